@@ -1,0 +1,85 @@
+"""Numbers as people write them."""
+
+import math
+import re
+import unicodedata
+from typing import NamedTuple
+
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł)"
+_PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_DRESSED = re.compile(
+    rf"(?P<before>[-+( ]*)(?P<currency>{_CURRENCY})?(?P<between>[-+( ]*)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
+    r"(?P<after>[-)]?)(?P<space> ?)(?P<unit>%|[€£¥₹₩₽₺₪$]|(?:°|[^\W\d_])[^\s()]{0,9})?(?P<end> ?\))?"
+)
+# Any short word may follow a space, but "1Story" and "2nd" are labels.
+_TIGHT_UNIT = re.compile(
+    rf"{_CURRENCY}|%|°[CF]?|[kcmμ]?m[23]?|[kmμ]g|[kM]Wh?|[kMG]?Hz|[kM]?Pa|[m]?[gls]|lbs?|ft"
+)
+_BODIES = {
+    mark: re.compile(
+        rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{3}}\1)*\d{{3}}|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:[{mark}]\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+
+
+class Number(NamedTuple):
+    """A cell's value if the decimal mark is a point, and if it is a comma; NaN where it cannot be."""
+
+    point: float
+    comma: float
+    unit: str = ""
+
+    @property
+    def ambiguous(self) -> bool:
+        return abs(self.point - self.comma) > 0
+
+    @property
+    def mark(self) -> str:
+        """The decimal mark that this cell proves, if any."""
+        return "." if math.isnan(self.comma) else "," if math.isnan(self.point) else ""
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit))
+
+
+def parse_number(text: str) -> Number | None:
+    text = text.strip()
+    if text.isascii() and _PLAIN.fullmatch(text):
+        value = float(text)
+        if not math.isfinite(value):
+            return None
+        return Number(value, _value(text, ",") if "." in text else value)
+    # Normalising would turn 10² into 102.
+    if re.search(r"\d[⁰¹²³⁴-⁹₀-₉]", text):
+        return None
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    text = text.replace("−", "-").replace("–", "-").replace("’", "'")
+    if dash := re.fullmatch(rf"({_CURRENCY}) ?-|- ?({_CURRENCY})", text):
+        return Number(0.0, 0.0, dash[1] or dash[2])
+    match = _DRESSED.fullmatch(text)
+    if not match:
+        return None
+    part = match.groupdict("")
+    sign = _SIGNS.get((part["before"] + part["between"] + part["after"] + part["end"]).replace(" ", ""))
+    unit = part["unit"]
+    if sign is None or (unit and (part["currency"] or not (part["space"] or _TIGHT_UNIT.fullmatch(unit)))):
+        return None
+    scale = sign * (100 if unit == "%" else 1)
+    point, comma = (_value(part["digits"], mark, part["exponent"]) / scale for mark in ".,")
+    return (
+        Number(point, comma, unit or part["currency"])
+        if math.isfinite(point) or math.isfinite(comma)
+        else None
+    )
+
+
+def _value(digits: str, mark: str, exponent: str = "") -> float:
+    sign, digits = ("-" if digits[0] == "-" else ""), digits.lstrip("+-")
+    if digits.count(mark) > 1 or not _BODIES[mark].fullmatch(digits):
+        return math.nan
+    whole, _, fraction = digits.partition(mark)
+    return float(f"{sign}{''.join(filter(str.isdecimal, whole))}.{fraction}{exponent}")
