@@ -1,0 +1,99 @@
+"""What a report says, as plain data that is already computed."""
+
+from dataclasses import dataclass
+
+from demur._base import Array
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One entry of the simultaneously certified grid, and the `demur retarget` line that selects it."""
+
+    coverage: float
+    tolerance: float
+    command: str
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Results for all rows, or for one group.
+
+    `within` counts the answers inside the tolerance, `rmse_answered` is NaN when nothing was answered,
+    and `broken` means that a statistical test rejects the promise.
+    """
+
+    label: str
+    rows: int
+    answered: int
+    within: int
+    rmse_answered: float
+    rmse_all: float
+    broken: bool
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Everything on the page. A section whose data are None or empty is left out.
+
+    Attributes
+    ----------
+    promise : str
+        The full sentence; when nothing is `certified`, it says what could be promised instead.
+    relative : bool
+        Whether tolerances are shares of the true value.
+    evidence : str
+        A sentence on which rows the results come from.
+    independent : bool
+        True for fresh rows. False for the calibration rows, which chose the tolerance and so cannot test it.
+    offers : list of Offer
+        In ascending order of coverage.
+    curve_coverage, curve_risk : ndarray of shape (n_points,)
+        The root mean squared error among the answered rows, at each coverage.
+    actual, predicted, accepted : ndarray of shape (n_rows,)
+        `predicted` holds the model's value for declined rows too.
+    reasons : list of (str, int)
+        Each reason for declining, with its number of rows.
+    alphas, scores : ndarray of shape (n_alphas,) or None
+        The penalties tried and the `criterion` at each; `alpha` is the one chosen.
+    importance : list of (str, float)
+        The rise in error when each column is shuffled, as a share, in descending order.
+    columns : list of (str, str, str)
+        The name and kind of each column, and a note on it.
+    notes : list of str
+        How the file was read, dropped rows and warnings.
+    model : str
+        The model, in one line.
+    """
+
+    target: str
+    promise: str
+    exact: bool
+    certified: bool
+    tolerance: float
+    relative: bool
+    coverage: float
+    reliability: float
+    confidence: float
+    evidence: str
+    independent: bool
+    overall: Tally
+    group_column: str | None
+    groups: list[Tally]
+    offers: list[Offer]
+    curve_coverage: Array
+    curve_risk: Array
+    actual: Array
+    predicted: Array
+    accepted: Array
+    reasons: list[tuple[str, int]]
+    criterion: str | None
+    alphas: Array | None
+    scores: Array | None
+    alpha: float | None
+    importance: list[tuple[str, float]]
+    leverage: Array | None
+    standardized_residuals: Array | None
+    leverage_limit: float | None
+    columns: list[tuple[str, str, str]]
+    notes: list[str]
+    model: str

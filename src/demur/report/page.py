@@ -1,0 +1,145 @@
+"""The report as one self-contained HTML file.
+
+Charts with axes are embedded SVG images. Charts of names (reasons, groups, columns) are tables with bars, so
+that a name of any length or script wraps, can be searched, and is read out by a screen reader.
+"""
+
+import base64
+import io
+import math
+import os
+from decimal import ROUND_CEILING, Context, Decimal
+
+import jinja2
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import BboxTransformTo
+
+from demur._base.files import atomic
+from demur.report import plots
+from demur.report.findings import Findings
+
+# A fixed salt gives the same bytes for the same findings.
+_STYLE = {"svg.hashsalt": "demur", "font.size": 10, "axes.edgecolor": "#aab4bf", "text.color": "#1c2530"}
+_MISSING = "–"
+
+
+def write_page(findings: Findings, path: str | os.PathLike[str]) -> None:
+    """Write the report, replacing any file at `path` only once the new one is whole.
+
+    Parameters
+    ----------
+    findings : Findings
+        What to report.
+    path : path-like
+        The HTML file. It needs no other file and no network.
+    """
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("demur.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        commas="{:,}".format,
+        number=_number,
+        percent=_percent,
+        tolerance=lambda value: _tolerance(value, findings.relative),
+    )
+    # The page must look the same whatever style the caller has set; theirs is back on leaving the block.
+    with matplotlib.style.context(["default", _STYLE]):
+        curve, markers = _curve(findings)
+        images = {"curve": curve, **_images(findings)}
+    gaps = [abs(offer.coverage - findings.coverage) for offer in findings.offers]
+    html = templates.get_template("page.html").render(
+        f=findings,
+        images=images,
+        markers=markers,
+        start=int(np.argmin(gaps)) if gaps else 0,
+        max_points=plots.MAX_POINTS,
+    )
+    with atomic(path) as scratch:
+        scratch.write_text(html, encoding="utf-8", errors="replace")
+
+
+def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
+    """Draw the risk-coverage curve, and find each offer on it in percent from the image's left and bottom."""
+    known = np.isfinite(f.curve_risk)
+    if not known.any():
+        return None, []
+    coverage, risk = f.curve_coverage[known], f.curve_risk[known]
+    ax = plots.risk_coverage(coverage, risk, ax=_blank())
+    if f.certified:
+        ax.axvline(f.coverage, color=plots.GREY, linestyle="--", linewidth=1)
+        ax.annotate(
+            "This model",
+            (f.coverage, 1.02),
+            xycoords=("data", "axes fraction"),
+            ha="center",
+            color=plots.GREY,
+        )
+    # Drawing settles the layout, so it has to come before the positions are read.
+    image = _embedded(ax)
+    to_image = ax.transLimits + BboxTransformTo(ax.get_position())
+    order = np.argsort(coverage)
+    points = [(o.coverage, np.interp(o.coverage, coverage[order], risk[order])) for o in f.offers]
+    return image, [(round(100 * x, 2), round(100 * y, 2)) for x, y in map(to_image.transform, points)]
+
+
+def _images(f: Findings) -> dict[str, str]:
+    drawn = {}
+    if len(f.actual):
+        tolerance = f.tolerance if f.certified else None
+        drawn["predicted"] = plots.predicted_actual(
+            f.actual, f.predicted, f.accepted, ax=_blank(4.3), tolerance=tolerance, relative=f.relative
+        )
+    if f.alphas is not None and f.scores is not None and np.isfinite(f.scores).sum() > 1:
+        drawn["path"] = plots.criterion_path(
+            f.alphas, f.scores, ax=_blank(3.3), alpha=f.alpha, criterion=f.criterion
+        )
+    if f.leverage is not None and f.standardized_residuals is not None and len(f.leverage):
+        drawn["williams"] = plots.williams(
+            f.leverage, f.standardized_residuals, ax=_blank(), limit=f.leverage_limit
+        )
+    return {name: _embedded(ax) for name, ax in drawn.items()}
+
+
+def _blank(height: float = 3.6) -> Axes:
+    return Figure(figsize=(5.2, height), layout="constrained").add_subplot()
+
+
+def _embedded(ax: Axes) -> str:
+    figure, svg = ax.figure, io.BytesIO()
+    assert isinstance(figure, Figure)
+    figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _number(value: float) -> str:
+    """Three significant figures, or the whole number where that is longer."""
+    if not math.isfinite(value):
+        return _MISSING
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def _percent(share: float, decimals: int = 1) -> str:
+    """A share as a percentage, never rounded to all or none when it is neither."""
+    if not math.isfinite(share):
+        return _MISSING
+    step, shown = 10.0**-decimals, round(100 * share, decimals)
+    if 0 < share < 1 and shown in (0, 100):
+        return f">{100 - step:g}%" if shown else f"<{step:g}%"
+    return f"{shown + 0.0:,g}%"
+
+
+def _tolerance(value: float, relative: bool) -> str:
+    """A tolerance as it was typed if that is short, else rounded up, so as never to overstate the promise."""
+    if not math.isfinite(value):
+        return _MISSING
+    shown = Decimal(f"{100 * value if relative else value:.12g}").normalize()
+    if len(shown.as_tuple().digits) > 6:
+        shown = Context(prec=3, rounding=ROUND_CEILING).normalize(shown)
+    return f"±{float(shown):,.12g}{'%' if relative else ''}"

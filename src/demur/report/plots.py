@@ -1,0 +1,332 @@
+"""The report's plots, each drawn from plain arrays onto Matplotlib axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from demur._base import Array
+
+BLUE, ORANGE, GREY = "#1d5f99", "#c2570c", "#5b6672"
+MAX_POINTS = 20_000
+_MAX_VECTOR_POINTS = 2_000
+_MAX_LABEL = 40
+# Prices read better as 1,500,000 than as 1.5 with "1e6" in a corner.
+_IN_FULL = "{x:,.10g}"
+
+
+def risk_coverage(
+    coverage: ArrayLike, risk: ArrayLike, *, ax: Axes | None = None, label: str | None = None
+) -> Axes:
+    """Plot the error among answered rows against the share of rows answered.
+
+    Parameters
+    ----------
+    coverage, risk : array-like of shape (n_points,)
+        Shares between 0 and 1, and the root mean squared error at each.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    label : str, optional
+        A name for the legend. Named curves take successive colours, so that several can share the axes.
+
+    Returns
+    -------
+    Axes
+    """
+    ax = _axes(ax, "Share of rows answered", "Typical error of the answers (RMSE)")
+    x, y = _thinned(np.asarray(coverage, float), np.asarray(risk, float))
+    ax.plot(x, y, linewidth=2, color=BLUE if label is None else None, label=label)
+    ax.update_datalim([(0, 0)])
+    ax.set_xlim(0, 1.02)
+    ax.set_ylim(0, 1.08 * ax.dataLim.ymax or 1)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(_IN_FULL)
+    if label is not None:
+        for text in ax.legend(frameon=False).get_texts():
+            shown, style = _literal(text.get_text())
+            text.set(text=shown, **style)
+    return ax
+
+
+def predicted_actual(
+    actual: ArrayLike,
+    predicted: ArrayLike,
+    accepted: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    tolerance: float | None = None,
+    relative: bool = False,
+) -> Axes:
+    """Plot predictions against true values, with the declined rows marked.
+
+    Parameters
+    ----------
+    actual, predicted, accepted : array-like of shape (n_rows,)
+        True values, predictions (for declined rows too), and whether each row was answered.
+        Past 20,000 rows an evenly spaced sample is drawn.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    tolerance : float, optional
+        The half-width of a band to shade around the diagonal.
+    relative : bool, default False
+        Whether `tolerance` is a share of the true value.
+
+    Returns
+    -------
+    Axes
+    """
+    ax = _axes(ax, "Actual value", "Predicted value")
+    x, y, answered = _thinned(
+        np.asarray(actual, float), np.asarray(predicted, float), np.asarray(accepted, bool)
+    )
+    _scatter(ax, x, y, ~answered, ("Answered", "Declined"))
+    ax.xaxis.set_major_formatter(_IN_FULL)
+    ax.yaxis.set_major_formatter(_IN_FULL)
+    # One wild prediction, rightly declined, must not squash every other row into a corner.
+    span = np.concatenate([x, y[answered]])
+    span = span[np.isfinite(span)]
+    if span.size:
+        low, high = span.min(), span.max()
+        width = high - low or abs(high) or 1.0
+        near = y[(y > low - width / 2) & (y < high + width / 2)]
+        low, high = near.min(initial=low) - width / 25, near.max(initial=high) + width / 25
+        line = np.array([low, np.clip(0, low, high), high])
+        ax.plot(line, line, color=GREY, linewidth=1)
+        if tolerance is not None and np.isfinite(tolerance):
+            half = tolerance * np.abs(line) if relative else tolerance
+            ax.fill_between(
+                line, line - half, line + half, color=BLUE, alpha=0.13, linewidth=0, label="Tolerance"
+            )
+        ax.set(xlim=(low, high), ylim=(low, high))
+        if hidden := np.count_nonzero((y < low) | (y > high)):
+            note = f"{hidden:,} declined off the scale"
+            ax.text(0.98, 0.02, note, transform=ax.transAxes, ha="right", va="bottom", color=ORANGE)
+    _legend(ax)
+    return ax
+
+
+def reasons(labels: Sequence[str], counts: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Plot how many rows were declined for each reason.
+
+    Parameters
+    ----------
+    labels : sequence of str
+        The reasons, from top to bottom.
+    counts : array-like of shape (n_reasons,)
+        The number of rows for each.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    Axes
+    """
+    ax = _axes(ax, "Rows declined")
+    ax.barh(_name_rows(ax, labels), counts, height=0.6, color=ORANGE)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return ax
+
+
+def groups(
+    labels: Sequence[str],
+    answered: ArrayLike,
+    within: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    reliability: float | None = None,
+) -> Axes:
+    """Plot how often each group was answered, and how often its answers were within the tolerance.
+
+    Parameters
+    ----------
+    labels : sequence of str
+        The groups, from top to bottom.
+    answered, within : array-like of shape (n_groups,)
+        The share of rows answered, and the share of answers within the tolerance (NaN if there were none).
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    reliability : float, optional
+        The promised share within the tolerance, drawn as a line.
+
+    Returns
+    -------
+    Axes
+    """
+    ax = _axes(ax, "Share")
+    rows = _name_rows(ax, labels)
+    ax.barh(rows - 0.19, answered, height=0.36, color="#aab4bf", label="Answered")
+    ax.barh(rows + 0.19, within, height=0.36, color=BLUE, label="Within tolerance")
+    if reliability is not None:
+        ax.axvline(reliability, color=ORANGE, linestyle="--", label="Promised")
+    ax.set_xlim(0, 1)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    _legend(ax)
+    return ax
+
+
+def criterion_path(
+    alphas: ArrayLike,
+    scores: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    alpha: float | None = None,
+    criterion: str | None = None,
+) -> Axes:
+    """Plot the tuning criterion against the penalty.
+
+    Parameters
+    ----------
+    alphas, scores : array-like of shape (n_alphas,)
+        The penalties, ascending, and the criterion at each. Scores may be negative.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    alpha : float, optional
+        The chosen penalty, drawn as a line.
+    criterion : str, optional
+        The criterion's name, for the axis.
+
+    Returns
+    -------
+    Axes
+    """
+    ax = _axes(ax, "Penalty (alpha)")
+    name, style = _literal(criterion or "criterion")
+    ax.set_ylabel(f"Score by {name} (lower is better)", **style)
+    x = np.asarray(alphas, float)
+    if (x > 0).all():
+        ax.set_xscale("log")
+    elif (x > 0).any():
+        # A penalty of zero has no place on a logarithmic axis.
+        ax.set_xscale("symlog", linthresh=x[x > 0].min())
+    ax.plot(x, np.asarray(scores, float), color=BLUE, linewidth=2, marker="o", markersize=3)
+    if alpha is not None:
+        ax.axvline(alpha, color=ORANGE, linestyle="--", label=f"Chosen: {alpha:.3g}")
+    _legend(ax)
+    return ax
+
+
+def importance(labels: Sequence[str], rises: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Plot how much the error rises when each column is shuffled.
+
+    Parameters
+    ----------
+    labels : sequence of str
+        The columns, from top to bottom.
+    rises : array-like of shape (n_columns,)
+        The rise in error, as a share of the error with nothing shuffled.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    Axes
+    """
+    ax = _axes(ax, "Rise in error when shuffled")
+    ax.barh(_name_rows(ax, labels), rises, height=0.6, color=BLUE)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def williams(
+    leverage: ArrayLike, residuals: ArrayLike, *, ax: Axes | None = None, limit: float | None = None
+) -> Axes:
+    """Plot standardised residuals against leverage, marking the rows outside the usual limits.
+
+    Parameters
+    ----------
+    leverage, residuals : array-like of shape (n_rows,)
+        Each row's leverage and standardised residual. Residuals beyond ±3 are marked.
+        Past 20,000 rows, marked and unmarked rows are sampled apart, so that rare outliers stay.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    limit : float, optional
+        The leverage past which a row is marked.
+
+    Returns
+    -------
+    Axes
+    """
+    ax = _axes(ax, "Leverage (how unusual the row is)", "Standardised residual")
+    x, y = np.asarray(leverage, float), np.asarray(residuals, float)
+    outside = (np.abs(y) > 3) | (x > (np.inf if limit is None else limit))
+    shown = np.concatenate([*_thinned(np.flatnonzero(~outside)), *_thinned(np.flatnonzero(outside))])
+    _scatter(ax, x[shown], y[shown], outside[shown], ("Ordinary", "Worth a look"))
+    for level in (-3, 3):
+        ax.axhline(level, color=GREY, linestyle="--", linewidth=1)
+    if limit is not None:
+        ax.axvline(limit, color=GREY, linestyle="--", linewidth=1)
+    _legend(ax)
+    return ax
+
+
+def _axes(ax: Axes | None, xlabel: str, ylabel: str = "") -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(layout="constrained")
+    ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(True, color=GREY, alpha=0.15)
+    return ax
+
+
+def _legend(ax: Axes) -> None:
+    """Put the legend above the axes, where it hides no data."""
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderpad=0, handletextpad=0.4
+        )
+
+
+def _thinned(*columns: Array) -> list[Array]:
+    rows = len(columns[0])
+    if any(len(column) != rows for column in columns):
+        raise ValueError(f"The arrays must be equally long, not {[len(column) for column in columns]}.")
+    kept = np.linspace(0, rows - 1, min(rows, MAX_POINTS)).round().astype(int)
+    return [column[kept] for column in columns]
+
+
+def _scatter(ax: Axes, x: Array, y: Array, marked: Array, labels: tuple[str, str]) -> None:
+    """Draw two kinds of row, told apart by shape as well as colour for the sake of grey print."""
+    many = len(x) > _MAX_VECTOR_POINTS
+    style: dict[str, Any] = {"s": 7 if many else 16, "alpha": 0.45 if many else 0.7, "rasterized": many}
+    ax.scatter(x[~marked], y[~marked], color=BLUE, linewidths=0, label=labels[0], zorder=3, **style)
+    if marked.any():
+        ax.scatter(x[marked], y[marked], color=ORANGE, marker="x", linewidths=1, label=labels[1], **style)
+    ax.locator_params(nbins=5)
+
+
+def _name_rows(ax: Axes, labels: Sequence[str]) -> Array:
+    """Label one bar position per name, the first on top; equal names keep separate positions."""
+    rows = np.arange(len(labels))
+    literals = [_literal(label) for label in labels]
+    ax.set_yticks(rows, [text for text, _ in literals])
+    for tick, (_, style) in zip(ax.get_yticklabels(), literals, strict=True):
+        tick.set(**style)
+    ax.set_ylim(max(len(rows), 1) - 0.4, -0.6)
+    ax.grid(False, axis="y")
+    return rows
+
+
+def _literal(label: object) -> tuple[str, dict[str, Any]]:
+    """Return a user's text on one short line, and the properties that draw it as typed.
+
+    A character that the configured fonts lack is spelled as its escape: unlike an empty box, that keeps
+    names distinct, and it draws without a warning.
+    """
+    fonts = [
+        font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+        for family in font_manager.FontProperties().get_family()
+    ]
+    text = "".join(
+        char if any(font.get_char_index(ord(char)) for font in fonts) else ascii(char)[1:-1]
+        for char in " ".join(str(label).split())
+    )
+    if len(text) > _MAX_LABEL:
+        # Long names often differ only at the end.
+        text = f"{text[: _MAX_LABEL - 13]}…{text[-12:]}"
+    return text, {"parse_math": False, "usetex": False}
