@@ -14,6 +14,8 @@ from demur.tables.names import find_column, fold
 
 # The reader puts this before each cell of a row with too many cells, which may be in the wrong columns.
 RAGGED = "#RAGGED "
+# The reader marks a comma-separated file's frames with this metadata, as weak evidence of a decimal point.
+COMMA_SEPARATED = b"demur.comma_separated"
 EPOCH = datetime(1970, 1, 1)
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "#n/a", "\\n"}
@@ -99,6 +101,7 @@ class Table:
     def __init__(self, X: Any) -> None:
         self.matrix: Array | None = None
         self._frame: Any = None
+        self.comma_separated = False
         if hasattr(X, "tocsr"):
             raise TypeError("Sparse input is not supported: dense data is required. Pass X.toarray().")
         frame = X if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
@@ -108,6 +111,8 @@ class Table:
         if isinstance(frame, nw.DataFrame):
             self._frame, self._labels = frame, frame.columns
             self.names, self.rows = [str(name) for name in self._labels], len(frame)
+            if frame.implementation.is_pyarrow():
+                self.comma_separated = COMMA_SEPARATED in (frame.to_native().schema.metadata or {})
             return
         self._array = _as_array(X)
         self.rows, width = self._array.shape
@@ -131,7 +136,7 @@ class Table:
 
 def _as_array(X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     try:
         array = np.asarray(X)
     except ValueError as error:

@@ -85,7 +85,7 @@ class Column:
         if number is None or not self._accepts(number.unit):
             return math.inf
         mark = number.mark or self.decimal
-        # Where training had no thousands marks, 1,234 may as well come from a file with the other decimal mark.
+        # Where training had no thousands marks, 1,234 may come from a file with the other decimal mark.
         if number.ambiguous and self.decimal not in text and not self.grouped:
             return math.inf
         return number.point if mark == "." else number.comma

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import median_high
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ def find_heading(rows: list[Row], header: bool | None, expect: Sequence[str]) ->
     if at is None and header is not False:
         at = _guess(rows)
     if at is None:
-        at = next((i for i, row in enumerate(rows) if _filled(row) > 1 or any(map(_is_value, row))), 0)
+        at = next((i for i, row in enumerate(rows) if _filled(row) > 1 or any(map(is_value, row))), 0)
         if not header and (header is False or not _names_with_numbers(rows[at:])):
             return _headless(rows, at, expect)
     notes = [_skipped(at)] if at else []
@@ -70,7 +71,7 @@ def _skipped(count: int) -> str:
     return f"skipped {count} row{'s' * (count != 1)} above the table"
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     return bool(parse_number(cell) or parse_date(cell))
 
 
@@ -91,10 +92,10 @@ def _guess(rows: list[Row]) -> int | None:
     typical = median_high(map(_filled, rows[len(rows) // 2 :]))
     best, most, data = None, 0, 0
     for i, row in enumerate(rows[:_DEPTH]):
-        if any(map(_is_value, row)):
+        if any(map(is_value, row)):
             # In a narrow table, a line such as "Exported, 2024-01-31" is as wide as the data.
             data += _filled(row) >= typical
-            if data and (best is not None or typical > 2 or _is_value(row[0]) or data > 5):
+            if data and (best is not None or typical > 2 or is_value(row[0]) or data > 5):
                 break
             continue
         distinct = len({cell.strip() for cell in row if not is_missing(cell)})
@@ -109,9 +110,9 @@ def _words_over_values(rows: list[Row]) -> int:
     """In how many columns the first row has a word, though nearly all the others have values."""
     count = 0
     for j, cell in enumerate(rows[0]):
-        if not (is_missing(cell) or _is_value(cell)):
+        if not (is_missing(cell) or is_value(cell)):
             below = [row[j] for row in rows[1:40] if j < len(row) and not is_missing(row[j])]
-            count += bool(below) and sum(map(_is_value, below)) >= 0.8 * len(below)
+            count += bool(below) and sum(map(is_value, below)) >= 0.8 * len(below)
     return count
 
 
@@ -121,7 +122,7 @@ def _names_with_numbers(rows: list[Row]) -> bool:
     if len(cells) > 2 and cells == [str(i) for i in range(len(cells))]:
         return True
     values = [number.point for cell in cells if (number := parse_number(cell))]
-    steps = {b - a for a, b in zip(values, values[1:], strict=False)}
+    steps = {b - a for a, b in pairwise(values)}
     return bool(_words_over_values(rows)) or (len(values) > 3 and steps == {1} and values[0] > 1000)
 
 
@@ -130,6 +131,7 @@ def _bracketed(row: Row) -> bool:
 
 
 def _is_units(body: list[Row]) -> bool:
-    if len(body) < 2 or any(map(_is_value, body[0])):
+    if len(body) < 2 or any(map(is_value, body[0])):
         return False
-    return _words_over_values(body) >= (1 if _bracketed(body[0]) else 2)
+    alone = len(body[0]) > 2 and _filled(body[0]) == 1
+    return _words_over_values(body) >= (1 if alone or _bracketed(body[0]) else 2)

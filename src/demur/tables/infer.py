@@ -56,8 +56,9 @@ def spell(cells: Cells, speller: Speller, kind: str | None = None) -> Column | N
     if kind != "date":
         numbers = parsed(counts, parse_number)
         units = Counter(number.unit for number in numbers.values() if number.unit)
-        # Many different words after the numbers make addresses or titles, not measurements.
-        alike = {t: n for t, n in numbers.items() if len(units) <= 3 or not n.unit}
+        # Different words after the numbers make addresses or labels, not measurements.
+        usual = {"", *(unit for unit, _ in units.most_common(1))}
+        alike = {text: number for text, number in numbers.items() if number.unit in usual}
         if kind or not counts or (_mostly(alike, counts) and not _codes(alike)):
             return speller.number(cells.name, numbers, counts)
     sample = dict(islice(counts.items(), 200))
@@ -80,7 +81,11 @@ def _mostly(read: Mapping[str, object], counts: dict[str, int]) -> bool:
 def _codes(texts: Mapping[str, object]) -> bool:
     """Whole numbers with leading zeros, such as 007, are labels."""
     digits = [text.strip() for text in texts]
-    return all(map(str.isdecimal, digits)) and any(len(text) > 2 and text[0] == "0" for text in digits)
+    padded = [len(text) for text in digits if len(text) > 2 and text[0] == "0"]
+    if not padded or not all(map(str.isdecimal, digits)):
+        return False
+    widths = set(map(len, digits))
+    return len(widths) == 1 or (len(padded) > 1 and min(widths) >= min(padded))
 
 
 def _identifier(name: str, values: Array) -> str:

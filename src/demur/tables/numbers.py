@@ -16,9 +16,11 @@ _DRESSED = re.compile(
 _TIGHT_UNIT = re.compile(
     rf"{_CURRENCY}|%|°[CF]?|[kcmμ]?m[23]?|[kmμ]g|[kM]Wh?|[kMG]?Hz|[kM]?Pa|[m]?[gls]|lbs?|ft"
 )
+# Digits with no thousands marks, in threes, or in the Indian way (4,53,375), then the fraction.
 _BODIES = {
     mark: re.compile(
-        rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{3}}\1)*\d{{3}}|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:[{mark}]\d+)?"
+        rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{3}}\1)*\d{{3}}"
+        rf"|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:[{mark}]\d+)?"
     )
     for mark, other in (".,", ",.")
 }

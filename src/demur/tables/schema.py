@@ -43,6 +43,8 @@ class Schema:
         """Type the columns of an array or frame. `kinds` overrides the choice for the columns it names."""
         table = Table(X)
         shape = (table.rows, len(table.names))
+        if table.named and not table.rows:
+            raise ValueError("The table has names but no rows of data. Give it some rows.")
         if 0 in shape:
             what = "feature" if table.rows else "sample"
             raise ValueError(f"Found 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")

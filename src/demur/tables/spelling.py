@@ -69,18 +69,9 @@ class Speller:
         marks = {number.mark for number in numbers.values()} - {""}
         doubtful = [text for text, number in numbers.items() if number.ambiguous]
         mark = self._decimal or (min(marks) if len(marks) == 1 else None)
-        if not mark and not marks and doubtful:
+        if not mark and not marks:
             mark = self._table_mark
-        notes = []
-        if not mark and doubtful:
-            # 950 beside 1.200 suggests thousands: a program that prints 1.200 would print 950.000.
-            padded = any(re.search(r"\.\d\d0", text) for text in doubtful) and len(doubtful) < len(numbers)
-            if marks or padded or any("," in text for text in doubtful):
-                raise ValueError(
-                    f"In column {name!r}, the mark in {quote(doubtful[0])} could set off decimals or thousands. "
-                    "Name the decimal mark with --decimal . or --decimal , (decimal= in Python)."
-                )
-            notes.append(f"the point in {quote(doubtful[0])} taken as decimal (else --decimal ,)")
+        notes = [self._assume_point(name, doubtful, numbers, bool(marks))] if doubtful and not mark else []
         mark = mark or "."
         other = "," if mark == "." else "."
         grouped = any(other in text and number.mark != other for text, number in numbers.items())
@@ -90,9 +81,23 @@ class Speller:
         unit = max((u for u in units if u), key=units.__getitem__, default="")
         if not is_currency(unit) and units[unit] < units[""]:
             unit = ""
-        notes += ["decimal comma"] * (mark == ",") + ["thousands marks"] * grouped
+        notes += ["decimal comma"] * (mark == "," and bool(marks or doubtful)) + ["thousands marks"] * grouped
         notes += ["percent, read as a share" if unit == "%" else f"in {unit}"] * bool(unit)
-        return Column(name, "number", "; ".join(notes), mark, grouped or bool(self._decimal), unit)
+        return Column(name, "number", "; ".join(notes), mark, grouped, unit)
+
+    def _assume_point(self, name: str, doubtful: list[str], numbers: dict[str, Number], mixed: bool) -> str:
+        """Say that the mark is taken to be a point, or refuse where a comma is about as likely."""
+        example = quote(doubtful[0])
+        # 950 beside 1.200 suggests thousands: a program that prints 1.200 would print 950.000.
+        padded = len(doubtful) < len(numbers) and any(re.search(r"\.\d\d0", text) for text in doubtful)
+        commas = any("," in text for text in doubtful)
+        if mixed or padded or (commas and not self._table.comma_separated):
+            raise ValueError(
+                f"In column {name!r}, the mark in {example} could set off decimals or thousands. "
+                "Name the decimal mark with --decimal . or --decimal , (decimal= in Python)."
+            )
+        role = "thousands" if commas else "decimals"
+        return f"the mark in {example} taken to set off {role} (else --decimal ,)"
 
     def date(self, name: str, dates: dict[str, Date]) -> Column:
         orders = {date.order for date in dates.values()} - {None}

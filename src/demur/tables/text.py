@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
-from demur.tables.cells import as_text
+from demur.tables.cells import COMMA_SEPARATED, as_text
 from demur.tables.grid import grid_source
 from demur.tables.header import Row
 from demur.tables.names import tidy
@@ -129,7 +130,11 @@ def _delimited(
     counts = Counter(line.count(delimiter) for line in opening)
     commonest = max(counts, key=counts.__getitem__, default=0) if delimiter != " " else 0
     note = f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}"
-    return grid_source(name, rows, layout.header, expect, [note, *notes])
+    source = grid_source(name, rows, layout.header, expect, [note, *notes])
+    if delimiter != ",":
+        return source
+    marked = {COMMA_SEPARATED: b""}
+    return replace(source, read=lambda size: (t.replace_schema_metadata(marked) for t in source.read(size)))
 
 
 def _split(lines: Iterator[str], delimiter: str) -> Any:
@@ -148,7 +153,7 @@ def _delimiter(opening: list[str]) -> str:
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if not widths:
             continue
-        width, count = max(widths.items(), key=lambda item: item[::-1])
+        count = max(widths.values())
         cells = [cell for row in rows for cell in row]
         if delimiter == " " and (most or 3 * sum(bool(parse_number(c)) for c in cells) < len(cells)):
             continue
@@ -169,7 +174,7 @@ def _json_lines(name: str, lines: Lines, notes: list[str]) -> Source:
                     yield {**json.loads(line)}
                 except (ValueError, TypeError, RecursionError) as error:
                     raise ValueError(
-                        f"Line {number} of {name} is not a JSON object. JSON Lines has one whole object a line."
+                        f"Line {number} of {name} is not a JSON object. Put one whole object on each line."
                     ) from error
 
     keys = list(dict.fromkeys(key for record in records() for key in record))

@@ -1,16 +1,15 @@
 """Excel and OpenDocument workbooks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from demur.tables.cells import as_text
 from demur.tables.grid import grid_source
-from demur.tables.header import Row
+from demur.tables.header import Row, is_value
 from demur.tables.names import fold, listing
 from demur.tables.source import Layout, Source
 
@@ -19,24 +18,21 @@ def open_workbook(path: Path, name: str, layout: Layout, expect: Sequence[str]) 
     try:
         with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
             titles = _candidates(book, name, layout.sheet)
-            sheets = {title: book.get_sheet_by_name(title).to_python() for title in titles}
+            sheets = {title: _rows(book, title) for title in titles}
     except CalamineError as error:
         raise ValueError(
-            f"{name} cannot be opened as a workbook ({error}). Save it again, with no password, as .xlsx or CSV."
+            f"{name} cannot be opened as a workbook ({error}). Save it as .xlsx or CSV, with no password."
         ) from error
     title = _choose(sheets, name, expect)
-    rows = [[_text(cell) for cell in row] for row in sheets[title]]
+    rows = sheets[title]
     others = [other for other in titles if other != title]
     note = f"sheet {title!r}" + (f" (--sheet chooses {listing(others)})" if others else "")
-
-    def each() -> Iterator[Row]:
-        return iter(rows)
-
-    return grid_source(f"Sheet {title!r} of {name}", each, layout.header, expect, [note])
+    return grid_source(f"Sheet {title!r} of {name}", lambda: iter(rows), layout.header, expect, [note])
 
 
-def _text(cell: Any) -> str:
-    return as_text(cell.total_seconds() if isinstance(cell, timedelta) else cell)
+def _rows(book: CalamineWorkbook, title: str) -> list[Row]:
+    rows = book.get_sheet_by_name(title).to_python()
+    return [[as_text(c.total_seconds() if isinstance(c, timedelta) else c) for c in row] for row in rows]
 
 
 def _candidates(book: CalamineWorkbook, name: str, sheet: str | int | None) -> list[str]:
@@ -55,20 +51,21 @@ def _candidates(book: CalamineWorkbook, name: str, sheet: str | int | None) -> l
     )
 
 
-def _choose(sheets: dict[str, list[list[Any]]], name: str, expect: Sequence[str]) -> str:
+def _choose(sheets: dict[str, list[Row]], name: str, expect: Sequence[str]) -> str:
     """The one sheet that holds a table of the expected columns, or that holds nearly all the numbers."""
     wanted = set(map(fold, expect))
     matches = {
-        title: max((len(wanted & {fold(_text(cell)) for cell in row}) for row in rows[:50]), default=0)
+        title: max((len(wanted & set(map(fold, row))) for row in rows[:50]), default=0)
         for title, rows in sheets.items()
     }
     best = [title for title in sheets if matches[title] == max(matches.values())]
-    sizes = {t: sum(not isinstance(cell, str) for row in sheets[t] for cell in row) for t in best}
+    if len(best) == 1:
+        return best[0]
+    sizes = {t: sum(is_value(cell) for row in sheets[t][:1000] for cell in row) for t in best}
     if not any(sizes.values()):
-        sizes = {t: sum(cell != "" for row in sheets[t] if len(row) > 1 for cell in row) for t in best}
+        sizes = {t: sum(cell != "" for row in sheets[t] for cell in row) for t in best}
     largest = max(best, key=sizes.__getitem__)
     rivals = [t for t in best if sizes[t] and (10 * sizes[t] > sizes[largest] or matches[t])]
-    rivals = [t for t in rivals if t == largest or matches[t] or sizes[t] > 3]
     if len(rivals) > 1:
         raise ValueError(f"{name} has tables on several sheets: {listing(rivals)}. Choose one with --sheet.")
     return largest
