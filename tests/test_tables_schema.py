@@ -180,7 +180,7 @@ def test_frame_libraries_agree():
     table = pd.DataFrame(
         {
             "count": pd.array([1, None, 3], "Int64"),
-            "grade": pd.Categorical(["a", None, "b"]),
+            "grade": pd.Categorical(["1", None, "2"]),
             "flag": pd.array([True, None, False], "boolean"),
             "when": pd.to_datetime(["2020-01-01", None, "2020-01-03"], utc=True),
             "text": pd.array(["1,5", None, "2"], "string"),
@@ -194,6 +194,10 @@ def test_frame_libraries_agree():
         assert Schema.infer(other) == schema
         assert schema.encode(other).matrix.tolist() == matrix.tolist()
     assert Schema.infer(pd.DataFrame({0: [1.0], (1, 2): [2.0]})).names == ["0", "(1, 2)"]
+
+
+def test_long_integers_with_gaps():
+    assert Schema.infer(frame(a=[2**62 + 1, None])).columns[0].fill == 2.0**62
 
 
 def test_dates_get_the_cycles_that_their_span_supports():

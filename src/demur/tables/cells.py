@@ -49,10 +49,15 @@ def as_text(value: Any) -> str:
 
 
 class Cells:
-    """One column: `numbers` (days since 1970 if `dated`) where its type says so, and `text` in any case."""
+    """One column: `numbers` (days since 1970 if `dated`) where its type says so, and text in any case.
 
-    def __init__(self, name: str, content: Array | list[str], dated: bool = False) -> None:
-        self.name, self.dated, self._content = name, dated, content
+    `levels` is true if the frame declares it categorical.
+    """
+
+    def __init__(
+        self, name: str, content: Array | list[str], dated: bool = False, levels: bool = False
+    ) -> None:
+        self.name, self.dated, self.levels, self._content = name, dated, levels, content
         self.numbers = np.asarray(content, dtype=float) if isinstance(content, np.ndarray) else None
 
     def __len__(self) -> int:
@@ -171,7 +176,8 @@ def _from_objects(name: str, values: Sequence[Any]) -> Cells:
 
 def _from_series(name: str, series: Any) -> Cells:
     dtype = series.dtype
-    if dtype.is_integer() and not series.null_count():
+    # Arrow refuses to cast an integer that a float cannot hold exactly.
+    if dtype.is_integer() and (series.implementation.is_pyarrow() or not series.null_count()):
         return Cells(name, series.to_numpy())
     if dtype.is_numeric():
         return Cells(name, series.cast(nw.Float64).to_numpy())
@@ -183,8 +189,9 @@ def _from_series(name: str, series: Any) -> Cells:
     if dtype == nw.Duration:
         return Cells(name, series.to_numpy() / np.timedelta64(1, "s"))
     values = series.to_list()
-    if dtype.is_nested() or dtype == nw.String or dtype == nw.Categorical or dtype == nw.Enum:
-        return Cells(name, [value if type(value) is str else as_text(value) for value in values])
+    levels = dtype in (nw.Categorical, nw.Enum)
+    if levels or dtype.is_nested() or dtype == nw.String:
+        return Cells(name, [v if type(v) is str else as_text(v) for v in values], levels=levels)
     if any(isinstance(value, complex) for value in values[:1]):
         raise ValueError(f"Complex data not supported, in column {name!r}. Split it into two columns.")
     return _from_objects(name, [str(v) if isinstance(v, dict | list | tuple) else v for v in values])

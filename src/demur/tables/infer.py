@@ -30,7 +30,7 @@ def infer_column(cells: Cells, speller: Speller, kind: str | None = None, *, nam
     """Type a column, or learn its details if `kind` is given. Only a `named` one can be an integer id."""
     if kind == "ignored":
         return Column(cells.name, "ignored", "left out as asked")
-    column = None if kind == "category" else spell(cells, speller, kind)
+    column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
     if column is None:
         return _category(cells, asked=kind is not None)
     values = column.values(cells)
@@ -152,7 +152,7 @@ def _category(cells: Cells, asked: bool) -> Column:
     notes = [f"{levels} level{'s' * (levels != 1)}"]
     notes += [f"the rarest {len(order) - MAX_LEVELS} pooled"] * (len(order) > MAX_LEVELS)
     notes += [f"{gaps} missing"] * bool(gaps)
-    if not asked and 2 * sum(n for key, n in counts.items() if parse_number(key)) > filled:
+    if not (asked or cells.levels) and 2 * sum(n for key, n in counts.items() if parse_number(key)) > filled:
         notes.append("many look like numbers (--number reads them so)")
     return Column(
         cells.name, "category", "; ".join(notes), gaps=gaps > 0, levels=tuple(shown[k] for k in order)
