@@ -42,7 +42,7 @@ SAVED = {
     "gzip": gzip.compress(CLEAN.encode()),
     "title": "Sales, by city\nExported,2024-01-31\n\n" + CLEAN,
     "group names": "Where,,Size\n" + CLEAN,
-    "units": CLEAN.replace("area\n", "area\n,,m²\n"),
+    "units": CLEAN.replace("area\n", "area\n-,,m²\n"),
     "sep": "sep=|\n" + CLEAN.replace(",", "|"),
     "empty rows and column": CLEAN.replace("\n", ",\n,,,\n"),
     "json lines": "".join(

@@ -133,5 +133,5 @@ def _bracketed(row: Row) -> bool:
 def _is_units(body: list[Row]) -> bool:
     if len(body) < 2 or any(map(is_value, body[0])):
         return False
-    alone = len(body[0]) > 2 and _filled(body[0]) == 1
+    alone = len(body[0]) > 2 and sum(not is_missing(cell) for cell in body[0]) == 1
     return _words_over_values(body) >= (1 if alone or _bracketed(body[0]) else 2)
