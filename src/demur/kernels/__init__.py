@@ -1,0 +1,1 @@
+"""Kernel formulas, and their evaluation in blocks."""

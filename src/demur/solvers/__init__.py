@@ -1,0 +1,1 @@
+"""Factorisations, convex solvers and trees, on plain arrays."""

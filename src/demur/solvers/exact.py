@@ -1,0 +1,240 @@
+"""Kernel ridge with a centre on every training row.
+
+Weights fold in as K̃ = W^½ K W^½ and ỹ = W^½ y. An intercept removes the direction s ∝ W^½·1: K̃ is
+centred on both sides, and then given a large eigenvalue along s, so that it stays well conditioned and
+that direction is always the last of the spectrum.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import blas, lapack
+
+from demur._base import Array
+from demur._base.resources import blocks, require_memory, threaded
+from demur.kernels.kernel import Basis
+from demur.solvers.rows import Rows
+from demur.solvers.spectrum import EPS, Spectrum, effective_rows
+from demur.solvers.tridiagonal import rotate
+
+# Threaded OpenBLAS kills the process in dpotrf and dsyrk from about 24,000 rows.
+MAX_EXACT = 16_000
+
+
+def require_exact(rows: int, remedy: str, limit: int = MAX_EXACT) -> None:
+    """Refuse a square factorisation that is too large, before allocating it."""
+    if rows > limit:
+        raise ValueError(f"This solver takes at most {limit:,} rows or centres, not {rows:,}. {remedy}")
+    require_memory(4.0 * rows**2, f"A solve on {rows:,} rows", remedy)
+
+
+@dataclass(frozen=True)
+class ExactProblem:
+    basis: Basis
+    rows: Rows
+    fit_intercept: bool
+    power: int = 1
+
+    @cached_property
+    def root(self) -> Array:
+        return np.sqrt(self.rows.w)
+
+    @cached_property
+    def share(self) -> Array:
+        """The weights of the mean that the intercept takes out."""
+        return self.rows.w / self.rows.w.sum() * self.fit_intercept
+
+    @cached_property
+    def axis(self) -> Array:
+        return np.sqrt(self.share)
+
+    @cached_property
+    def mean(self) -> float:
+        y = self.rows.y
+        return float(y[0] + self.share @ (y - y[0])) if self.fit_intercept else 0.0
+
+    @cached_property
+    def target(self) -> Array:
+        return self.root * (self.rows.y - self.mean)
+
+    def matrix(self) -> tuple[Array, Array, float]:
+        """Return K̃ as above, the mean of K's rows, and the trace of K̃ before it was centred."""
+        K = self.basis(self.rows.X)
+        trace = float(np.abs(K.diagonal()) @ self.rows.w) or 1.0
+        if not np.isfinite(trace**self.power):
+            raise ValueError("The kernel's values overflow. Keep standardize=True, or rescale X.")
+        means = np.zeros(len(K))
+        if self.fit_intercept:
+            means = blas.dgemv(1.0, K.T, self.share)
+            offset = means - (means @ self.share + 2 * trace / self.rows.w.sum()) / 2
+            for block in blocks(len(K), len(K), 2**19):
+                K[block] -= offset[block, None] + offset
+        if (self.rows.w != 1).any():
+            K *= self.root
+            K *= self.root[:, None]
+        return K, means, trace
+
+    def floor(self, trace: float) -> float:
+        return 8 * EPS * trace**self.power
+
+
+class ExactFactor:
+    """The spectrum of K̃, with its eigenvectors only if leave-one-out will need them."""
+
+    def __init__(self, problem: ExactProblem, vectors: bool) -> None:
+        self.problem = problem
+        K, _, trace = problem.matrix()
+        self.floor = problem.floor(trace)
+        n = len(K) - problem.fit_intercept
+        if vectors:
+            k, V = linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
+            self._vectors, u = V[:, :n], blas.dgemv(1.0, V, problem.target, trans=1)
+        else:
+            k, u = rotate(K, problem.target)
+        if k[0] < -1e-6 * trace / len(k):
+            raise ValueError("The kernel matrix is not positive semidefinite. Check the kernel.")
+        self.spectrum = Spectrum(np.maximum(k[:n], EPS * trace / len(k)), u[:n], 0.0, n, problem.power)
+
+    def loo(self, alphas: Array) -> Array:
+        left = self.spectrum.left(alphas).T
+        residuals = blas.dgemm(1.0, self._vectors, left * self.spectrum.u[:, None])
+        residuals /= blas.dgemm(1.0, np.square(self._vectors), left)
+        return np.square(residuals).mean(axis=0)
+
+    def solve(self, alpha: float) -> "ExactSolution":
+        return solve(self.problem, alpha)
+
+
+def solve(problem: ExactProblem, alpha: float) -> "ExactSolution":
+    """Fit at one penalty, by Cholesky. A penalty below the rounding error of K̃ is raised to it."""
+    K, means, trace = problem.matrix()
+    alpha = max(alpha, problem.floor(trace))
+    target = problem.target if problem.power == 1 else K @ problem.target
+    lower = _cholesky(K, alpha, problem.power)
+    dual = lapack.dpotrs(lower, target, lower=1)[0]
+    dual -= problem.axis * (problem.axis @ dual)
+    coef = problem.root * dual
+    objective = alpha * (problem.target @ (dual if problem.power == 1 else _apply(lower, problem.target)))
+    intercept = float(problem.mean - means @ coef)
+    solution = ExactSolution(problem, alpha, coef, intercept, float(objective), means)
+    solution.__dict__["_lower"] = lower
+    return solution
+
+
+def _apply(lower: Array, vector: Array) -> Array:
+    return lapack.dpotrs(lower, vector, lower=1)[0]
+
+
+def _cholesky(K: Array, alpha: float, power: int) -> Array:
+    A = K.T if power == 1 else blas.dsyrk(1.0, K.T, lower=1)
+    A[np.diag_indices(len(A))] += alpha
+    lower, failed = lapack.dpotrf(A, lower=1, overwrite_a=1)
+    if failed:
+        raise ValueError("The kernel matrix is not positive definite. Raise alpha, or check the kernel.")
+    return lower
+
+
+@dataclass(frozen=True)
+class ExactSolution:
+    """A `Solution`. Its n × n factor is not part of its state, and is made again when wanted."""
+
+    problem: ExactProblem
+    alpha: float
+    coef: Array
+    intercept: float
+    objective: float
+    means: Array
+
+    @cached_property
+    def _lower(self) -> Array:
+        require_exact(self.count, "Use a machine with more memory.")
+        return _cholesky(self.problem.matrix()[0], self.alpha, self.problem.power)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """M, with MᵀM = (K̃ + αI)⁻¹ away from the intercept's direction."""
+        inverse = lapack.dtrtri(self._lower, lower=1, overwrite_c=1)[0]
+        del self.__dict__["_lower"]
+        axis = self.problem.axis
+        return blas.dger(-1.0, blas.dgemv(1.0, inverse, axis), axis, a=inverse, overwrite_a=1)
+
+    @cached_property
+    def _left(self) -> Array:
+        """The diagonal of I − H."""
+        return self.alpha * np.einsum("ij,ij->j", self._inverse, self._inverse)
+
+    @property
+    def count(self) -> int:
+        return len(self.coef)
+
+    @property
+    def dimension(self) -> float:
+        return float(self.count - self._left.sum())
+
+    def predict(self, X: Array) -> Array:
+        return self.problem.basis.combine(X, self.coef) + self.intercept
+
+    def _embed(self, X: Array) -> tuple[Array, Array]:
+        """Return M·k̃ₓ for each row, and each row's part of the centring of k(x, x′)."""
+        columns = self.problem.basis(X)
+        offset = columns @ self.problem.share - self.means @ self.problem.share / 2
+        columns -= self.means
+        columns *= self.problem.root
+        return columns @ self._inverse.T, offset
+
+    @property
+    def _base(self) -> float:
+        return self.problem.fit_intercept / self.problem.rows.w.sum()
+
+    def leverage(self, X: Array) -> Array:
+        def part(block: slice) -> Array:
+            embedded, offset = self._embed(X[block])
+            explained = np.einsum("ij,ij->i", embedded, embedded)
+            if self.problem.power == 2:
+                return explained
+            prior = self.problem.basis.kernel.diagonal(X[block])
+            return np.maximum(prior - 2 * offset - explained, EPS * prior) / self.alpha
+
+        self._inverse  # noqa: B018  Made once, on all cores, before the threads want it.
+        return np.concatenate(threaded(part, blocks(len(X), self.count, 2**23))) + self._base
+
+    def covariance(self, X: Array) -> Callable[[int], Array]:
+        embedded, offset = self._embed(X)
+
+        def column(j: int) -> Array:
+            explained = embedded @ embedded[j]
+            if self.problem.power == 2:
+                return explained + self._base
+            prior = self.problem.basis.kernel(X, X[j : j + 1])[:, 0] - offset - offset[j]
+            return (prior - explained) / self.alpha + self._base
+
+        return column
+
+    def direction(self, x: Array) -> tuple[Array, float, float]:
+        problem = self.problem
+        coef, new = problem.root * (self._embed(x[None])[0][0] @ self._inverse), 0.0
+        if problem.power == 1:
+            coef, new = -(coef + problem.share) / self.alpha, 1 / self.alpha
+        mean = self.means @ coef + new * (problem.basis(x[None])[0] @ problem.share)
+        return coef, new, float(self._base - mean)
+
+    def held_out(self) -> tuple[Rows, Array, Array]:
+        problem, left = self.problem, np.maximum(self._left, EPS**2)
+        residuals = self.alpha * ((self._inverse @ problem.target) @ self._inverse)
+        return problem.rows, residuals / left / problem.root, (1 / left - 1) / problem.rows.w
+
+    def held_out_group(self, group: Array) -> tuple[Array, Array]:
+        """Residuals and leverages of the rows `group` under the fit to all the others."""
+        M, problem = self._inverse[:, group], self.problem
+        spread = linalg.pinvh(M.T @ M)
+        residuals = spread @ (self.coef / problem.root)[group] / problem.root[group]
+        return residuals, np.maximum(spread.diagonal() / self.alpha - 1, 0) / problem.rows.w[group]
+
+    def excess(self, draws: int) -> tuple[Array, float]:
+        residuals = self.held_out()[1] * self.problem.root
+        v = np.random.default_rng(0).standard_normal((draws, self.count)) * residuals
+        values = np.square(v).sum(axis=1) - self.alpha * np.square(v @ self._inverse.T).sum(axis=1)
+        return values, effective_rows(residuals**2 * (1 - self._left))

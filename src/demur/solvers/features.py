@@ -1,0 +1,266 @@
+"""Ridge on finitely many features, from a summary: the columns of X, or a Nyström basis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from demur._base import Array
+from demur._base.resources import blocks, threaded
+from demur.kernels.kernel import Basis
+from demur.solvers.rows import Rows
+from demur.solvers.spectrum import EPS, Spectrum, effective_rows
+from demur.solvers.summary import Moments, Triangle
+
+
+@dataclass(frozen=True)
+class LinearMap:
+    """Maps x to its coordinates p along the principal axes of the training rows.
+
+    The axes are orthonormal for x / `scale`. `slack` is how far off their span rounding alone can put a row.
+    """
+
+    mean: Array
+    axes: Array
+    scale: Array
+    slack: float
+
+    def __call__(self, X: Array) -> Array:
+        return (X - self.mean) @ self.axes
+
+    def outside(self, X: Array, p: Array) -> Array:
+        """The squared length of the part of x that the axes do not span."""
+        if self.axes.shape[0] == self.axes.shape[1]:
+            return np.zeros(len(X))
+        z = (X - self.mean) / self.scale
+        length = np.square(z - p @ (self.axes.T * self.scale)).sum(axis=1)
+        return np.where(length > self.slack**2 * (1 + np.square(z).sum(axis=1)), length, 0.0)
+
+    def inner(self, X: Array, x: Array) -> Array:
+        return ((X - self.mean) / self.scale) @ ((x - self.mean) / self.scale)
+
+    def expand(self, x: Array, p: Array) -> tuple[Array, float]:
+        """The part of x outside the span, as coefficients and as the weight of a new centre."""
+        return (x - self.mean) / self.scale**2 - self.axes @ p, 0.0
+
+    def combine(self, X: Array, coef: Array) -> Array:
+        return np.einsum("ij,j->i", X, coef)
+
+
+@dataclass(frozen=True)
+class NystromMap:
+    """The same for a kernel, whose values at the centres are the features.
+
+    `whole` says that the class is the kernel's whole space, of which the centres span only a part.
+    """
+
+    basis: Basis
+    mean: Array
+    axes: Array
+    whole: bool
+
+    def __call__(self, X: Array) -> Array:
+        features = self.basis(X)
+        features -= self.mean
+        return features @ self.axes
+
+    @cached_property
+    def _origin(self) -> Array:
+        return self.mean @ self.axes
+
+    def outside(self, X: Array, p: Array) -> Array:
+        if not self.whole:
+            return np.zeros(len(X))
+        return np.maximum(self.basis.kernel.diagonal(X) - np.square(p + self._origin).sum(axis=1), 0)
+
+    def inner(self, X: Array, x: Array) -> Array:
+        toward = self.axes @ self._origin
+        offsets = self.basis.combine(np.vstack([X, x]), toward) - self._origin @ self._origin / 2
+        return self.basis.kernel(X, x[None])[:, 0] - offsets[:-1] - offsets[-1]
+
+    def expand(self, x: Array, p: Array) -> tuple[Array, float]:
+        return -self.axes @ (p + self._origin), 1.0
+
+    def combine(self, X: Array, coef: Array) -> Array:
+        return self.basis.combine(X, coef)
+
+
+@dataclass(frozen=True)
+class FeatureFactor:
+    """A `Factor`. `sample` is a bounded sample of the rows, for what needs residuals one by one."""
+
+    map: LinearMap | NystromMap
+    spectrum: Spectrum
+    mean: float
+    base: float
+    count: int
+    floor: float
+    sample: Rows
+
+    def weights(self, alphas: Array) -> Array:
+        """The coefficients along the axes, (a, r)."""
+        k = self.spectrum.k
+        return np.sqrt(k) * self.spectrum.u / (k + alphas[:, None])
+
+    def residuals(self, rows: Rows, alphas: Array) -> tuple[Array, Array]:
+        """Leave-one-out residuals of training rows, and their diagonal of H: both (n, a)."""
+        p = self.map(rows.X)
+        residuals = (rows.y - self.mean)[:, None] - p @ self.weights(alphas).T
+        hat = np.square(p, out=p) @ (1 / (self.spectrum.k[:, None] + alphas))
+        hat = (hat + self.base) * rows.w[:, None]
+        # A row that alone fixes a coefficient has a residual of 0/0. The mean is what is left to predict it.
+        alone = hat > 1 - 1e-10
+        return np.where(alone, (rows.y - self.mean)[:, None], residuals / np.where(alone, 1, 1 - hat)), hat
+
+    def loo(self, alphas: Array) -> Array:
+        def total(rows: Rows) -> Array:
+            return rows.w @ np.square(self.residuals(rows, alphas)[0])
+
+        return self.sample.reduce(total, len(self.map.mean) + len(alphas)) / len(self.sample)
+
+    def solve(self, alpha: float) -> "FeatureSolution":
+        alphas = np.array([max(alpha, self.floor)])
+        coef = self.map.axes @ self.weights(alphas)[0]
+        return FeatureSolution(self, float(alphas[0]), coef, float(self.mean - self.map.mean @ coef))
+
+
+def linear_factor(
+    summary: Triangle, sample: Rows, *, fit_intercept: bool, standardize: bool, penalised: bool
+) -> FeatureFactor:
+    """Factor by the singular values of R, and judge its rank with the columns at equal length."""
+    root, width = summary.about(fit_intercept), len(summary.mean) - 1
+    R, z = root[:, :-1], root[:, -1]
+    deviation = linalg.norm(summary.root[:, :-1], axis=0) / np.sqrt(summary.weight)
+    offset = np.abs(summary.mean[:-1])
+    flat = deviation <= 4 * EPS * offset
+    scale = np.where(flat, np.where(offset > 0, offset, 1.0), deviation)
+    U, s, Vt = linalg.svd(R / scale, full_matrices=False, lapack_driver="gesvd")
+
+    # A direction is dropped only if the rounding of X itself could have made it.
+    rounding = EPS * (max(width, 16) * s[0] + 4 * np.sqrt(summary.weight) * (np.abs(Vt) @ (offset / scale)))
+    keep = (s > rounding) & (np.arange(len(s)) < summary.count - fit_intercept)
+    U, s, Vt = U[:, keep], s[keep], Vt[keep]
+    slack = 1e3 * EPS * (1 + (offset / scale).max()) + (1e2 * EPS * s[0] / s[-1] if len(s) else 0.0)
+    if not standardize and len(s) and (penalised or len(s) < width):
+        turn, s, Vt = linalg.svd(s[:, None] * Vt * scale, full_matrices=False, lapack_driver="gesvd")
+        U, scale = U @ turn, np.ones(width)
+    u = U.T @ z
+    spectrum = Spectrum(s**2, u, float(np.square(z - U @ u).sum()), summary.count - fit_intercept)
+    mean = summary.mean * fit_intercept
+    axes = LinearMap(mean[:-1], Vt.T / scale[:, None], scale, float(min(slack, 1e-6)))
+    base = fit_intercept / summary.weight
+    return FeatureFactor(axes, spectrum, float(mean[-1]), base, summary.count, 0.0, sample)
+
+
+def nystrom_factor(
+    summary: Moments, basis: Basis, sample: Rows, *, fit_intercept: bool, power: int
+) -> FeatureFactor:
+    """Factor by the eigenvalues of the features' scatter, relative to the penalty's matrix."""
+    scatter = summary.about(fit_intercept)
+    metric = basis(basis.centers) if power == 1 else None
+    k, axes = linalg.eigh(scatter[:-1, :-1], metric, check_finite=False, driver="gvd" if power == 1 else "evd")
+    noise = max(-k[0], EPS * k[-1], np.finfo(float).tiny)
+    cross = scatter[-1, :-1] @ axes
+    u = np.where(k > 4 * noise, cross / np.sqrt(np.maximum(k, noise)), 0.0)
+    k = np.maximum(k, noise)
+    n = summary.count - fit_intercept
+    spectrum = Spectrum(k, u, max(float(scatter[-1, -1] - u @ u), 0.0), n)
+    mean = summary.mean * fit_intercept
+    features = NystromMap(basis, mean[:-1], axes, power == 1)
+    base = fit_intercept / summary.weight
+    return FeatureFactor(features, spectrum, float(mean[-1]), base, summary.count, 16 * noise, sample)
+
+
+@dataclass(frozen=True)
+class FeatureSolution:
+    """A `Solution`."""
+
+    factor: FeatureFactor
+    alpha: float
+    coef: Array
+    intercept: float
+
+    @property
+    def count(self) -> int:
+        return self.factor.count
+
+    @property
+    def objective(self) -> float:
+        return float(self.factor.spectrum.objective(np.array([self.alpha]))[0])
+
+    @property
+    def dimension(self) -> float:
+        return float(self.count - self.factor.spectrum.freedom(np.array([self.alpha]))[0])
+
+    @property
+    def _gain(self) -> Array:
+        return 1 / (self.factor.spectrum.k + self.alpha)
+
+    def predict(self, X: Array) -> Array:
+        return self.factor.map.combine(X, self.coef) + self.intercept
+
+    def leverage(self, X: Array) -> Array:
+        def part(block: slice) -> Array:
+            p = self.factor.map(X[block])
+            outside = self.factor.map.outside(X[block], p)
+            outside = outside / self.alpha if self.alpha else np.where(outside > 0, np.inf, 0.0)
+            return np.square(p, out=p) @ self._gain + outside
+
+        width = len(self.coef)
+        pieces = blocks(len(X), width, max(2**20, 8 * width * 512))
+        return np.concatenate(threaded(part, pieces)) + self.factor.base
+
+    def _limit(self) -> "FeatureSolution":
+        """Unseen directions have infinite leverage with no penalty. A vanishing one gives their limit."""
+        return self if self.alpha else replace(self, alpha=1e-9 * self.factor.spectrum.k.min(initial=1.0))
+
+    def covariance(self, X: Array) -> Callable[[int], Array]:
+        features = self.factor.map
+        p = features(X)
+        outside, alpha = features.outside(X, p), self._limit().alpha
+
+        def column(j: int) -> Array:
+            values = p @ (p[j] * self._gain) + self.factor.base
+            return values + (features.inner(X, X[j]) - p @ p[j]) / alpha if outside[j] else values
+
+        return column
+
+    def direction(self, x: Array) -> tuple[Array, float, float]:
+        features = self.factor.map
+        p = features(x[None])
+        coef, new = features.axes @ (p[0] * self._gain), 0.0
+        center = features.mean @ coef
+        if features.outside(x[None], p)[0]:
+            extra, new = features.expand(x, p[0])
+            alpha = self._limit().alpha
+            coef, new = coef + extra / alpha, new / alpha
+            # A new centre's part has mean zero over the rows, as far as the basis can tell.
+            center = center if new else features.mean @ coef
+        return coef, new, float(self.factor.base - center)
+
+    @cached_property
+    def _loo(self) -> tuple[Array, Array]:
+        sample, alphas = self.factor.sample, np.array([self.alpha])
+        parts = threaded(lambda b: self.factor.residuals(sample[b], alphas), blocks(len(sample), len(self.coef)))
+        residuals, hat = (np.concatenate(part)[:, 0] for part in zip(*parts, strict=True))
+        return residuals, hat
+
+    def held_out(self) -> tuple[Rows, Array, Array]:
+        sample, (residuals, hat) = self.factor.sample, self._loo
+        return sample, residuals, self.leverage(sample.X) / np.maximum(1 - hat, EPS)
+
+    def excess(self, draws: int) -> tuple[Array, float]:
+        # vᵀHv is a weighted sum of squared normals. The weights are the eigenvalues of the matrix below.
+        sample, (residuals, hat) = self.factor.sample, self._loo
+
+        def scatter(rows: Rows) -> Array:
+            p = self.factor.map(rows.X) * np.sqrt(self._gain)
+            p = np.column_stack([p, np.full(len(p), np.sqrt(self.factor.base))]) * (rows.w * rows.y)[:, None]
+            return p.T @ p
+
+        total = replace(sample, y=residuals).reduce(scatter, len(self.coef)) * (self.count / len(sample))
+        weights = np.maximum(linalg.eigvalsh(total), 0)
+        values = np.random.default_rng(0).chisquare(1, (draws, len(weights))) @ weights
+        return values, effective_rows(sample.w * residuals**2 * hat)

@@ -1,0 +1,77 @@
+"""Labelled, weighted rows: in one piece, or as a stream of pieces that can be reduced."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any, Protocol
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.resources import blocks, cores, threaded
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features (n, d), targets (n,) and positive weights (n,)."""
+
+    X: Array
+    y: Array
+    w: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: Any) -> "Rows":
+        return Rows(self.X[index], self.y[index], self.w[index])
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(np.vstack([self.X, other.X]), np.r_[self.y, other.y], np.r_[self.w, other.w])
+
+    def sample(self, size: int, seed: int) -> "Rows":
+        """At most `size` rows at random, in their order."""
+        if len(self) <= size:
+            return self
+        return self[np.sort(np.random.default_rng(seed).choice(len(self), size, replace=False))]
+
+    def reduce(self, summarise: Callable[["Rows"], Any], width: int) -> Any:
+        """Add up the summaries of blocks, which are sized for `width` doubles a row."""
+        # A block is tall enough for BLAS to run at speed, and otherwise small enough for the cache.
+        pieces = blocks(len(self), width, max(2**22, 8 * width * 4096))
+        wave = 8 * cores() if width < 256 else 2 * cores()
+        waves = (pieces[start : start + wave] for start in range(0, len(pieces), wave))
+        return reduce(add, (part for some in waves for part in threaded(lambda b: summarise(self[b]), some)))
+
+    def scaling(self) -> tuple[Array, Array]:
+        """Each column's weighted mean and deviation; a constant column has deviation 1."""
+        share = self.w / self.w.sum()
+        mean = self.X[0] + share @ (self.X - self.X[0])
+        deviation = np.sqrt(share @ np.square(self.X - mean))
+        return mean, np.where(deviation > 1e-15 * np.abs(mean), deviation, 1.0)
+
+
+class Stream(Protocol):
+    """Rows that may not fit in memory. `Rows` is one too."""
+
+    def __len__(self) -> int: ...
+    def sample(self, size: int, seed: int) -> Rows: ...
+    def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Batches:
+    """A stream that is read afresh on each pass, with a random sample drawn beforehand."""
+
+    read: Callable[[], Iterable[Rows]]
+    count: int
+    drawn: Rows
+
+    def __len__(self) -> int:
+        return self.count
+
+    def sample(self, size: int, seed: int) -> Rows:
+        return self.drawn.sample(size, seed)
+
+    def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
+        return reduce(add, (rows.reduce(summarise, width) for rows in self.read() if len(rows)))

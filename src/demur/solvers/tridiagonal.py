@@ -1,0 +1,62 @@
+"""Eigenvalues and a rotated vector, at about half the price of an eigendecomposition."""
+
+import numpy as np
+from numba import njit
+from scipy.linalg import lapack
+
+from demur._base import Array
+
+
+def rotate(matrix: Array, vector: Array) -> tuple[Array, Array]:
+    """Return k ascending and Vᵀ·vector, where matrix = V diag(k) Vᵀ. The matrix is overwritten."""
+    n = len(vector)
+    if n == 1:
+        return matrix[0].copy(), vector.copy()
+    work = int(lapack.dsytrd_lwork(n, lower=1)[0])
+    reflectors, d, e, tau, _ = lapack.dsytrd(matrix.T, lower=1, lwork=work, overwrite_a=1)
+    u = vector.copy()
+    _reflect(reflectors.T, tau, u)
+    size = max(np.abs(d).max(), np.abs(e).max()) or 1.0
+    d /= size
+    _implicit_ql(d, np.append(e / size, 0.0), u)
+    order = np.argsort(d)
+    return d[order] * size, u[order]
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _reflect(reflectors: Array, tau: Array, u: Array) -> None:
+    for j in range(len(tau)):
+        v, tail = reflectors[j, j + 2 :], u[j + 2 :]
+        step = tau[j] * (u[j + 1] + (v * tail).sum())
+        u[j + 1] -= step
+        tail -= step * v
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _implicit_ql(d: Array, e: Array, u: Array) -> None:
+    # LAPACK offers all the eigenvectors or none. Turning one vector instead costs O(n²) in all.
+    # The matrix has norm about 1, so 1e-17 is below the error that the reduction has already made.
+    n = len(d)
+    for top in range(n):
+        for _ in range(100):
+            end = top
+            while end < n - 1 and abs(e[end]) > 1e-17 + 1.1e-16 * (abs(d[end]) + abs(d[end + 1])):
+                end += 1
+            if end == top:
+                break
+            g = (d[top + 1] - d[top]) / (2 * e[top])
+            g = d[end] - d[top] + e[top] / (g + np.copysign(np.sqrt(g * g + 1), g))
+            sine, cosine, shift = 1.0, 1.0, 0.0
+            for i in range(end - 1, top - 1, -1):
+                f, b = sine * e[i], cosine * e[i]
+                r = np.sqrt(f * f + g * g)
+                e[i + 1] = r
+                sine, cosine = (f / r, g / r) if r > 0 else (0.0, 1.0)
+                g = d[i + 1] - shift
+                r = (d[i] - g) * sine + 2 * cosine * b
+                shift = sine * r
+                d[i + 1] = g + shift
+                g = cosine * r - b
+                u[i], u[i + 1] = cosine * u[i] - sine * u[i + 1], sine * u[i] + cosine * u[i + 1]
+            d[top] -= shift
+            e[top], e[end] = g, 0.0
