@@ -1,0 +1,1 @@
+"""How far a prediction can be from that of the best model of its class."""

@@ -1,0 +1,1 @@
+"""Ways to choose a penalty. Each reads a factorisation and makes none."""

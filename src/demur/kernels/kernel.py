@@ -1,7 +1,6 @@
 """A kernel with its input scaling, and the basis it spans on a set of centres."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,7 +81,3 @@ class Basis:
 
     def extended(self, X: Array) -> "Basis":
         return Basis(self.kernel, np.vstack([self.centers, X]))
-
-    @cached_property
-    def gram(self) -> Array:
-        return self(self.centers)

@@ -1,0 +1,1 @@
+"""Answering or declining: scores, calibration, promises and decisions."""

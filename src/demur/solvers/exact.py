@@ -6,7 +6,7 @@ that direction is always the last of the spectrum.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,11 +24,11 @@ from demur.solvers.tridiagonal import rotate
 MAX_EXACT = 16_000
 
 
-def require_exact(rows: int, remedy: str, limit: int = MAX_EXACT) -> None:
+def require_exact(rows: int, remedy: str, limit: int = MAX_EXACT, copies: float = 4.0) -> None:
     """Refuse a square factorisation that is too large, before allocating it."""
     if rows > limit:
         raise ValueError(f"This solver takes at most {limit:,} rows or centres, not {rows:,}. {remedy}")
-    require_memory(4.0 * rows**2, f"A solve on {rows:,} rows", remedy)
+    require_memory(copies * rows**2, f"A solve on {rows:,} rows", remedy)
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,17 @@ class ExactProblem:
             K *= self.root[:, None]
         return K, means, trace
 
+    def part(self, index: Array) -> "ExactProblem":
+        return replace(
+            self, basis=replace(self.basis, centers=self.basis.centers[index]), rows=self.rows[index]
+        )
+
+    def merged(self) -> "ExactProblem":
+        """The same objective with copies of a row as one row, so that they cannot vouch for each other."""
+        first, weights = self.rows.distinct()
+        part = self.part(first)
+        return replace(part, rows=replace(part.rows, w=weights))
+
     def floor(self, trace: float) -> float:
         return 8 * EPS * trace**self.power
 
@@ -86,7 +97,7 @@ class ExactFactor:
 
     def __init__(self, problem: ExactProblem, vectors: bool) -> None:
         self.problem = problem
-        K, _, trace = problem.matrix()
+        K, self._means, trace = problem.matrix()
         self.floor = problem.floor(trace)
         n = len(K) - problem.fit_intercept
         if vectors:
@@ -96,13 +107,20 @@ class ExactFactor:
             k, u = rotate(K, problem.target)
         if k[0] < -1e-6 * trace / len(k):
             raise ValueError("The kernel matrix is not positive semidefinite. Check the kernel.")
-        self.spectrum = Spectrum(np.maximum(k[:n], EPS * trace / len(k)), u[:n], 0.0, n, problem.power)
+        self.spectrum = Spectrum(
+            np.maximum(k[:n], EPS * trace / len(k)), u[:n], 0.0, n, problem.fit_intercept, problem.power
+        )
 
     def loo(self, alphas: Array) -> Array:
         left = self.spectrum.left(alphas).T
         residuals = blas.dgemm(1.0, self._vectors, left * self.spectrum.u[:, None])
         residuals /= blas.dgemm(1.0, np.square(self._vectors), left)
         return np.square(residuals).mean(axis=0)
+
+    def predict(self, X: Array, alphas: Array) -> Array:
+        problem = self.problem
+        coef = problem.root[:, None] * (self._vectors @ (self.spectrum.filter(alphas) * self.spectrum.u).T)
+        return (problem.basis(X) - self._means) @ coef + problem.mean
 
     def solve(self, alpha: float) -> "ExactSolution":
         return solve(self.problem, alpha)
@@ -117,15 +135,13 @@ def solve(problem: ExactProblem, alpha: float) -> "ExactSolution":
     dual = lapack.dpotrs(lower, target, lower=1)[0]
     dual -= problem.axis * (problem.axis @ dual)
     coef = problem.root * dual
-    objective = alpha * (problem.target @ (dual if problem.power == 1 else _apply(lower, problem.target)))
+    objective = alpha * (
+        problem.target @ (dual if problem.power == 1 else lapack.dpotrs(lower, problem.target, lower=1)[0])
+    )
     intercept = float(problem.mean - means @ coef)
     solution = ExactSolution(problem, alpha, coef, intercept, float(objective), means)
     solution.__dict__["_lower"] = lower
     return solution
-
-
-def _apply(lower: Array, vector: Array) -> Array:
-    return lapack.dpotrs(lower, vector, lower=1)[0]
 
 
 def _cholesky(K: Array, alpha: float, power: int) -> Array:
@@ -156,8 +172,8 @@ class ExactSolution:
     @cached_property
     def _inverse(self) -> Array:
         """M, with MᵀM = (K̃ + αI)⁻¹ away from the intercept's direction."""
-        inverse = lapack.dtrtri(self._lower, lower=1, overwrite_c=1)[0]
-        del self.__dict__["_lower"]
+        inverse = lapack.dtrtri(self._lower, lower=1)[0]
+        self.__dict__.pop("_lower", None)
         axis = self.problem.axis
         return blas.dger(-1.0, blas.dgemv(1.0, inverse, axis), axis, a=inverse, overwrite_a=1)
 
@@ -173,9 +189,6 @@ class ExactSolution:
     @property
     def dimension(self) -> float:
         return float(self.count - self._left.sum())
-
-    def predict(self, X: Array) -> Array:
-        return self.problem.basis.combine(X, self.coef) + self.intercept
 
     def _embed(self, X: Array) -> tuple[Array, Array]:
         """Return M·k̃ₓ for each row, and each row's part of the centring of k(x, x′)."""
@@ -221,20 +234,22 @@ class ExactSolution:
         mean = self.means @ coef + new * (problem.basis(x[None])[0] @ problem.share)
         return coef, new, float(self._base - mean)
 
-    def held_out(self) -> tuple[Rows, Array, Array]:
-        problem, left = self.problem, np.maximum(self._left, EPS**2)
-        residuals = self.alpha * ((self._inverse @ problem.target) @ self._inverse)
-        return problem.rows, residuals / left / problem.root, (1 / left - 1) / problem.rows.w
+    @cached_property
+    def _dual(self) -> Array:
+        """The weighted residuals, over α."""
+        return (self._inverse @ self.problem.target) @ self._inverse
 
-    def held_out_group(self, group: Array) -> tuple[Array, Array]:
-        """Residuals and leverages of the rows `group` under the fit to all the others."""
-        M, problem = self._inverse[:, group], self.problem
-        spread = linalg.pinvh(M.T @ M)
-        residuals = spread @ (self.coef / problem.root)[group] / problem.root[group]
-        return residuals, np.maximum(spread.diagonal() / self.alpha - 1, 0) / problem.rows.w[group]
+    def without_each(self, rows: Rows, index: Array) -> tuple[Array, Array]:
+        left, w = np.maximum(self._left[index], EPS**2), rows.w[index]
+        return self.alpha * self._dual[index] / left / np.sqrt(w), np.maximum(1 / left - 1, 0) / w
+
+    def without_all(self, rows: Rows, index: Array) -> tuple[Array, Array]:
+        M, w = self._inverse[:, index], rows.w[index]
+        spread = np.linalg.inv(M.T @ M)
+        return spread @ self._dual[index] / np.sqrt(w), np.maximum(spread.diagonal() / self.alpha - 1, 0) / w
 
     def excess(self, draws: int) -> tuple[Array, float]:
-        residuals = self.held_out()[1] * self.problem.root
+        residuals = self.without_each(self.problem.rows, np.arange(self.count))[0] * self.problem.root
         v = np.random.default_rng(0).standard_normal((draws, self.count)) * residuals
         values = np.square(v).sum(axis=1) - self.alpha * np.square(v @ self._inverse.T).sum(axis=1)
         return values, effective_rows(residuals**2 * (1 - self._left))

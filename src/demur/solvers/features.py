@@ -45,9 +45,6 @@ class LinearMap:
         """The part of x outside the span, as coefficients and as the weight of a new centre."""
         return (x - self.mean) / self.scale**2 - self.axes @ p, 0.0
 
-    def combine(self, X: Array, coef: Array) -> Array:
-        return np.einsum("ij,j->i", X, coef)
-
 
 @dataclass(frozen=True)
 class NystromMap:
@@ -83,9 +80,6 @@ class NystromMap:
     def expand(self, x: Array, p: Array) -> tuple[Array, float]:
         return -self.axes @ (p + self._origin), 1.0
 
-    def combine(self, X: Array, coef: Array) -> Array:
-        return self.basis.combine(X, coef)
-
 
 @dataclass(frozen=True)
 class FeatureFactor:
@@ -104,9 +98,8 @@ class FeatureFactor:
         k = self.spectrum.k
         return np.sqrt(k) * self.spectrum.u / (k + alphas[:, None])
 
-    def residuals(self, rows: Rows, alphas: Array) -> tuple[Array, Array]:
-        """Leave-one-out residuals of training rows, and their diagonal of H: both (n, a)."""
-        p = self.map(rows.X)
+    def residuals(self, rows: Rows, p: Array, alphas: Array) -> tuple[Array, Array]:
+        """Leave-one-out residuals of training rows, and their diagonal of H: both (n, a). Overwrites p."""
         residuals = (rows.y - self.mean)[:, None] - p @ self.weights(alphas).T
         hat = np.square(p, out=p) @ (1 / (self.spectrum.k[:, None] + alphas))
         hat = (hat + self.base) * rows.w[:, None]
@@ -116,9 +109,12 @@ class FeatureFactor:
 
     def loo(self, alphas: Array) -> Array:
         def total(rows: Rows) -> Array:
-            return rows.w @ np.square(self.residuals(rows, alphas)[0])
+            return rows.w @ np.square(self.residuals(rows, self.map(rows.X), alphas)[0])
 
         return self.sample.reduce(total, len(self.map.mean) + len(alphas)) / len(self.sample)
+
+    def predict(self, X: Array, alphas: Array) -> Array:
+        return self.map(X) @ self.weights(alphas).T + self.mean
 
     def solve(self, alpha: float) -> "FeatureSolution":
         alphas = np.array([max(alpha, self.floor)])
@@ -147,7 +143,9 @@ def linear_factor(
         turn, s, Vt = linalg.svd(s[:, None] * Vt * scale, full_matrices=False, lapack_driver="gesvd")
         U, scale = U @ turn, np.ones(width)
     u = U.T @ z
-    spectrum = Spectrum(s**2, u, float(np.square(z - U @ u).sum()), summary.count - fit_intercept)
+    spectrum = Spectrum(
+        s**2, u, float(np.square(z - U @ u).sum()), summary.count - fit_intercept, fit_intercept
+    )
     mean = summary.mean * fit_intercept
     axes = LinearMap(mean[:-1], Vt.T / scale[:, None], scale, float(min(slack, 1e-6)))
     base = fit_intercept / summary.weight
@@ -160,13 +158,15 @@ def nystrom_factor(
     """Factor by the eigenvalues of the features' scatter, relative to the penalty's matrix."""
     scatter = summary.about(fit_intercept)
     metric = basis(basis.centers) if power == 1 else None
-    k, axes = linalg.eigh(scatter[:-1, :-1], metric, check_finite=False, driver="gvd" if power == 1 else "evd")
+    k, axes = linalg.eigh(
+        scatter[:-1, :-1], metric, check_finite=False, driver="gvd" if power == 1 else "evd"
+    )
     noise = max(-k[0], EPS * k[-1], np.finfo(float).tiny)
     cross = scatter[-1, :-1] @ axes
     u = np.where(k > 4 * noise, cross / np.sqrt(np.maximum(k, noise)), 0.0)
     k = np.maximum(k, noise)
     n = summary.count - fit_intercept
-    spectrum = Spectrum(k, u, max(float(scatter[-1, -1] - u @ u), 0.0), n)
+    spectrum = Spectrum(k, u, max(float(scatter[-1, -1] - u @ u), 0.0), n, fit_intercept)
     mean = summary.mean * fit_intercept
     features = NystromMap(basis, mean[:-1], axes, power == 1)
     base = fit_intercept / summary.weight
@@ -198,19 +198,20 @@ class FeatureSolution:
     def _gain(self) -> Array:
         return 1 / (self.factor.spectrum.k + self.alpha)
 
-    def predict(self, X: Array) -> Array:
-        return self.factor.map.combine(X, self.coef) + self.intercept
-
     def leverage(self, X: Array) -> Array:
         def part(block: slice) -> Array:
             p = self.factor.map(X[block])
-            outside = self.factor.map.outside(X[block], p)
-            outside = outside / self.alpha if self.alpha else np.where(outside > 0, np.inf, 0.0)
-            return np.square(p, out=p) @ self._gain + outside
+            return self._outside(X[block], p) + np.square(p, out=p) @ self._gain
 
-        width = len(self.coef)
-        pieces = blocks(len(X), width, max(2**20, 8 * width * 512))
-        return np.concatenate(threaded(part, pieces)) + self.factor.base
+        return np.concatenate(threaded(part, self._blocks(len(X)))) + self.factor.base
+
+    def _outside(self, X: Array, p: Array) -> Array:
+        """The leverage of what the axes do not span."""
+        outside = self.factor.map.outside(X, p)
+        return outside / self.alpha if self.alpha else np.where(outside > 0, np.inf, 0.0)
+
+    def _blocks(self, rows: int) -> list[slice]:
+        return blocks(rows, len(self.coef), max(2**20, 8 * len(self.coef) * 512))
 
     def _limit(self) -> "FeatureSolution":
         """Unseen directions have infinite leverage with no penalty. A vanishing one gives their limit."""
@@ -240,20 +241,36 @@ class FeatureSolution:
             center = center if new else features.mean @ coef
         return coef, new, float(self.factor.base - center)
 
-    @cached_property
-    def _loo(self) -> tuple[Array, Array]:
-        sample, alphas = self.factor.sample, np.array([self.alpha])
-        parts = threaded(lambda b: self.factor.residuals(sample[b], alphas), blocks(len(sample), len(self.coef)))
-        residuals, hat = (np.concatenate(part)[:, 0] for part in zip(*parts, strict=True))
-        return residuals, hat
+    def without_each(self, rows: Rows, index: Array) -> tuple[Array, Array]:
+        def part(block: slice) -> Array:
+            some = rows[index[block]]
+            p = self.factor.map(some.X)
+            outside = self._outside(some.X, p)
+            residuals, hat = (v[:, 0] for v in self.factor.residuals(some, p, np.array([self.alpha])))
+            return np.c_[residuals, hat / np.maximum(1 - hat, EPS) / some.w + outside]
 
-    def held_out(self) -> tuple[Rows, Array, Array]:
-        sample, (residuals, hat) = self.factor.sample, self._loo
-        return sample, residuals, self.leverage(sample.X) / np.maximum(1 - hat, EPS)
+        residuals, leverage = np.concatenate(threaded(part, self._blocks(len(index)))).T
+        return residuals, leverage
+
+    def without_all(self, rows: Rows, index: Array) -> tuple[Array, Array]:
+        some = rows[index]
+        p, root = self.factor.map(some.X), np.sqrt(some.w)
+        residuals = some.y - self.factor.mean - p @ self.factor.weights(np.array([self.alpha]))[0]
+        hat = ((p * self._gain) @ p.T + self.factor.base) * np.outer(root, root)
+        spread = np.linalg.inv((1 + 1e-10) * np.eye(len(p)) - hat)
+        leverage = np.maximum(spread.diagonal() - 1, 0) / some.w + self._outside(some.X, p)
+        return spread @ (root * residuals) / root, leverage
 
     def excess(self, draws: int) -> tuple[Array, float]:
-        # vᵀHv is a weighted sum of squared normals. The weights are the eigenvalues of the matrix below.
-        sample, (residuals, hat) = self.factor.sample, self._loo
+        values, carriers = self._meat
+        return np.random.default_rng(0).chisquare(1, (draws, len(values))) @ values, carriers
+
+    @cached_property
+    def _meat(self) -> tuple[Array, float]:
+        """vᵀHv is a weighted sum of squared normals. Give the weights, and the rows that carry them."""
+        sample = self.factor.sample
+        residuals, leverage = self.without_each(sample, np.arange(len(sample)))
+        hat = 1 - 1 / (1 + sample.w * leverage)
 
         def scatter(rows: Rows) -> Array:
             p = self.factor.map(rows.X) * np.sqrt(self._gain)
@@ -261,6 +278,4 @@ class FeatureSolution:
             return p.T @ p
 
         total = replace(sample, y=residuals).reduce(scatter, len(self.coef)) * (self.count / len(sample))
-        weights = np.maximum(linalg.eigvalsh(total), 0)
-        values = np.random.default_rng(0).chisquare(1, (draws, len(weights))) @ weights
-        return values, effective_rows(sample.w * residuals**2 * hat)
+        return np.maximum(linalg.eigvalsh(total), 0), effective_rows(sample.w * residuals**2 * hat)

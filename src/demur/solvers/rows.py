@@ -29,6 +29,16 @@ class Rows:
     def __add__(self, other: "Rows") -> "Rows":
         return Rows(np.vstack([self.X, other.X]), np.r_[self.y, other.y], np.r_[self.w, other.w])
 
+    def copy(self) -> "Rows":
+        """Rows that a model can keep, whatever the caller then does to its arrays."""
+        return Rows(self.X.copy(), self.y.copy(), self.w.copy())
+
+    def distinct(self) -> tuple[Array, Array]:
+        """The first of each set of rows that agree in X and y, in order, and each set's total weight."""
+        _, first, code = np.unique(row_keys(np.c_[self.X, self.y]), return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        return first[order], np.bincount(code, self.w)[order]
+
     def sample(self, size: int, seed: int) -> "Rows":
         """At most `size` rows at random, in their order."""
         if len(self) <= size:
@@ -49,6 +59,18 @@ class Rows:
         mean = self.X[0] + share @ (self.X - self.X[0])
         deviation = np.sqrt(share @ np.square(self.X - mean))
         return mean, np.where(deviation > 1e-15 * np.abs(mean), deviation, 1.0)
+
+
+def row_keys(X: Array) -> Array:
+    """One value for each row, equal where the rows are."""
+    X = np.ascontiguousarray(X + 0.0)  # adding zero makes −0 and 0 the same bytes
+    return X.view(f"V{X.itemsize * X.shape[1]}").ravel()
+
+
+def group_codes(keys: Array) -> Array:
+    """Number equal keys alike, from 0, in order of first appearance, so that no unit changes a code."""
+    _, first, code = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[code]
 
 
 class Stream(Protocol):

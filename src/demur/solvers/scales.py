@@ -61,12 +61,14 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
 def tune(rows: Rows, families: tuple[str, ...], centered: bool, scales: Array | None = None) -> Tuning:
     """Choose among `families`, and learn the length scales unless they are given."""
     # Copies of a row would pass for proof that there is no noise.
-    rows = rows[np.sort(np.unique(np.column_stack([rows.X, rows.y]), axis=0, return_index=True)[1])]
+    rows = rows[rows.distinct()[0]]
     mean, unit = rows.scaling()
     weight = rows.w.mean()
     y = rows.y - centered * rows.y.mean()
     varying = np.ptp(rows.X, axis=0) > 0
-    start = np.log(np.full(len(unit), np.sqrt(2.0 * max(varying.sum(), 1))) if scales is None else scales / unit)
+    start = np.log(
+        np.full(len(unit), np.sqrt(2.0 * max(varying.sum(), 1))) if scales is None else scales / unit
+    )
     theta = np.append(start[varying], np.log(0.05))
     family = families[len(families) // 2]
     if len(rows) > 3 and varying.any() and np.ptp(y) > 0:
@@ -74,13 +76,15 @@ def tune(rows: Rows, families: tuple[str, ...], centered: bool, scales: Array | 
         X, y = np.round((rows.X - mean) / unit, 6)[:, varying], np.round(y / np.sqrt(np.mean(y**2)), 6)
         family, theta = _search(Rows(X, y, rows.w / weight), families, centered, theta, scales is None)
     start[varying] = theta[:-1]
-    return Tuning(family, np.exp(start) * unit if scales is None else scales, float(np.exp(theta[-1]) * weight))
+    return Tuning(
+        family, np.exp(start) * unit if scales is None else scales, float(np.exp(theta[-1]) * weight)
+    )
 
 
 def _search(
     rows: Rows, families: tuple[str, ...], centered: bool, theta: Array, free: bool
 ) -> tuple[str, Array]:
-    limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [(np.log(1e-9), np.log(1e3))]
+    limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [(np.log(1e-6), np.log(1e3))]
 
     def descend(family: str, rows: Rows, theta: Array, steps: int) -> tuple[float, Array]:
         def loss(theta: Array) -> tuple[float, Array]:

@@ -25,6 +25,7 @@ class Spectrum:
     u: Array
     rest: float
     n: int
+    centered: bool
     power: int = 1
 
     def left(self, alphas: Array) -> Array:
@@ -62,8 +63,6 @@ class Solution(Protocol):
     def dimension(self) -> float:
         """tr H, the intercept included."""
 
-    def predict(self, X: Array) -> Array: ...
-
     def leverage(self, X: Array) -> Array:
         """h(x): moving f(x) by t raises the objective by t²/h(x) at least."""
 
@@ -73,8 +72,11 @@ class Solution(Protocol):
     def direction(self, x: Array) -> tuple[Array, float, float]:
         """h(x, ·) as coefficients, the coefficient of a new centre at x, and an intercept."""
 
-    def held_out(self) -> tuple[Rows, Array, Array]:
-        """The training rows, or a sample of them, with their leave-one-out residuals and leverages."""
+    def without_each(self, rows: Rows, index: Array) -> tuple[Array, Array]:
+        """Residuals and leverages of the training rows `index`, each under the fit that lacks it."""
+
+    def without_all(self, rows: Rows, index: Array) -> tuple[Array, Array]:
+        """The same under the one fit that lacks them all."""
 
     def excess(self, draws: int) -> tuple[Array, float]:
         """Draws of vᵀHv, v being the leave-one-out residuals times standard normals.
@@ -94,6 +96,9 @@ class Factor(Protocol):
 
     def loo(self, alphas: Array) -> Array:
         """The mean squared leave-one-out residual at each penalty."""
+
+    def predict(self, X: Array, alphas: Array) -> Array:
+        """Predictions at each penalty, (m, a)."""
 
     def solve(self, alpha: float) -> Solution: ...
 

@@ -1,0 +1,1 @@
+"""From files to typed columns, and from columns to a matrix."""

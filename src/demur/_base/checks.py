@@ -1,0 +1,25 @@
+"""Checks of arguments, each failing with the argument's name."""
+
+from collections.abc import Collection
+from math import inf
+from numbers import Real
+from typing import Any
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def share(name: str, value: Any, whole: bool = False) -> float:
+    """A number strictly between 0 and 1, or 1 itself if `whole`."""
+    if not isinstance(value, Real) or not (0 < float(value) < 1 or (whole and value == 1)):
+        raise ValueError(f"{name} must be a number between 0 and 1, such as 0.9, not {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: Any, zero: bool = False) -> float:
+    if not isinstance(value, Real) or not (0 < float(value) < inf or (zero and value == 0)):
+        raise ValueError(f"{name} must be a finite number {'from' if zero else 'above'} 0, not {value!r}.")
+    return float(value)

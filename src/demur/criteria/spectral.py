@@ -1,0 +1,73 @@
+"""The criteria that need only a spectrum. Each gives a score for each penalty, and lower is better."""
+
+import numpy as np
+
+from demur._base import Array
+from demur.solvers.spectrum import Spectrum
+
+_TINY = np.finfo(float).tiny
+
+
+def grid(spectrum: Spectrum, floor: float) -> Array:
+    """Penalties from next to none up to one that leaves next to no fit, four to a decade or more."""
+    values = spectrum.k**spectrum.power
+    if not len(values) or values.max() <= floor:
+        return np.array([max(floor, 1.0)])
+    rows = max(spectrum.n, len(values))
+    low = max(floor, 1e-7 * (spectrum.k.sum() / rows) ** spectrum.power)
+    return np.geomspace(low, max(100 * values.max(), 10 * low), 64)
+
+
+def gcv(spectrum: Spectrum, alphas: Array) -> Array:
+    """n·RSS / (n − tr H)²."""
+    freedom = spectrum.freedom(alphas)
+    rows = spectrum.n + spectrum.centered
+    return np.divide(
+        rows * spectrum.rss(alphas), freedom**2, out=np.full(len(alphas), np.inf), where=freedom > 0
+    )
+
+
+def evidence(spectrum: Spectrum, alphas: Array) -> Array:
+    """−ln p(y) when the penalty is a Gaussian prior, at the best noise variance."""
+    n = max(spectrum.n, 1)
+    fit = n * (np.log(2 * np.pi * np.maximum(spectrum.objective(alphas) / n, _TINY)) + 1)
+    return (fit - np.log(np.maximum(spectrum.left(alphas), _TINY)).sum(axis=1)) / 2
+
+
+def noise(spectrum: Spectrum, alphas: Array) -> Array:
+    """The noise variance, estimated as RSS / (n − tr H)."""
+    return spectrum.rss(alphas) / np.maximum(spectrum.freedom(alphas), _TINY)
+
+
+def pilot_noise(spectrum: Spectrum, floor: float) -> float:
+    """The noise variance at one pilot penalty. A fresh estimate at each would make SIC pick the least."""
+    alphas = grid(spectrum, floor)
+    scores = (evidence if spectrum.power == 1 else gcv)(spectrum, alphas)
+    return float(noise(spectrum, alphas)[np.argmin(scores)])
+
+
+def sic(spectrum: Spectrum, alphas: Array, variance: float) -> Array:
+    """cᵀKc − 2cᵀy + 2s²·tr L, where c = Ly: unbiased for ‖f̂ − f‖² − ‖f‖² when s² is the noise variance."""
+    k, u, gain = spectrum.k, spectrum.u, spectrum.filter(alphas)
+    return (k * (gain * u) ** 2 - 2 * gain * (u**2 - variance)).sum(axis=1)
+
+
+def rsic(spectrum: Spectrum, alphas: Array, variance: float | None) -> Array:
+    """SIC against a reference fit that is itself regularised, by the γ of least estimated squared error.
+
+    With `variance` None the noise is estimated afresh at each penalty, which suits this criterion.
+    """
+    k, squares = spectrum.k, spectrum.u**2
+    if not len(k):
+        return np.zeros(len(alphas))
+    variances = noise(spectrum, alphas) if variance is None else np.full(len(alphas), variance)
+    reference = k / (k**2 + k.max() ** 2 * np.logspace(-8, 1, 19)[:, None])
+    scores = np.empty(len(alphas))
+    for i, (gain, s2) in enumerate(zip(spectrum.filter(alphas), variances, strict=True)):
+        cross = 2 * reference * (k * gain)
+        C, B = k * gain**2 - cross, 2 * gain - cross
+        bias = (B * (squares - s2)).sum(axis=1)
+        error = bias**2 + ((C**2 - B**2) * (4 * s2 * squares - 2 * s2**2)).sum(axis=1)
+        j = np.argmin(error)
+        scores[i] = (C[j] * squares).sum() + s2 * cross[j].sum()
+    return scores

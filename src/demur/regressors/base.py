@@ -1,0 +1,146 @@
+"""What every regressor offers, written once over a few private operations."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from demur._base import Array
+from demur.criteria.folds import folds, others
+from demur.solvers.rows import Rows
+
+
+def check_weights(sample_weight: Any, rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(rows)
+    if np.ndim(sample_weight if np.isscalar(sample_weight) else [0]) == 0:
+        sample_weight = np.full(rows, sample_weight)
+    w = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    if w.shape != (rows,):
+        raise ValueError(f"sample_weight must have one value for each of {rows} rows, not shape {w.shape}.")
+    if w.min() < 0 or w.max() == 0:
+        raise ValueError("sample_weight must not be negative, and must not be all zero.")
+    return w
+
+
+class Regressor(RegressorMixin, BaseEstimator):
+    """The base of demur's regressors. Private methods take rows that are already validated."""
+
+    objective_: float
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Tune the model and fit it.
+
+        Parameters
+        ----------
+        X : (n, d) numbers
+        y : (n,) numbers
+        sample_weight : (n,) numbers, optional
+            Each row's loss is multiplied by its weight. Weight 0 is the same as leaving the row out.
+        """
+        self._fit(self._rows(X, y, sample_weight))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Predict each row of X (m, d), giving (m,) finite values."""
+        return self._predict(self._matrix(X))
+
+    def bound(self, X: Any, confidence: float = 0.95, risk_bound: Any = "auto") -> Array:
+        """How far each prediction can be from that of the best model of the class.
+
+        This says nothing about noise, and takes the kernel and the penalty as fixed in advance.
+
+        Parameters
+        ----------
+        X : (m, d) numbers
+        confidence : float
+            The chance, over training samples, that the bound holds for all rows at once.
+        risk_bound : "auto", "bootstrap", "gaussian", "vc", float, AdditiveBound or callable
+            The rule. A number is the paper's factor σ. A callable gives σ from (n, δ, dimension), and is
+            called with δ = (1 − confidence)/4.
+
+        Returns
+        -------
+        (m,) distances in the units of y; inf where the data say nothing.
+        """
+        X = self._matrix(X)
+        return np.maximum(*self._reach(X, self._slack(confidence, risk_bound)))
+
+    def constrained(self, x: Any, value: float) -> Self:
+        """The best fit that passes through `value` at the row `x` (d,), as a fitted regressor.
+
+        Its `objective_` is the training objective that it reaches. This model is not changed.
+        """
+        row = self._matrix(x if np.ndim(x) == 2 else np.reshape(x, (1, -1)))
+        if len(row) != 1 or not np.isfinite(value):
+            raise ValueError("constrained takes one row x and one finite value.")
+        return self._constrained(row[0], float(value))
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
+        X, y = validate_data(self, X, y, dtype=np.float64, order="C", y_numeric=True, reset=reset)
+        rows = Rows(X, np.asarray(y, dtype=float), check_weights(sample_weight, len(X)))
+        return rows if rows.w.all() else rows[rows.w > 0]
+
+    def _matrix(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float64, order="C", reset=False)
+
+    def _seed(self) -> int:
+        state = getattr(self, "random_state", 0)
+        if isinstance(state, int | np.integer):
+            return int(state)
+        return int(np.random.default_rng(state).integers(2**31))
+
+    def _fit(self, rows: Rows) -> None:
+        raise NotImplementedError
+
+    def _predict(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def _leverage(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def _covariance(self, X: Array) -> Callable[[int], Array]:
+        raise NotImplementedError
+
+    def _slack(self, confidence: float, risk_bound: Any) -> float:
+        raise NotImplementedError
+
+    def _constrained(self, x: Array, value: float) -> Self:
+        raise NotImplementedError
+
+    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+        """How far below and above each prediction the models within `slack` of the optimum go."""
+        leverage = self._leverage(X)
+        known = np.isfinite(leverage) & np.isfinite(slack)
+        reach = np.sqrt(np.multiply(leverage, slack, out=np.full(len(X), np.inf), where=known))
+        return reach, reach
+
+    def _within(self, X: Array, epsilon: float, slack: float) -> Array:
+        return np.maximum(*self._reach(X, slack)) < epsilon
+
+    def _signals(self, X: Array) -> Array:
+        """Each row's prediction, then whatever hints at its error."""
+        return np.column_stack([self._predict(X), self._leverage(X)])
+
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+        """Fit, and return each row's signals as if its group had been unseen, in tuning too."""
+        self._fit(rows)
+        return self._refitted_signals(rows, groups)
+
+    def _refitted_signals(self, rows: Rows, groups: Array) -> Array:
+        parts, held = [], folds(groups, 5, self._seed())
+        for test in held:
+            model = clone(self)
+            model._fit(rows[others(len(rows), test)])
+            parts.append(model._signals(rows.X[test]))
+        return np.concatenate(parts)[np.argsort(np.concatenate(held))]
+
+    def _with(self, **fitted: Any) -> Self:
+        """A shallow copy with some fitted attributes changed."""
+        changed = copy(self)
+        vars(changed).update(fitted)
+        return changed

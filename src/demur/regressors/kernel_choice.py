@@ -1,0 +1,62 @@
+"""From a regressor's kernel arguments to a kernel, learning what they leave open."""
+
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.checks import one_of
+from demur.kernels.formulas import STATIONARY
+from demur.kernels.kernel import FAMILIES, Kernel
+from demur.solvers.rows import Rows
+from demur.solvers.scales import Tuning, tune
+
+
+def tuning_size(rows: int) -> int:
+    """How many rows the search for length scales reads. Its cost is cubic in them."""
+    return 1000 if rows <= 4000 else 2000
+
+
+def choose_kernel(
+    rows: Rows,
+    kernel: Any,
+    length_scale: Any,
+    standardize: bool,
+    fit_intercept: bool,
+    seed: int,
+    search: Rows | None = None,
+) -> tuple[Kernel, Tuning | None]:
+    """Return the kernel, and what was learned if anything was: from `search`, or else a sample of `rows`."""
+    width = rows.X.shape[1]
+    if not callable(kernel):
+        one_of("kernel", kernel, ("auto", *FAMILIES))
+    scales = _scales(length_scale, width)
+    if kernel == "precomputed":
+        return Kernel(kernel, np.zeros(0), np.ones(0)), None
+    mean, deviation = rows.scaling()
+    stationary = not callable(kernel) and kernel in ("auto", *STATIONARY)
+    # A stationary kernel is blind to a shift, and centring spares it the digits that an offset would take.
+    shift = mean if standardize or stationary else np.zeros(width)
+    unit = deviation if standardize else np.ones(width)
+    if not stationary or (kernel != "auto" and scales is not None):
+        return Kernel(kernel, shift, unit if scales is None else unit * scales), None
+    if search is None:
+        search = rows.sample(tuning_size(len(rows)), seed)
+    families = STATIONARY if kernel == "auto" else (kernel,)
+    tuning = tune(Rows((search.X - shift) / unit, search.y, search.w), families, bool(fit_intercept), scales)
+    return Kernel(tuning.family, shift, unit * tuning.scales), tuning
+
+
+def _scales(length_scale: Any, width: int) -> Array | None:
+    if isinstance(length_scale, str) and length_scale == "auto":
+        return None
+    try:
+        scales = np.broadcast_to(np.asarray(length_scale, dtype=float), width).copy()
+    except (TypeError, ValueError):
+        scales = np.zeros(1)
+    if not (np.isfinite(scales).all() and scales.min() > 0):
+        raise ValueError(
+            f"length_scale must be 'auto', a number above 0, or one for each of the {width} features, "
+            f"not {length_scale!r}."
+        )
+    return scales

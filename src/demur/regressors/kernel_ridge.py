@@ -1,0 +1,233 @@
+"""Kernel ridge regression: the LS-SVM, and the mean and deviation of a Gaussian process."""
+
+from dataclasses import replace
+from functools import partial
+from math import ceil
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags
+
+from demur._base import Array
+from demur._base.checks import one_of
+from demur.criteria.folds import folds
+from demur.kernels.kernel import Basis, Kernel
+from demur.regressors.kernel_choice import choose_kernel, tuning_size
+from demur.regressors.ridge import RidgeRegressor
+from demur.solvers.centers import choose_centers
+from demur.solvers.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve
+from demur.solvers.features import FeatureFactor, nystrom_factor
+from demur.solvers.rows import Rows, Stream
+from demur.solvers.spectrum import Solution
+from demur.solvers.summary import Moments
+
+_EXACT_ROWS = 8_000
+_MAX_CENTERS = 8_000
+_SAMPLE = 20_000
+
+
+class KernelRidge(RidgeRegressor):
+    """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + α·penalty, over f = Σ cⱼ k(·, xⱼ) + b.
+
+    Parameters
+    ----------
+    alpha : "auto", float or sequence
+        A grid scaled to the data, the penalty, or penalties to choose from.
+    criterion : "auto", "sic", "rsic", "loo", "gcv", "evidence" or "cv"
+        How the penalty is chosen.
+    noise_variance : float, optional
+        For "sic", "rsic" and `return_std`. Estimated when not given.
+    fit_intercept : bool
+        Fit an unpenalised intercept.
+    kernel : str or callable
+        "auto" (chosen by the evidence), "rbf", "matern12", "matern32", "matern52", "linear",
+        "polynomial", "precomputed", or a callable (X, Z) -> matrix such as scikit-learn's kernel objects.
+    length_scale : "auto", float or (d,) floats
+        "auto" learns one for each feature. It is in deviations of the feature if `standardize`.
+    standardize : bool
+        Centre each feature and scale it to unit deviation before the kernel sees it.
+    penalty : "rkhs" or "coef"
+        cᵀKc, or cᵀc.
+    n_centers : "auto" or int
+        "auto" is exact up to 8,000 rows. A number below the number of rows asks for Nyström centres.
+    random_state : int
+        Seeds every sample of rows.
+
+    Attributes
+    ----------
+    dual_coef_ : (centres,) array
+    intercept_, alpha_, objective_ : float
+    kernel_ : the family's name, or the callable
+    length_scale_ : (d,) array, in the units of `length_scale`; None for a kernel that has none
+    path_ : `.alphas` and `.scores`; None for a single `alpha` with no `criterion` named.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        criterion: str = "auto",
+        noise_variance: float | None = None,
+        fit_intercept: bool = True,
+        kernel: Any = "auto",
+        length_scale: Any = "auto",
+        standardize: bool = True,
+        penalty: str = "rkhs",
+        n_centers: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.criterion = criterion
+        self.noise_variance = noise_variance
+        self.fit_intercept = fit_intercept
+        self.kernel = kernel
+        self.length_scale = length_scale
+        self.standardize = standardize
+        self.penalty = penalty
+        self.n_centers = n_centers
+        self.random_state = random_state
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predict each row of X (m, d). With `return_std`, also give the Gaussian process's deviation.
+
+        That is the deviation of f(x), noise left out, under the prior (s²/α)·k. The noise variance s²
+        is `noise_variance`, or else the value that maximises the evidence.
+        """
+        X = self._matrix(X)
+        if not return_std:
+            return self._predict(X)
+        variance = self.noise_variance
+        if variance is None:
+            freedom = self._solution.count - bool(self.fit_intercept)
+            if not (freedom and self.objective_ > 0):
+                return self._predict(X), np.full(len(X), np.inf)
+            variance = self.objective_ / freedom
+        return self._predict(X), np.sqrt(variance * self._leverage(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        return tags
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    @property
+    def _power(self) -> int:
+        return 1 if one_of("penalty", self.penalty, ("rkhs", "coef")) == "rkhs" else 2
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
+        rows = super()._rows(X, y, sample_weight, reset)
+        if self._precomputed:
+            if not reset or rows.X.shape[1] != len(np.asarray(y)):
+                raise ValueError(
+                    "With kernel='precomputed', fit once, on the square kernel matrix of the rows."
+                )
+            weights = 1 if sample_weight is None else sample_weight
+            self.columns_ = np.flatnonzero(np.broadcast_to(weights, rows.X.shape[1]))
+        return rows
+
+    def _center_count(self, rows: int) -> int:
+        count = self.n_centers
+        if isinstance(count, str) and count == "auto":
+            count = rows if rows <= _EXACT_ROWS or self._precomputed else 3000 if rows <= 200_000 else 1000
+        elif not isinstance(count, Integral) or int(count) < 1:
+            raise ValueError(f"n_centers must be 'auto' or a whole number from 1, not {count!r}.")
+        if count >= rows:
+            require_exact(rows, "Leave n_centers at 'auto', and name the kernel, to use Nyström centres.")
+        elif self._precomputed:
+            raise ValueError("n_centers does not go with kernel='precomputed'. Leave it at 'auto'.")
+        else:
+            require_exact(count, "Lower n_centers.", _MAX_CENTERS, copies=12)
+        return min(int(count), rows)
+
+    def _fit(self, rows: Stream) -> None:
+        count, seed, _ = self._center_count(len(rows)), self._seed(), self._power
+        sample = rows.sample(_SAMPLE, seed).copy()
+        self.n_features_in_ = sample.X.shape[1]
+        kernel, self.tuning_ = self._choose(sample, self.kernel, sample.sample(tuning_size(len(rows)), seed))
+        self.kernel_ = kernel.family
+        unit = sample.scaling()[1] if self.standardize else 1.0
+        self.length_scale_ = None if self._precomputed else kernel.scale / unit
+        if count < len(rows):
+            self.basis_ = choose_centers(kernel, sample, count, seed)
+            self._fit_summary(self._summarise(rows), sample)
+        else:
+            self.basis_ = Basis(kernel, self.columns_ if self._precomputed else sample.X)
+            self._fit_exact(ExactProblem(self.basis_, sample, bool(self.fit_intercept), self._power))
+
+    def _choose(self, rows: Rows, family: Any, search: Rows) -> tuple[Kernel, Any]:
+        options = (self.length_scale, self.standardize, self.fit_intercept, self._seed())
+        return choose_kernel(rows, family, *options, search=search)
+
+    def _fit_exact(self, problem: ExactProblem) -> None:
+        # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
+        criterion = self._criterion("loo" if len(problem.rows) <= 1000 else "gcv")
+        tuned = problem.merged() if self.criterion == "auto" and criterion else problem
+        factor = ExactFactor(tuned, vectors=criterion == "loo") if criterion else None
+        self._tune(criterion, factor, lambda train: ExactFactor(tuned.part(train), True), tuned.rows)
+        self.summary_ = None
+        self._adopt(solve(problem, self.alpha_))
+
+    def _sample_size(self, features: int) -> int:
+        return _SAMPLE
+
+    def _summarise(self, stream: Stream) -> Moments:
+        return stream.reduce(partial(_summary, self.basis_), len(self.basis_))
+
+    def _factorise(self, summary: Moments, sample: Rows) -> FeatureFactor:
+        centered = bool(self.fit_intercept)
+        return nystrom_factor(summary, self.basis_, sample, fit_intercept=centered, power=self._power)
+
+    def _seen(self) -> tuple[Moments, Rows]:
+        if not isinstance(fit := self._solution, ExactSolution):
+            return super()._seen()
+        rows = fit.problem.rows
+        self.basis_ = choose_centers(self.basis_.kernel, rows, min(len(rows), 3000), self._seed())
+        return self._summarise(rows), rows
+
+    def _adopt(self, solution: Solution) -> None:
+        super()._adopt(solution)
+        self.dual_coef_ = solution.coef
+
+    def _predict(self, X: Array) -> Array:
+        return self.basis_.combine(X, self.dual_coef_) + self.intercept_
+
+    def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
+        if not new:
+            return self._with(dual_coef_=coef, intercept_=intercept)
+        self.basis_.kernel.diagonal(x[None])  # refuses a precomputed kernel
+        basis = self.basis_.extended(x[None])
+        return self._with(basis_=basis, dual_coef_=np.append(coef, new), intercept_=intercept)
+
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+        signals = super()._fit_held_out(rows, groups)
+        fit, size, seed = self._solution, tuning_size(len(rows)), self._seed()
+        if self.tuning_ is None or len(rows) > 4 * size:
+            return signals  # the search read too few of these rows to flatter them as a whole
+        if not isinstance(fit, ExactSolution):
+            return self._refitted_signals(rows, groups)
+
+        # The length scales have seen some rows. For each fold of those, learn them again without it.
+        searched = replace(rows, y=groups).sample(size, seed).y
+        seen = np.flatnonzero(np.isin(groups, searched))
+        count = min(5, ceil(len(seen) / max(len(rows) - size, len(rows) / 5)))
+        codes = np.unique(groups[seen], return_inverse=True)[1]
+        for fold in folds(codes, count, seed) if codes.any() else []:
+            held = seen[fold]
+            search = rows[np.delete(np.arange(len(rows)), held)].sample(size, seed)
+            kernel, tuning = self._choose(rows, self.kernel_, search)
+            ratio = 1.0 if tuning is None or self.path_ is None else tuning.alpha / self.tuning_.alpha
+            alpha = fit.alpha * float(np.clip(ratio, 0.1, 10))
+            other = solve(replace(fit.problem, basis=Basis(kernel, rows.X)), alpha)
+            prediction, leverage = self._left_out_signals(other, rows, groups, held).T
+            # Other length scales put the leverage on another scale. Bring it back to this model's.
+            level = np.median(signals[held, 1]) / max(np.median(leverage), np.finfo(float).tiny)
+            signals[held] = np.column_stack([prediction, leverage * level])
+        return signals
+
+
+def _summary(basis: Basis, rows: Rows) -> Moments:
+    return Moments.of(basis(rows.X), rows.y, rows.w)

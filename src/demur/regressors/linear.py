@@ -1,0 +1,93 @@
+"""Least squares and ridge."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.resources import require_memory
+from demur.regressors.ridge import RidgeRegressor
+from demur.solvers.features import FeatureFactor, linear_factor
+from demur.solvers.rows import Rows, Stream
+from demur.solvers.spectrum import Solution
+from demur.solvers.summary import Triangle
+
+
+class LeastSquares(RidgeRegressor):
+    """Minimise Σ wᵢ(yᵢ − xᵢᵀβ − b)² + α‖β‖². Where several β tie, take the shortest.
+
+    Parameters
+    ----------
+    alpha : float, sequence or "auto"
+        The penalty, penalties to choose from, or a grid scaled to the data.
+    criterion : "auto", "sic", "rsic", "loo", "gcv", "evidence" or "cv"
+        How the penalty is chosen.
+    noise_variance : float, optional
+        For "sic" and "rsic". Estimated when not given.
+    fit_intercept : bool
+        Fit an unpenalised intercept.
+    standardize : bool
+        Penalise the coefficients of features scaled to unit deviation. `coef_` is in X's units anyway.
+    random_state : int
+        Seeds the folds of "cv", and the sample of rows kept from large data.
+
+    Attributes
+    ----------
+    coef_ : (d,) array
+    intercept_, alpha_, objective_ : float
+    path_ : `.alphas` and `.scores`; None for a single `alpha` with no `criterion` named.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 0.0,
+        *,
+        criterion: str = "auto",
+        noise_variance: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.criterion = criterion
+        self.noise_variance = noise_variance
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def _fit(self, rows: Stream) -> None:
+        self.n_features_in_ = rows.sample(1, 0).X.shape[1]
+        sample = rows.sample(self._sample_size(self.n_features_in_), self._seed())
+        self._fit_summary(self._summarise(rows), sample.copy())
+
+    def _sample_size(self, features: int) -> int:
+        return int(np.clip(2**21 // features, 5_000, 100_000))
+
+    def _summarise(self, stream: Stream) -> Triangle:
+        width = stream.sample(1, 0).X.shape[1] + 1
+        require_memory(8.0 * width * min(width, len(stream)), "Least squares", "Use fewer columns.")
+        return stream.reduce(_summary, width)
+
+    def _factorise(self, summary: Triangle, sample: Rows) -> FeatureFactor:
+        return linear_factor(
+            summary,
+            sample,
+            fit_intercept=bool(self.fit_intercept),
+            standardize=self.standardize,
+            penalised=self.criterion != "auto" or not np.array_equal(self.alpha, 0),
+        )
+
+    def _adopt(self, solution: Solution) -> None:
+        super()._adopt(solution)
+        self.coef_ = solution.coef
+
+    def _predict(self, X: Array) -> Array:
+        # einsum sums each row alike whatever the batch; a BLAS product does not.
+        return np.einsum("ij,j->i", X, self.coef_) + self.intercept_
+
+    def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
+        return self._with(coef_=coef, intercept_=intercept)
+
+
+def _summary(rows: Rows) -> Triangle:
+    return Triangle.of(rows.X, rows.y, rows.w)

@@ -1,0 +1,157 @@
+"""What least squares and kernel ridge share: one factorisation, a criterion, and closed-form bounds."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.checks import one_of, positive
+from demur.bounds.rules import slack
+from demur.criteria import spectral
+from demur.criteria.path import Path, best, candidates
+from demur.criteria.ridge import CRITERIA, cross_validate, score
+from demur.regressors.base import Regressor
+from demur.solvers.features import FeatureFactor, FeatureSolution
+from demur.solvers.rows import Rows, Stream
+from demur.solvers.spectrum import Factor, Solution
+
+
+class RidgeRegressor(Regressor):
+    """A subclass says how rows are summarised and factored. Tuning and bounds are then the same."""
+
+    alpha: Any
+    criterion: str
+    noise_variance: float | None
+    solution_: Solution | None
+    summary_: Any
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows to those already seen, and choose the penalty again.
+
+        The first rows settle the kernel, its length scales and its centres for good.
+        """
+        first = not hasattr(self, "solution_")
+        rows = self._rows(X, y, sample_weight, reset=first)
+        if first:
+            self._fit(rows)
+            return self
+        summary, sample = self._seen()
+        size = self._sample_size(rows.X.shape[1])
+        seed = self._seed() + summary.count
+        # Each side keeps its share of a bounded sample, so that the sample stays uniform over all rows.
+        rate = min(1.0, size / (summary.count + len(rows)), len(sample) / summary.count)
+        sample = sample.sample(round(rate * summary.count), seed) + rows.sample(round(rate * len(rows)), seed)
+        self._fit_summary(summary + self._summarise(rows), sample)
+        return self
+
+    def _sample_size(self, features: int) -> int:
+        """How many rows are kept for what needs residuals one by one."""
+        raise NotImplementedError
+
+    def _summarise(self, stream: Stream) -> Any:
+        raise NotImplementedError
+
+    def _factorise(self, summary: Any, sample: Rows) -> FeatureFactor:
+        raise NotImplementedError
+
+    def _adopt(self, solution: Solution) -> None:
+        self.solution_, self.objective_, self.intercept_ = solution, solution.objective, solution.intercept
+
+    def _seen(self) -> tuple[Any, Rows]:
+        """The summary of the rows so far, and the sample of them."""
+        solution = self._solution
+        assert isinstance(solution, FeatureSolution)
+        return self.summary_, solution.factor.sample
+
+    def _fit_summary(self, summary: Any, sample: Rows) -> None:
+        factor = self._factorise(summary, sample)
+        criterion = self._criterion("loo" if len(sample) == summary.count else "gcv")
+        if criterion == "cv" and len(sample) < summary.count:
+            raise ValueError(f"criterion='cv' takes at most {len(sample):,} rows here. Use 'gcv' or 'loo'.")
+
+        def refactorise(train: Array) -> Factor:
+            return self._factorise(self._summarise(sample[train]), sample[train])
+
+        self._tune(criterion, factor, refactorise, sample)
+        self.summary_ = summary
+        self._adopt(factor.solve(self.alpha_))
+
+    def _criterion(self, default: str) -> str | None:
+        """The criterion to compute, or None when there is neither a choice to make nor a request."""
+        if one_of("criterion", self.criterion, CRITERIA) != "auto":
+            return self.criterion
+        return default if isinstance(self.alpha, str) or np.size(self.alpha) != 1 else None
+
+    def _tune(
+        self, criterion: str | None, factor: Factor | None, refactorise: Callable[[Array], Factor], rows: Rows
+    ) -> None:
+        """Set `alpha_` and `path_`. `factor` may be None if `criterion` is."""
+        variance = self.noise_variance
+        if variance is not None:
+            variance = positive("noise_variance", variance, zero=True)
+        if criterion is None or factor is None:
+            self.alpha_, self.path_ = float(candidates(self.alpha, list, zero=True)[0]), None  # type: ignore[arg-type]
+            return
+        alphas = candidates(self.alpha, lambda: spectral.grid(factor.spectrum, factor.floor), zero=True)
+        if criterion == "cv":
+            scores = cross_validate(refactorise, rows, alphas, self._seed())
+        else:
+            scores = score(criterion, factor, alphas, variance)
+        path = Path(alphas, scores, criterion)
+        self.alpha_, self.path_ = best(path), path  # type: ignore[assignment]
+
+    @property
+    def _solution(self) -> Solution:
+        if self.solution_ is None:
+            raise ValueError("A constrained fit only predicts. Ask the model that it came from.")
+        return self.solution_
+
+    def _leverage(self, X: Array) -> Array:
+        return self._solution.leverage(X)
+
+    def _covariance(self, X: Array) -> Callable[[int], Array]:
+        return self._solution.covariance(X)
+
+    def _slack(self, confidence: float, risk_bound: Any) -> float:
+        fit = self._solution
+        return slack(
+            risk_bound,
+            confidence,
+            objective=fit.objective,
+            count=fit.count,
+            dimension=fit.dimension,
+            excess=fit.excess,
+        )
+
+    def _constrained(self, x: Array, value: float) -> Self:
+        # The fit moves along h(x, ·) by just enough to reach the value (Lemma 5.2).
+        fit, row = self._solution, x[None]
+        coef, new, intercept = fit.direction(x)
+        height = self._moved(x, coef, new, intercept)._predict(row)[0]
+        gap = value - self._predict(row)[0]
+        if gap and height <= 0:
+            raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
+        step = gap / height if gap else 0.0
+        moved = self._moved(x, fit.coef + step * coef, step * new, fit.intercept + step * intercept)
+        return moved._with(solution_=None, objective_=fit.objective + (gap and gap**2 / fit.leverage(row)[0]))
+
+    def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
+        """A copy with these coefficients, and a centre of weight `new` at x."""
+        raise NotImplementedError
+
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+        self._fit(rows)
+        return self._left_out_signals(self._solution, rows, groups, np.arange(len(rows)))
+
+    def _left_out_signals(self, fit: Solution, rows: Rows, groups: Array, wanted: Array) -> Array:
+        """Signals of the rows `wanted`, each without its group, from the factorisation where that is cheap."""
+        sizes = np.bincount(groups)
+        if sizes.max() > 2000 or len(sizes) < 2:
+            return self._refitted_signals(rows, groups)[wanted]
+        residuals, leverage = np.empty(len(rows)), np.empty(len(rows))
+        residuals[wanted], leverage[wanted] = fit.without_each(rows, wanted)
+        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1])
+        for code in np.unique(groups[wanted][sizes[groups[wanted]] > 1]):
+            residuals[members[code]], leverage[members[code]] = fit.without_all(rows, members[code])
+        return np.column_stack([rows.y[wanted] - residuals[wanted], leverage[wanted]])
