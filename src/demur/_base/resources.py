@@ -55,6 +55,13 @@ def threaded(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
             pool.shutdown(cancel_futures=True)
 
 
+def on_one_core(work: Callable[..., R], *arguments: object) -> R:
+    """Call `work` without threads of our own, for a caller that already runs one task to a core."""
+    context = copy_context()
+    context.run(_in_worker.set, True)
+    return context.run(work, *arguments)
+
+
 def require_memory(doubles: float, task: str, remedy: str) -> None:
     """Refuse a task before it allocates more than the machine has free."""
     if 8 * doubles > 2**28 and 8 * doubles > (free := psutil.virtual_memory().available):

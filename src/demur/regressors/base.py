@@ -10,6 +10,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from demur._base import Array
 from demur.criteria.folds import folds, others
+from demur.regressors.lazy import check_columns
+from demur.solvers.cluster import is_lazy, lazy_call
 from demur.solvers.rows import Rows
 
 
@@ -46,6 +48,9 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """Predict each row of X (m, d), giving (m,) finite values."""
+        if is_lazy(X):
+            check_columns(self, X)
+            return lazy_call(self, "predict", X, "prediction")
         return self._predict(self._matrix(X))
 
     def bound(self, X: Any, confidence: float = 0.95, risk_bound: Any = "auto") -> Array:
@@ -66,8 +71,14 @@ class Regressor(RegressorMixin, BaseEstimator):
         -------
         (m,) distances in the units of y; inf where the data say nothing.
         """
+        if is_lazy(X):
+            check_columns(self, X)
+            return lazy_call(self, "_bound", X, "bound", slack=self._slack(confidence, risk_bound))
         X = self._matrix(X)
         return np.maximum(*self._reach(X, self._slack(confidence, risk_bound)))
+
+    def _bound(self, X: Any, slack: float) -> Array:
+        return np.maximum(*self._reach(self._matrix(X), slack))
 
     def constrained(self, x: Any, value: float) -> Self:
         """The best fit that passes through `value` at the row `x` (d,), as a fitted regressor.

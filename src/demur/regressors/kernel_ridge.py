@@ -14,8 +14,10 @@ from demur._base.checks import one_of
 from demur.criteria.folds import folds
 from demur.kernels.kernel import Basis, Kernel
 from demur.regressors.kernel_choice import choose_kernel, tuning_size
+from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import RidgeRegressor
 from demur.solvers.centers import choose_centers
+from demur.solvers.cluster import is_lazy, lazy_columns
 from demur.solvers.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve
 from demur.solvers.features import FeatureFactor, nystrom_factor
 from demur.solvers.rows import Rows, Stream
@@ -94,9 +96,14 @@ class KernelRidge(RidgeRegressor):
         That is the deviation of f(x), noise left out, under the prior (s²/α)·k. The noise variance s²
         is `noise_variance`, or else the value that maximises the evidence.
         """
-        X = self._matrix(X)
         if not return_std:
-            return self._predict(X)
+            return super().predict(X)
+        if is_lazy(X):
+            check_columns(self, X)
+            ask = partial(KernelRidge.predict, return_std=True)
+            both = lazy_columns(self, ask, X, {"prediction": float, "deviation": float})
+            return both["prediction"], both["deviation"]
+        X = self._matrix(X)
         variance = self.noise_variance
         if variance is None:
             freedom = self._solution.count - bool(self.fit_intercept)

@@ -12,6 +12,8 @@ from demur.criteria import spectral
 from demur.criteria.path import Path, best, candidates
 from demur.criteria.ridge import CRITERIA, cross_validate, score
 from demur.regressors.base import Regressor
+from demur.regressors.lazy import lazy_rows
+from demur.solvers.cluster import is_lazy
 from demur.solvers.features import FeatureFactor, FeatureSolution
 from demur.solvers.rows import Rows, Stream
 from demur.solvers.spectrum import Factor, Solution
@@ -37,13 +39,18 @@ class RidgeRegressor(Regressor):
             self._fit(rows)
             return self
         summary, sample = self._seen()
-        size = self._sample_size(rows.X.shape[1])
+        size = self._sample_size(self.n_features_in_)
         seed = self._seed() + summary.count
         # Each side keeps its share of a bounded sample, so that the sample stays uniform over all rows.
         rate = min(1.0, size / (summary.count + len(rows)), len(sample) / summary.count)
         sample = sample.sample(round(rate * summary.count), seed) + rows.sample(round(rate * len(rows)), seed)
         self._fit_summary(summary + self._summarise(rows), sample)
         return self
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Any:
+        if is_lazy(X):
+            return lazy_rows(self, X, y, sample_weight, reset)
+        return super()._rows(X, y, sample_weight, reset)
 
     def _sample_size(self, features: int) -> int:
         """How many rows are kept for what needs residuals one by one."""

@@ -1,6 +1,6 @@
 """Labelled, weighted rows: in one piece, or as a stream of pieces that can be reduced."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from demur._base import Array
+from demur._base.progress import report, watching
 from demur._base.resources import blocks, cores, threaded
 
 
@@ -50,8 +51,15 @@ class Rows:
         # A block is tall enough for BLAS to run at speed, and otherwise small enough for the cache.
         pieces = blocks(len(self), width, max(2**22, 8 * width * 4096))
         wave = 8 * cores() if width < 256 else 2 * cores()
-        waves = (pieces[start : start + wave] for start in range(0, len(pieces), wave))
-        return reduce(add, (part for some in waves for part in threaded(lambda b: summarise(self[b]), some)))
+
+        def parts() -> Iterator[Any]:
+            for start in range(0, len(pieces), wave):
+                some = pieces[start : start + wave]
+                yield from threaded(lambda block: summarise(self[block]), some)
+                if len(pieces) > wave:
+                    report("summarising", some[-1].stop, len(self))
+
+        return reduce(add, parts())
 
     def scaling(self) -> tuple[Array, Array]:
         """Each column's weighted mean and deviation; a constant column has deviation 1."""
@@ -96,4 +104,12 @@ class Batches:
         return self.drawn.sample(size, seed)
 
     def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
-        return reduce(add, (rows.reduce(summarise, width) for rows in self.read() if len(rows)))
+        def parts() -> Iterator[Any]:
+            done = 0
+            for rows in filter(len, self.read()):
+                with watching(None):
+                    part = rows.reduce(summarise, width)
+                report("summarising", done := done + len(rows), self.count)
+                yield part
+
+        return reduce(add, parts())

@@ -7,6 +7,7 @@ from scipy import optimize
 from scipy.linalg import blas, lapack
 
 from demur._base import Array
+from demur._base.progress import report
 from demur.kernels.blocks import evaluate
 from demur.kernels.formulas import profile, slope
 from demur.solvers.rows import Rows
@@ -97,6 +98,7 @@ def _search(
 
         def settle(intermediate_result: optimize.OptimizeResult) -> None:
             history.append(intermediate_result.fun * size)
+            report(f"learning {family} length scales on {len(rows):,} rows", len(history) - 1, unit="steps")
             if len(history) > 3 and history[-3] - history[-1] < 0.2:
                 raise StopIteration
 

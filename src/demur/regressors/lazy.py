@@ -1,0 +1,41 @@
+"""The checks of a regressor's input, for Dask collections: names at once, values on the workers."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
+
+from demur.solvers.cluster import Cluster, Partitions
+from demur.solvers.rows import Rows
+
+
+def check_columns(model: Any, X: Any, reset: bool = False) -> None:
+    """Record the number and names of X's columns, or compare them with the record. No row is read."""
+    if not reset:
+        check_is_fitted(model)
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, not {X.ndim} dimension(s). Reshape it.")
+    empty = np.zeros((0, X.shape[1])) if hasattr(X, "chunks") else X._meta
+    validate_data(model, empty, reset=reset, skip_check_array=True)
+
+
+def lazy_rows(model: Any, X: Any, y: Any, sample_weight: Any, reset: bool) -> Cluster:
+    if get_tags(model).input_tags.pairwise:
+        raise ValueError("kernel='precomputed' needs its matrix in memory. Pass X.compute().")
+    check_columns(model, X, reset)
+    table = Partitions.of(X, y, sample_weight)
+    rows = Cluster.converted(table, _rows, recount=sample_weight is not None)
+    if not len(rows):
+        raise ValueError("sample_weight must not be all zero.")
+    return rows
+
+
+def _rows(piece: tuple[Any, Any, Any]) -> Rows:
+    X, y = check_X_y(*piece[:2], dtype=np.float64, order="C", y_numeric=True)
+    w = 1.0 if piece[2] is None else piece[2]
+    w = check_array(np.full(len(y), w) if np.isscalar(w) else w, dtype=np.float64, ensure_2d=False)
+    if w.shape != y.shape or w.min() < 0:
+        raise ValueError("sample_weight must have one value for each row, and none may be negative.")
+    rows = Rows(X, np.asarray(y, dtype=float), w)
+    return rows if w.all() else rows[w > 0]
