@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 from math import inf
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
@@ -23,3 +25,10 @@ def positive(name: str, value: Any, zero: bool = False) -> float:
     if not isinstance(value, Real) or not (0 < float(value) < inf or (zero and value == 0)):
         raise ValueError(f"{name} must be a finite number {'from' if zero else 'above'} 0, not {value!r}.")
     return float(value)
+
+
+def seed_from(random_state: Any) -> int:
+    """A whole-number seed from any of scikit-learn's forms of `random_state`."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(np.random.default_rng(random_state).integers(2**31))

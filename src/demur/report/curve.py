@@ -1,0 +1,33 @@
+"""The risk-coverage curve, as something to look at."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from demur._base import Array
+from demur.selective.curve import curve
+
+
+@dataclass(frozen=True)
+class RiskCoverage:
+    """`risk` is the RMSE of the surest share `coverage` of rows. `area` is its mean from 10% to 100%."""
+
+    coverage: Array
+    risk: Array
+    area: float
+
+    def plot(self, ax: Any = None, label: str | None = None) -> Any:
+        """Draw the curve on Matplotlib axes, and return them."""
+        from demur.report import plots
+
+        return plots.risk_coverage(self.coverage, self.risk, ax=ax, label=label)
+
+
+def risk_coverage(y_true: Any, y_pred: Any, uncertainty: Any) -> RiskCoverage:
+    """How the error falls as the least sure rows are declined.
+
+    Parameters
+    ----------
+    y_true, y_pred, uncertainty : (m,) numbers
+        The true values, predictions for all rows, and scores in which lower is surer.
+    """
+    return RiskCoverage(*curve(y_true, y_pred, uncertainty))

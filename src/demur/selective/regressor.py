@@ -1,0 +1,328 @@
+"""Regression that answers a row only under a promise about the true value."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from demur._base import Array, DemurWarning
+from demur._base.checks import one_of, positive, seed_from, share
+from demur.criteria.folds import folds, others
+from demur.regressors.base import Regressor
+from demur.regressors.blend import BlendedRegressor
+from demur.selective.calibration import LEVELS, Calibration, thresholds
+from demur.selective.decisions import Decisions, join
+from demur.selective.declining import Declining, check_target, take
+from demur.selective.gate import Gate, lone_rows
+from demur.selective.promise import Promise
+from demur.selective.score import ErrorScale
+from demur.selective.units import representatives, set_aside, units
+from demur.solvers.rows import Rows, group_codes
+from demur.tables.schema import Encoded, Schema
+
+_HOLDOUT_FROM = 4_000
+_BATCH = 32_768
+_NOISY = "noisy: the error expected on rows like this is too large for the promise"
+_UNCERTIFIED = "uncertified: the model has no promise to answer under"
+_KINDS = {
+    "holdout": "The guarantee is exact.",
+    "loo": "The guarantee is approximate: the same rows trained and calibrated the model.",
+    "repeats": "The guarantee is approximate: some calibration rows equal training rows.",
+    "order": "The guarantee is approximate: it was calibrated on the latest rows, and later ones may differ.",
+}
+
+
+class SelectiveRegressor(Declining):
+    """Answer or decline each row, so that a share `reliability` of answers is within a tolerance.
+
+    The promise is about the long run, on rows drawn independently and like the calibration rows.
+
+    Parameters
+    ----------
+    estimator : regressor, optional
+        One of demur's, by default `BlendedRegressor`, or any scikit-learn regressor or pipeline, which
+        gets X untouched. Wrap a fitted one in `FrozenEstimator`, and fit on rows that it has not seen.
+    tolerance : float, optional
+        Answer as many rows as can be certified within this distance of the true value.
+    coverage : float, optional
+        Or answer this share of rows, and find the tolerance. With neither, it is 0.8.
+    relative : bool
+        The tolerance is a share of the true value.
+    reliability, confidence : float
+        The share of answers within the tolerance, and the chance that the promise is true.
+    rank_by : "auto", "learned", "bound", "neighbor" or callable
+        What orders the rows: the expected error ("auto" too), the pointwise bound, the distance to the
+        nearest training row, or your function from X to a score for each row.
+    calibration : "auto", "holdout" or "loo"
+        "holdout" sets rows aside, and is exact. "loo" trains on them all, and is approximate.
+        "auto" is "holdout" from 4,000 independent rows.
+    random_state : int
+
+    Attributes
+    ----------
+    promise_ : Promise
+    offers_ : list of Promise
+        What `retarget` can choose from, by ascending coverage. They hold all at once.
+    estimator_ : the fitted regressor
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        tolerance: float | None = None,
+        coverage: float | None = None,
+        relative: bool = False,
+        reliability: float = 0.9,
+        confidence: float = 0.95,
+        rank_by: Any = "auto",
+        calibration: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.tolerance = tolerance
+        self.coverage = coverage
+        self.relative = relative
+        self.reliability = reliability
+        self.confidence = confidence
+        self.rank_by = rank_by
+        self.calibration = calibration
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None, order: Any = None) -> Self:
+        """Fit the model, learn where it errs, and certify a promise.
+
+        Parameters
+        ----------
+        X : (n, d) array or frame, which may have text columns and gaps
+        y : (n,) numbers
+        groups : (n,) labels, optional
+            Rows of one group stay together and count once. So do copies of a row.
+        order : (n,) numbers or dates, optional
+            The latest rows calibrate.
+        """
+        schema, y = self._learn_schema(X, y)
+        return self._fit(schema, X, y, groups, order)
+
+    def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Certify the promise anew, in place, on fresh rows: not trained on, and not chosen by `suggest`."""
+        check_is_fitted(self)
+        self._check_terms()
+        encoded = self._encode(X)
+        y = check_target(y, len(encoded.matrix))
+        if seen := int(np.isin(_fingerprints(encoded.matrix, y), self.seen_).sum()):
+            if seen > len(y) / 2:
+                raise ValueError(f"{seen} of these {len(y)} rows trained the model. Calibrate on fresh rows.")
+            message = (
+                f"{seen} calibration rows equal training rows. Unless that is chance, the promise is void."
+            )
+            warnings.warn(message, DemurWarning, stacklevel=2)
+        self._calibrate(X, y, units(encoded.matrix, y, groups), "repeats" if seen else "holdout")
+        return self
+
+    def retarget(self, tolerance: float | None = None, coverage: float | None = None) -> Self:
+        """Change the target in place, with no refit, to the nearest entry of `offers_` that meets it."""
+        check_is_fitted(self)
+        if tolerance is None and coverage is None:
+            raise ValueError("Give retarget a tolerance or a coverage.")
+        _check_target(tolerance, coverage)
+        self.tolerance, self.coverage = tolerance, coverage
+        self._commit(*self.calibration_.pick(tolerance, coverage))
+        return self
+
+    def decide(self, X: Any) -> Decisions:
+        """Answer or decline each row of X, each by itself.
+
+        `lower` and `upper` are a conformal interval for the true value, at level `reliability` both
+        among answered rows and among those declined as noisy.
+        """
+        check_is_fitted(self)
+        count = len(X.matrix if isinstance(X, Encoded) else X if hasattr(X, "__len__") else np.asarray(X))
+        if count <= _BATCH:
+            return self._decide(X)
+        return join(
+            [self._decide(take(X, slice(start, start + _BATCH))) for start in range(0, count, _BATCH)]
+        )
+
+    @property
+    def offers_(self) -> list[Promise]:
+        return [promise for promise, _ in self.calibration_.grid]
+
+    def _check_terms(self) -> None:
+        _check_target(self.tolerance, self.coverage)
+        share("reliability", self.reliability)
+        share("confidence", self.confidence)
+        one_of("calibration", self.calibration, ("auto", "holdout", "loo"))
+        if not callable(self.rank_by):
+            one_of("rank_by", self.rank_by, ("auto", "learned", "bound", "neighbor"))
+
+    def _new_estimator(self) -> Any:
+        if self.estimator is None:
+            return BlendedRegressor(random_state=self.random_state)
+        if self.rank_by == "bound" and not isinstance(self.estimator, Regressor):
+            raise ValueError("rank_by='bound' needs one of demur's regressors. Use rank_by='learned'.")
+        return clone(self.estimator)
+
+    def _fit(self, schema: Schema, X: Any, y: Array, groups: Any = None, order: Any = None) -> Self:
+        self._check_terms()
+        if order is not None and self.calibration == "loo":
+            raise ValueError("order calibrates on the latest rows, so it does not go with calibration='loo'.")
+        self._adopt(schema)
+        matrix = self._encode(X).matrix
+        y = check_target(y, len(matrix))
+        codes, seed = units(matrix, y, groups), seed_from(self.random_state)
+        if (count := int(codes.max()) + 1) < 5:
+            raise ValueError(f"There is {count} sample(s), counting groups and copies once. Give at least 5.")
+        if np.ptp(y) == 0:
+            raise ValueError(f"y is {y[0]:g} in every row, so there is nothing to learn. Check the target.")
+
+        if (
+            order is None
+            and self.calibration != "holdout"
+            and (self.calibration == "loo" or count < _HOLDOUT_FROM)
+        ):
+            familiar = ~lone_rows(matrix) & (self._encode(X).problems == "")
+            self._certify(y, *self._train(X, y, codes), familiar, representatives(codes, seed), "loo")
+            return self
+        held = set_aside(codes, order, seed)
+        train, held = np.flatnonzero(~held), np.flatnonzero(held)
+        self._train(take(X, train), y[train], group_codes(codes[train]))
+        self._calibrate(take(X, held), y[held], codes[held], "holdout" if order is None else "order")
+        self.calibration_ = replace(self.calibration_, index=held[self.calibration_.index])
+        return self
+
+    def _train(self, X: Any, y: Array, codes: Array) -> tuple[Array, Array, Array]:
+        """Fit the estimator and the score. Return each row's out-of-sample prediction, score and scale."""
+        rows, estimator = Rows(self._encode(X).matrix, y, np.ones(len(y))), self._new_estimator()
+        if isinstance(estimator, Regressor):
+            signals = estimator._fit_held_out(rows, codes)
+            estimator.n_features_in_ = rows.X.shape[1]
+        else:
+            signals = np.empty((len(y), 1))
+            for test in folds(codes, 10 if len(y) < 5000 else 5, seed_from(self.random_state)):
+                train = others(len(y), test)
+                signals[test, 0] = _ask(clone(estimator).fit(take(X, train), y[train]).predict, take(X, test))
+            estimator.fit(X, y)
+        self.estimator_ = estimator
+        return signals[:, 0], *self._fit_score(rows, signals, codes, X)
+
+    def _fit_score(self, rows: Rows, signals: Array, groups: Array, X: Any = None) -> tuple[Array, Array]:
+        """Learn the gate and the score. Return each row's out-of-sample score and scale."""
+        size = 50_000 if self.rank_by == "neighbor" else 2_000
+        self.gate_, distance = Gate.learn(rows.X, self.schema_, groups, size)
+        hints = np.column_stack([signals, distance])
+        self.score_, scale = ErrorScale.learn(rows, hints, groups, seed_from(self.random_state))
+        score = self._rank(rows.X if X is None else X, signals, distance, scale)
+        self.ladder_, self.seen_ = thresholds(score, LEVELS), np.unique(_fingerprints(rows.X, rows.y))
+        return score, scale
+
+    def _rank(self, X: Any, signals: Array, distance: Array, scale: Array) -> Array:
+        if callable(self.rank_by):
+            return _ask(self.rank_by, X, len(signals))
+        if self.rank_by == "neighbor":
+            return distance
+        if self.rank_by == "bound":
+            # The bound is √leverage times one constant for all rows, which can be infinite.
+            return np.sqrt(signals[:, 1])
+        if self.relative:
+            return scale / np.maximum(np.abs(signals[:, 0]), 1e-6 * scale)
+        return scale
+
+    def _assess(self, X: Any) -> tuple[Array, Array, Array, Array]:
+        """Each row's prediction, score and scale, and the reason that it is unfamiliar, or ""."""
+        matrix, problems = self._encode(X)
+        if not len(matrix):
+            return np.zeros(0), np.zeros(0), np.zeros(0), problems
+        matrix = np.clip(matrix, -1e100, 1e100)  # such a row is declined anyway, and must not overflow
+        if isinstance(self.estimator_, Regressor):
+            signals = self.estimator_._signals(matrix)
+        else:
+            signals = _ask(self.estimator_.predict, X, len(matrix))[:, None]
+        distance, joint = self.gate_.inspect(matrix)
+        scale = self.score_(matrix, np.column_stack([signals, distance]))
+        score = self._rank(X, signals, distance, scale)
+        joint[np.isinf(signals).any(axis=1) & (joint == "")] = "unfamiliar: outside the training rows' span"
+        return signals[:, 0], score, scale, np.where(problems == "", joint, problems)
+
+    def _calibrate(self, X: Any, y: Array, codes: Array, kind: str = "holdout") -> None:
+        prediction, score, scale, problems = self._assess(X)
+        index = representatives(codes, seed_from(self.random_state))
+        self._certify(y, prediction, score, scale, problems == "", index, kind)
+
+    def _certify(
+        self,
+        y: Array,
+        prediction: Array,
+        score: Array,
+        scale: Array,
+        familiar: Array,
+        index: Array,
+        kind: str,
+    ) -> None:
+        note = _KINDS[kind] + " Groups and copies of a row count once." * (len(index) < 0.99 * len(y))
+        terms = (float(self.reliability), float(self.confidence), kind == "holdout", bool(self.relative))
+        draft = Promise(np.inf, 0.0, *terms, rows=len(index), note=note)
+        self.calibration_ = Calibration(
+            y[index],
+            prediction[index],
+            score[index],
+            scale[index],
+            familiar[index],
+            index,
+            self.ladder_,
+            draft,
+        )
+        self._commit(*self.calibration_.certify(self.tolerance, self.coverage))
+
+    def _commit(self, promise: Promise, threshold: float) -> None:
+        self.promise_, self.threshold_, self.widths_ = promise, threshold, self.calibration_.widths(threshold)
+        if not promise.certified:
+            warnings.warn(str(promise), DemurWarning, stacklevel=4)
+
+    def _predict(self, X: Any) -> Array:
+        matrix = self._encode(X).matrix
+        if not len(matrix):
+            return np.zeros(0)
+        if isinstance(self.estimator_, Regressor):
+            return self.estimator_._predict(np.clip(matrix, -1e100, 1e100))
+        return _ask(self.estimator_.predict, X, len(matrix))
+
+    def _decide(self, X: Any) -> Decisions:
+        prediction, score, scale, reason = self._assess(X)
+        familiar = reason == ""
+        accepted = familiar & (score <= self.threshold_)
+        reason[familiar & ~accepted] = _NOISY if self.promise_.certified else _UNCERTIFIED
+        half = np.where(familiar, np.where(accepted, *self.widths_) * scale, np.inf)
+        answer, score = np.where(accepted, prediction, np.nan), np.where(familiar, score, np.inf)
+        return Decisions(answer, accepted, reason, score, prediction - half, prediction + half)
+
+
+def _check_target(tolerance: float | None, coverage: float | None) -> None:
+    if tolerance is not None and coverage is not None:
+        raise ValueError("Give a tolerance or a coverage, not both: each one settles the other.")
+    if tolerance is not None:
+        positive("tolerance", tolerance)
+    if coverage is not None:
+        share("coverage", coverage, whole=True)
+
+
+def _ask(function: Any, X: Any, rows: int | None = None) -> Array:
+    """Call the user's estimator or ranking, and insist on a number for each row."""
+    values = np.asarray(function(X), dtype=float).ravel()
+    if len(values) != (len(X) if rows is None else rows) or np.isnan(values).any():
+        raise ValueError(
+            "The estimator's predict, and a callable rank_by, must give one number for each row."
+        )
+    return values
+
+
+def _fingerprints(matrix: Array, y: Array) -> Array:
+    """A 64-bit hash of each labelled row, by which `calibrate` knows a training row."""
+    hashes = np.zeros(len(y), dtype=np.uint64)
+    for column in (*matrix.T, y):
+        hashes = (hashes ^ (column + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
