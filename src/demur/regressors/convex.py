@@ -1,0 +1,261 @@
+"""What the Huber, Vapnik and sparse regressors share: a robust pilot, tuning, and bounds by reduction."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+
+from demur._base import Array
+from demur._base.checks import one_of, share
+from demur._base.resources import require_memory, threaded
+from demur.bounds.reduction import Rise, reach, within
+from demur.bounds.rules import slack
+from demur.criteria.basic import basic
+from demur.criteria.folds import folds, others
+from demur.criteria.path import Path, best, candidates
+from demur.kernels.kernel import Basis
+from demur.regressors.base import Regressor
+from demur.regressors.kernel_choice import choose_kernel, tuning_size
+from demur.solvers.convex import LOOSE, Fit, Problem
+from demur.solvers.convex_pilot import Pilot, pilot
+from demur.solvers.exact import ExactProblem, ExactSolution, solve
+from demur.solvers.rows import Rows
+from demur.solvers.spectrum import effective_rows
+
+MAX_ROWS = 5_000
+_CACHES = ("_ridge", "_posed", "_excesses")
+
+
+class ConvexRegressor(Regressor):
+    """A subclass poses its `Problem`, and says where on the scale of penalties to look."""
+
+    alpha: Any
+    criterion: str
+    fit_intercept: bool
+    kernel: Any
+    length_scale: Any
+    standardize: bool
+    fit_: Fit | None
+
+    _criteria: ClassVar[tuple[str, ...]] = ("basic", "cv")  # the first is "auto"
+
+    def _settle(self) -> None:
+        """Validate the learner's own arguments, and resolve them from the pilot."""
+
+    def _pose(self, K: Array) -> Problem:
+        raise NotImplementedError
+
+    def _grid(self, problem: Problem) -> Array:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name not in _CACHES}
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
+        rows = super()._rows(X, y, sample_weight, reset)
+        if self._precomputed:
+            if rows.X.shape[1] != len(np.asarray(y)):
+                raise ValueError("With kernel='precomputed', X must be the square kernel matrix of the rows.")
+            weights = 1 if sample_weight is None else sample_weight
+            self.columns_ = np.flatnonzero(np.broadcast_to(weights, rows.X.shape[1]))
+        return rows
+
+    def _fit(self, rows: Rows) -> None:
+        remedy = "Use KernelRidge, or fit a sample of the rows."
+        if len(rows) > MAX_ROWS:
+            raise ValueError(
+                f"{type(self).__name__} takes at most {MAX_ROWS:,} rows, not {len(rows):,}. {remedy}"
+            )
+        require_memory(6.0 * len(rows) ** 2, f"A fit to {len(rows):,} rows", remedy)
+        criterion = one_of("criterion", self.criterion, ("auto", *self._criteria))
+        candidates(self.alpha, lambda: np.ones(1))  # a bad argument is refused before the slow work
+        for name in _CACHES:
+            vars(self).pop(name, None)
+        self.rows_, self.seed_, self.n_features_in_ = rows.copy(), self._seed(), rows.X.shape[1]
+        self.basis_, self.pilot_ = self._explore(self.rows_)
+        self.kernel_ = self.basis_.kernel.family
+        unit = rows.scaling()[1] if self.standardize else 1.0
+        self.length_scale_ = None if self._precomputed else self.basis_.kernel.scale / unit
+        self._settle()
+
+        problem, automatic = self._pose(self.basis_(rows.X)), isinstance(self.alpha, str)
+        alphas = candidates(self.alpha, lambda: self._grid(problem))
+        self.alpha_, self.path_, start = float(alphas[0]), None, None
+        if len(alphas) > 1 or criterion != "auto":
+            criterion = self._criteria[0] if criterion == "auto" else criterion
+            scores, fits = self._scores(criterion, problem, alphas)
+            self.path_ = Path(alphas, scores, criterion)
+            # The automatic grid is narrow on purpose: the pilot has already looked beyond it.
+            self.alpha_ = best(self.path_, warn=not automatic)
+            start = next((fit for fit in fits if fit.alpha == self.alpha_), None)
+        self.fit_ = fit = problem.solve(rows.y, self.alpha_, start)
+        self.dual_coef_, self.intercept_, self.objective_ = fit.coef, fit.intercept, fit.objective
+        self.support_ = np.flatnonzero(fit.coef)
+
+    def _explore(self, rows: Rows) -> tuple[Basis, Pilot]:
+        """Choose the kernel on the rows that the pilot trusts, and the pilot under that kernel."""
+        centers, centered = self.columns_ if self._precomputed else rows.X, bool(self.fit_intercept)
+
+        def choose(family: Any, scale: Any, search: Rows | None = None) -> Basis:
+            kernel = choose_kernel(rows, family, scale, self.standardize, centered, self.seed_, search)[0]
+            return Basis(kernel, centers)
+
+        named = self.kernel if isinstance(self.kernel, str) else ""
+        if named != "auto" and not (
+            named.startswith(("rbf", "matern")) and isinstance(self.length_scale, str)
+        ):
+            basis = choose(self.kernel, self.length_scale)
+            return basis, pilot(ExactProblem(basis, rows, centered))
+
+        search = rows.sample(tuning_size(len(rows)), self.seed_)
+        spread = np.sqrt(2.0 * rows.X.shape[1]) * (1.0 if self.standardize else rows.scaling()[1])
+        basis = choose("matern32", spread)
+        found = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
+        for _ in range(2):
+            suspects = found.outliers
+            basis = choose(self.kernel, self.length_scale, search[~suspects])
+            found = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
+            if (found.outliers != suspects).mean() < 0.005:
+                break
+        return basis, found if search is rows else pilot(ExactProblem(basis, rows, centered))
+
+    def _scores(self, criterion: str, problem: Problem, alphas: Array) -> tuple[Array, list[Fit]]:
+        """The criterion at each penalty, and any fits made on the way that can start the final one."""
+        if criterion == "cv":
+            return self._cross_validate(problem, alphas), []
+        guide, fits = self.pilot_, []
+
+        def learner(y: Array) -> Array:
+            path = problem.path(y, alphas, LOOSE)
+            if not fits:
+                fits.extend(path)
+            # Coefficients that sum to 0 give the error up to a constant, which the intercept supplies.
+            return np.array([fit.coef - guide.level * fit.coef.sum() for fit in path])
+
+        centre = np.median(guide.fitted) * bool(self.fit_intercept)
+        y, fitted = self.rows_.y - centre, guide.fitted - centre
+        draws = int(np.clip(6000 // len(y), 6, 50))
+        options = {"outliers": guide.outliers, "wild": True, "n_draws": draws, "random_state": self.seed_}
+        return basic(learner, problem.K, y, fitted, guide.residuals, **options), fits
+
+    def _cross_validate(self, problem: Problem, alphas: Array) -> Array:
+        """The mean squared error of five folds, on the rows that the pilot trusts."""
+        y, w = self.rows_.y, self.rows_.w * ~self.pilot_.outliers
+
+        def error(test: Array) -> Array:
+            train = others(len(y), test)
+            across = problem.K[test].take(train, axis=1)
+            fits = problem.subset(train).path(y[train], alphas, LOOSE)
+            return np.array([w[test] @ np.square(y[test] - across @ f.coef - f.intercept) for f in fits])
+
+        return np.sum(threaded(error, folds(len(y), 5, self.seed_)), axis=0) / w.sum()
+
+    def _predict(self, X: Array) -> Array:
+        return self.basis_.combine(X, self.dual_coef_) + self.intercept_
+
+    @property
+    def _optimum(self) -> Fit:
+        if self.fit_ is None:
+            raise ValueError("A constrained fit only predicts. Ask the model that it came from.")
+        return self.fit_
+
+    @cached_property
+    def _ridge(self) -> ExactSolution:
+        self._optimum  # noqa: B018  A constrained fit is refused.
+        return solve(ExactProblem(self.basis_, self.rows_, bool(self.fit_intercept)), self.pilot_.alpha)
+
+    @cached_property
+    def _posed(self) -> Problem:
+        return self._pose(self.basis_(self.rows_.X))
+
+    @cached_property
+    def _excesses(self) -> list[float]:
+        return []
+
+    def _leverage(self, X: Array) -> Array:
+        return self._ridge.leverage(X)
+
+    def _covariance(self, X: Array) -> Callable[[int], Array]:
+        return self._ridge.covariance(X)
+
+    def _slack(self, confidence: float, risk_bound: Any) -> float:
+        fit, named = self._optimum, risk_bound if isinstance(risk_bound, str) else None
+        if named == "gaussian":
+            raise ValueError(
+                f"risk_bound='gaussian' needs a linear least-squares fit, and {type(self).__name__} is not one. "
+                "Use 'bootstrap'."
+            )
+        if named in ("auto", "bootstrap") and share("confidence", confidence) > 0.999:
+            raise ValueError(
+                "Refits cannot resolve a confidence above 0.999. Lower it, or use risk_bound='vc'."
+            )
+        return slack(
+            "bootstrap" if named == "auto" else risk_bound,
+            confidence,
+            objective=fit.objective,
+            count=len(fit.coef),
+            dimension=self._posed.dimension(fit),
+            excess=self._excess,
+        )
+
+    def _excess(self, draws: int) -> tuple[Array, float]:
+        """How much better than this fit a refit does on y + v, v being held-out residuals times normals.
+
+        For ridge this is exactly vᵀHv. A refit is dear, so a tenth of the `draws` are made, and kept.
+        """
+        fit, problem, rows, made = self._optimum, self._posed, self.rows_, self._excesses
+        size = np.maximum(np.abs(self.pilot_.held_out), np.abs(rows.y - self._predict(rows.X)))
+
+        def refit(draw: int) -> float:
+            y = rows.y + size * np.random.default_rng([self.seed_, draw]).standard_normal(len(rows))
+            return problem.objective(y, fit) - problem.solve(y, fit.alpha, fit).objective
+
+        made[len(made) :] = threaded(refit, range(len(made), draws // 10))
+        return np.maximum(made[: draws // 10], 0.0), effective_rows(problem.loss(size))
+
+    def _through(self, x: Array) -> Callable[[float], Fit | None]:
+        fit, row = self._optimum, x[None]
+        return self._posed.through(
+            self.rows_.y, fit, self.basis_(row)[0], lambda: self.basis_.kernel.diagonal(row)[0]
+        )
+
+    def _rise(self, x: Array) -> Rise:
+        through, prediction = self._through(x), self._predict(x[None])[0]
+        return lambda t: (
+            np.inf if (fit := through(prediction + t)) is None else fit.objective - self.objective_
+        )
+
+    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+        sides = partial(reach, slack=slack, guess=self.pilot_.noise, rtol=1e-7)
+        below, above = np.reshape(threaded(lambda x: sides(self._rise(x)), X), (-1, 2)).T
+        return below, above
+
+    def _within(self, X: Array, epsilon: float, slack: float) -> Array:
+        return np.array(threaded(lambda x: within(self._rise(x), epsilon, slack), X), dtype=bool)
+
+    def _constrained(self, x: Array, value: float) -> Self:
+        if (fit := self._through(x)(value)) is None:
+            raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
+        moved = self._with(
+            basis_=self.basis_ if len(fit.coef) == len(self.basis_) else self.basis_.extended(x[None]),
+            dual_coef_=fit.coef,
+            support_=np.flatnonzero(fit.coef),
+            intercept_=fit.intercept,
+            objective_=fit.objective,
+            fit_=None,
+        )
+        for name in _CACHES:
+            vars(moved).pop(name, None)
+        return moved

@@ -1,0 +1,74 @@
+"""Support vector regression with Vapnik's loss, tuned by BASIC."""
+
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.checks import positive
+from demur.regressors.convex import ConvexRegressor
+from demur.solvers.convex import Problem, Vapnik
+
+_EFFICIENT = 0.612  # deviations; the most efficient tube under Gaussian noise
+_CURVATURE = 0.33  # that loss's mean curvature over the squared loss's, at unit noise
+
+
+class EpsilonSVR(ConvexRegressor):
+    """Minimise Σ wᵢ max(|yᵢ − f(xᵢ)| − ε, 0) + α cᵀKc. LIBSVM's C is 1/(2α).
+
+    Parameters
+    ----------
+    alpha : "auto", float or sequence
+        A grid around a pilot fit's penalty, the penalty, or penalties to choose from.
+    epsilon : "auto" or float
+        ε, in the units of y. "auto" is 0.612 robust deviations of the noise.
+    criterion : "auto", "basic" or "cv"
+        How the penalty is chosen. "auto" is "basic".
+    fit_intercept : bool
+        Fit an unpenalised intercept.
+    kernel, length_scale, standardize
+        As for `KernelRidge`. What is learned is learned without the gross outliers.
+    random_state : int
+        Seeds the resampling.
+
+    Attributes
+    ----------
+    dual_coef_ : (n,) array
+    support_ : the indices of its non-zero entries, the only centres that `predict` evaluates
+    intercept_, alpha_, objective_, epsilon_ : float
+    kernel_, length_scale_, path_
+        As for `KernelRidge`.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        epsilon: Any = "auto",
+        criterion: str = "auto",
+        fit_intercept: bool = True,
+        kernel: Any = "auto",
+        length_scale: Any = "auto",
+        standardize: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.epsilon = epsilon
+        self.criterion = criterion
+        self.fit_intercept = fit_intercept
+        self.kernel = kernel
+        self.length_scale = length_scale
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def _settle(self) -> None:
+        automatic = isinstance(self.epsilon, str) and self.epsilon == "auto"
+        self.epsilon_ = (
+            _EFFICIENT * self.pilot_.noise if automatic else positive("epsilon", self.epsilon, zero=True)
+        )
+
+    def _pose(self, K: Array) -> Vapnik:
+        return Vapnik(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise, self.epsilon_)
+
+    def _grid(self, problem: Problem) -> Array:
+        return _CURVATURE * self.pilot_.alpha / self.pilot_.noise * np.logspace(-1, 1.25, 10)

@@ -1,0 +1,107 @@
+"""Kernel regression with Huber's loss, tuned by SIC with the exact derivative."""
+
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.checks import positive
+from demur.regressors.convex import ConvexRegressor
+from demur.solvers.convex import Fit, Huber, Problem
+from demur.solvers.quadratic import times
+
+_EFFICIENT = 1.345  # deviations; 95% as efficient as least squares under Gaussian noise
+
+
+class HuberSVR(ConvexRegressor):
+    """Minimise Σ wᵢ ρ(yᵢ − f(xᵢ)) + α cᵀKc, with ρ(r) = r² up to the threshold t and 2t|r| − t² beyond.
+
+    Parameters
+    ----------
+    alpha : "auto", float or sequence
+        A grid around a pilot fit's penalty, the penalty, or penalties to choose from.
+    threshold : "auto" or float
+        t, in the units of y. "auto" is 1.345 robust deviations of the noise.
+    criterion : "auto", "sic", "basic" or "cv"
+        How the penalty is chosen. "auto" is "sic".
+    noise_variance : float, optional
+        For "sic": the variance of Gaussian noise at weight 1. When not given it is estimated row by row, and
+        gross outliers are kept out of the criterion.
+    fit_intercept : bool
+        Fit an unpenalised intercept.
+    kernel, length_scale, standardize
+        As for `KernelRidge`. What is learned is learned without the gross outliers.
+    random_state : int
+        Seeds the resampling.
+
+    Attributes
+    ----------
+    dual_coef_ : (n,) array
+    support_ : the indices of its non-zero entries, the only centres that `predict` evaluates
+    intercept_, alpha_, objective_, threshold_ : float
+    kernel_, length_scale_, path_
+        As for `KernelRidge`.
+    """
+
+    _criteria = ("sic", "basic", "cv")
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        threshold: Any = "auto",
+        criterion: str = "auto",
+        noise_variance: float | None = None,
+        fit_intercept: bool = True,
+        kernel: Any = "auto",
+        length_scale: Any = "auto",
+        standardize: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.threshold = threshold
+        self.criterion = criterion
+        self.noise_variance = noise_variance
+        self.fit_intercept = fit_intercept
+        self.kernel = kernel
+        self.length_scale = length_scale
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def _settle(self) -> None:
+        automatic = isinstance(self.threshold, str) and self.threshold == "auto"
+        self.threshold_ = (
+            _EFFICIENT * self.pilot_.noise if automatic else positive("threshold", self.threshold)
+        )
+        if self.noise_variance is not None:
+            positive("noise_variance", self.noise_variance, zero=True)
+
+    def _pose(self, K: Array) -> Huber:
+        unit = min(self.pilot_.noise, self.threshold_)
+        return Huber(K, self.rows_.w, bool(self.fit_intercept), unit, self.threshold_)
+
+    def _grid(self, problem: Problem) -> Array:
+        return self.pilot_.alpha * np.logspace(-1, 1.25, 10)
+
+    def _scores(self, criterion: str, problem: Problem, alphas: Array) -> tuple[Array, list[Fit]]:
+        if criterion != "sic":
+            return super()._scores(criterion, problem, alphas)
+        assert isinstance(problem, Huber)
+        y, w, guide, variance = self.rows_.y, self.rows_.w, self.pilot_, self.noise_variance
+        fits = problem.path(y, alphas)
+        if variance is None:
+            y = np.where(guide.outliers, guide.fitted, y)
+
+        def covariance(fit: Fit) -> float:
+            """Σ sᵢ² ∂cᵢ/∂yᵢ."""
+            slopes, inside = problem.slopes(fit)
+            if variance is not None:
+                return variance * (inside @ (slopes / w))
+            # Stein's identity for each row alone: E ψ(held-out)·residual = s² E ψ′, whatever that row's s.
+            limit = w * self.threshold_ / fit.alpha
+            return np.clip(slopes * guide.held_out, -limit, limit) @ (y - guide.fitted)
+
+        scores = [
+            f.coef @ (times(problem.K, f.coef) - 2 * (y - f.intercept)) + 2 * covariance(f) for f in fits
+        ]
+        return np.array(scores), fits

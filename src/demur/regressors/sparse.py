@@ -1,0 +1,67 @@
+"""Kernel regression on few centres: an L1 penalty on the coefficients, tuned by BASIC."""
+
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur.regressors.convex import ConvexRegressor
+from demur.solvers.convex import Lasso, Problem
+
+
+class SparseKernelRegressor(ConvexRegressor):
+    """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + α Σ|cⱼ|, over f = Σ cⱼ k(·, xⱼ) + b.
+
+    Parameters
+    ----------
+    alpha : "auto", float or sequence
+        A grid around a pilot fit's penalty, the penalty, or penalties to choose from.
+    criterion : "auto", "basic" or "cv"
+        How the penalty is chosen. "auto" is "basic".
+    fit_intercept : bool
+        Fit an unpenalised intercept.
+    kernel, length_scale, standardize
+        As for `KernelRidge`. What is learned is learned without the gross outliers.
+    random_state : int
+        Seeds the resampling.
+
+    Attributes
+    ----------
+    dual_coef_ : (n,) array
+    support_ : the indices of its non-zero entries, the only centres that `predict` evaluates
+    intercept_, alpha_, objective_ : float
+    kernel_, length_scale_, path_
+        As for `KernelRidge`.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        criterion: str = "auto",
+        fit_intercept: bool = True,
+        kernel: Any = "auto",
+        length_scale: Any = "auto",
+        standardize: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.criterion = criterion
+        self.fit_intercept = fit_intercept
+        self.kernel = kernel
+        self.length_scale = length_scale
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def _pose(self, K: Array) -> Lasso:
+        return Lasso(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise)
+
+    def _grid(self, problem: Problem) -> Array:
+        assert isinstance(problem, Lasso)
+        guide = self.pilot_
+        # Here max|Kr| = α/2, and the pilot has Kr = its own α times its function: that matches the scales.
+        middle = guide.alpha * (float(np.std(guide.fitted)) or guide.noise)
+        empty = 2 * np.abs(problem.correlations(self.rows_.y)).max() or middle
+        floor = problem.floor(float(np.std(guide.held_out[~guide.outliers])))
+        least = min(max(middle / 30, floor), empty / 100)
+        return np.geomspace(least, np.clip(max(30 * middle, 1000 * least), empty / 1000, empty), 12)
