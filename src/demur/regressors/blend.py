@@ -1,0 +1,181 @@
+"""The default model: two kernel models and two kinds of trees, weighted by their held-out errors."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy import optimize
+
+from demur._base import Array
+from demur.criteria.folds import folds, others
+from demur.regressors.base import Regressor
+from demur.regressors.kernel_ridge import KernelRidge
+from demur.regressors.turned import fit_turned
+from demur.regressors.warp import Warp
+from demur.solvers.boosting import boost
+from demur.solvers.rows import Rows
+from demur.solvers.trees import grow_forest
+
+_FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
+_KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
+
+
+class BlendedRegressor(Regressor):
+    """A weighted mean of kernel ridge, a kernel on learned directions, a forest and boosted trees.
+
+    The kernels see features whose long tails have been pulled in. The weights are non-negative, sum
+    to 1, and minimise the error on rows that each part had not seen, counting quiet rows for more
+    than noisy ones. `bound` is the kernel part's plus the blend's distance from that part, so it is
+    about the best model of the kernel's class. `constrained` is the kernel part's.
+
+    Parameters
+    ----------
+    random_state : int
+        Seeds the trees, the folds and every sample of rows.
+    n_trees : int
+        The size of the forest.
+    n_rounds : int
+        The most rounds of boosting. Held-out rows decide how many are used.
+    n_centers : "auto" or int
+        As in `KernelRidge`, for the kernel part.
+
+    Attributes
+    ----------
+    weights_ : (4,) array
+        Of the kernel part, the kernel on learned directions, the forest and the boosted trees.
+    kernel_part_ : KernelRidge
+        Fitted to the warped features, `warp_(X)`.
+    alpha_, path_, objective_ : the kernel part's
+    """
+
+    def __init__(
+        self, random_state: Any = 0, *, n_trees: int = 200, n_rounds: int = 400, n_centers: Any = "auto"
+    ) -> None:
+        self.random_state = random_state
+        self.n_trees = n_trees
+        self.n_rounds = n_rounds
+        self.n_centers = n_centers
+
+    def _fit(self, rows: Rows) -> None:
+        # Copies of a row become one row, so that a weight of 2 and a repeat give the same model.
+        table, copy = np.unique(np.column_stack([rows.X, rows.y]), axis=0, return_inverse=True)
+        X, y = np.ascontiguousarray(table[:, :-1]), table[:, -1].copy()
+        groups = np.r_[0, np.cumsum((X[1:] != X[:-1]).any(axis=1))]
+        self._fit_parts(Rows(X, y, np.bincount(copy.ravel(), rows.w)), groups, signals=False)
+
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+        return self._fit_parts(rows, groups, signals=True)
+
+    def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Array:
+        for name in ("n_trees", "n_rounds"):
+            if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
+                raise ValueError(f"{name} must be a whole number from 8, not {count!r}.")
+        seed, (n, d) = self._seed(), rows.X.shape
+        self.n_features_in_ = d
+        self.warp_ = Warp.over(rows.X)
+        warped = Rows(self.warp_(rows.X), rows.y, rows.w)
+        kernel = KernelRidge(n_centers=self.n_centers, random_state=seed)
+        self.weights_, self.parts_ = np.array(_KERNEL_ONLY), None
+        if (few := groups.max() + 1 < _FEWEST) and not signals:
+            kernel._fit(warped)
+            own = np.empty((0, 2))
+        else:
+            own = kernel._fit_held_out(warped, groups)
+        self.kernel_part_, self.objective_ = kernel, kernel.objective_
+        self.alpha_, self.path_ = kernel.alpha_, kernel.path_
+        if few:
+            return own
+
+        turned, by_turned = fit_turned(warped, groups, seed)
+        share = min(1.0, max(0.3, 12 / d))
+        forest, by_forest, spread = grow_forest(
+            rows, groups, trees=self.n_trees, feature_share=share, bag=0.8, seed=seed
+        )
+        boosted, by_boosted = boost(
+            rows,
+            groups,
+            folds=8 if n <= 5000 else 5,
+            rounds=self.n_rounds,
+            rate=0.06 if n <= 5000 else 0.1,
+            depth=6 if n <= 5000 else 8,
+            feature_share=min(0.5, 1.5 / np.sqrt(d)),
+            seed=seed,
+        )
+        self.parts_ = (turned, forest, boosted)
+        parts = np.column_stack([own[:, 0], by_turned, by_forest, by_boosted])
+        errors = parts - rows.y[:, None]
+        hints = _hints(parts.mean(axis=1), parts, own[:, 1], spread)
+        errors *= _emphasis(Rows(hints, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
+        self.weights_ = _weights(errors)
+        blended = np.empty(n)
+        for test in folds(groups, 10, seed):
+            blended[test] = parts[test] @ _weights(errors[others(n, test)])
+        return _hints(blended, parts, own[:, 1], spread)
+
+    def _predict(self, X: Array) -> Array:
+        Z = self.warp_(X)
+        if self.parts_ is None:
+            return self.kernel_part_._predict(Z)
+        return self._blend(self._each(X, Z)[0])
+
+    def _each(self, X: Array, Z: Array) -> tuple[Array, Array]:
+        """The parts' predictions (n, 4), and the forest's spread."""
+        assert self.parts_ is not None
+        turned, forest, boosted = self.parts_
+        mean, spread = forest.predict(X)
+        parts = [self.kernel_part_._predict(Z), turned.predict(Z), mean, boosted.predict(X)[0]]
+        return np.column_stack(parts), spread
+
+    def _blend(self, parts: Array) -> Array:
+        return (parts * self.weights_).sum(axis=1)
+
+    def _signals(self, X: Array) -> Array:
+        Z = self.warp_(X)
+        if self.parts_ is None:
+            return self.kernel_part_._signals(Z)
+        parts, spread = self._each(X, Z)
+        return _hints(self._blend(parts), parts, self.kernel_part_._leverage(Z), spread)
+
+    def _leverage(self, X: Array) -> Array:
+        return self.kernel_part_._leverage(self.warp_(X))
+
+    def _covariance(self, X: Array) -> Callable[[int], Array]:
+        return self.kernel_part_._covariance(self.warp_(X))
+
+    def _slack(self, confidence: float, risk_bound: Any) -> float:
+        return self.kernel_part_._slack(confidence, risk_bound)
+
+    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+        Z = self.warp_(X)
+        below, above = self.kernel_part_._reach(Z, slack)
+        apart = np.abs(self._predict(X) - self.kernel_part_._predict(Z))
+        return below + apart, above + apart
+
+    def _constrained(self, x: Array, value: float) -> Self:
+        kernel = self.kernel_part_._constrained(self.warp_(x), value)
+        weights = np.array(_KERNEL_ONLY)
+        return self._with(kernel_part_=kernel, objective_=kernel.objective_, weights_=weights, parts_=None)
+
+
+def _hints(prediction: Array, parts: Array, leverage: Array, spread: Array) -> Array:
+    """The prediction, the kernel's leverage, the forest's spread, and how the parts disagree."""
+    kernels_over_trees = parts[:, :2].mean(axis=1) - parts[:, 2:].mean(axis=1)
+    return np.column_stack([prediction, leverage, spread, parts.std(axis=1), kernels_over_trees])
+
+
+def _emphasis(misses: Rows, groups: Array, seed: int) -> Array:
+    """√weight over the size of error expected near each row: the rows that get answered are quiet."""
+    expected = grow_forest(misses, groups, trees=60, min_leaf=10, feature_share=0.6, bag=0.5, seed=seed)[1]
+    return np.sqrt(misses.w) / (expected + (0.3 * expected.mean() or 1.0))
+
+
+def _weights(errors: Array) -> Array:
+    """The w ≥ 0 with Σw = 1 that minimises ‖errors·w‖², shrunk towards equal by about one row's worth."""
+    rows, parts = errors.shape
+    scale = np.linalg.norm(errors, axis=0).min()
+    if scale == 0:
+        return np.eye(parts)[np.argmin(np.abs(errors).max(axis=0))]
+    # The last row only sets the length of the solution, whose direction is that of the constrained one.
+    system = np.vstack([errors / scale, np.eye(parts) / np.sqrt(rows), np.ones(parts)])
+    weights = optimize.nnls(system, np.r_[np.zeros(rows + parts), 1.0])[0]
+    return weights / weights.sum()
