@@ -96,7 +96,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 raise ValueError("it holds no estimator")
         except _NewerError as error:
             raise ValueError(
-                f"{path} is in version {error} of the format, and this demur reads up to {VERSION}. {_UPGRADE}"
+                f"{path} is in format version {error}, and this demur reads up to {VERSION}. {_UPGRADE}"
             ) from None
         except UnknownPartError as error:
             raise ValueError(

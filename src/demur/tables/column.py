@@ -1,6 +1,7 @@
 """What was learned about one column, and how its cells become part of a matrix."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -148,6 +149,9 @@ class Column:
 
     def _fault(self, text: str) -> str:
         if self.kind == "date":
+            if re.fullmatch(r"\s*\d{5}([.,]\d+)?\s*", text):
+                # Spreadsheets count from 1900 or from 1904, and the number does not say which.
+                return "which looks like a spreadsheet's serial number: format the column as dates"
             either = (date := parse_date(text)) and date.ambiguous
             return "which needs --day-first or --month-first" if either else "not a date"
         number = parse_number(text)

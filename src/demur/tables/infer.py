@@ -24,6 +24,7 @@ _COUNTER_NAME = re.compile(
     r"|(?:row|line|obs|observation|record|case|sample|serial|order|entry|instant|key)[\W_]?(?:num|number)?",
     re.I,
 )
+_DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
 
 
 def infer_column(cells: Cells, speller: Speller, kind: str | None = None, *, named: bool = True) -> Column:
@@ -43,6 +44,8 @@ def infer_column(cells: Cells, speller: Speller, kind: str | None = None, *, nam
             return Column(cells.name, "ignored", "no values")
         if column.kind == "number" and (note := _identifier(cells.name, known)):
             return Column(cells.name, "ignored", note)
+        if column.kind == "number" and _DATE_NAME.search(cells.name) and (abs(known - 40_000) < 20_000).all():
+            column = replace(column, note="perhaps serial dates; to use them as dates, format them so")
     return measure(column, cells, values)
 
 

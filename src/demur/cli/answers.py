@@ -1,0 +1,105 @@
+"""Commands that write rows: `demur predict` and `demur suggest`."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import demur
+from demur._base import Array
+from demur.cli.console import Summary, Voice, count, grid
+from demur.cli.inputs import check_outputs, encode, load_model, open_for, tell_notes
+from demur.cli.promises import terms
+from demur.report.gather import tally_reasons
+from demur.selective.audit import drifted
+from demur.tables.read import Layout
+from demur.tables.write import check_suffix, write_table
+
+RESULTS = ("prediction", "lower", "upper", "accepted", "reason")
+_BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
+Batch = tuple[pa.Table, dict[str, Array]]
+
+
+def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path | None) -> Summary:
+    _check(output, [path, file])
+    model = load_model(path)
+    source = open_for(model, file, layout)
+    width = len(source.names) + len(model.schema_.names)
+    rows, reasons = 0, Counter[str]()
+
+    def decided() -> Iterator[Batch]:
+        nonlocal rows
+        for frame in source.batches(min(_BATCH_ROWS, _BATCH_CELLS // width + 1)):
+            X = encode(model, frame, layout)
+            if not len(frame):
+                yield frame, {name: np.empty(0, kind) for name, kind in zip(RESULTS, "ddd?O", strict=True)}
+                continue
+            decisions = model.decide(X)
+            reasons.update(tally_reasons(decisions.reason))
+            rows += len(frame)
+            progress(count(rows))
+            yield frame, {name: getattr(decisions, name) for name in RESULTS}
+
+    with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
+        _write(voice, output, decided())
+    tell_notes(voice, file, source.notes)
+    answered = rows - reasons.total()
+    voice.note(f"Answered {answered:,} of {count(rows)}" + (f" ({answered / rows:.0%})." if rows else "."))
+    if reasons:
+        voice.note(grid(("declined", "reason"), [(f"{n:,}", why) for why, n in reasons.most_common(8)], "><"))
+    if output:
+        voice.note(f"Wrote {output}")
+    summary = {"output": output and str(output), "rows": rows, "answered": answered, "reasons": dict(reasons)}
+    if hasattr(model, "promise_"):
+        voice.note(str(model.promise_))
+        summary |= {"promise": terms(model.promise_), "drift": warn_of_drift(voice, model, answered, rows)}
+    return summary
+
+
+def warn_of_drift(voice: Voice, model: Any, answered: int, rows: int) -> bool:
+    if not model.promise_.certified:
+        voice.warn("This model has no certified promise, so it declines every row. See `demur show`.")
+    if drift := drifted(model.promise_, answered, rows):
+        voice.warn(
+            f"{answered / rows:.0%} of these rows were answered, where about {model.promise_.coverage:.0%} "
+            "were expected. That signals drift: they are not like the calibration rows, so the promise may "
+            "not hold. Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
+        )
+    return drift
+
+
+def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output: Path | None) -> Summary:
+    _check(output, [path, file])
+    model = load_model(path)
+    source = open_for(model, file, layout)
+    pool = source.whole()
+    tell_notes(voice, file, source.notes)
+    if n > len(pool):
+        raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
+    with voice.working(f"Picking {n:,} of {count(len(pool))}"):
+        picked = np.asarray(demur.suggest(model, encode(model, pool, layout), n))
+    _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})])
+    if output:
+        voice.note(f"Wrote {output}")
+    voice.warn(
+        "These rows are not a random sample. Once labelled they may train a model, but not calibrate it."
+    )
+    return {"output": output and str(output), "pool": len(pool), "pool_rows": (picked + 1).tolist()}
+
+
+def _check(output: Path | None, inputs: list[Path]) -> None:
+    check_outputs([output], inputs)
+    if output:
+        check_suffix(output)
+
+
+def _write(voice: Voice, output: Path | None, batches: Iterable[Batch]) -> None:
+    """Standard output holds either the rows or the JSON summary."""
+    if output or not voice.as_json:
+        write_table(output, batches)
+    else:
+        deque(batches, maxlen=0)
+        voice.note("With --json, the rows themselves are written only to -o.")

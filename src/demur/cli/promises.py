@@ -1,0 +1,131 @@
+"""Stating a model's promise and changing it: `demur show`, `calibrate` and `retarget`."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from demur.cli.console import Summary, Voice, count, grid
+from demur.cli.inputs import Labelled, check_outputs, load_model, read_labelled
+from demur.cli.options import Tolerance
+from demur.report.gather import describe, retarget_command
+from demur.selective.promise import Promise, margin
+from demur.storage import load, save
+from demur.tables.column import Column
+from demur.tables.read import Layout
+from demur.tables.schema import Schema
+
+_TERMS = ("certified", "tolerance", "relative", "coverage", "reliability", "confidence", "exact", "rows")
+_OFFERS_SHOWN = 7
+
+
+def terms(promise: Promise) -> Summary:
+    return {"text": str(promise)} | {name: getattr(promise, name) for name in _TERMS}
+
+
+def plus_minus(promise: Promise) -> str:
+    return margin(promise.tolerance, promise.relative).partition(" ")[0]
+
+
+def columns_table(schema: Schema, target: Column | None) -> str:
+    columns = [replace(target, kind="target")] if target else []
+    cells = [(column.name, column.kind, column.note) for column in (*columns, *schema.columns)]
+    plain = [row for row in cells if row[1:] == ("number", "")]
+    if len(plain) > 20:
+        cells = [row for row in cells if row[1:] != ("number", "")]
+        cells.append((f"{len(plain):,} others", "number", ""))
+    return grid(("column", "read as", "note"), cells, "<<<")
+
+
+def announce(voice: Voice, model: Any, path: Path) -> Summary:
+    """Print the promise and the others on offer, and return all that is known of the model."""
+    promise, offers = model.promise_, model.offers_
+    voice.say()
+    voice.say(str(promise), "bold")
+    if offers:
+        steps = min(len(offers), _OFFERS_SHOWN) - 1
+        shown = [offers[round(i * (len(offers) - 1) / (steps or 1))] for i in range(steps + 1)]
+        voice.say(
+            f"\nOn offer, with at least {100 * promise.reliability:g}% of answers within the tolerance:"
+        )
+        cells = [(f"{offer.coverage:.0%}", plus_minus(offer)) for offer in shown]
+        voice.say(grid(("rows answered", "tolerance"), cells, ">>"))
+        voice.say("These hold all at once, which makes each a little wider than if it were asked for alone.")
+        voice.say(f"To switch: {retarget_command(path, shown[len(shown) // 2])}")
+    if not promise.certified:
+        voice.warn("No promise could be certified, so this model declines every row.")
+    return _contents(model) | {"promise": terms(promise), "offers": [terms(offer) for offer in offers]}
+
+
+def _contents(model: Any) -> Summary:
+    origin, schema = getattr(model, "origin_", None), getattr(model, "schema_", None)
+    return {
+        "regressor": describe(model),
+        "target": origin and origin.target.name,
+        "columns": [
+            {"name": c.name, "kind": c.kind, "note": c.note} for c in (schema.columns if schema else ())
+        ],
+        "notes": list(origin.notes) if origin else [],
+    }
+
+
+@contextmanager
+def unannounced(voice: Voice, model: Any) -> Iterator[None]:
+    """Pass on the block's warnings, but for the one that only repeats the promise."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        if str(model.promise_) not in str(warning.message):
+            voice.warn(str(warning.message))
+
+
+def show(voice: Voice, path: Path) -> Summary:
+    model = load(path)
+    origin = getattr(model, "origin_", None)
+    voice.say(describe(model))
+    if origin:
+        voice.say(f"Predicts {origin.target.name!r}, from {count(origin.rows)}.")
+        for note in origin.notes:
+            voice.say(f"  {note}")
+    if hasattr(model, "schema_"):
+        voice.say("\n" + columns_table(model.schema_, origin.target if origin else None))
+    summary = announce(voice, model, path) if hasattr(model, "promise_") else _contents(model)
+    return {"model": str(path), "rows": origin and origin.rows} | summary
+
+
+def recalibrate(voice: Voice, model: Any, rows: Labelled) -> None:
+    with voice.working(f"Calibrating on {count(len(rows.y))}"), unannounced(voice, model):
+        model.calibrate(rows.X, rows.y, rows.groups)
+
+
+def calibrate(
+    voice: Voice, path: Path, file: Path, layout: Layout, output: Path, target: str | None, group: str | None
+) -> Summary:
+    check_outputs([output], [path, file])
+    model = load_model(path, promising=True)
+    recalibrate(voice, model, read_labelled(voice, model, file, layout, target, group))
+    return _saved(voice, model, output)
+
+
+def retarget(
+    voice: Voice, path: Path, tolerance: Tolerance | None, coverage: float | None, output: Path
+) -> Summary:
+    check_outputs([output], [path])
+    model = load_model(path, promising=True)
+    if tolerance and tolerance.relative != model.promise_.relative:
+        raise ValueError(
+            "This model's tolerance is in the target's units. Drop the %, or fit again with that tolerance."
+            if tolerance.relative
+            else "This model's tolerance is a share of the true value. Write it with a %, such as 10%."
+        )
+    with unannounced(voice, model):
+        model.retarget(tolerance=tolerance.value if tolerance else None, coverage=coverage)
+    return _saved(voice, model, output)
+
+
+def _saved(voice: Voice, model: Any, output: Path) -> Summary:
+    save(model, output)
+    voice.note(f"Wrote {output}")
+    return {"model": str(output)} | announce(voice, model, output)

@@ -1,0 +1,246 @@
+"""`demur fit`: from a file to a saved model."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import demur
+from demur._base import Array
+from demur._base.progress import watching
+from demur.cli.console import Summary, Voice, abruptly, count
+from demur.cli.inputs import Labelled, check_outputs, dropped, read_labelled, tell_notes
+from demur.cli.options import Tolerance
+from demur.cli.promises import announce, columns_table, recalibrate, unannounced
+from demur.cli.verdict import report_calibration
+from demur.selective.regressor import SelectiveRegressor
+from demur.storage import save
+from demur.storage.origin import Origin
+from demur.tables.column import Column
+from demur.tables.names import find_column
+from demur.tables.read import Layout, Source, open_table
+from demur.tables.roles import giveaways, read_labels, read_numbers, read_order
+from demur.tables.schema import Encoded, Schema
+
+IN_MEMORY, SAMPLE = 200_000, 100_000
+REGRESSORS = {
+    "blend": "BlendedRegressor",
+    "kernel": "KernelRidge",
+    "linear": "LeastSquares",
+    "huber": "HuberSVR",
+    "epsilon": "EpsilonSVR",
+    "sparse": "SparseKernelRegressor",
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the flags name. `kinds` lists those given each type."""
+
+    target: str
+    group: str | None
+    order: str | None
+    by: str | None
+    kinds: dict[str, list[str]]
+
+    def among(self, names: list[str]) -> "Roles":
+        """The same, spelled as the file spells them."""
+        target = find_column(names, self.target)
+        group, order, by = (name and find_column(names, name) for name in (self.group, self.order, self.by))
+        kinds = {kind: [find_column(names, name) for name in some] for kind, some in self.kinds.items()}
+        typed = [
+            name for kind, some in kinds.items() for name in set(some) if (kind, name) != ("number", target)
+        ]
+        if target in (group, order, *typed):
+            raise ValueError(
+                f"{target!r} is the target, so it can have no other role or type. Drop that flag."
+            )
+        if twice := [name for name in typed if typed.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is given two types. Drop one of the flags.")
+        return Roles(target, group, order, by, kinds)
+
+
+def unfitted(
+    regressor: str,
+    tolerance: Tolerance | None,
+    coverage: float | None,
+    relative: bool,
+    reliability: float,
+    confidence: float,
+    holdout: bool,
+) -> SelectiveRegressor:
+    settings = {"alpha": "auto"} if regressor == "linear" else {}
+    return SelectiveRegressor(
+        getattr(demur, REGRESSORS[regressor])(**settings),
+        tolerance=tolerance.value if tolerance else None,
+        coverage=coverage,
+        relative=relative or bool(tolerance and tolerance.relative),
+        reliability=reliability,
+        confidence=confidence,
+        calibration="holdout" if holdout else "auto",
+    )
+
+
+def fit(
+    voice: Voice,
+    model: Any,
+    path: Path,
+    layout: Layout,
+    roles: Roles,
+    output: Path,
+    report: Path | None = None,
+    calibration: Path | None = None,
+    scheduler: str | None = None,
+) -> Summary:
+    check_outputs([output, report], [path, calibration])
+    if calibration and calibration.resolve() == path.resolve():
+        raise ValueError("--calibration needs rows that the model is not fitted to. Give another file.")
+    source = open_table(path, layout)
+    roles = roles.among(source.names)
+    with voice.working("Reading") as progress, watching(progress):
+        frame, total = _read(source, roles, scheduler)
+    streamed = scheduler is not None or total > len(frame)
+    schema, target, rows, X, y, notes = _examine(frame, layout, roles)
+    used = round(total * len(rows) / len(frame))
+    if total > len(frame):
+        notes = [f"in a sample of {count(len(frame))}, {note.partition(' (data row')[0]}" for note in notes]
+        notes.insert(0, f"{count(total)}, read in batches; a sample of {len(frame):,} settled the columns")
+    notes = [*source.notes, *notes]
+    tell_notes(voice, path, notes)
+    voice.note(columns_table(schema, target))
+    doubts = _doubts(model, schema, target, X, y, len(frame))
+    for doubt in doubts:
+        voice.warn(doubt)
+    origin = Origin(target, tuple(source.names), used, (*notes, *doubts), roles.group)
+    fresh = None
+    if calibration:
+        # Reading it now, through a stand-in for the model, finds its faults before the long work.
+        stand_in = _Columns(schema, origin)
+        fresh = read_labelled(voice, stand_in, calibration, layout, None, None)
+        if not (streamed or roles.order):
+            model.calibration = "loo"  # so that no training row is set aside as well
+    step = f"Fitting {type(model.estimator).__name__} to {'about ' * (total > len(frame))}{count(used)}"
+    with voice.working(step) as progress, watching(progress), unannounced(voice, model):
+        if streamed:
+            from demur.cli import large
+
+            large.fit_large(model, source, schema, partial(_usable, schema, target, layout), scheduler)
+        else:
+            _fit(model, schema, X, y, frame.take(rows), layout, roles, source)
+    model.origin_ = origin
+    if fresh:
+        recalibrate(voice, model, fresh)
+    save(model, output)
+    voice.note(f"Wrote {output}")
+    if report:
+        seen = fresh or (None if streamed else Labelled(frame.take(rows), X, y, target.name, None, []))
+        report_calibration(voice, model, output, seen, roles.by, report)
+    summary = {"model": str(output), "rows": used, "dropped": total - used, "report": report and str(report)}
+    return summary | announce(voice, model, output)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    schema_: Schema
+    origin_: Origin
+
+
+def _read(source: Source, roles: Roles, scheduler: str | None) -> tuple[pa.Table, int]:
+    """The whole table if it is small enough, else a sample of it; and its number of rows."""
+    batches, rows = [], 0
+    for batch in () if scheduler else source.batches(65_536):
+        batches.append(batch)
+        if (rows := rows + len(batch)) > IN_MEMORY:
+            break
+    if not scheduler and rows <= IN_MEMORY:
+        return replace(source, read=lambda _: iter(batches)).whole(), rows
+    if roles.group or roles.order:
+        raise ValueError(
+            f"--group and --order work on one machine, up to {IN_MEMORY:,} rows. Instead, move some whole "
+            "groups (one row of each) or the latest rows to a second file, and give it with --calibration."
+        )
+    from demur.cli import large
+
+    batches.clear()
+    return large.sample(source, SAMPLE)
+
+
+def _examine(
+    frame: pa.Table, layout: Layout, roles: Roles
+) -> tuple[Schema, Column, Array, Encoded, Array, list[str]]:
+    """Type the columns. Return them, the target, the usable rows, their X and y, and notes on the rest."""
+    if not len(frame):
+        raise ValueError("The table has names but no rows of data. Give it some rows.")
+    if frame.num_columns < 2:
+        raise ValueError(
+            "The table has only the target. Add columns to predict it from, or give --delimiter."
+        )
+    y, target = read_numbers(frame, roles.target, decimal=layout.decimal)
+    rows = np.flatnonzero(np.isfinite(y))
+    notes = dropped(np.flatnonzero(~np.isfinite(y)), f"with no readable {roles.target!r}")
+    features = frame.drop_columns([roles.target]).take(rows)
+    # New rows come from new groups and later times, so as features these would make every row unfamiliar.
+    aside = {name: role for role, name in (("groups", roles.group), ("orders", roles.order)) if name}
+    asked = {name: kind for kind, names in roles.kinds.items() for name in names if name != roles.target}
+    kinds = dict.fromkeys(aside, "ignored") | asked
+    schema = Schema.infer(features, kinds=kinds, decimal=layout.decimal, day_first=layout.day_first)
+    columns = [
+        replace(column, note=f"{aside[column.name]} the rows")
+        if column.name in aside.keys() - asked
+        else column
+        for column in schema.columns
+    ]
+    schema = replace(schema, columns=tuple(columns))
+    matrix, problems = schema.encode(features, decimal=layout.decimal, day_first=layout.day_first)
+    good = problems == ""
+    if not good.any():
+        raise ValueError(f"No row can be read. The first is {problems[0]}. Mend that column, or --ignore it.")
+    if not good.all():
+        first = problems[~good][0].partition(": ")[2]
+        notes += dropped(rows[~good], f"that could not be read, the first because {first}")
+    return schema, target, rows[good], Encoded(matrix[good], problems[good]), y[rows[good]], notes
+
+
+def _usable(schema: Schema, target: Column, layout: Layout, frame: pa.Table) -> tuple[Array, Array]:
+    y = read_numbers(frame, target.name, like=target, decimal=layout.decimal)[0]
+    matrix, problems = schema.encode(frame, decimal=layout.decimal, day_first=layout.day_first)
+    good = np.isfinite(y) & (problems == "")
+    return (matrix, y) if good.all() else (matrix[good], y[good])
+
+
+def _doubts(model: Any, schema: Schema, target: Column, X: Encoded, y: Array, total: int) -> list[str]:
+    doubts = [
+        f"{name!r} all but gives the target away. If it will not be known when you predict, --ignore it."
+        for name in giveaways(schema, X.matrix, y)
+    ]
+    if len(y) < 0.9 * total:
+        doubts.append(
+            f"{1 - len(y) / total:.0%} of the rows were dropped. The promise is for rows like the rest."
+        )
+    if target.unit == "%" and model.relative:
+        doubts.append("The tolerance is a share of the true value. For 2 percentage points, give 0.02.")
+    elif target.unit == "%":
+        doubts.append(f"{target.name!r} is read as a fraction, so 2% is 0.02 in tolerances and predictions.")
+    return doubts
+
+
+def _fit(
+    model: Any,
+    schema: Schema,
+    X: Encoded,
+    y: Array,
+    frame: pa.Table,
+    layout: Layout,
+    roles: Roles,
+    source: Source,
+) -> None:
+    groups = read_labels(frame, roles.group) if roles.group else None
+    order = None
+    if roles.order:
+        order = read_order(frame, roles.order, decimal=layout.decimal, day_first=layout.day_first)
+    with nullcontext() if source.spool else abruptly():
+        model._fit(schema, X, y, groups, order)

@@ -1,0 +1,152 @@
+"""How a model fared on labelled rows: `demur evaluate`, and the report."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from demur.cli.answers import warn_of_drift
+from demur.cli.console import Summary, Voice, count, grid
+from demur.cli.inputs import Labelled, check_outputs, load_model, read_labelled
+from demur.cli.options import Status
+from demur.cli.promises import plus_minus, terms
+from demur.report import gather
+from demur.selective.audit import Check, trained_on
+from demur.selective.promise import Promise
+from demur.tables.names import find_column
+from demur.tables.read import Layout
+from demur.tables.roles import read_labels
+
+_GROUPS_SHOWN = 30
+
+
+def evaluate(
+    voice: Voice,
+    path: Path,
+    file: Path,
+    layout: Layout,
+    by: str | None = None,
+    report: Path | None = None,
+    target: str | None = None,
+    group: str | None = None,
+) -> Summary:
+    check_outputs([report], [path, file])
+    model = load_model(path, promising=True)
+    rows = read_labelled(voice, model, file, layout, target, group)
+    if seen := trained_on(model, rows.X.matrix, rows.y):
+        found = f"{seen:,} of these {count(len(rows.y))} equal rows that trained the model"
+        if 2 * seen > len(rows.y):
+            raise ValueError(f"{found}, so they cannot test it. Evaluate on fresh rows.")
+        voice.warn(f"{found}. Unless that is chance, these results flatter it.")
+    by = by and find_column(rows.frame.column_names, by)
+    labels = read_labels(rows.frame, by) if by else None
+    with voice.working(f"Deciding {count(len(rows.y))}"):
+        outcome = gather.fresh(model, rows.X, rows.y, labels, rows.groups)
+    if report:
+        _write(
+            voice, model, outcome, path, rows.target, by, [f"{file.name}: {n}" for n in rows.notes], report
+        )
+    promise, overall = model.promise_, outcome.overall
+    voice.say(f"\n{promise}\n", "bold")
+    voice.say(_beside(promise, overall))
+    if by:
+        voice.say("\n" + _by_group(by, outcome.groups))
+    verdict, status, sentence = _verdict(promise, overall)
+    voice.say(f"\n{sentence}", "bold")
+    if short := [check.label or "(empty)" for check in outcome.groups if check.broken]:
+        voice.warn(
+            f"For {by!r} = {', '.join(short[:10])}, more answers missed than chance can explain. "
+            "The promise is for all rows together, not for each group."
+        )
+    return {
+        "verdict": verdict,
+        "status": status,
+        "promise": terms(promise),
+        **{key: value for key, value in asdict(overall).items() if key != "label"},
+        "drift": warn_of_drift(voice, model, overall.answered, overall.rows),
+        "groups": [asdict(check) for check in outcome.groups],
+        "report": report and str(report),
+    }
+
+
+def _verdict(promise: Promise, check: Check) -> tuple[str, Status, str]:
+    if not check.answered:
+        return "untested", Status.UNTESTED, "Untested: no row was answered."
+    test = f"(p = {check.p_value:.2g}, from {count(check.tested, 'independent answer')})"
+    if check.broken:
+        remedy = "Set it afresh on rows like these with `demur calibrate`."
+        return (
+            "broken",
+            Status.BROKEN,
+            f"Broken: more answers missed than chance can explain {test}. {remedy}",
+        )
+    if check.within < promise.reliability * check.answered:
+        return (
+            "kept",
+            Status.OK,
+            f"Kept, as far as these rows can tell: the shortfall is within chance {test}.",
+        )
+    return (
+        "kept",
+        Status.OK,
+        f"Kept: {check.within:,} of {check.answered:,} answers were within the tolerance.",
+    )
+
+
+def _beside(promise: Promise, check: Check) -> str:
+    cells = [("rows answered", f"about {promise.coverage:.0%}", _share(check.answered, check.rows))]
+    if check.answered:
+        least = f"at least {100 * promise.reliability:g}%"
+        cells.append((f"answers within {plus_minus(promise)}", least, _share(check.within, check.answered)))
+        cells.append(("RMSE of the answers", "", _error(check.rmse_answered)))
+    cells.append(("RMSE if all were answered", "", _error(check.rmse_all)))
+    return grid(("", "promised", "on these rows"), cells, "<<<")
+
+
+def _by_group(by: str, checks: list[Check]) -> str:
+    cells = [
+        (
+            check.label or "(empty)",
+            _share(check.answered, check.rows),
+            _share(check.within, check.answered),
+            _error(check.rmse_answered),
+            "falls short" * check.broken,
+        )
+        for check in checks[:_GROUPS_SHOWN]
+    ]
+    rest = f"\n  and {len(checks) - len(cells):,} more (see --json)" * (len(checks) > len(cells))
+    return grid((by, "answered", "within tolerance", "RMSE", ""), cells, "<<<><") + rest
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%} ({part:,} of {whole:,})" if whole else "-"
+
+
+def _error(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:#.4g}"
+
+
+def report_calibration(
+    voice: Voice, model: Any, path: Path, rows: Labelled | None, by: str | None, report: Path
+) -> None:
+    """Report on the rows that set the promise. `rows` are those it was given, if they were held in memory."""
+    labels = read_labels(rows.frame, by) if rows and by else None
+    outcome = gather.calibrated(model, rows.X if rows else None, labels)
+    _write(voice, model, outcome, path, model.origin_.target.name, by, [], report)
+
+
+def _write(
+    voice: Voice,
+    model: Any,
+    outcome: gather.Outcome,
+    path: Path,
+    target: str,
+    by: str | None,
+    notes: list[str],
+    report: Path,
+) -> None:
+    with voice.working("Drawing the report"):
+        from demur.report.page import write_page
+
+        write_page(gather.findings(model, outcome, path, target, by, notes), report)
+    voice.note(f"Wrote {report}")

@@ -1,0 +1,279 @@
+"""The model file: what comes back, and what is refused."""
+
+import hashlib
+import json
+import pickle
+import runpy
+import subprocess
+import sys
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import skops.io
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import Ridge
+
+import demur
+from demur.storage import archive
+from demur.storage.parts import PARTS, part_class, part_name
+
+SAVED = Path(__file__).parent / "saved"
+MAKE = runpy.run_path(str(SAVED / "make.py"))
+X, Y = MAKE["rows"](70, seed=0)
+QUERIES = np.vstack([[[40.0, 0.0]], MAKE["rows"](15, seed=1)[0]]).tolist()
+ESTIMATORS = [
+    name
+    for name in demur.__all__
+    if isinstance(kind := getattr(demur, name), type) and issubclass(kind, BaseEstimator)
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    demur.save(demur.LeastSquares().fit(X, Y), tmp_path / "model.demur")
+    return tmp_path / "model.demur"
+
+
+def members(path):
+    with zipfile.ZipFile(path) as file:
+        return json.loads(file.read("header.json")), file.read("arrays.bin")
+
+
+def rewrite(path, header, data, compression=zipfile.ZIP_STORED, digest=None):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    with zipfile.ZipFile(path, "w", compression) as file:
+        file.writestr("header.json", text)
+        file.writestr("arrays.bin", data)
+        file.writestr("sha256", digest or hashlib.sha256(text + data).hexdigest())
+
+
+def same_after_saving(model, path):
+    before = MAKE["results"](model, QUERIES)
+    demur.save(model, path)
+    loaded = demur.load(path)
+    assert type(loaded) is type(model)
+    np.testing.assert_equal(MAKE["results"](loaded, QUERIES), before)
+    return loaded
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_public_estimator_gives_identical_results(name, path):
+    settings = {"estimator": demur.KernelRidge(), "epsilon": 0.4} if name == "PointwiseRegressor" else {}
+    model = getattr(demur, name)(**settings).fit(X, Y)
+    assert repr(same_after_saving(model, path)) == repr(model)
+
+
+@pytest.mark.parametrize("name", MAKE["kinds"]())
+def test_every_kind_of_model_gives_identical_results(name, path):
+    same_after_saving(MAKE["kinds"]()[name].fit(X, Y), path)
+
+
+def test_a_loaded_model_can_go_on_learning(path):
+    model = demur.KernelRidge(n_centers=12).fit(X[:40], Y[:40])
+    loaded = same_after_saving(model, path)
+    for one in (model, loaded):
+        one.partial_fit(X[40:], Y[40:])
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    same_after_saving(model.constrained(X[0], 3.0), path)
+
+
+@pytest.mark.parametrize("name", [*MAKE["kinds"](), "command-line"])
+def test_files_from_earlier_releases_decide_as_they_did(name):
+    saved = json.loads((SAVED / f"{name}.json").read_text())
+    found = MAKE["results"](demur.load(SAVED / f"{name}.demur"), saved["X"])
+    for key, expected in saved["expected"].items():
+        if key in ("accepted", "reason"):
+            assert found[key] == expected
+        else:
+            # The bounds of the convex learners come from an iteration that stops at a tolerance.
+            np.testing.assert_allclose(found[key], expected, rtol=1e-3 if key == "bound" else 1e-6)
+
+
+def test_every_listed_part_exists():
+    assert [part_name(part_class(name)) for name in PARTS] == list(PARTS)
+
+
+def test_values_keep_their_type_and_layout(path):
+    table = np.arange(24.0).reshape(4, 6)
+    model = demur.LeastSquares()
+    model.arrays_ = [
+        np.asfortranarray(table),
+        table[::2, ::-1],
+        table.astype(">i4"),
+        table[:0],
+        np.array(2.0),
+    ]
+    model.plain_ = {("a", 1): [np.inf, None, True, np.float32(0.1), np.int64(3), np.True_, 2**70, "é\ud800"]}
+    model.names_ = np.array([["a", "b"]], dtype=object)
+    demur.save(model, path)
+    loaded = demur.load(path)
+    for before, after in zip(model.arrays_, loaded.arrays_, strict=True):
+        np.testing.assert_array_equal(after, before.astype(before.dtype.newbyteorder("=")), strict=True)
+    assert loaded.arrays_[0].flags.f_contiguous
+    assert repr(loaded.plain_) == repr(model.plain_)
+    np.testing.assert_array_equal(loaded.names_, model.names_, strict=True)
+
+
+def test_the_file_holds_no_cache_and_each_array_once(path):
+    wide = np.random.default_rng(0).normal(size=(200, 50))
+    model = demur.KernelRidge(1.0, kernel="rbf", length_scale=5.0).fit(wide, wide[:, 0])
+    demur.save(model, path)
+    first = path.read_bytes()
+    model.bound(wide)
+    demur.save(model, path)
+    assert path.read_bytes() == first
+    assert len(first) < 1.5 * wide.nbytes
+
+
+def spread(X, *_):
+    return np.abs(np.asarray(X)[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("model", "culprit"),
+    [
+        (demur.SelectiveRegressor(Ridge()), r"SelectiveRegressor\.estimator: it is a sklearn"),
+        (demur.SelectiveRegressor(demur.LeastSquares(), rank_by=spread), "rank_by: it is a callable"),
+        (demur.SelectiveRegressor(), None),
+    ],
+)
+def test_foreign_parts_are_refused_and_joblib_and_skops_take_them(model, culprit, path):
+    before, expected = path.read_bytes(), MAKE["results"](model.fit(X, Y), QUERIES)
+    if culprit:
+        with pytest.raises(TypeError, match=f"{culprit}.*joblib.*skops"):
+            demur.save(model, path)
+        assert path.read_bytes() == before
+    joblib.dump(model, path)
+    np.testing.assert_equal(MAKE["results"](joblib.load(path), QUERIES), expected)
+    skops.io.dump(model, path)
+    loaded = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+    np.testing.assert_equal(MAKE["results"](loaded, QUERIES), expected)
+
+
+def test_a_subclass_is_foreign(path):
+    class Mine(demur.LeastSquares):
+        pass
+
+    with pytest.raises(TypeError, match="joblib"):
+        demur.save(Mine(), path)
+
+
+def test_a_truncated_file_is_refused(path):
+    whole = path.read_bytes()
+    for size in [*range(0, len(whole), 97), len(whole) - 1]:
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match="not a demur model"):
+            demur.load(path)
+
+
+def test_a_changed_byte_is_refused_or_harmless(path):
+    whole, expected, refused = path.read_bytes(), demur.load(path).predict(X), 0
+    for at in [*range(60), *range(60, len(whole), 53), *range(len(whole) - 260, len(whole))]:
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :])
+        try:
+            np.testing.assert_array_equal(demur.load(path).predict(X), expected)
+        except ValueError:
+            refused += 1
+    assert refused > len(whole) // 53
+
+
+def test_an_edit_in_a_zip_tool_is_refused(path):
+    header, data = members(path)
+    digest = zipfile.Path(path, "sha256").read_text()
+    header["model"]["part"][1]["intercept_"] = 0.0
+    rewrite(path, header, data, digest=digest)
+    with pytest.raises(ValueError, match="changed after it was saved"):
+        demur.load(path)
+
+
+def test_a_newer_file_says_to_upgrade(path):
+    header, data = members(path)
+    for change in ({"version": archive.VERSION + 1}, {"model": {"part": ["QuantileRegressor", {}]}}):
+        rewrite(path, header | change, data)
+        with pytest.raises(ValueError, match="pip install --upgrade demur"):
+            demur.load(path)
+
+
+def test_a_pickle_is_not_opened(path):
+    path.write_bytes(pickle.dumps(demur.LeastSquares()))
+    with pytest.raises(ValueError, match="not a demur model"):
+        demur.load(path)
+
+
+def holding(value, name="coef_"):
+    return {"part": ["LeastSquares", {name: value}]}
+
+
+def array(**changes):
+    return holding({"array": {"dtype": "<f8", "shape": [2], "order": "C", "offset": 0} | changes})
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        array(dtype="|O"),
+        array(shape=[10**6, 10**6]),
+        array(shape=[-1]),
+        array(offset=-64),
+        array(offset=2**40),
+        holding({"scalar": ["|O", 1]}),
+        holding({"cells": {"shape": [10**12], "values": []}}),
+        holding(1, "predict"),
+        holding(1, "__class__"),
+        {"part": ["builtins.print", {}]},
+        {"part": ["Rows", {"X": 1, "y": 1, "w": 1}]},
+        None,
+    ],
+)
+def test_a_header_outside_the_format_is_refused(path, tree):
+    header, data = members(path)
+    rewrite(path, header | {"model": array()}, data)
+    assert demur.load(path).coef_.shape == (2,)
+    rewrite(path, header | {"model": tree}, data)
+    with pytest.raises(ValueError, match=r"damaged|newer"):
+        demur.load(path)
+
+
+@pytest.mark.parametrize("fault", ["compressed", "long header", "deep header", "false size"])
+def test_an_oversized_file_is_refused_in_little_memory(path, fault):
+    header, data = members(path)
+    if fault == "compressed":
+        rewrite(path, header, bytes(50 * 2**20), zipfile.ZIP_DEFLATED)
+    elif fault == "false size":
+        whole = bytearray(path.read_bytes())
+        entry = whole.rindex(b"arrays.bin") - 46
+        whole[entry + 20 : entry + 28] = (2**31).to_bytes(4, "little") * 2
+        path.write_bytes(whole)
+    else:
+        rewrite(path, b"[" * (archive.MAX_HEADER + 1 if fault == "long header" else 100_000), data)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="damaged"):
+        demur.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**21
+
+
+def test_a_process_killed_while_saving_leaves_the_old_file(path):
+    script = """
+import sys, time, zipfile, numpy, demur
+write = zipfile._ZipWriteFile.write
+def stall(self, chunk):
+    write(self, chunk)
+    if len(chunk) > 10**5:
+        print("midway", flush=True)
+        time.sleep(60)
+zipfile._ZipWriteFile.write = stall
+model = demur.LeastSquares()
+model.coef_ = numpy.ones(10**5)
+demur.save(model, sys.argv[1])
+"""
+    before = path.read_bytes()
+    with subprocess.Popen([sys.executable, "-c", script, path], stdout=subprocess.PIPE, text=True) as saver:
+        assert saver.stdout.readline() == "midway\n"
+        saver.kill()
+    assert path.read_bytes() == before
