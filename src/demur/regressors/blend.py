@@ -1,12 +1,13 @@
 """The default model: two kernel models and two kinds of trees, weighted by their held-out errors."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from scipy import optimize
 
-from demur._base import Array
+from demur._base import Array, DemurWarning
 from demur.criteria.folds import folds, others
 from demur.regressors.base import Regressor
 from demur.regressors.kernel_ridge import KernelRidge
@@ -67,6 +68,12 @@ class BlendedRegressor(Regressor):
         return self._fit_parts(rows, groups, signals=True)
 
     def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Array:
+        with warnings.catch_warnings():
+            # A part whose penalty runs off its grid is judged by its held-out error like any other.
+            warnings.filterwarnings("ignore", "The best penalty", DemurWarning)
+            return self._fit_and_weigh(rows, groups, signals)
+
+    def _fit_and_weigh(self, rows: Rows, groups: Array, signals: bool) -> Array:
         for name in ("n_trees", "n_rounds"):
             if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
                 raise ValueError(f"{name} must be a whole number from 8, not {count!r}.")

@@ -43,8 +43,8 @@ def fit_turned(rows: Rows, groups: Array, seed: int) -> tuple[TurnedKernel, Arra
     n, d = rows.X.shape
     target = Warp.over(rows.y[:, None])
     # A two-valued column keeps its step of 1: divided by its deviation, a rare one would swamp the rest.
-    two_valued = ((rows.X == rows.X.min(axis=0)) | (rows.X == rows.X.max(axis=0))).all(axis=0)
-    unit = np.where(two_valued, 1.0, rows.scaling()[1])
+    low, high = rows.X.min(axis=0), rows.X.max(axis=0)
+    unit = np.where(((low == rows.X) | (high == rows.X)).all(axis=0), 1.0, rows.scaling()[1])
     scaled = Rows(rows.X / unit, target(rows.y), rows.w)
 
     def turned(metric: Array | None) -> tuple[Array, Rows]:

@@ -38,11 +38,6 @@ class Warp:
         with np.errstate(over="ignore"):
             return self.center + self.width * np.where(self.bent, np.sinh(Z), Z)
 
-    def slope(self, Z: Array) -> Array:
-        """The derivative of `inverse`."""
-        with np.errstate(over="ignore"):
-            return self.width * np.where(self.bent, np.cosh(Z), 1.0)
-
 
 def _choose(column: Array) -> tuple[float, float, bool]:
     low, span = float(column.min()), float(np.ptp(column))
