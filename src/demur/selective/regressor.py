@@ -30,7 +30,6 @@ _UNCERTIFIED = "uncertified: the model has no promise to answer under"
 _KINDS = {
     "holdout": "The guarantee is exact.",
     "loo": "The guarantee is approximate: the same rows trained and calibrated the model.",
-    "repeats": "The guarantee is approximate: some calibration rows equal training rows.",
     "order": "The guarantee is approximate: it was calibrated on the latest rows, and later ones may differ.",
 }
 
@@ -113,14 +112,14 @@ class SelectiveRegressor(Declining):
         self._check_terms()
         encoded = self._encode(X)
         y = check_target(y, len(encoded.matrix))
-        if seen := int(np.isin(_fingerprints(encoded.matrix, y), self.seen_).sum()):
-            if seen > len(y) / 2:
-                raise ValueError(f"{seen} of these {len(y)} rows trained the model. Calibrate on fresh rows.")
-            message = (
-                f"{seen} calibration rows equal training rows. Unless that is chance, the promise is void."
-            )
-            warnings.warn(message, DemurWarning, stacklevel=2)
-        self._calibrate(X, y, units(encoded.matrix, y, groups), "repeats" if seen else "holdout")
+        codes = units(encoded.matrix, y, groups)
+        fresh = ~np.isin(codes, codes[np.isin(_fingerprints(encoded.matrix, y), self.seen_)])
+        if not fresh.all():
+            found = f"{(~fresh).sum()} of these {len(y)} rows, or their groups, trained the model"
+            if fresh.sum() < max(1, len(y) // 10):
+                raise ValueError(f"{found}. Calibrate on fresh rows.")
+            warnings.warn(f"{found}, and are left out of the calibration.", DemurWarning, stacklevel=2)
+        self._calibrate_on(X, y, codes, np.flatnonzero(fresh), "holdout")
         return self
 
     def retarget(self, tolerance: float | None = None, coverage: float | None = None) -> Self:
@@ -190,8 +189,7 @@ class SelectiveRegressor(Declining):
         held = set_aside(codes, order, seed)
         train, held = np.flatnonzero(~held), np.flatnonzero(held)
         self._train(take(X, train), y[train], group_codes(codes[train]))
-        self._calibrate(take(X, held), y[held], codes[held], "holdout" if order is None else "order")
-        self.calibration_ = replace(self.calibration_, index=held[self.calibration_.index])
+        self._calibrate_on(X, y, codes, held, "holdout" if order is None else "order")
         return self
 
     def _train(self, X: Any, y: Array, codes: Array) -> tuple[Array, Array, Array]:
@@ -247,10 +245,11 @@ class SelectiveRegressor(Declining):
         joint[np.isinf(signals).any(axis=1) & (joint == "")] = "unfamiliar: outside the training rows' span"
         return signals[:, 0], score, scale, np.where(problems == "", joint, problems)
 
-    def _calibrate(self, X: Any, y: Array, codes: Array, kind: str = "holdout") -> None:
-        prediction, score, scale, problems = self._assess(X)
-        index = representatives(codes, seed_from(self.random_state))
-        self._certify(y, prediction, score, scale, problems == "", index, kind)
+    def _calibrate_on(self, X: Any, y: Array, codes: Array, held: Array, kind: str) -> None:
+        prediction, score, scale, problems = self._assess(take(X, held))
+        index = representatives(codes[held], seed_from(self.random_state))
+        self._certify(y[held], prediction, score, scale, problems == "", index, kind)
+        self.calibration_ = replace(self.calibration_, index=held[index])
 
     def _certify(
         self,
