@@ -1,0 +1,225 @@
+"""El-Yaniv and Wiener's Strategy 1: answer only where every plausible model agrees."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from demur._base import Array, DemurWarning
+from demur._base.checks import positive, share
+from demur.bounds.disagreement import CoverageFloor, coefficient, radius
+from demur.bounds.reduction import Rise, reach, within
+from demur.bounds.rules import AdditiveBound, slack
+from demur.regressors.base import Regressor
+from demur.regressors.linear import LeastSquares
+from demur.regressors.sparse import SparseKernelRegressor
+from demur.selective.decisions import Decisions
+from demur.selective.declining import Declining
+from demur.selective.gate import Gate
+from demur.selective.lenient import problems_but_distance
+
+
+class PointwiseRegressor(Declining):
+    """Answer only where the prediction is within `epsilon` of that of the best model of the class.
+
+    This says nothing about noise. For a promise about the true value, use `SelectiveRegressor`.
+
+    Parameters
+    ----------
+    estimator : regressor, optional
+        One of demur's, `LeastSquares()` by default. Or your own convex learner, with `fit`, `predict`,
+        `objective_` (summed over rows) and `constrained(x, value)`, whose result has `objective_` too.
+    epsilon : float, optional
+        In the units of y. By default a tenth of the standard deviation of y.
+    confidence : float
+        The chance, over training samples, that all answers are within `epsilon` at once.
+    risk_bound : "auto", "bootstrap", "gaussian", "vc", float, AdditiveBound or callable
+        As for a regressor's `bound`. Your own learner cannot use the names.
+
+    Attributes
+    ----------
+    estimator_ : the fitted regressor, which takes the columns as `schema_` encodes them
+    epsilon_ : float
+    slack_ : float
+        How far above the optimum the best model's training objective can be.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        epsilon: float | None = None,
+        confidence: float = 0.95,
+        risk_bound: Any = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.epsilon = epsilon
+        self.confidence = confidence
+        self.risk_bound = risk_bound
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to an array or frame X (n, d), which may hold text and gaps, and numbers y (n,)."""
+        share("confidence", self.confidence)
+        epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
+        estimator = self._unfitted()
+        schema, y = self._learn_schema(X, y)
+        matrix = self._encode(X).matrix
+        estimator.fit(matrix, y)
+        self.epsilon_, self.count_ = epsilon or float(np.std(y)) / 10 or 1.0, len(y)
+        self.slack_ = self._learner(estimator)._slack(self.confidence, self.risk_bound)
+        # On fixed centres every model is flat far from the data, so they all agree, for no good reason.
+        fixed = isinstance(estimator, SparseKernelRegressor) or getattr(estimator, "penalty", None) == "coef"
+        self.gate_ = Gate.fit(matrix, schema) if fixed else None
+        self.estimator_ = estimator
+        if np.isinf(self.slack_):
+            warnings.warn(
+                f"Every row will be declined: risk_bound={self.risk_bound!r} is infinite for this fit to "
+                f"{len(y):,} rows. Give more rows or fewer columns, and check that y varies.",
+                DemurWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def decide(self, X: Any) -> Decisions:
+        """Answer or decline each row of X (m, d).
+
+        `lower` and `upper` hold the best model's prediction, and `uncertainty` is the further one's distance.
+        """
+        matrix, reason = self._screen(X)
+        clear, learner = reason == "", self._learner(self.estimator_)
+        center, (below, above) = np.zeros(len(matrix)), np.full((2, len(matrix)), np.inf)
+        if clear.any():
+            rows = matrix if clear.all() else matrix[clear]
+            with np.errstate(
+                over="ignore", invalid="ignore"
+            ):  # a far value may overflow, to an infinite bound
+                center[clear] = learner._predict(rows)
+                below[clear], above[clear] = learner._reach(rows, self.slack_)
+        lost = ~np.isfinite(center) | np.isnan(below + above)
+        center[lost], below[lost], above[lost] = 0.0, np.inf, np.inf
+        bound = np.maximum(below, above)
+        accepted = bound < self.epsilon_
+        reason[clear & ~accepted] = f"uncertain: the best model may be {self.epsilon_:.4g} or more away"
+        reason[clear & np.isinf(bound)] = "uncertain: the training rows do not limit the best model here"
+        return Decisions(
+            np.where(accepted, center, np.nan), accepted, reason, bound, center - below, center + above
+        )
+
+    def accept(self, X: Any) -> Array:
+        """Whether each row is answered. Where the bound has no closed form, this is faster than `decide`."""
+        matrix, reason = self._screen(X)
+        accepted = reason == ""
+        if accepted.any():
+            rows = matrix if accepted.all() else matrix[accepted]
+            with np.errstate(over="ignore", invalid="ignore"):
+                accepted[reason == ""] = self._learner(self.estimator_)._within(
+                    rows, self.epsilon_, self.slack_
+                )
+        return accepted
+
+    def coverage_floor(self, X: Any) -> CoverageFloor:
+        """Estimate the ε-disagreement coefficient, and Theorem 3.8's floor on the share of rows answered.
+
+        Parameters
+        ----------
+        X : (m, d) array or frame
+            Unlabelled rows like the training rows, many more of them than columns.
+
+        Returns
+        -------
+        `.coefficient`, `.radius`, `.floor`, `.vacuous` and `.observed`. It prints as a sentence.
+        """
+        matrix, reason = self._screen(X)
+        model, rows = self.estimator_, matrix[reason == ""]
+        if not isinstance(model, LeastSquares):
+            raise ValueError(
+                "The disagreement coefficient is known only for LeastSquares. For a kernel's class it is "
+                "as a rule infinite, and the floor vacuous. Measure the coverage by accept(X).mean()."
+            )
+        if len(rows) <= matrix.shape[1] + 1:
+            raise ValueError(
+                f"{len(rows)} usable rows cannot show how {matrix.shape[1]} columns vary. Give many more."
+            )
+        moments = LeastSquares(fit_intercept=model.fit_intercept).fit(rows, np.zeros(len(rows)))
+        theta = coefficient(len(rows) * moments._leverage(rows), self.epsilon_)
+        spread = radius(
+            self.slack_, model.objective_, self.count_, isinstance(self.risk_bound, AdditiveBound)
+        )
+        floor = 0.0 if np.isinf(spread) else max(1 - theta * spread, 0.0) * len(rows) / len(matrix)
+        return CoverageFloor(theta, spread, floor, float(self.accept(X).mean()))
+
+    def _predict(self, X: Any) -> Array:
+        return self._learner(self.estimator_)._predict(self._encode(X).matrix)
+
+    def _unfitted(self) -> Any:
+        estimator = LeastSquares() if self.estimator is None else self.estimator
+        if not all(hasattr(estimator, name) for name in ("fit", "predict", "constrained")):
+            raise ValueError(
+                f"PointwiseRegressor needs a convex learner with fit, predict and constrained(x, value), and "
+                f"{type(estimator).__name__} is not one. SelectiveRegressor takes any regressor."
+            )
+        if getattr(estimator, "_precomputed", False):
+            raise ValueError(
+                "A precomputed kernel lacks k(x, x), which the bound needs. Give a callable kernel."
+            )
+        if not isinstance(estimator, Regressor) and isinstance(self.risk_bound, str):
+            _refuse_name()
+        return clone(estimator, safe=False)
+
+    def _learner(self, estimator: Any) -> "Regressor | _Reduced":
+        return estimator if isinstance(estimator, Regressor) else _Reduced(estimator, self)
+
+    def _screen(self, X: Any) -> tuple[Array, Array]:
+        """The matrix, and the reason for each row that is declined whatever its bound."""
+        check_is_fitted(self)
+        matrix, problems = encoded = self._encode(X)
+        if self.gate_ is None:
+            return matrix, problems_but_distance(self.schema_, X, encoded).copy()
+        problems, clear = problems.copy(), problems == ""
+        if clear.any():
+            problems[clear] = self.gate_.problems(matrix[clear])
+        return matrix, problems
+
+
+@dataclass(frozen=True)
+class _Reduced:
+    """A user's convex learner, bounded through its constrained fits alone."""
+
+    learner: Any
+    owner: PointwiseRegressor
+
+    def _predict(self, X: Array) -> Array:
+        return np.asarray(self.learner.predict(X), dtype=float).reshape(len(X))
+
+    def _slack(self, confidence: float, risk_bound: Any) -> float:
+        objective = getattr(self.learner, "objective_", None)
+        return slack(
+            risk_bound,
+            confidence,
+            objective=positive("The learner's objective_", objective, zero=True),
+            count=self.owner.count_,
+            dimension=getattr(self.learner, "dimension_", len(self.owner.schema_.names) + 1),
+            excess=_refuse_name,
+        )
+
+    def _rises(self, X: Array) -> list[Rise]:
+        def rise(x: Array, center: float) -> Rise:
+            return lambda t: self.learner.constrained(x, center + t).objective_ - self.learner.objective_
+
+        return list(map(rise, X, self._predict(X)))
+
+    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+        below, above = np.array([reach(rise, slack, self.owner.epsilon_) for rise in self._rises(X)]).T
+        return below, above
+
+    def _within(self, X: Array, epsilon: float, slack: float) -> Array:
+        return np.array([within(rise, epsilon, slack) for rise in self._rises(X)])
+
+
+def _refuse_name(*_: Any) -> NoReturn:
+    raise ValueError(
+        "The named risk bounds are for demur's own regressors. With your own learner, give risk_bound a "
+        "factor σ such as 1.1, a callable (n, δ, dimension) -> σ, or an AdditiveBound."
+    )
