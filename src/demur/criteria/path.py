@@ -43,7 +43,7 @@ def best(path: Path, warn: bool = True) -> float:
             ("smaller", "y may be free of noise") if index == 0 else ("larger", "X may not predict y")
         )
         warnings.warn(
-            f"The best penalty by {path.criterion}, alpha={alpha:.3g}, is at the edge of the grid: {cause}. "
+            f"The best penalty, alpha={alpha:.3g}, is at the edge of the grid: {cause}. "
             f"To look further, give alpha a sequence with {side} values.",
             DemurWarning,
             stacklevel=2,

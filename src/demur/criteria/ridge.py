@@ -13,20 +13,39 @@ from demur.solvers.spectrum import Factor
 CRITERIA = ("auto", "sic", "rsic", "loo", "gcv", "evidence", "cv")
 
 
-def score(criterion: str, factor: Factor, alphas: Array, variance: float | None) -> Array:
-    """Any criterion that one factorisation serves."""
-    spectrum, alphas = factor.spectrum, np.maximum(alphas, factor.floor)
-    match criterion:
-        case "loo":
-            return factor.loo(alphas)
-        case "gcv":
-            return spectral.gcv(spectrum, alphas)
-        case "evidence":
-            return spectral.evidence(spectrum, alphas)
-        case "rsic":
-            return spectral.rsic(spectrum, alphas, variance)
-    variance = spectral.pilot_noise(spectrum, factor.floor) if variance is None else variance
-    return spectral.sic(spectrum, alphas, variance)
+class Curves(dict[str, Array]):
+    """Each criterion's scores at `alphas`, worked out from one factorisation when first asked for."""
+
+    def __init__(self, factor: Factor, alphas: Array, variance: float | None = None) -> None:
+        self.factor, self.spectrum, self.variance = factor, factor.spectrum, variance
+        self.alphas = np.maximum(alphas, factor.floor)
+
+    def __missing__(self, criterion: str) -> Array:
+        return self.setdefault(criterion, self._score(criterion))
+
+    def _score(self, criterion: str) -> Array:
+        spectrum, alphas, variance = self.spectrum, self.alphas, self.variance
+        match criterion:
+            case "auto":
+                return automatic(self)
+            case "loo":
+                return self.factor.loo(alphas)
+            case "gcv":
+                return spectral.gcv(spectrum, alphas)
+            case "evidence":
+                return spectral.evidence(spectrum, alphas)
+            case "rsic":
+                return spectral.rsic(spectrum, alphas, variance)
+            case "sic":
+                if variance is None:
+                    variance = spectral.pilot_noise(spectrum, self.factor.floor)
+                return spectral.sic(spectrum, alphas, variance)
+        raise KeyError(criterion)
+
+
+def automatic(curves: Curves) -> Array:
+    """The scores of criterion="auto" while leave-one-out is affordable. Beyond that, GCV serves."""
+    return curves["loo"]
 
 
 def cross_validate(factorise: Callable[[Array], Factor], rows: Rows, alphas: Array, seed: int) -> Array:
@@ -37,4 +56,4 @@ def cross_validate(factorise: Callable[[Array], Factor], rows: Rows, alphas: Arr
         total += test.w @ np.square(
             factor.predict(test.X, np.maximum(alphas, factor.floor)) - test.y[:, None]
         )
-    return total / rows.w.sum()
+    return total / len(rows)

@@ -6,10 +6,11 @@ from demur._base import Array
 from demur.solvers.spectrum import Spectrum
 
 _TINY = np.finfo(float).tiny
+GAMMAS = np.logspace(-8, 1, 19)  # RSIC's γ, over the square of the largest eigenvalue
 
 
 def grid(spectrum: Spectrum, floor: float) -> Array:
-    """Penalties from next to none up to one that leaves next to no fit, four to a decade or more."""
+    """Penalties from next to none up to one that leaves next to no fit, evenly spaced in the logarithm."""
     values = spectrum.k**spectrum.power
     if not len(values) or values.max() <= floor:
         return np.array([max(floor, 1.0)])
@@ -18,9 +19,9 @@ def grid(spectrum: Spectrum, floor: float) -> Array:
     return np.geomspace(low, max(100 * values.max(), 10 * low), 64)
 
 
-def gcv(spectrum: Spectrum, alphas: Array) -> Array:
-    """n·RSS / (n − tr H)²."""
-    freedom = spectrum.freedom(alphas)
+def gcv(spectrum: Spectrum, alphas: Array, cost: float = 1.0) -> Array:
+    """n·RSS / (n − tr H)², with each penalised degree of freedom counted `cost` times."""
+    freedom = cost * spectrum.freedom(alphas) - (cost - 1) * spectrum.n
     rows = spectrum.n + spectrum.centered
     return np.divide(
         rows * spectrum.rss(alphas), freedom**2, out=np.full(len(alphas), np.inf), where=freedom > 0
@@ -52,7 +53,7 @@ def sic(spectrum: Spectrum, alphas: Array, variance: float) -> Array:
     return (k * (gain * u) ** 2 - 2 * gain * (u**2 - variance)).sum(axis=1)
 
 
-def rsic(spectrum: Spectrum, alphas: Array, variance: float | None) -> Array:
+def rsic(spectrum: Spectrum, alphas: Array, variance: float | None, gammas: Array = GAMMAS) -> Array:
     """SIC against a reference fit that is itself regularised, by the γ of least estimated squared error.
 
     With `variance` None the noise is estimated afresh at each penalty, which suits this criterion.
@@ -61,7 +62,7 @@ def rsic(spectrum: Spectrum, alphas: Array, variance: float | None) -> Array:
     if not len(k):
         return np.zeros(len(alphas))
     variances = noise(spectrum, alphas) if variance is None else np.full(len(alphas), variance)
-    reference = k / (k**2 + k.max() ** 2 * np.logspace(-8, 1, 19)[:, None])
+    reference = k / (k**2 + k.max() ** 2 * gammas[:, None])
     scores = np.empty(len(alphas))
     for i, (gain, s2) in enumerate(zip(spectrum.filter(alphas), variances, strict=True)):
         cross = 2 * reference * (k * gain)

@@ -31,7 +31,10 @@ class Kernel:
             return X[:, Z]
         X, Z = self.place(X), self.place(Z)
         if callable(self.family):
-            return np.array(self.family(X, Z), dtype=float, order="C")
+            K = np.array(self.family(X, Z), dtype=float, order="C")
+            if K.shape != (len(X), len(Z)) or not np.isfinite(K).all():
+                raise ValueError("kernel(X, Z) must give a finite matrix of shape (len(X), len(Z)).")
+            return K
         if self.family in STATIONARY:
             return evaluate(self.family, X, Z)
         return self._of_product(X @ Z.T)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
 from demur._base import Array
 from demur.criteria.folds import folds, others
@@ -18,7 +18,7 @@ from demur.solvers.rows import Rows
 def check_weights(sample_weight: Any, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)
-    if np.ndim(sample_weight if np.isscalar(sample_weight) else [0]) == 0:
+    if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
     w = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
     if w.shape != (rows,):
@@ -92,7 +92,9 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
         X, y = validate_data(self, X, y, dtype=np.float64, order="C", y_numeric=True, reset=reset)
-        rows = Rows(X, np.asarray(y, dtype=float), check_weights(sample_weight, len(X)))
+        # None and the text "inf" pass the check above, and only then become numbers.
+        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+        rows = Rows(X, y, check_weights(sample_weight, len(X)))
         return rows if rows.w.all() else rows[rows.w > 0]
 
     def _matrix(self, X: Any) -> Array:
@@ -103,7 +105,9 @@ class Regressor(RegressorMixin, BaseEstimator):
         state = getattr(self, "random_state", 0)
         if isinstance(state, int | np.integer):
             return int(state)
-        return int(np.random.default_rng(state).integers(2**31))
+        if isinstance(state, np.random.Generator):
+            return int(state.integers(2**31))
+        return int(check_random_state(state).randint(2**31 - 1))
 
     def _fit(self, rows: Rows) -> None:
         raise NotImplementedError
@@ -153,5 +157,5 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _with(self, **fitted: Any) -> Self:
         """A shallow copy with some fitted attributes changed."""
         changed = copy(self)
-        vars(changed).update(fitted)
+        changed.__dict__.update(fitted)
         return changed

@@ -32,6 +32,8 @@ def choose_kernel(
         one_of("kernel", kernel, ("auto", *FAMILIES))
     scales = _scales(length_scale, width)
     if kernel == "precomputed":
+        if scales is not None:
+            raise ValueError("length_scale does not go with kernel='precomputed'. Leave it at 'auto'.")
         return Kernel(kernel, np.zeros(0), np.ones(0)), None
     mean, deviation = rows.scaling()
     stationary = not callable(kernel) and kernel in ("auto", *STATIONARY)

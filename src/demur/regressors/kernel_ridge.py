@@ -13,6 +13,7 @@ from demur._base import Array
 from demur._base.checks import one_of
 from demur.criteria.folds import folds
 from demur.kernels.kernel import Basis, Kernel
+from demur.regressors.base import check_weights
 from demur.regressors.kernel_choice import choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import RidgeRegressor
@@ -25,6 +26,7 @@ from demur.solvers.spectrum import Solution
 from demur.solvers.summary import Moments
 
 _EXACT_ROWS = 8_000
+_CENTERS = 3_000
 _MAX_CENTERS = 8_000
 _SAMPLE = 20_000
 
@@ -50,7 +52,8 @@ class KernelRidge(RidgeRegressor):
     standardize : bool
         Centre each feature and scale it to unit deviation before the kernel sees it.
     penalty : "rkhs" or "coef"
-        cᵀKc, or cᵀc.
+        cᵀKc, or cᵀc. The second is Σ cᵢ²/wᵢ under weights, so that weight 2 is a repeated row. Its
+        class is the span of the centres, so its `bound` and deviation do not grow away from the data.
     n_centers : "auto" or int
         "auto" is exact up to 8,000 rows. A number below the number of rows asks for Nyström centres.
     random_state : int
@@ -61,7 +64,7 @@ class KernelRidge(RidgeRegressor):
     dual_coef_ : (centres,) array
     intercept_, alpha_, objective_ : float
     kernel_ : the family's name, or the callable
-    length_scale_ : (d,) array, in the units of `length_scale`; None for a kernel that has none
+    length_scale_ : (d,) array, in the units of `length_scale`; None for "precomputed"
     path_ : `.alphas` and `.scores`; None for a single `alpha` with no `criterion` named.
     """
 
@@ -132,14 +135,19 @@ class KernelRidge(RidgeRegressor):
                 raise ValueError(
                     "With kernel='precomputed', fit once, on the square kernel matrix of the rows."
                 )
-            weights = 1 if sample_weight is None else sample_weight
-            self.columns_ = np.flatnonzero(np.broadcast_to(weights, rows.X.shape[1]))
+            self.columns_ = np.flatnonzero(check_weights(sample_weight, rows.X.shape[1]))
+            probe = np.cos(np.arange(len(rows)))
+            K = rows.X[:, self.columns_] if len(rows) < rows.X.shape[1] else rows.X
+            if np.abs(K @ probe - probe @ K).max() > 1e-5 * np.abs(K.diagonal()).max() * np.sqrt(len(K)):
+                raise ValueError("With kernel='precomputed', X must be a symmetric kernel matrix.")
         return rows
 
     def _center_count(self, rows: int) -> int:
         count = self.n_centers
         if isinstance(count, str) and count == "auto":
-            count = rows if rows <= _EXACT_ROWS or self._precomputed else 3000 if rows <= 200_000 else 1000
+            count = (
+                rows if rows <= _EXACT_ROWS or self._precomputed else _CENTERS if rows <= 200_000 else 1000
+            )
         elif not isinstance(count, Integral) or int(count) < 1:
             raise ValueError(f"n_centers must be 'auto' or a whole number from 1, not {count!r}.")
         if count >= rows:
@@ -152,31 +160,43 @@ class KernelRidge(RidgeRegressor):
 
     def _fit(self, rows: Stream) -> None:
         count, seed, _ = self._center_count(len(rows)), self._seed(), self._power
-        sample = rows.sample(_SAMPLE, seed).copy()
+        sample, self.seed_ = rows.sample(_SAMPLE, seed).copy(), seed
         self.n_features_in_ = sample.X.shape[1]
         kernel, self.tuning_ = self._choose(sample, self.kernel, sample.sample(tuning_size(len(rows)), seed))
         self.kernel_ = kernel.family
         unit = sample.scaling()[1] if self.standardize else 1.0
         self.length_scale_ = None if self._precomputed else kernel.scale / unit
+        self._fit_kernel(kernel, rows, sample, count)
+
+    def _extend(self, rows: Rows) -> None:
+        if not isinstance(fit := self._solution, ExactSolution):
+            return super()._extend(rows)
+        rows = fit.problem.rows + rows
+        count = _CENTERS if isinstance(self.n_centers, str) else self._center_count(len(rows))
+        self._fit_kernel(self.basis_.kernel, rows, rows.sample(_SAMPLE, self.seed_), count)
+
+    def _fit_kernel(self, kernel: Kernel, rows: Stream, sample: Rows, count: int) -> None:
         if count < len(rows):
-            self.basis_ = choose_centers(kernel, sample, count, seed)
+            self.basis_ = choose_centers(kernel, sample, count, self.seed_)
             self._fit_summary(self._summarise(rows), sample)
         else:
             self.basis_ = Basis(kernel, self.columns_ if self._precomputed else sample.X)
             self._fit_exact(ExactProblem(self.basis_, sample, bool(self.fit_intercept), self._power))
 
     def _choose(self, rows: Rows, family: Any, search: Rows) -> tuple[Kernel, Any]:
-        options = (self.length_scale, self.standardize, self.fit_intercept, self._seed())
+        options = (self.length_scale, self.standardize, self.fit_intercept, self.seed_)
         return choose_kernel(rows, family, *options, search=search)
 
     def _fit_exact(self, problem: ExactProblem) -> None:
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
-        criterion = self._criterion("loo" if len(problem.rows) <= 1000 else "gcv")
+        criterion = self._criterion(loo=len(problem.rows) <= 1000)
         tuned = problem.merged() if self.criterion == "auto" and criterion else problem
-        factor = ExactFactor(tuned, vectors=criterion == "loo") if criterion else None
+        factor = ExactFactor(tuned, vectors=criterion in ("auto", "loo")) if criterion else None
         self._tune(criterion, factor, lambda train: ExactFactor(tuned.part(train), True), tuned.rows)
         self.summary_ = None
-        self._adopt(solve(problem, self.alpha_))
+        fit = solve(problem, self.alpha_)
+        self._check_floor(fit.alpha, fit.objective, np.square(problem.target).sum())
+        self._adopt(fit)
 
     def _sample_size(self, features: int) -> int:
         return _SAMPLE
@@ -187,13 +207,6 @@ class KernelRidge(RidgeRegressor):
     def _factorise(self, summary: Moments, sample: Rows) -> FeatureFactor:
         centered = bool(self.fit_intercept)
         return nystrom_factor(summary, self.basis_, sample, fit_intercept=centered, power=self._power)
-
-    def _seen(self) -> tuple[Moments, Rows]:
-        if not isinstance(fit := self._solution, ExactSolution):
-            return super()._seen()
-        rows = fit.problem.rows
-        self.basis_ = choose_centers(self.basis_.kernel, rows, min(len(rows), 3000), self._seed())
-        return self._summarise(rows), rows
 
     def _adopt(self, solution: Solution) -> None:
         super()._adopt(solution)
@@ -211,9 +224,9 @@ class KernelRidge(RidgeRegressor):
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
         signals = super()._fit_held_out(rows, groups)
-        fit, size, seed = self._solution, tuning_size(len(rows)), self._seed()
-        if self.tuning_ is None or len(rows) > 4 * size:
-            return signals  # the search read too few of these rows to flatter them as a whole
+        fit, size, seed = self._solution, tuning_size(len(rows)), self.seed_
+        if self.tuning_ is None or len(rows) > 4 * size or not self._can_leave_out(groups):
+            return signals  # refitted already, or the search read too few of these rows to flatter them
         if not isinstance(fit, ExactSolution):
             return self._refitted_signals(rows, groups)
 

@@ -1,16 +1,17 @@
 """What least squares and kernel ridge share: one factorisation, a criterion, and closed-form bounds."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from demur._base import Array
+from demur._base import Array, DemurWarning
 from demur._base.checks import one_of, positive
 from demur.bounds.rules import slack
 from demur.criteria import spectral
 from demur.criteria.path import Path, best, candidates
-from demur.criteria.ridge import CRITERIA, cross_validate, score
+from demur.criteria.ridge import CRITERIA, Curves, cross_validate
 from demur.regressors.base import Regressor
 from demur.regressors.lazy import lazy_rows
 from demur.solvers.cluster import is_lazy
@@ -27,25 +28,33 @@ class RidgeRegressor(Regressor):
     noise_variance: float | None
     solution_: Solution | None
     summary_: Any
+    path_: Path | None
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those already seen, and choose the penalty again.
 
-        The first rows settle the kernel, its length scales and its centres for good.
+        The first rows settle a kernel and its length scales for good. Its centres are settled once
+        there are more rows than `n_centers` (3,000 for "auto"); until then the fit is exact.
         """
-        first = not hasattr(self, "solution_")
-        rows = self._rows(X, y, sample_weight, reset=first)
-        if first:
-            self._fit(rows)
-            return self
-        summary, sample = self._seen()
+        if self.__sklearn_is_fitted__():
+            self._extend(self._rows(X, y, sample_weight, reset=False))
+        else:
+            self._fit(self._rows(X, y, sample_weight))
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solution_")
+
+    def _extend(self, rows: Rows) -> None:
+        fit = self._solution
+        assert isinstance(fit, FeatureSolution)
+        summary, sample = self.summary_, fit.factor.sample
         size = self._sample_size(self.n_features_in_)
         seed = self._seed() + summary.count
         # Each side keeps its share of a bounded sample, so that the sample stays uniform over all rows.
         rate = min(1.0, size / (summary.count + len(rows)), len(sample) / summary.count)
         sample = sample.sample(round(rate * summary.count), seed) + rows.sample(round(rate * len(rows)), seed)
         self._fit_summary(summary + self._summarise(rows), sample)
-        return self
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Any:
         if is_lazy(X):
@@ -65,15 +74,19 @@ class RidgeRegressor(Regressor):
     def _adopt(self, solution: Solution) -> None:
         self.solution_, self.objective_, self.intercept_ = solution, solution.objective, solution.intercept
 
-    def _seen(self) -> tuple[Any, Rows]:
-        """The summary of the rows so far, and the sample of them."""
-        solution = self._solution
-        assert isinstance(solution, FeatureSolution)
-        return self.summary_, solution.factor.sample
+    def _check_floor(self, alpha: float, objective: float, total: float) -> None:
+        """Warn if the solver had to raise the penalty, unless the fit is all but perfect even so."""
+        if alpha > self.alpha_ and objective > 1e-6 * total:
+            warnings.warn(
+                f"alpha={self.alpha_:.3g} is lost in the kernel's rounding error, so {alpha:.3g} was used. "
+                "Raise alpha, or keep standardize=True.",
+                DemurWarning,
+                stacklevel=2,
+            )
 
     def _fit_summary(self, summary: Any, sample: Rows) -> None:
         factor = self._factorise(summary, sample)
-        criterion = self._criterion("loo" if len(sample) == summary.count else "gcv")
+        criterion = self._criterion(loo=len(sample) == summary.count)
         if criterion == "cv" and len(sample) < summary.count:
             raise ValueError(f"criterion='cv' takes at most {len(sample):,} rows here. Use 'gcv' or 'loo'.")
 
@@ -82,13 +95,20 @@ class RidgeRegressor(Regressor):
 
         self._tune(criterion, factor, refactorise, sample)
         self.summary_ = summary
-        self._adopt(factor.solve(self.alpha_))
+        fit, spectrum = factor.solve(self.alpha_), factor.spectrum
+        self._check_floor(fit.alpha, fit.objective, spectrum.u @ spectrum.u + spectrum.rest)
+        self._adopt(fit)
 
-    def _criterion(self, default: str) -> str | None:
-        """The criterion to compute, or None when there is neither a choice to make nor a request."""
+    def _criterion(self, loo: bool) -> str | None:
+        """The criterion to compute, or None when there is neither a choice to make nor a request.
+
+        `loo` says whether leave-one-out residuals are affordable.
+        """
         if one_of("criterion", self.criterion, CRITERIA) != "auto":
             return self.criterion
-        return default if isinstance(self.alpha, str) or np.size(self.alpha) != 1 else None
+        if not isinstance(self.alpha, str) and len(candidates(self.alpha, _no_grid, zero=True)) == 1:
+            return None
+        return "auto" if loo else "gcv"
 
     def _tune(
         self, criterion: str | None, factor: Factor | None, refactorise: Callable[[Array], Factor], rows: Rows
@@ -98,15 +118,15 @@ class RidgeRegressor(Regressor):
         if variance is not None:
             variance = positive("noise_variance", variance, zero=True)
         if criterion is None or factor is None:
-            self.alpha_, self.path_ = float(candidates(self.alpha, list, zero=True)[0]), None  # type: ignore[arg-type]
+            self.alpha_, self.path_ = float(candidates(self.alpha, _no_grid, zero=True)[0]), None
             return
         alphas = candidates(self.alpha, lambda: spectral.grid(factor.spectrum, factor.floor), zero=True)
         if criterion == "cv":
             scores = cross_validate(refactorise, rows, alphas, self._seed())
         else:
-            scores = score(criterion, factor, alphas, variance)
+            scores = Curves(factor, alphas, variance)[criterion]
         path = Path(alphas, scores, criterion)
-        self.alpha_, self.path_ = best(path), path  # type: ignore[assignment]
+        self.alpha_, self.path_ = best(path), path
 
     @property
     def _solution(self) -> Solution:
@@ -149,16 +169,25 @@ class RidgeRegressor(Regressor):
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
         self._fit(rows)
+        if not self._can_leave_out(groups):
+            return self._refitted_signals(rows, groups)
         return self._left_out_signals(self._solution, rows, groups, np.arange(len(rows)))
 
+    @staticmethod
+    def _can_leave_out(groups: Array) -> bool:
+        """Whether the factorisation leaves out each group more cheaply than refits would."""
+        return bool(groups.any() and np.bincount(groups).max() <= 2000)
+
     def _left_out_signals(self, fit: Solution, rows: Rows, groups: Array, wanted: Array) -> Array:
-        """Signals of the rows `wanted`, each without its group, from the factorisation where that is cheap."""
+        """Signals of the rows `wanted`, each under the fit that lacks its group."""
         sizes = np.bincount(groups)
-        if sizes.max() > 2000 or len(sizes) < 2:
-            return self._refitted_signals(rows, groups)[wanted]
         residuals, leverage = np.empty(len(rows)), np.empty(len(rows))
         residuals[wanted], leverage[wanted] = fit.without_each(rows, wanted)
         members = np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1])
         for code in np.unique(groups[wanted][sizes[groups[wanted]] > 1]):
             residuals[members[code]], leverage[members[code]] = fit.without_all(rows, members[code])
         return np.column_stack([rows.y[wanted] - residuals[wanted], leverage[wanted]])
+
+
+def _no_grid() -> Array:
+    return np.empty(0)

@@ -98,15 +98,16 @@ class ExactFactor:
     def __init__(self, problem: ExactProblem, vectors: bool) -> None:
         self.problem = problem
         K, self._means, trace = problem.matrix()
-        self.floor = problem.floor(trace)
         n = len(K) - problem.fit_intercept
         if vectors:
             k, V = linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
             self._vectors, u = V[:, :n], blas.dgemv(1.0, V, problem.target, trans=1)
         else:
             k, u = rotate(K, problem.target)
-        if k[0] < -1e-6 * trace / len(k):
+        if k[0] < -1e-5 * trace / np.sqrt(len(k)):
             raise ValueError("The kernel matrix is not positive semidefinite. Check the kernel.")
+        # A matrix made in single precision is a little indefinite, and the penalty must outweigh that.
+        self.floor = max(problem.floor(trace), max(-4 * float(k[0]), 0.0) ** problem.power)
         self.spectrum = Spectrum(
             np.maximum(k[:n], EPS * trace / len(k)), u[:n], 0.0, n, problem.fit_intercept, problem.power
         )

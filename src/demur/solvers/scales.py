@@ -62,7 +62,8 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
 def tune(rows: Rows, families: tuple[str, ...], centered: bool, scales: Array | None = None) -> Tuning:
     """Choose among `families`, and learn the length scales unless they are given."""
     # Copies of a row would pass for proof that there is no noise.
-    rows = rows[rows.distinct()[0]]
+    first, weights = rows.distinct()
+    rows = Rows(rows.X[first], rows.y[first], weights)
     mean, unit = rows.scaling()
     weight = rows.w.mean()
     y = rows.y - centered * rows.y.mean()

@@ -77,7 +77,7 @@ class Triangle(_Summary):
 
     def __add__(self, other: "Triangle") -> "Triangle":
         count, weight, mean, between = self._pooled(other)
-        return Triangle(count, weight, mean, np.linalg.qr(np.vstack([self.root, other.root, between]), "r"))
+        return Triangle(count, weight, mean, _householder(np.vstack([self.root, other.root, between])))
 
     def about(self, centered: bool) -> Array:
         return self.root if centered else np.vstack([self.root, np.sqrt(self.weight) * self.mean])
@@ -93,4 +93,8 @@ def _root(table: Array) -> Array:
             values = linalg.eigvalsh(scatter / np.outer(size, size), check_finite=False)
             if values[0] > 1e-6 * values[-1]:
                 return np.linalg.cholesky(scatter).T
-    return np.linalg.qr(table, "r")
+    return _householder(table)
+
+
+def _householder(table: Array) -> Array:
+    return np.asarray(np.linalg.qr(table, "r"))

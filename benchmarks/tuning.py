@@ -1,0 +1,49 @@
+"""The time to choose among 30 penalties and fit, at a fixed Gaussian kernel, beside cross-validation."""
+
+import numpy as np
+from common import arguments, matrix, show, timed
+from himalaya.kernel_ridge import KernelRidgeCV
+from sklearn import kernel_ridge
+from sklearn.model_selection import GridSearchCV
+
+from demur import KernelRidge
+
+# How many times faster than scikit-learn and than himalaya.
+TARGETS = {"sic": (30, 18), "loo": (14, 8)}
+
+
+def main():
+    options = arguments(
+        __doc__, set="kin-8nm", rows=3000, penalties=30, repeats=3, criteria=["sic", "loo", "gcv", "rsic"]
+    )
+    X, y = matrix(options.data, options.set)
+    X, y = (X - X.mean(axis=0)) / X.std(axis=0), (y - y.mean()) / y.std()
+    train, test = np.split(np.random.default_rng(0).permutation(len(y))[: 2 * options.rows], [options.rows])
+    alphas, scale = np.logspace(-4, 2, options.penalties), np.sqrt(X.shape[1])
+    gamma = 1 / (2 * scale**2)
+
+    def measure(model, repeats):
+        model.fit(X[train[:50]], y[train[:50]])  # loads compiled code
+        seconds, _ = timed(lambda: model.fit(X[train], y[train]), repeats)
+        return seconds, float(np.sqrt(np.mean((model.predict(X[test]) - y[test]) ** 2)))
+
+    ridge = kernel_ridge.KernelRidge(kernel="rbf", gamma=gamma)
+    peers = {
+        "scikit-learn": GridSearchCV(ridge, {"alpha": alphas}, cv=5, scoring="neg_mean_squared_error"),
+        "himalaya": KernelRidgeCV(alphas, kernel="rbf", kernel_params={"gamma": gamma}, cv=5),
+    }
+    results = {name: measure(model, 1) for name, model in peers.items()}
+    table = [[f"{name}, 5-fold", *result, "", ""] for name, result in results.items()]
+    fixed = {"kernel": "rbf", "length_scale": scale, "standardize": False, "fit_intercept": False}
+    for criterion in options.criteria:
+        seconds, error = measure(KernelRidge(alphas, criterion=criterion, **fixed), options.repeats)
+        gains = [
+            f"{theirs / seconds:.1f}" + (f" (target {target})" if target else "")
+            for (theirs, _), target in zip(results.values(), TARGETS.get(criterion, (0, 0)), strict=True)
+        ]
+        table.append([f"demur, {criterion}", seconds, error, *gains])
+    show(["tuner", "seconds", "test RMSE", *(f"times faster than {name}" for name in peers)], table)
+
+
+if __name__ == "__main__":
+    main()
