@@ -55,6 +55,8 @@ class Voice:
     @contextmanager
     def working(self, text: str, live: bool = True) -> Iterator[Callable[[str], None]]:
         """Show that work goes on, and yield a function that says how far it has got."""
+        from demur._base.progress import watching  # its package loads NumPy, which --help must not
+
         live = live and self._err.is_terminal and not self.quiet
         if not live:
             self.note(f"{text}...")
@@ -75,7 +77,8 @@ class Voice:
                     logged = time.monotonic()
                     self.note(f"{text}: {done}")
 
-            yield progress
+            with watching(progress):
+                yield progress
 
 
 @contextmanager

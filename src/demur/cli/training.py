@@ -26,7 +26,7 @@ from demur.tables.read import Layout, Source, open_table
 from demur.tables.roles import giveaways, read_labels, read_numbers, read_order
 from demur.tables.schema import Encoded, Schema
 
-IN_MEMORY, SAMPLE = 200_000, 100_000
+IN_MEMORY = 200_000
 REGRESSORS = {
     "blend": "BlendedRegressor",
     "kernel": "KernelRidge",
@@ -128,7 +128,8 @@ def fit(
         if streamed:
             from demur.cli import large
 
-            large.fit_large(model, source, schema, partial(_usable, schema, target, layout), scheduler)
+            prepare = partial(_usable, schema, target, layout)
+            large.fit_large(model, source, schema, prepare, scheduler, (frame, total))
         else:
             _fit(model, schema, X, y, frame.take(rows), layout, roles, source)
     model.origin_ = origin
@@ -166,7 +167,7 @@ def _read(source: Source, roles: Roles, scheduler: str | None) -> tuple[pa.Table
     from demur.cli import large
 
     batches.clear()
-    return large.sample(source, SAMPLE)
+    return large.sample(source, IN_MEMORY)
 
 
 def _examine(

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
-from demur.solvers.cluster import Cluster, Partitions
+from demur.solvers.cluster import Cluster, Partitions, no_rows
 from demur.solvers.rows import Rows
 
 
@@ -14,10 +14,7 @@ def check_columns(model: Any, X: Any, reset: bool = False) -> None:
     """Record the number and names of X's columns, or compare them with the record. No row is read."""
     if not reset:
         check_is_fitted(model)
-    if X.ndim != 2:
-        raise ValueError(f"X must have rows and columns, not {X.ndim} dimension(s). Reshape it.")
-    empty = np.zeros((0, X.shape[1])) if hasattr(X, "chunks") else X._meta
-    validate_data(model, empty, reset=reset, skip_check_array=True)
+    validate_data(model, no_rows(X), reset=reset, skip_check_array=True)
 
 
 def lazy_rows(model: Any, X: Any, y: Any, sample_weight: Any, reset: bool) -> Cluster:

@@ -8,8 +8,8 @@ from scipy import stats
 
 from demur._base import Array
 from demur.selective.promise import Promise
-from demur.selective.regressor import SelectiveRegressor, _fingerprints
-from demur.selective.units import representatives
+from demur.selective.regressor import SelectiveRegressor
+from demur.selective.units import fingerprints, representatives
 
 # A drift warning comes unasked with every batch, so it must be rare by chance and large enough to matter.
 DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05
@@ -74,7 +74,7 @@ def audit(
 
 def trained_on(model: SelectiveRegressor, matrix: Array, y: Array) -> int:
     """How many of these labelled rows the model was fitted to. They flatter it."""
-    return int(np.isin(_fingerprints(matrix, y), model.seen_).sum())
+    return int(np.isin(fingerprints(matrix, y), model.seen_).sum())
 
 
 def drifted(promise: Promise, answered: int, rows: int) -> bool:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from demur._base import Array
 from demur.selective.decisions import Decisions
+from demur.solvers.cluster import is_lazy, lazy_call, no_rows
 from demur.tables.schema import Encoded, Schema
 
 
@@ -41,6 +42,9 @@ class Declining(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Array:
         """Predict every row, declined or not, so that scikit-learn's tools work."""
         check_is_fitted(self)
+        if is_lazy(X):
+            self._encode(no_rows(X))
+            return lazy_call(self, "predict", X, "prediction")
         return self._predict(X)
 
     def accept(self, X: Any) -> Array:

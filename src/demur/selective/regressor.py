@@ -17,9 +17,11 @@ from demur.selective.calibration import LEVELS, Calibration, thresholds
 from demur.selective.decisions import Decisions, join
 from demur.selective.declining import Declining, check_target, take
 from demur.selective.gate import Gate, lone_rows
+from demur.selective.large import decide_lazily, fit_lazy
 from demur.selective.promise import Promise
 from demur.selective.score import ErrorScale
-from demur.selective.units import representatives, set_aside, units
+from demur.selective.units import fingerprints, representatives, set_aside, units
+from demur.solvers.cluster import is_lazy
 from demur.solvers.rows import Rows, group_codes
 from demur.tables.schema import Encoded, Schema
 
@@ -103,6 +105,9 @@ class SelectiveRegressor(Declining):
         order : (n,) numbers or dates, optional
             The latest rows calibrate.
         """
+        if is_lazy(X):
+            fit_lazy(self, X, y, groups, order)
+            return self
         schema, y = self._learn_schema(X, y)
         return self._fit(schema, X, y, groups, order)
 
@@ -113,7 +118,7 @@ class SelectiveRegressor(Declining):
         encoded = self._encode(X)
         y = check_target(y, len(encoded.matrix))
         codes = units(encoded.matrix, y, groups)
-        fresh = ~np.isin(codes, codes[np.isin(_fingerprints(encoded.matrix, y), self.seen_)])
+        fresh = ~np.isin(codes, codes[np.isin(fingerprints(encoded.matrix, y), self.seen_)])
         if not fresh.all():
             found = f"{(~fresh).sum()} of these {len(y)} rows, or their groups, trained the model"
             if fresh.sum() < max(1, len(y) // 10):
@@ -139,6 +144,8 @@ class SelectiveRegressor(Declining):
         among answered rows and among those declined as noisy.
         """
         check_is_fitted(self)
+        if is_lazy(X):
+            return decide_lazily(self, X)
         count = len(X.matrix if isinstance(X, Encoded) else X if hasattr(X, "__len__") else np.asarray(X))
         if count <= _BATCH:
             return self._decide(X)
@@ -214,7 +221,7 @@ class SelectiveRegressor(Declining):
         hints = np.column_stack([signals, distance])
         self.score_, scale = ErrorScale.learn(rows, hints, groups, seed_from(self.random_state))
         score = self._rank(rows.X if X is None else X, signals, distance, scale)
-        self.ladder_, self.seen_ = thresholds(score, LEVELS), np.unique(_fingerprints(rows.X, rows.y))
+        self.ladder_, self.seen_ = thresholds(score, LEVELS), np.unique(fingerprints(rows.X, rows.y))
         return score, scale
 
     def _rank(self, X: Any, signals: Array, distance: Array, scale: Array) -> Array:
@@ -316,12 +323,3 @@ def _ask(function: Any, X: Any, rows: int | None = None) -> Array:
             "The estimator's predict, and a callable rank_by, must give one number for each row."
         )
     return values
-
-
-def _fingerprints(matrix: Array, y: Array) -> Array:
-    """A 64-bit hash of each labelled row, by which `calibrate` knows a training row."""
-    hashes = np.zeros(len(y), dtype=np.uint64)
-    for column in (*matrix.T, y):
-        hashes = (hashes ^ (column + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(32)
-    return hashes

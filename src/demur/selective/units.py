@@ -52,3 +52,12 @@ def set_aside(codes: Array, order: Any, seed: int) -> Array:
     latest = np.zeros(count, dtype=int)
     np.maximum.at(latest, codes, np.argsort(np.argsort(order, kind="stable")))
     return np.argsort(np.argsort(latest))[codes] >= count - size
+
+
+def fingerprints(matrix: Array, y: Array) -> Array:
+    """A 64-bit hash of each labelled row, by which it is known again."""
+    hashes = np.zeros(len(y), dtype=np.uint64)
+    for column in (*matrix.T, y):
+        hashes = (hashes ^ (column + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(32)
+    return hashes

@@ -35,6 +35,13 @@ def is_lazy(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(X, "__dask_graph__") and hasattr(X, "to_delayed")
 
 
+def no_rows(X: Any) -> Any:
+    """An empty array or frame with the columns of a lazy X, which can be checked without reading it."""
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, not {X.ndim} dimension(s). Reshape it.")
+    return np.zeros((0, X.shape[1]), X.dtype) if hasattr(X, "chunks") else X._meta
+
+
 @dataclass(frozen=True)
 class Subtotal:
     """The summary of some rows, or None if there were none."""
@@ -79,12 +86,14 @@ class Partitions:
         shared = delayed(_identity)(delayed(work, traverse=False))
         return [delayed(on_one_core)(shared, p) for p, n in zip(self.parts, self.sizes, strict=True) if n]
 
+    def positions(self, size: int, seed: int) -> Array:
+        """The very rows that `Rows.sample` draws, however the table is cut."""
+        rng, total = np.random.default_rng(seed), len(self)
+        return np.arange(total) if total <= size else np.sort(rng.choice(total, size, replace=False))
+
     def draw(self, size: int, seed: int, pick: Callable[[Any, Array], Any]) -> Sequence[Any]:
-        """`pick(piece, positions)` for the very rows that `Rows.sample` draws, however they are cut."""
-        dask, total = require("dask"), len(self)
-        rng = np.random.default_rng(seed)
-        index = np.arange(total) if total <= size else np.sort(rng.choice(total, size, replace=False))
-        ends = np.cumsum(self.sizes)
+        """`pick(piece, index)` for each piece that holds some of `positions`."""
+        dask, index, ends = require("dask"), self.positions(size, seed), np.cumsum(self.sizes)
         shares = np.split(index, np.searchsorted(index, ends[:-1]))
         located = zip(self.parts, shares, ends - self.sizes, strict=True)
         return dask.compute(*(dask.delayed(pick)(p, some - start) for p, some, start in located if len(some)))
@@ -158,8 +167,6 @@ def lazy_columns(model: Any, ask: Callable[[Any, Any], Any], X: Any, types: Mapp
 
     The result is a Dask frame with X's index, or a Dask array of records. Either is indexed by name.
     """
-    if X.ndim != 2:
-        raise ValueError(f"X must have rows and columns, not {X.ndim} dimension(s). Reshape it.")
     # The copy keeps the answer from changing if the model is fitted again before it is computed.
     shared = require("dask").delayed(copy(model), traverse=False)
     empty = np.zeros(0, list(types.items()))
