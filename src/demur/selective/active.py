@@ -1,7 +1,7 @@
 """Which rows to label next.
 
 The squared bound at x is the slack times h(x, x), and h does not depend on the labels. A label at z turns
-h(x, x′) into h(x, x′) − h(x, z)·h(z, x′)/(1 + h(z, z)), so a whole batch can be chosen before any is measured.
+h(x, x′) into h(x, x′) − h(x, z)·h(z, x′)/(1 + h(z, z)), so a whole batch can be chosen in advance.
 """
 
 from numbers import Integral
@@ -47,7 +47,7 @@ def suggest(model: Any, X_pool: Any, n: int) -> Array:
         raise ValueError(f"n must be a whole number from 0, not {n!r}.")
     estimator, matrix, usable = _open(model, X_pool)
     with np.errstate(over="ignore", invalid="ignore"):
-        leverage = estimator._leverage(matrix)
+        leverage = estimator._leverage(matrix) if len(matrix) else np.empty(0)
     usable &= np.isposinf(leverage) | (leverage < _HUGE)
     usable &= np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) < _HUGE
     if n > usable.sum():
@@ -98,7 +98,7 @@ def _pick(estimator: Regressor, X: Array, leverage: Array, n: int, witnesses: in
     """Pick greedily by Σₓ h(x, z)²/(1 + h(z, z)). With no witnesses, that is by the widest bound."""
     column, h = estimator._covariance(X), leverage.copy()
     for j in np.flatnonzero(np.isinf(h)):
-        h[j] = column(j)[j]  # finite, and still far above the rest
+        h[j] = column(int(j))[j]  # finite, and still far above the rest
     noise = _NOISE * h
     across = np.reshape([column(j) for j in range(witnesses)], (witnesses, len(X)))
     # A row's own term is known exactly. The witnesses other than itself stand for the rest of the pool.

@@ -10,16 +10,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import positive, share
+from demur._base.resources import blocks
 from demur.bounds.disagreement import CoverageFloor, coefficient, radius
 from demur.bounds.reduction import Rise, reach, within
 from demur.bounds.rules import AdditiveBound, slack
+from demur.kernels.kernel import Basis
 from demur.regressors.base import Regressor
+from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.linear import LeastSquares
 from demur.regressors.sparse import SparseKernelRegressor
 from demur.selective.decisions import Decisions
 from demur.selective.declining import Declining
 from demur.selective.gate import Gate
 from demur.selective.lenient import problems_but_distance
+
+_FAINT = 0.1  # of k(x, x); the Gaussian kernel falls to it at about two length scales
 
 
 class PointwiseRegressor(Declining):
@@ -70,7 +75,9 @@ class PointwiseRegressor(Declining):
         self.epsilon_, self.count_ = epsilon or float(np.std(y)) / 10 or 1.0, len(y)
         self.slack_ = self._learner(estimator)._slack(self.confidence, self.risk_bound)
         # On fixed centres every model is flat far from the data, so they all agree, for no good reason.
-        fixed = isinstance(estimator, SparseKernelRegressor) or getattr(estimator, "penalty", None) == "coef"
+        fixed = isinstance(estimator, SparseKernelRegressor) or (
+            isinstance(estimator, KernelRidge) and estimator.penalty == "coef"
+        )
         self.gate_ = Gate.fit(matrix, schema) if fixed else None
         self.estimator_ = estimator
         if np.isinf(self.slack_):
@@ -180,7 +187,16 @@ class PointwiseRegressor(Declining):
         problems, clear = problems.copy(), problems == ""
         if clear.any():
             problems[clear] = self.gate_.problems(matrix[clear])
+        if (clear := np.flatnonzero(problems == "")).size:
+            remote = _remote(self.estimator_.basis_, matrix[clear])
+            problems[clear[remote]] = "unfamiliar: beyond the reach of the kernel at every centre"
         return matrix, problems
+
+
+def _remote(basis: Basis, X: Array) -> Array:
+    """Whether each row is far from all centres by the kernel's measure, often finer than the gate's."""
+    nearest = [np.abs(basis(X[block])).max(axis=1) for block in blocks(len(X), len(basis))]
+    return np.concatenate(nearest) < _FAINT * basis.kernel.diagonal(X)
 
 
 @dataclass(frozen=True)
