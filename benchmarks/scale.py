@@ -124,9 +124,7 @@ def dask(shrink):
             client.run(warm, *synthetic(200, FEATURES, False))
             warm(X[:200], y[:200])
             times.append(timed(lambda: model.fit(X, y))[0])
-    work = (
-        f"kernel fit on Dask, {rows:,} rows, {model.n_centers:,} centres, two one-thread workers against one"
-    )
+    work = f"Dask kernel fit, {rows:,} rows, {model.n_centers:,} centres, 2 one-thread workers against 1"
     return [work, f"{times[1]:.1f} s against {times[0]:.1f} s: {times[0] / times[1]:.2f}× faster", "", "", ""]
 
 

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 import demur
 from demur._base import Array
-from demur._base.progress import watching
 from demur.cli.console import Summary, Voice, abruptly, count
 from demur.cli.inputs import Labelled, check_outputs, dropped, read_labelled, tell_notes
 from demur.cli.options import Tolerance
@@ -101,7 +100,7 @@ def fit(
         raise ValueError("--calibration needs rows that the model is not fitted to. Give another file.")
     source = open_table(path, layout)
     roles = roles.among(source.names)
-    with voice.working("Reading") as progress, watching(progress):
+    with voice.working("Reading"):
         frame, total = _read(source, roles, scheduler)
     streamed = scheduler is not None or total > len(frame)
     schema, target, rows, X, y, notes = _examine(frame, layout, roles)
@@ -109,6 +108,8 @@ def fit(
     if total > len(frame):
         notes = [f"in a sample of {count(len(frame))}, {note.partition(' (data row')[0]}" for note in notes]
         notes.insert(0, f"{count(total)}, read in batches; a sample of {len(frame):,} settled the columns")
+    elif scheduler:
+        notes.append(f"{count(total)} fit in memory, so the cluster is not needed")
     notes = [*source.notes, *notes]
     tell_notes(voice, path, notes)
     voice.note(columns_table(schema, target))
@@ -124,7 +125,7 @@ def fit(
         if not (streamed or roles.order):
             model.calibration = "loo"  # so that no training row is set aside as well
     step = f"Fitting {type(model.estimator).__name__} to {'about ' * (total > len(frame))}{count(used)}"
-    with voice.working(step) as progress, watching(progress), unannounced(voice, model):
+    with voice.working(step), unannounced(voice, model):
         if streamed:
             from demur.cli import large
 

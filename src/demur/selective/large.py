@@ -68,8 +68,7 @@ def fit_stream(model: Any, schema: Schema, X: Any, y: Array, total: int, reduce:
         )
         model._train(take(X, index), y[index], group_codes(codes[index]))
     report("calibrating", len(held))
-    model._calibrate(take(X, held), y[held], codes[held])
-    model.calibration_ = replace(model.calibration_, index=held[model.calibration_.index])
+    model._calibrate_on(X, y, codes, held, "holdout")
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ from demur.regressors.sparse import SparseKernelRegressor
 from demur.selective.decisions import Decisions
 from demur.selective.declining import Declining
 from demur.selective.gate import Gate
+from demur.selective.large import decide_lazily
 from demur.selective.lenient import problems_but_distance
+from demur.solvers.cluster import is_lazy, lazy_call, no_rows
 
 _FAINT = 0.1  # of k(x, x); the Gaussian kernel falls to it at about two length scales
 
@@ -94,6 +96,8 @@ class PointwiseRegressor(Declining):
 
         `lower` and `upper` hold the best model's prediction, and `uncertainty` is the further one's distance.
         """
+        if is_lazy(X):
+            return decide_lazily(self, X)
         matrix, reason = self._screen(X)
         clear, learner = reason == "", self._learner(self.estimator_)
         center, (below, above) = np.zeros(len(matrix)), np.full((2, len(matrix)), np.inf)
@@ -116,6 +120,9 @@ class PointwiseRegressor(Declining):
 
     def accept(self, X: Any) -> Array:
         """Whether each row is answered. Where the bound has no closed form, this is faster than `decide`."""
+        if is_lazy(X):
+            self._encode(no_rows(X))
+            return lazy_call(self, "accept", X, "accepted", bool)
         matrix, reason = self._screen(X)
         accepted = reason == ""
         if accepted.any():
