@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from sklearn.utils.estimator_checks import check_estimator
 
 from demur import BlendedRegressor, KernelRidge
 from demur.regressors.blend import _weights
 from demur.regressors.turned import fit_turned
 from demur.regressors.warp import Warp
+from demur.solvers.contrasts import contrasts
 from demur.solvers.metric import gradient_metric
 from demur.solvers.rows import Rows
 
@@ -122,3 +124,25 @@ def test_an_oblique_direction_is_found_and_helps():
     assert direction @ gradient_metric(rows) @ direction > 0.95
     error = rmse(fit_turned(rows, np.arange(300), 0)[0].predict(X[300:]), y[300:])
     assert error < 0.5 * rmse(KernelRidge().fit(rows.X, rows.y).predict(X[300:]), y[300:])
+
+
+def test_contrasts_isolate_what_lies_between_correlated_columns():
+    size, ratio, other = np.random.default_rng(0).normal(size=(3, 500))
+    X = np.c_[size, -5 * (size + 0.1 * ratio), other, other > 0]
+    found = X @ contrasts(X)
+    assert found.shape[1] == 3
+    assert abs(np.corrcoef(ratio, found[:, 0])[0, 1]) > 0.95
+    assert abs(np.corrcoef(found[:, 1], found[:, 2])[0, 1]) < 0.15
+    assert contrasts(np.c_[size, other]).shape == (2, 0)
+
+
+def test_more_features_than_a_metric_takes(monkeypatch):
+    monkeypatch.setattr("demur.regressors.turned._WIDEST", 2)
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y = X[:, 0] * X[:, 1] + 0.2 * np.random.default_rng(1).normal(size=400)
+    model, held_out = fit_turned(Rows(X, y, np.ones(400))[:200], np.arange(200), 0)
+    assert max(rmse(model.predict(X[200:]), y[200:]), rmse(held_out, y[:200])) < 0.4 * y.std()
+
+
+def test_scikit_learns_checks():
+    check_estimator(BlendedRegressor(n_trees=8, n_rounds=8), on_skip=None)

@@ -11,11 +11,12 @@ from demur._base import Array, DemurWarning
 from demur.criteria.folds import folds, others
 from demur.regressors.base import Regressor
 from demur.regressors.kernel_ridge import KernelRidge
-from demur.regressors.turned import fit_turned
+from demur.regressors.turned import fit_turned, project
 from demur.regressors.warp import Warp
 from demur.solvers.boosting import boost
+from demur.solvers.contrasts import contrasts
 from demur.solvers.rows import Rows
-from demur.solvers.trees import grow_forest
+from demur.solvers.trees import MAX_NODES, grow_forest
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
@@ -24,7 +25,10 @@ _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 class BlendedRegressor(Regressor):
     """A weighted mean of kernel ridge, a kernel on learned directions, a forest and boosted trees.
 
-    The kernels see features whose long tails have been pulled in. The weights are non-negative, sum
+    The kernels see features whose long tails have been pulled in. The trees see the features, and
+    contrasts between those that are correlated.
+
+    The weights are non-negative, sum
     to 1, and minimise the error on rows that each part had not seen, counting quiet rows for more
     than noisy ones. `bound` is the kernel part's plus the blend's distance from that part, so it is
     about the best model of the kernel's class. `constrained` is the kernel part's.
@@ -81,7 +85,7 @@ class BlendedRegressor(Regressor):
         self.n_features_in_ = d
         self.warp_ = Warp.over(rows.X)
         warped = Rows(self.warp_(rows.X), rows.y, rows.w)
-        kernel = KernelRidge(n_centers=self.n_centers, random_state=seed)
+        kernel = KernelRidge("auto" if n > 1 else 1.0, n_centers=self.n_centers, random_state=seed)
         self.weights_, self.parts_ = np.array(_KERNEL_ONLY), None
         if (few := groups.max() + 1 < _FEWEST) and not signals:
             kernel._fit(warped)
@@ -94,18 +98,23 @@ class BlendedRegressor(Regressor):
             return own
 
         turned, by_turned = fit_turned(warped, groups, seed)
-        share = min(1.0, max(0.3, 12 / d))
+        self.contrasts_ = contrasts(warped.sample(20_000, seed).X)
+        table = Rows(self._table(rows.X, warped.X), rows.y, rows.w)
+        width, large = table.X.shape[1], n > 5000
+        # Past the limit on nodes, fewer trees cost less accuracy than shallower ones.
+        trees = min(self.n_trees, max(80, MAX_NODES // (2 * n)))
+        share = float(np.clip(12 / width, 0.3, 0.8))
         forest, by_forest, spread = grow_forest(
-            rows, groups, trees=self.n_trees, feature_share=share, bag=0.8, seed=seed
+            table, groups, trees=trees, feature_share=share, bag=0.8, seed=seed
         )
         boosted, by_boosted = boost(
-            rows,
+            table,
             groups,
-            folds=8 if n <= 5000 else 5,
+            folds=6 if large else 8,
             rounds=self.n_rounds,
-            rate=0.06 if n <= 5000 else 0.1,
-            depth=6 if n <= 5000 else 8,
-            feature_share=min(0.5, 1.5 / np.sqrt(d)),
+            rate=0.08 if large else 0.06,
+            depth=9 if large else 6,
+            feature_share=min(0.5, 1.5 / np.sqrt(width)),
             seed=seed,
         )
         self.parts_ = (turned, forest, boosted)
@@ -129,9 +138,13 @@ class BlendedRegressor(Regressor):
         """The parts' predictions (n, 4), and the forest's spread."""
         assert self.parts_ is not None
         turned, forest, boosted = self.parts_
-        mean, spread = forest.predict(X)
-        parts = [self.kernel_part_._predict(Z), turned.predict(Z), mean, boosted.predict(X)[0]]
+        table = self._table(X, Z)
+        mean, spread = forest.predict(table)
+        parts = [self.kernel_part_._predict(Z), turned.predict(Z), mean, boosted.predict(table)[0]]
         return np.column_stack(parts), spread
+
+    def _table(self, X: Array, Z: Array) -> Array:
+        return np.column_stack([X, project(Z, self.contrasts_)])
 
     def _blend(self, parts: Array) -> Array:
         return (parts * self.weights_).sum(axis=1)

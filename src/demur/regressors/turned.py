@@ -29,27 +29,42 @@ class TurnedKernel:
     limits: tuple[float, float]
 
     def predict(self, X: Array) -> Array:
-        warped = self.basis.combine(_project(X, self.turn), self.coef) + self.intercept
+        warped = self.basis.combine(project(X, self.turn), self.coef) + self.intercept
         return self.target.inverse(np.clip(warped, *self.limits))
 
 
-def _project(X: Array, turn: Array) -> Array:
+def project(X: Array, turn: Array) -> Array:
+    """X·turn, where a vector stands for a diagonal matrix."""
     # einsum sums each row alike whatever the batch; a BLAS product does not.
     return np.einsum("ij,jk->ik", X, turn) if turn.ndim == 2 else X * turn
+
+
+def _frame(rows: Rows) -> Array:
+    """Where the search for directions starts: columns of like size, most of their correlation removed."""
+    n, d = rows.X.shape
+    # A two-valued column keeps its step of 1: divided by its deviation, a rare one would swamp the rest.
+    low, high = rows.X.min(axis=0), rows.X.max(axis=0)
+    graded = ~((low == rows.X) | (high == rows.X)).all(axis=0)
+    mean, deviation = rows.scaling()
+    unit = np.where(graded, deviation, 1.0)
+    if d > _WIDEST:
+        return 1 / unit
+    Z, whitening = ((rows.X - mean) / unit)[:, graded], np.eye(d)
+    values, vectors = np.linalg.eigh(Z.T @ Z / n)
+    whitening[np.ix_(graded, graded)] = (vectors / (values + 0.01 + graded.sum() / n) ** 0.4) @ vectors.T
+    return whitening / unit[:, None]
 
 
 def fit_turned(rows: Rows, groups: Array, seed: int) -> tuple[TurnedKernel, Array]:
     """Fit, and predict each row with its group left out of the directions and of the solve."""
     n, d = rows.X.shape
     target = Warp.over(rows.y[:, None])
-    # A two-valued column keeps its step of 1: divided by its deviation, a rare one would swamp the rest.
-    low, high = rows.X.min(axis=0), rows.X.max(axis=0)
-    unit = np.where(((low == rows.X) | (high == rows.X)).all(axis=0), 1.0, rows.scaling()[1])
-    scaled = Rows(rows.X / unit, target(rows.y), rows.w)
+    frame = _frame(rows.sample(20_000, seed))
+    scaled = Rows(project(rows.X, frame), target(rows.y), rows.w)
 
     def turned(metric: Array | None) -> tuple[Array, Rows]:
-        turn = 0.5 / np.sqrt(d) / unit if metric is None else projection(metric, scaled.X) / unit[:, None]
-        return turn, Rows(_project(rows.X, turn), scaled.y, rows.w)
+        turn = 0.5 / np.sqrt(d) * frame if metric is None else frame @ projection(metric, scaled.X)
+        return turn, Rows(project(rows.X, turn), scaled.y, rows.w)
 
     def ridge(alpha: float | str) -> KernelRidge:
         centers = n if n <= _EXACT_ROWS else _CENTERS

@@ -14,7 +14,7 @@ _LANES = 16  # rows walked side by side, so that their memory loads overlap
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc"})
-def _mass_below(codes: Array, wy: Array, w: Array, count: int, cut: int) -> tuple[int, float, float]:
+def _mass_below(codes: Array, wy: Array, w: Array, count: int, cut: np.uint16) -> tuple[int, float, float]:
     rows, total, weight = 0, 0.0, 0.0
     for i in range(count):
         below = codes[i] <= cut
@@ -60,7 +60,7 @@ def grow(
             weight += ws[i]
         if weight == 0:
             continue
-        best, chosen, at = 0.0, -1, 0
+        best, chosen, at = 0.0, -1, np.uint16(0)
         if count >= 2 * min_leaf and depth < max_depth:
             squares = 0.0
             for i in range(count):
