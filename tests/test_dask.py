@@ -8,8 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from typer.testing import CliRunner
 
-from demur import KernelRidge, LeastSquares
+from demur import DemurWarning, KernelRidge, LeastSquares, PointwiseRegressor, SelectiveRegressor, load
+from demur.cli import large
+from demur.cli.app import app
 from demur.solvers.cluster import require
 
 dask = pytest.importorskip("dask")
@@ -95,6 +102,96 @@ def test_bad_input_is_refused(client):
         LeastSquares().fit(lazy, y, np.zeros(100))
     with pytest.raises(ValueError, match="precomputed"):
         KernelRidge(kernel="precomputed").fit(lazy @ lazy.T, y)
+
+
+def labelled_frame(rows):
+    X, y = problem(rows)
+    frame = pd.DataFrame(X, columns=list("abc")).assign(kind=np.where(np.arange(rows) % 3, "p", "q"))
+    frame.loc[::50, "c"] = np.nan
+    return frame, y + (frame.kind == "q")
+
+
+def test_small_collections_give_the_one_machine_decisions(client):
+    frame, y = labelled_frame(400)
+    groups, lazy = np.arange(400) // 2, dd.from_pandas(frame, npartitions=3)
+    model = SelectiveRegressor(LeastSquares()).fit(lazy, dd.from_pandas(y, npartitions=2), groups)
+    expected = SelectiveRegressor(LeastSquares()).fit(frame, y, groups)
+    assert model.promise_ == expected.promise_
+    decisions = model.decide(lazy)
+    assert isinstance(decisions.to_frame(), dd.DataFrame)
+    assert_frame_equal(decisions.to_frame().compute(), expected.decide(frame).to_frame(), check_dtype=False)
+    assert_allclose(model.predict(lazy).compute(), expected.predict(frame))
+    with pytest.raises(ValueError, match="cannot find"):
+        model.decide(lazy[["a", "b"]])
+
+
+def test_large_collections_are_streamed_without_their_calibration_rows(client, monkeypatch):
+    monkeypatch.setattr("demur.selective.large.SAMPLE", 1000)
+    X, y = problem(6000)
+    lazy = da.from_array(X, chunks=(1100, 2))
+    model = SelectiveRegressor(LeastSquares()).fit(lazy, y)
+    held = model.calibration_.index
+    assert_array_equal(model.calibration_.y, y[held])
+    assert_allclose(
+        model.estimator_.coef_, LeastSquares().fit(np.delete(X, held, 0), np.delete(y, held)).coef_
+    )
+    decisions, expected = model.decide(lazy), model.decide(X).to_frame()
+    assert isinstance(decisions.accepted, da.Array)
+    assert_frame_equal(decisions.compute().to_frame(), expected)
+    assert_frame_equal(decisions.to_frame().compute(), expected, check_dtype=False)
+    with pytest.raises(ValueError, match="groups and order take up to 1,000 rows"):
+        model.fit(lazy, y, groups=np.arange(6000))
+
+
+def test_a_foreign_learner_gets_a_sample_of_the_frame(client, monkeypatch):
+    monkeypatch.setattr("demur.selective.large.SAMPLE", 500)
+    frame, y = labelled_frame(2000)
+    pipeline = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), LinearRegression())
+    with pytest.warns(DemurWarning, match="sample of 350 of the 2,000 rows"):
+        model = SelectiveRegressor(pipeline).fit(dd.from_pandas(frame, npartitions=3), y)
+    assert model.estimator_[-1].coef_[1] == pytest.approx(1, abs=0.15)
+
+
+def test_pointwise_decisions_are_lazy_too(client):
+    X, y = problem(200)
+    epsilon = np.median(LeastSquares().fit(X, y).bound(X))
+    model, lazy = PointwiseRegressor(LeastSquares(), epsilon=epsilon).fit(X, y), da.from_array(X, chunks=120)
+    assert 0 < model.accept(X).mean() < 1
+    assert_array_equal(dask.compute(model.accept(lazy), model.decide(lazy).accepted), [model.accept(X)] * 2)
+
+
+def test_the_command_gives_the_same_model_with_a_scheduler(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("demur.cli.training.IN_MEMORY", 1000)
+    monkeypatch.setattr(large, "_batch_rows", lambda width: 500)
+    frame, y = labelled_frame(6000)
+    frame.assign(y=y).to_csv(tmp_path / "t.csv", index=False)
+    words = ["fit", str(tmp_path / "t.csv"), "--target", "y", "--model", "linear", "-o"]
+    assert CliRunner().invoke(app, [*words, str(tmp_path / "here")]).exit_code == 0
+    with distributed.get_task_stream(client) as tasks:
+        result = CliRunner().invoke(
+            app, [*words, str(tmp_path / "there"), "--scheduler", client.scheduler.address]
+        )
+    assert result.exit_code == 0, result.output
+    assert len(tasks.data) >= 10
+    here, there = load(tmp_path / "here"), load(tmp_path / "there")
+    assert_allclose(there.predict(frame), here.predict(frame), atol=1e-10)
+    assert there.promise_.tolerance == pytest.approx(here.promise_.tolerance)
+
+
+def test_batches_in_flight_are_bounded_and_survive_a_lost_worker(client, tmp_path):
+    marker, read = str(tmp_path / "killed"), []
+
+    def work(batch):
+        if batch == 9 and not os.path.exists(marker):
+            Path(marker).touch()
+            os._exit(1)
+        return batch
+
+    for done, batch in enumerate(large._remotely(client, work, (read.append(i) or i for i in range(20)))):
+        assert batch == done
+        assert len(read) <= done + 4
+    assert len(read) == done + 1 == 20
+    assert os.path.exists(marker)
 
 
 def test_a_missing_extra_names_the_remedy(monkeypatch):
