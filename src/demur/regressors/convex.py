@@ -39,6 +39,7 @@ class ConvexRegressor(Regressor):
     length_scale: Any
     standardize: bool
     fit_: Fit | None
+    path_: Path | None
 
     _criteria: ClassVar[tuple[str, ...]] = ("basic", "cv")  # the first is "auto"
 
@@ -83,30 +84,54 @@ class ConvexRegressor(Regressor):
         candidates(self.alpha, lambda: np.ones(1))  # a bad argument is refused before the slow work
         for name in _CACHES:
             vars(self).pop(name, None)
-        self.rows_, self.seed_, self.n_features_in_ = rows.copy(), self._seed(), rows.X.shape[1]
-        self.basis_, self.pilot_ = self._explore(self.rows_)
-        self.kernel_ = self.basis_.kernel.family
-        unit = rows.scaling()[1] if self.standardize else 1.0
-        self.length_scale_ = None if self._precomputed else self.basis_.kernel.scale / unit
-        self._settle()
+        rows, self.seed_, self.n_features_in_ = rows.copy(), self._seed(), rows.X.shape[1]
+        centers = self.columns_ if self._precomputed else rows.X
 
-        problem, automatic = self._pose(self.basis_(rows.X)), isinstance(self.alpha, str)
-        alphas = candidates(self.alpha, lambda: self._grid(problem))
-        self.alpha_, self.path_, start = float(alphas[0]), None, None
-        if len(alphas) > 1 or criterion != "auto":
-            criterion = self._criteria[0] if criterion == "auto" else criterion
-            scores, fits = self._scores(criterion, problem, alphas)
-            self.path_ = Path(alphas, scores, criterion)
-            # The automatic grid is narrow on purpose: the pilot has already looked beyond it.
-            self.alpha_ = best(self.path_, warn=not automatic)
-            start = next((fit for fit in fits if fit.alpha == self.alpha_), None)
+        # Copies of a row would vouch for each other, so they are tuned as one row of their total weight.
+        _, first, copy_of = np.unique(np.c_[rows.X, rows.y], axis=0, return_index=True, return_inverse=True)
+        kept, copy_of = np.unique(first[copy_of], return_inverse=True)
+        distinct = replace(rows[kept], w=np.bincount(copy_of, rows.w))
+        basis, guide = self._explore(distinct, centers[kept])
+        self.kernel_, unit = basis.kernel.family, rows.scaling()[1] if self.standardize else 1.0
+        self.length_scale_ = None if self._precomputed else basis.kernel.scale / unit
+        merged = len(kept) < len(rows) and criterion == "auto"
+        if merged:
+            self._tune(criterion, self._adopt(distinct, basis, guide))
+        problem = self._adopt(rows, replace(basis, centers=centers), guide.repeated(copy_of))
+        start = None if merged else self._tune(criterion, problem)
         self.fit_ = fit = problem.solve(rows.y, self.alpha_, start)
         self.dual_coef_, self.intercept_, self.objective_ = fit.coef, fit.intercept, fit.objective
         self.support_ = np.flatnonzero(fit.coef)
 
-    def _explore(self, rows: Rows) -> tuple[Basis, Pilot]:
+    def _adopt(self, rows: Rows, basis: Basis, guide: Pilot) -> Problem:
+        self.rows_, self.basis_, self.pilot_ = rows, basis, guide
+        self._settle()
+        return self._pose(self._gram())
+
+    def _tune(self, criterion: str, problem: Problem) -> Fit | None:
+        """Set `alpha_` and `path_`, and return a start for the final fit if one was made on the way."""
+        alphas = candidates(self.alpha, lambda: self._grid(problem))
+        self.alpha_, self.path_ = float(alphas[0]), None
+        if len(alphas) == 1 and criterion == "auto":
+            return None
+        criterion = self._criteria[0] if criterion == "auto" else criterion
+        scores, fits = self._scores(criterion, problem, alphas)
+        self.path_ = Path(alphas, scores, criterion)
+        # The automatic grid is narrow on purpose: the pilot has already looked beyond it.
+        self.alpha_ = best(self.path_, warn=not isinstance(self.alpha, str))
+        return next((fit for fit in fits if fit.alpha == self.alpha_), None)
+
+    def _gram(self) -> Array:
+        K = np.ascontiguousarray(self.basis_(self.rows_.X))
+        if self._precomputed or callable(self.kernel):
+            if np.abs(K - K.T).max() > 1e-5 * np.abs(K).max():
+                raise ValueError("The kernel matrix is not symmetric. Check the kernel.")
+            K = np.ascontiguousarray((K + K.T) / 2)
+        return K
+
+    def _explore(self, rows: Rows, centers: Array) -> tuple[Basis, Pilot]:
         """Choose the kernel on the rows that the pilot trusts, and the pilot under that kernel."""
-        centers, centered = self.columns_ if self._precomputed else rows.X, bool(self.fit_intercept)
+        centered = bool(self.fit_intercept)
 
         def choose(family: Any, scale: Any, search: Rows | None = None) -> Basis:
             kernel = choose_kernel(rows, family, scale, self.standardize, centered, self.seed_, search)[0]
@@ -153,6 +178,8 @@ class ConvexRegressor(Regressor):
     def _cross_validate(self, problem: Problem, alphas: Array) -> Array:
         """The mean squared error of five folds, on the rows that the pilot trusts."""
         y, w = self.rows_.y, self.rows_.w * ~self.pilot_.outliers
+        if len(y) < 2:
+            return np.zeros(len(alphas))
 
         def error(test: Array) -> Array:
             train = others(len(y), test)
@@ -178,7 +205,7 @@ class ConvexRegressor(Regressor):
 
     @cached_property
     def _posed(self) -> Problem:
-        return self._pose(self.basis_(self.rows_.X))
+        return self._pose(self._gram())
 
     @cached_property
     def _excesses(self) -> list[float]:

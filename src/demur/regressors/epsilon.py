@@ -68,7 +68,8 @@ class EpsilonSVR(ConvexRegressor):
         )
 
     def _pose(self, K: Array) -> Vapnik:
-        return Vapnik(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise, self.epsilon_)
+        width = np.full(len(K), self.epsilon_)
+        return Vapnik(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise, width)
 
     def _grid(self, problem: Problem) -> Array:
         return _CURVATURE * self.pilot_.alpha / self.pilot_.noise * np.logspace(-1, 1.25, 10)

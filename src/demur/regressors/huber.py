@@ -21,7 +21,8 @@ class HuberSVR(ConvexRegressor):
     alpha : "auto", float or sequence
         A grid around a pilot fit's penalty, the penalty, or penalties to choose from.
     threshold : "auto" or float
-        t, in the units of y. "auto" is 1.345 robust deviations of the noise.
+        t, in the units of y. "auto" is 1.345 robust deviations of the noise, and 0 for rows that are
+        wildly off, which then have no say. A number holds for every row.
     criterion : "auto", "sic", "basic" or "cv"
         How the penalty is chosen. "auto" is "sic".
     noise_variance : float, optional
@@ -39,6 +40,7 @@ class HuberSVR(ConvexRegressor):
     dual_coef_ : (n,) array
     support_ : the indices of its non-zero entries, the only centres that `predict` evaluates
     intercept_, alpha_, objective_, threshold_ : float
+    ignored_ : (n,) booleans, the rows whose threshold is 0
     kernel_, length_scale_, path_
         As for `KernelRidge`.
     """
@@ -73,12 +75,14 @@ class HuberSVR(ConvexRegressor):
         self.threshold_ = (
             _EFFICIENT * self.pilot_.noise if automatic else positive("threshold", self.threshold)
         )
+        # Where the fit nearly interpolates, even a bounded pull from a wild row bends it.
+        self.ignored_ = self.pilot_.wild & automatic
         if self.noise_variance is not None:
             positive("noise_variance", self.noise_variance, zero=True)
 
     def _pose(self, K: Array) -> Huber:
         unit = min(self.pilot_.noise, self.threshold_)
-        return Huber(K, self.rows_.w, bool(self.fit_intercept), unit, self.threshold_)
+        return Huber(K, self.rows_.w, bool(self.fit_intercept), unit, self.threshold_ * ~self.ignored_)
 
     def _grid(self, problem: Problem) -> Array:
         return self.pilot_.alpha * np.logspace(-1, 1.25, 10)

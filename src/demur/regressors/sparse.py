@@ -1,4 +1,4 @@
-"""Kernel regression on few centres: an L1 penalty on the coefficients, tuned by BASIC."""
+"""Kernel regression on few centres: an L1 penalty on the coefficients."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ class SparseKernelRegressor(ConvexRegressor):
     alpha : "auto", float or sequence
         A grid around a pilot fit's penalty, the penalty, or penalties to choose from.
     criterion : "auto", "basic" or "cv"
-        How the penalty is chosen. "auto" is "basic".
+        How the penalty is chosen. "auto" is "cv".
     fit_intercept : bool
         Fit an unpenalised intercept.
     kernel, length_scale, standardize
@@ -33,6 +33,8 @@ class SparseKernelRegressor(ConvexRegressor):
     kernel_, length_scale_, path_
         As for `KernelRidge`.
     """
+
+    _criteria = ("cv", "basic")
 
     def __init__(
         self,

@@ -87,7 +87,10 @@ def _optimum(programme: Quadratic, start: Array, rtol: float) -> tuple[Array, fl
 class _Dual(Problem):
     """Σ w·loss(r) + α cᵀKc, whose dual has c for its variable and the intercept for its multiplier."""
 
-    width: float
+    width: Array
+
+    def subset(self, index: Array) -> "_Dual":
+        return replace(self, K=self.K[index].take(index, axis=1), w=self.w[index], width=self.width[index])
 
     def _terms(self, alpha: float) -> tuple[Array, Array, Array]:
         """d, e and u of the dual."""
@@ -134,7 +137,7 @@ class _Dual(Problem):
 
 
 class Huber(_Dual):
-    """loss = r² up to `width` t, and 2t|r| − t² beyond."""
+    """loss = r² up to the row's `width` t, and 2t|r| − t² beyond. A row with t = 0 has no say."""
 
     def loss(self, residuals: Array) -> Array:
         inner = np.minimum(np.abs(residuals), self.width)
@@ -176,7 +179,7 @@ class Vapnik(_Dual):
         return np.maximum(np.abs(residuals) - self.width, 0.0)
 
     def _terms(self, alpha: float) -> tuple[Array, Array, Array]:
-        return np.zeros(len(self.w)), np.full(len(self.w), self.width), self.w / (2 * alpha)
+        return np.zeros(len(self.w)), self.width, self.w / (2 * alpha)
 
     def dimension(self, fit: Fit) -> float:
         return float(len(self._programme(fit.coef, fit.alpha).free(fit.coef)))
@@ -201,11 +204,13 @@ class Lasso(Problem):
 
     def correlations(self, y: Array) -> Array:
         """q. Every coefficient is zero from α = 2·max|q| upwards."""
-        return times(self.K, self.w * (y - self._share @ y))
+        # What centring leaves of a constant column is rounding error.
+        varying = self._gram.diagonal() > self.w.sum() * (1e-13 * self._means) ** 2
+        return times(self.K, self.w * (y - self._share @ y)) * varying
 
     def floor(self, error: float) -> float:
         """The least α that rounding leaves meaningful, given that α Σ|c| is about Σ w·error²."""
-        return float(error * np.sqrt(2e-13 * self._gram.diagonal().max() * self.w.sum()))
+        return float(error * np.sqrt(4e-12 * self._gram.diagonal().max() * self.w.sum()))
 
     def loss(self, residuals: Array) -> Array:
         return np.square(residuals)

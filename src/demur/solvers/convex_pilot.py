@@ -5,7 +5,7 @@ One eigendecomposition serves throughout: with A = (K + αW⁻¹)⁻¹, leaving 
 A − A·O A_OO⁻¹ A_O·.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -15,6 +15,9 @@ from demur._base import Array
 from demur.solvers.exact import ExactProblem
 
 _GROSS = 4.0  # robust deviations
+_WILD = 6.0, 1.5  # robust deviations of the noise, and of y itself
+_ABSURD = 3.0  # robust deviations of y
+_PLATEAU = 1.003  # errors within this factor are a tie, which goes to the stronger penalty
 _ROUNDS = 6
 _FEWEST = 12  # with fewer rows, none can be called an outlier
 _STEPS = np.logspace(-9, 1, 31)  # penalties, as shares of the trace
@@ -24,6 +27,7 @@ _STEPS = np.logspace(-9, 1, 31)  # penalties, as shares of the trace
 class Pilot:
     """`fitted` never saw the `outliers`. `residuals` are corrected for leverage, and zero at the outliers.
 
+    `wild` marks the outliers that are far off on the scale of y too.
     `level` ∝ (K + αW⁻¹)⁻¹1 sums to 1: coefficients whose function is nearly constant. It is 0 with no intercept.
     """
 
@@ -33,7 +37,13 @@ class Pilot:
     residuals: Array
     held_out: Array
     outliers: Array
+    wild: Array
     noise: float
+
+    def repeated(self, index: Array) -> "Pilot":
+        """The same pilot for rows that are copies of the rows `index`."""
+        parts = {name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        return replace(self, **(parts | {"level": (self.level / np.bincount(index))[index]}))
 
 
 def deviation(values: Array) -> float:
@@ -49,7 +59,8 @@ def pilot(problem: ExactProblem) -> Pilot:
     K, means, trace = problem.matrix()
     alphas = trace * _STEPS
     if n < 2 or not y.any():
-        return Pilot(float(alphas[-10]), problem.share, np.full(n, centre), y, y, np.zeros(n, bool), spread)
+        none = np.zeros(n, bool)
+        return Pilot(float(alphas[-10]), problem.share, np.full(n, centre), y, y, none, none, spread)
     k, V = linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
     if k[0] < -1e-6 * trace / n:
         raise ValueError("The kernel matrix is not positive semidefinite. Check the kernel.")
@@ -77,7 +88,8 @@ def pilot(problem: ExactProblem) -> Pilot:
         return dual, residuals, diagonal
 
     # The wildest targets start outside, so that they can neither mask others nor swamp the rounding.
-    out = (np.abs(y - np.median(y)) > 2 * _GROSS * (deviation(y - np.median(y)) or np.inf)) & (n >= _FEWEST)
+    usual = deviation(y - np.median(y))
+    out = (np.abs(y - np.median(y)) > 2 * _GROSS * (usual or np.inf)) & (n >= _FEWEST)
     first = duals(np.where(out, np.median(y), y))
     at = int(np.abs(first / diagonals)[~out].mean(axis=0).argmin())
     for remaining in range(_ROUNDS, -1, -1):
@@ -85,15 +97,20 @@ def pilot(problem: ExactProblem) -> Pilot:
         dual, tried = duals(shown), {}
         while near := [j for j in (at, at - 1, at + 1) if 0 <= j < len(alphas) and j not in tried]:
             tried |= {j: without(out, dual, j) for j in near}
-            at = min(tried, key=lambda j: np.square(tried[j][1][~out]).sum())
+            errors = {j: np.square(tried[j][1][~out]).sum() for j in tried}
+            at = max(j for j in errors if errors[j] <= _PLATEAU * min(errors.values()))
         dual, unseen, precision = tried[at]
         unseen = unseen / root + (y - shown)
         scaled = unseen * np.sqrt(alphas[at] * precision)
-        gross = (np.abs(scaled) > _GROSS * max(deviation(scaled), 1e-6 * spread)) & (n >= _FEWEST)
+        # An isolated row's leverage would excuse any residual, so the range of y limits it too.
+        absurd = np.abs(unseen) > _ABSURD * max(usual or np.inf, 2 * deviation(unseen))
+        gross = (absurd | (np.abs(scaled) > _GROSS * max(deviation(scaled), 1e-6 * spread))) & (n >= _FEWEST)
         if not remaining or (gross == out).all():
             break
         out = gross
     fitted = y - np.where(out, unseen, alphas[at] * dual / root)
     level = problem.share - root * duals(means)[:, at]
     noise = max(deviation(scaled[~out]), 1e-6 * spread)
-    return Pilot(float(alphas[at]), level, centre + fitted, scaled * ~out, unseen, out, noise)
+    far = (np.abs(scaled) > _WILD[0] * noise) & (np.abs(unseen) > _WILD[1] * (usual or np.inf))
+    wild = out & (far | absurd)
+    return Pilot(float(alphas[at]), level, centre + fitted, scaled * ~out, unseen, out, wild, noise)

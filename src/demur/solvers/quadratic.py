@@ -100,7 +100,7 @@ class Quadratic:
         """Swap many variables at once between free and bound (semismooth Newton); `start` if that cycles."""
         c, side = start, np.sign(start) * (np.abs(start) >= self.u * (1 - 1e-12))
         for _ in range(_NEWTON):
-            free = np.flatnonzero(side == 0)
+            free = np.flatnonzero((side == 0) & (self.u > 0))
             if not len(free):
                 break
             c = side * np.where(side == 0, 0.0, self.u)
