@@ -78,7 +78,8 @@ def test_a_loaded_model_can_go_on_learning(path):
     for one in (model, loaded):
         one.partial_fit(X[40:], Y[40:])
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
-    same_after_saving(model.constrained(X[0], 3.0), path)
+    demur.save(model.constrained(X[0], 3.0), path)
+    assert demur.load(path).predict(X[:1]) == pytest.approx(3.0)
 
 
 @pytest.mark.parametrize("name", [*MAKE["kinds"](), "command-line"])

@@ -28,10 +28,10 @@ def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path |
     model = load_model(path)
     source = open_for(model, file, layout)
     width = len(source.names) + len(model.schema_.names)
-    rows, reasons = 0, Counter[str]()
+    rows, reasons, example = 0, Counter[str](), ""
 
     def decided() -> Iterator[Batch]:
-        nonlocal rows
+        nonlocal rows, example
         for frame in source.batches(min(_BATCH_ROWS, _BATCH_CELLS // width + 1)):
             X = encode(model, frame, layout)
             if not len(frame):
@@ -39,6 +39,7 @@ def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path |
                 continue
             decisions = model.decide(X)
             reasons.update(tally_reasons(decisions.reason))
+            example = example or next((why for why in X.problems if why.startswith("unreadable")), "")
             rows += len(frame)
             progress(count(rows))
             yield frame, {name: getattr(decisions, name) for name in RESULTS}
@@ -50,6 +51,8 @@ def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path |
     voice.note(f"Answered {answered:,} of {count(rows)}" + (f" ({answered / rows:.0%})." if rows else "."))
     if reasons:
         voice.note(grid(("declined", "reason"), [(f"{n:,}", why) for why, n in reasons.most_common(8)], "><"))
+    if example:
+        voice.warn(f"Some rows could not be read, the first because {example.partition(': ')[2]}.")
     if output:
         voice.note(f"Wrote {output}")
     summary = {"output": output and str(output), "rows": rows, "answered": answered, "reasons": dict(reasons)}

@@ -51,7 +51,7 @@ def load_model(path: Path, *, promising: bool = False) -> Any:
     model = load(path)
     name = type(model).__name__
     if not hasattr(model, "decide") or (promising and not isinstance(model, SelectiveRegressor)):
-        raise ValueError(f"{path} holds a {name}, which makes no promise. Wrap it in a SelectiveRegressor.")
+        raise ValueError(f"{path} holds a {name}, which makes no promise. Use a SelectiveRegressor.")
     if not hasattr(model, "schema_"):
         raise ValueError(f"The {name} in {path} was saved before it was fitted. Fit it, then save it.")
     return model

@@ -52,8 +52,9 @@ def announce(voice: Voice, model: Any, path: Path) -> Summary:
         )
         cells = [(f"{offer.coverage:.0%}", plus_minus(offer)) for offer in shown]
         voice.say(grid(("rows answered", "tolerance"), cells, ">>"))
-        voice.say("These hold all at once, which makes each a little wider than if it were asked for alone.")
-        voice.say(f"To switch: {retarget_command(path, shown[len(shown) // 2])}")
+        voice.say("These hold all at once, which makes each wider than if it were asked for alone.")
+        tightest = min(reversed(shown), key=lambda offer: offer.tolerance)
+        voice.say(f"To switch: {retarget_command(path, tightest)}")
     if not promise.certified:
         voice.warn("No promise could be certified, so this model declines every row.")
     return _contents(model) | {"promise": terms(promise), "offers": [terms(offer) for offer in offers]}

@@ -139,6 +139,10 @@ def fit(
     save(model, output)
     voice.note(f"Wrote {output}")
     if report:
+        if streamed and roles.by:
+            voice.warn(
+                "The report has no results by group, as the rows were not kept. Use `demur evaluate --by`."
+            )
         seen = fresh or (None if streamed else Labelled(frame.take(rows), X, y, target.name, None, []))
         report_calibration(voice, model, output, seen, roles.by, report)
     summary = {"model": str(output), "rows": used, "dropped": total - used, "report": report and str(report)}

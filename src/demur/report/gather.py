@@ -18,6 +18,12 @@ from demur.selective.units import units
 from demur.tables.schema import Encoded
 
 _SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 50
+_WORDS = {
+    "noisy": "Too large an error is expected",
+    "unfamiliar": "Unlike the training rows",
+    "unreadable": "A cell could not be read",
+    "uncertified": "There is no promise to answer under",
+}
 
 
 @dataclass(frozen=True)
@@ -86,12 +92,13 @@ def findings(
 ) -> Findings:
     """Everything on the page about `model`, which is saved at `path`."""
     promise, origin, rows = model.promise_, getattr(model, "origin_", None), len(outcome.y)
-    curve = risk_coverage(outcome.y, outcome.prediction, outcome.uncertainty) if rows else None
+    curve = risk_coverage(outcome.y, outcome.prediction, outcome.uncertainty)
+    steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
     tuning = getattr(model.estimator_, "path_", None)
     leverage, residuals, limit = _williams(model, outcome)
     if len(outcome.groups) > _GROUPS:
         notes = [*notes, f"{by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}"]
-    which = "labelled rows given to the model afresh" if outcome.independent else "calibration rows"
+    which = "new rows with known values" if outcome.independent else "calibration rows"
     # The page is sent to other people, who have no use for the folders on this machine.
     name = os.path.basename(path)
     return Findings(
@@ -110,12 +117,12 @@ def findings(
         group_column=by,
         groups=[_tally(check) for check in outcome.groups[:_GROUPS]],
         offers=[Offer(o.coverage, o.tolerance, retarget_command(name, o)) for o in model.offers_],
-        curve_coverage=curve.coverage if curve else np.empty(0),
-        curve_risk=curve.risk if curve else np.empty(0),
+        curve_coverage=curve.coverage[steady],
+        curve_risk=curve.risk[steady],
         actual=outcome.y,
         predicted=outcome.prediction,
         accepted=outcome.accepted,
-        reasons=outcome.reasons.most_common(20),
+        reasons=[(_in_words(reason), count) for reason, count in outcome.reasons.most_common(20)],
         criterion=tuning.criterion if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
@@ -125,9 +132,14 @@ def findings(
         standardized_residuals=residuals,
         leverage_limit=limit,
         columns=[(column.name, column.kind, column.note) for column in model.schema_.columns],
-        notes=[*(origin.notes if origin else ()), *notes],
+        notes=[*(f"Training file: {note}" for note in (origin.notes if origin else ())), *notes],
         model=describe(model) + (f", fitted to {origin.rows:,} rows" if origin else ""),
     )
+
+
+def _in_words(reason: str) -> str:
+    kind, _, column = reason.partition(": ")
+    return _WORDS.get(kind, kind) + f" ({column})" * bool(column)
 
 
 def _tally(check: Check) -> Tally:

@@ -4,12 +4,12 @@ import hashlib
 import json
 import os
 import zipfile
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from demur import __version__
 from demur._base import Array
 from demur._base.files import atomic
 from demur._base.resources import blocks, require_memory
@@ -47,7 +47,7 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
         raise TypeError(f"save takes a model and then a path, not a {type(model).__name__} first.")
     packer = Packer()
     tree = packer.pack(model, type(model).__name__)
-    fields = {"format": "demur", "version": VERSION, "written_by": __version__, "model": tree}
+    fields = {"format": "demur", "version": VERSION, "written_by": version("demur"), "model": tree}
     header = json.dumps(fields, allow_nan=False, separators=(",", ":")).encode()
     if len(header) > MAX_HEADER:
         raise ValueError(
