@@ -43,14 +43,26 @@ def noise(spectrum: Spectrum, alphas: Array) -> Array:
 def pilot_noise(spectrum: Spectrum, floor: float) -> float:
     """The noise variance at one pilot penalty. A fresh estimate at each would make SIC pick the least."""
     alphas = grid(spectrum, floor)
-    scores = (evidence if spectrum.power == 1 else gcv)(spectrum, alphas)
-    return float(noise(spectrum, alphas)[np.argmin(scores)])
+    if spectrum.power == 2:
+        return float(noise(spectrum, alphas)[np.argmin(gcv(spectrum, alphas))])
+    # The pilot errs on the smooth side: too low a variance sends SIC to −∞ as α falls, too high costs little.
+    return float(noise(spectrum, 4 * alphas)[np.argmin(evidence(spectrum, alphas))])
 
 
 def sic(spectrum: Spectrum, alphas: Array, variance: float) -> Array:
     """cᵀKc − 2cᵀy + 2s²·tr L, where c = Ly: unbiased for ‖f̂ − f‖² − ‖f‖² when s² is the noise variance."""
     k, u, gain = spectrum.k, spectrum.u, spectrum.filter(alphas)
     return (k * (gain * u) ** 2 - 2 * gain * (u**2 - variance)).sum(axis=1)
+
+
+def first_valley(scores: Array) -> slice:
+    """The path from the strongest penalty, through its first minimum, to the peak beyond.
+
+    The error of SIC and RSIC grows as the penalty falls, so what lies beyond is deep by chance alone.
+    """
+    rising = np.diff(scores) >= 0
+    peaks = np.flatnonzero(rising[:-1] & ~rising[1:]) + 1
+    return slice(peaks[-1] if len(peaks) else 0, None)
 
 
 def rsic(spectrum: Spectrum, alphas: Array, variance: float | None, gammas: Array = GAMMAS) -> Array:

@@ -1,15 +1,16 @@
 """From a regressor's kernel arguments to a kernel, learning what they leave open."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
-from demur._base import Array
+from demur._base import Array, DemurWarning
 from demur._base.checks import one_of
 from demur.kernels.formulas import STATIONARY
 from demur.kernels.kernel import FAMILIES, Kernel
 from demur.solvers.rows import Rows
-from demur.solvers.scales import Tuning, tune
+from demur.solvers.scales import ANY_ALPHA, Span, Tuning, tune
 
 
 def tuning_size(rows: int) -> int:
@@ -25,8 +26,12 @@ def choose_kernel(
     fit_intercept: bool,
     seed: int,
     search: Rows | None = None,
+    alphas: Span = ANY_ALPHA,
 ) -> tuple[Kernel, Tuning | None]:
-    """Return the kernel, and what was learned if anything was: from `search`, or else a sample of `rows`."""
+    """Return the kernel, and what was learned if anything was: from `search`, or else a sample of `rows`.
+
+    `alphas` are the least and greatest ridge penalty that the kernel may be used with.
+    """
     width = rows.X.shape[1]
     if not callable(kernel):
         one_of("kernel", kernel, ("auto", *FAMILIES))
@@ -40,12 +45,20 @@ def choose_kernel(
     # A stationary kernel is blind to a shift, and centring spares it the digits that an offset would take.
     shift = mean if standardize or stationary else np.zeros(width)
     unit = deviation if standardize else np.ones(width)
+    if (
+        kernel == "polynomial"
+        and np.abs((mean - shift) / (unit if scales is None else unit * scales)).max() > 1e3
+    ):
+        message = "A polynomial kernel loses most of its digits this far from 0. Keep standardize=True."
+        warnings.warn(message, DemurWarning, stacklevel=2)
     if not stationary or (kernel != "auto" and scales is not None):
         return Kernel(kernel, shift, unit if scales is None else unit * scales), None
     if search is None:
         search = rows.sample(tuning_size(len(rows)), seed)
     families = STATIONARY if kernel == "auto" else (kernel,)
-    tuning = tune(Rows((search.X - shift) / unit, search.y, search.w), families, bool(fit_intercept), scales)
+    tuning = tune(
+        Rows((search.X - shift) / unit, search.y, search.w), families, bool(fit_intercept), scales, alphas
+    )
     return Kernel(tuning.family, shift, unit * tuning.scales), tuning
 
 

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from demur._base import Array
 from demur._base.checks import one_of
 from demur.criteria.folds import folds
+from demur.criteria.path import candidates
 from demur.kernels.kernel import Basis, Kernel
 from demur.regressors.base import check_weights
 from demur.regressors.kernel_choice import choose_kernel, tuning_size
@@ -138,7 +139,7 @@ class KernelRidge(RidgeRegressor):
             self.columns_ = np.flatnonzero(check_weights(sample_weight, rows.X.shape[1]))
             probe = np.cos(np.arange(len(rows)))
             K = rows.X[:, self.columns_] if len(rows) < rows.X.shape[1] else rows.X
-            if np.abs(K @ probe - probe @ K).max() > 1e-5 * np.abs(K.diagonal()).max() * np.sqrt(len(K)):
+            if np.abs(K @ probe - probe @ K).max() > 1e-5 * max(K.max(), -K.min()) * np.sqrt(len(K)):
                 raise ValueError("With kernel='precomputed', X must be a symmetric kernel matrix.")
         return rows
 
@@ -185,7 +186,10 @@ class KernelRidge(RidgeRegressor):
 
     def _choose(self, rows: Rows, family: Any, search: Rows) -> tuple[Kernel, Any]:
         options = (self.length_scale, self.standardize, self.fit_intercept, self.seed_)
-        return choose_kernel(rows, family, *options, search=search)
+        # A penalty α on the coefficients smooths as √α does on the norm, and reaches rounding error sooner.
+        least = 0.0 if self._power == 1 else 1e-8
+        alphas = candidates(self.alpha, lambda: np.array([least, np.inf]), zero=True) ** (1 / self._power)
+        return choose_kernel(rows, family, *options, search=search, alphas=(alphas[0], alphas[-1]))
 
     def _fit_exact(self, problem: ExactProblem) -> None:
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.

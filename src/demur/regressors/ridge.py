@@ -61,6 +61,9 @@ class RidgeRegressor(Regressor):
             return lazy_rows(self, X, y, sample_weight, reset)
         return super()._rows(X, y, sample_weight, reset)
 
+    def _fit(self, rows: Stream) -> None:
+        raise NotImplementedError
+
     def _sample_size(self, features: int) -> int:
         """How many rows are kept for what needs residuals one by one."""
         raise NotImplementedError
@@ -93,7 +96,7 @@ class RidgeRegressor(Regressor):
         def refactorise(train: Array) -> Factor:
             return self._factorise(self._summarise(sample[train]), sample[train])
 
-        self._tune(criterion, factor, refactorise, sample)
+        self._tune(criterion, factor.merged() if criterion == "auto" else factor, refactorise, sample)
         self.summary_ = summary
         fit, spectrum = factor.solve(self.alpha_), factor.spectrum
         self._check_floor(fit.alpha, fit.objective, spectrum.u @ spectrum.u + spectrum.rest)
@@ -125,7 +128,9 @@ class RidgeRegressor(Regressor):
             scores = cross_validate(refactorise, rows, alphas, self._seed())
         else:
             scores = Curves(factor, alphas, variance)[criterion]
-        path = Path(alphas, scores, criterion)
+        cut = criterion in ("sic", "rsic") and isinstance(self.alpha, str)
+        kept = spectral.first_valley(scores) if cut else slice(None)
+        path = Path(alphas[kept], scores[kept], criterion)
         self.alpha_, self.path_ = best(path), path
 
     @property

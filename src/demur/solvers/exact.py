@@ -84,7 +84,7 @@ class ExactProblem:
 
     def merged(self) -> "ExactProblem":
         """The same objective with copies of a row as one row, so that they cannot vouch for each other."""
-        first, weights = self.rows.distinct()
+        first, weights = self.rows.originals()
         part = self.part(first)
         return replace(part, rows=replace(part.rows, w=weights))
 
@@ -113,6 +113,8 @@ class ExactFactor:
         )
 
     def loo(self, alphas: Array) -> Array:
+        if not self.spectrum.n:
+            return np.zeros(len(alphas))
         left = self.spectrum.left(alphas).T
         residuals = blas.dgemm(1.0, self._vectors, left * self.spectrum.u[:, None])
         residuals /= blas.dgemm(1.0, np.square(self._vectors), left)

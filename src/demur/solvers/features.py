@@ -113,6 +113,14 @@ class FeatureFactor:
 
         return self.sample.reduce(total, len(self.map.mean) + len(alphas)) / len(self.sample)
 
+    def merged(self) -> "FeatureFactor":
+        """The same fits with copies of a row as one row. The sample must hold every row."""
+        first, weights = self.sample.originals()
+        spectrum = replace(self.spectrum, n=len(first) - self.spectrum.centered)
+        return replace(
+            self, spectrum=spectrum, count=len(first), sample=replace(self.sample[first], w=weights)
+        )
+
     def predict(self, X: Array, alphas: Array) -> Array:
         return self.map(X) @ self.weights(alphas).T + self.mean
 
@@ -257,9 +265,12 @@ class FeatureSolution:
         p, root = self.factor.map(some.X), np.sqrt(some.w)
         residuals = some.y - self.factor.mean - p @ self.factor.weights(np.array([self.alpha]))[0]
         hat = ((p * self._gain) @ p.T + self.factor.base) * np.outer(root, root)
-        spread = np.linalg.inv((1 + 1e-10) * np.eye(len(p)) - hat)
-        leverage = np.maximum(spread.diagonal() - 1, 0) / some.w + self._outside(some.X, p)
-        return spread @ (root * residuals) / root, leverage
+        left, V = np.linalg.eigh(np.eye(len(p)) - hat)
+        # As in `residuals`: where the group alone fixes a coefficient, only the mean is left to predict.
+        alone, left = left < 1e-10, np.maximum(left, EPS)
+        moved = np.where(alone, root * (some.y - self.factor.mean) @ V, root * residuals @ V / left)
+        leverage = np.maximum(np.square(V) @ (1 / left) - 1, 0) / some.w + self._outside(some.X, p)
+        return V @ moved / root, leverage
 
     def excess(self, draws: int) -> tuple[Array, float]:
         values, carriers = self._meat

@@ -40,6 +40,17 @@ class Rows:
         order = np.argsort(first)
         return first[order], np.bincount(code, self.w)[order]
 
+    def originals(self) -> tuple[Array, Array]:
+        """`distinct` where equal rows look like copies, and all rows where coarse values explain them."""
+        first, weights = self.distinct()
+        if len(first) == len(self):
+            return first, weights
+        place = group_codes(row_keys(self.X))
+        rows, values = np.bincount(place), np.bincount(place[first])
+        if 5 * len(first) < len(self) or np.mean(values[rows > values] > 1) > 0.5:
+            return np.arange(len(self)), self.w
+        return first, weights
+
     def sample(self, size: int, seed: int) -> "Rows":
         """At most `size` rows at random, in their order."""
         if len(self) <= size:

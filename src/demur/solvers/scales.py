@@ -12,6 +12,9 @@ from demur.kernels.blocks import evaluate
 from demur.kernels.formulas import profile, slope
 from demur.solvers.rows import Rows
 
+Span = tuple[float, float]
+ANY_ALPHA = (0.0, np.inf)
+
 _SPREAD = 1.0  # the prior's deviation of the log length scales about their mean
 _SCREEN = 400  # rows that find the neighbourhood of the optimum, before all of them refine it
 
@@ -59,10 +62,19 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
     return value, np.append((X * (X * products[:, -1:] - products[:, :-1])).sum(axis=0), by_alpha)
 
 
-def tune(rows: Rows, families: tuple[str, ...], centered: bool, scales: Array | None = None) -> Tuning:
-    """Choose among `families`, and learn the length scales unless they are given."""
+def tune(
+    rows: Rows,
+    families: tuple[str, ...],
+    centered: bool,
+    scales: Array | None = None,
+    alphas: Span = ANY_ALPHA,
+) -> Tuning:
+    """Choose among `families`, and learn the length scales unless they are given.
+
+    The penalty stays within `alphas`: scales that suit a penalty far below the one used would underfit.
+    """
     # Copies of a row would pass for proof that there is no noise.
-    first, weights = rows.distinct()
+    first, weights = rows.originals()
     rows = Rows(rows.X[first], rows.y[first], weights)
     mean, unit = rows.scaling()
     weight = rows.w.mean()
@@ -71,12 +83,15 @@ def tune(rows: Rows, families: tuple[str, ...], centered: bool, scales: Array | 
     start = np.log(
         np.full(len(unit), np.sqrt(2.0 * max(varying.sum(), 1))) if scales is None else scales / unit
     )
-    theta = np.append(start[varying], np.log(0.05))
+    low, high = np.log(np.clip(np.divide(alphas, weight), 1e-6, 1e3))
+    theta = np.append(start[varying], np.clip(np.log(0.05), low, high))
     family = families[len(families) // 2]
     if len(rows) > 3 and varying.any() and np.ptp(y) > 0:
         # Rounding hides the last-digit differences that other units make, which a search would amplify.
         X, y = np.round((rows.X - mean) / unit, 6)[:, varying], np.round(y / np.sqrt(np.mean(y**2)), 6)
-        family, theta = _search(Rows(X, y, rows.w / weight), families, centered, theta, scales is None)
+        family, theta = _search(
+            Rows(X, y, rows.w / weight), families, centered, theta, scales is None, (low, high)
+        )
     start[varying] = theta[:-1]
     return Tuning(
         family, np.exp(start) * unit if scales is None else scales, float(np.exp(theta[-1]) * weight)
@@ -84,9 +99,9 @@ def tune(rows: Rows, families: tuple[str, ...], centered: bool, scales: Array | 
 
 
 def _search(
-    rows: Rows, families: tuple[str, ...], centered: bool, theta: Array, free: bool
+    rows: Rows, families: tuple[str, ...], centered: bool, theta: Array, free: bool, span: Span
 ) -> tuple[str, Array]:
-    limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [(np.log(1e-6), np.log(1e3))]
+    limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [span]
 
     def descend(family: str, rows: Rows, theta: Array, steps: int) -> tuple[float, Array]:
         def loss(theta: Array) -> tuple[float, Array]:
