@@ -102,7 +102,11 @@ def test_weights_match_a_general_solver():
         bounds=[(0, 1)] * 3,
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
     )
-    np.testing.assert_allclose(_weights(errors), best.x, atol=0.005)
+    np.testing.assert_allclose(_weights(errors, 0 * errors), best.x, atol=0.005)
+    scatter = np.tile([1.5, 0, 0], (500, 1))
+    noisier = errors + scatter * rng.normal(size=(500, 1))
+    assert _weights(noisier, 0 * errors)[0] < best.x[0] - 0.15
+    np.testing.assert_allclose(_weights(noisier, scatter), best.x, atol=0.08)
 
 
 def test_only_long_tails_are_warped():

@@ -102,10 +102,10 @@ class BlendedRegressor(Regressor):
         table = Rows(self._table(rows.X, warped.X), rows.y, rows.w)
         width, large = table.X.shape[1], n > 5000
         # Past the limit on nodes, fewer trees cost less accuracy than shallower ones.
-        trees = min(self.n_trees, max(80, MAX_NODES // (2 * n)))
-        share = float(np.clip(12 / width, 0.3, 0.8))
+        trees = min(self.n_trees, max(80, int(MAX_NODES / (1.8 * n))))
+        share, bag = float(np.clip(24 / width, 0.3, 0.8)), 0.88 if large else 0.8
         forest, by_forest, spread = grow_forest(
-            table, groups, trees=trees, feature_share=share, bag=0.8, seed=seed
+            table, groups, trees=trees, feature_share=share, bag=bag, seed=seed
         )
         boosted, by_boosted = boost(
             table,
@@ -121,11 +121,15 @@ class BlendedRegressor(Regressor):
         parts = np.column_stack([own[:, 0], by_turned, by_forest, by_boosted])
         errors = parts - rows.y[:, None]
         hints = _hints(parts.mean(axis=1), parts, own[:, 1], spread)
-        errors *= _emphasis(Rows(hints, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
-        self.weights_ = _weights(errors)
+        emphasis = _emphasis(Rows(hints, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
+        # Out of bag the forest is a mean of few trees. New rows will not suffer that scatter.
+        scatter = np.outer(spread * np.sqrt(bag / (1 - bag) / trees), [0, 0, 1, 0])
+        errors, scatter = errors * emphasis, scatter * emphasis
+        self.weights_ = _weights(errors, scatter)
         blended = np.empty(n)
         for test in folds(groups, 10, seed):
-            blended[test] = parts[test] @ _weights(errors[others(n, test)])
+            train = others(n, test)
+            blended[test] = parts[test] @ _weights(errors[train], scatter[train])
         return _hints(blended, parts, own[:, 1], spread)
 
     def _predict(self, X: Array) -> Array:
@@ -189,13 +193,18 @@ def _emphasis(misses: Rows, groups: Array, seed: int) -> Array:
     return np.sqrt(misses.w) / (expected + (0.3 * expected.mean() or 1.0))
 
 
-def _weights(errors: Array) -> Array:
-    """The w ≥ 0 with Σw = 1 that minimises ‖errors·w‖², shrunk towards equal by about one row's worth."""
+def _weights(errors: Array, scatter: Array) -> Array:
+    """The w ≥ 0 with Σw = 1 that minimises ‖errors·w‖², less what `scatter` (n, parts) adds to it.
+
+    The weights are shrunk towards equal by about one row's worth.
+    """
     rows, parts = errors.shape
     scale = np.linalg.norm(errors, axis=0).min()
     if scale == 0:
         return np.eye(parts)[np.argmin(np.abs(errors).max(axis=0))]
+    errors, scatter = errors / scale, scatter / scale
+    values, vectors = np.linalg.eigh(errors.T @ errors - np.diag(np.square(scatter).sum(axis=0)))
+    root = (vectors * np.sqrt(np.maximum(values, 0) + 1 / rows)).T
     # The last row only sets the length of the solution, whose direction is that of the constrained one.
-    system = np.vstack([errors / scale, np.eye(parts) / np.sqrt(rows), np.ones(parts)])
-    weights = optimize.nnls(system, np.r_[np.zeros(rows + parts), 1.0])[0]
+    weights = optimize.nnls(np.vstack([root, np.ones(parts)]), np.r_[np.zeros(parts), 1.0])[0]
     return weights / weights.sum()

@@ -10,7 +10,7 @@ from demur._base.resources import blocks, require_memory, threaded
 from demur.solvers.growth import LEAF, encode, grow, walk
 from demur.solvers.rows import Rows
 
-MAX_NODES = 6_000_000  # 14 bytes each
+MAX_NODES = 8_000_000  # 14 bytes each
 _MAX_EDGES = 4096
 _OFFSET = (5**0.5 - 1) / 2  # irrational, so that no edge falls on a round number
 
