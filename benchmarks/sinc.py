@@ -1,6 +1,7 @@
 """Learning the sinc function: the true RKHS error and each criterion against the penalty, for four learners.
 
-The error is cᵀKc − 2cᵀz, with z the noise-free values: the squared RKHS distance to the truth, less a constant.
+The error is cᵀKc − 2cᵀz, with z the noise-free values: the squared RKHS distance to the truth, less a
+constant. The kernel is Gaussian, of length scale ½: a wider one can barely form the ripples of sinc.
 """
 
 import matplotlib
@@ -12,7 +13,7 @@ from demur import EpsilonSVR, HuberSVR, KernelRidge, SparseKernelRegressor
 matplotlib.use("Agg")
 import matplotlib.pyplot as plt
 
-ALPHAS = np.logspace(-2, 1, 10)
+ALPHAS = np.logspace(-1.5, 1.5, 10)
 FIXED = {"kernel": "precomputed", "fit_intercept": False}
 
 
@@ -30,7 +31,7 @@ def learners(noise):
 
 def trial(rows, noise, seed):
     x = np.linspace(-np.pi, np.pi, rows)
-    K, z = np.exp(-0.5 * np.subtract.outer(x, x) ** 2), np.sinc(x)
+    K, z = np.exp(-2 * np.subtract.outer(x, x) ** 2), np.sinc(x)
     y = z + noise * np.random.default_rng(seed).standard_normal(rows)
     curves = {}
     for learner, options, criteria in learners(noise):
@@ -43,7 +44,7 @@ def trial(rows, noise, seed):
 
 
 def main():
-    args = arguments(__doc__, data=False, rows=50, noise=0.2, trials=400, image=str(IMAGES / "sinc.png"))
+    args = arguments(__doc__, data=False, rows=50, noise=0.2, trials=500, image=str(IMAGES / "sinc.png"))
     runs = parallel(trial, [(args.rows, args.noise, seed) for seed in range(args.trials)])
     curves = {key: np.array([run[key] for run in runs]) for key in runs[0]}
     figure, axes = plt.subplots(2, 2, figsize=(9, 6.5), sharex=True, layout="constrained")

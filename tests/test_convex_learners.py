@@ -173,7 +173,7 @@ def test_refusals_name_a_remedy(learner):
         model.bound(X, risk_bound="gaussian")
     with pytest.raises(ValueError, match="only predicts"):
         model.constrained(X[0], 1.0).bound(X)
-    with pytest.raises(ValueError, match="one of .*'basic'"):
+    with pytest.raises(ValueError, match=r"one of .*'basic'"):
         learner(criterion="gcv").fit(X, y)
     with pytest.raises(ValueError, match="Use KernelRidge"):
         learner().fit(*data(5001))

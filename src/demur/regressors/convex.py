@@ -83,7 +83,7 @@ class ConvexRegressor(Regressor):
         criterion = one_of("criterion", self.criterion, ("auto", *self._criteria))
         candidates(self.alpha, lambda: np.ones(1))  # a bad argument is refused before the slow work
         for name in _CACHES:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         rows, self.seed_, self.n_features_in_ = rows.copy(), self._seed(), rows.X.shape[1]
         centers = self.columns_ if self._precomputed else rows.X
 
@@ -160,7 +160,8 @@ class ConvexRegressor(Regressor):
         """The criterion at each penalty, and any fits made on the way that can start the final one."""
         if criterion == "cv":
             return self._cross_validate(problem, alphas), []
-        guide, fits = self.pilot_, []
+        guide = self.pilot_
+        fits: list[Fit] = []
 
         def learner(y: Array) -> Array:
             path = problem.path(y, alphas, LOOSE)
@@ -172,8 +173,8 @@ class ConvexRegressor(Regressor):
         centre = np.median(guide.fitted) * bool(self.fit_intercept)
         y, fitted = self.rows_.y - centre, guide.fitted - centre
         draws = int(np.clip(6000 // len(y), 6, 50))
-        options = {"outliers": guide.outliers, "wild": True, "n_draws": draws, "random_state": self.seed_}
-        return basic(learner, problem.K, y, fitted, guide.residuals, **options), fits
+        options: dict[str, Any] = {"outliers": guide.outliers, "n_draws": draws, "random_state": self.seed_}
+        return basic(learner, problem.K, y, fitted, guide.residuals, wild=True, **options), fits
 
     def _cross_validate(self, problem: Problem, alphas: Array) -> Array:
         """The mean squared error of five folds, on the rows that the pilot trusts."""
@@ -221,7 +222,7 @@ class ConvexRegressor(Regressor):
         fit, named = self._optimum, risk_bound if isinstance(risk_bound, str) else None
         if named == "gaussian":
             raise ValueError(
-                f"risk_bound='gaussian' needs a linear least-squares fit, and {type(self).__name__} is not one. "
+                f"risk_bound='gaussian' needs a linear least-squares fit, unlike {type(self).__name__}. "
                 "Use 'bootstrap'."
             )
         if named in ("auto", "bootstrap") and share("confidence", confidence) > 0.999:
@@ -284,5 +285,5 @@ class ConvexRegressor(Regressor):
             fit_=None,
         )
         for name in _CACHES:
-            vars(moved).pop(name, None)
+            moved.__dict__.pop(name, None)
         return moved

@@ -103,7 +103,7 @@ class HuberSVR(ConvexRegressor):
                 return variance * (inside @ (slopes / w))
             # Stein's identity for each row alone: E ψ(held-out)·residual = s² E ψ′, whatever that row's s.
             limit = w * self.threshold_ / fit.alpha
-            return np.clip(slopes * guide.held_out, -limit, limit) @ (y - guide.fitted)
+            return float(np.clip(slopes * guide.held_out, -limit, limit) @ (y - guide.fitted))
 
         scores = [
             f.coef @ (times(problem.K, f.coef) - 2 * (y - f.intercept)) + 2 * covariance(f) for f in fits

@@ -19,7 +19,7 @@ LOOSE = 1e-2  # the tolerance of fits that are only averaged or scored
 
 @dataclass(frozen=True)
 class Fit:
-    """f = Σ coefᵢ k(·, xᵢ) + intercept. A constrained fit may have one more coefficient, for a centre at x."""
+    """f = Σ coefᵢ k(·, xᵢ) + intercept. A constrained fit may have one more centre, at x."""
 
     coef: Array
     intercept: float
@@ -75,7 +75,7 @@ def _optimum(programme: Quadratic, start: Array, rtol: float) -> tuple[Array, fl
     c, b, optimal = programme.solve(start, rtol)
     if not optimal:
         warnings.warn(
-            "The solver stopped short of the optimum, most likely because alpha is too small for this kernel. "
+            "The solver stopped short of the optimum: alpha is most likely too small for this kernel. "
             "Raise alpha, shorten length_scale, or keep standardize=True.",
             DemurWarning,
             stacklevel=2,

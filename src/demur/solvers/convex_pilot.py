@@ -6,6 +6,7 @@ A − A·O A_OO⁻¹ A_O·.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -28,7 +29,7 @@ class Pilot:
     """`fitted` never saw the `outliers`. `residuals` are corrected for leverage, and zero at the outliers.
 
     `wild` marks the outliers that are far off on the scale of y too.
-    `level` ∝ (K + αW⁻¹)⁻¹1 sums to 1: coefficients whose function is nearly constant. It is 0 with no intercept.
+    `level` ∝ (K + αW⁻¹)⁻¹1 sums to 1: coefficients of a nearly constant function. 0 with no intercept.
     """
 
     alpha: float
@@ -42,7 +43,9 @@ class Pilot:
 
     def repeated(self, index: Array) -> "Pilot":
         """The same pilot for rows that are copies of the rows `index`."""
-        parts = {name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        parts: dict[str, Any] = {
+            name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)
+        }
         return replace(self, **(parts | {"level": (self.level / np.bincount(index))[index]}))
 
 
@@ -94,7 +97,8 @@ def pilot(problem: ExactProblem) -> Pilot:
     at = int(np.abs(first / diagonals)[~out].mean(axis=0).argmin())
     for remaining in range(_ROUNDS, -1, -1):
         shown = np.where(out, np.median(y), y)
-        dual, tried = duals(shown), {}
+        dual = duals(shown)
+        tried: dict[int, tuple[Array, Array, Array]] = {}
         while near := [j for j in (at, at - 1, at + 1) if 0 <= j < len(alphas) and j not in tried]:
             tried |= {j: without(out, dual, j) for j in near}
             errors = {j: np.square(tried[j][1][~out]).sum() for j in tried}

@@ -26,7 +26,7 @@ def times(K: Array, c: Array) -> Array:
 
 @dataclass(frozen=True)
 class Quadratic:
-    """The programme above. `a` is zero when there is no equality; `unit` is a gradient that counts as large."""
+    """The programme above. `a` is zero if there is no equality; `unit` is a gradient that is large."""
 
     K: Array
     d: Array
