@@ -1,7 +1,7 @@
 """How often a promise of 90% reliability at 95% confidence is broken, and how much it answers.
 
 Each trial draws training rows, fits once for each calibration, and certifies both kinds of promise:
-80% coverage, and a tolerance fixed beforehand by a pilot fit (the error that 90% of the pilot's best
+80% coverage, and a tolerance fixed beforehand by a pilot fit (the error that 96% of the pilot's best
 60% of rows stay within). The truth is the share within tolerance among answered rows that were not
 drawn, at most `--truth` of them. That share has a binomial error of its own, about 0.5 points, which
 adds false alarms: "clearly" counts only the trials where it is short by more than 1.645 such errors.
@@ -62,7 +62,7 @@ def assess(args, name, rows, calibration, seed):
 def pilot(args, name, rows):
     with warnings.catch_warnings(action="ignore"):
         _, errors, uncertainty = assess(args, name, rows, "loo", 10**6)
-    return float(np.quantile(errors[np.argsort(uncertainty)[: int(0.6 * len(errors))]], RELIABILITY))
+    return float(np.quantile(errors[np.argsort(uncertainty)[: int(0.6 * len(errors))]], 0.96))
 
 
 def trial(args, name, rows, calibration, tolerance, seed):
