@@ -100,7 +100,7 @@ class HuberSVR(ConvexRegressor):
             """Σ sᵢ² ∂cᵢ/∂yᵢ."""
             slopes, inside = problem.slopes(fit)
             if variance is not None:
-                return variance * (inside @ (slopes / w))
+                return float(variance * (inside @ (slopes / w)))
             # Stein's identity for each row alone: E ψ(held-out)·residual = s² E ψ′, whatever that row's s.
             limit = w * self.threshold_ / fit.alpha
             return float(np.clip(slopes * guide.held_out, -limit, limit) @ (y - guide.fitted))

@@ -46,7 +46,8 @@ class Pilot:
         parts: dict[str, Any] = {
             name: part[index] for name, part in vars(self).items() if isinstance(part, np.ndarray)
         }
-        return replace(self, **(parts | {"level": (self.level / np.bincount(index))[index]}))
+        parts["level"] /= np.bincount(index)[index]
+        return replace(self, **parts)
 
 
 def deviation(values: Array) -> float:
