@@ -130,7 +130,7 @@ class Calibration:
         A few rungs get a share of the chance of error. A rung that passes hands on all that it holds.
         """
         needed = 1.5 * rows_needed(self.terms.reliability, self._delta / _STARTS)
-        first = min(np.searchsorted(LEVELS * len(self.y), needed), len(LEVELS) - 1)
+        first = min(int(np.searchsorted(LEVELS * len(self.y), needed)), len(LEVELS) - 1)
         starts = np.round(np.geomspace(LEVELS[first], 1, _STARTS + 1)[:-1] * 20).astype(int) - 2
         shares = np.bincount(starts, minlength=len(LEVELS)) * self._delta / _STARTS
         answered, within = self._tally(tolerance)

@@ -74,7 +74,7 @@ class Declining(RegressorMixin, BaseEstimator):
     def _adopt(self, schema: Schema) -> None:
         # A fit that fails from here on must not leave an old model behind a new schema.
         for stale in ("estimator_", "feature_names_in_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self.schema_, self.n_features_in_ = schema, len(schema.columns)
         if schema.named:
             self.feature_names_in_ = np.array([column.name for column in schema.columns], dtype=object)

@@ -70,6 +70,8 @@ class SelectiveRegressor(Declining):
     estimator_ : the fitted regressor
     """
 
+    calibration_: Calibration
+
     def __init__(
         self,
         estimator: Any = None,
