@@ -118,11 +118,9 @@ def dask(shrink):
         with (
             tempfile.TemporaryDirectory(prefix="demur-scale-") as folder,
             LocalCluster(n_workers=workers, local_directory=folder, **options) as cluster,
-            Client(cluster) as client,
+            Client(cluster),
         ):
-            warm = KernelRidge(kernel="rbf", length_scale=3.0, n_centers=20).fit
-            client.run(warm, *synthetic(200, FEATURES, False))
-            warm(X[:200], y[:200])
+            KernelRidge(kernel="rbf", length_scale=3.0, n_centers=20).fit(X, y)  # warms every worker
             times.append(timed(lambda: model.fit(X, y))[0])
     work = f"Dask kernel fit, {rows:,} rows, {model.n_centers:,} centres, 2 one-thread workers against 1"
     return [work, f"{times[1]:.1f} s against {times[0]:.1f} s: {times[0] / times[1]:.2f}× faster", "", "", ""]

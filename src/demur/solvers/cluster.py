@@ -70,7 +70,7 @@ class Partitions:
         """Cut each column (lazy, in memory, or None) where X is cut. A piece is a tuple (X, *columns)."""
         dask = require("dask")
         pieces = [_pieces(X), *(_pieces(column) if is_lazy(column) else [] for column in columns)]
-        counts = dask.compute(*([dask.delayed(len)(part) for part in parts] for parts in pieces))
+        counts = _compute([list(map(dask.delayed(len), parts)) for parts in pieces])
         sizes = np.array(counts[0], dtype=np.int64)
         if not sizes.sum():
             raise ValueError("X has no rows. Give it some.")
@@ -96,7 +96,7 @@ class Partitions:
         dask, index, ends = require("dask"), self.positions(size, seed), np.cumsum(self.sizes)
         shares = np.split(index, np.searchsorted(index, ends[:-1]))
         located = zip(self.parts, shares, ends - self.sizes, strict=True)
-        return dask.compute(*(dask.delayed(pick)(p, some - start) for p, some, start in located if len(some)))
+        return _compute([dask.delayed(pick)(p, some - start) for p, some, start in located if len(some)])
 
 
 class Cluster(Partitions):
@@ -106,7 +106,7 @@ class Cluster(Partitions):
     def converted(cls, table: Partitions, to_rows: Callable[[Any], Rows], recount: bool = False) -> "Cluster":
         """Turn each piece into `Rows`. `recount` if that may drop some, and their number matters."""
         dask, parts = require("dask"), table.map(to_rows)
-        sizes = dask.compute(*map(dask.delayed(len), parts)) if recount else table.sizes[table.sizes > 0]
+        sizes = _compute(list(map(dask.delayed(len), parts))) if recount else table.sizes[table.sizes > 0]
         return cls(parts, np.array(sizes))
 
     def sample(self, size: int, seed: int) -> Rows:
@@ -118,7 +118,13 @@ class Cluster(Partitions):
         level = self.map(partial(Subtotal.of, summarise, width))
         while len(level) > 1:
             level = [merge(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
-        return level[0].compute().value
+        return _compute(level)[0].value
+
+
+def _compute(tasks: list[Any]) -> Any:
+    # Each delayed call is a layer, and Dask takes time quadratic in the layers. So they are made one.
+    root = require("dask").delayed(_identity)(tasks)
+    return require("dask.delayed").Delayed(root.key, dict(root.dask)).compute()
 
 
 def _pieces(X: Any) -> list[Any]:
