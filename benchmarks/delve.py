@@ -5,7 +5,8 @@ Gaussian kernel of length scale 1, no intercept, and penalties from 1e-3 to 1e3 
 """
 
 import argparse
-from itertools import combinations
+from functools import partial
+from itertools import combinations, product
 from pathlib import Path as Folder
 
 import numpy as np
@@ -78,15 +79,20 @@ def candidates():
             rules[f"{name}, pilot by {pilot}"] = lambda c, pilot=pilot, name=name: getattr(spectral, name)(
                 c.spectrum, c.alphas, spectral.noise(c.spectrum, c.alphas)[np.argmin(c[pilot])]
             )
-    for low in (-10, -8, -7, -6, -5):
-        for high, steps in ((-2, 1), (0, 1), (0, 2)):
-            gammas = np.logspace(low, high, (high - low) * steps + 1)
-            rules[f"rsic, GAMMAS = logspace({low}, {high}, {len(gammas)})"] = lambda c, gammas=gammas: (
-                spectral.rsic(c.spectrum, c.alphas, None, gammas)
-            )
-    rules["rsic, γ = 1e-3 … 1e3 unscaled"] = lambda c: spectral.rsic(
-        c.spectrum, c.alphas, None, np.logspace(-3, 3, 7) / c.spectrum.k.max() ** 2
-    )
+    for least in ("the pilot's", "0"):
+
+        def rsic(c, gammas, least=least):
+            floored = spectral.fresh_noise(c.spectrum, c.alphas, c.factor.floor)
+            variance = spectral.noise(c.spectrum, c.alphas) if least == "0" else floored
+            return spectral.rsic(c.spectrum, c.alphas, variance, gammas)
+
+        for low, high in product((-10, -8, -7, -6, -5), (-2, 1)):
+            gammas = np.logspace(low, high, 2 * (high - low) + 1)
+            name = f"rsic, noise from {least}, GAMMAS = logspace({low}, {high}, {len(gammas)})"
+            rules[name] = partial(rsic, gammas=gammas)
+        rules[f"rsic, noise from {least}, γ = 1e-3 … 1e3 unscaled"] = lambda c, rsic=rsic: rsic(
+            c, np.logspace(-3, 3, 7) / c.spectrum.k.max() ** 2
+        )
     return rules
 
 

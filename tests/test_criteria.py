@@ -82,9 +82,16 @@ def test_sic_gcv_and_evidence_equal_their_matrix_forms(penalty, intercept):
 def test_rsic_equals_its_formula(penalty, variance):
     X, y = sinc(30)
     K, expected, tr = RBF()(X), [], np.trace
+    criterion = "evidence" if penalty == "rkhs" else "gcv"
+    pilot = KernelRidge(criterion=criterion, penalty=penalty, fit_intercept=False, **FIXED).fit(X, y).alpha_
+
+    def noise(alpha):
+        H = learner(K, alpha, penalty, False)[1]
+        return np.sum((y - H @ y) ** 2) / (30 - tr(H))
+
     for alpha in ALPHAS:
         L, H = learner(K, alpha, penalty, False)
-        s2, options = variance or np.sum((y - H @ y) ** 2) / (30 - tr(H)), []
+        s2, options = variance or max(noise(alpha), noise(pilot)), []
         for gamma in spectral.GAMMAS * np.linalg.norm(K, 2) ** 2:
             GH = np.linalg.solve(K @ K + gamma * np.eye(30), K) @ H
             C, B = L @ K @ L - 2 * GH, 2 * L - 2 * GH
@@ -181,6 +188,15 @@ def test_a_single_penalty_has_a_path_only_when_a_criterion_is_named():
     assert KernelRidge(0.3, **FIXED).fit(X, y).path_ is None
     path = KernelRidge(0.3, criterion="sic", **FIXED).fit(X, y).path_
     assert_allclose([path.alphas, path.scores], [[0.3], scores(X, y, "sic")[1:2]])
+
+
+@penalties
+def test_rsic_does_not_interpolate_when_the_kernel_matrix_has_full_rank(penalty):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1.5, 1.5, (100, 4))
+    y = np.sinc(np.linalg.norm(X, axis=1) / np.pi) + 0.2 * rng.normal(size=100)
+    model = KernelRidge(criterion="rsic", penalty=penalty, **FIXED).fit(X, y)
+    assert np.std(y - model.predict(X)) > 0.1
 
 
 def test_the_first_valley_ends_at_the_peak_before_the_plunge():

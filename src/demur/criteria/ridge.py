@@ -35,7 +35,8 @@ class Curves(dict[str, Array]):
             case "evidence":
                 return spectral.evidence(spectrum, alphas)
             case "rsic":
-                return spectral.rsic(spectrum, alphas, variance)
+                fresh = spectral.fresh_noise(spectrum, alphas, self.factor.floor)
+                return spectral.rsic(spectrum, alphas, fresh if variance is None else variance)
             case "sic":
                 if variance is None:
                     variance = spectral.pilot_noise(spectrum, self.factor.floor)

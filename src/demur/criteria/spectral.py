@@ -40,13 +40,20 @@ def noise(spectrum: Spectrum, alphas: Array) -> Array:
     return spectrum.rss(alphas) / np.maximum(spectrum.freedom(alphas), _TINY)
 
 
-def pilot_noise(spectrum: Spectrum, floor: float) -> float:
-    """The noise variance at one pilot penalty. A fresh estimate at each would make SIC pick the least."""
+def _pilot(spectrum: Spectrum, floor: float) -> Array:
     alphas = grid(spectrum, floor)
-    if spectrum.power == 2:
-        return float(noise(spectrum, alphas)[np.argmin(gcv(spectrum, alphas))])
-    # The pilot errs on the smooth side: too low a variance sends SIC to −∞ as α falls, too high costs little.
-    return float(noise(spectrum, 4 * alphas)[np.argmin(evidence(spectrum, alphas))])
+    return alphas[[np.argmin((evidence if spectrum.power == 1 else gcv)(spectrum, alphas))]]
+
+
+def pilot_noise(spectrum: Spectrum, floor: float) -> float:
+    """SIC's noise variance, from one pilot penalty. A fresh estimate at each would make it pick the least."""
+    # Err on the smooth side: too low a variance sends SIC to −∞ as α falls, and too high costs little.
+    return float(noise(spectrum, _pilot(spectrum, floor) * (4 if spectrum.power == 1 else 1))[0])
+
+
+def fresh_noise(spectrum: Spectrum, alphas: Array, floor: float) -> Array:
+    """RSIC's: the estimate at each penalty, but no less than the pilot's, as interpolation would give 0."""
+    return np.maximum(noise(spectrum, alphas), noise(spectrum, _pilot(spectrum, floor)))
 
 
 def sic(spectrum: Spectrum, alphas: Array, variance: float) -> Array:
@@ -58,22 +65,22 @@ def sic(spectrum: Spectrum, alphas: Array, variance: float) -> Array:
 def first_valley(scores: Array) -> slice:
     """The path from the strongest penalty, through its first minimum, to the peak beyond.
 
-    The error of SIC and RSIC grows as the penalty falls, so what lies beyond is deep by chance alone.
+    SIC's own noise grows as the penalty falls, so what lies beyond is deep by chance alone.
     """
     rising = np.diff(scores) >= 0
     peaks = np.flatnonzero(rising[:-1] & ~rising[1:]) + 1
     return slice(peaks[-1] if len(peaks) else 0, None)
 
 
-def rsic(spectrum: Spectrum, alphas: Array, variance: float | None, gammas: Array = GAMMAS) -> Array:
+def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array, gammas: Array = GAMMAS) -> Array:
     """SIC against a reference fit that is itself regularised, by the γ of least estimated squared error.
 
-    With `variance` None the noise is estimated afresh at each penalty, which suits this criterion.
+    `variance` is one noise variance, or one for each penalty.
     """
     k, squares = spectrum.k, spectrum.u**2
     if not len(k):
         return np.zeros(len(alphas))
-    variances = noise(spectrum, alphas) if variance is None else np.full(len(alphas), variance)
+    variances = np.broadcast_to(variance, len(alphas))
     reference = k / (k**2 + k.max() ** 2 * gammas[:, None])
     scores = np.empty(len(alphas))
     for i, (gain, s2) in enumerate(zip(spectrum.filter(alphas), variances, strict=True)):

@@ -128,7 +128,7 @@ class RidgeRegressor(Regressor):
             scores = cross_validate(refactorise, rows, alphas, self._seed())
         else:
             scores = Curves(factor, alphas, variance)[criterion]
-        cut = criterion in ("sic", "rsic") and isinstance(self.alpha, str)
+        cut = criterion == "sic" and isinstance(self.alpha, str)
         kept = spectral.first_valley(scores) if cut else slice(None)
         path = Path(alphas[kept], scores[kept], criterion)
         self.alpha_, self.path_ = best(path), path
