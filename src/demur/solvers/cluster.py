@@ -70,7 +70,8 @@ class Partitions:
         """Cut each column (lazy, in memory, or None) where X is cut. A piece is a tuple (X, *columns)."""
         dask = require("dask")
         pieces = [_pieces(X), *(_pieces(column) if is_lazy(column) else [] for column in columns)]
-        counts = _compute([list(map(dask.delayed(len), parts)) for parts in pieces])
+        lengths = iter(_compute([dask.delayed(len)(part) for parts in pieces for part in parts]))
+        counts = [[next(lengths) for _ in parts] for parts in pieces]
         sizes = np.array(counts[0], dtype=np.int64)
         if not sizes.sum():
             raise ValueError("X has no rows. Give it some.")
@@ -123,8 +124,8 @@ class Cluster(Partitions):
 
 def _compute(tasks: list[Any]) -> Any:
     # Each delayed call is a layer, and Dask takes time quadratic in the layers. So they are made one.
-    root = require("dask").delayed(_identity)(tasks)
-    return require("dask.delayed").Delayed(root.key, dict(root.dask)).compute()
+    root = require("dask").delayed(_together)(*tasks)
+    return require("dask.delayed").Delayed(root.key, require("dask.utils").ensure_dict(root.dask)).compute()
 
 
 def _pieces(X: Any) -> list[Any]:
