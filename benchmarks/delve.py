@@ -5,8 +5,6 @@ Gaussian kernel of length scale 1, no intercept, and penalties from 1e-3 to 1e3 
 """
 
 import argparse
-from functools import partial
-from itertools import combinations, product
 from pathlib import Path as Folder
 
 import numpy as np
@@ -39,68 +37,6 @@ POWERS = {"coef": 2, "rkhs": 1}
 TARGETS = {("coef", "rsic"): 1.05, ("coef", "auto"): 1.025, ("rkhs", "auto"): 1.025}
 
 
-def vote(curves, names, power):
-    """Distance in ln α from the criteria's choices: least at their median (power 1) or mean (power 2)."""
-    logs = np.log(np.maximum(curves.alphas, np.finfo(float).tiny))
-    chosen = np.log([max(best(Path(curves.alphas, curves[n], n), False), 1e-300) for n in names])
-    return np.round((np.abs(logs[:, None] - chosen) ** power).mean(axis=1), 9)
-
-
-def deviance(curves, names):
-    """The mean of the criteria as log likelihoods; that of a squared error e is (n/2)·ln e."""
-    half, tiny = curves.spectrum.n / 2, np.finfo(float).tiny
-    return np.mean([curves[n] if n == "evidence" else half * np.log(curves[n] + tiny) for n in names], axis=0)
-
-
-def posterior(curves, names):
-    """Squared distance in ln α from its mean under the weights exp(−deviance)."""
-    logs, scores = np.log(np.maximum(curves.alphas, np.finfo(float).tiny)), deviance(curves, names)
-    return np.square(logs - np.average(logs, weights=np.exp(scores.min() - scores)))
-
-
-def candidates():
-    """Rules that map `Curves` to scores, as `demur.criteria.ridge.automatic` does, by name."""
-    five = CRITERIA[:5]
-    rules = {}
-    for names in (names for size in range(2, 6) for names in combinations(five, size)):
-        rules[f"vote({names}, 2)"] = lambda c, names=names: vote(c, names, 2)
-        rules[f"vote({names}, 1)"] = lambda c, names=names: vote(c, names, 1)
-    for names in (names for size in (1, 2, 3) for names in combinations(("loo", "gcv", "evidence"), size)):
-        rules[f"posterior({names})"] = lambda c, names=names: posterior(c, names)
-        if len(names) > 1:
-            rules[f"deviance({names})"] = lambda c, names=names: deviance(c, names)
-    for cost in (1.1, 1.2, 1.3, 1.4):
-        rules[f"gcv(cost={cost})"] = lambda c, cost=cost: spectral.gcv(c.spectrum, c.alphas, cost)
-        rules[f"loo + gcv(cost={cost})"] = lambda c, cost=cost: (
-            c["loo"] + spectral.gcv(c.spectrum, c.alphas, cost)
-        )
-    for pilot in ("loo", "gcv", "evidence"):
-        for name in ("sic", "rsic"):
-            rules[f"{name}, pilot by {pilot}"] = lambda c, pilot=pilot, name=name: getattr(spectral, name)(
-                c.spectrum, c.alphas, spectral.noise(c.spectrum, c.alphas)[np.argmin(c[pilot])]
-            )
-    for least in ("the pilot's", "0"):
-
-        def rsic(c, gammas, least=least):
-            floored = spectral.fresh_noise(c.spectrum, c.alphas, c.factor.floor)
-            variance = spectral.noise(c.spectrum, c.alphas) if least == "0" else floored
-            return spectral.rsic(c.spectrum, c.alphas, variance, gammas)
-
-        for low, high in product((-10, -8, -7, -6, -5), (-2, 1)):
-            gammas = np.logspace(low, high, 2 * (high - low) + 1)
-            name = f"rsic, noise from {least}, GAMMAS = logspace({low}, {high}, {len(gammas)})"
-            rules[name] = partial(rsic, gammas=gammas)
-        rules[f"rsic, noise from {least}, γ = 1e-3 … 1e3 unscaled"] = lambda c, rsic=rsic: rsic(
-            c, np.logspace(-3, 3, 7) / c.spectrum.k.max() ** 2
-        )
-    return rules
-
-
-def rules_for(options):
-    named = {name: lambda curves, name=name: curves[name] for name in CRITERIA}
-    return named | candidates() if options.candidates else named
-
-
 def load(data, name):
     X, y = frame(data, name) if name == "abalone" else matrix(data, name)
     table = np.column_stack([X.select_dtypes("number") if name == "abalone" else X, y])
@@ -110,9 +46,9 @@ def load(data, name):
 
 def run(name, options):
     """Test errors (penalties, trials, rules), each over the mean error at the trials' best α."""
-    rows, rules = load(options.data, name), rules_for(options)
+    rows = load(options.data, name)
     kernel = Kernel("rbf", np.zeros(rows.X.shape[1]), np.ones(rows.X.shape[1]))
-    errors = np.empty((len(POWERS), options.trials, len(rules) + 1))
+    errors = np.empty((len(POWERS), options.trials, len(CRITERIA) + 1))
     for trial in range(options.trials):
         order = np.random.default_rng([options.seed, trial]).permutation(len(rows))
         train, test = rows[order[: options.rows]], rows[order[options.rows :][:8192]]
@@ -125,8 +61,8 @@ def run(name, options):
             error = np.square(factor.predict(test.X, alphas) - test.y[:, None]).mean(axis=0)
             plain, auto = Curves(factor, alphas), Curves(tuned, alphas)
             chosen = {
-                key: best(Path(alphas, rule(plain if key in CRITERIA[:5] else auto), key), warn=False)
-                for key, rule in rules.items()
+                key: best(Path(alphas, (auto if key == "auto" else plain)[key], key), warn=False)
+                for key in CRITERIA
             }
             errors[i, trial] = [*error[np.searchsorted(alphas, list(chosen.values()))], error.min()]
             if trial == 0:
@@ -152,24 +88,18 @@ def main():
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--candidates", action="store_true", help='rank rules that could serve as "auto"')
     parser.add_argument("--fine", action="store_true", help='use the grid of alpha="auto"')
     parser.add_argument("--intercept", action="store_true")
     options = parser.parse_args()
     ratios = np.array(parallel(run, [(name, options) for name in options.sets]))
     means = ratios.mean(axis=2)  # (sets, penalties, rules)
 
-    if options.candidates:
-        overall, worst, names = means.mean(axis=0), means.max(axis=0), list(rules_for(options))
-        order = np.argsort(overall.max(axis=0))
-        table = [[names[j], *(f"{v:.4f}" for v in (*overall[:, j], *worst[:, j]))] for j in order]
-        show(["rule", *POWERS, *(f"worst set, {penalty}" for penalty in POWERS)], table)
     published = np.array([PUBLISHED.get(name, (np.nan,) * 3) for name in options.sets])
     slides = [" / ".join(f"{v:.4f}" for v in row) for row in (*published, published.mean(axis=0))]
     slides = ["" if "nan" in text else text for text in slides]
     for i, penalty in enumerate(POWERS):
-        table = [[name, *cells(ratios[s, i, :, :6]), slides[s]] for s, name in enumerate(options.sets)]
-        table.append(["mean", *(f"{v:.4f}" for v in means[:, i, :6].mean(axis=0)), slides[-1]])
+        table = [[name, *cells(ratios[s, i, :, :]), slides[s]] for s, name in enumerate(options.sets)]
+        table.append(["mean", *(f"{v:.4f}" for v in means[:, i, :].mean(axis=0)), slides[-1]])
         show([f'penalty="{penalty}"', *CRITERIA, "slides: RSIC / CV / Bayes"], table)
     reached = [means[:, list(POWERS).index(p), CRITERIA.index(c)].mean() for p, c in TARGETS]
     table = [[*key, f"{value:.4f}", TARGETS[key]] for key, value in zip(TARGETS, reached, strict=True)]

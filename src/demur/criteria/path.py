@@ -33,10 +33,14 @@ def candidates(alpha: Any, grid: Callable[[], Array], zero: bool = False) -> Arr
     return alphas
 
 
+def least(scores: Array) -> int:
+    """Where the score is least. A tie goes to the stronger penalty."""
+    return len(scores) - 1 - int(np.argmin(np.where(np.isnan(scores), np.inf, scores)[::-1]))
+
+
 def best(path: Path, warn: bool = True) -> float:
     """The penalty of least score, with a warning if a better one may lie past the end of the grid."""
-    scores = np.where(np.isnan(path.scores), np.inf, path.scores)
-    index = len(scores) - 1 - int(np.argmin(scores[::-1]))  # a tie goes to the stronger penalty
+    scores, index = path.scores, least(path.scores)
     alpha = float(path.alphas[index])
     if warn and len(scores) > 2 and alpha > 0 and index in (0, len(scores) - 1):
         side, cause = (

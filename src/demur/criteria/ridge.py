@@ -7,6 +7,7 @@ import numpy as np
 from demur._base import Array
 from demur.criteria import spectral
 from demur.criteria.folds import folds, others
+from demur.criteria.path import least
 from demur.solvers.rows import Rows
 from demur.solvers.spectrum import Factor
 
@@ -16,7 +17,10 @@ CRITERIA = ("auto", "sic", "rsic", "loo", "gcv", "evidence", "cv")
 class Curves(dict[str, Array]):
     """Each criterion's scores at `alphas`, worked out from one factorisation when first asked for."""
 
-    def __init__(self, factor: Factor, alphas: Array, variance: float | None = None) -> None:
+    def __init__(
+        self, factor: Factor, alphas: Array, variance: float | None = None, loo: bool = True
+    ) -> None:
+        self.held_out = "loo" if loo else "gcv"
         self.factor, self.spectrum, self.variance = factor, factor.spectrum, variance
         self.alphas = np.maximum(alphas, factor.floor)
 
@@ -28,6 +32,8 @@ class Curves(dict[str, Array]):
         match criterion:
             case "auto":
                 return automatic(self)
+            case "regret":
+                return spectral.regret(spectrum, alphas, self.factor.floor)
             case "loo":
                 return self.factor.loo(alphas)
             case "gcv":
@@ -45,8 +51,13 @@ class Curves(dict[str, Array]):
 
 
 def automatic(curves: Curves) -> Array:
-    """The scores of criterion="auto" while leave-one-out is affordable. Beyond that, GCV serves."""
-    return curves["loo"]
+    """Join an estimate that assumes little but is noisy with steadier ones that assume a model."""
+    if curves.spectrum.power == 2:
+        return curves[curves.held_out] + 4 * curves["regret"]
+    # The mean distance in ln α from three choices is least at their median.
+    logs = np.log(np.maximum(curves.alphas, np.finfo(float).tiny))
+    votes = [logs[least(curves[name])] for name in (curves.held_out, "regret", "rsic")]
+    return np.abs(logs[:, None] - votes).mean(axis=1)
 
 
 def cross_validate(factorise: Callable[[Array], Factor], rows: Rows, alphas: Array, seed: int) -> Array:

@@ -1,12 +1,15 @@
 """The criteria that need only a spectrum. Each gives a score for each penalty, and lower is better."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy import special
 
 from demur._base import Array
 from demur.solvers.spectrum import Spectrum
 
 _TINY = np.finfo(float).tiny
-GAMMAS = np.logspace(-8, 1, 19)  # RSIC's γ, over the square of the largest eigenvalue
+_GAMMAS = np.logspace(-8, 1, 19)  # RSIC's γ, over the square of the largest eigenvalue
 
 
 def grid(spectrum: Spectrum, floor: float) -> Array:
@@ -19,9 +22,9 @@ def grid(spectrum: Spectrum, floor: float) -> Array:
     return np.geomspace(low, max(100 * values.max(), 10 * low), 64)
 
 
-def gcv(spectrum: Spectrum, alphas: Array, cost: float = 1.0) -> Array:
-    """n·RSS / (n − tr H)², with each penalised degree of freedom counted `cost` times."""
-    freedom = cost * spectrum.freedom(alphas) - (cost - 1) * spectrum.n
+def gcv(spectrum: Spectrum, alphas: Array) -> Array:
+    """n·RSS / (n − tr H)²."""
+    freedom = spectrum.freedom(alphas)
     rows = spectrum.n + spectrum.centered
     return np.divide(
         rows * spectrum.rss(alphas), freedom**2, out=np.full(len(alphas), np.inf), where=freedom > 0
@@ -33,6 +36,18 @@ def evidence(spectrum: Spectrum, alphas: Array) -> Array:
     n = max(spectrum.n, 1)
     fit = n * (np.log(2 * np.pi * np.maximum(spectrum.objective(alphas) / n, _TINY)) + 1)
     return (fit - np.log(np.maximum(spectrum.left(alphas), _TINY)).sum(axis=1)) / 2
+
+
+def regret(spectrum: Spectrum, alphas: Array, floor: float) -> Array:
+    """The mean squared distance, on the training rows, from each fit to the Gaussian process's mean.
+
+    That mean averages the "rkhs" fits by their evidence. If the process is true, this is the posterior
+    expectation of a fit's error, less a constant, whichever penalty made the fit.
+    """
+    process = replace(spectrum, power=1)
+    priors = grid(process, floor if spectrum.power == 1 else 0.0)
+    left = special.softmax(-evidence(process, priors)) @ process.left(priors)
+    return np.square((spectrum.left(alphas) - left) * spectrum.u).sum(axis=1) / max(spectrum.n, 1)
 
 
 def noise(spectrum: Spectrum, alphas: Array) -> Array:
@@ -48,7 +63,7 @@ def _pilot(spectrum: Spectrum, floor: float) -> Array:
 def pilot_noise(spectrum: Spectrum, floor: float) -> float:
     """SIC's noise variance, from one pilot penalty. A fresh estimate at each would make it pick the least."""
     # Err on the smooth side: too low a variance sends SIC to −∞ as α falls, and too high costs little.
-    return float(noise(spectrum, _pilot(spectrum, floor) * (4 if spectrum.power == 1 else 1))[0])
+    return float(noise(spectrum, _pilot(spectrum, floor) * (1.5 if spectrum.power == 1 else 1))[0])
 
 
 def fresh_noise(spectrum: Spectrum, alphas: Array, floor: float) -> Array:
@@ -72,7 +87,7 @@ def first_valley(scores: Array) -> slice:
     return slice(peaks[-1] if len(peaks) else 0, None)
 
 
-def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array, gammas: Array = GAMMAS) -> Array:
+def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array) -> Array:
     """SIC against a reference fit that is itself regularised, by the γ of least estimated squared error.
 
     `variance` is one noise variance, or one for each penalty.
@@ -81,7 +96,7 @@ def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array, gammas: Arr
     if not len(k):
         return np.zeros(len(alphas))
     variances = np.broadcast_to(variance, len(alphas))
-    reference = k / (k**2 + k.max() ** 2 * gammas[:, None])
+    reference = k / (k**2 + k.max() ** 2 * _GAMMAS[:, None])
     scores = np.empty(len(alphas))
     for i, (gain, s2) in enumerate(zip(spectrum.filter(alphas), variances, strict=True)):
         cross = 2 * reference * (k * gain)

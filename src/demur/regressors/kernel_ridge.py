@@ -193,10 +193,14 @@ class KernelRidge(RidgeRegressor):
 
     def _fit_exact(self, problem: ExactProblem) -> None:
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
-        criterion = self._criterion(loo=len(problem.rows) <= 1000)
+        criterion, loo = self._criterion(), len(problem.rows) <= 1000
         tuned = problem.merged() if self.criterion == "auto" and criterion else problem
-        factor = ExactFactor(tuned, vectors=criterion in ("auto", "loo")) if criterion else None
-        self._tune(criterion, factor, lambda train: ExactFactor(tuned.part(train), True), tuned.rows)
+        factor = (
+            ExactFactor(tuned, vectors=criterion == "loo" or (criterion == "auto" and loo))
+            if criterion
+            else None
+        )
+        self._tune(criterion, factor, lambda train: ExactFactor(tuned.part(train), True), tuned.rows, loo)
         self.summary_ = None
         fit = solve(problem, self.alpha_)
         self._check_floor(fit.alpha, fit.objective, np.square(problem.target).sum())

@@ -89,34 +89,42 @@ class RidgeRegressor(Regressor):
 
     def _fit_summary(self, summary: Any, sample: Rows) -> None:
         factor = self._factorise(summary, sample)
-        criterion = self._criterion(loo=len(sample) == summary.count)
-        if criterion == "cv" and len(sample) < summary.count:
+        criterion, whole = self._criterion(), len(sample) == summary.count
+        if criterion == "cv" and not whole:
             raise ValueError(f"criterion='cv' takes at most {len(sample):,} rows here. Use 'gcv' or 'loo'.")
 
         def refactorise(train: Array) -> Factor:
             return self._factorise(self._summarise(sample[train]), sample[train])
 
-        self._tune(criterion, factor.merged() if criterion == "auto" else factor, refactorise, sample)
+        self._tune(
+            criterion,
+            factor.merged() if criterion == "auto" and whole else factor,
+            refactorise,
+            sample,
+            whole,
+        )
         self.summary_ = summary
         fit, spectrum = factor.solve(self.alpha_), factor.spectrum
         self._check_floor(fit.alpha, fit.objective, spectrum.u @ spectrum.u + spectrum.rest)
         self._adopt(fit)
 
-    def _criterion(self, loo: bool) -> str | None:
-        """The criterion to compute, or None when there is neither a choice to make nor a request.
-
-        `loo` says whether leave-one-out residuals are affordable.
-        """
+    def _criterion(self) -> str | None:
+        """The criterion to compute, or None when there is neither a choice to make nor a request."""
         if one_of("criterion", self.criterion, CRITERIA) != "auto":
             return self.criterion
         if not isinstance(self.alpha, str) and len(candidates(self.alpha, _no_grid, zero=True)) == 1:
             return None
-        return "auto" if loo else "gcv"
+        return "auto"
 
     def _tune(
-        self, criterion: str | None, factor: Factor | None, refactorise: Callable[[Array], Factor], rows: Rows
+        self,
+        criterion: str | None,
+        factor: Factor | None,
+        refactorise: Callable[[Array], Factor],
+        rows: Rows,
+        loo: bool,
     ) -> None:
-        """Set `alpha_` and `path_`. `factor` may be None if `criterion` is."""
+        """Set `alpha_` and `path_`. `factor` may be None if `criterion` is. `loo`: "auto" can afford it."""
         variance = self.noise_variance
         if variance is not None:
             variance = positive("noise_variance", variance, zero=True)
@@ -127,7 +135,7 @@ class RidgeRegressor(Regressor):
         if criterion == "cv":
             scores = cross_validate(refactorise, rows, alphas, self._seed())
         else:
-            scores = Curves(factor, alphas, variance)[criterion]
+            scores = Curves(factor, alphas, variance, loo)[criterion]
         cut = criterion == "sic" and isinstance(self.alpha, str)
         kept = spectral.first_valley(scores) if cut else slice(None)
         path = Path(alphas[kept], scores[kept], criterion)

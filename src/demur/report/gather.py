@@ -123,7 +123,7 @@ def findings(
         predicted=outcome.prediction,
         accepted=outcome.accepted,
         reasons=[(_in_words(reason), count) for reason, count in outcome.reasons.most_common(20)],
-        criterion=tuning.criterion if tuning else None,
+        criterion=tuning.criterion.replace("auto", "the automatic criterion") if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
         alpha=getattr(model.estimator_, "alpha_", None),
