@@ -1,5 +1,6 @@
 """The slack ρ²: how far above its optimum the training objective of the best model can be."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from demur._base import Array
+from demur._base import Array, DemurWarning
 from demur._base.checks import one_of, positive, share
 
 RULES = ("auto", "bootstrap", "gaussian", "vc")
+_MARGIN = 7.5  # set by measurement on real tables with heavy tails: see benchmarks/bounds.py
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,13 @@ def slack(
     bootstrap = float(np.quantile(draws, 1 - delta, method="higher"))
     if rule == "bootstrap":
         return bootstrap
-    return max(bootstrap, gaussian) * _caution(delta, carriers)
-
-
-def _caution(delta: float, carriers: float) -> float:
-    """Allow for the bootstrap's own error: a variance that rests on few rows may be far too low."""
-    return float((stats.t.isf(delta / 2, carriers) / stats.norm.isf(delta / 2)) ** 2)
+    if bootstrap > 9 * gaussian:
+        warnings.warn(
+            "A few rows with large residuals or far features dominate this bound. Such tails can hold worse "
+            "rows than the sample shows, so it may be too narrow. Transform skewed columns, or add rows.",
+            DemurWarning,
+            stacklevel=4,
+        )
+    # The bootstrap's relative error falls as 1/√carriers. With few rows to spare, leave-one-out residuals
+    # overstate the noise already, so less is added.
+    return max(bootstrap, gaussian) * (1 + _MARGIN * freedom / count / carriers**0.5)
