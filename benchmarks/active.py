@@ -1,12 +1,14 @@
 """The labels that `suggest` needs to reach the test error of 300 random labels.
 
 Each trial starts from a few random labels, then alternates a batch of picks with a refit, tuning included.
-Errors are averaged over trials, and the crossing is interpolated between batches. "widest" is the plain
+Errors are geometric means over trials, so that one wild extrapolation decides nothing, and the crossing is
+interpolated between batches. `--rules widest` is the plain
 alternative of always picking the row with the widest bound.
 """
 
 import numpy as np
 from common import LIBSVM, arguments, matrix, parallel, show
+from scipy.stats import gmean
 
 from demur import KernelRidge, LeastSquares, suggest
 from demur.selective.active import _pick
@@ -37,8 +39,7 @@ def run(args, name, trial):
             labelled = np.r_[labelled, rest[RULES[rule](model, X[rest], int(size))]]
             model, error = fit(labelled)
             curves[rule].append(error)
-    # The median of a few draws, since one that extrapolates wildly would make the goal easy.
-    return np.median([fit(rng.choice(pool, args.labels, replace=False))[1] for _ in range(3)]), curves
+    return [fit(rng.choice(pool, args.labels, replace=False))[1] for _ in range(3)], curves
 
 
 def needed(steps, curve, goal):
@@ -63,11 +64,11 @@ def main():
             "kin-8nm",
         ],
         learner="kernel",
-        rules=list(RULES),
+        rules=["suggest"],
         labels=300,
         steps=[30, 60, 100, 140, 180, 220, 260, 300, 360],
         pool=2000,
-        trials=4,
+        trials=8,
         seed=0,
     )
     results = iter(parallel(run, [(args, name, trial) for name in args.sets for trial in range(args.trials)]))
@@ -76,7 +77,7 @@ def main():
         goals, curves = zip(*(next(results) for _ in range(args.trials)), strict=True)
         rows.append([name])
         for rule in args.rules:
-            curve = np.mean([one[rule] for one in curves], axis=0) / np.mean(goals)
+            curve = gmean([one[rule] for one in curves], axis=0) / gmean(goals, axis=None)
             counts[rule].append(count := needed(args.steps, curve, 1.0))
             text = f"{count:.0f}" if np.isfinite(count) else f"over {args.steps[-1]}"
             rows[-1] += [text, float(np.interp(args.labels, args.steps, curve))]

@@ -3,6 +3,7 @@
 import argparse
 import time
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ def frame(data, name):
     return table.iloc[:, :-1], table.iloc[:, -1].to_numpy(float)
 
 
+@cache
 def matrix(data, name):
     """The same with text columns one-hot and gaps filled by the median."""
     X, y = frame(data, name)

@@ -56,7 +56,8 @@ def assess(args, name, rows, calibration, seed):
     estimator = getattr(demur, ESTIMATORS[args.estimator])()
     model = demur.SelectiveRegressor(estimator, calibration=calibration, random_state=seed)
     model.fit(X, y, groups=groups)
-    return model, np.abs(model.predict(new) - truth), model.uncertainty(new)
+    prediction, score, _, problems = model._assess(new)  # predict and uncertainty, in one pass
+    return model, np.abs(prediction - truth), np.where(problems == "", score, np.inf)
 
 
 def pilot(args, name, rows):

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import RBF
 
-from demur import AdditiveBound, KernelRidge, LeastSquares
+from demur import AdditiveBound, DemurWarning, KernelRidge, LeastSquares
 
 FIXED = {"alpha": 0.3, "kernel": "rbf", "length_scale": 1.0, "standardize": False}
 rng = np.random.default_rng(0)
@@ -56,7 +56,8 @@ def test_the_bound_holds_under_uneven_noise_where_the_gaussian_rule_fails(rule):
         gap = np.abs(model.predict(grid) - grid[:, 0])
         broken.append([(gap > model.bound(grid, 0.9, name)).any() for name in (rule, "gaussian")])
     ours, gaussian = np.mean(broken, axis=0)
-    assert 0.01 < ours < 0.15 < 0.25 < gaussian
+    assert ours < 0.15 < 0.25 < gaussian
+    assert ours > 0.01 or rule == "auto"  # which adds a margin
 
 
 def test_the_bootstrap_is_the_same_through_a_kernel_as_through_features():
@@ -131,3 +132,15 @@ def test_a_fit_with_no_rows_to_spare_claims_nothing(rule):
 def test_a_bad_argument_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LeastSquares().fit(X, Y).bound(QUERY, **options)
+
+
+def test_auto_is_wider_than_both_rules_and_warns_of_heavy_tails():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(200, 1)), rng.normal(size=200)
+    model = LeastSquares().fit(x, noise)
+    assert (
+        model.bound(x) > np.maximum(model.bound(x, 0.95, "gaussian"), model.bound(x, 0.95, "bootstrap"))
+    ).all()
+    x[0], noise[0] = 40, 40
+    with pytest.warns(DemurWarning, match="dominate this bound"):
+        model.fit(x, noise).bound(x)

@@ -84,6 +84,8 @@ def test_rsic_equals_its_formula(penalty, variance):
     K, expected, tr = RBF()(X), [], np.trace
     criterion = "evidence" if penalty == "rkhs" else "gcv"
     pilot = KernelRidge(criterion=criterion, penalty=penalty, fit_intercept=False, **FIXED).fit(X, y).alpha_
+    by_evidence = KernelRidge(criterion="evidence", fit_intercept=False, **FIXED).fit(X, y).alpha_
+    top = np.linalg.norm(K, 2)
 
     def noise(alpha):
         H = learner(K, alpha, penalty, False)[1]
@@ -92,7 +94,7 @@ def test_rsic_equals_its_formula(penalty, variance):
     for alpha in ALPHAS:
         L, H = learner(K, alpha, penalty, False)
         s2, options = variance or max(noise(alpha), noise(pilot)), []
-        for gamma in spectral.GAMMAS * np.linalg.norm(K, 2) ** 2:
+        for gamma in np.geomspace(min(1e-4 * top, by_evidence) ** 2, 10 * top**2, 19):
             GH = np.linalg.solve(K @ K + gamma * np.eye(30), K) @ H
             C, B = L @ K @ L - 2 * GH, 2 * L - 2 * GH
             q = y @ B @ y

@@ -56,8 +56,6 @@ def doubt(model, X):
 
 
 def assert_alike(model, query, other, other_query, scale=1.0, shift=0.0):
-    if isinstance(model, demur.EpsilonSVR) and not np.isclose(other.alpha_ * scale, model.alpha_, 1e-3, 0):
-        pytest.xfail("BASIC's refits are solved loosely, so rounding can move the choice by a grid step")
     assert_allclose((other.predict(other_query) - shift) / scale, model.predict(query), atol=1e-4)
     assert_allclose(doubt(other, other_query) / scale, doubt(model, query), rtol=1e-3)
 

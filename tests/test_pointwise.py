@@ -148,7 +148,7 @@ def test_coverage_grows_towards_one():
     assert shares[0] == 0 < shares[1] < shares[2] < shares[3] == 1
 
 
-@pytest.mark.parametrize("rule", ["auto", "gaussian"])
+@pytest.mark.parametrize("rule", ["bootstrap", "gaussian"])
 def test_answers_are_within_epsilon_of_the_best_model_as_often_as_claimed(rule):
     test = data(500, seed=10**6)[0]
     best, outside, wrong, answered = 2 + test.sum(axis=1), 0, 0, 0
@@ -222,7 +222,7 @@ def test_the_coefficient_is_the_supremum_of_its_definition():
 
 def test_the_floor_holds_and_says_when_it_is_vacuous():
     pool = data(2000, seed=1)[0]
-    few, many = (PointwiseRegressor(epsilon=0.5).fit(*data(n)).coverage_floor(pool) for n in (60, 20_000))
+    few, many = (PointwiseRegressor(epsilon=0.5).fit(*data(n)).coverage_floor(pool) for n in (90, 20_000))
     assert few.vacuous
     assert few.observed > 0.3
     assert "vacuous" in str(few)

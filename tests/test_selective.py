@@ -193,6 +193,8 @@ def test_a_pipeline_gets_the_frame_untouched(frozen):
     model, (X, y) = SelectiveRegressor(estimator).fit(*table(400, 0)), table(3000, 1)
     np.testing.assert_array_equal(model.predict(X), (pipeline if frozen else model.estimator_).predict(X))
     assert model.promise_.kept(y, model.predict(X))[model.accept(X)].mean() > 0.88
+    new = X[:2].assign(a=0.1, town=["Oslo", "Bath"])  # the encoder would raise on the first
+    assert model.accept(new).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from demur._base import Array
 from demur.solvers.spectrum import Spectrum
 
 _TINY = np.finfo(float).tiny
-_GAMMAS = np.logspace(-8, 1, 19)  # RSIC's γ, over the square of the largest eigenvalue
 
 
 def grid(spectrum: Spectrum, floor: float) -> Array:
@@ -61,9 +60,12 @@ def _pilot(spectrum: Spectrum, floor: float) -> Array:
 
 
 def pilot_noise(spectrum: Spectrum, floor: float) -> float:
-    """SIC's noise variance, from one pilot penalty. A fresh estimate at each would make it pick the least."""
-    # Err on the smooth side: too low a variance sends SIC to −∞ as α falls, and too high costs little.
-    return float(noise(spectrum, _pilot(spectrum, floor) * (1.5 if spectrum.power == 1 else 1))[0])
+    """SIC's noise variance, one for the whole path. A fresh estimate at each would make it pick the least."""
+    # SIC falls towards −∞ wherever the fresh estimate exceeds s². So s² is the greatest estimate among the
+    # weaker penalties that leave nearly as many degrees of freedom.
+    alphas, pilot = grid(spectrum, floor), _pilot(spectrum, floor)
+    near = (alphas <= pilot) & (spectrum.freedom(alphas) >= 0.7 * spectrum.freedom(pilot))
+    return float(noise(spectrum, np.append(alphas[near], pilot)).max())
 
 
 def fresh_noise(spectrum: Spectrum, alphas: Array, floor: float) -> Array:
@@ -87,6 +89,13 @@ def first_valley(scores: Array) -> slice:
     return slice(peaks[-1] if len(peaks) else 0, None)
 
 
+def gammas(spectrum: Spectrum) -> Array:
+    """RSIC's γ. The reference is blind to eigenvalues under √γ, so √γ goes as low as the pilot's penalty."""
+    top = max(spectrum.k.max(), 1e-100)
+    low = min(1e-4 * top, _pilot(replace(spectrum, power=1), 0.0)[0])
+    return np.geomspace(max(low, 1e-20 * top) ** 2, 10 * top**2, 19)
+
+
 def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array) -> Array:
     """SIC against a reference fit that is itself regularised, by the γ of least estimated squared error.
 
@@ -96,7 +105,7 @@ def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array) -> Array:
     if not len(k):
         return np.zeros(len(alphas))
     variances = np.broadcast_to(variance, len(alphas))
-    reference = k / (k**2 + k.max() ** 2 * _GAMMAS[:, None])
+    reference = k / (k**2 + gammas(spectrum)[:, None])
     scores = np.empty(len(alphas))
     for i, (gain, s2) in enumerate(zip(spectrum.filter(alphas), variances, strict=True)):
         cross = 2 * reference * (k * gain)

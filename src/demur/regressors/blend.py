@@ -26,12 +26,11 @@ class BlendedRegressor(Regressor):
     """A weighted mean of kernel ridge, a kernel on learned directions, a forest and boosted trees.
 
     The kernels see features whose long tails have been pulled in. The trees see the features, and
-    contrasts between those that are correlated.
+    contrasts between those that are correlated. The weights are non-negative, sum to 1, and minimise
+    the error on rows that each part had not seen, counting quiet rows for more than noisy ones.
 
-    The weights are non-negative, sum
-    to 1, and minimise the error on rows that each part had not seen, counting quiet rows for more
-    than noisy ones. `bound` is the kernel part's plus the blend's distance from that part, so it is
-    about the best model of the kernel's class. `constrained` is the kernel part's.
+    `bound` is the kernel part's plus the blend's distance from that part, so it is about the best model
+    of the kernel's class. `constrained` is the kernel part's.
 
     Parameters
     ----------

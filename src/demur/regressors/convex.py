@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import Tags
 
 from demur._base import Array
 from demur._base.checks import one_of, share
@@ -17,25 +16,24 @@ from demur.criteria.basic import basic
 from demur.criteria.folds import folds, others
 from demur.criteria.path import Path, best, candidates
 from demur.kernels.kernel import Basis
-from demur.regressors.base import Regressor
-from demur.regressors.kernel_choice import choose_kernel, tuning_size
-from demur.solvers.convex import LOOSE, Fit, Problem
+from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
+from demur.solvers.convex import Fit, Problem, scoring_tolerance
 from demur.solvers.convex_pilot import Pilot, pilot
 from demur.solvers.exact import ExactProblem, ExactSolution, solve
 from demur.solvers.rows import Rows
+from demur.solvers.scales import ANY_ALPHA, Span
 from demur.solvers.spectrum import effective_rows
 
 MAX_ROWS = 5_000
 _CACHES = ("_ridge", "_posed", "_excesses")
 
 
-class ConvexRegressor(Regressor):
+class ConvexRegressor(KernelRegressor):
     """A subclass poses its `Problem`, and says where on the scale of penalties to look."""
 
     alpha: Any
     criterion: str
     fit_intercept: bool
-    kernel: Any
     length_scale: Any
     standardize: bool
     fit_: Fit | None
@@ -49,29 +47,15 @@ class ConvexRegressor(Regressor):
     def _pose(self, K: Array) -> Problem:
         raise NotImplementedError
 
+    def _rate(self, guide: Pilot) -> float:
+        """This learner's penalty that smooths as a ridge penalty of 1 does."""
+        return 1.0
+
     def _grid(self, problem: Problem) -> Array:
         raise NotImplementedError
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        return tags
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name not in _CACHES}
-
-    @property
-    def _precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
-
-    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
-        rows = super()._rows(X, y, sample_weight, reset)
-        if self._precomputed:
-            if rows.X.shape[1] != len(np.asarray(y)):
-                raise ValueError("With kernel='precomputed', X must be the square kernel matrix of the rows.")
-            weights = 1 if sample_weight is None else sample_weight
-            self.columns_ = np.flatnonzero(np.broadcast_to(weights, rows.X.shape[1]))
-        return rows
 
     def _fit(self, rows: Rows) -> None:
         remedy = "Use KernelRidge, or fit a sample of the rows."
@@ -133,9 +117,9 @@ class ConvexRegressor(Regressor):
         """Choose the kernel on the rows that the pilot trusts, and the pilot under that kernel."""
         centered = bool(self.fit_intercept)
 
-        def choose(family: Any, scale: Any, search: Rows | None = None) -> Basis:
-            kernel = choose_kernel(rows, family, scale, self.standardize, centered, self.seed_, search)[0]
-            return Basis(kernel, centers)
+        def choose(family: Any, scale: Any, search: Rows | None = None, span: Span = ANY_ALPHA) -> Basis:
+            options = (self.standardize, centered, self.seed_, search, span)
+            return Basis(choose_kernel(rows, family, scale, *options)[0], centers)
 
         named = self.kernel if isinstance(self.kernel, str) else ""
         if named != "auto" and not (
@@ -150,7 +134,8 @@ class ConvexRegressor(Regressor):
         found = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
         for _ in range(2):
             suspects = found.outliers
-            basis = choose(self.kernel, self.length_scale, search[~suspects])
+            low, high = candidates(self.alpha, lambda: np.array(ANY_ALPHA))[[0, -1]] / self._rate(found)
+            basis = choose(self.kernel, self.length_scale, search[~suspects], (low, high))
             found = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
             if (found.outliers != suspects).mean() < 0.005:
                 break
@@ -164,7 +149,7 @@ class ConvexRegressor(Regressor):
         fits: list[Fit] = []
 
         def learner(y: Array) -> Array:
-            path = problem.path(y, alphas, LOOSE)
+            path = problem.path(y, alphas, scoring_tolerance(len(y)))
             if not fits:
                 fits.extend(path)
             # Coefficients that sum to 0 give the error up to a constant, which the intercept supplies.
@@ -185,7 +170,7 @@ class ConvexRegressor(Regressor):
         def error(test: Array) -> Array:
             train = others(len(y), test)
             across = problem.K[test].take(train, axis=1)
-            fits = problem.subset(train).path(y[train], alphas, LOOSE)
+            fits = problem.subset(train).path(y[train], alphas, scoring_tolerance(len(y)))
             return np.array([w[test] @ np.square(y[test] - across @ f.coef - f.intercept) for f in fits])
 
         return np.sum(threaded(error, folds(len(y), 5, self.seed_)), axis=0) / w.sum()

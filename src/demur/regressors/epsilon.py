@@ -8,6 +8,7 @@ from demur._base import Array
 from demur._base.checks import positive
 from demur.regressors.convex import ConvexRegressor
 from demur.solvers.convex import Problem, Vapnik
+from demur.solvers.convex_pilot import Pilot
 
 _EFFICIENT = 0.612  # deviations; the most efficient tube under Gaussian noise
 _CURVATURE = 0.33  # that loss's mean curvature over the squared loss's, at unit noise
@@ -71,5 +72,8 @@ class EpsilonSVR(ConvexRegressor):
         width = np.full(len(K), self.epsilon_)
         return Vapnik(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise, width)
 
+    def _rate(self, guide: Pilot) -> float:
+        return _CURVATURE / guide.noise
+
     def _grid(self, problem: Problem) -> Array:
-        return _CURVATURE * self.pilot_.alpha / self.pilot_.noise * np.logspace(-1, 1.25, 10)
+        return self._rate(self.pilot_) * self.pilot_.alpha * np.logspace(-1, 1.25, 10)

@@ -4,13 +4,44 @@ import warnings
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Tags
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import one_of
 from demur.kernels.formulas import STATIONARY
 from demur.kernels.kernel import FAMILIES, Kernel
+from demur.regressors.base import Regressor, check_weights
 from demur.solvers.rows import Rows
 from demur.solvers.scales import ANY_ALPHA, Span, Tuning, tune
+
+
+class KernelRegressor(Regressor):
+    """A regressor with a `kernel` argument. If that is "precomputed", X is the kernel matrix."""
+
+    kernel: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        return tags
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
+        rows = super()._rows(X, y, sample_weight, reset)
+        if self._precomputed:
+            if not reset or rows.X.shape[1] != len(np.asarray(y)):
+                raise ValueError(
+                    "With kernel='precomputed', fit once, on the square kernel matrix of the rows."
+                )
+            self.columns_ = np.flatnonzero(check_weights(sample_weight, rows.X.shape[1]))
+            probe = np.cos(np.arange(len(rows)))
+            K = rows.X[:, self.columns_] if len(rows) < rows.X.shape[1] else rows.X
+            if np.abs(K @ probe - probe @ K).max() > 1e-5 * max(K.max(), -K.min()) * np.sqrt(len(K)):
+                raise ValueError("With kernel='precomputed', X must be a symmetric kernel matrix.")
+        return rows
 
 
 def tuning_size(rows: int) -> int:

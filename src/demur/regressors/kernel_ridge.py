@@ -7,15 +7,13 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import Tags
 
 from demur._base import Array
 from demur._base.checks import one_of
 from demur.criteria.folds import folds
 from demur.criteria.path import candidates
 from demur.kernels.kernel import Basis, Kernel
-from demur.regressors.base import check_weights
-from demur.regressors.kernel_choice import choose_kernel, tuning_size
+from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import RidgeRegressor
 from demur.solvers.centers import choose_centers
@@ -32,7 +30,7 @@ _MAX_CENTERS = 8_000
 _SAMPLE = 20_000
 
 
-class KernelRidge(RidgeRegressor):
+class KernelRidge(RidgeRegressor, KernelRegressor):
     """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + α·penalty, over f = Σ cⱼ k(·, xⱼ) + b.
 
     Parameters
@@ -116,32 +114,9 @@ class KernelRidge(RidgeRegressor):
             variance = self.objective_ / freedom
         return self._predict(X), np.sqrt(variance * self._leverage(X))
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        return tags
-
-    @property
-    def _precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
-
     @property
     def _power(self) -> int:
         return 1 if one_of("penalty", self.penalty, ("rkhs", "coef")) == "rkhs" else 2
-
-    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
-        rows = super()._rows(X, y, sample_weight, reset)
-        if self._precomputed:
-            if not reset or rows.X.shape[1] != len(np.asarray(y)):
-                raise ValueError(
-                    "With kernel='precomputed', fit once, on the square kernel matrix of the rows."
-                )
-            self.columns_ = np.flatnonzero(check_weights(sample_weight, rows.X.shape[1]))
-            probe = np.cos(np.arange(len(rows)))
-            K = rows.X[:, self.columns_] if len(rows) < rows.X.shape[1] else rows.X
-            if np.abs(K @ probe - probe @ K).max() > 1e-5 * max(K.max(), -K.min()) * np.sqrt(len(K)):
-                raise ValueError("With kernel='precomputed', X must be a symmetric kernel matrix.")
-        return rows
 
     def _center_count(self, rows: int) -> int:
         count = self.n_centers

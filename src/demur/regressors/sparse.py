@@ -7,6 +7,7 @@ import numpy as np
 from demur._base import Array
 from demur.regressors.convex import ConvexRegressor
 from demur.solvers.convex import Lasso, Problem
+from demur.solvers.convex_pilot import Pilot
 
 
 class SparseKernelRegressor(ConvexRegressor):
@@ -58,11 +59,14 @@ class SparseKernelRegressor(ConvexRegressor):
     def _pose(self, K: Array) -> Lasso:
         return Lasso(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise)
 
+    def _rate(self, guide: Pilot) -> float:
+        # Here max|Kr| = α/2, and the pilot has Kr = its own α times its function: that matches the scales.
+        return float(np.std(guide.fitted)) or guide.noise
+
     def _grid(self, problem: Problem) -> Array:
         assert isinstance(problem, Lasso)
         guide = self.pilot_
-        # Here max|Kr| = α/2, and the pilot has Kr = its own α times its function: that matches the scales.
-        middle = guide.alpha * (float(np.std(guide.fitted)) or guide.noise)
+        middle = guide.alpha * self._rate(guide)
         empty = 2 * np.abs(problem.correlations(self.rows_.y)).max() or middle
         floor = problem.floor(float(np.std(guide.held_out[~guide.outliers])))
         least = min(max(middle / 30, floor), empty / 100)

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -98,12 +98,14 @@ def findings(
     leverage, residuals, limit = _williams(model, outcome)
     if len(outcome.groups) > _GROUPS:
         notes = [*notes, f"{by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}"]
+    if promise.certified:
+        notes = [*notes, promise.note]
     which = "new rows with known values" if outcome.independent else "calibration rows"
     # The page is sent to other people, who have no use for the folders on this machine.
     name = os.path.basename(path)
     return Findings(
         target=target,
-        promise=str(promise),
+        promise=str(replace(promise, note="") if promise.certified else promise),
         exact=promise.exact,
         certified=promise.certified,
         tolerance=promise.tolerance,
@@ -123,7 +125,7 @@ def findings(
         predicted=outcome.prediction,
         accepted=outcome.accepted,
         reasons=[(_in_words(reason), count) for reason, count in outcome.reasons.most_common(20)],
-        criterion=tuning.criterion.replace("auto", "the automatic criterion") if tuning else None,
+        criterion=tuning.criterion.replace("auto", "vote") if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
         alpha=getattr(model.estimator_, "alpha_", None),

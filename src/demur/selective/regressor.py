@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import one_of, positive, seed_from, share
-from demur.criteria.folds import folds, others
 from demur.regressors.base import Regressor
 from demur.regressors.blend import BlendedRegressor
 from demur.selective.calibration import LEVELS, Calibration, thresholds
 from demur.selective.decisions import Decisions, join
 from demur.selective.declining import Declining, check_target, take
+from demur.selective.foreign import ask, fit_held_out
 from demur.selective.gate import Gate, lone_rows
 from demur.selective.large import decide_lazily, fit_lazy
 from demur.selective.promise import Promise
@@ -185,7 +185,9 @@ class SelectiveRegressor(Declining):
         if (count := int(codes.max()) + 1) < 5:
             raise ValueError(f"There is {count} sample(s), counting groups and copies once. Give at least 5.")
         if np.ptp(y) == 0:
-            raise ValueError(f"y is {y[0]:g} in every row, so there is nothing to learn. Check the target.")
+            raise ValueError(
+                f"y is {y[0] + 0.0:g} in every row, so there is nothing to learn. Check the target."
+            )
 
         if (
             order is None
@@ -208,11 +210,7 @@ class SelectiveRegressor(Declining):
             signals = estimator._fit_held_out(rows, codes)
             estimator.n_features_in_ = rows.X.shape[1]
         else:
-            signals = np.empty((len(y), 1))
-            for test in folds(codes, 10 if len(y) < 5000 else 5, seed_from(self.random_state)):
-                train = others(len(y), test)
-                signals[test, 0] = _ask(clone(estimator).fit(take(X, train), y[train]).predict, take(X, test))
-            estimator.fit(X, y)
+            signals = fit_held_out(estimator, X, y, codes, seed_from(self.random_state))[:, None]
         self.estimator_ = estimator
         return signals[:, 0], *self._fit_score(rows, signals, codes, X)
 
@@ -222,13 +220,15 @@ class SelectiveRegressor(Declining):
         self.gate_, distance = Gate.learn(rows.X, self.schema_, groups, size)
         hints = np.column_stack([signals, distance])
         self.score_, scale = ErrorScale.learn(rows, hints, groups, seed_from(self.random_state))
-        score = self._rank(rows.X if X is None else X, signals, distance, scale)
+        score = self._rank(
+            rows.X if X is None else X, np.ones(len(rows), dtype=bool), signals, distance, scale
+        )
         self.ladder_, self.seen_ = thresholds(score, LEVELS), np.unique(fingerprints(rows.X, rows.y))
         return score, scale
 
-    def _rank(self, X: Any, signals: Array, distance: Array, scale: Array) -> Array:
+    def _rank(self, X: Any, clear: Array, signals: Array, distance: Array, scale: Array) -> Array:
         if callable(self.rank_by):
-            return _ask(self.rank_by, X, len(signals))
+            return ask(self.rank_by, X, clear)
         if self.rank_by == "neighbor":
             return distance
         if self.rank_by == "bound":
@@ -247,10 +247,10 @@ class SelectiveRegressor(Declining):
         if isinstance(self.estimator_, Regressor):
             signals = self.estimator_._signals(matrix)
         else:
-            signals = _ask(self.estimator_.predict, X, len(matrix))[:, None]
+            signals = ask(self.estimator_.predict, X, problems == "")[:, None]
         distance, joint = self.gate_.inspect(matrix)
         scale = self.score_(matrix, np.column_stack([signals, distance]))
-        score = self._rank(X, signals, distance, scale)
+        score = self._rank(X, problems == "", signals, distance, scale)
         joint[np.isinf(signals).any(axis=1) & (joint == "")] = "unfamiliar: outside the training rows' span"
         return signals[:, 0], score, scale, np.where(problems == "", joint, problems)
 
@@ -296,7 +296,7 @@ class SelectiveRegressor(Declining):
             return np.zeros(0)
         if isinstance(self.estimator_, Regressor):
             return self.estimator_._predict(np.clip(matrix, -1e100, 1e100))
-        return _ask(self.estimator_.predict, X, len(matrix))
+        return ask(self.estimator_.predict, X, np.ones(len(matrix), dtype=bool))
 
     def _decide(self, X: Any) -> Decisions:
         prediction, score, scale, reason = self._assess(X)
@@ -315,13 +315,3 @@ def _check_target(tolerance: float | None, coverage: float | None) -> None:
         positive("tolerance", tolerance)
     if coverage is not None:
         share("coverage", coverage, whole=True)
-
-
-def _ask(function: Any, X: Any, rows: int | None = None) -> Array:
-    """Call the user's estimator or ranking, and insist on a number for each row."""
-    values = np.asarray(function(X), dtype=float).ravel()
-    if len(values) != (len(X) if rows is None else rows) or np.isnan(values).any():
-        raise ValueError(
-            "The estimator's predict, and a callable rank_by, must give one number for each row."
-        )
-    return values

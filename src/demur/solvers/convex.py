@@ -14,7 +14,10 @@ from scipy.linalg import blas, lapack
 from demur._base import Array, DemurWarning
 from demur.solvers.quadratic import TIGHT, Quadratic, times
 
-LOOSE = 1e-2  # the tolerance of fits that are only averaged or scored
+
+def scoring_tolerance(rows: int) -> float:
+    """For fits that are only scored. On few rows a loose fit saves little, and its error sways the choice."""
+    return TIGHT if rows <= 400 else 1e-2
 
 
 @dataclass(frozen=True)

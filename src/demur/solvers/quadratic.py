@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from demur._base import Array
-from demur.solvers.quadratic_steps import JITTER, pivot, sweep
+from demur.solvers.quadratic_steps import JITTER, pivot, sweep, triangle
 
 TIGHT = 1e-10
 _PIVOTS = 60  # for each variable
@@ -64,7 +64,7 @@ class Quadratic:
         """The lower Cholesky factor of K + diag d, plus aaᵀ if given, on the variables `free`."""
         jitter = JITTER
         while jitter < 1e-5:
-            block = self.K[free].take(free, axis=1).T
+            block = triangle(self.K, free).T
             if a is not None:
                 block = blas.dsyr(1.0, a[free], a=block, lower=1, overwrite_a=1)
             block[np.diag_indices(len(free))] += self.d[free] + jitter * block.diagonal() + 1e-200

@@ -206,3 +206,14 @@ def _remove(R: Array, free: Array, m: int, gone: int) -> None:
         cos, sin = upper[0] / length, lower[0] / length
         for k in range(len(upper)):
             upper[k], lower[k] = cos * upper[k] + sin * lower[k], cos * lower[k] - sin * upper[k]
+
+
+@njit(cache=True, nogil=True)
+def triangle(K: Array, index: Array) -> Array:
+    """The upper triangle of K[index, index], and zeros below: all that Cholesky reads, in one copy."""
+    block = np.zeros((len(index), len(index)))
+    for i in range(len(index)):
+        row = K[index[i]]
+        for j in range(i, len(index)):
+            block[i, j] = row[index[j]]
+    return block
