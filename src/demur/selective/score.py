@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from demur._base import Array
+from demur.criteria.folds import folds, others
 from demur.solvers.rows import Rows
 from demur.solvers.trees import Forest, grow_forest
 
@@ -27,7 +28,7 @@ class ErrorScale:
 
     @classmethod
     def learn(cls, rows: Rows, signals: Array, groups: Array, seed: int) -> tuple["ErrorScale", Array]:
-        """The model, and each row's score from trees that did not see its group."""
+        """The model, and each row's score from trees and a trend that did not see its group."""
         errors = np.abs(rows.y - signals[:, 0])
         # No one wild label may own the scale, and rounding keeps other units from changing a tree.
         errors = np.minimum(errors, np.quantile(errors, 0.995))
@@ -35,23 +36,26 @@ class ErrorScale:
         errors = np.round(errors / unit, 6)
         knots = np.quantile(np.nan_to_num(signals, posinf=1e300), _KNOTS, axis=0).T
         ranks = _ranks(signals, knots)
-        trend = _fit_trend(_terms(ranks), errors)
+        terms, level = _terms(ranks), np.empty(len(rows))
+        for test in folds(groups, 10, seed):
+            train = others(len(rows), test)
+            level[test] = terms[test] @ _fit_trend(terms[train], errors[train])
         table = Rows(np.column_stack([rows.X, ranks]), errors, rows.w)
         trees = 300 if len(rows) < 10_000 else 100
         leaf = max(5, round(len(rows) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
             table, groups, trees=trees, min_leaf=leaf, feature_share=0.5, seed=seed
         )
-        model = cls(knots, trend, unit, forest)
-        return model, model._combine(ranks, held_out)
+        model = cls(knots, _fit_trend(terms, errors), unit, forest)
+        return model, model._combine(level, held_out)
 
     def __call__(self, X: Array, signals: Array) -> Array:
         ranks = _ranks(signals, self.knots)
-        return self._combine(ranks, self.forest.predict(np.column_stack([X, ranks]))[0])
+        level = np.einsum("ij,j->i", _terms(ranks), self.trend)
+        return self._combine(level, self.forest.predict(np.column_stack([X, ranks]))[0])
 
-    def _combine(self, ranks: Array, forest: Array) -> Array:
-        trend = np.exp(np.einsum("ij,j->i", _terms(ranks), self.trend))
-        return self.unit * ((forest + 1e-3) ** 0.7 * trend**0.3)
+    def _combine(self, level: Array, forest: Array) -> Array:
+        return self.unit * ((forest + 1e-3) ** 0.7 * np.exp(0.3 * level))
 
 
 def _ranks(signals: Array, knots: Array) -> Array:
