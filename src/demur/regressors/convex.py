@@ -39,7 +39,7 @@ class ConvexRegressor(KernelRegressor):
     fit_: Fit | None
     path_: Path | None
 
-    _criteria: ClassVar[tuple[str, ...]] = ("basic", "cv")  # the first is "auto"
+    _criteria: ClassVar[tuple[str, ...]] = ("cv", "basic")  # the first is "auto"
 
     def _settle(self) -> None:
         """Validate the learner's own arguments, and resolve them from the pilot."""

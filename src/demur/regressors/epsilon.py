@@ -1,4 +1,4 @@
-"""Support vector regression with Vapnik's loss, tuned by BASIC."""
+"""Support vector regression with Vapnik's loss."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ class EpsilonSVR(ConvexRegressor):
     epsilon : "auto" or float
         ε, in the units of y. "auto" is 0.612 robust deviations of the noise.
     criterion : "auto", "basic" or "cv"
-        How the penalty is chosen. "auto" is "basic".
+        How the penalty is chosen. "auto" is "cv", which measures better.
     fit_intercept : bool
         Fit an unpenalised intercept.
     kernel, length_scale, standardize

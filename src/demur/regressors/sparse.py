@@ -35,8 +35,6 @@ class SparseKernelRegressor(ConvexRegressor):
         As for `KernelRidge`.
     """
 
-    _criteria = ("cv", "basic")
-
     def __init__(
         self,
         alpha: Any = "auto",
