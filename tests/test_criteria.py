@@ -168,7 +168,9 @@ def matrices():
 @pytest.mark.parametrize("matrix", list(matrices()))
 def test_rotate_equals_an_eigendecomposition(matrix):
     y = np.random.default_rng(1).normal(size=len(matrix))
-    (k, u), (values, V) = rotate(matrix.copy(), y), np.linalg.eigh(matrix)
+    (k, u, shifted), (values, V) = rotate(matrix.copy(), y), np.linalg.eigh(matrix)
+    alpha = 2 * np.abs(values).max() or 1.0
+    assert_allclose(shifted(alpha), V @ (y @ V / (values + alpha)), rtol=1e-8)
     top = values[-1] or 1.0
     assert_allclose(k, values, atol=1e-13 * top)
     # Eigenvectors of equal eigenvalues are not unique. Quadratic forms are.

@@ -177,7 +177,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         )
         self._tune(criterion, factor, lambda train: ExactFactor(tuned.part(train), True), tuned.rows, loo)
         self.summary_ = None
-        fit = solve(problem, self.alpha_)
+        fit = factor.solve(self.alpha_) if factor and tuned is problem else solve(problem, self.alpha_)
         self._check_floor(fit.alpha, fit.objective, np.square(problem.target).sum())
         self._adopt(fit)
 

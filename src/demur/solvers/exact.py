@@ -97,13 +97,14 @@ class ExactFactor:
 
     def __init__(self, problem: ExactProblem, vectors: bool) -> None:
         self.problem = problem
+        self._shifted: Callable[[float], Array] | None = None
         K, self._means, trace = problem.matrix()
         n = len(K) - problem.fit_intercept
         if vectors:
             k, V = linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
             self._vectors, u = V[:, :n], blas.dgemv(1.0, V, problem.target, trans=1)
         else:
-            k, u = rotate(K, problem.target)
+            k, u, self._shifted = rotate(K, problem.target)
         if k[0] < -1e-5 * trace / np.sqrt(len(k)):
             raise ValueError("The kernel matrix is not positive semidefinite. Check the kernel.")
         # A matrix made in single precision is a little indefinite, and the penalty must outweigh that.
@@ -126,7 +127,10 @@ class ExactFactor:
         return (problem.basis(X) - self._means) @ coef + problem.mean
 
     def solve(self, alpha: float) -> "ExactSolution":
-        return solve(self.problem, alpha)
+        if self._shifted is None or self.problem.power == 2 or alpha < self.floor:
+            return solve(self.problem, alpha)
+        dual = self._shifted(alpha)
+        return _solution(self.problem, alpha, dual, dual, self._means)
 
 
 def solve(problem: ExactProblem, alpha: float) -> "ExactSolution":
@@ -136,15 +140,17 @@ def solve(problem: ExactProblem, alpha: float) -> "ExactSolution":
     target = problem.target if problem.power == 1 else K @ problem.target
     lower = _cholesky(K, alpha, problem.power)
     dual = lapack.dpotrs(lower, target, lower=1)[0]
-    dual -= problem.axis * (problem.axis @ dual)
-    coef = problem.root * dual
-    objective = alpha * (
-        problem.target @ (dual if problem.power == 1 else lapack.dpotrs(lower, problem.target, lower=1)[0])
-    )
-    intercept = float(problem.mean - means @ coef)
-    solution = ExactSolution(problem, alpha, coef, intercept, float(objective), means)
+    left = dual if problem.power == 1 else lapack.dpotrs(lower, problem.target, lower=1)[0]
+    solution = _solution(problem, alpha, dual, left, means)
     solution.__dict__["_lower"] = lower
     return solution
+
+
+def _solution(problem: ExactProblem, alpha: float, dual: Array, left: Array, means: Array) -> "ExactSolution":
+    """`left` is the weighted residuals over α."""
+    coef = problem.root * (dual - problem.axis * (problem.axis @ dual))
+    objective = float(alpha * (problem.target @ left))
+    return ExactSolution(problem, alpha, coef, float(problem.mean - means @ coef), objective, means)
 
 
 def _cholesky(K: Array, alpha: float, power: int) -> Array:

@@ -1,5 +1,7 @@
 """Eigenvalues and a rotated vector, at about half the price of an eigendecomposition."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 from scipy.linalg import lapack
@@ -7,29 +9,37 @@ from scipy.linalg import lapack
 from demur._base import Array
 
 
-def rotate(matrix: Array, vector: Array) -> tuple[Array, Array]:
-    """Return k ascending and Vᵀ·vector, where matrix = V diag(k) Vᵀ. The matrix is overwritten."""
+def rotate(matrix: Array, vector: Array) -> tuple[Array, Array, Callable[[float], Array]]:
+    """With matrix = V diag(k) Vᵀ, return k ascending, Vᵀ·vector, and α -> (matrix + αI)⁻¹·vector.
+
+    The matrix is overwritten.
+    """
     n = len(vector)
     if n == 1:
-        return matrix[0].copy(), vector.copy()
+        return matrix[0].copy(), vector.copy(), lambda alpha: vector / (matrix[0] + alpha)
     work = int(lapack.dsytrd_lwork(n, lower=1)[0])
     reflectors, d, e, tau, _ = lapack.dsytrd(matrix.T, lower=1, lwork=work, overwrite_a=1)
-    u = vector.copy()
-    _reflect(reflectors.T, tau, u)
+    reduced = _reflect(reflectors.T, tau, vector.copy(), False)
+
+    def solve(alpha: float) -> Array:
+        return _reflect(reflectors.T, tau, lapack.dgtsv(e, d + alpha, e, reduced)[3], True)
+
     size = max(np.abs(d).max(), np.abs(e).max()) or 1.0
-    d /= size
-    _implicit_ql(d, np.append(e / size, 0.0), u)
-    order = np.argsort(d)
-    return d[order] * size, u[order]
+    k, u = d / size, reduced.copy()
+    _implicit_ql(k, np.append(e / size, 0.0), u)
+    order = np.argsort(k)
+    return k[order] * size, u[order], solve
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _reflect(reflectors: Array, tau: Array, u: Array) -> None:
-    for j in range(len(tau)):
+def _reflect(reflectors: Array, tau: Array, u: Array, back: bool) -> Array:
+    for i in range(len(tau)):
+        j = len(tau) - 1 - i if back else i
         v, tail = reflectors[j, j + 2 :], u[j + 2 :]
         step = tau[j] * (u[j + 1] + (v * tail).sum())
         u[j + 1] -= step
         tail -= step * v
+    return u
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
