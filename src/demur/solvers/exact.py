@@ -22,6 +22,7 @@ from demur.solvers.tridiagonal import rotate
 
 # Threaded OpenBLAS kills the process in dpotrf and dsyrk from about 24,000 rows.
 MAX_EXACT = 16_000
+_BAND = 256
 
 
 def require_exact(rows: int, remedy: str, limit: int = MAX_EXACT, copies: float = 4.0) -> None:
@@ -180,16 +181,35 @@ class ExactSolution:
 
     @cached_property
     def _inverse(self) -> Array:
-        """M, with MᵀM = (K̃ + αI)⁻¹ away from the intercept's direction."""
+        """L⁻¹. With M = L⁻¹(I − ssᵀ), MᵀM is (K̃ + αI)⁻¹ away from the intercept's direction."""
         inverse = lapack.dtrtri(self._lower, lower=1)[0]
         self.__dict__.pop("_lower", None)
-        axis = self.problem.axis
-        return blas.dger(-1.0, blas.dgemv(1.0, inverse, axis), axis, a=inverse, overwrite_a=1)
+        return inverse
+
+    @cached_property
+    def _along(self) -> Array:
+        return self._inverse @ self.problem.axis
+
+    def _forward(self, V: Array) -> Array:
+        """Mv for each row v of V, which is overwritten. Bands skip the triangle's zeros, free of the GIL."""
+        V -= np.outer(V @ self.problem.axis, self.problem.axis)
+        for band in reversed(blocks(self.count, 1, 8 * _BAND)):
+            V[:, band] = V[:, : band.stop] @ self._inverse[band, : band.stop].T
+        return V
+
+    def _back(self, u: Array) -> Array:
+        """Mᵀu."""
+        return u @ self._inverse - (u @ self._along) * self.problem.axis
+
+    def _columns(self, index: Array | slice) -> Array:
+        """Some columns of M, as rows."""
+        return self._inverse.T[index] - np.outer(self.problem.axis[index], self._along)
 
     @cached_property
     def _left(self) -> Array:
         """The diagonal of I − H."""
-        return self.alpha * np.einsum("ij,ij->j", self._inverse, self._inverse)
+        parts = map(self._columns, blocks(self.count, self.count, 2**19))
+        return self.alpha * np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
 
     @property
     def count(self) -> int:
@@ -205,7 +225,7 @@ class ExactSolution:
         offset = columns @ self.problem.share - self.means @ self.problem.share / 2
         columns -= self.means
         columns *= self.problem.root
-        return columns @ self._inverse.T, offset
+        return self._forward(columns), offset
 
     @property
     def _base(self) -> float:
@@ -237,7 +257,7 @@ class ExactSolution:
 
     def direction(self, x: Array) -> tuple[Array, float, float]:
         problem = self.problem
-        coef, new = problem.root * (self._embed(x[None])[0][0] @ self._inverse), 0.0
+        coef, new = problem.root * self._back(self._embed(x[None])[0][0]), 0.0
         if problem.power == 1:
             coef, new = -(coef + problem.share) / self.alpha, 1 / self.alpha
         mean = self.means @ coef + new * (problem.basis(x[None])[0] @ problem.share)
@@ -246,19 +266,19 @@ class ExactSolution:
     @cached_property
     def _dual(self) -> Array:
         """The weighted residuals, over α."""
-        return (self._inverse @ self.problem.target) @ self._inverse
+        return self._back(self._forward(self.problem.target[None].copy())[0])
 
     def without_each(self, rows: Rows, index: Array) -> tuple[Array, Array]:
         left, w = np.maximum(self._left[index], EPS**2), rows.w[index]
         return self.alpha * self._dual[index] / left / np.sqrt(w), np.maximum(1 / left - 1, 0) / w
 
     def without_all(self, rows: Rows, index: Array) -> tuple[Array, Array]:
-        M, w = self._inverse[:, index], rows.w[index]
-        spread = np.linalg.inv(M.T @ M)
+        M, w = self._columns(index), rows.w[index]
+        spread = np.linalg.inv(M @ M.T)
         return spread @ self._dual[index] / np.sqrt(w), np.maximum(spread.diagonal() / self.alpha - 1, 0) / w
 
     def excess(self, draws: int) -> tuple[Array, float]:
         residuals = self.without_each(self.problem.rows, np.arange(self.count))[0] * self.problem.root
         v = np.random.default_rng(0).standard_normal((draws, self.count)) * residuals
-        values = np.square(v).sum(axis=1) - self.alpha * np.square(v @ self._inverse.T).sum(axis=1)
+        values = np.square(v).sum(axis=1) - self.alpha * np.square(self._forward(v.copy())).sum(axis=1)
         return values, effective_rows(residuals**2 * (1 - self._left))

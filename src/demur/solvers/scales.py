@@ -8,8 +8,7 @@ from scipy.linalg import blas, lapack
 
 from demur._base import Array
 from demur._base.progress import report
-from demur.kernels.blocks import evaluate
-from demur.kernels.formulas import profile, slope
+from demur.kernels.blocks import with_slopes
 from demur.solvers.rows import Rows
 
 Span = tuple[float, float]
@@ -35,10 +34,7 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
     """
     X, y, noise = rows.X * np.exp(-theta[:-1]), rows.y, np.exp(theta[-1]) / rows.w
     n, ones = len(y) - centered, np.ones(len(y))
-    squares = evaluate(None, X, X)
-    K = squares.copy()
-    profile(family, K)
-    A = K.copy().T
+    A, slopes = (upper.T for upper in with_slopes(family, X))
     A[np.diag_indices(len(y))] += noise
     lower, failed = lapack.dpotrf(A, lower=1, overwrite_a=1)
     if failed:
@@ -57,7 +53,7 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
     M = blas.dsyr(-n / fit, c, a=M, lower=1, overwrite_a=1)
     M = blas.dsyr(-centered / mass, g, a=M, lower=1, overwrite_a=1)
     by_alpha = 0.5 * (M.diagonal() * noise).sum()
-    M *= slope(family, squares, K).T
+    M *= slopes
     products = blas.dsymm(1.0, M, np.column_stack([X, ones]), lower=1)
     return value, np.append((X * (X * products[:, -1:] - products[:, :-1])).sum(axis=0), by_alpha)
 
