@@ -28,7 +28,7 @@ def best(model, X, y, size):
     """What the best model of the fitted model's class predicts for the population."""
     if isinstance(model, LeastSquares):
         return LeastSquares().fit(X, y).predict(X)
-    basis = Basis(model.basis_.kernel, X)
+    basis = Basis(model._basis.kernel, X)
     fit = solve(ExactProblem(basis, Rows(X, y, np.ones(len(y))), True), model.alpha_ * len(y) / size)
     return basis.combine(X, fit.coef) + fit.intercept
 
@@ -50,7 +50,7 @@ def run(args, kind, name, size, trials):
         record = {rule: model._slack(args.confidence, rule) for rule in RULES}
         record["needed"] = (np.square(model.predict(X) - target) / leverage).max()
         record["unit"] = np.median(leverage) / y.var()
-        record["dimension"], record["carriers"] = model.solution_.dimension, model.solution_.excess(1)[1]
+        record["dimension"], record["carriers"] = model._solution.dimension, model._solution.excess(1)[1]
         records.append({"kind": kind, "set": name, "rows": size, **record})
     return pd.DataFrame(records)
 

@@ -8,15 +8,20 @@ adds false alarms: "clearly" counts only the trials where it is short by more th
 
 Besides tables, `--sets` takes simulations, which have their own sizes: repeated (200 rows, each three
 times), groups (200 groups of 3), heavy (300 rows, t noise with 2 degrees) and wide (300 rows, 80 features).
+
+`--cache FOLDER` keeps the fits, so that a run can be resumed. Empty it after any change to the model.
 """
 
 import warnings
+from pathlib import Path
 
+import joblib
 import numpy as np
 from common import arguments, matrix, parallel, show
 from scipy import stats
 
 import demur
+from demur._base.files import atomic
 
 SETS = ["cadata", "cpusmall", "diamonds", "kin-8nm", "power_plant", "protein"]
 SIMULATED = {"repeated": 600, "groups": 600, "heavy": 300, "wide": 300}
@@ -51,13 +56,23 @@ def draw(args, name, rows, seed):
 
 
 def assess(args, name, rows, calibration, seed):
-    """A fitted model, with its error and its uncertainty on each row that judges it."""
+    """A fit's calibration rows, then its error and its uncertainty on each row that judges it."""
+    if not args.cache:
+        return fit(args, name, rows, calibration, seed)
+    kept = Path(args.cache, f"{args.estimator}-{args.truth}-{name}-{rows}-{calibration}-{seed}.joblib")
+    if not kept.exists():
+        with atomic(kept) as scratch:
+            joblib.dump(fit(args, name, rows, calibration, seed), scratch)
+    return joblib.load(kept)
+
+
+def fit(args, name, rows, calibration, seed):
     X, y, groups, new, truth = draw(args, name, rows, seed)
     estimator = getattr(demur, ESTIMATORS[args.estimator])()
     model = demur.SelectiveRegressor(estimator, calibration=calibration, random_state=seed)
     model.fit(X, y, groups=groups)
     prediction, score, _, problems = model._assess(new)  # predict and uncertainty, in one pass
-    return model, np.abs(prediction - truth), np.where(problems == "", score, np.inf)
+    return model._calibration, np.abs(prediction - truth), np.where(problems == "", score, np.inf)
 
 
 def pilot(args, name, rows):
@@ -68,12 +83,12 @@ def pilot(args, name, rows):
 
 def trial(args, name, rows, calibration, tolerance, seed):
     """For each kind of promise: certified, broken, clearly broken, and the share answered."""
-    model, errors, uncertainty = assess(args, name, rows, calibration, seed)
+    held, errors, uncertainty = assess(args, name, rows, calibration, seed)
     outcomes = []
     # This is the call that `fit` makes for a target given in advance.
     for promise, threshold in (
-        model.calibration_.certify(None, 0.8),
-        model.calibration_.certify(tolerance, None),
+        held.certify(None, 0.8),
+        held.certify(tolerance, None),
     ):
         answered = uncertainty <= threshold
         count, within = answered.sum(), (errors[answered] <= promise.tolerance).sum()
@@ -113,6 +128,7 @@ def main():
         truth=4000,
         calibrations=list(ALLOWED),
         estimator="default",
+        cache="",
     )
     if args.estimator not in ESTIMATORS or not set(args.calibrations) <= set(ALLOWED):
         raise SystemExit(f"--estimator takes {', '.join(ESTIMATORS)}; --calibrations takes holdout and loo.")

@@ -73,7 +73,7 @@ def test_a_row_is_predicted_alike_in_any_batch(model):
 
 def test_bound_covers_the_kernel_parts_and_constrained_passes_through(model):
     X = mixed(20, 1)[0]
-    kernel, Z = model.kernel_part_, model.warp_(X)
+    kernel, Z = model._kernel_part, model._warp(X)
     np.testing.assert_allclose(model.bound(X), kernel.bound(Z) + np.abs(model.predict(X) - kernel.predict(Z)))
     forced = model.constrained(X[0], 7.0)
     assert forced.predict(X[:1])[0] == pytest.approx(7.0)

@@ -93,7 +93,7 @@ def test_a_constrained_fit_is_the_fit_with_a_very_heavy_row(name, intercept):
 
 def test_a_constrained_kernel_fit_reaches_the_objective_it_reports():
     moved = KernelRidge(**FIXED).fit(X, Y, W).constrained(QUERY[0], 5.0)
-    c, K = moved.dual_coef_, RBF()(moved.basis_.centers)
+    c, K = moved.dual_coef_, RBF()(moved._basis.centers)
     assert moved.objective_ == pytest.approx(W @ (Y - moved.predict(X)) ** 2 + 0.3 * c @ K @ c)
     with pytest.raises(ValueError, match="only predicts"):
         moved.bound(QUERY)

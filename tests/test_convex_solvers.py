@@ -92,7 +92,7 @@ def test_hubers_derivative_equals_finite_differences(intercept):
     X, y, w = data()
     model = HuberSVR(0.1, threshold=0.2, fit_intercept=intercept, **FIXED).fit(X, y, w)
     problem, steps = model._posed, 1e-5 * np.eye(len(y))
-    slopes, inside = problem.slopes(model.fit_)
+    slopes, inside = problem.slopes(model._solution)
     changes = [problem.solve(y + h, 0.1).coef - problem.solve(y - h, 0.1).coef for h in steps]
     assert 0 < inside.sum() < len(y)
     np.testing.assert_allclose(slopes * inside, np.diag(changes) / 2e-5, rtol=1e-6, atol=1e-6)
@@ -100,7 +100,7 @@ def test_hubers_derivative_equals_finite_differences(intercept):
     # A row outside the zone has the slope that it would have if moved just inside.
     i = np.flatnonzero(~inside)[0]
     wider = type(problem)(problem.K, w, intercept, problem.noise, np.where(steps[i] > 0, 9.0, 0.2))
-    assert slopes[i] == pytest.approx(wider.slopes(model.fit_)[0][i], rel=1e-8)
+    assert slopes[i] == pytest.approx(wider.slopes(model._solution)[0][i], rel=1e-8)
 
 
 def test_stopping_short_is_reported(monkeypatch):

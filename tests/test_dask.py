@@ -130,8 +130,8 @@ def test_large_collections_are_streamed_without_their_calibration_rows(client, m
     X, y = problem(6000)
     lazy = da.from_array(X, chunks=(1100, 2))
     model = SelectiveRegressor(LeastSquares()).fit(lazy, y)
-    held = model.calibration_.index
-    assert_array_equal(model.calibration_.y, y[held])
+    held = model._calibration.index
+    assert_array_equal(model._calibration.y, y[held])
     assert_allclose(
         model.estimator_.coef_, LeastSquares().fit(np.delete(X, held, 0), np.delete(y, held)).coef_
     )
@@ -214,5 +214,5 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, tmp_path):
     options = {"kernel": kernel, "n_centers": 30, "standardize": False}
     model = KernelRidge(**options).fit(da.from_array(X, chunks=(2000, 3)), y)
     assert int(Path(marker).read_text()) not in client.run(os.getpid).values()
-    assert model.summary_.count == len(y)
+    assert model._summary.count == len(y)
     assert_allclose(model.predict(X), KernelRidge(**options).fit(X, y).predict(X), atol=1e-7)

@@ -131,7 +131,7 @@ def test_held_out_errors_are_not_flattered_by_the_length_scales(options):
         model = KernelRidge(kernel="rbf", **options)
         rows = model._rows(X[:60], y[:60], None)
         held = y[:60] - model._fit_held_out(rows, np.arange(60))[:, 0]
-        naive = model.solution_.without_each(rows, np.arange(60))[0]
+        naive = model._solution.without_each(rows, np.arange(60))[0]
         errors.append([np.mean(r**2) for r in (naive, held, y[60:] - model.predict(X[60:]))])
     naive, held, fresh = np.mean(errors, axis=0)
     assert naive < 0.8 * fresh < held < 1.4 * fresh
@@ -150,7 +150,7 @@ def test_held_out_rows_are_kept_from_the_search_when_it_reads_a_sample(monkeypat
     held = model._fit_held_out(rows, np.arange(40))[:, 0]
     seen = np.isin(Y, searches[0])
     assert not np.isin(searches[1], Y[seen]).any()
-    assert ((held != Y - model.solution_.without_each(rows, np.arange(40))[0]) == seen).all()
+    assert ((held != Y - model._solution.without_each(rows, np.arange(40))[0]) == seen).all()
 
 
 @pytest.mark.parametrize("model", [KernelRidge(), LeastSquares("auto")], ids=repr)

@@ -17,7 +17,7 @@ import demur
 from demur import DemurWarning, KernelRidge, LeastSquares, SelectiveRegressor
 from demur._base.progress import watching
 from demur.cli import large
-from demur.solvers.rows import Batches, Rows
+from demur.selective.large import fit_stream
 from demur.tables.schema import Schema
 from demur.tables.source import Source
 
@@ -34,16 +34,18 @@ def source_of(table, batch=700):
     )
 
 
-def prepare(frame):
+def prepare(_, frame):
     table = np.column_stack([column.to_numpy() for column in frame.columns])
     table = table[np.isfinite(table[:, -1])]
     return np.ascontiguousarray(table[:, :-1]), table[:, -1]
 
 
-def fitted(estimator, X, y, size=2000, **options):
-    source = source_of(pa.table([*X.T, y], names=["a", "b", "y"]))
-    drawn, model = large.sample(source, size), SelectiveRegressor(estimator, **options)
-    large.fit_large(model, source, Schema.infer(prepare(drawn[0])[0]), prepare, None, drawn)
+def fitted(estimator, X, y, size=2000, lost=0, **options):
+    table, model = pa.table([*X.T, y], names=["a", "b", "y"]), SelectiveRegressor(estimator, **options)
+    frame, total = large.sample(source_of(table), size)
+    X, y = prepare(None, frame)
+    with large.passes_over(source_of(table[lost:]), total, prepare) as passes:
+        fit_stream(model, Schema.infer(X), X, y, round(total * len(y) / len(frame)), passes)
     return model
 
 
@@ -78,9 +80,9 @@ def test_the_pass_takes_every_row_but_the_calibration_rows_and_their_copies():
     X, y = (np.concatenate([part] * 3) for part in problem(4000))
     y[700:2100] = np.nan  # whole batches with no usable row
     model = fitted(LeastSquares(), X, y)
-    rest = np.isfinite(y) & ~np.isin(y, model.calibration_.y)
-    assert np.isfinite(y).sum() - rest.sum() > 2 * len(model.calibration_.y)
-    assert model.estimator_.summary_.count == rest.sum()
+    rest = np.isfinite(y) & ~np.isin(y, model._calibration.y)
+    assert np.isfinite(y).sum() - rest.sum() > 2 * len(model._calibration.y)
+    assert model.estimator_._summary.count == rest.sum()
     assert_allclose(model.predict(X), LinearRegression().fit(X[rest], y[rest]).predict(X), atol=1e-10)
     assert model.promise_.exact
 
@@ -110,33 +112,33 @@ def test_refusals():
     X, y = problem(5000)
     with pytest.raises(ValueError, match="needs every row in memory"):
         fitted(LeastSquares(), X, y, calibration="loo")
-    with pytest.raises(ValueError, match="one value of y"):
+    with pytest.raises(ValueError, match="nothing to learn"):
         fitted(LeastSquares(), X, 0 * y)
-    table = pa.table([*X.T, y], names=["a", "b", "y"])
-    drawn, model = large.sample(source_of(table), 500), SelectiveRegressor(LeastSquares())
     with pytest.raises(ValueError, match="from 5,000 rows to 4,000"):
-        large.fit_large(model, source_of(table[:4000]), Schema.infer(X), prepare, None, drawn)
+        fitted(LeastSquares(), X, y, lost=1000)
 
 
 def test_passes_report_progress_and_stop_when_interrupted():
-    rows, heard, read = Rows(*problem(1000), np.ones(1000)), [], []
+    X, y = problem(1000)
+    table, heard, read = pa.table([*X.T, y], names=["a", "b", "y"]), [], []
 
-    def batches():
+    def batches(_):
         for start in range(0, 1000, 250):
             read.append(start)
-            yield rows[start : start + 250]
+            yield table.slice(start, 250)
 
     def interrupt(_):
         raise KeyboardInterrupt
 
-    stream = Batches(batches, 1000, rows)
-    with watching(heard.append):
-        assert stream.reduce(len, 2) == 1000
-    stream.reduce(len, 2)
-    assert heard == [f"summarising, {done:,} of 1,000 rows" for done in (250, 500, 750, 1000)]
-    read.clear()
-    with watching(interrupt), pytest.raises(KeyboardInterrupt):
-        stream.reduce(len, 2)
+    with large.passes_over(Source(table.column_names, [], batches), 1000, prepare) as passes:
+        reduce = passes(Schema.infer(X))
+        with watching(heard.append):
+            assert reduce(len, 2) == 1000
+        reduce(len, 2)
+        assert heard == [f"summarising, {done:,} of 1,000 rows" for done in (250, 500, 750, 1000)]
+        read.clear()
+        with watching(interrupt), pytest.raises(KeyboardInterrupt):
+            reduce(len, 2)
     assert read == [0]
 
 
@@ -149,6 +151,6 @@ def test_the_command_streams_a_large_file(tmp_path):
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["rows"] == 260_000
     model = demur.load(tmp_path / "m.demur")
-    assert_array_equal(model.estimator_.summary_.count + model.promise_.rows, 260_000)
+    assert_array_equal(model.estimator_._summary.count + model.promise_.rows, 260_000)
     probe = pa.table({"a": [0.5, 0.5], "b": [0.0, 0.0], "k": ["early", "late"]})
     assert_allclose(model.predict(probe), [1, 6], atol=0.05)

@@ -79,7 +79,7 @@ def test_partial_fit_keeps_a_bounded_and_even_sample(monkeypatch):
     (X, y, _), model = data(2000, 3), LeastSquares()
     for part in np.split(np.arange(2000), 20):
         model.partial_fit(X[part], y[part])
-    kept = model.solution_.factor.sample.y
+    kept = model._solution.factor.sample.y
     assert 180 <= len(kept) <= 201
     assert np.isin(kept, y[:1000]).mean() == pytest.approx(0.5, abs=0.1)
     assert_allclose(model.bound(X), LeastSquares().fit(X, y).bound(X), rtol=0.2)

@@ -19,7 +19,7 @@ intercepts = pytest.mark.parametrize("intercept", [False, True])
 
 def features(model, X):
     """Features on which the model's penalty is the plain sum of squared coefficients."""
-    Z = model.basis_.centers
+    Z = model._basis.centers
     return RBF()(X, Z) @ fractional_matrix_power(RBF()(Z), -0.5 if model.penalty == "rkhs" else 0)
 
 

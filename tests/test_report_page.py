@@ -18,10 +18,13 @@ import pytest
 from matplotlib.figure import Figure
 
 from demur.report import plots
-from demur.report.findings import Findings, Offer, Tally
+from demur.report.findings import Findings, Offer
 from demur.report.page import write_page
+from demur.selective.audit import Check
+from demur.selective.promise import Promise
 
 AWKWARD = '</script><em id="x">R&D\'s $\\nope{$ {{ 7 * 7 }} 価格'
+PROMISE = Promise(6.1, 0.8, 0.9, 0.95, exact=True, relative=False, rows=100)
 NOTHING = np.array([])
 BARE = {
     "offers": [],
@@ -40,24 +43,21 @@ BARE = {
 }
 
 
+def tally(label, rows, answered, within, rmse_answered, rmse_all, broken):
+    return Check(label, rows, answered, within, rmse_answered, rmse_all, answered, 0.5, broken)
+
+
 def findings(name="strength", **changes):
     rng = np.random.default_rng(0)
     actual = rng.uniform(10, 70, 100)
     made = Findings(
         target=name,
-        promise=f"Answers about 80% of rows like these: {name}.",
-        exact=True,
-        certified=True,
-        tolerance=6.1,
-        relative=False,
-        coverage=0.8,
-        reliability=0.9,
-        confidence=0.95,
+        promise=replace(PROMISE, note=name),
         evidence=f"From {name}.",
         independent=True,
-        overall=Tally("all", 100, 80, 75, 3.2, 4.9, False),
+        overall=tally("all", 100, 80, 75, 3.2, 4.9, False),
         group_column=name,
-        groups=[Tally(name, 90, 80, 60, 3.2, 4.1, True), Tally("rare", 10, 0, 0, np.nan, 9.0, False)],
+        groups=[tally(name, 90, 80, 60, 3.2, 4.1, True), tally("rare", 10, 0, 0, np.nan, 9.0, False)],
         offers=[Offer(c, t, f"demur retarget {name} -c {c}") for c, t in [(0.2, 3), (0.8, 6.1), (1, 9.5)]],
         curve_coverage=np.linspace(0.05, 1, 20),
         curve_risk=np.linspace(1, 2.2, 20) ** 2,
@@ -134,10 +134,9 @@ def test_empty_sections_are_left_out(tmp_path):
 
 
 def test_nothing_certified_promises_nothing(tmp_path):
-    none = Tally("all", 100, 0, 0, np.nan, 4.9, False)
-    found = findings(
-        certified=False, tolerance=np.inf, coverage=0, overall=none, accepted=np.zeros(100, bool)
-    )
+    none = tally("all", 100, 0, 0, np.nan, 4.9, False)
+    promise = replace(PROMISE, certified=False, tolerance=np.inf, coverage=0)
+    found = findings(promise=promise, overall=none, accepted=np.zeros(100, bool))
     text = Page(found, tmp_path).text
     assert "No promise could be made" in text
     assert not re.search(r"\b(nan|inf|Exact|held|falls short)\b", text)
@@ -153,7 +152,7 @@ def test_nothing_certified_promises_nothing(tmp_path):
     ],
 )
 def test_verdict(tmp_path, independent, within, broken, verdict):
-    overall = Tally("all", 100, 80, within, 3.2, 4.9, broken)
+    overall = tally("all", 100, 80, within, 3.2, 4.9, broken)
     text = Page(findings(**BARE, independent=independent, overall=overall), tmp_path).text
     assert verdict in text
     assert ("accuracy held" in text) == (verdict == "accuracy held")
@@ -164,7 +163,8 @@ def test_verdict(tmp_path, independent, within, broken, verdict):
     [(12345, False, "±12,345"), (6.10123456, False, "±6.11"), (0.07, True, "±7% of the true value")],
 )
 def test_tolerance_is_never_rounded_down(tmp_path, tolerance, relative, shown):
-    assert shown in Page(findings(**BARE, tolerance=tolerance, relative=relative), tmp_path).text
+    promise = replace(PROMISE, tolerance=tolerance, relative=relative)
+    assert f"Answers within {shown}" in Page(findings(**BARE, promise=promise), tmp_path).text
 
 
 def test_page_neither_reads_nor_changes_the_callers_style(awkward, tmp_path):

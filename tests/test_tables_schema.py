@@ -1,6 +1,7 @@
 import dataclasses
 import subprocess
 import sys
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
@@ -100,7 +101,7 @@ def test_problems_name_the_column_and_the_cause():
             "Area": ["714", "9000", "50", "", "abc", "inf", "50"],
         }
     )
-    matrix, problems = schema.encode(new)
+    matrix, _, problems = astuple(schema.encode(new))
     assert problems.tolist() == [
         "",
         "unfamiliar: 'area' is 9000, far outside the 12 to 480 seen in training",
@@ -140,7 +141,7 @@ def test_kinds():
 def test_rare_levels_are_pooled():
     table = frame(a=[f"v{i}" for i in range(60) for _ in range(3 if i < 50 else 2)])
     schema = Schema.infer(table)
-    matrix, problems = schema.encode(table)
+    matrix, _, problems = astuple(schema.encode(table))
     assert (schema.names[-1], matrix.shape[1], matrix[:, -1].sum()) == ("a=(other)", 51, 20)
     assert not problems.any()
 
@@ -264,7 +265,7 @@ def test_any_cells_encode_finitely_and_row_by_row(seed):
     assert all(
         type(v) in (str, bool, float, tuple, type(None)) for v in dataclasses.astuple(schema.columns[0])
     )
-    matrix, problems = schema.encode(frame(a=junk, b=[1] * 40))
+    matrix, _, problems = astuple(schema.encode(frame(a=junk, b=[1] * 40)))
     assert np.isfinite(matrix).all()
     for i, cell in enumerate(junk):
         alone = schema.encode(frame(a=[cell], b=[1]))

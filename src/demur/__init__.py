@@ -4,46 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from demur._base import DemurWarning
-    from demur.bounds.rules import AdditiveBound
-    from demur.criteria.basic import basic
-    from demur.regressors.blend import BlendedRegressor
-    from demur.regressors.epsilon import EpsilonSVR
-    from demur.regressors.huber import HuberSVR
-    from demur.regressors.kernel_ridge import KernelRidge
-    from demur.regressors.linear import LeastSquares
-    from demur.regressors.sparse import SparseKernelRegressor
-    from demur.report.curve import risk_coverage
-    from demur.selective.active import suggest
-    from demur.selective.decisions import Decisions
-    from demur.selective.pointwise import PointwiseRegressor
-    from demur.selective.promise import Promise
-    from demur.selective.regressor import SelectiveRegressor
-    from demur.storage import load, save
-    from demur.tables.read import read_table
+    from demur._base import DemurWarning as DemurWarning
+    from demur.bounds.rules import AdditiveBound as AdditiveBound
+    from demur.criteria.basic import basic as basic
+    from demur.regressors.blend import BlendedRegressor as BlendedRegressor
+    from demur.regressors.epsilon import EpsilonSVR as EpsilonSVR
+    from demur.regressors.huber import HuberSVR as HuberSVR
+    from demur.regressors.kernel_ridge import KernelRidge as KernelRidge
+    from demur.regressors.linear import LeastSquares as LeastSquares
+    from demur.regressors.sparse import SparseKernelRegressor as SparseKernelRegressor
+    from demur.report.curve import risk_coverage as risk_coverage
+    from demur.report.evaluation import evaluate as evaluate
+    from demur.selective.active import suggest as suggest
+    from demur.selective.decisions import Decisions as Decisions
+    from demur.selective.pointwise import PointwiseRegressor as PointwiseRegressor
+    from demur.selective.promise import Promise as Promise
+    from demur.selective.regressor import SelectiveRegressor as SelectiveRegressor
+    from demur.storage import load as load
+    from demur.storage import save as save
+    from demur.tables.read import read_table as read_table
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "AdditiveBound",
-    "BlendedRegressor",
-    "Decisions",
-    "DemurWarning",
-    "EpsilonSVR",
-    "HuberSVR",
-    "KernelRidge",
-    "LeastSquares",
-    "PointwiseRegressor",
-    "Promise",
-    "SelectiveRegressor",
-    "SparseKernelRegressor",
-    "basic",
-    "load",
-    "read_table",
-    "risk_coverage",
-    "save",
-    "suggest",
-]
 
 # Names load on first use, so that `demur --help` need not import the numerical libraries.
 _HOMES = {
@@ -60,12 +41,14 @@ _HOMES = {
     "SelectiveRegressor": "selective.regressor",
     "SparseKernelRegressor": "regressors.sparse",
     "basic": "criteria.basic",
+    "evaluate": "report.evaluation",
     "load": "storage",
     "read_table": "tables.read",
     "risk_coverage": "report.curve",
     "save": "storage",
     "suggest": "selective.active",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

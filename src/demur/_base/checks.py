@@ -29,6 +29,12 @@ def positive(name: str, value: Any, zero: bool = False) -> float:
 
 def seed_from(random_state: Any) -> int:
     """A whole-number seed from any of scikit-learn's forms of `random_state`."""
-    if isinstance(random_state, Integral):
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
         return int(random_state)
-    return int(np.random.default_rng(random_state).integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    raise ValueError(
+        f"random_state must be a whole number from 0, a generator or None, not {random_state!r}."
+    )

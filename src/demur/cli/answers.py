@@ -13,9 +13,9 @@ from demur._base import Array
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import check_outputs, encode, load_model, open_for, tell_notes
 from demur.cli.promises import terms
-from demur.report.gather import tally_reasons
 from demur.selective.audit import drifted
-from demur.tables.read import Layout
+from demur.selective.evaluation import tally_reasons
+from demur.tables.source import Layout
 from demur.tables.write import check_suffix, write_table
 
 RESULTS = ("prediction", "lower", "upper", "accepted", "reason")
@@ -27,13 +27,13 @@ def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path |
     _check(output, [path, file])
     model = load_model(path)
     source = open_for(model, file, layout)
-    width = len(source.names) + len(model.schema_.names)
+    width = len(source.names) + len(model._schema.names)
     rows, reasons, example = 0, Counter[str](), ""
 
     def decided() -> Iterator[Batch]:
         nonlocal rows, example
         for frame in source.batches(min(_BATCH_ROWS, _BATCH_CELLS // width + 1)):
-            X = encode(model, frame, layout)
+            X = encode(model._schema, frame, layout)
             if not len(frame):
                 yield frame, {name: np.empty(0, kind) for name, kind in zip(RESULTS, "ddd?O", strict=True)}
                 continue
@@ -83,7 +83,7 @@ def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output
     if n > len(pool):
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with voice.working(f"Picking {n:,} of {count(len(pool))}"):
-        picked = np.asarray(demur.suggest(model, encode(model, pool, layout), n))
+        picked = np.asarray(demur.suggest(model, encode(model._schema, pool, layout), n))
     _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})])
     if output:
         voice.note(f"Wrote {output}")

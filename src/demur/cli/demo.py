@@ -11,7 +11,7 @@ from demur.cli import answers, training, verdict
 from demur.cli.console import Summary, Voice
 from demur.regressors.blend import BlendedRegressor
 from demur.selective.regressor import SelectiveRegressor
-from demur.tables.read import Layout
+from demur.tables.source import Layout
 from demur.tables.write import write_table
 
 TARGET, BY = "progression", "sex"

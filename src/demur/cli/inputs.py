@@ -14,10 +14,12 @@ from demur._base import Array
 from demur.cli.console import Voice, count
 from demur.selective.regressor import SelectiveRegressor
 from demur.storage import load
+from demur.tables.encoded import Encoded
 from demur.tables.names import find_column, fold, tidy
-from demur.tables.read import Layout, Source, open_table
+from demur.tables.read import open_table
 from demur.tables.roles import read_labels, read_numbers
-from demur.tables.schema import Encoded
+from demur.tables.schema import Schema
+from demur.tables.source import Layout, Source
 from demur.tables.write import SUFFIXES
 
 
@@ -52,15 +54,15 @@ def load_model(path: Path, *, promising: bool = False) -> Any:
     name = type(model).__name__
     if not hasattr(model, "decide") or (promising and not isinstance(model, SelectiveRegressor)):
         raise ValueError(f"{path} holds a {name}, which makes no promise. Use a SelectiveRegressor.")
-    if not hasattr(model, "schema_"):
+    if not hasattr(model, "_schema"):
         raise ValueError(f"The {name} in {path} was saved before it was fitted. Fit it, then save it.")
     return model
 
 
 def open_for(model: Any, path: Path, layout: Layout) -> Source:
     """Open a table that should have the model's columns."""
-    origin = getattr(model, "origin_", None)
-    own = [column.name for column in model.schema_.columns]
+    origin = getattr(model, "_origin", None)
+    own = [column.name for column in model._schema.columns]
     source = open_table(path, layout, expect=origin.names if origin else own)
     if origin is None or source.names != tidy([""] * (len(origin.names) - 1)):
         return source
@@ -70,8 +72,8 @@ def open_for(model: Any, path: Path, layout: Layout) -> Source:
     return Source(names, notes, lambda rows: (batch.rename_columns(names) for batch in source.read(rows)))
 
 
-def encode(model: Any, frame: pa.Table, layout: Layout) -> Encoded:
-    return model.schema_.encode(frame, decimal=layout.decimal, day_first=layout.day_first)
+def encode(schema: Schema, frame: pa.Table, layout: Layout) -> Encoded:
+    return schema.encode(frame, decimal=layout.decimal, day_first=layout.day_first)
 
 
 def tell_notes(voice: Voice, path: Path, notes: Iterable[str]) -> None:
@@ -87,24 +89,28 @@ def dropped(rows: Array, why: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Labelled:
-    """The rows of a file that have a true value, encoded for a model."""
+    """The rows of a file that have a true value. `features` is `frame` without that value."""
 
     frame: pa.Table
-    X: Encoded
+    features: pa.Table
+    layout: Layout
     y: Array
     target: str
     groups: Array | None
     notes: list[str]
 
+    def encoded(self, model: Any) -> Encoded:
+        return encode(model._schema, self.features, self.layout)
+
 
 def read_labelled(
     voice: Voice, model: Any, path: Path, layout: Layout, target: str | None, group: str | None
 ) -> Labelled:
-    origin = getattr(model, "origin_", None)
+    origin = getattr(model, "_origin", None)
     if not (target or origin):
         raise ValueError("This model does not record its target's name. Give the column with --target.")
     source = open_for(model, path, layout)
-    target = find_column(source.names, target or model.origin_.target.name)
+    target = find_column(source.names, target or model._origin.target.name)
     if origin and origin.group and not group:
         if fold(origin.group) not in map(fold, source.names):
             raise ValueError(
@@ -124,6 +130,6 @@ def read_labelled(
     groups = read_labels(frame, group) if group else None
     # A model fitted to an array takes its columns by position, so the others must be out of the way.
     features = frame.drop_columns([target])
-    if group and not model.schema_.named:
+    if group and not model._schema.named:
         features = features.drop_columns([find_column(features.column_names, group)])
-    return Labelled(frame, encode(model, features, layout), y[known], target, groups, notes)
+    return Labelled(frame, features, layout, y[known], target, groups, notes)

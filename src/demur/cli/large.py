@@ -4,7 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -17,21 +17,21 @@ import pyarrow as pa
 from demur._base import Array
 from demur._base.progress import report, watching
 from demur._base.resources import on_one_core
-from demur.cli.console import abruptly
-from demur.selective.large import SAMPLE, fit_stream
+from demur.selective.large import Reduce
 from demur.solvers.cluster import Subtotal, require
 from demur.solvers.rows import Rows
-from demur.tables.schema import Encoded, Schema
+from demur.tables.schema import Schema
 from demur.tables.source import Source
 
-Prepare = Callable[[pa.Table], tuple[Array, Array]]
+Prepare = Callable[[Schema, pa.Table], tuple[Array, Array]]
+Usable = Callable[[pa.Table], tuple[Array, Array]]
 _PATIENCE = 20  # seconds to wait for a scheduler, and then for its first worker
 
 
-def sample(source: Source, size: int, seed: int = 0) -> tuple[pa.Table, int]:
+def sample(source: Source, size: int) -> tuple[pa.Table, int]:
     """At most `size` rows at random, in their order, and the number of rows. One pass, in bounded memory."""
     # Each row draws a key, and the smallest keys win. A key above the size-th so far can never win.
-    rng, bar, total, held = np.random.default_rng(seed), 1.0, 0, 0
+    rng, bar, total, held = np.random.default_rng(0), 1.0, 0, 0
     frames: list[pa.Table] = []
     keys: list[Array] = []
 
@@ -51,26 +51,18 @@ def sample(source: Source, size: int, seed: int = 0) -> tuple[pa.Table, int]:
     return winners()[0].combine_chunks(), total
 
 
-def fit_large(
-    model: Any,
-    source: Source,
-    schema: Schema,
-    prepare: Prepare,
-    scheduler: str | None = None,
-    drawn: tuple[pa.Table, int] | None = None,
-) -> None:
-    """Fit a SelectiveRegressor. `prepare` gives a frame's usable rows as a matrix and targets.
+@contextmanager
+def passes_over(
+    source: Source, total: int, prepare: Prepare, scheduler: str | None = None
+) -> Iterator[Callable[[Schema], Reduce]]:
+    """What `fit_stream` needs of a file of `total` rows. `prepare` gives a frame's usable X and y."""
+    with connected(scheduler) as client:
 
-    `drawn` is what `sample` returned, if it has been called: that saves a pass.
-    """
-    with nullcontext() if source.spool else abruptly(), connected(scheduler) as client:
-        frame, total = drawn or sample(source, SAMPLE)
-        matrix, y = prepare(frame)
-        if not len(y):
-            raise ValueError("No row of the sample can be used. Check the target and the column types.")
-        passes = _Passes(source, prepare, _batch_rows(max(len(source.names), matrix.shape[1])), total, client)
-        X = Encoded(matrix, np.full(len(y), "", dtype=object))
-        fit_stream(model, schema, X, y, round(total * len(y) / len(frame)), passes.reduce)
+        def passes(schema: Schema) -> Reduce:
+            batch = _batch_rows(max(len(source.names), len(schema.names)))
+            return _Passes(source, partial(prepare, schema), batch, total, client).reduce
+
+        yield passes
 
 
 @contextmanager
@@ -107,7 +99,7 @@ class _Passes:
     """Passes over a file. Summaries are added in the file's order, so a cluster changes no digit of a sum."""
 
     source: Source
-    prepare: Prepare
+    prepare: Usable
     batch: int
     total: int
     client: Any
@@ -124,7 +116,7 @@ class _Passes:
 
 
 def _summarise(
-    prepare: Prepare, summarise: Callable[[Rows], Any], width: int, frame: pa.Table
+    prepare: Usable, summarise: Callable[[Rows], Any], width: int, frame: pa.Table
 ) -> tuple[int, Subtotal]:
     matrix, y = prepare(frame)
     with watching(None):

@@ -14,8 +14,8 @@ from demur.report.gather import describe, retarget_command
 from demur.selective.promise import Promise, margin
 from demur.storage import load, save
 from demur.tables.column import Column
-from demur.tables.read import Layout
 from demur.tables.schema import Schema
+from demur.tables.source import Layout
 
 _TERMS = ("certified", "tolerance", "relative", "coverage", "reliability", "confidence", "exact", "rows")
 _OFFERS_SHOWN = 7
@@ -61,7 +61,7 @@ def announce(voice: Voice, model: Any, path: Path) -> Summary:
 
 
 def _contents(model: Any) -> Summary:
-    origin, schema = getattr(model, "origin_", None), getattr(model, "schema_", None)
+    origin, schema = getattr(model, "_origin", None), getattr(model, "_schema", None)
     return {
         "regressor": describe(model),
         "target": origin and origin.target.name,
@@ -84,21 +84,21 @@ def unannounced(voice: Voice, model: Any) -> Iterator[None]:
 
 def show(voice: Voice, path: Path) -> Summary:
     model = load(path)
-    origin = getattr(model, "origin_", None)
+    origin = getattr(model, "_origin", None)
     voice.say(describe(model))
     if origin:
         voice.say(f"Predicts {origin.target.name!r}, from {count(origin.rows)}.")
         for note in origin.notes:
             voice.say(f"  {note}")
-    if hasattr(model, "schema_"):
-        voice.say("\n" + columns_table(model.schema_, origin.target if origin else None))
+    if hasattr(model, "_schema"):
+        voice.say("\n" + columns_table(model._schema, origin.target if origin else None))
     summary = announce(voice, model, path) if hasattr(model, "promise_") else _contents(model)
     return {"model": str(path), "rows": origin and origin.rows} | summary
 
 
 def recalibrate(voice: Voice, model: Any, rows: Labelled) -> None:
     with voice.working(f"Calibrating on {count(len(rows.y))}"), unannounced(voice, model):
-        model.calibrate(rows.X, rows.y, rows.groups)
+        model.calibrate(rows.encoded(model), rows.y, rows.groups)
 
 
 def calibrate(

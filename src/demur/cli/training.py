@@ -11,21 +11,24 @@ import pyarrow as pa
 
 import demur
 from demur._base import Array
+from demur.cli import large
 from demur.cli.console import Summary, Voice, abruptly, count
-from demur.cli.inputs import Labelled, check_outputs, dropped, read_labelled, tell_notes
+from demur.cli.inputs import Labelled, check_outputs, dropped, encode, read_labelled, tell_notes
 from demur.cli.options import Tolerance
 from demur.cli.promises import announce, columns_table, recalibrate, unannounced
 from demur.cli.verdict import report_calibration
+from demur.selective.large import SAMPLE, fit_stream
 from demur.selective.regressor import SelectiveRegressor
 from demur.storage import save
 from demur.storage.origin import Origin
 from demur.tables.column import Column
+from demur.tables.encoded import Fault
 from demur.tables.names import find_column
-from demur.tables.read import Layout, Source, open_table
+from demur.tables.read import open_table
 from demur.tables.roles import giveaways, read_labels, read_numbers, read_order
-from demur.tables.schema import Encoded, Schema
+from demur.tables.schema import Schema
+from demur.tables.source import Layout, Source
 
-IN_MEMORY = 200_000
 REGRESSORS = {
     "blend": "BlendedRegressor",
     "kernel": "KernelRidge",
@@ -103,8 +106,8 @@ def fit(
     with voice.working("Reading"):
         frame, total = _read(source, roles, scheduler)
     streamed = scheduler is not None or total > len(frame)
-    schema, target, rows, X, y, notes = _examine(frame, layout, roles)
-    used = round(total * len(rows) / len(frame))
+    schema, target, rows, matrix = _examine(frame, layout, roles)
+    used, notes = round(total * len(rows.y) / len(frame)), rows.notes
     if total > len(frame):
         notes = [f"in a sample of {count(len(frame))}, {note.partition(' (data row')[0]}" for note in notes]
         notes.insert(0, f"{count(total)}, read in batches; a sample of {len(frame):,} settled the columns")
@@ -113,27 +116,25 @@ def fit(
     notes = [*source.notes, *notes]
     tell_notes(voice, path, notes)
     voice.note(columns_table(schema, target))
-    doubts = _doubts(model, schema, target, X, y, len(frame))
+    doubts = _doubts(model, schema, target, matrix, rows.y, len(frame))
     for doubt in doubts:
         voice.warn(doubt)
-    origin = Origin(target, tuple(source.names), used, (*notes, *doubts), roles.group)
+    model._origin = Origin(target, tuple(source.names), used, (*notes, *doubts), roles.group)
     fresh = None
     if calibration:
-        # Reading it now, through a stand-in for the model, finds its faults before the long work.
-        stand_in = _Columns(schema, origin)
-        fresh = read_labelled(voice, stand_in, calibration, layout, None, None)
+        model._adopt(schema)
+        fresh = read_labelled(voice, model, calibration, layout, None, None)
+        fresh.encoded(model)  # to find the file's faults before the long work
         if not (streamed or roles.order):
             model.calibration = "loo"  # so that no training row is set aside as well
     step = f"Fitting {type(model.estimator).__name__} to {'about ' * (total > len(frame))}{count(used)}"
-    with voice.working(step), unannounced(voice, model):
+    # A stream's temporary copy has to be cleared up, so only then does Ctrl-C wait its turn.
+    with voice.working(step), unannounced(voice, model), nullcontext() if source.spool else abruptly():
         if streamed:
-            from demur.cli import large
-
-            prepare = partial(_usable, schema, target, layout)
-            large.fit_large(model, source, schema, prepare, scheduler, (frame, total))
+            with large.passes_over(source, total, partial(_usable, target, layout), scheduler) as passes:
+                fit_stream(model, schema, rows.features, rows.y, used, passes)
         else:
-            _fit(model, schema, X, y, frame.take(rows), layout, roles, source)
-    model.origin_ = origin
+            model._fit(schema, rows.features, rows.y, *_structure(rows.frame, layout, roles))
     if fresh:
         recalibrate(voice, model, fresh)
     save(model, output)
@@ -143,16 +144,10 @@ def fit(
             voice.warn(
                 "The report has no results by group, as the rows were not kept. Use `demur evaluate --by`."
             )
-        seen = fresh or (None if streamed else Labelled(frame.take(rows), X, y, target.name, None, []))
+        seen = fresh or (None if streamed else rows)
         report_calibration(voice, model, output, seen, roles.by, report)
     summary = {"model": str(output), "rows": used, "dropped": total - used, "report": report and str(report)}
     return summary | announce(voice, model, output)
-
-
-@dataclass(frozen=True)
-class _Columns:
-    schema_: Schema
-    origin_: Origin
 
 
 def _read(source: Source, roles: Roles, scheduler: str | None) -> tuple[pa.Table, int]:
@@ -160,25 +155,21 @@ def _read(source: Source, roles: Roles, scheduler: str | None) -> tuple[pa.Table
     batches, rows = [], 0
     for batch in () if scheduler else source.batches(65_536):
         batches.append(batch)
-        if (rows := rows + len(batch)) > IN_MEMORY:
+        if (rows := rows + len(batch)) > SAMPLE:
             break
-    if not scheduler and rows <= IN_MEMORY:
+    if not scheduler and rows <= SAMPLE:
         return replace(source, read=lambda _: iter(batches)).whole(), rows
     if roles.group or roles.order:
         raise ValueError(
-            f"--group and --order work on one machine, up to {IN_MEMORY:,} rows. Instead, move some whole "
+            f"--group and --order work on one machine, up to {SAMPLE:,} rows. Instead, move some whole "
             "groups (one row of each) or the latest rows to a second file, and give it with --calibration."
         )
-    from demur.cli import large
-
     batches.clear()
-    return large.sample(source, IN_MEMORY)
+    return large.sample(source, SAMPLE)
 
 
-def _examine(
-    frame: pa.Table, layout: Layout, roles: Roles
-) -> tuple[Schema, Column, Array, Encoded, Array, list[str]]:
-    """Type the columns. Return them, the target, the usable rows, their X and y, and notes on the rest."""
+def _examine(frame: pa.Table, layout: Layout, roles: Roles) -> tuple[Schema, Column, Labelled, Array]:
+    """Type the columns. Return them, the target, and the usable rows with their matrix."""
     if not len(frame):
         raise ValueError("The table has names but no rows of data. Give it some rows.")
     if frame.num_columns < 2:
@@ -201,27 +192,29 @@ def _examine(
         for column in schema.columns
     ]
     schema = replace(schema, columns=tuple(columns))
-    matrix, problems = schema.encode(features, decimal=layout.decimal, day_first=layout.day_first)
-    good = problems == ""
+    encoded = encode(schema, features, layout)
+    problems, good = encoded.problems, encoded.problems == ""
     if not good.any():
         raise ValueError(f"No row can be read. The first is {problems[0]}. Mend that column, or --ignore it.")
     if not good.all():
         first = problems[~good][0].partition(": ")[2]
         notes += dropped(rows[~good], f"that could not be read, the first because {first}")
-    return schema, target, rows[good], Encoded(matrix[good], problems[good]), y[rows[good]], notes
+    rows = rows[good]
+    usable = Labelled(frame.take(rows), features.filter(good), layout, y[rows], target.name, None, notes)
+    return schema, target, usable, encoded.matrix[good]
 
 
-def _usable(schema: Schema, target: Column, layout: Layout, frame: pa.Table) -> tuple[Array, Array]:
+def _usable(target: Column, layout: Layout, schema: Schema, frame: pa.Table) -> tuple[Array, Array]:
     y = read_numbers(frame, target.name, like=target, decimal=layout.decimal)[0]
-    matrix, problems = schema.encode(frame, decimal=layout.decimal, day_first=layout.day_first)
-    good = np.isfinite(y) & (problems == "")
-    return (matrix, y) if good.all() else (matrix[good], y[good])
+    rows = encode(schema, frame, layout)
+    good = np.isfinite(y) & (rows.faults == Fault.NONE)
+    return (rows.matrix, y) if good.all() else (rows.matrix[good], y[good])
 
 
-def _doubts(model: Any, schema: Schema, target: Column, X: Encoded, y: Array, total: int) -> list[str]:
+def _doubts(model: Any, schema: Schema, target: Column, matrix: Array, y: Array, total: int) -> list[str]:
     doubts = [
         f"{name!r} all but gives the target away. If it will not be known when you predict, --ignore it."
-        for name in giveaways(schema, X.matrix, y)
+        for name in giveaways(schema, matrix, y)
     ]
     if len(y) < 0.9 * total:
         doubts.append(
@@ -234,19 +227,9 @@ def _doubts(model: Any, schema: Schema, target: Column, X: Encoded, y: Array, to
     return doubts
 
 
-def _fit(
-    model: Any,
-    schema: Schema,
-    X: Encoded,
-    y: Array,
-    frame: pa.Table,
-    layout: Layout,
-    roles: Roles,
-    source: Source,
-) -> None:
+def _structure(frame: pa.Table, layout: Layout, roles: Roles) -> tuple[Array | None, Array | None]:
+    """The rows' groups and their order."""
     groups = read_labels(frame, roles.group) if roles.group else None
-    order = None
-    if roles.order:
-        order = read_order(frame, roles.order, decimal=layout.decimal, day_first=layout.day_first)
-    with nullcontext() if source.spool else abruptly():
-        model._fit(schema, X, y, groups, order)
+    if not roles.order:
+        return groups, None
+    return groups, read_order(frame, roles.order, decimal=layout.decimal, day_first=layout.day_first)

@@ -10,14 +10,16 @@ from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import Labelled, check_outputs, load_model, read_labelled
 from demur.cli.options import Status
 from demur.cli.promises import plus_minus, terms
-from demur.report import gather
-from demur.selective.audit import Check, trained_on
+from demur.report.gather import findings
+from demur.selective.audit import Check
+from demur.selective.evaluation import Outcome, calibrated, fresh
 from demur.selective.promise import Promise
 from demur.tables.names import find_column
-from demur.tables.read import Layout
 from demur.tables.roles import read_labels
+from demur.tables.source import Layout
 
 _GROUPS_SHOWN = 30
+_STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}
 
 
 def evaluate(
@@ -33,15 +35,10 @@ def evaluate(
     check_outputs([report], [path, file])
     model = load_model(path, promising=True)
     rows = read_labelled(voice, model, file, layout, target, group)
-    if seen := trained_on(model, rows.X.matrix, rows.y):
-        found = f"{seen:,} of these {count(len(rows.y))} equal rows that trained the model"
-        if 2 * seen > len(rows.y):
-            raise ValueError(f"{found}, so they cannot test it. Evaluate on fresh rows.")
-        voice.warn(f"{found}. Unless that is chance, these results flatter it.")
     by = by and find_column(rows.frame.column_names, by)
     labels = read_labels(rows.frame, by) if by else None
     with voice.working(f"Deciding {count(len(rows.y))}"):
-        outcome = gather.fresh(model, rows.X, rows.y, labels, rows.groups)
+        outcome = fresh(model, rows.encoded(model), rows.y, labels, rows.groups)
     if report:
         _write(
             voice, model, outcome, path, rows.target, by, [f"{file.name}: {n}" for n in rows.notes], report
@@ -51,46 +48,22 @@ def evaluate(
     voice.say(_beside(promise, overall))
     if by:
         voice.say("\n" + _by_group(by, outcome.groups))
-    verdict, status, sentence = _verdict(promise, overall)
-    voice.say(f"\n{sentence}", "bold")
+    remedy = " Set it afresh on rows like these with `demur calibrate`." * overall.broken
+    voice.say(f"\n{overall.sentence(promise)}{remedy}", "bold")
     if short := [check.label or "(empty)" for check in outcome.groups if check.broken]:
         voice.warn(
             f"For {by!r} = {', '.join(short[:10])}, more answers missed than chance can explain. "
             "The promise is for all rows together, not for each group."
         )
     return {
-        "verdict": verdict,
-        "status": status,
+        "verdict": overall.verdict,
+        "status": _STATUS[overall.verdict],
         "promise": terms(promise),
         **{key: value for key, value in asdict(overall).items() if key != "label"},
         "drift": warn_of_drift(voice, model, overall.answered, overall.rows),
         "groups": [asdict(check) for check in outcome.groups],
         "report": report and str(report),
     }
-
-
-def _verdict(promise: Promise, check: Check) -> tuple[str, Status, str]:
-    if not check.answered:
-        return "untested", Status.UNTESTED, "Untested: no row was answered."
-    test = f"(p = {check.p_value:.2g}, from {count(check.tested, 'independent answer')})"
-    if check.broken:
-        remedy = "Set it afresh on rows like these with `demur calibrate`."
-        return (
-            "broken",
-            Status.BROKEN,
-            f"Broken: more answers missed than chance can explain {test}. {remedy}",
-        )
-    if check.within < promise.reliability * check.answered:
-        return (
-            "kept",
-            Status.OK,
-            f"Kept, as far as these rows can tell: the shortfall is within chance {test}.",
-        )
-    return (
-        "kept",
-        Status.OK,
-        f"Kept: {check.within:,} of {check.answered:,} answers were within the tolerance.",
-    )
 
 
 def _beside(promise: Promise, check: Check) -> str:
@@ -131,14 +104,14 @@ def report_calibration(
 ) -> None:
     """Report on the rows that set the promise. `rows` are those it was given, if they were held in memory."""
     labels = read_labels(rows.frame, by) if rows and by else None
-    outcome = gather.calibrated(model, rows.X if rows else None, labels)
-    _write(voice, model, outcome, path, model.origin_.target.name, by, [], report)
+    outcome = calibrated(model, rows.encoded(model).matrix if rows else None, labels)
+    _write(voice, model, outcome, path, model._origin.target.name, by, [], report)
 
 
 def _write(
     voice: Voice,
     model: Any,
-    outcome: gather.Outcome,
+    outcome: Outcome,
     path: Path,
     target: str,
     by: str | None,
@@ -148,5 +121,5 @@ def _write(
     with voice.working("Drawing the report"):
         from demur.report.page import write_page
 
-        write_page(gather.findings(model, outcome, path, target, by, notes), report)
+        write_page(findings(model, outcome, path, target, by, notes), report)
     voice.note(f"Wrote {report}")

@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from demur._base import Array
+from demur._base.checks import seed_from
 from demur.criteria.folds import folds, others
+from demur.criteria.path import Path
 from demur.regressors.lazy import check_columns
 from demur.solvers.cluster import is_lazy, lazy_call
 from demur.solvers.rows import Rows
@@ -31,7 +33,10 @@ def check_weights(sample_weight: Any, rows: int) -> Array:
 class Regressor(RegressorMixin, BaseEstimator):
     """The base of demur's regressors. Private methods take rows that are already validated."""
 
+    random_state: Any
+    alpha_: float
     objective_: float
+    path_: Path | None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Tune the model and fit it.
@@ -101,14 +106,6 @@ class Regressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return validate_data(self, X, dtype=np.float64, order="C", reset=False)
 
-    def _seed(self) -> int:
-        state = getattr(self, "random_state", 0)
-        if isinstance(state, int | np.integer):
-            return int(state)
-        if isinstance(state, np.random.Generator):
-            return int(state.integers(2**31))
-        return int(check_random_state(state).randint(2**31 - 1))
-
     def _fit(self, rows: Rows) -> None:
         raise NotImplementedError
 
@@ -147,7 +144,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         return self._refitted_signals(rows, groups)
 
     def _refitted_signals(self, rows: Rows, groups: Array) -> Array:
-        parts, held = [], folds(groups, 5, self._seed())
+        parts, held = [], folds(groups, 5, seed_from(self.random_state))
         for test in held:
             model = clone(self)
             model._fit(rows[others(len(rows), test)])

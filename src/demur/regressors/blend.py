@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from demur._base import Array, DemurWarning
+from demur._base.checks import seed_from
 from demur.criteria.folds import folds, others
 from demur.regressors.base import Regressor
 from demur.regressors.kernel_ridge import KernelRidge
@@ -34,31 +35,29 @@ class BlendedRegressor(Regressor):
 
     Parameters
     ----------
-    random_state : int
-        Seeds the trees, the folds and every sample of rows.
     n_trees : int
         The size of the forest.
     n_rounds : int
         The most rounds of boosting. Held-out rows decide how many are used.
     n_centers : "auto" or int
         As in `KernelRidge`, for the kernel part.
+    random_state : int
+        Seeds the trees, the folds and every sample of rows.
 
     Attributes
     ----------
     weights_ : (4,) array
         Of the kernel part, the kernel on learned directions, the forest and the boosted trees.
-    kernel_part_ : KernelRidge
-        Fitted to the warped features, `warp_(X)`.
     alpha_, path_, objective_ : the kernel part's
     """
 
     def __init__(
-        self, random_state: Any = 0, *, n_trees: int = 200, n_rounds: int = 400, n_centers: Any = "auto"
+        self, *, n_trees: int = 200, n_rounds: int = 400, n_centers: Any = "auto", random_state: Any = 0
     ) -> None:
-        self.random_state = random_state
         self.n_trees = n_trees
         self.n_rounds = n_rounds
         self.n_centers = n_centers
+        self.random_state = random_state
 
     def _fit(self, rows: Rows) -> None:
         # Copies of a row become one row, so that a weight of 2 and a repeat give the same model.
@@ -80,24 +79,24 @@ class BlendedRegressor(Regressor):
         for name in ("n_trees", "n_rounds"):
             if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
                 raise ValueError(f"{name} must be a whole number from 8, not {count!r}.")
-        seed, (n, d) = self._seed(), rows.X.shape
+        seed, (n, d) = seed_from(self.random_state), rows.X.shape
         self.n_features_in_ = d
-        self.warp_ = Warp.over(rows.X)
-        warped = Rows(self.warp_(rows.X), rows.y, rows.w)
+        self._warp = Warp.over(rows.X)
+        warped = Rows(self._warp(rows.X), rows.y, rows.w)
         kernel = KernelRidge("auto" if n > 1 else 1.0, n_centers=self.n_centers, random_state=seed)
-        self.weights_, self.parts_ = np.array(_KERNEL_ONLY), None
+        self.weights_, self._parts = np.array(_KERNEL_ONLY), None
         if (few := groups.max() + 1 < _FEWEST) and not signals:
             kernel._fit(warped)
             own = np.empty((0, 2))
         else:
             own = kernel._fit_held_out(warped, groups)
-        self.kernel_part_, self.objective_ = kernel, kernel.objective_
+        self._kernel_part, self.objective_ = kernel, kernel.objective_
         self.alpha_, self.path_ = kernel.alpha_, kernel.path_
         if few:
             return own
 
         turned, by_turned = fit_turned(warped, groups, seed)
-        self.contrasts_ = contrasts(warped.sample(20_000, seed).X)
+        self._contrasts = contrasts(warped.sample(20_000, seed).X)
         table = Rows(self._table(rows.X, warped.X), rows.y, rows.w)
         width, large = table.X.shape[1], n > 5000
         # Past the limit on nodes, fewer trees cost less accuracy than shallower ones.
@@ -116,7 +115,7 @@ class BlendedRegressor(Regressor):
             feature_share=min(0.5, 1.5 / np.sqrt(width)),
             seed=seed,
         )
-        self.parts_ = (turned, forest, boosted)
+        self._parts = (turned, forest, boosted)
         parts = np.column_stack([own[:, 0], by_turned, by_forest, by_boosted])
         errors = parts - rows.y[:, None]
         hints = _hints(parts.mean(axis=1), parts, own[:, 1], spread)
@@ -132,52 +131,52 @@ class BlendedRegressor(Regressor):
         return _hints(blended, parts, own[:, 1], spread)
 
     def _predict(self, X: Array) -> Array:
-        Z = self.warp_(X)
-        if self.parts_ is None:
-            return self.kernel_part_._predict(Z)
+        Z = self._warp(X)
+        if self._parts is None:
+            return self._kernel_part._predict(Z)
         return self._blend(self._each(X, Z)[0])
 
     def _each(self, X: Array, Z: Array) -> tuple[Array, Array]:
         """The parts' predictions (n, 4), and the forest's spread."""
-        assert self.parts_ is not None
-        turned, forest, boosted = self.parts_
+        assert self._parts is not None
+        turned, forest, boosted = self._parts
         table = self._table(X, Z)
         mean, spread = forest.predict(table)
-        parts = [self.kernel_part_._predict(Z), turned.predict(Z), mean, boosted.predict(table)[0]]
+        parts = [self._kernel_part._predict(Z), turned.predict(Z), mean, boosted.predict(table)[0]]
         return np.column_stack(parts), spread
 
     def _table(self, X: Array, Z: Array) -> Array:
-        return np.column_stack([X, project(Z, self.contrasts_)])
+        return np.column_stack([X, project(Z, self._contrasts)])
 
     def _blend(self, parts: Array) -> Array:
         return (parts * self.weights_).sum(axis=1)
 
     def _signals(self, X: Array) -> Array:
-        Z = self.warp_(X)
-        if self.parts_ is None:
-            return self.kernel_part_._signals(Z)
+        Z = self._warp(X)
+        if self._parts is None:
+            return self._kernel_part._signals(Z)
         parts, spread = self._each(X, Z)
-        return _hints(self._blend(parts), parts, self.kernel_part_._leverage(Z), spread)
+        return _hints(self._blend(parts), parts, self._kernel_part._leverage(Z), spread)
 
     def _leverage(self, X: Array) -> Array:
-        return self.kernel_part_._leverage(self.warp_(X))
+        return self._kernel_part._leverage(self._warp(X))
 
     def _covariance(self, X: Array) -> Callable[[int], Array]:
-        return self.kernel_part_._covariance(self.warp_(X))
+        return self._kernel_part._covariance(self._warp(X))
 
     def _slack(self, confidence: float, risk_bound: Any) -> float:
-        return self.kernel_part_._slack(confidence, risk_bound)
+        return self._kernel_part._slack(confidence, risk_bound)
 
     def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
-        Z = self.warp_(X)
-        below, above = self.kernel_part_._reach(Z, slack)
-        apart = np.abs(self._predict(X) - self.kernel_part_._predict(Z))
+        Z = self._warp(X)
+        below, above = self._kernel_part._reach(Z, slack)
+        apart = np.abs(self._predict(X) - self._kernel_part._predict(Z))
         return below + apart, above + apart
 
     def _constrained(self, x: Array, value: float) -> Self:
-        kernel = self.kernel_part_._constrained(self.warp_(x), value)
+        kernel = self._kernel_part._constrained(self._warp(x), value)
         weights = np.array(_KERNEL_ONLY)
-        return self._with(kernel_part_=kernel, objective_=kernel.objective_, weights_=weights, parts_=None)
+        return self._with(_kernel_part=kernel, objective_=kernel.objective_, weights_=weights, _parts=None)
 
 
 def _hints(prediction: Array, parts: Array, leverage: Array, spread: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from demur._base import Array
-from demur._base.checks import one_of, share
+from demur._base.checks import one_of, seed_from, share
 from demur._base.resources import require_memory, threaded
 from demur.bounds.reduction import Rise, reach, within
 from demur.bounds.rules import slack
@@ -36,8 +36,7 @@ class ConvexRegressor(KernelRegressor):
     fit_intercept: bool
     length_scale: Any
     standardize: bool
-    fit_: Fit | None
-    path_: Path | None
+    _solution: Fit | None
 
     _criteria: ClassVar[tuple[str, ...]] = ("cv", "basic")  # the first is "auto"
 
@@ -68,27 +67,26 @@ class ConvexRegressor(KernelRegressor):
         candidates(self.alpha, lambda: np.ones(1))  # a bad argument is refused before the slow work
         for name in _CACHES:
             self.__dict__.pop(name, None)
-        rows, self.seed_, self.n_features_in_ = rows.copy(), self._seed(), rows.X.shape[1]
-        centers = self.columns_ if self._precomputed else rows.X
+        rows, self._seed, self.n_features_in_ = rows.copy(), seed_from(self.random_state), rows.X.shape[1]
+        centers = self._columns if self._precomputed else rows.X
 
         # Copies of a row would vouch for each other, so they are tuned as one row of their total weight.
-        _, first, copy_of = np.unique(np.c_[rows.X, rows.y], axis=0, return_index=True, return_inverse=True)
-        kept, copy_of = np.unique(first[copy_of], return_inverse=True)
-        distinct = replace(rows[kept], w=np.bincount(copy_of, rows.w))
+        kept, weights = rows.distinct()
+        distinct = replace(rows[kept], w=weights)
         basis, guide = self._explore(distinct, centers[kept])
         self.kernel_, unit = basis.kernel.family, rows.scaling()[1] if self.standardize else 1.0
         self.length_scale_ = None if self._precomputed else basis.kernel.scale / unit
         merged = len(kept) < len(rows) and criterion == "auto"
         if merged:
             self._tune(criterion, self._adopt(distinct, basis, guide))
-        problem = self._adopt(rows, replace(basis, centers=centers), guide.repeated(copy_of))
+        problem = self._adopt(rows, replace(basis, centers=centers), guide.repeated(rows.copies()))
         start = None if merged else self._tune(criterion, problem)
-        self.fit_ = fit = problem.solve(rows.y, self.alpha_, start)
+        self._solution = fit = problem.solve(rows.y, self.alpha_, start)
         self.dual_coef_, self.intercept_, self.objective_ = fit.coef, fit.intercept, fit.objective
         self.support_ = np.flatnonzero(fit.coef)
 
     def _adopt(self, rows: Rows, basis: Basis, guide: Pilot) -> Problem:
-        self.rows_, self.basis_, self.pilot_ = rows, basis, guide
+        self._training, self._basis, self._pilot = rows, basis, guide
         self._settle()
         return self._pose(self._gram())
 
@@ -106,7 +104,7 @@ class ConvexRegressor(KernelRegressor):
         return next((fit for fit in fits if fit.alpha == self.alpha_), None)
 
     def _gram(self) -> Array:
-        K = np.ascontiguousarray(self.basis_(self.rows_.X))
+        K = np.ascontiguousarray(self._basis(self._training.X))
         if self._precomputed or callable(self.kernel):
             if np.abs(K - K.T).max() > 1e-5 * np.abs(K).max():
                 raise ValueError("The kernel matrix is not symmetric. Check the kernel.")
@@ -118,7 +116,7 @@ class ConvexRegressor(KernelRegressor):
         centered = bool(self.fit_intercept)
 
         def choose(family: Any, scale: Any, search: Rows | None = None, span: Span = ANY_ALPHA) -> Basis:
-            options = (self.standardize, centered, self.seed_, search, span)
+            options = (self.standardize, centered, self._seed, search, span)
             return Basis(choose_kernel(rows, family, scale, *options)[0], centers)
 
         named = self.kernel if isinstance(self.kernel, str) else ""
@@ -128,7 +126,7 @@ class ConvexRegressor(KernelRegressor):
             basis = choose(self.kernel, self.length_scale)
             return basis, pilot(ExactProblem(basis, rows, centered))
 
-        search = rows.sample(tuning_size(len(rows)), self.seed_)
+        search = rows.sample(tuning_size(len(rows)), self._seed)
         spread = np.sqrt(2.0 * rows.X.shape[1]) * (1.0 if self.standardize else rows.scaling()[1])
         basis = choose("matern32", spread)
         found = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
@@ -145,7 +143,7 @@ class ConvexRegressor(KernelRegressor):
         """The criterion at each penalty, and any fits made on the way that can start the final one."""
         if criterion == "cv":
             return self._cross_validate(problem, alphas), []
-        guide = self.pilot_
+        guide = self._pilot
         fits: list[Fit] = []
 
         def learner(y: Array) -> Array:
@@ -156,14 +154,14 @@ class ConvexRegressor(KernelRegressor):
             return np.array([fit.coef - guide.level * fit.coef.sum() for fit in path])
 
         centre = np.median(guide.fitted) * bool(self.fit_intercept)
-        y, fitted = self.rows_.y - centre, guide.fitted - centre
+        y, fitted = self._training.y - centre, guide.fitted - centre
         draws = int(np.clip(6000 // len(y), 6, 50))
-        options: dict[str, Any] = {"outliers": guide.outliers, "n_draws": draws, "random_state": self.seed_}
+        options: dict[str, Any] = {"outliers": guide.outliers, "n_draws": draws, "random_state": self._seed}
         return basic(learner, problem.K, y, fitted, guide.residuals, wild=True, **options), fits
 
     def _cross_validate(self, problem: Problem, alphas: Array) -> Array:
         """The mean squared error of five folds, on the rows that the pilot trusts."""
-        y, w = self.rows_.y, self.rows_.w * ~self.pilot_.outliers
+        y, w = self._training.y, self._training.w * ~self._pilot.outliers
         if len(y) < 2:
             return np.zeros(len(alphas))
 
@@ -173,21 +171,21 @@ class ConvexRegressor(KernelRegressor):
             fits = problem.subset(train).path(y[train], alphas, scoring_tolerance(len(y)))
             return np.array([w[test] @ np.square(y[test] - across @ f.coef - f.intercept) for f in fits])
 
-        return np.sum(threaded(error, folds(len(y), 5, self.seed_)), axis=0) / w.sum()
+        return np.sum(threaded(error, folds(len(y), 5, self._seed)), axis=0) / w.sum()
 
     def _predict(self, X: Array) -> Array:
-        return self.basis_.combine(X, self.dual_coef_) + self.intercept_
+        return self._basis.combine(X, self.dual_coef_) + self.intercept_
 
     @property
     def _optimum(self) -> Fit:
-        if self.fit_ is None:
+        if self._solution is None:
             raise ValueError("A constrained fit only predicts. Ask the model that it came from.")
-        return self.fit_
+        return self._solution
 
     @cached_property
     def _ridge(self) -> ExactSolution:
         self._optimum  # noqa: B018  A constrained fit is refused.
-        return solve(ExactProblem(self.basis_, self.rows_, bool(self.fit_intercept)), self.pilot_.alpha)
+        return solve(ExactProblem(self._basis, self._training, bool(self.fit_intercept)), self._pilot.alpha)
 
     @cached_property
     def _posed(self) -> Problem:
@@ -228,11 +226,11 @@ class ConvexRegressor(KernelRegressor):
 
         For ridge this is exactly vᵀHv. A refit is dear, so a tenth of the `draws` are made, and kept.
         """
-        fit, problem, rows, made = self._optimum, self._posed, self.rows_, self._excesses
-        size = np.maximum(np.abs(self.pilot_.held_out), np.abs(rows.y - self._predict(rows.X)))
+        fit, problem, rows, made = self._optimum, self._posed, self._training, self._excesses
+        size = np.maximum(np.abs(self._pilot.held_out), np.abs(rows.y - self._predict(rows.X)))
 
         def refit(draw: int) -> float:
-            y = rows.y + size * np.random.default_rng([self.seed_, draw]).standard_normal(len(rows))
+            y = rows.y + size * np.random.default_rng([self._seed, draw]).standard_normal(len(rows))
             return problem.objective(y, fit) - problem.solve(y, fit.alpha, fit).objective
 
         made[len(made) :] = threaded(refit, range(len(made), draws // 10))
@@ -241,7 +239,7 @@ class ConvexRegressor(KernelRegressor):
     def _through(self, x: Array) -> Callable[[float], Fit | None]:
         fit, row = self._optimum, x[None]
         return self._posed.through(
-            self.rows_.y, fit, self.basis_(row)[0], lambda: self.basis_.kernel.diagonal(row)[0]
+            self._training.y, fit, self._basis(row)[0], lambda: self._basis.kernel.diagonal(row)[0]
         )
 
     def _rise(self, x: Array) -> Rise:
@@ -251,7 +249,7 @@ class ConvexRegressor(KernelRegressor):
         )
 
     def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
-        sides = partial(reach, slack=slack, guess=self.pilot_.noise, rtol=1e-7)
+        sides = partial(reach, slack=slack, guess=self._pilot.noise, rtol=1e-7)
         below, above = np.reshape(threaded(lambda x: sides(self._rise(x)), X), (-1, 2)).T
         return below, above
 
@@ -262,12 +260,12 @@ class ConvexRegressor(KernelRegressor):
         if (fit := self._through(x)(value)) is None:
             raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
         moved = self._with(
-            basis_=self.basis_ if len(fit.coef) == len(self.basis_) else self.basis_.extended(x[None]),
+            _basis=self._basis if len(fit.coef) == len(self._basis) else self._basis.extended(x[None]),
             dual_coef_=fit.coef,
             support_=np.flatnonzero(fit.coef),
             intercept_=fit.intercept,
             objective_=fit.objective,
-            fit_=None,
+            _solution=None,
         )
         for name in _CACHES:
             moved.__dict__.pop(name, None)

@@ -65,15 +65,15 @@ class EpsilonSVR(ConvexRegressor):
     def _settle(self) -> None:
         automatic = isinstance(self.epsilon, str) and self.epsilon == "auto"
         self.epsilon_ = (
-            _EFFICIENT * self.pilot_.noise if automatic else positive("epsilon", self.epsilon, zero=True)
+            _EFFICIENT * self._pilot.noise if automatic else positive("epsilon", self.epsilon, zero=True)
         )
 
     def _pose(self, K: Array) -> Vapnik:
         width = np.full(len(K), self.epsilon_)
-        return Vapnik(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise, width)
+        return Vapnik(K, self._training.w, bool(self.fit_intercept), self._pilot.noise, width)
 
     def _rate(self, guide: Pilot) -> float:
         return _CURVATURE / guide.noise
 
     def _grid(self, problem: Problem) -> Array:
-        return self._rate(self.pilot_) * self.pilot_.alpha * np.logspace(-1, 1.25, 10)
+        return self._rate(self._pilot) * self._pilot.alpha * np.logspace(-1, 1.25, 10)

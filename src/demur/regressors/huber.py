@@ -73,25 +73,25 @@ class HuberSVR(ConvexRegressor):
     def _settle(self) -> None:
         automatic = isinstance(self.threshold, str) and self.threshold == "auto"
         self.threshold_ = (
-            _EFFICIENT * self.pilot_.noise if automatic else positive("threshold", self.threshold)
+            _EFFICIENT * self._pilot.noise if automatic else positive("threshold", self.threshold)
         )
         # Where the fit nearly interpolates, even a bounded pull from a wild row bends it.
-        self.ignored_ = self.pilot_.wild & automatic
+        self.ignored_ = self._pilot.wild & automatic
         if self.noise_variance is not None:
             positive("noise_variance", self.noise_variance, zero=True)
 
     def _pose(self, K: Array) -> Huber:
-        unit = min(self.pilot_.noise, self.threshold_)
-        return Huber(K, self.rows_.w, bool(self.fit_intercept), unit, self.threshold_ * ~self.ignored_)
+        unit = min(self._pilot.noise, self.threshold_)
+        return Huber(K, self._training.w, bool(self.fit_intercept), unit, self.threshold_ * ~self.ignored_)
 
     def _grid(self, problem: Problem) -> Array:
-        return self.pilot_.alpha * np.logspace(-1, 1.25, 10)
+        return self._pilot.alpha * np.logspace(-1, 1.25, 10)
 
     def _scores(self, criterion: str, problem: Problem, alphas: Array) -> tuple[Array, list[Fit]]:
         if criterion != "sic":
             return super()._scores(criterion, problem, alphas)
         assert isinstance(problem, Huber)
-        y, w, guide, variance = self.rows_.y, self.rows_.w, self.pilot_, self.noise_variance
+        y, w, guide, variance = self._training.y, self._training.w, self._pilot, self.noise_variance
         fits = problem.path(y, alphas)
         if variance is None:
             y = np.where(guide.outliers, guide.fitted, y)

@@ -36,9 +36,9 @@ class KernelRegressor(Regressor):
                 raise ValueError(
                     "With kernel='precomputed', fit once, on the square kernel matrix of the rows."
                 )
-            self.columns_ = np.flatnonzero(check_weights(sample_weight, rows.X.shape[1]))
+            self._columns = np.flatnonzero(check_weights(sample_weight, rows.X.shape[1]))
             probe = np.cos(np.arange(len(rows)))
-            K = rows.X[:, self.columns_] if len(rows) < rows.X.shape[1] else rows.X
+            K = rows.X[:, self._columns] if len(rows) < rows.X.shape[1] else rows.X
             if np.abs(K @ probe - probe @ K).max() > 1e-5 * max(K.max(), -K.min()) * np.sqrt(len(K)):
                 raise ValueError("With kernel='precomputed', X must be a symmetric kernel matrix.")
         return rows

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from demur._base import Array
-from demur._base.checks import one_of
+from demur._base.checks import one_of, seed_from
 from demur.criteria.folds import folds
 from demur.criteria.path import candidates
 from demur.kernels.kernel import Basis, Kernel
@@ -108,7 +108,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         X = self._matrix(X)
         variance = self.noise_variance
         if variance is None:
-            freedom = self._solution.count - bool(self.fit_intercept)
+            freedom = self._optimum.count - bool(self.fit_intercept)
             if not (freedom and self.objective_ > 0):
                 return self._predict(X), np.full(len(X), np.inf)
             variance = self.objective_ / freedom
@@ -135,32 +135,32 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         return min(int(count), rows)
 
     def _fit(self, rows: Stream) -> None:
-        count, seed, _ = self._center_count(len(rows)), self._seed(), self._power
-        sample, self.seed_ = rows.sample(_SAMPLE, seed).copy(), seed
+        count, seed, _ = self._center_count(len(rows)), seed_from(self.random_state), self._power
+        sample, self._seed = rows.sample(_SAMPLE, seed).copy(), seed
         self.n_features_in_ = sample.X.shape[1]
-        kernel, self.tuning_ = self._choose(sample, self.kernel, sample.sample(tuning_size(len(rows)), seed))
+        kernel, self._tuning = self._choose(sample, self.kernel, sample.sample(tuning_size(len(rows)), seed))
         self.kernel_ = kernel.family
         unit = sample.scaling()[1] if self.standardize else 1.0
         self.length_scale_ = None if self._precomputed else kernel.scale / unit
         self._fit_kernel(kernel, rows, sample, count)
 
     def _extend(self, rows: Rows) -> None:
-        if not isinstance(fit := self._solution, ExactSolution):
+        if not isinstance(fit := self._optimum, ExactSolution):
             return super()._extend(rows)
         rows = fit.problem.rows + rows
         count = _CENTERS if isinstance(self.n_centers, str) else self._center_count(len(rows))
-        self._fit_kernel(self.basis_.kernel, rows, rows.sample(_SAMPLE, self.seed_), count)
+        self._fit_kernel(self._basis.kernel, rows, rows.sample(_SAMPLE, self._seed), count)
 
     def _fit_kernel(self, kernel: Kernel, rows: Stream, sample: Rows, count: int) -> None:
         if count < len(rows):
-            self.basis_ = choose_centers(kernel, sample, count, self.seed_)
+            self._basis = choose_centers(kernel, sample, count, self._seed)
             self._fit_summary(self._summarise(rows), sample)
         else:
-            self.basis_ = Basis(kernel, self.columns_ if self._precomputed else sample.X)
-            self._fit_exact(ExactProblem(self.basis_, sample, bool(self.fit_intercept), self._power))
+            self._basis = Basis(kernel, self._columns if self._precomputed else sample.X)
+            self._fit_exact(ExactProblem(self._basis, sample, bool(self.fit_intercept), self._power))
 
     def _choose(self, rows: Rows, family: Any, search: Rows) -> tuple[Kernel, Any]:
-        options = (self.length_scale, self.standardize, self.fit_intercept, self.seed_)
+        options = (self.length_scale, self.standardize, self.fit_intercept, self._seed)
         # A penalty α on the coefficients smooths as √α does on the norm, and reaches rounding error sooner.
         least = 0.0 if self._power == 1 else 1e-8
         alphas = candidates(self.alpha, lambda: np.array([least, np.inf]), zero=True) ** (1 / self._power)
@@ -176,7 +176,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
             else None
         )
         self._tune(criterion, factor, lambda train: ExactFactor(tuned.part(train), True), tuned.rows, loo)
-        self.summary_ = None
+        self._summary = None
         fit = factor.solve(self.alpha_) if factor and tuned is problem else solve(problem, self.alpha_)
         self._check_floor(fit.alpha, fit.objective, np.square(problem.target).sum())
         self._adopt(fit)
@@ -185,30 +185,30 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         return _SAMPLE
 
     def _summarise(self, stream: Stream) -> Moments:
-        return stream.reduce(partial(_summary, self.basis_), len(self.basis_))
+        return stream.reduce(partial(_moments, self._basis), len(self._basis))
 
     def _factorise(self, summary: Moments, sample: Rows) -> FeatureFactor:
         centered = bool(self.fit_intercept)
-        return nystrom_factor(summary, self.basis_, sample, fit_intercept=centered, power=self._power)
+        return nystrom_factor(summary, self._basis, sample, fit_intercept=centered, power=self._power)
 
     def _adopt(self, solution: Solution) -> None:
         super()._adopt(solution)
         self.dual_coef_ = solution.coef
 
     def _predict(self, X: Array) -> Array:
-        return self.basis_.combine(X, self.dual_coef_) + self.intercept_
+        return self._basis.combine(X, self.dual_coef_) + self.intercept_
 
     def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
         if not new:
             return self._with(dual_coef_=coef, intercept_=intercept)
-        self.basis_.kernel.diagonal(x[None])  # refuses a precomputed kernel
-        basis = self.basis_.extended(x[None])
-        return self._with(basis_=basis, dual_coef_=np.append(coef, new), intercept_=intercept)
+        self._basis.kernel.diagonal(x[None])  # refuses a precomputed kernel
+        basis = self._basis.extended(x[None])
+        return self._with(_basis=basis, dual_coef_=np.append(coef, new), intercept_=intercept)
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
         signals = super()._fit_held_out(rows, groups)
-        fit, size, seed = self._solution, tuning_size(len(rows)), self.seed_
-        if self.tuning_ is None or len(rows) > 4 * size or not self._can_leave_out(groups):
+        fit, size, seed = self._optimum, tuning_size(len(rows)), self._seed
+        if self._tuning is None or len(rows) > 4 * size or not self._can_leave_out(groups):
             return signals  # refitted already, or the search read too few of these rows to flatter them
         if not isinstance(fit, ExactSolution):
             return self._refitted_signals(rows, groups)
@@ -222,7 +222,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
             held = seen[fold]
             search = rows[np.delete(np.arange(len(rows)), held)].sample(size, seed)
             kernel, tuning = self._choose(rows, self.kernel_, search)
-            ratio = 1.0 if tuning is None or self.path_ is None else tuning.alpha / self.tuning_.alpha
+            ratio = 1.0 if tuning is None or self.path_ is None else tuning.alpha / self._tuning.alpha
             alpha = fit.alpha * float(np.clip(ratio, 0.1, 10))
             other = solve(replace(fit.problem, basis=Basis(kernel, rows.X)), alpha)
             prediction, leverage = self._left_out_signals(other, rows, groups, held).T
@@ -232,5 +232,5 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         return signals
 
 
-def _summary(basis: Basis, rows: Rows) -> Moments:
+def _moments(basis: Basis, rows: Rows) -> Moments:
     return Moments.of(basis(rows.X), rows.y, rows.w)

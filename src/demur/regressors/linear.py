@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from demur._base import Array
+from demur._base.checks import seed_from
 from demur._base.resources import require_memory
 from demur.regressors.ridge import RidgeRegressor
 from demur.solvers.features import FeatureFactor, linear_factor
@@ -57,7 +58,7 @@ class LeastSquares(RidgeRegressor):
 
     def _fit(self, rows: Stream) -> None:
         self.n_features_in_ = rows.sample(1, 0).X.shape[1]
-        sample = rows.sample(self._sample_size(self.n_features_in_), self._seed())
+        sample = rows.sample(self._sample_size(self.n_features_in_), seed_from(self.random_state))
         self._fit_summary(self._summarise(rows), sample.copy())
 
     def _sample_size(self, features: int) -> int:
@@ -66,7 +67,7 @@ class LeastSquares(RidgeRegressor):
     def _summarise(self, stream: Stream) -> Triangle:
         width = stream.sample(1, 0).X.shape[1] + 1
         require_memory(8.0 * width * min(width, len(stream)), "Least squares", "Use fewer columns.")
-        return stream.reduce(_summary, width)
+        return stream.reduce(_triangle, width)
 
     def _factorise(self, summary: Triangle, sample: Rows) -> FeatureFactor:
         return linear_factor(
@@ -89,5 +90,5 @@ class LeastSquares(RidgeRegressor):
         return self._with(coef_=coef, intercept_=intercept)
 
 
-def _summary(rows: Rows) -> Triangle:
+def _triangle(rows: Rows) -> Triangle:
     return Triangle.of(rows.X, rows.y, rows.w)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from demur._base import Array, DemurWarning
-from demur._base.checks import one_of, positive
+from demur._base.checks import one_of, positive, seed_from
 from demur.bounds.rules import slack
 from demur.criteria import spectral
 from demur.criteria.path import Path, best, candidates
@@ -26,9 +26,8 @@ class RidgeRegressor(Regressor):
     alpha: Any
     criterion: str
     noise_variance: float | None
-    solution_: Solution | None
-    summary_: Any
-    path_: Path | None
+    _solution: Solution | None
+    _summary: Any
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those already seen, and choose the penalty again.
@@ -43,14 +42,14 @@ class RidgeRegressor(Regressor):
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "solution_")
+        return hasattr(self, "_solution")
 
     def _extend(self, rows: Rows) -> None:
-        fit = self._solution
+        fit = self._optimum
         assert isinstance(fit, FeatureSolution)
-        summary, sample = self.summary_, fit.factor.sample
+        summary, sample = self._summary, fit.factor.sample
         size = self._sample_size(self.n_features_in_)
-        seed = self._seed() + summary.count
+        seed = seed_from(self.random_state) + summary.count
         # Each side keeps its share of a bounded sample, so that the sample stays uniform over all rows.
         rate = min(1.0, size / (summary.count + len(rows)), len(sample) / summary.count)
         sample = sample.sample(round(rate * summary.count), seed) + rows.sample(round(rate * len(rows)), seed)
@@ -75,7 +74,7 @@ class RidgeRegressor(Regressor):
         raise NotImplementedError
 
     def _adopt(self, solution: Solution) -> None:
-        self.solution_, self.objective_, self.intercept_ = solution, solution.objective, solution.intercept
+        self._solution, self.objective_, self.intercept_ = solution, solution.objective, solution.intercept
 
     def _check_floor(self, alpha: float, objective: float, total: float) -> None:
         """Warn if the solver had to raise the penalty, unless the fit is all but perfect even so."""
@@ -103,7 +102,7 @@ class RidgeRegressor(Regressor):
             sample,
             whole,
         )
-        self.summary_ = summary
+        self._summary = summary
         fit, spectrum = factor.solve(self.alpha_), factor.spectrum
         self._check_floor(fit.alpha, fit.objective, spectrum.u @ spectrum.u + spectrum.rest)
         self._adopt(fit)
@@ -133,7 +132,7 @@ class RidgeRegressor(Regressor):
             return
         alphas = candidates(self.alpha, lambda: spectral.grid(factor.spectrum, factor.floor), zero=True)
         if criterion == "cv":
-            scores = cross_validate(refactorise, rows, alphas, self._seed())
+            scores = cross_validate(refactorise, rows, alphas, seed_from(self.random_state))
         else:
             scores = Curves(factor, alphas, variance, loo)[criterion]
         cut = criterion == "sic" and isinstance(self.alpha, str)
@@ -142,19 +141,19 @@ class RidgeRegressor(Regressor):
         self.alpha_, self.path_ = best(path), path
 
     @property
-    def _solution(self) -> Solution:
-        if self.solution_ is None:
+    def _optimum(self) -> Solution:
+        if self._solution is None:
             raise ValueError("A constrained fit only predicts. Ask the model that it came from.")
-        return self.solution_
+        return self._solution
 
     def _leverage(self, X: Array) -> Array:
-        return self._solution.leverage(X)
+        return self._optimum.leverage(X)
 
     def _covariance(self, X: Array) -> Callable[[int], Array]:
-        return self._solution.covariance(X)
+        return self._optimum.covariance(X)
 
     def _slack(self, confidence: float, risk_bound: Any) -> float:
-        fit = self._solution
+        fit = self._optimum
         return slack(
             risk_bound,
             confidence,
@@ -166,7 +165,7 @@ class RidgeRegressor(Regressor):
 
     def _constrained(self, x: Array, value: float) -> Self:
         # The fit moves along h(x, ·) by just enough to reach the value (Lemma 5.2).
-        fit, row = self._solution, x[None]
+        fit, row = self._optimum, x[None]
         coef, new, intercept = fit.direction(x)
         height = self._moved(x, coef, new, intercept)._predict(row)[0]
         gap = value - self._predict(row)[0]
@@ -174,7 +173,7 @@ class RidgeRegressor(Regressor):
             raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
         step = gap / height if gap else 0.0
         moved = self._moved(x, fit.coef + step * coef, step * new, fit.intercept + step * intercept)
-        return moved._with(solution_=None, objective_=fit.objective + (gap and gap**2 / fit.leverage(row)[0]))
+        return moved._with(_solution=None, objective_=fit.objective + (gap and gap**2 / fit.leverage(row)[0]))
 
     def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
         """A copy with these coefficients, and a centre of weight `new` at x."""
@@ -184,7 +183,7 @@ class RidgeRegressor(Regressor):
         self._fit(rows)
         if not self._can_leave_out(groups):
             return self._refitted_signals(rows, groups)
-        return self._left_out_signals(self._solution, rows, groups, np.arange(len(rows)))
+        return self._left_out_signals(self._optimum, rows, groups, np.arange(len(rows)))
 
     @staticmethod
     def _can_leave_out(groups: Array) -> bool:

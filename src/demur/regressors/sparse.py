@@ -55,7 +55,7 @@ class SparseKernelRegressor(ConvexRegressor):
         self.random_state = random_state
 
     def _pose(self, K: Array) -> Lasso:
-        return Lasso(K, self.rows_.w, bool(self.fit_intercept), self.pilot_.noise)
+        return Lasso(K, self._training.w, bool(self.fit_intercept), self._pilot.noise)
 
     def _rate(self, guide: Pilot) -> float:
         # Here max|Kr| = α/2, and the pilot has Kr = its own α times its function: that matches the scales.
@@ -63,9 +63,9 @@ class SparseKernelRegressor(ConvexRegressor):
 
     def _grid(self, problem: Problem) -> Array:
         assert isinstance(problem, Lasso)
-        guide = self.pilot_
+        guide = self._pilot
         middle = guide.alpha * self._rate(guide)
-        empty = 2 * np.abs(problem.correlations(self.rows_.y)).max() or middle
+        empty = 2 * np.abs(problem.correlations(self._training.y)).max() or middle
         floor = problem.floor(float(np.std(guide.held_out[~guide.outliers])))
         least = min(max(middle / 30, floor), empty / 100)
         return np.geomspace(least, np.clip(max(30 * middle, 1000 * least), empty / 1000, empty), 12)

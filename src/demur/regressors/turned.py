@@ -10,7 +10,7 @@ from demur.kernels.kernel import Basis
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.warp import Warp
 from demur.solvers.metric import FAMILY, gradient_metric, projection
-from demur.solvers.rows import Rows
+from demur.solvers.rows import Rows, two_valued
 
 _EXACT_ROWS = 4000
 _CENTERS = 2000
@@ -42,9 +42,7 @@ def project(X: Array, turn: Array) -> Array:
 def _frame(rows: Rows) -> Array:
     """Where the search for directions starts: columns of like size, most of their correlation removed."""
     n, d = rows.X.shape
-    # A two-valued column keeps its step of 1: divided by its deviation, a rare one would swamp the rest.
-    low, high = rows.X.min(axis=0), rows.X.max(axis=0)
-    graded = ~((low == rows.X) | (high == rows.X)).all(axis=0)
+    graded = ~two_valued(rows.X)
     mean, deviation = rows.scaling()
     unit = np.where(graded, deviation, 1.0)
     if d > _WIDEST:
@@ -86,10 +84,10 @@ def fit_turned(rows: Rows, groups: Array, seed: int) -> tuple[TurnedKernel, Arra
         for test, metric in zip(held, metrics, strict=True):
             other, placed = ridge(model.alpha_), turned(metric)[1]
             other._fit(placed)
-            held_out[test] = other._left_out_signals(other._solution, placed, groups, test)[:, 0]
+            held_out[test] = other._left_out_signals(other._optimum, placed, groups, test)[:, 0]
 
     # sinh would turn a small overshoot into a wild one.
     margin = 0.5 if target.bent[0] else 1e6
     limits = (float(scaled.y.min() - margin), float(scaled.y.max() + margin))
-    fitted = TurnedKernel(turn, model.basis_, model.dual_coef_, model.intercept_, target, limits)
+    fitted = TurnedKernel(turn, model._basis, model.dual_coef_, model.intercept_, target, limits)
     return fitted, target.inverse(np.clip(held_out, *limits))

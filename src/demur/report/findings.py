@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from demur._base import Array
+from demur.selective.audit import Check
+from demur.selective.promise import Promise
 
 
 @dataclass(frozen=True)
@@ -15,32 +17,11 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Tally:
-    """Results for all rows, or for one group.
-
-    `within` counts the answers inside the tolerance, `rmse_answered` is NaN when nothing was answered,
-    and `broken` means that a statistical test rejects the promise.
-    """
-
-    label: str
-    rows: int
-    answered: int
-    within: int
-    rmse_answered: float
-    rmse_all: float
-    broken: bool
-
-
-@dataclass(frozen=True)
 class Findings:
     """Everything on the page. A section whose data are None or empty is left out.
 
     Attributes
     ----------
-    promise : str
-        The full sentence; when nothing is `certified`, it says what could be promised instead.
-    relative : bool
-        Whether tolerances are shares of the true value.
     evidence : str
         A sentence on which rows the results come from.
     independent : bool
@@ -66,19 +47,12 @@ class Findings:
     """
 
     target: str
-    promise: str
-    exact: bool
-    certified: bool
-    tolerance: float
-    relative: bool
-    coverage: float
-    reliability: float
-    confidence: float
+    promise: Promise
     evidence: str
     independent: bool
-    overall: Tally
+    overall: Check
     group_column: str | None
-    groups: list[Tally]
+    groups: list[Check]
     offers: list[Offer]
     curve_coverage: Array
     curve_risk: Array

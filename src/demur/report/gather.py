@@ -1,21 +1,18 @@
 """From a fitted `SelectiveRegressor` and labelled rows to what the report says."""
 
 import os
-import re
 import shlex
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from demur._base import Array
+from demur.regressors.base import Regressor
 from demur.report.curve import risk_coverage
-from demur.report.findings import Findings, Offer, Tally
-from demur.selective.audit import Check, audit
+from demur.report.findings import Findings, Offer
+from demur.selective.evaluation import Outcome
 from demur.selective.promise import Promise
-from demur.selective.units import units
-from demur.tables.schema import Encoded
 
 _SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 50
 _WORDS = {
@@ -24,53 +21,6 @@ _WORDS = {
     "unreadable": "A cell could not be read",
     "uncertified": "There is no promise to answer under",
 }
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a model did with rows that it had not seen. `matrix` is None if their features were not kept."""
-
-    independent: bool
-    matrix: Array | None
-    y: Array
-    prediction: Array
-    uncertainty: Array
-    accepted: Array
-    reasons: Counter[str]
-    overall: Check
-    groups: list[Check]
-
-
-def fresh(model: Any, X: Encoded, y: Array, labels: Array | None, groups: Array | None) -> Outcome:
-    """The outcome on new rows. Those of one of `groups` count once, and so do copies of a row."""
-    decisions, prediction = model.decide(X), model.predict(X)
-    accepted, reasons = decisions.accepted, tally_reasons(decisions.reason)
-    checks = audit(model.promise_, y, prediction, accepted, labels, units(X.matrix, y, groups))
-    return Outcome(True, X.matrix, y, prediction, decisions.uncertainty, accepted, reasons, *checks)
-
-
-def calibrated(model: Any, X: Encoded | None, labels: Array | None) -> Outcome:
-    """The outcome on the calibration rows, which are among the rows `X` given to `fit` or `calibrate`."""
-    rows, certified = model.calibration_, model.promise_.certified
-    accepted = rows.familiar & (rows.score <= model.threshold_) & certified
-    causes = np.where(rows.familiar, "noisy" if certified else "uncertified", "unfamiliar")
-    checks = audit(
-        model.promise_, rows.y, rows.prediction, accepted, None if labels is None else labels[rows.index]
-    )
-    matrix, uncertainty = X.matrix[rows.index] if X else None, np.where(rows.familiar, rows.score, np.inf)
-    reasons = tally_reasons(causes[~accepted])
-    return Outcome(False, matrix, rows.y, rows.prediction, uncertainty, accepted, reasons, *checks)
-
-
-def tally_reasons(reasons: Array) -> Counter[str]:
-    """Count the declined rows by their kind of reason and the column that it names, if any."""
-    tally = Counter[str]()
-    for reason, rows in Counter(reasons.tolist()).items():
-        if reason:
-            kind, _, detail = reason.partition(": ")
-            column = re.search(r"""(?<!\w)(['"]).*?\1(?!\w)""", detail)
-            tally[f"{kind}: {column[0]}" if column else kind] += rows
-    return tally
 
 
 def describe(model: Any) -> str:
@@ -91,10 +41,10 @@ def findings(
     model: Any, outcome: Outcome, path: str | os.PathLike[str], target: str, by: str | None, notes: list[str]
 ) -> Findings:
     """Everything on the page about `model`, which is saved at `path`."""
-    promise, origin, rows = model.promise_, getattr(model, "origin_", None), len(outcome.y)
+    promise, origin, rows = model.promise_, getattr(model, "_origin", None), len(outcome.y)
     curve = risk_coverage(outcome.y, outcome.prediction, outcome.uncertainty)
     steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
-    tuning = getattr(model.estimator_, "path_", None)
+    tuning = model.estimator_.path_ if isinstance(model.estimator_, Regressor) else None
     leverage, residuals, limit = _williams(model, outcome)
     if len(outcome.groups) > _GROUPS:
         notes = [*notes, f"{by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}"]
@@ -105,19 +55,12 @@ def findings(
     name = os.path.basename(path)
     return Findings(
         target=target,
-        promise=str(replace(promise, note="") if promise.certified else promise),
-        exact=promise.exact,
-        certified=promise.certified,
-        tolerance=promise.tolerance,
-        relative=promise.relative,
-        coverage=promise.coverage,
-        reliability=promise.reliability,
-        confidence=promise.confidence,
+        promise=replace(promise, note="") if promise.certified else promise,
         evidence=f"These figures come from {rows:,} {which}.",
         independent=outcome.independent,
-        overall=_tally(outcome.overall),
+        overall=outcome.overall,
         group_column=by,
-        groups=[_tally(check) for check in outcome.groups[:_GROUPS]],
+        groups=outcome.groups[:_GROUPS],
         offers=[Offer(o.coverage, o.tolerance, retarget_command(name, o)) for o in model.offers_],
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
@@ -128,12 +71,12 @@ def findings(
         criterion=tuning.criterion.replace("auto", "vote") if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
-        alpha=getattr(model.estimator_, "alpha_", None),
-        importance=importance(model, outcome),
+        alpha=model.estimator_.alpha_ if tuning else None,
+        importance=_importance(model, outcome),
         leverage=leverage,
         standardized_residuals=residuals,
         leverage_limit=limit,
-        columns=[(column.name, column.kind, column.note) for column in model.schema_.columns],
+        columns=[(column.name, column.kind, column.note) for column in model._schema.columns],
         notes=[*(f"Training file: {note}" for note in (origin.notes if origin else ())), *notes],
         model=describe(model) + (f", fitted to {origin.rows:,} rows" if origin else ""),
     )
@@ -144,21 +87,16 @@ def _in_words(reason: str) -> str:
     return _WORDS.get(kind, kind) + f" ({column})" * bool(column)
 
 
-def _tally(check: Check) -> Tally:
-    counts = check.rows, check.answered, check.within
-    return Tally(check.label or "(empty)", *counts, check.rmse_answered, check.rmse_all, check.broken)
-
-
-def importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
+def _importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
     """The rise in RMSE, as a share, when each column is shuffled among the familiar rows.
 
     The change that shuffling makes is added to the out-of-sample prediction. On fresh rows that is plain
     permutation importance; on training rows it keeps a model that nearly interpolates from inflating it.
     """
     familiar = np.flatnonzero(np.isfinite(outcome.uncertainty))
-    if outcome.matrix is None or len(familiar) < 10:
+    if outcome.matrix is None or len(familiar) < 10 or not isinstance(model.estimator_, Regressor):
         return []
-    schema, rng = model.schema_, np.random.default_rng(0)
+    schema, rng = model._schema, np.random.default_rng(0)
     used = np.unique(schema.sources)
     size = min(_SHUFFLED_ROWS, max(50, _SHUFFLED_CELLS // len(used)))
     rows = np.resize(rng.permutation(familiar), size)
@@ -175,7 +113,7 @@ def importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
 
 def _williams(model: Any, outcome: Outcome) -> tuple[Array | None, Array | None, float | None]:
     """Leverages, residuals over their root mean square, and the usual limit of three mean leverages."""
-    if outcome.matrix is None or len(outcome.y) < 10 or not hasattr(model.estimator_, "_leverage"):
+    if outcome.matrix is None or len(outcome.y) < 10 or not isinstance(model.estimator_, Regressor):
         return None, None, None
     rows = np.random.default_rng(0).permutation(len(outcome.y))[:_WILLIAMS_ROWS]
     leverage = model.estimator_._leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))

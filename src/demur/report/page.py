@@ -27,15 +27,7 @@ _MISSING = "–"
 
 
 def write_page(findings: Findings, path: str | os.PathLike[str]) -> None:
-    """Write the report, replacing any file at `path` only once the new one is whole.
-
-    Parameters
-    ----------
-    findings : Findings
-        What to report.
-    path : path-like
-        The HTML file. It needs no other file and no network.
-    """
+    """Write the report, replacing any file at `path` only once the new one is whole."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("demur.report"),
         autoescape=True,
@@ -47,13 +39,13 @@ def write_page(findings: Findings, path: str | os.PathLike[str]) -> None:
         commas="{:,}".format,
         number=_number,
         percent=_percent,
-        tolerance=lambda value: _tolerance(value, findings.relative),
+        tolerance=lambda value: _tolerance(value, findings.promise.relative),
     )
     # The page must look the same whatever style the caller has set; theirs is back on leaving the block.
     with matplotlib.style.context(["default", _STYLE]):
         curve, markers = _curve(findings)
         images = {"curve": curve, **_images(findings)}
-    gaps = [abs(offer.coverage - findings.coverage) for offer in findings.offers]
+    gaps = [abs(offer.coverage - findings.promise.coverage) for offer in findings.offers]
     html = templates.get_template("page.html").render(
         f=findings,
         images=images,
@@ -72,11 +64,11 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
         return None, []
     coverage, risk = f.curve_coverage[known], f.curve_risk[known]
     ax = plots.risk_coverage(coverage, risk, ax=_blank())
-    if f.certified:
-        ax.axvline(f.coverage, color=plots.GREY, linestyle="--", linewidth=1)
+    if f.promise.certified:
+        ax.axvline(f.promise.coverage, color=plots.GREY, linestyle="--", linewidth=1)
         ax.annotate(
             "This model",
-            (f.coverage, 1.02),
+            (f.promise.coverage, 1.02),
             xycoords=("data", "axes fraction"),
             ha="center",
             color=plots.GREY,
@@ -90,21 +82,9 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
 
 
 def _images(f: Findings) -> dict[str, str]:
-    drawn = {}
-    if len(f.actual):
-        tolerance = f.tolerance if f.certified else None
-        drawn["predicted"] = plots.predicted_actual(
-            f.actual, f.predicted, f.accepted, ax=_blank(4.3), tolerance=tolerance, relative=f.relative
-        )
-    if f.alphas is not None and f.scores is not None and np.isfinite(f.scores).sum() > 1:
-        drawn["path"] = plots.criterion_path(
-            f.alphas, f.scores, ax=_blank(3.3), alpha=f.alpha, criterion=f.criterion
-        )
-    if f.leverage is not None and f.standardized_residuals is not None and len(f.leverage):
-        drawn["williams"] = plots.williams(
-            f.leverage, f.standardized_residuals, ax=_blank(), limit=f.leverage_limit
-        )
-    return {name: _embedded(ax) for name, ax in drawn.items()}
+    heights = {"predicted": 4.3, "penalty": 3.3, "williams": 3.6}
+    drawers = plots.drawers(f)
+    return {name: _embedded(drawers[name](ax=_blank(heights[name]))) for name in heights if name in drawers}
 
 
 def _blank(height: float = 3.6) -> Axes:

@@ -1,6 +1,7 @@
 """The report's plots, each drawn from plain arrays onto Matplotlib axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from demur._base import Array
+from demur.report.findings import Findings
 
 BLUE, ORANGE, GREY = "#1d5f99", "#c2570c", "#5b6672"
 MAX_POINTS = 20_000
@@ -19,24 +21,34 @@ _MAX_LABEL = 40
 _IN_FULL = "{x:,.10g}"
 
 
+def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
+    """The plots for which there are data, by name. Each takes `ax`."""
+    promise, found = f.promise, dict[str, Callable[..., Axes]]()
+    if len(f.curve_risk):
+        found["risk_coverage"] = partial(risk_coverage, f.curve_coverage, f.curve_risk)
+    if len(f.actual):
+        band: dict[str, Any] = (
+            {"tolerance": promise.tolerance, "relative": promise.relative} if promise.certified else {}
+        )
+        found["predicted"] = partial(predicted_actual, f.actual, f.predicted, f.accepted, **band)
+    if f.reasons:
+        found["reasons"] = partial(reasons, *zip(*f.reasons, strict=True))
+    if f.groups:
+        shares = [(g.label, g.answered / g.rows, g.within / (g.answered or np.nan)) for g in f.groups]
+        found["groups"] = partial(groups, *zip(*shares, strict=True), reliability=promise.reliability)
+    if f.alphas is not None and f.scores is not None and np.isfinite(f.scores).sum() > 1:
+        found["penalty"] = partial(criterion_path, f.alphas, f.scores, alpha=f.alpha, criterion=f.criterion)
+    if f.importance:
+        found["importance"] = partial(importance, *zip(*f.importance[:15], strict=True))
+    if f.leverage is not None and f.standardized_residuals is not None and len(f.leverage):
+        found["williams"] = partial(williams, f.leverage, f.standardized_residuals, limit=f.leverage_limit)
+    return found
+
+
 def risk_coverage(
     coverage: ArrayLike, risk: ArrayLike, *, ax: Axes | None = None, label: str | None = None
 ) -> Axes:
-    """Plot the error among answered rows against the share of rows answered.
-
-    Parameters
-    ----------
-    coverage, risk : array-like of shape (n_points,)
-        Shares between 0 and 1, and the root mean squared error at each.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
-    label : str, optional
-        A name for the legend. Named curves take successive colours, so that several can share the axes.
-
-    Returns
-    -------
-    Axes
-    """
+    """Plot the error among answered rows against the share of rows answered. Named curves can share axes."""
     ax = _axes(ax, "Share of rows answered", "Typical error of the answers (RMSE)")
     x, y = _thinned(np.asarray(coverage, float), np.asarray(risk, float))
     ax.plot(x, y, linewidth=2, color=BLUE if label is None else None, label=label)
@@ -61,24 +73,7 @@ def predicted_actual(
     tolerance: float | None = None,
     relative: bool = False,
 ) -> Axes:
-    """Plot predictions against true values, with the declined rows marked.
-
-    Parameters
-    ----------
-    actual, predicted, accepted : array-like of shape (n_rows,)
-        True values, predictions (for declined rows too), and whether each row was answered.
-        Past 20,000 rows an evenly spaced sample is drawn.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
-    tolerance : float, optional
-        The half-width of a band to shade around the diagonal.
-    relative : bool, default False
-        Whether `tolerance` is a share of the true value.
-
-    Returns
-    -------
-    Axes
-    """
+    """Plot predictions against true values, with the declined rows marked and the tolerance shaded."""
     ax = _axes(ax, "Actual value", "Predicted value")
     x, y, answered = _thinned(
         np.asarray(actual, float), np.asarray(predicted, float), np.asarray(accepted, bool)
@@ -110,21 +105,7 @@ def predicted_actual(
 
 
 def reasons(labels: Sequence[str], counts: ArrayLike, *, ax: Axes | None = None) -> Axes:
-    """Plot how many rows were declined for each reason.
-
-    Parameters
-    ----------
-    labels : sequence of str
-        The reasons, from top to bottom.
-    counts : array-like of shape (n_reasons,)
-        The number of rows for each.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
-
-    Returns
-    -------
-    Axes
-    """
+    """Plot how many rows were declined for each reason."""
     ax = _axes(ax, "Rows declined")
     ax.barh(_name_rows(ax, labels), counts, height=0.6, color=ORANGE)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -139,23 +120,7 @@ def groups(
     ax: Axes | None = None,
     reliability: float | None = None,
 ) -> Axes:
-    """Plot how often each group was answered, and how often its answers were within the tolerance.
-
-    Parameters
-    ----------
-    labels : sequence of str
-        The groups, from top to bottom.
-    answered, within : array-like of shape (n_groups,)
-        The share of rows answered, and the share of answers within the tolerance (NaN if there were none).
-    ax : Axes, optional
-        Where to draw; a new figure by default.
-    reliability : float, optional
-        The promised share within the tolerance, drawn as a line.
-
-    Returns
-    -------
-    Axes
-    """
+    """Plot how often each group was answered, and how often its answers were within the tolerance."""
     ax = _axes(ax, "Share")
     rows = _name_rows(ax, labels)
     ax.barh(rows - 0.19, answered, height=0.36, color="#aab4bf", label="Answered")
@@ -176,23 +141,7 @@ def criterion_path(
     alpha: float | None = None,
     criterion: str | None = None,
 ) -> Axes:
-    """Plot the tuning criterion against the penalty.
-
-    Parameters
-    ----------
-    alphas, scores : array-like of shape (n_alphas,)
-        The penalties, ascending, and the criterion at each. Scores may be negative.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
-    alpha : float, optional
-        The chosen penalty, drawn as a line.
-    criterion : str, optional
-        The criterion's name, for the axis.
-
-    Returns
-    -------
-    Axes
-    """
+    """Plot the tuning criterion against the penalty."""
     ax = _axes(ax, "Penalty (alpha)")
     name, style = _literal(criterion or "criterion")
     ax.set_ylabel(f"Score by {name} (lower is better)", **style)
@@ -210,21 +159,7 @@ def criterion_path(
 
 
 def importance(labels: Sequence[str], rises: ArrayLike, *, ax: Axes | None = None) -> Axes:
-    """Plot how much the error rises when each column is shuffled.
-
-    Parameters
-    ----------
-    labels : sequence of str
-        The columns, from top to bottom.
-    rises : array-like of shape (n_columns,)
-        The rise in error, as a share of the error with nothing shuffled.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
-
-    Returns
-    -------
-    Axes
-    """
+    """Plot how much the error rises when each column is shuffled."""
     ax = _axes(ax, "Rise in error when shuffled")
     ax.barh(_name_rows(ax, labels), rises, height=0.6, color=BLUE)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -234,25 +169,11 @@ def importance(labels: Sequence[str], rises: ArrayLike, *, ax: Axes | None = Non
 def williams(
     leverage: ArrayLike, residuals: ArrayLike, *, ax: Axes | None = None, limit: float | None = None
 ) -> Axes:
-    """Plot standardised residuals against leverage, marking the rows outside the usual limits.
-
-    Parameters
-    ----------
-    leverage, residuals : array-like of shape (n_rows,)
-        Each row's leverage and standardised residual. Residuals beyond ±3 are marked.
-        Past 20,000 rows, marked and unmarked rows are sampled apart, so that rare outliers stay.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
-    limit : float, optional
-        The leverage past which a row is marked.
-
-    Returns
-    -------
-    Axes
-    """
+    """Plot standardised residuals against leverage, marking the rows outside the usual limits."""
     ax = _axes(ax, "Leverage (how unusual the row is)", "Standardised residual")
     x, y = np.asarray(leverage, float), np.asarray(residuals, float)
     outside = (np.abs(y) > 3) | (x > (np.inf if limit is None else limit))
+    # The two kinds are thinned apart, so that rare outliers stay.
     shown = np.concatenate([*_thinned(np.flatnonzero(~outside)), *_thinned(np.flatnonzero(outside))])
     _scatter(ax, x[shown], y[shown], outside[shown], ("Ordinary", "Worth a look"))
     for level in (-3, 3):

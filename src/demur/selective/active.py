@@ -14,7 +14,7 @@ from demur._base import Array
 from demur._base.resources import require_memory
 from demur.regressors.base import Regressor
 from demur.selective.declining import Declining
-from demur.selective.lenient import unreadable
+from demur.tables.encoded import Fault
 
 _SHORTLIST = 4000  # candidates kept from a large pool
 _WITNESSES = 400  # rows that stand for the pool in the sum of squared bounds
@@ -79,7 +79,7 @@ def _open(model: Any, X: Any) -> tuple[Regressor, Array, Array]:
             "Fit KernelRidge to the same rows, and pass that."
         )
     encoded = model._encode(X)
-    return estimator, encoded.matrix, ~unreadable(model.schema_, X, encoded)
+    return estimator, encoded.matrix, encoded.faults < Fault.UNREADABLE
 
 
 def _shortlist(rows: Array, leverage: Array, n: int) -> tuple[Array, int]:

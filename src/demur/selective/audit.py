@@ -8,8 +8,7 @@ from scipy import stats
 
 from demur._base import Array
 from demur.selective.promise import Promise
-from demur.selective.regressor import SelectiveRegressor
-from demur.selective.units import fingerprints, representatives
+from demur.selective.units import representatives
 
 # A drift warning comes unasked with every batch, so it must be rare by chance and large enough to matter.
 DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05
@@ -19,8 +18,9 @@ DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05
 class Check:
     """How some rows fared.
 
-    `tested` counts the independent answers, and `p_value` is the chance that so few of them would be within
-    the tolerance if the promise were only just true.
+    Of the `rows`, some were `answered`, and of those some were `within` the tolerance. `tested` counts the
+    independent answers, and `p_value` is the chance that so few of them would be within it if the promise
+    were only just true. `rmse_answered` is NaN if nothing was answered.
     """
 
     label: str
@@ -32,6 +32,21 @@ class Check:
     tested: int
     p_value: float
     broken: bool = False
+
+    @property
+    def verdict(self) -> str:
+        """One of "kept", "broken" and "untested"."""
+        return "broken" if self.broken else "kept" if self.answered else "untested"
+
+    def sentence(self, promise: Promise) -> str:
+        if not self.answered:
+            return "Untested: no row was answered."
+        test = f"(p = {self.p_value:.2g}, from {self.tested:,} independent answer{'s' * (self.tested != 1)})"
+        if self.broken:
+            return f"Broken: more answers missed than chance can explain {test}."
+        if self.within < promise.reliability * self.answered:
+            return f"Kept, as far as these rows can tell: the shortfall is within chance {test}."
+        return f"Kept: {self.within:,} of {self.answered:,} answers were within the tolerance."
 
 
 def audit(
@@ -70,11 +85,6 @@ def audit(
             break
         checks[i] = replace(checks[i], broken=True)
     return overall, sorted(checks, key=lambda one: (not one.broken, -one.rows))
-
-
-def trained_on(model: SelectiveRegressor, matrix: Array, y: Array) -> int:
-    """How many of these labelled rows the model was fitted to. They flatter it."""
-    return int(np.isin(fingerprints(matrix, y), model.seen_).sum())
 
 
 def drifted(promise: Promise, answered: int, rows: int) -> bool:

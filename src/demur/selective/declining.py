@@ -11,13 +11,14 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from demur._base import Array
 from demur.selective.decisions import Decisions
 from demur.solvers.cluster import is_lazy, lazy_call, no_rows
-from demur.tables.schema import Encoded, Schema
+from demur.tables.encoded import Encoded
+from demur.tables.schema import Schema
 
 
 def take(X: Any, index: Any) -> Any:
     """Some rows of an array or frame, still of the type given."""
     if isinstance(X, Encoded):
-        return Encoded(X.matrix[index], X.problems[index])
+        return X[index]
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     return frame[index].to_native() if isinstance(frame, nw.DataFrame) else np.asarray(X)[index]
 
@@ -34,7 +35,7 @@ def check_target(y: Any, rows: int | None = None) -> Array:
 class Declining(RegressorMixin, BaseEstimator):
     """A regressor that answers some rows and declines the rest."""
 
-    schema_: Schema
+    _schema: Schema
 
     def decide(self, X: Any) -> Decisions:
         raise NotImplementedError
@@ -75,17 +76,17 @@ class Declining(RegressorMixin, BaseEstimator):
         # A fit that fails from here on must not leave an old model behind a new schema.
         for stale in ("estimator_", "feature_names_in_"):
             self.__dict__.pop(stale, None)
-        self.schema_, self.n_features_in_ = schema, len(schema.columns)
+        self._schema, self.n_features_in_ = schema, len(schema.columns)
         if schema.named:
             self.feature_names_in_ = np.array([column.name for column in schema.columns], dtype=object)
 
     def _encode(self, X: Any) -> Encoded:
         if isinstance(X, Encoded):
             return X
-        if not hasattr(self, "schema_"):
+        if not hasattr(self, "_schema"):
             check_is_fitted(self)
         try:
-            return self.schema_.encode(X)
+            return self._schema.encode(X)
         except ValueError as error:
             raise ValueError(
                 str(error).replace("but the model is", f"but {type(self).__name__} is")

@@ -7,7 +7,7 @@ import numpy as np
 from demur._base import Array
 from demur._base.resources import blocks, threaded
 from demur.kernels.blocks import evaluate
-from demur.solvers.rows import Rows, group_codes, row_keys
+from demur.solvers.rows import Rows, two_valued
 from demur.tables.schema import Schema
 
 
@@ -29,16 +29,11 @@ class Gate:
     names: tuple[str, ...]
 
     @classmethod
-    def fit(cls, matrix: Array, schema: Schema) -> "Gate":
-        return cls.learn(matrix, schema, group_codes(row_keys(matrix)))[0]
-
-    @classmethod
     def learn(cls, matrix: Array, schema: Schema, groups: Array, size: int = 2000) -> tuple["Gate", Array]:
         """The gate, and each row's distance to the nearest of `size` reference rows outside its group."""
         rows = Rows(matrix, groups, np.ones(len(matrix)))
         mean, unit = rows.scaling()
-        binary = ((matrix == matrix.min(axis=0)) | (matrix == matrix.max(axis=0))).all(axis=0)
-        # By its deviation, a rare category would be further from everything than any real outlier.
+        binary = two_valued(matrix)
         unit = np.where(binary & (np.ptp(matrix, axis=0) > 0), np.ptp(matrix, axis=0) / 2, unit)
         Z, reference = (matrix - mean) / unit, rows.sample(size, 0)
         points = (reference.X - mean) / unit
@@ -55,12 +50,8 @@ class Gate:
         axes = np.linalg.eigh(Z[:, numeric].T @ Z[:, numeric])[1]
         spans = 3 * np.abs(Z[:, numeric] @ axes).max(axis=0) + 1e-6
         names = tuple(schema.columns[source].name for source in schema.sources)
-        return cls(
-            mean, unit, points, max(2 * float(distance.max()), 3.0), numeric, axes, spans, names
-        ), distance
-
-    def problems(self, matrix: Array) -> Array:
-        return self.inspect(matrix)[1]
+        radius = max(2 * float(distance.max()), 3.0)
+        return cls(mean, unit, points, radius, numeric, axes, spans, names), distance
 
     def inspect(self, matrix: Array) -> tuple[Array, Array]:
         """Each row's distance to the nearest reference row, and the reason to decline it, or ""."""
@@ -69,9 +60,8 @@ class Gate:
         def nearest(block: slice) -> Array:
             return evaluate(None, Z[block], self.reference).argmin(axis=1)
 
-        gaps = (
-            Z - self.reference[np.concatenate(threaded(nearest, blocks(len(Z), len(self.reference), 2**22)))]
-        )
+        closest = np.concatenate(threaded(nearest, blocks(len(Z), len(self.reference), 2**22)))
+        gaps = Z - self.reference[closest]
         distance = np.sqrt(np.square(gaps).sum(axis=1))
         problems = np.full(len(Z), "", dtype=object)
         strain = np.abs(Z[:, self.numeric] @ self.axes) / self.spans

@@ -16,7 +16,7 @@ from demur.regressors.convex import MAX_ROWS, ConvexRegressor
 from demur.regressors.ridge import RidgeRegressor
 from demur.selective.decisions import Decisions
 from demur.selective.declining import check_target, take
-from demur.selective.units import fingerprints, set_aside, units
+from demur.selective.units import fingerprints, training_units
 from demur.solvers.cluster import Cluster, Partitions, Subtotal, lazy_columns, no_rows, require
 from demur.solvers.rows import Rows, group_codes
 from demur.tables.schema import Schema
@@ -26,8 +26,13 @@ _SCORE_ROWS = 50_000
 Reduce = Callable[[Callable[[Rows], Any], int], Any]
 
 
-def fit_stream(model: Any, schema: Schema, X: Any, y: Array, total: int, reduce: Reduce) -> None:
-    """Fit to `total` rows, of which X and y are a random sample. `reduce` is a `Stream`'s, over them all."""
+def fit_stream(
+    model: Any, schema: Schema, X: Any, y: Array, total: int, passes: Callable[[Schema], Reduce]
+) -> None:
+    """Fit to `total` rows, of which X and y are a random sample.
+
+    `passes` gives the `reduce` of a `Stream` of them all, as a schema encodes them.
+    """
     if total <= len(y):
         model._fit(schema, X, y)
         return
@@ -35,14 +40,9 @@ def fit_stream(model: Any, schema: Schema, X: Any, y: Array, total: int, reduce:
     if model.calibration == "loo":
         raise ValueError("calibration='loo' needs every row in memory, and is for small data. Use 'auto'.")
     model._adopt(schema)
+    codes = training_units(model._encode(X).matrix, y, None)
+    train, held = model._set_aside(X, codes)
     sample, seed = Rows(model._encode(X).matrix, y, np.ones(len(y))), seed_from(model.random_state)
-    codes = units(sample.X, y, None)
-    if codes.max() < 4 or np.ptp(y) == 0:
-        raise ValueError(
-            f"A sample of {len(y):,} rows has one value of y, or under 5 different rows. Check the target."
-        )
-    aside = set_aside(codes, None, seed)
-    train, held = np.flatnonzero(~aside), np.flatnonzero(aside)
 
     def some(size: int) -> Array:
         return np.sort(np.random.default_rng(seed).permutation(train)[:size])
@@ -50,13 +50,13 @@ def fit_stream(model: Any, schema: Schema, X: Any, y: Array, total: int, reduce:
     estimator = model._new_estimator()
     if isinstance(estimator, RidgeRegressor) and not get_tags(estimator).input_tags.pairwise:
         excluded = np.unique(fingerprints(sample.X[held], y[held]))
-        estimator._fit(_Rest(reduce, excluded, total - len(held), sample[train]))
+        estimator._fit(_Rest(passes(model._schema), excluded, total - len(held), sample[train]))
         index = some(_SCORE_ROWS)
         report("learning where the model errs", len(index))
         each = np.arange(len(index))
-        signals = estimator._left_out_signals(estimator._solution, sample[index], each, each)
-        model._fit_score(sample[index], signals, group_codes(codes[index]), take(X, index))
-        model.estimator_, model.seen_ = estimator, np.unique(fingerprints(sample.X[train], y[train]))
+        signals = estimator._left_out_signals(estimator._optimum, sample[index], each, each)
+        model._fit_score(take(X, index), sample[index], signals, group_codes(codes[index]))
+        model.estimator_, model._seen = estimator, np.unique(fingerprints(sample.X[train], y[train]))
     else:
         index = some(MAX_ROWS if isinstance(estimator, ConvexRegressor) else SAMPLE)
         warnings.warn(
@@ -66,7 +66,7 @@ def fit_stream(model: Any, schema: Schema, X: Any, y: Array, total: int, reduce:
             DemurWarning,
             stacklevel=4,
         )
-        model._train(take(X, index), y[index], group_codes(codes[index]))
+        model._train(take(X, index), sample.X[index], y[index], group_codes(codes[index]))
     report("calibrating", len(held))
     model._calibrate_on(X, y, codes, held, "holdout")
 
@@ -115,13 +115,17 @@ def fit_lazy(model: Any, X: Any, y: Any, groups: Any, order: Any) -> None:
     if len(table) == len(y):
         model._fit(schema, X, y, groups, order)
         return
-    fit_stream(model, schema, X, y, len(table), Cluster.converted(table, partial(_encoded, schema)).reduce)
-    index = table.positions(SAMPLE, seed)[model.calibration_.index]
-    model.calibration_ = replace(model.calibration_, index=index)
+    fit_stream(model, schema, X, y, len(table), partial(_passes, table))
+    index = table.positions(SAMPLE, seed)[model._calibration.index]
+    model._calibration = replace(model._calibration, index=index)
 
 
 def _pick(piece: tuple[Any, ...], index: Array) -> list[Any]:
     return [take(piece[0], index), *(None if part is None else np.asarray(part)[index] for part in piece[1:])]
+
+
+def _passes(table: Partitions, schema: Schema) -> Reduce:
+    return Cluster.converted(table, partial(_encoded, schema)).reduce
 
 
 def _encoded(schema: Schema, piece: tuple[Any, ...]) -> Rows:

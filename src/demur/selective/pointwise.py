@@ -23,8 +23,9 @@ from demur.selective.decisions import Decisions
 from demur.selective.declining import Declining
 from demur.selective.gate import Gate
 from demur.selective.large import decide_lazily
-from demur.selective.lenient import problems_but_distance
 from demur.solvers.cluster import is_lazy, lazy_call, no_rows
+from demur.solvers.rows import group_codes, row_keys
+from demur.tables.encoded import Fault
 
 _FAINT = 0.1  # of k(x, x); the Gaussian kernel falls to it at about two length scales
 
@@ -48,7 +49,7 @@ class PointwiseRegressor(Declining):
 
     Attributes
     ----------
-    estimator_ : the fitted regressor, which takes the columns as `schema_` encodes them
+    estimator_ : the fitted regressor
     epsilon_ : float
     slack_ : float
         How far above the optimum the best model's training objective can be.
@@ -74,13 +75,13 @@ class PointwiseRegressor(Declining):
         schema, y = self._learn_schema(X, y)
         matrix = self._encode(X).matrix
         estimator.fit(matrix, y)
-        self.epsilon_, self.count_ = epsilon or float(np.std(y)) / 10 or 1.0, len(y)
+        self.epsilon_, self._count = epsilon or float(np.std(y)) / 10 or 1.0, len(y)
         self.slack_ = self._learner(estimator)._slack(self.confidence, self.risk_bound)
         # On fixed centres every model is flat far from the data, so they all agree, for no good reason.
         fixed = isinstance(estimator, SparseKernelRegressor) or (
             isinstance(estimator, KernelRidge) and estimator.penalty == "coef"
         )
-        self.gate_ = Gate.fit(matrix, schema) if fixed else None
+        self._gate = Gate.learn(matrix, schema, group_codes(row_keys(matrix)))[0] if fixed else None
         self.estimator_ = estimator
         if np.isinf(self.slack_):
             warnings.warn(
@@ -103,9 +104,8 @@ class PointwiseRegressor(Declining):
         center, (below, above) = np.zeros(len(matrix)), np.full((2, len(matrix)), np.inf)
         if clear.any():
             rows = matrix if clear.all() else matrix[clear]
-            with np.errstate(
-                over="ignore", invalid="ignore"
-            ):  # a far value may overflow, to an infinite bound
+            # A far value may overflow, to an infinite bound.
+            with np.errstate(over="ignore", invalid="ignore"):
                 center[clear] = learner._predict(rows)
                 below[clear], above[clear] = learner._reach(rows, self.slack_)
         lost = ~np.isfinite(center) | np.isnan(below + above)
@@ -159,7 +159,7 @@ class PointwiseRegressor(Declining):
         moments = LeastSquares(fit_intercept=model.fit_intercept).fit(rows, np.zeros(len(rows)))
         theta = coefficient(len(rows) * moments._leverage(rows), self.epsilon_)
         spread = radius(
-            self.slack_, model.objective_, self.count_, isinstance(self.risk_bound, AdditiveBound)
+            self.slack_, model.objective_, self._count, isinstance(self.risk_bound, AdditiveBound)
         )
         floor = 0.0 if np.isinf(spread) else max(1 - theta * spread, 0.0) * len(rows) / len(matrix)
         return CoverageFloor(theta, spread, floor, float(self.accept(X).mean()))
@@ -188,14 +188,15 @@ class PointwiseRegressor(Declining):
     def _screen(self, X: Any) -> tuple[Array, Array]:
         """The matrix, and the reason for each row that is declined whatever its bound."""
         check_is_fitted(self)
-        matrix, problems = encoded = self._encode(X)
-        if self.gate_ is None:
-            return matrix, problems_but_distance(self.schema_, X, encoded).copy()
-        problems, clear = problems.copy(), problems == ""
-        if clear.any():
-            problems[clear] = self.gate_.problems(matrix[clear])
+        rows = self._encode(X)
+        matrix, problems = rows.matrix, rows.problems.copy()
+        if self._gate is None:
+            problems[rows.faults == Fault.FAR] = ""  # the bound itself judges distance
+            return matrix, problems
+        if (clear := problems == "").any():
+            problems[clear] = self._gate.inspect(matrix[clear])[1]
         if (clear := np.flatnonzero(problems == "")).size:
-            remote = _remote(self.estimator_.basis_, matrix[clear])
+            remote = _remote(self.estimator_._basis, matrix[clear])
             problems[clear[remote]] = "unfamiliar: beyond the reach of the kernel at every centre"
         return matrix, problems
 
@@ -222,8 +223,8 @@ class _Reduced:
             risk_bound,
             confidence,
             objective=positive("The learner's objective_", objective, zero=True),
-            count=self.owner.count_,
-            dimension=getattr(self.learner, "dimension_", len(self.owner.schema_.names) + 1),
+            count=self.owner._count,
+            dimension=getattr(self.learner, "dimension_", len(self.owner._schema.names) + 1),
             excess=_refuse_name,
         )
 

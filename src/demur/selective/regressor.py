@@ -20,10 +20,10 @@ from demur.selective.gate import Gate, lone_rows
 from demur.selective.large import decide_lazily, fit_lazy
 from demur.selective.promise import Promise
 from demur.selective.score import ErrorScale
-from demur.selective.units import fingerprints, representatives, set_aside, units
+from demur.selective.units import fingerprints, representatives, set_aside, training_units, units
 from demur.solvers.cluster import is_lazy
 from demur.solvers.rows import Rows, group_codes
-from demur.tables.schema import Encoded, Schema
+from demur.tables.schema import Schema
 
 _HOLDOUT_FROM = 4_000
 _BATCH = 32_768
@@ -67,10 +67,12 @@ class SelectiveRegressor(Declining):
     promise_ : Promise
     offers_ : list of Promise
         What `retarget` can choose from, by ascending coverage. They hold all at once.
+    threshold_ : float
+        A row is answered if its `uncertainty` is at most this.
     estimator_ : the fitted regressor
     """
 
-    calibration_: Calibration
+    _calibration: Calibration
 
     def __init__(
         self,
@@ -120,7 +122,7 @@ class SelectiveRegressor(Declining):
         encoded = self._encode(X)
         y = check_target(y, len(encoded.matrix))
         codes = units(encoded.matrix, y, groups)
-        fresh = ~np.isin(codes, codes[np.isin(fingerprints(encoded.matrix, y), self.seen_)])
+        fresh = ~np.isin(codes, codes[np.isin(fingerprints(encoded.matrix, y), self._seen)])
         if not fresh.all():
             found = f"{(~fresh).sum()} of these {len(y)} rows, or their groups, trained the model"
             if fresh.sum() < max(1, len(y) // 10):
@@ -136,7 +138,7 @@ class SelectiveRegressor(Declining):
             raise ValueError("Give retarget a tolerance or a coverage.")
         _check_target(tolerance, coverage)
         self.tolerance, self.coverage = tolerance, coverage
-        self._commit(*self.calibration_.pick(tolerance, coverage))
+        self._commit(*self._calibration.pick(tolerance, coverage))
         return self
 
     def decide(self, X: Any) -> Decisions:
@@ -148,7 +150,7 @@ class SelectiveRegressor(Declining):
         check_is_fitted(self)
         if is_lazy(X):
             return decide_lazily(self, X)
-        count = len(X.matrix if isinstance(X, Encoded) else X if hasattr(X, "__len__") else np.asarray(X))
+        count = len(X if hasattr(X, "__len__") else np.asarray(X))
         if count <= _BATCH:
             return self._decide(X)
         return join(
@@ -157,7 +159,7 @@ class SelectiveRegressor(Declining):
 
     @property
     def offers_(self) -> list[Promise]:
-        return [promise for promise, _ in self.calibration_.grid]
+        return [promise for promise, _ in self._calibration.grid]
 
     def _check_terms(self) -> None:
         _check_target(self.tolerance, self.coverage)
@@ -179,51 +181,46 @@ class SelectiveRegressor(Declining):
         if order is not None and self.calibration == "loo":
             raise ValueError("order calibrates on the latest rows, so it does not go with calibration='loo'.")
         self._adopt(schema)
-        matrix = self._encode(X).matrix
-        y = check_target(y, len(matrix))
-        codes, seed = units(matrix, y, groups), seed_from(self.random_state)
-        if (count := int(codes.max()) + 1) < 5:
-            raise ValueError(f"There is {count} sample(s), counting groups and copies once. Give at least 5.")
-        if np.ptp(y) == 0:
-            raise ValueError(
-                f"y is {y[0] + 0.0:g} in every row, so there is nothing to learn. Check the target."
-            )
-
-        if (
-            order is None
-            and self.calibration != "holdout"
-            and (self.calibration == "loo" or count < _HOLDOUT_FROM)
-        ):
-            familiar = ~lone_rows(matrix) & (self._encode(X).problems == "")
-            self._certify(y, *self._train(X, y, codes), familiar, representatives(codes, seed), "loo")
+        rows = self._encode(X)
+        y = check_target(y, len(rows))
+        codes = training_units(rows.matrix, y, groups)
+        few = self.calibration == "auto" and codes.max() + 1 < _HOLDOUT_FROM
+        if order is None and (few or self.calibration == "loo"):
+            familiar = ~lone_rows(rows.matrix) & (rows.problems == "")
+            index = representatives(codes, seed_from(self.random_state))
+            self._certify(y, *self._train(X, rows.matrix, y, codes), familiar, index, "loo")
             return self
-        held = set_aside(codes, order, seed)
-        train, held = np.flatnonzero(~held), np.flatnonzero(held)
-        self._train(take(X, train), y[train], group_codes(codes[train]))
+        train, held = self._set_aside(X, codes, order)
+        part = take(X, train)
+        self._train(part, self._encode(part).matrix, y[train], group_codes(codes[train]))
         self._calibrate_on(X, y, codes, held, "holdout" if order is None else "order")
         return self
 
-    def _train(self, X: Any, y: Array, codes: Array) -> tuple[Array, Array, Array]:
+    def _set_aside(self, X: Any, codes: Array, order: Any = None) -> tuple[Array, Array]:
+        """The training and the calibration rows. What counts as familiar is learned again from the first."""
+        aside = set_aside(codes, order, seed_from(self.random_state))
+        train, held = np.flatnonzero(~aside), np.flatnonzero(aside)
+        self._adopt(self._schema.narrowed(take(X, train)))
+        return train, held
+
+    def _train(self, X: Any, matrix: Array, y: Array, codes: Array) -> tuple[Array, Array, Array]:
         """Fit the estimator and the score. Return each row's out-of-sample prediction, score and scale."""
-        rows, estimator = Rows(self._encode(X).matrix, y, np.ones(len(y))), self._new_estimator()
+        rows, estimator = Rows(matrix, y, np.ones(len(y))), self._new_estimator()
         if isinstance(estimator, Regressor):
             signals = estimator._fit_held_out(rows, codes)
-            estimator.n_features_in_ = rows.X.shape[1]
         else:
             signals = fit_held_out(estimator, X, y, codes, seed_from(self.random_state))[:, None]
         self.estimator_ = estimator
-        return signals[:, 0], *self._fit_score(rows, signals, codes, X)
+        return signals[:, 0], *self._fit_score(X, rows, signals, codes)
 
-    def _fit_score(self, rows: Rows, signals: Array, groups: Array, X: Any = None) -> tuple[Array, Array]:
+    def _fit_score(self, X: Any, rows: Rows, signals: Array, groups: Array) -> tuple[Array, Array]:
         """Learn the gate and the score. Return each row's out-of-sample score and scale."""
         size = 50_000 if self.rank_by == "neighbor" else 2_000
-        self.gate_, distance = Gate.learn(rows.X, self.schema_, groups, size)
+        self._gate, distance = Gate.learn(rows.X, self._schema, groups, size)
         hints = np.column_stack([signals, distance])
-        self.score_, scale = ErrorScale.learn(rows, hints, groups, seed_from(self.random_state))
-        score = self._rank(
-            rows.X if X is None else X, np.ones(len(rows), dtype=bool), signals, distance, scale
-        )
-        self.ladder_, self.seen_ = thresholds(score, LEVELS), np.unique(fingerprints(rows.X, rows.y))
+        self._error_scale, scale = ErrorScale.learn(rows, hints, groups, seed_from(self.random_state))
+        score = self._rank(X, np.ones(len(rows), dtype=bool), signals, distance, scale)
+        self._ladder, self._seen = thresholds(score, LEVELS), np.unique(fingerprints(rows.X, rows.y))
         return score, scale
 
     def _rank(self, X: Any, clear: Array, signals: Array, distance: Array, scale: Array) -> Array:
@@ -240,7 +237,8 @@ class SelectiveRegressor(Declining):
 
     def _assess(self, X: Any) -> tuple[Array, Array, Array, Array]:
         """Each row's prediction, score and scale, and the reason that it is unfamiliar, or ""."""
-        matrix, problems = self._encode(X)
+        rows = self._encode(X)
+        matrix, problems = rows.matrix, rows.problems
         if not len(matrix):
             return np.zeros(0), np.zeros(0), np.zeros(0), problems
         matrix = np.clip(matrix, -1e100, 1e100)  # such a row is declined anyway, and must not overflow
@@ -248,8 +246,8 @@ class SelectiveRegressor(Declining):
             signals = self.estimator_._signals(matrix)
         else:
             signals = ask(self.estimator_.predict, X, problems == "")[:, None]
-        distance, joint = self.gate_.inspect(matrix)
-        scale = self.score_(matrix, np.column_stack([signals, distance]))
+        distance, joint = self._gate.inspect(matrix)
+        scale = self._error_scale(matrix, np.column_stack([signals, distance]))
         score = self._rank(X, problems == "", signals, distance, scale)
         joint[np.isinf(signals).any(axis=1) & (joint == "")] = "unfamiliar: outside the training rows' span"
         return signals[:, 0], score, scale, np.where(problems == "", joint, problems)
@@ -258,7 +256,7 @@ class SelectiveRegressor(Declining):
         prediction, score, scale, problems = self._assess(take(X, held))
         index = representatives(codes[held], seed_from(self.random_state))
         self._certify(y[held], prediction, score, scale, problems == "", index, kind)
-        self.calibration_ = replace(self.calibration_, index=held[index])
+        self._calibration = replace(self._calibration, index=held[index])
 
     def _certify(
         self,
@@ -273,20 +271,20 @@ class SelectiveRegressor(Declining):
         note = _KINDS[kind] + " Groups and copies of a row count once." * (len(index) < 0.99 * len(y))
         terms = (float(self.reliability), float(self.confidence), kind == "holdout", bool(self.relative))
         draft = Promise(np.inf, 0.0, *terms, rows=len(index), note=note)
-        self.calibration_ = Calibration(
+        self._calibration = Calibration(
             y[index],
             prediction[index],
             score[index],
             scale[index],
             familiar[index],
             index,
-            self.ladder_,
+            self._ladder,
             draft,
         )
-        self._commit(*self.calibration_.certify(self.tolerance, self.coverage))
+        self._commit(*self._calibration.certify(self.tolerance, self.coverage))
 
     def _commit(self, promise: Promise, threshold: float) -> None:
-        self.promise_, self.threshold_, self.widths_ = promise, threshold, self.calibration_.widths(threshold)
+        self.promise_, self.threshold_, self._widths = promise, threshold, self._calibration.widths(threshold)
         if not promise.certified:
             warnings.warn(str(promise), DemurWarning, stacklevel=4)
 
@@ -303,7 +301,7 @@ class SelectiveRegressor(Declining):
         familiar = reason == ""
         accepted = familiar & (score <= self.threshold_)
         reason[familiar & ~accepted] = _NOISY if self.promise_.certified else _UNCERTIFIED
-        half = np.where(familiar, np.where(accepted, *self.widths_) * scale, np.inf)
+        half = np.where(familiar, np.where(accepted, *self._widths) * scale, np.inf)
         answer, score = np.where(accepted, prediction, np.nan), np.where(familiar, score, np.inf)
         return Decisions(answer, accepted, reason, score, prediction - half, prediction + half)
 

@@ -10,7 +10,7 @@ from demur._base import Array
 from demur.solvers.rows import group_codes, row_keys
 
 
-def _one_each(name: str, values: Any, rows: int) -> Array:
+def one_each(name: str, values: Any, rows: int) -> Array:
     values = np.asarray(values)
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
@@ -22,9 +22,19 @@ def units(matrix: Array, y: Array, groups: Any) -> Array:
     copies = group_codes(row_keys(np.column_stack([matrix, y])))
     if groups is None:
         return copies
-    labels = group_codes(_one_each("groups", groups, len(y)).astype(str)) + len(y)
+    labels = group_codes(one_each("groups", groups, len(y)).astype(str)) + len(y)
     links = sparse.coo_array((np.ones(len(y)), (copies, labels)), shape=(2 * len(y), 2 * len(y)))
     return group_codes(connected_components(links, directed=False)[1][copies])
+
+
+def training_units(matrix: Array, y: Array, groups: Any) -> Array:
+    """`units`, of rows that are enough to learn from."""
+    codes = units(matrix, y, groups)
+    if (count := int(codes.max()) + 1) < 5:
+        raise ValueError(f"There is {count} sample(s), counting groups and copies once. Give at least 5.")
+    if np.ptp(y) == 0:
+        raise ValueError(f"y is {y[0] + 0.0:g} in every row, so there is nothing to learn. Check the target.")
+    return codes
 
 
 def representatives(codes: Array, seed: int) -> Array:
@@ -42,7 +52,7 @@ def set_aside(codes: Array, order: Any, seed: int) -> Array:
     size = max(1, round(min(0.3 * count, max(1000, 0.08 * count), 20_000)))
     if order is None:
         return np.random.default_rng(seed).permutation(count)[codes] < size
-    order = _one_each("order", order, len(codes))
+    order = one_each("order", order, len(codes))
     if (
         order.dtype.kind in "US"
         or (order != order).any()

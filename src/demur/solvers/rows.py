@@ -1,6 +1,6 @@
 """Labelled, weighted rows: in one piece, or as a stream of pieces that can be reduced."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from demur._base import Array
-from demur._base.progress import report, watching
+from demur._base.progress import report
 from demur._base.resources import blocks, cores, threaded
 
 
@@ -34,11 +34,14 @@ class Rows:
         """Rows that a model can keep, whatever the caller then does to its arrays."""
         return Rows(self.X.copy(), self.y.copy(), self.w.copy())
 
+    def copies(self) -> Array:
+        """A code for each row, shared by those that agree in X and y."""
+        return group_codes(row_keys(np.c_[self.X, self.y]))
+
     def distinct(self) -> tuple[Array, Array]:
-        """The first of each set of rows that agree in X and y, in order, and each set's total weight."""
-        _, first, code = np.unique(row_keys(np.c_[self.X, self.y]), return_index=True, return_inverse=True)
-        order = np.argsort(first)
-        return first[order], np.bincount(code, self.w)[order]
+        """The first of each set of copies, in order, and each set's total weight."""
+        codes = self.copies()
+        return np.unique(codes, return_index=True)[1], np.bincount(codes, self.w)
 
     def originals(self) -> tuple[Array, Array]:
         """`distinct` where equal rows look like copies, and all rows where coarse values explain them."""
@@ -86,6 +89,11 @@ def row_keys(X: Array) -> Array:
     return X.view(f"V{X.itemsize * X.shape[1]}").ravel()
 
 
+def two_valued(X: Array) -> Array:
+    """Which columns have at most two values. Scaled by its deviation, a rare one would swamp the rest."""
+    return ((X.min(axis=0) == X) | (X.max(axis=0) == X)).all(axis=0)
+
+
 def group_codes(keys: Array) -> Array:
     """Number equal keys alike, from 0, in order of first appearance, so that no unit changes a code."""
     _, first, code = np.unique(keys, return_index=True, return_inverse=True)
@@ -98,29 +106,3 @@ class Stream(Protocol):
     def __len__(self) -> int: ...
     def sample(self, size: int, seed: int) -> Rows: ...
     def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any: ...
-
-
-@dataclass(frozen=True)
-class Batches:
-    """A stream that is read afresh on each pass, with a random sample drawn beforehand."""
-
-    read: Callable[[], Iterable[Rows]]
-    count: int
-    drawn: Rows
-
-    def __len__(self) -> int:
-        return self.count
-
-    def sample(self, size: int, seed: int) -> Rows:
-        return self.drawn.sample(size, seed)
-
-    def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
-        def parts() -> Iterator[Any]:
-            done = 0
-            for rows in filter(len, self.read()):
-                with watching(None):
-                    part = rows.reduce(summarise, width)
-                report("summarising", done := done + len(rows), self.count)
-                yield part
-
-        return reduce(add, parts())

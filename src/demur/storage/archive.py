@@ -19,7 +19,7 @@ VERSION = 1
 HEADER, ARRAYS, DIGEST = "header.json", "arrays.bin", "sha256"
 # Parsed JSON can take thirty times the room of its text.
 MAX_HEADER = 16 * 2**20
-_UPGRADE = "Upgrade with: pip install --upgrade demur"
+_UPGRADE = "Upgrade demur: run `pip install .` in a newer clone."
 
 
 class _NewerError(Exception):

@@ -7,7 +7,7 @@ from demur.tables.column import Column
 
 @dataclass(frozen=True)
 class Origin:
-    """Kept on a model as `origin_`. A model fitted from Python has none.
+    """Kept on a model as `_origin`. A model fitted from Python has none.
 
     `names` are all the training file's columns, `rows` counts the rows used, and `notes` say how it was read.
     """

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +10,7 @@ import numpy as np
 from demur._base import Array
 from demur.tables.cells import RAGGED, Cells, date_text, is_missing, label
 from demur.tables.dates import parse_date
+from demur.tables.encoded import Encoded, Fault
 from demur.tables.numbers import is_currency, parse_number
 
 KINDS = ("number", "category", "date", "ignored")
@@ -103,14 +103,17 @@ class Column:
             return math.inf
         return date.day_first if (self.day_first if date.order is None else date.order) else date.month_first
 
-    def encode(self, cells: Cells, out: Array, problems: Array) -> None:
-        """Fill `out` (features × rows, zeroed), and give a reason to each bad row that has none yet."""
+    def encode(self, cells: Cells, out: Array, rows: Encoded) -> None:
+        """Fill `out` (features × rows, zeroed), and blame those of `rows` that have a bad cell."""
         if self.kind == "category":
             texts, codes = cells.distinct
             slots = np.array([self._slots.get(label(text), -1) for text in texts], dtype=np.intp)[codes]
             known = np.flatnonzero(slots >= 0)
             out[slots[known], known] = 1.0
-            _blame(problems, slots < 0, codes, lambda row: self._new_level(cells[row]))
+            if (slots < 0).any():
+                ragged = np.array([text.startswith(RAGGED) for text in texts])[codes]
+                faults = (slots < 0) * np.where(ragged, Fault.UNREADABLE, Fault.NEW)
+                rows.blame(faults, codes, lambda row: self._new_level(cells[row]))
             return
         values = self.values(cells)
         finite = np.isfinite(values)
@@ -124,7 +127,9 @@ class Column:
             bad &= ~np.isnan(values)
         if bad.any():
             keys = values if cells.numbers is not None else cells.distinct[1]
-            _blame(problems, bad, keys, lambda row: self._bad_value(cells[row], float(values[row])))
+            far = finite & (self.low != self.high)
+            faults = bad * np.select([np.isinf(values), far], [Fault.UNREADABLE, Fault.FAR], Fault.NEW)
+            rows.blame(faults, keys, lambda row: self._bad_value(cells[row], float(values[row])))
 
     def _new_level(self, text: str) -> str:
         if not label(text) or text.startswith(RAGGED):
@@ -167,12 +172,3 @@ class Column:
 def quote(text: str) -> str:
     text = text.strip()
     return repr(text if len(text) <= 40 else text[:39] + "…")
-
-
-def _blame(problems: Array, bad: Array, keys: Array, reason: Callable[[int], str]) -> None:
-    """Word a reason once for each distinct key among the bad rows."""
-    rows = np.flatnonzero(bad)
-    rows = rows[problems[rows] == ""]
-    if rows.size:
-        _, first, codes = np.unique(keys[rows], return_index=True, return_inverse=True)
-        problems[rows] = np.array([reason(row) for row in rows[first]], dtype=object)[codes]

@@ -120,6 +120,14 @@ def measure(column: Column, cells: Cells, values: Array) -> Column:
     return replace(column, low=float(known.min()), high=float(known.max()), fill=fill, cycles=cycles)
 
 
+def remeasure(column: Column, cells: Cells) -> Column:
+    """A column that is already typed, as other cells have it. Its note stays, being about the whole file."""
+    if column.kind == "category":
+        return replace(_category(cells, asked=True), name=column.name, note=column.note)
+    blank = replace(column, low=None, high=None, fill=0.0, cycles=())
+    return replace(measure(blank, cells, column.values(cells)), note=column.note)
+
+
 def _cycles(days: Array) -> tuple[str, ...]:
     """The periods that the dates go round more than once, and meet at several phases."""
     if len(days) < 30:

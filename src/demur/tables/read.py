@@ -24,8 +24,6 @@ from demur.tables.spelling import Speller
 from demur.tables.text import open_text
 from demur.tables.workbook import open_workbook
 
-__all__ = ["Layout", "Source", "open_table", "read_table"]
-
 _PARTS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
 _AUTOMATIC = Layout()
 

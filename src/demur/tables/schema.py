@@ -3,25 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from demur._base import Array
 from demur.tables.cells import Table
 from demur.tables.column import KINDS, Column
-from demur.tables.infer import infer_column
+from demur.tables.encoded import Encoded
+from demur.tables.infer import infer_column, remeasure
 from demur.tables.names import find_column, fold
 from demur.tables.spelling import Speller, check_decimal
-
-__all__ = ["Column", "Encoded", "Schema"]
-
-
-class Encoded(NamedTuple):
-    """A finite matrix, and for each row the reason to decline it, or ""."""
-
-    matrix: Array
-    problems: Array
 
 
 @dataclass(frozen=True)
@@ -64,6 +56,12 @@ class Schema:
             raise ValueError(f"No column can be used: {why}. Keep one with --number or --category.")
         return cls(columns, table.named)
 
+    def narrowed(self, X: Any) -> "Schema":
+        """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
+        table = Table(X)
+        found = {i: remeasure(self.columns[i], table.cells(at)) for i, at in self._positions(table).items()}
+        return replace(self, columns=tuple(found.get(i, column) for i, column in enumerate(self.columns)))
+
     @cached_property
     def names(self) -> list[str]:
         """The name of each matrix column."""
@@ -89,13 +87,11 @@ class Schema:
         check_decimal(decimal)
         table = Table(X)
         positions = self._positions(table)
-        problems = np.empty(table.rows, dtype=object)
-        problems.fill("")
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
-            return Encoded(np.ascontiguousarray(given), problems)
+            return Encoded.sound(np.ascontiguousarray(given))
         features = np.zeros((len(self.names), table.rows))
-        start = 0
+        rows, start = Encoded.sound(features.T), 0
         for index, position in positions.items():
             column = self.columns[index]
             if decimal:
@@ -103,9 +99,9 @@ class Schema:
             if day_first is not None:
                 column = replace(column, day_first=day_first)
             stop = start + len(column.features)
-            column.encode(table.cells(position), features[start:stop], problems)
+            column.encode(table.cells(position), features[start:stop], rows)
             start = stop
-        return Encoded(np.ascontiguousarray(features.T), problems)
+        return replace(rows, matrix=np.ascontiguousarray(features.T))
 
     def _positions(self, table: Table) -> dict[int, int]:
         """Where in the table each column that the model uses is."""
