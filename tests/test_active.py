@@ -94,7 +94,7 @@ def test_a_large_pool_takes_bounded_memory_and_its_rare_rows_are_found():
     tracemalloc.stop()
     assert picks[0] == 123_456
     assert len(set(picks)) == 20
-    assert peak < 60e6
+    assert peak < 100e6
 
 
 @pytest.mark.parametrize("wrap", ["PointwiseRegressor", "SelectiveRegressor"])

@@ -69,8 +69,8 @@ def test_the_bootstrap_is_the_same_through_a_kernel_as_through_features():
 @pytest.mark.parametrize("name", MODELS)
 def test_a_constrained_fit_moves_along_the_covariance(name, intercept):
     model = clone(MODELS[name]).set_params(fit_intercept=intercept).fit(X, Y, W)
-    before, column = model.predict(QUERY), model._covariance(QUERY)
-    h = np.array([column(j) for j in range(len(QUERY))])
+    before, h = model.predict(QUERY), model._covariance(QUERY)(slice(None))
+    assert_allclose(model._covariance(QUERY)(slice(1, 2)), h[1:2], atol=1e-10)
     assert_allclose(h, h.T, atol=1e-10)
     assert_allclose(h.diagonal(), model._leverage(QUERY))
     assert np.linalg.eigvalsh(h)[0] > -1e-10
@@ -117,7 +117,7 @@ def test_wide_ridge_has_the_leverage_and_constrained_fits_of_the_linear_kernel(s
     ridge, kernel = LeastSquares(**options).fit(wide, y), KernelRidge(kernel="linear", **options).fit(wide, y)
     query = X.reshape(-1)[:40].reshape(5, 8)
     assert_allclose(ridge._leverage(query), kernel._leverage(query))
-    assert_allclose(ridge._covariance(query)(1), kernel._covariance(query)(1))
+    assert_allclose(ridge._covariance(query)(slice(2)), kernel._covariance(query)(slice(2)))
     assert_allclose(*(model.constrained(query[0], 5.0).predict(query) for model in (ridge, kernel)))
 
 

@@ -216,7 +216,7 @@ def test_a_model_saved_from_python(as_array):
 
 
 def test_a_large_file_is_streamed(monkeypatch):
-    monkeypatch.setattr(training, "IN_MEMORY", 2000)
+    monkeypatch.setattr(training, "SAMPLE", 2000)
     sales(5000, 0).drop(columns="ref").to_parquet("big.parquet")
     line = "fit big.parquet --target price --model linear -o m.demur"
     assert summary(f"{line} --report r.html")["rows"] == 5000

@@ -161,7 +161,7 @@ def test_pointwise_decisions_are_lazy_too(client):
 
 
 def test_the_command_gives_the_same_model_with_a_scheduler(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.cli.training.IN_MEMORY", 1000)
+    monkeypatch.setattr("demur.cli.training.SAMPLE", 1000)
     monkeypatch.setattr(large, "_batch_rows", lambda width: 500)
     frame, y = labelled_frame(6000)
     frame.assign(y=y).to_csv(tmp_path / "t.csv", index=False)

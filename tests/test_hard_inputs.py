@@ -26,6 +26,7 @@ MODELS = {
     "blend": demur.BlendedRegressor(),
     "pointwise": demur.PointwiseRegressor(demur.LeastSquares(), epsilon=0.5),
     "selective": demur.SelectiveRegressor(demur.LeastSquares()),
+    "default": demur.SelectiveRegressor(),
 }
 
 
@@ -194,6 +195,15 @@ def test_rows_are_scored_alike_together_singly_and_shuffled(model):
         assert_allclose(score(query[order]), score(query)[order], rtol=1e-8)
 
 
+def test_ten_calibration_rows_at_99_percent_decline_everything_and_say_how_many_are_needed():
+    X, y, query = data(n=510)
+    model = demur.SelectiveRegressor(demur.LeastSquares(), reliability=0.99).fit(X[10:], y[10:])
+    assert model.accept(query).any()
+    with pytest.warns(demur.DemurWarning, match="299 answered rows, so 374 independent calibration rows"):
+        model.calibrate(X[:10], y[:10])
+    assert not model.accept(X).any()
+
+
 @each()
 def test_the_model_shares_no_array_with_its_caller(model):
     X, y, query = data()
@@ -250,6 +260,7 @@ def test_several_targets_and_a_sparse_matrix_are_named(model):
         {"noise_variance": -1},
         {"penalty": "l1"},
         {"kernel": "gauss"},
+        {"random_state": -1},
         {"kernel": lambda X, Z: X[0]},
         {"n_centers": 2, "kernel": "precomputed"},
         {"length_scale": 2, "kernel": "precomputed"},

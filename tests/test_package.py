@@ -48,5 +48,8 @@ def test_every_requirement_has_a_plain_pin_that_meets_it():
         assert pins[canonicalize_name(requirement.name)] in requirement.specifier
 
 
-def test_the_version_is_stated_alike():
-    assert demur.__version__ == SETTINGS["project"]["version"]
+def test_every_public_name_loads_and_is_in_the_reference():
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    for name in demur.__all__:
+        assert getattr(demur, name).__name__ == name
+        assert f"`{name}" in reference

@@ -176,6 +176,24 @@ def test_order_calibrates_on_the_latest_rows():
     assert not model.promise_.exact
 
 
+def test_calibration_rows_do_not_make_anything_familiar():
+    X, y = table(300, 0)
+    X.loc[297, "town"], X.loc[298, "a"], X.loc[299, "b"] = "Hull", 50.0, np.nan
+    model = linear().fit(X, y, order=np.arange(300))
+    reasons = model.decide(X[297:]).reason
+    assert [reason.split()[:2] for reason in reasons] == [
+        ["unfamiliar:", f"'{c}'"] for c in ("town", "a", "b")
+    ]
+    assert model.predict(X[:210]) == pytest.approx(linear().fit(X[:210], y[:210]).predict(X[:210]))
+
+
+def test_a_row_is_declined_for_its_gravest_fault(default):
+    row = pd.DataFrame({"a": [50.0, 50.0], "b": ["0.5", "oops"], "town": ["Hull", "Hull"], "age": [0.5, 0.5]})
+    new, unreadable = default.decide(row).reason
+    assert new.startswith("unfamiliar: 'town'")
+    assert unreadable.startswith("unreadable: 'b'")
+
+
 def test_rankings_order_rows_as_they_say():
     (X, y), new = draw(300, 0), draw(100, 1)[0]
     model = linear(rank_by="bound").fit(X, y)

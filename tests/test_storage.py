@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import re
 import runpy
 import subprocess
 import sys
@@ -92,6 +93,11 @@ def test_files_from_earlier_releases_decide_as_they_did(name):
         else:
             # The bounds of the convex learners come from an iteration that stops at a tolerance.
             np.testing.assert_allclose(found[key], expected, rtol=1e-3 if key == "bound" else 1e-6)
+
+
+def test_the_saved_files_hold_every_part_that_a_model_can():
+    headers = (zipfile.ZipFile(file).read("header.json").decode() for file in SAVED.glob("*.demur"))
+    assert {name for text in headers for name in re.findall(r'"part":\["(\w+)"', text)} == set(PARTS)
 
 
 def test_every_listed_part_exists():
@@ -195,7 +201,7 @@ def test_a_newer_file_says_to_upgrade(path):
     header, data = members(path)
     for change in ({"version": archive.VERSION + 1}, {"model": {"part": ["QuantileRegressor", {}]}}):
         rewrite(path, header | change, data)
-        with pytest.raises(ValueError, match="pip install --upgrade demur"):
+        with pytest.raises(ValueError, match="Upgrade demur"):
             demur.load(path)
 
 

@@ -33,6 +33,10 @@ def kinds():
         "sparse": demur.SparseKernelRegressor(),
         "blend": demur.BlendedRegressor(n_trees=8, n_rounds=8),
         "pointwise": demur.PointwiseRegressor(linear(), epsilon=0.4),
+        "pointwise-gated": demur.PointwiseRegressor(
+            demur.KernelRidge(penalty="coef"), epsilon=2.0, risk_bound=demur.AdditiveBound(0.01)
+        ),
+        "selective-holdout": demur.SelectiveRegressor(linear(), reliability=0.7, calibration="holdout"),
         "selective": demur.SelectiveRegressor(demur.BlendedRegressor(n_trees=8, n_rounds=8)),
         "selective-bound": demur.SelectiveRegressor(linear(), rank_by="bound", relative=True),
         "selective-neighbor": demur.SelectiveRegressor(linear(), rank_by="neighbor", tolerance=3.0),

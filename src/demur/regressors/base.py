@@ -115,7 +115,7 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _leverage(self, X: Array) -> Array:
         raise NotImplementedError
 
-    def _covariance(self, X: Array) -> Callable[[int], Array]:
+    def _covariance(self, X: Array) -> Callable[[slice], Array]:
         raise NotImplementedError
 
     def _slack(self, confidence: float, risk_bound: Any) -> float:

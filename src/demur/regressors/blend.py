@@ -161,7 +161,7 @@ class BlendedRegressor(Regressor):
     def _leverage(self, X: Array) -> Array:
         return self._kernel_part._leverage(self._warp(X))
 
-    def _covariance(self, X: Array) -> Callable[[int], Array]:
+    def _covariance(self, X: Array) -> Callable[[slice], Array]:
         return self._kernel_part._covariance(self._warp(X))
 
     def _slack(self, confidence: float, risk_bound: Any) -> float:

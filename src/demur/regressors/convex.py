@@ -198,7 +198,7 @@ class ConvexRegressor(KernelRegressor):
     def _leverage(self, X: Array) -> Array:
         return self._ridge.leverage(X)
 
-    def _covariance(self, X: Array) -> Callable[[int], Array]:
+    def _covariance(self, X: Array) -> Callable[[slice], Array]:
         return self._ridge.covariance(X)
 
     def _slack(self, confidence: float, risk_bound: Any) -> float:

@@ -149,7 +149,7 @@ class RidgeRegressor(Regressor):
     def _leverage(self, X: Array) -> Array:
         return self._optimum.leverage(X)
 
-    def _covariance(self, X: Array) -> Callable[[int], Array]:
+    def _covariance(self, X: Array) -> Callable[[slice], Array]:
         return self._optimum.covariance(X)
 
     def _slack(self, confidence: float, risk_bound: Any) -> float:

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numba import njit
 from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array
@@ -17,7 +18,7 @@ from demur.selective.declining import Declining
 from demur.tables.encoded import Fault
 
 _SHORTLIST = 4000  # candidates kept from a large pool
-_WITNESSES = 400  # rows that stand for the pool in the sum of squared bounds
+_WITNESSES = 2000  # rows that stand for the pool in the sum of squared bounds
 _NEAR = 0.01  # a near-copy differs from a pick by less than this share of the pick's squared bound
 _NOISE = 1e-12  # the share of a leverage that rounding may leave behind in the updates
 _HUGE = 1e100  # a larger leverage would overflow when squared
@@ -60,7 +61,7 @@ def suggest(model: Any, X_pool: Any, n: int) -> Array:
     rows, witnesses = _shortlist(np.flatnonzero(usable), leverage, n)
     width = len(getattr(estimator, "dual_coef_", matrix[0]))
     require_memory(
-        len(rows) * (n + 2.0 * (witnesses + width)), f"Picking {n:,} rows", "Ask for fewer at a time."
+        len(rows) * (n + 3.0 * (witnesses + width)), f"Picking {n:,} rows", "Ask for fewer at a time."
     )
     return rows[_pick(estimator, matrix[rows], leverage[rows], n, witnesses, usable.sum())]
 
@@ -95,26 +96,38 @@ def _shortlist(rows: Array, leverage: Array, n: int) -> tuple[Array, int]:
 
 
 def _pick(estimator: Regressor, X: Array, leverage: Array, n: int, witnesses: int, pool: int) -> Array:
-    """Pick greedily by Σₓ h(x, z)²/(1 + h(z, z)). With no witnesses, that is by the widest bound."""
-    column, h = estimator._covariance(X), leverage.copy()
+    """Pick greedily by Σₓ h(x, z)²/(1 + h(z, z)). With no witnesses, that is the widest bound."""
+    band, h = estimator._covariance(X), leverage.copy()
     for j in np.flatnonzero(np.isinf(h)):
-        h[j] = column(int(j))[j]  # finite, and still far above the rest
+        h[j] = band(slice(j, j + 1))[0, j]  # finite, and still far above the rest
     noise = _NOISE * h
-    across = np.reshape([column(j) for j in range(witnesses)], (witnesses, len(X)))
+    across = band(slice(witnesses))
     # A row's own term is known exactly. The witnesses other than itself stand for the rest of the pool.
     weight = (pool - 1) / np.maximum(witnesses - (np.arange(len(X)) < witnesses), 1)
     updates, picks = np.empty((n, len(X))), np.empty(n, dtype=np.intp)
     free, fresh = np.ones((2, len(X)), dtype=bool)
+    update = np.zeros(len(X))
     for step in range(n):
-        np.fill_diagonal(across, 0.0)
-        gain = (h**2 + weight * np.einsum("ij,ij->j", across, across)) / (1 + h + noise)
+        gain = (h**2 + weight * _condition(across, update)) / (1 + h + noise)
         if not fresh.any():
             fresh = free.copy()
         picks[step] = j = np.argmax(np.where(fresh, gain, -1.0))
-        shared, total = column(int(j)) - updates[:step, j] @ updates[:step], 1 + h[j] + noise[j]
+        shared, total = band(slice(j, j + 1))[0] - updates[:step, j] @ updates[:step], 1 + h[j] + noise[j]
         updates[step] = update = shared / np.sqrt(total)
-        across -= np.outer(update[:witnesses], update)
         h = np.maximum(h - update**2, 0.0)
         fresh &= h + h[j] - 2 * shared / total > _NEAR * h[j]
         free[j] = fresh[j] = False
     return picks
+
+
+@njit(cache=True, nogil=True)
+def _condition(across: Array, update: Array) -> Array:
+    """Take the last pick's part out of `across`, and sum each column's squares off the diagonal."""
+    sums = np.zeros(len(update))
+    for i in range(len(across)):
+        row, own = across[i], update[i]
+        row[i] = own * own
+        for j in range(len(row)):
+            row[j] -= own * update[j]
+            sums[j] += row[j] * row[j]
+    return sums

@@ -243,17 +243,17 @@ class ExactSolution:
         self._inverse  # noqa: B018  Made once, on all cores, before the threads want it.
         return np.concatenate(threaded(part, blocks(len(X), self.count, 2**23))) + self._base
 
-    def covariance(self, X: Array) -> Callable[[int], Array]:
+    def covariance(self, X: Array) -> Callable[[slice], Array]:
         embedded, offset = self._embed(X)
 
-        def column(j: int) -> Array:
-            explained = embedded @ embedded[j]
+        def band(some: slice) -> Array:
+            explained = embedded[some] @ embedded.T
             if self.problem.power == 2:
                 return explained + self._base
-            prior = self.problem.basis.kernel(X, X[j : j + 1])[:, 0] - offset - offset[j]
+            prior = self.problem.basis.kernel(X[some], X) - offset - offset[some, None]
             return (prior - explained) / self.alpha + self._base
 
-        return column
+        return band
 
     def direction(self, x: Array) -> tuple[Array, float, float]:
         problem = self.problem

@@ -38,8 +38,10 @@ class LinearMap:
         length = np.square(z - p @ (self.axes.T * self.scale)).sum(axis=1)
         return np.where(length > self.slack**2 * (1 + np.square(z).sum(axis=1)), length, 0.0)
 
-    def inner(self, X: Array, x: Array) -> Array:
-        return ((X - self.mean) / self.scale) @ ((x - self.mean) / self.scale)
+    def inner(self, X: Array, p: Array, some: slice) -> Array:
+        """The whole inner products of the centred rows `some` of X with all of them."""
+        z = (X - self.mean) / self.scale
+        return z[some] @ z.T
 
     def expand(self, x: Array, p: Array) -> tuple[Array, float]:
         """The part of x outside the span, as coefficients and as the weight of a new centre."""
@@ -72,10 +74,9 @@ class NystromMap:
             return np.zeros(len(X))
         return np.maximum(self.basis.kernel.diagonal(X) - np.square(p + self._origin).sum(axis=1), 0)
 
-    def inner(self, X: Array, x: Array) -> Array:
-        toward = self.axes @ self._origin
-        offsets = self.basis.combine(np.vstack([X, x]), toward) - self._origin @ self._origin / 2
-        return self.basis.kernel(X, x[None])[:, 0] - offsets[:-1] - offsets[-1]
+    def inner(self, X: Array, p: Array, some: slice) -> Array:
+        offsets = p @ self._origin + self._origin @ self._origin / 2
+        return self.basis.kernel(X[some], X) - offsets - offsets[some, None]
 
     def expand(self, x: Array, p: Array) -> tuple[Array, float]:
         return -self.axes @ (p + self._origin), 1.0
@@ -225,16 +226,18 @@ class FeatureSolution:
         """Unseen directions have infinite leverage with no penalty. A vanishing one gives their limit."""
         return self if self.alpha else replace(self, alpha=1e-9 * self.factor.spectrum.k.min(initial=1.0))
 
-    def covariance(self, X: Array) -> Callable[[int], Array]:
+    def covariance(self, X: Array) -> Callable[[slice], Array]:
         features = self.factor.map
         p = features(X)
         outside, alpha = features.outside(X, p), self._limit().alpha
 
-        def column(j: int) -> Array:
-            values = p @ (p[j] * self._gain) + self.factor.base
-            return values + (features.inner(X, X[j]) - p @ p[j]) / alpha if outside[j] else values
+        def band(some: slice) -> Array:
+            values = (p[some] * self._gain) @ p.T + self.factor.base
+            if (beyond := outside[some] > 0).any():
+                values[beyond] += (features.inner(X, p, some) - p[some] @ p.T)[beyond] / alpha
+            return values
 
-        return column
+        return band
 
     def direction(self, x: Array) -> tuple[Array, float, float]:
         features = self.factor.map

@@ -66,8 +66,8 @@ class Solution(Protocol):
     def leverage(self, X: Array) -> Array:
         """h(x): moving f(x) by t raises the objective by t²/h(x) at least."""
 
-    def covariance(self, X: Array) -> Callable[[int], Array]:
-        """Give columns of h(x, x′) among the rows of X, whose diagonal is the leverage."""
+    def covariance(self, X: Array) -> Callable[[slice], Array]:
+        """Give bands of rows of the matrix h(x, x′) among X, whose diagonal is the leverage."""
 
     def direction(self, x: Array) -> tuple[Array, float, float]:
         """h(x, ·) as coefficients, the coefficient of a new centre at x, and an intercept."""

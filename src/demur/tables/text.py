@@ -28,6 +28,8 @@ from demur.tables.source import Layout, Source
 Lines = Callable[[], Iterator[str]]
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _LIBSVM = re.compile(r"[-+.\deE]+(?:[ \t]+(?:qid|\d+):[-+.\deE]+)*\s*(?:#.*)?")
+# In order of preference. The library's own ranking goes by prose, and takes "£5" in UTF-8 for Windows-1252.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE = 1 << 22
 _MAX_FEATURES = 20_000
 
@@ -72,14 +74,13 @@ def _encoding(path: Path, name: str) -> str:
         # The sample must end on a whole character: after a line end, at an even length for UTF-16.
         end = sample.rfind(b"\n") + 1 or _SAMPLE
         sample = sample[: end - end % 2]
-    # Among all code pages, a few accented names are too little to choose by.
     found = charset_normalizer.from_bytes(
-        sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0, preemptive_behaviour=False
+        sample, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
     )
     fitting = {encoding for match in found for encoding in match.could_be_from_charset}
     if not fitting or ("utf_16" not in fitting and b"\0\0\0" in sample[:64]):
         raise ValueError(f"{name} is not text in UTF-8 or Windows-1252. Name its encoding with --encoding.")
-    return min(fitting, key=["utf_8", "utf_16", "cp1252"].index)
+    return min(fitting, key=_ENCODINGS.index)
 
 
 def _lines(path: Path, name: str, encoding: str) -> Lines:
