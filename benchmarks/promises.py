@@ -9,10 +9,12 @@ adds false alarms: "clearly" counts only the trials where it is short by more th
 Besides tables, `--sets` takes simulations, which have their own sizes: repeated (200 rows, each three
 times), groups (200 groups of 3), heavy (300 rows, t noise with 2 degrees) and wide (300 rows, 80 features).
 
+With `--draws 4`, each "holdout" fit serves four trials: one on its own calibration rows, and three by
+`calibrate` on as many fresh ones. The guarantee is conditional on the fit, so that tests the same claim.
+
 `--cache FOLDER` keeps the fits, so that a run can be resumed. Empty it after any change to the model.
 """
 
-import warnings
 from pathlib import Path
 
 import joblib
@@ -43,78 +45,79 @@ def simulate(name, rows, size, rng):
 
 
 def draw(args, name, rows, seed):
-    """X, y and groups to fit on, then X and y to judge on."""
+    """X, y and groups to fit on; X and y to judge on; and X and y to spare."""
     rng = np.random.default_rng(seed)
     if name in SIMULATED:
         training = simulate(name, rows, 3 if name in ("repeated", "groups") else 1, rng)
-        return *training, *simulate(name, args.truth, 1, rng)[:2]
+        return training, simulate(name, args.truth, 1, rng)[:2], None
     X, y = matrix(args.data, name)
     if len(y) < rows + 1000:
         raise SystemExit(f"{name} has {len(y)} rows, too few to train on {rows} and judge on the rest.")
-    train, rest = np.split(rng.permutation(len(y))[: rows + args.truth], [rows])
-    return X[train], y[train], None, X[rest], y[rest]
+    train, judges, spare = np.split(rng.permutation(len(y)), [rows, rows + args.truth])
+    return (X[train], y[train], None), (X[judges], y[judges]), (X[spare], y[spare])
 
 
-def assess(args, name, rows, calibration, seed):
-    """A fit's calibration rows, then its error and its uncertainty on each row that judges it."""
+def fit(args, name, rows, calibration, seed, draws):
+    """The calibration rows, the error and the uncertainty of each judging row, then more calibrations."""
+    training, (new, truth), spare = draw(args, name, rows, seed)
+    estimator = getattr(demur, ESTIMATORS[args.estimator])()
+    model = demur.SelectiveRegressor(estimator, calibration=calibration, random_state=seed).fit(*training)
+    prediction, score, _, problems = model._assess(new)  # predict and uncertainty, in one pass
+    found = [model._calibration, np.abs(prediction - truth), np.where(problems == "", score, np.inf)]
+    size = model.promise_.rows
+    if draws > 1 and (spare is None or len(spare[1]) < size * (draws - 1)):
+        raise ValueError(f"{name} has too few rows to spare. Lower --draws.")
+    for start in range(0, size * (draws - 1), size):
+        found.append(model.calibrate(*(part[start : start + size] for part in spare))._calibration)
+    return found
+
+
+def assess(args, name, rows, calibration, seed, draws=1):
     if not args.cache:
-        return fit(args, name, rows, calibration, seed)
-    kept = Path(args.cache, f"{args.estimator}-{args.truth}-{name}-{rows}-{calibration}-{seed}.joblib")
-    if not kept.exists():
+        return fit(args, name, rows, calibration, seed, draws)
+    key = f"{args.estimator}-{args.truth}-{name}-{rows}-{calibration}-{seed}" + f"x{draws}" * (draws > 1)
+    if not (kept := Path(args.cache, f"{key}.joblib")).exists():
         with atomic(kept) as scratch:
-            joblib.dump(fit(args, name, rows, calibration, seed), scratch)
+            joblib.dump(fit(args, name, rows, calibration, seed, draws), scratch)
     return joblib.load(kept)
 
 
-def fit(args, name, rows, calibration, seed):
-    X, y, groups, new, truth = draw(args, name, rows, seed)
-    estimator = getattr(demur, ESTIMATORS[args.estimator])()
-    model = demur.SelectiveRegressor(estimator, calibration=calibration, random_state=seed)
-    model.fit(X, y, groups=groups)
-    prediction, score, _, problems = model._assess(new)  # predict and uncertainty, in one pass
-    return model._calibration, np.abs(prediction - truth), np.where(problems == "", score, np.inf)
-
-
 def pilot(args, name, rows):
-    with warnings.catch_warnings(action="ignore"):
-        _, errors, uncertainty = assess(args, name, rows, "loo", 10**6)
+    _, errors, uncertainty = assess(args, name, rows, "loo", 10**6)
     return float(np.quantile(errors[np.argsort(uncertainty)[: int(0.6 * len(errors))]], 0.96))
 
 
-def trial(args, name, rows, calibration, tolerance, seed):
-    """For each kind of promise: certified, broken, clearly broken, and the share answered."""
-    held, errors, uncertainty = assess(args, name, rows, calibration, seed)
-    outcomes = []
-    # This is the call that `fit` makes for a target given in advance.
-    for promise, threshold in (
-        held.certify(None, 0.8),
-        held.certify(tolerance, None),
-    ):
+def trials(args, name, rows, calibration, tolerance, seed, draws):
+    """For each draw and kind of promise: certified, broken, clearly broken, answered, and the tolerance."""
+    first, errors, uncertainty, *more = assess(args, name, rows, calibration, seed, draws)
+
+    def judge(promise, threshold):
         answered = uncertainty <= threshold
         count, within = answered.sum(), (errors[answered] <= promise.tolerance).sum()
         short = RELIABILITY * count - within
         error = np.sqrt(count * RELIABILITY * (1 - RELIABILITY))
-        outcomes.append([promise.certified, short > 0, short > 1.645 * error, answered.mean()])
-    return outcomes
+        return [promise.certified, short > 0, short > 1.645 * error, answered.mean(), promise.tolerance]
+
+    # These are the calls that `fit` makes for a target given in advance.
+    return [[judge(*c.certify(None, 0.8)), judge(*c.certify(tolerance, None))] for c in (first, *more)]
 
 
-def lines(args, name, rows):
-    tolerance = pilot(args, name, rows)
+def verdict(broken, count, allowed):
+    if broken <= allowed * count:
+        return "met"
+    plausible = stats.binomtest(broken, count, allowed, alternative="greater").pvalue > 0.05
+    return "within sampling error" if plausible else "MISSED"
+
+
+def lines(args, name, rows, tolerance):
     for calibration in args.calibrations:
-        jobs = [(args, name, rows, calibration, tolerance, seed) for seed in range(args.trials)]
-        totals = np.sum(parallel(trial, jobs), axis=0)
-        for kind, total in zip(["coverage 80%", f"tolerance {tolerance:.3g}"], totals, strict=True):
-            allowed, broken = ALLOWED[calibration], round(total[1])
-            plausible = stats.binomtest(broken, args.trials, allowed, alternative="greater").pvalue > 0.05
-            verdict = (
-                "met"
-                if broken <= allowed * args.trials
-                else "within sampling error"
-                if plausible
-                else "MISSED"
-            )
-            shares = (f"{share:.1%}" for share in total / args.trials)
-            line = [name, rows, calibration, kind, *shares, f"at most {allowed:.0%} broken", verdict]
+        draws = args.draws if calibration == "holdout" else 1
+        jobs = [(args, name, rows, calibration, tolerance, s, draws) for s in range(args.trials // draws)]
+        outcomes = np.concatenate(parallel(trials, jobs))
+        for given, found in zip(["coverage 80%", "tolerance"], outcomes.swapaxes(0, 1), strict=True):
+            shares = (f"{share:.1%}" for share in found[:, :4].mean(axis=0))
+            judged = verdict(round(found[:, 1].sum()), len(found), ALLOWED[calibration])
+            line = [name, rows, calibration, given, f"{np.median(found[:, 4]):.4g}", *shares, judged]
             print(*line, sep=" | ", flush=True)
             yield line
 
@@ -128,32 +131,18 @@ def main():
         truth=4000,
         calibrations=list(ALLOWED),
         estimator="default",
+        draws=1,
         cache="",
     )
     if args.estimator not in ESTIMATORS or not set(args.calibrations) <= set(ALLOWED):
         raise SystemExit(f"--estimator takes {', '.join(ESTIMATORS)}; --calibrations takes holdout and loo.")
-    cases = [
-        (name, rows)
-        for name in args.sets
-        for rows in ([SIMULATED[name]] if name in SIMULATED else args.sizes)
-    ]
-    results = [
-        line for name, rows in sorted(cases, key=lambda case: case[1]) for line in lines(args, name, rows)
-    ]
-    print(f"\n{args.trials} trials a line, estimator: {args.estimator}\n")
-    header = [
-        "set",
-        "rows",
-        "calibration",
-        "given",
-        "certified",
-        "broken",
-        "clearly",
-        "answered",
-        "target",
-        "",
-    ]
-    show(header, results)
+    cases = [(name, rows) for rows in args.sizes for name in args.sets if name not in SIMULATED]
+    cases += [(name, SIMULATED[name]) for name in args.sets if name in SIMULATED]
+    tolerances = parallel(pilot, [(args, *case) for case in cases])
+    results = [line for case, t in zip(cases, tolerances, strict=True) for line in lines(args, *case, t)]
+    print(f"\n{args.trials} trials a line, estimator: {args.estimator}. Allowed to break: {ALLOWED}\n")
+    header = ["set", "rows", "calibration", "given", "median tolerance", "certified", "broken", "clearly"]
+    show([*header, "answered", "target"], results)
 
 
 if __name__ == "__main__":

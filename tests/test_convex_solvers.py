@@ -1,6 +1,5 @@
 """The three convex learners against independent solvers, their constrained fits, and the reduction."""
 
-import cvxpy as cp
 import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
@@ -9,6 +8,8 @@ from sklearn.svm import SVR
 from demur import DemurWarning, EpsilonSVR, HuberSVR, LeastSquares, SparseKernelRegressor
 from demur.bounds.reduction import reach, within
 from demur.solvers import quadratic
+
+cp = pytest.importorskip("cvxpy")  # it has no build for the newest Python
 
 FIXED = {"kernel": "rbf", "length_scale": 1.0, "standardize": False}
 LEARNERS = [(HuberSVR, {"threshold": 0.2}), (EpsilonSVR, {"epsilon": 0.1}), (SparseKernelRegressor, {})]

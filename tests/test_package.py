@@ -41,8 +41,9 @@ def test_make_installs_what_the_tests_import():
 
 def test_every_requirement_has_a_plain_pin_that_meets_it():
     lines = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if not line.startswith("#")]
-    assert all(re.fullmatch(r"[\w.-]+==[\w.]+", line) for line in lines)
-    pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
+    assert all(re.fullmatch(r'[\w.-]+==[\w.]+(; python_version \S+ "[\d.]+")?', line) for line in lines)
+    here = (pin for pin in map(Requirement, lines) if not pin.marker or pin.marker.evaluate())
+    pins = {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in here}
     for line in NEEDED + [line for group in SETTINGS["dependency-groups"].values() for line in group]:
         requirement = Requirement(line)
         assert pins[canonicalize_name(requirement.name)] in requirement.specifier

@@ -1,6 +1,5 @@
 from types import SimpleNamespace
 
-import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,6 +61,7 @@ class Quantile:
 
 def extremes(features, row, y, penalty):
     """The least and greatest f(x) among models within σ² of the optimum, by a convex solver."""
+    cp = pytest.importorskip("cvxpy")
     c, b = cp.Variable(features.shape[1]), cp.Variable()
     objective = cp.sum_squares(features @ c + b - y) + penalty * cp.sum_squares(c)
     limit = [objective <= SIGMA**2 * cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL)]

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ def announce(voice: Voice, model: Any, path: Path) -> Summary:
         cells = [(f"{offer.coverage:.0%}", plus_minus(offer)) for offer in shown]
         voice.say(grid(("rows answered", "tolerance"), cells, ">>"))
         voice.say("These hold all at once, which makes each wider than if it were asked for alone.")
+        if any(a.tolerance > b.tolerance for a, b in pairwise(shown)):
+            voice.say("Fewer answers can mean a wider tolerance, as fewer calibration rows stand behind it.")
         tightest = min(reversed(shown), key=lambda offer: offer.tolerance)
         voice.say(f"To switch: {retarget_command(path, tightest)}")
     if not promise.certified:
