@@ -153,6 +153,18 @@ def test_each_command_in_the_report_gives_its_offer():
         assert summary(unescape(command))["promise"] == offer
 
 
+def test_a_code_for_missing_is_noticed_and_then_read_as_a_gap():
+    table, line = sales(300, 0), "fit t.csv --target price --model linear -o m.demur"
+    table.loc[:9, "size"] = table.loc[10:14, "price"] = np.nan
+    table.to_csv("t.csv", index=False)
+    assert not any("--missing" in warning for warning in summary(line)["warnings"])
+    clean = summary(line)["promise"], run("predict m.demur t.csv").stdout
+    table.to_csv("t.csv", index=False, na_rep="-999")
+    assert any("'price', 'size'" in w and "--missing -999" in w for w in summary(line)["warnings"])
+    assert summary(f"{line} --missing -999")["promise"] == clean[0]
+    assert run("predict m.demur t.csv").stdout.replace("-999", "") == clean[1]
+
+
 def test_a_relative_tolerance():
     promise = summary(f"{FIT} --tolerance 2% -o m.demur")["promise"]
     assert (promise["tolerance"], promise["relative"], promise["certified"]) == (0.02, True, True)

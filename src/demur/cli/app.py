@@ -127,6 +127,7 @@ def fit(
     date: Annotated[list[str] | None, typed("Read this column as dates.")] = None,
     category: Annotated[list[str] | None, typed("Read this column as categories.")] = None,
     ignore: Annotated[list[str] | None, typed("Leave this column out.")] = None,
+    missing: Annotated[list[float] | None, typed("Read this number, such as -999, as a gap.", "CODE")] = None,
 ) -> Summary:
     """Fit a model to a table, and certify a promise.
 
@@ -143,7 +144,8 @@ def fit(
 
     selective = training.unfitted(model, tolerance, coverage, relative, reliability, confidence, holdout)
     kinds = {"number": number, "date": date, "category": category, "ignored": ignore}
-    roles = training.Roles(target, group, order, by, {kind: names or [] for kind, names in kinds.items()})
+    given = {kind: names or [] for kind, names in kinds.items()}
+    roles = training.Roles(target, group, order, by, given, tuple(missing or ()))
     return training.fit(voice, selective, file, layout, roles, output, report, calibration, scheduler)
 
 

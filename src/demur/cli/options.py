@@ -54,8 +54,8 @@ def promised(text: str, metavar: str, parser: Callable[[str], Any] = share_of) -
     return Option(help=text, metavar=metavar, parser=parser, rich_help_panel="The promise")
 
 
-def typed(text: str) -> Any:
-    return Option(help=f"{text} Repeat it for more.", metavar="COLUMN", rich_help_panel="Column types")
+def typed(text: str, metavar: str = "COLUMN") -> Any:
+    return Option(help=f"{text} Repeat it for more.", metavar=metavar, rich_help_panel="Column types")
 
 
 def _reading(text: str, *names: str, metavar: str | None = None) -> Any:

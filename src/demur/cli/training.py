@@ -23,9 +23,9 @@ from demur.storage import save
 from demur.storage.origin import Origin
 from demur.tables.column import Column
 from demur.tables.encoded import Fault
-from demur.tables.names import find_column
+from demur.tables.names import find_column, listing
 from demur.tables.read import open_table
-from demur.tables.roles import giveaways, read_labels, read_numbers, read_order
+from demur.tables.roles import gap_code, giveaways, read_labels, read_numbers, read_order
 from demur.tables.schema import Schema
 from demur.tables.source import Layout, Source
 
@@ -41,13 +41,14 @@ REGRESSORS = {
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that the flags name. `kinds` lists those given each type."""
+    """The columns that the flags name. `kinds` lists those given each type, and `missing` the gap codes."""
 
     target: str
     group: str | None
     order: str | None
     by: str | None
     kinds: dict[str, list[str]]
+    missing: tuple[float, ...] = ()
 
     def among(self, names: list[str]) -> "Roles":
         """The same, spelled as the file spells them."""
@@ -63,7 +64,7 @@ class Roles:
             )
         if twice := [name for name in typed if typed.count(name) > 1]:
             raise ValueError(f"{twice[0]!r} is given two types. Drop one of the flags.")
-        return Roles(target, group, order, by, kinds)
+        return Roles(target, group, order, by, kinds, self.missing)
 
 
 def unfitted(
@@ -176,7 +177,7 @@ def _examine(frame: pa.Table, layout: Layout, roles: Roles) -> tuple[Schema, Col
         raise ValueError(
             "The table has only the target. Add columns to predict it from, or give --delimiter."
         )
-    y, target = read_numbers(frame, roles.target, decimal=layout.decimal)
+    y, target = read_numbers(frame, roles.target, decimal=layout.decimal, missing=roles.missing)
     rows = np.flatnonzero(np.isfinite(y))
     notes = dropped(np.flatnonzero(~np.isfinite(y)), f"with no readable {roles.target!r}")
     features = frame.drop_columns([roles.target]).take(rows)
@@ -184,7 +185,9 @@ def _examine(frame: pa.Table, layout: Layout, roles: Roles) -> tuple[Schema, Col
     aside = {name: role for role, name in (("groups", roles.group), ("orders", roles.order)) if name}
     asked = {name: kind for kind, names in roles.kinds.items() for name in names if name != roles.target}
     kinds = dict.fromkeys(aside, "ignored") | asked
-    schema = Schema.infer(features, kinds=kinds, decimal=layout.decimal, day_first=layout.day_first)
+    schema = Schema.infer(
+        features, kinds=kinds, decimal=layout.decimal, day_first=layout.day_first, missing=roles.missing
+    )
     columns = [
         replace(column, note=f"{aside[column.name]} the rows")
         if column.name in aside.keys() - asked
@@ -216,6 +219,13 @@ def _doubts(model: Any, schema: Schema, target: Column, matrix: Array, y: Array,
         f"{name!r} all but gives the target away. If it will not be known when you predict, --ignore it."
         for name in giveaways(schema, matrix, y)
     ]
+    numbers = {c.name: matrix[:, schema.names.index(c.name)] for c in schema.columns if c.kind == "number"}
+    codes = {name: gap_code(values) for name, values in ({target.name: y} | numbers).items()}
+    for code in sorted({code for code in codes.values() if code is not None}):
+        names = listing([name for name in codes if codes[name] == code], 4)
+        doubts.append(
+            f"{code:.10g} in {names} may stand for a missing value. If so, add --missing {code:.10g}."
+        )
     if len(y) < 0.9 * total:
         doubts.append(
             f"{1 - len(y) / total:.0%} of the rows were dropped. The promise is for rows like the rest."

@@ -24,7 +24,8 @@ class Column:
 
     `decimal`, `grouped` (thousands marks), `unit` and `day_first` are its spelling. `low`, `high` and `fill`
     are its range and median; the range is None if it had no values. `levels` are commonest first, after ""
-    for a gap. `cycles` name the `PERIODS` that a date gets a sine and cosine of.
+    for a gap. `cycles` name the `PERIODS` that a date gets a sine and cosine of. `missing` are numbers
+    that stand for a gap.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Column:
     gaps: bool = False
     levels: tuple[str, ...] = ()
     cycles: tuple[str, ...] = ()
+    missing: tuple[float, ...] = ()
 
     @cached_property
     def features(self) -> list[str]:
@@ -70,6 +72,10 @@ class Column:
 
     def values(self, cells: Cells) -> Array:
         """The cells of a number or date column as floats: NaN for a gap, infinite where unreadable."""
+        values = self._read(cells)
+        return np.where(np.isin(values, self.missing), np.nan, values) if self.missing else values
+
+    def _read(self, cells: Cells) -> Array:
         dated = self.kind == "date"
         if cells.numbers is not None:
             return (

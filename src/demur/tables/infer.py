@@ -27,13 +27,17 @@ _COUNTER_NAME = re.compile(
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
 
 
-def infer_column(cells: Cells, speller: Speller, kind: str | None = None, *, named: bool = True) -> Column:
+def infer_column(
+    cells: Cells, speller: Speller, kind: str | None, named: bool, missing: tuple[float, ...]
+) -> Column:
     """Type a column, or learn its details if `kind` is given. Only a `named` one can be an integer id."""
     if kind == "ignored":
         return Column(cells.name, "ignored", "left out as asked")
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
     if column is None:
         return _category(cells, asked=kind is not None)
+    if column.kind == "number":
+        column = replace(column, missing=missing)
     values = column.values(cells)
     known = values[np.isfinite(values)]
     if kind and not known.size and np.isinf(values).any():

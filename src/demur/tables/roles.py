@@ -1,5 +1,6 @@
 """Columns with a role other than feature: the target, the order and the groups."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +15,19 @@ from demur.tables.spelling import Speller
 
 
 def read_numbers(
-    frame: Any, name: str, *, like: Column | None = None, decimal: str | None = None
+    frame: Any,
+    name: str,
+    *,
+    like: Column | None = None,
+    decimal: str | None = None,
+    missing: tuple[float, ...] = (),
 ) -> tuple[Array, Column]:
     """A target column as floats, NaN where empty or unreadable. `like` gives its spelling in training."""
     table = Table(frame)
     cells, speller = table.find(name), Speller(table, decimal)
     column = replace(like, note="") if like else spell(cells, speller, "number")
     assert column is not None
+    column = replace(column, missing=column.missing + missing)
     if decimal:
         column = replace(column, decimal=decimal, grouped=True)
     values = column.values(cells)
@@ -73,6 +80,17 @@ def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
         if share > 0.999:
             found.append(column.name)
     return found
+
+
+def gap_code(values: Array) -> float | None:
+    """A number such as −200 or 9999 that is repeated at one end of a column, far from all the others."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    for end, next_in in ((0, 1), (-1, -2)) if len(distinct) > 10 else ():
+        code = float(distinct[end])
+        round_ = re.fullmatch(r"-\d00+|-?99+(\.9+)?", f"{code:.10g}")
+        if round_ and counts[end] > 1 and (code < 0) == (end == 0) and distinct[next_in] / code < 0.5:
+            return code
+    return None
 
 
 def _standard(values: Array) -> Array:

@@ -31,6 +31,7 @@ class Schema:
         kinds: Mapping[str, str] | None = None,
         decimal: str | None = None,
         day_first: bool | None = None,
+        missing: tuple[float, ...] = (),
     ) -> "Schema":
         """Type the columns of an array or frame. `kinds` overrides the choice for the columns it names."""
         table = Table(X)
@@ -46,7 +47,7 @@ class Schema:
                 raise ValueError(f"The kind of {name!r} must be one of {', '.join(KINDS)}, not {kind!r}.")
         speller = Speller(table, decimal, day_first)
         columns = tuple(
-            infer_column(table.cells(i), speller, asked.get(name), named=table.named)
+            infer_column(table.cells(i), speller, asked.get(name), table.named, missing)
             for i, name in enumerate(table.names)
         )
         if len({column.name for column in columns}) < len(columns):
@@ -75,7 +76,7 @@ class Schema:
     @cached_property
     def _limits(self) -> Array | None:
         """The familiar ranges (2 × columns), if a familiar array of numbers is its own encoding."""
-        if any(column.kind != "number" or column.gaps for column in self.columns):
+        if any(column.kind != "number" or column.gaps or column.missing for column in self.columns):
             return None
         return np.array([column.limits for column in self.columns]).T.copy()
 
