@@ -14,7 +14,7 @@ from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import check_outputs, encode, load_model, open_for, tell_notes
 from demur.cli.promises import terms
 from demur.selective.audit import drifted
-from demur.selective.evaluation import tally_reasons
+from demur.selective.outcome import tally_reasons
 from demur.tables.source import Layout
 from demur.tables.write import check_suffix, write_table
 

@@ -12,7 +12,7 @@ from demur.cli.options import Status
 from demur.cli.promises import plus_minus, terms
 from demur.report.gather import findings
 from demur.selective.audit import Check
-from demur.selective.evaluation import Outcome, calibrated, fresh
+from demur.selective.outcome import Outcome, calibrated, fresh
 from demur.selective.promise import Promise
 from demur.tables.names import find_column
 from demur.tables.roles import read_labels

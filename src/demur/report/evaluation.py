@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from demur._base.checks import one_of
 from demur.report.findings import Findings
 from demur.report.gather import findings
-from demur.selective.evaluation import Outcome, fresh
+from demur.selective.outcome import Outcome, fresh
 from demur.selective.regressor import SelectiveRegressor
 
 _OWN = "one of demur's regressors, and at least 10 familiar rows"

@@ -11,7 +11,7 @@ from demur._base import Array
 from demur.regressors.base import Regressor
 from demur.report.curve import risk_coverage
 from demur.report.findings import Findings, Offer
-from demur.selective.evaluation import Outcome
+from demur.selective.outcome import Outcome
 from demur.selective.promise import Promise
 
 _SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 50

@@ -1,8 +1,8 @@
-"""`SelectiveRegressor` on more rows than memory holds: a sample, one pass, and lazy decisions."""
+"""Fitting a `SelectiveRegressor` to more rows than memory holds: a sample, and then one pass."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,9 @@ from demur._base.checks import seed_from
 from demur._base.progress import report
 from demur.regressors.convex import MAX_ROWS, ConvexRegressor
 from demur.regressors.ridge import RidgeRegressor
-from demur.selective.decisions import Decisions
 from demur.selective.declining import check_target, take
 from demur.selective.units import fingerprints, training_units
-from demur.solvers.cluster import Cluster, Partitions, Subtotal, lazy_columns, no_rows, require
+from demur.solvers.cluster import Cluster, Partitions, Subtotal, require
 from demur.solvers.rows import Rows, group_codes
 from demur.tables.schema import Schema
 
@@ -131,40 +130,3 @@ def _passes(table: Partitions, schema: Schema) -> Reduce:
 def _encoded(schema: Schema, piece: tuple[Any, ...]) -> Rows:
     y = check_target(piece[1])
     return Rows(schema.encode(piece[0]).matrix, y, np.ones(len(y)))
-
-
-@dataclass(frozen=True)
-class LazyDecisions(Decisions):
-    """`Decisions` whose entries are Dask arrays, or Dask series if X was a frame."""
-
-    def compute(self) -> Decisions:
-        """All six entries in memory, from one pass."""
-        return Decisions(*map(np.asarray, require("dask").compute(*_entries(self))))
-
-    def to_frame(self, backend: Any = None) -> Any:
-        """A Dask frame, or with a `backend` a frame in memory."""
-        if backend:
-            return self.compute().to_frame(backend)
-        frames = require("dask.dataframe")
-        series = [
-            frames.from_dask_array(entry, columns=name) if hasattr(entry, "chunks") else entry
-            for name, entry in zip(_TYPES, _entries(self), strict=True)
-        ]
-        return frames.concat(series, axis=1, ignore_unknown_divisions=True)
-
-
-_TYPES = {field.name: float for field in fields(Decisions)} | {"accepted": bool, "reason": object}
-
-
-def _entries(decisions: Decisions) -> list[Any]:
-    return [getattr(decisions, name) for name in _TYPES]
-
-
-def _decide(model: Any, X: Any) -> list[Array]:
-    return _entries(model.decide(X))
-
-
-def decide_lazily(model: Any, X: Any) -> LazyDecisions:
-    model._encode(no_rows(X))  # a missing column is reported now, not when the result is computed
-    columns = lazy_columns(model, _decide, X, _TYPES)
-    return LazyDecisions(*(columns[name] for name in _TYPES))

@@ -22,7 +22,7 @@ from demur.regressors.sparse import SparseKernelRegressor
 from demur.selective.decisions import Decisions
 from demur.selective.declining import Declining
 from demur.selective.gate import Gate
-from demur.selective.large import decide_lazily
+from demur.selective.lazy import decide_lazily
 from demur.solvers.cluster import is_lazy, lazy_call, no_rows
 from demur.solvers.rows import group_codes, row_keys
 from demur.tables.encoded import Fault

@@ -17,7 +17,8 @@ from demur.selective.decisions import Decisions, join
 from demur.selective.declining import Declining, check_target, take
 from demur.selective.foreign import ask, fit_held_out
 from demur.selective.gate import Gate, lone_rows
-from demur.selective.large import decide_lazily, fit_lazy
+from demur.selective.large import fit_lazy
+from demur.selective.lazy import decide_lazily
 from demur.selective.promise import Promise
 from demur.selective.score import ErrorScale
 from demur.selective.units import fingerprints, representatives, set_aside, training_units, units
