@@ -101,6 +101,7 @@ class Page(HTMLParser):
 def awkward(tmp_path_factory):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)  # old Matplotlib's use of pyparsing
         return Page(findings(AWKWARD), tmp_path_factory.mktemp("awkward"))
 
 

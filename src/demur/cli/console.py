@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from rich.cells import cell_len
@@ -61,9 +61,8 @@ class Voice:
         if not live:
             self.note(f"{text}...")
         columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-        with Progress(
-            *columns, console=self._err, transient=True, redirect_stdout=False, disable=not live
-        ) as bar:
+        bar = Progress(*columns, console=self._err, transient=True, redirect_stdout=False)
+        with bar if live else nullcontext():
             if live:
                 # `abruptly` leaves no chance to bring a hidden cursor back.
                 self._err.show_cursor()

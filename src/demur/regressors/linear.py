@@ -1,5 +1,6 @@
 """Least squares and ridge."""
 
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -75,7 +76,7 @@ class LeastSquares(RidgeRegressor):
             sample,
             fit_intercept=bool(self.fit_intercept),
             standardize=self.standardize,
-            penalised=self.criterion != "auto" or not np.array_equal(self.alpha, 0),
+            penalised=self.criterion != "auto" or not (isinstance(self.alpha, Real) and self.alpha == 0),
         )
 
     def _adopt(self, solution: Solution) -> None:
