@@ -2,9 +2,11 @@
 
 Each trial draws training rows, fits once for each calibration, and certifies both kinds of promise:
 80% coverage, and a tolerance fixed beforehand by a pilot fit (the error that 96% of the pilot's best
-60% of rows stay within). The truth is the share within tolerance among answered rows that were not
-drawn, at most `--truth` of them. That share has a binomial error of its own, about 0.5 points, which
-adds false alarms: "clearly" counts only the trials where it is short by more than 1.645 such errors.
+60% of rows stay within). Few rows can seldom certify that tolerance, so a looser one is tried too.
+
+The truth is the share within tolerance among answered rows that were not drawn, at most `--truth` of them.
+That share has a binomial error of its own, about 0.5 points, which adds false alarms: "clearly" counts only
+the trials where it is short by more than 1.645 such errors.
 
 Besides tables, `--sets` takes simulations, which have their own sizes: repeated (200 rows, each three
 times), groups (200 groups of 3), heavy (300 rows, t noise with 2 degrees) and wide (300 rows, 80 features).
@@ -30,6 +32,7 @@ SIMULATED = {"repeated": 600, "groups": 600, "heavy": 300, "wide": 300}
 ESTIMATORS = {"default": "BlendedRegressor", "kernel": "KernelRidge", "linear": "LeastSquares"}
 ALLOWED = {"holdout": 0.05, "loo": 0.08}
 RELIABILITY = 0.9
+LOOSER = 1.3
 
 
 def simulate(name, rows, size, rng):
@@ -88,7 +91,7 @@ def pilot(args, name, rows):
 
 
 def trials(args, name, rows, calibration, tolerance, seed, draws):
-    """For each draw and kind of promise: certified, broken, clearly broken, answered, and the tolerance."""
+    """For each draw and kind of promise: broken, clearly broken, the share answered, and the tolerance."""
     first, errors, uncertainty, *more = assess(args, name, rows, calibration, seed, draws)
 
     def judge(promise, threshold):
@@ -96,10 +99,11 @@ def trials(args, name, rows, calibration, tolerance, seed, draws):
         count, within = answered.sum(), (errors[answered] <= promise.tolerance).sum()
         short = RELIABILITY * count - within
         error = np.sqrt(count * RELIABILITY * (1 - RELIABILITY))
-        return [promise.certified, short > 0, short > 1.645 * error, answered.mean(), promise.tolerance]
+        return [short > 0, short > 1.645 * error, answered.mean(), promise.tolerance]
 
     # These are the calls that `fit` makes for a target given in advance.
-    return [[judge(*c.certify(None, 0.8)), judge(*c.certify(tolerance, None))] for c in (first, *more)]
+    targets = [(None, 0.8), (tolerance, None), (LOOSER * tolerance, None)]
+    return [[judge(*held.certify(*target)) for target in targets] for held in (first, *more)]
 
 
 def verdict(broken, count, allowed):
@@ -114,12 +118,11 @@ def lines(args, name, rows, tolerance):
         draws = args.draws if calibration == "holdout" else 1
         jobs = [(args, name, rows, calibration, tolerance, s, draws) for s in range(args.trials // draws)]
         outcomes = np.concatenate(parallel(trials, jobs))
-        for given, found in zip(["coverage 80%", "tolerance"], outcomes.swapaxes(0, 1), strict=True):
-            shares = (f"{share:.1%}" for share in found[:, :4].mean(axis=0))
-            judged = verdict(round(found[:, 1].sum()), len(found), ALLOWED[calibration])
-            line = [name, rows, calibration, given, f"{np.median(found[:, 4]):.4g}", *shares, judged]
-            print(*line, sep=" | ", flush=True)
-            yield line
+        cells = [f"{b:.1%} ({c:.1%}), {a:.0%}" for b, c, a, _ in outcomes.mean(axis=0)]
+        judged = verdict(round(outcomes[:, :, 0].sum(axis=0).max()), len(outcomes), ALLOWED[calibration])
+        line = [name, rows, calibration, f"{np.median(outcomes[:, 0, 3]):.4g}", *cells, judged]
+        print(*line, sep=" | ", flush=True)
+        yield line
 
 
 def main():
@@ -141,8 +144,9 @@ def main():
     tolerances = parallel(pilot, [(args, *case) for case in cases])
     results = [line for case, t in zip(cases, tolerances, strict=True) for line in lines(args, *case, t)]
     print(f"\n{args.trials} trials a line, estimator: {args.estimator}. Allowed to break: {ALLOWED}\n")
-    header = ["set", "rows", "calibration", "given", "median tolerance", "certified", "broken", "clearly"]
-    show([*header, "answered", "target"], results)
+    print("Each promise has: broken (clearly broken), share answered.\n")
+    given = ["given 80% coverage", "given a tolerance", f"given {LOOSER} times that"]
+    show(["set", "rows", "calibration", "median tolerance at 80%", *given, "target"], results)
 
 
 if __name__ == "__main__":

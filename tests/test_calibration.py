@@ -1,5 +1,7 @@
 """The statistics of a promise, on simulated scores and errors whose true reliability is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -42,6 +44,15 @@ def test_a_tolerance_promise_is_rarely_broken_and_answers_rows():
     found = [calibration(600, seed).certify(1.0, None) for seed in range(600)]
     assert_rare([broken(*pair) for pair in found])
     assert np.mean([promise.coverage for promise, _ in found]) > 0.5
+
+
+@pytest.mark.parametrize("n", [40, 90, 300])
+def test_on_few_rows_a_tolerance_just_out_of_reach_is_rarely_certified_and_an_easy_one_often(n):
+    def even(seed):
+        return replace(calibration(n, seed), y=np.random.default_rng([seed, 1]).random(n))
+
+    assert_rare([even(seed).certify(0.899, None)[0].certified for seed in range(1000)])
+    assert np.mean([even(seed).certify(0.99, None)[0].certified for seed in range(200)]) > 0.6
 
 
 def test_the_whole_grid_holds_at_once_where_separate_promises_do_not():

@@ -11,7 +11,7 @@ from demur._base import Array
 from demur.selective.promise import Promise, errors, margin
 
 LEVELS = np.arange(2, 21) / 20
-_STARTS = 5
+_STARTS, _SPACING = 5, 1.6
 _ALL = float(np.finfo(float).max)  # a threshold that every finite score passes
 
 
@@ -124,15 +124,22 @@ class Calibration:
         answered = self._scores[:, None] <= self.ladder
         return answered.sum(axis=0), answered[self._errors <= tolerance].sum(axis=0)
 
+    @cached_property
+    def _starts(self) -> Array:
+        """Rungs spaced geometrically from the first with rows enough. Close ones would only waste a share."""
+        for count in range(_STARTS, 0, -1):
+            needed = 1.5 * rows_needed(self.terms.reliability, self._delta / count)
+            first = LEVELS[min(int(np.searchsorted(LEVELS * len(self.y), needed)), len(LEVELS) - 1)]
+            if first * _SPACING ** (count - 1) < 1:
+                break
+        return np.round(np.geomspace(first, 1, count + 1)[:-1] * 20).astype(int) - 2
+
     def _at_tolerance(self, tolerance: float) -> tuple[Promise, float] | None:
         """Climb the ladder by the fallback procedure, with an exact binomial test on each rung.
 
         A few rungs get a share of the chance of error. A rung that passes hands on all that it holds.
         """
-        needed = 1.5 * rows_needed(self.terms.reliability, self._delta / _STARTS)
-        first = min(int(np.searchsorted(LEVELS * len(self.y), needed)), len(LEVELS) - 1)
-        starts = np.round(np.geomspace(LEVELS[first], 1, _STARTS + 1)[:-1] * 20).astype(int) - 2
-        shares = np.bincount(starts, minlength=len(LEVELS)) * self._delta / _STARTS
+        shares = np.bincount(self._starts, minlength=len(LEVELS)) * self._delta / len(self._starts)
         answered, within = self._tally(tolerance)
         chances = stats.binom.sf(within - 1, answered, self.terms.reliability)
         found, held = None, 0.0
