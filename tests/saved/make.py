@@ -1,11 +1,10 @@
 """Write a small model file of each kind, with what it decides, for later releases to reproduce.
 
 Run it as `python tests/saved/make.py`. Files that a release wrote stay as they are, so this writes only those
-that are absent. Before the first release, `--force` writes them all.
+that are absent.
 """
 
 import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -83,7 +82,7 @@ def main():
     queries = np.vstack([[[40.0, 0.0]], rows(15, seed=1)[0]])
     for name in [*kinds(), "command-line"]:
         path = HERE / f"{name}.demur"
-        if path.exists() and "--force" not in sys.argv:
+        if path.exists():
             continue
         write(name, *rows(70, seed=0))
         model = demur.load(path)
