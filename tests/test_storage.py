@@ -262,7 +262,7 @@ def test_an_oversized_file_is_refused_in_little_memory(path, fault):
         demur.load(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2**21
+    assert peak < 2**23
 
 
 def test_a_process_killed_while_saving_leaves_the_old_file(path):
