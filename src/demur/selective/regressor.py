@@ -110,7 +110,7 @@ class SelectiveRegressor(Declining):
         order : (n,) numbers or dates, optional
             The latest rows calibrate.
         """
-        vars(self).pop("_origin", None)  # what the command line noted of an earlier training file
+        self.__dict__.pop("_origin", None)  # what the command line noted of an earlier training file
         if is_lazy(X):
             fit_lazy(self, X, y, groups, order)
             return self
