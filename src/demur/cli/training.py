@@ -64,7 +64,7 @@ class Roles:
             )
         if twice := [name for name in typed if typed.count(name) > 1]:
             raise ValueError(f"{twice[0]!r} is given two types. Drop one of the flags.")
-        return Roles(target, group, order, by, kinds, self.missing)
+        return replace(self, target=target, group=group, order=order, by=by, kinds=kinds)
 
 
 def unfitted(
@@ -219,7 +219,10 @@ def _doubts(model: Any, schema: Schema, target: Column, matrix: Array, y: Array,
         f"{name!r} all but gives the target away. If it will not be known when you predict, --ignore it."
         for name in giveaways(schema, matrix, y)
     ]
-    numbers = {c.name: matrix[:, schema.names.index(c.name)] for c in schema.columns if c.kind == "number"}
+    firsts = np.searchsorted(schema.sources, range(len(schema.columns)))
+    numbers = {
+        c.name: matrix[:, j] for c, j in zip(schema.columns, firsts, strict=True) if c.kind == "number"
+    }
     codes = {name: gap_code(values) for name, values in ({target.name: y} | numbers).items()}
     for code in sorted({code for code in codes.values() if code is not None}):
         names = listing([name for name in codes if codes[name] == code], 4)
