@@ -83,7 +83,7 @@ def test_a_loaded_model_can_go_on_learning(path):
     assert demur.load(path).predict(X[:1]) == pytest.approx(3.0)
 
 
-@pytest.mark.parametrize("name", [*MAKE["kinds"](), "command-line"])
+@pytest.mark.parametrize("name", sorted(file.stem for file in SAVED.glob("*.demur")))
 def test_files_from_earlier_releases_decide_as_they_did(name):
     saved = json.loads((SAVED / f"{name}.json").read_text())
     found = MAKE["results"](demur.load(SAVED / f"{name}.demur"), saved["X"])

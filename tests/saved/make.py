@@ -7,6 +7,7 @@ that are absent.
 import json
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +55,56 @@ def table(X):
     return {"a": X[:, 0].tolist(), "b": [*X[:-1, 1].tolist(), None], "shop": shops, "day": days}
 
 
+def calendar(count, seed):
+    """Dates over three years, more levels than a category keeps, a flag and a gap."""
+    rng, (X, y) = np.random.default_rng(seed), rows(count, seed)
+    days = np.datetime64("2021-01-01") + rng.integers(0, 1100, count)
+    columns = {
+        "a": X[:, 0].tolist(),
+        "b": [*X[:-1, 1].tolist(), None],
+        "day": days.astype(str).tolist(),
+        "street": [f"street {i}" for i in rng.integers(0, 55, count)],
+        "new": (X[:, 0] > 1).tolist(),
+    }
+    return columns, y
+
+
+def shaped():
+    """Models that differ in what `fit` was given. Each function fits one, and returns it with rows to ask."""
+
+    def linear(**options):
+        return demur.SelectiveRegressor(demur.LeastSquares("auto"), **options)
+
+    (X, y), asked = rows(140, seed=2), np.vstack([[[40.0, 0.0]], rows(15, seed=1)[0]])
+
+    def dated():
+        (columns, y), later = calendar(120, 3), calendar(16, 4)[0]
+        later["day"][:3] = ["2024-06-01", "2026-06-01", "2035-01-01"]
+        return linear().fit(pa.table(columns), y), later
+
+    return {
+        "dates-and-categories": dated,
+        "groups": lambda: (linear().fit(X, y, groups=np.arange(140) // 2), asked.tolist()),
+        "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
+        "streamed": lambda: (streamed(), {"a": asked[:, 0].tolist(), "b": asked[:, 1].tolist()}),
+    }
+
+
+def fitted_by_command(columns, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        pyarrow.csv.write_csv(pa.table(columns), train := f"{folder}/train.csv")
+        result = CliRunner().invoke(app, ["fit", train, "--target", "y", *flags, "-o", f"{folder}/model"])
+        assert result.exit_code == 0, result.output
+        return demur.load(f"{folder}/model")
+
+
+def streamed():
+    """A file that is larger than the sample, which is lowered so that the model stays small."""
+    X, y = rows(1000, seed=5)
+    with mock.patch("demur.cli.training.SAMPLE", 140):
+        return fitted_by_command({"a": X[:, 0], "b": X[:, 1], "y": y}, "--model", "linear")
+
+
 def results(model, given):
     """What `model` makes of `given`, which is a list of rows or a dict of columns."""
     X = pa.table(given) if isinstance(given, dict) else np.array(given)
@@ -64,31 +115,27 @@ def results(model, given):
     return found | {"reason": [reason.partition(":")[0] for reason in decisions.reason]}
 
 
-def write(name, X, y):
-    path = HERE / f"{name}.demur"
-    if name != "command-line":
-        model = kinds()[name]
-        demur.save(model.fit(pa.table(table(X)) if hasattr(model, "decide") else X, y), path)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        pyarrow.csv.write_csv(pa.table(table(X) | {"y": y}), train := f"{folder}/train.csv")
-        result = CliRunner().invoke(
-            app, ["fit", train, "--target", "y", "--model", "linear", "-o", str(path)]
-        )
-    assert result.exit_code == 0, result.output
+def make(name):
+    """A fitted model, and rows to ask it about."""
+    if name in shaped():
+        return shaped()[name]()
+    (X, y), queries = rows(70, seed=0), np.vstack([[[40.0, 0.0]], rows(15, seed=1)[0]])
+    if name == "command-line":
+        return fitted_by_command(table(X) | {"y": y}, "--model", "linear"), table(queries)
+    if hasattr(model := kinds()[name], "decide"):
+        return model.fit(pa.table(table(X)), y), table(queries)
+    return model.fit(X, y), queries.tolist()
 
 
 def main():
-    queries = np.vstack([[[40.0, 0.0]], rows(15, seed=1)[0]])
-    for name in [*kinds(), "command-line"]:
+    for name in [*kinds(), "command-line", *shaped()]:
         path = HERE / f"{name}.demur"
         if path.exists():
             continue
-        write(name, *rows(70, seed=0))
-        model = demur.load(path)
-        given = table(queries) if hasattr(model, "decide") else queries.tolist()
+        model, given = make(name)
+        demur.save(model, path)
         path.with_suffix(".json").write_text(
-            json.dumps({"X": given, "expected": results(model, given)}) + "\n"
+            json.dumps({"X": given, "expected": results(demur.load(path), given)}) + "\n"
         )
         print(f"{path.name}: {path.stat().st_size:,} bytes")
 

@@ -1,0 +1,55 @@
+"""Every name, argument and flag that a release had is still there, and means the same by position."""
+
+import inspect
+import json
+from pathlib import Path
+
+import typer.main
+
+import demur
+from demur.cli.app import app
+
+RELEASED = json.loads((Path(__file__).parent / "released" / "1.json").read_text())
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters.values()
+    return [[p.name, p.kind.name, "required" if p.default is p.empty else repr(p.default)] for p in found]
+
+
+def signatures():
+    found = {}
+    for name in demur.__all__:
+        if isinstance(value := getattr(demur, name), type) and issubclass(value, Warning):
+            continue
+        found[name] = parameters(value)
+        for member in dir(value) if isinstance(value, type) else ():
+            method = inspect.getattr_static(value, member)
+            if inspect.isfunction(method) and member[0] != "_" and method.__module__.startswith("demur"):
+                found[f"{name}.{member}"] = parameters(method)
+    return found
+
+
+def flags():
+    return {
+        name: [[p.opts + p.secondary_opts, p.required, str(p.default)] for p in command.params]
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+
+
+def test_released_calls_still_bind_as_they_did():
+    today = signatures()
+    for name, released in RELEASED["python"].items():
+        now = {parameter: (kind, default) for parameter, kind, default in today[name]}
+        by_position = [p for p, kind, _ in released if kind != "KEYWORD_ONLY"]
+        assert [p for p in now if now[p][0] != "KEYWORD_ONLY"][: len(by_position)] == by_position, name
+        for parameter, _, default in released:
+            assert default in ("required", now.pop(parameter)[1]), (name, parameter)
+        assert "required" not in [default for _, default in now.values()], name
+
+
+def test_released_flags_still_work():
+    today = flags()
+    for name, released in RELEASED["commands"].items():
+        assert [flag for flag in released if flag not in today[name]] == [], name
+        assert [flag for flag in today[name] if flag[1] and flag not in released] == [], name
