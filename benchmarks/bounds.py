@@ -11,9 +11,9 @@ from common import LIBSVM, arguments, matrix, parallel, show
 
 from demur import KernelRidge, LeastSquares
 from demur.bounds.rules import RULES
+from demur.data.rows import Rows
 from demur.kernels.kernel import Basis
-from demur.solvers.exact import ExactProblem, solve
-from demur.solvers.rows import Rows
+from demur.linalg.exact import ExactProblem, solve
 
 BROKEN, WIDTH = 0.08, 2.5
 
@@ -50,7 +50,7 @@ def run(args, kind, name, size, trials):
         record = {rule: model._slack(args.confidence, rule) for rule in RULES}
         record["needed"] = (np.square(model.predict(X) - target) / leverage).max()
         record["unit"] = np.median(leverage) / y.var()
-        record["dimension"], record["carriers"] = model._solution.dimension, model._solution.excess(1)[1]
+        record["dimension"], record["effective"] = model._solution.dimension, model._solution.excess(1)[1]
         records.append({"kind": kind, "set": name, "rows": size, **record})
     return pd.DataFrame(records)
 

@@ -15,9 +15,9 @@ from demur import KernelRidge
 from demur.criteria import spectral
 from demur.criteria.path import Path, best
 from demur.criteria.ridge import Curves
+from demur.data.rows import Rows
 from demur.kernels.kernel import Basis, Kernel
-from demur.solvers.exact import ExactFactor, ExactProblem
-from demur.solvers.rows import Rows
+from demur.linalg.exact import ExactFactor, ExactProblem
 
 # RSIC, cross-validation and empirical Bayes, from Sugiyama's slides.
 PUBLISHED = {

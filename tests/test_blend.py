@@ -4,12 +4,12 @@ from scipy import optimize, stats
 from sklearn.utils.estimator_checks import check_estimator
 
 from demur import BlendedRegressor, KernelRidge
+from demur.data.rows import Rows
+from demur.kernels.directions import gradient_metric
 from demur.regressors.blend import _weights
-from demur.regressors.turned import fit_turned
+from demur.regressors.directional import fit_directional
 from demur.regressors.warp import Warp
-from demur.solvers.contrasts import contrasts
-from demur.solvers.metric import gradient_metric
-from demur.solvers.rows import Rows
+from demur.trees.contrasts import contrasts
 
 
 def mixed(n, seed=0):
@@ -126,7 +126,7 @@ def test_an_oblique_direction_is_found_and_helps():
     y = np.sin(1.5 * X @ direction) + 0.05 * rng.normal(size=1300)
     rows = Rows(X, y, np.ones(1300))[:300]
     assert direction @ gradient_metric(rows) @ direction > 0.95
-    error = rmse(fit_turned(rows, np.arange(300), 0)[0].predict(X[300:]), y[300:])
+    error = rmse(fit_directional(rows, np.arange(300), 0)[0].predict(X[300:]), y[300:])
     assert error < 0.5 * rmse(KernelRidge().fit(rows.X, rows.y).predict(X[300:]), y[300:])
 
 
@@ -141,10 +141,10 @@ def test_contrasts_isolate_what_lies_between_correlated_columns():
 
 
 def test_more_features_than_a_metric_takes(monkeypatch):
-    monkeypatch.setattr("demur.regressors.turned._WIDEST", 2)
+    monkeypatch.setattr("demur.regressors.directional._WIDEST", 2)
     X = np.random.default_rng(0).normal(size=(400, 3))
     y = X[:, 0] * X[:, 1] + 0.2 * np.random.default_rng(1).normal(size=400)
-    model, held_out = fit_turned(Rows(X, y, np.ones(400))[:200], np.arange(200), 0)
+    model, held_out = fit_directional(Rows(X, y, np.ones(400))[:200], np.arange(200), 0)
     assert max(rmse(model.predict(X[200:]), y[200:]), rmse(held_out, y[:200])) < 0.4 * y.std()
 
 

@@ -9,10 +9,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import check_estimator
 
 from demur import EpsilonSVR, HuberSVR, KernelRidge, SparseKernelRegressor, basic
+from demur.convex.pilot import pilot
+from demur.data.rows import Rows
 from demur.kernels.kernel import Basis, Kernel
-from demur.solvers.convex_pilot import pilot
-from demur.solvers.exact import ExactProblem
-from demur.solvers.rows import Rows
+from demur.linalg.exact import ExactProblem
 
 LEARNERS = [HuberSVR, EpsilonSVR, SparseKernelRegressor]
 each = pytest.mark.parametrize("learner", LEARNERS)

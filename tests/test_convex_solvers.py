@@ -7,7 +7,7 @@ from sklearn.svm import SVR
 
 from demur import DemurWarning, EpsilonSVR, HuberSVR, LeastSquares, SparseKernelRegressor
 from demur.bounds.reduction import reach, within
-from demur.solvers import quadratic
+from demur.convex import quadratic
 
 cp = pytest.importorskip("cvxpy")  # it has no build for the newest Python
 

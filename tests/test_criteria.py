@@ -10,12 +10,12 @@ from sklearn.model_selection import cross_val_predict
 
 from demur import DemurWarning, KernelRidge, LeastSquares
 from demur.criteria import spectral
-from demur.criteria.folds import folds, others
 from demur.criteria.path import Path, best
+from demur.data.folds import folds, others
+from demur.data.rows import Rows
 from demur.kernels.kernel import Basis, Kernel
-from demur.solvers.exact import ExactFactor, ExactProblem
-from demur.solvers.rows import Rows
-from demur.solvers.tridiagonal import rotate
+from demur.linalg.exact import ExactFactor, ExactProblem
+from demur.linalg.tridiagonal import rotate
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best penalty")
 FIXED = {"kernel": "rbf", "length_scale": 1.0, "standardize": False}

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from demur import DemurWarning, KernelRidge, LeastSquares, PointwiseRegressor, SelectiveRegressor, load
 from demur.cli import large
 from demur.cli.app import app
-from demur.solvers.cluster import require
+from demur.data.cluster import require
 
 dask = pytest.importorskip("dask")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")

@@ -7,10 +7,10 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.metrics.pairwise import linear_kernel, polynomial_kernel
 
+from demur.data.rows import Rows
 from demur.kernels.formulas import STATIONARY
 from demur.kernels.kernel import Basis, Kernel
-from demur.solvers.rows import Rows
-from demur.solvers.scales import evidence, tune
+from demur.kernels.length_scales import evidence, tune
 
 ORACLES = {
     "rbf": RBF(),

@@ -17,9 +17,9 @@ import demur
 from demur import DemurWarning, KernelRidge, LeastSquares, SelectiveRegressor
 from demur._base.progress import watching
 from demur.cli import large
+from demur.columns.schema import Schema
+from demur.files.opened import OpenFile
 from demur.selective.large import fit_stream
-from demur.tables.schema import Schema
-from demur.tables.source import Source
 
 
 def problem(rows, seed=0):
@@ -29,7 +29,7 @@ def problem(rows, seed=0):
 
 
 def source_of(table, batch=700):
-    return Source(
+    return OpenFile(
         table.column_names, [], lambda _: (table.slice(i, batch) for i in range(0, len(table), batch))
     )
 
@@ -70,7 +70,7 @@ def test_sampling_holds_a_bounded_number_of_rows():
 
     tracemalloc.start()
     try:
-        assert large.sample(Source(["x"], [], read), 5000)[1] == 3_000_000
+        assert large.sample(OpenFile(["x"], [], read), 5000)[1] == 3_000_000
     finally:
         tracemalloc.stop()
     assert max(held) < 8 * 3_000_000 / 10
@@ -130,7 +130,7 @@ def test_passes_report_progress_and_stop_when_interrupted():
     def interrupt(_):
         raise KeyboardInterrupt
 
-    with large.passes_over(Source(table.column_names, [], batches), 1000, prepare) as passes:
+    with large.passes_over(OpenFile(table.column_names, [], batches), 1000, prepare) as passes:
         reduce = passes(Schema.infer(X))
         with watching(heard.append):
             assert reduce(len, 2) == 1000

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from demur._base import DemurWarning
-from demur.tables.read import Layout, open_table, read_table
-from demur.tables.schema import Schema
-from demur.tables.write import write_table
+from demur.columns.schema import Schema
+from demur.files.read import Layout, open_table, read_table
+from demur.files.write import write_table
 
 CLEAN = "id,city,area\n007,Málaga,1200.5\n012,Köln,80\n013,Oslo,-3.25\n"
 TYPED = {"id": ["007", "012", "013"], "city": ["Málaga", "Köln", "Oslo"], "area": [1200.5, 80, -3.25]}

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from demur.tables.names import find_column
-from demur.tables.roles import giveaways, read_labels, read_numbers, read_order
-from demur.tables.schema import Schema
+from demur.columns.names import find_column
+from demur.columns.roles import giveaways, read_labels, read_numbers, read_order
+from demur.columns.schema import Schema
 
 
 def frame(**columns):
@@ -274,7 +274,7 @@ def test_any_cells_encode_finitely_and_row_by_row(seed):
 
 def test_arrays_need_no_frame_library():
     code = (
-        "import sys; from demur.tables.schema import Schema; Schema.infer([[1.0]]).encode([[2.0]]);"
+        "import sys; from demur.columns.schema import Schema; Schema.infer([[1.0]]).encode([[2.0]]);"
         "assert not {'pyarrow', 'pandas', 'polars'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

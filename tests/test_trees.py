@@ -5,11 +5,11 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
-from demur.solvers import trees
-from demur.solvers.boosting import boost
-from demur.solvers.growth import LEAF
-from demur.solvers.rows import Rows
-from demur.solvers.trees import grow_forest
+from demur.data.rows import Rows
+from demur.trees import forest as trees
+from demur.trees.boosting import boost
+from demur.trees.forest import grow_forest
+from demur.trees.growth import LEAF
 
 
 def friedman(n, seed=0):

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from demur._base import DemurWarning as DemurWarning
     from demur.bounds.rules import AdditiveBound as AdditiveBound
     from demur.criteria.basic import basic as basic
+    from demur.files.read import read_table as read_table
     from demur.regressors.blend import BlendedRegressor as BlendedRegressor
     from demur.regressors.epsilon import EpsilonSVR as EpsilonSVR
     from demur.regressors.huber import HuberSVR as HuberSVR
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from demur.selective.regressor import SelectiveRegressor as SelectiveRegressor
     from demur.storage import load as load
     from demur.storage import save as save
-    from demur.tables.read import read_table as read_table
 
 __version__ = "0.1.0"
 
@@ -43,7 +43,7 @@ _HOMES = {
     "basic": "criteria.basic",
     "evaluate": "report.evaluation",
     "load": "storage",
-    "read_table": "tables.read",
+    "read_table": "files.read",
     "risk_coverage": "report.curve",
     "save": "storage",
     "suggest": "selective.active",

@@ -78,7 +78,7 @@ def slack(
     gaussian = float(objective * dimension / freedom * stats.f.isf(delta, dimension, freedom))
     if rule == "gaussian":
         return gaussian
-    draws, carriers = excess(int(np.clip(50 / delta, 1000, 20_000)))
+    draws, effective = excess(int(np.clip(50 / delta, 1000, 20_000)))
     if delta * len(draws) < 1:
         raise ValueError("The bootstrap cannot resolve a confidence this near 1. Use risk_bound='gaussian'.")
     bootstrap = float(np.quantile(draws, 1 - delta, method="higher"))
@@ -91,6 +91,6 @@ def slack(
             DemurWarning,
             stacklevel=4,
         )
-    # The bootstrap's relative error falls as 1/√carriers. With few rows to spare, leave-one-out residuals
+    # The bootstrap's relative error falls as 1/√effective. With few rows to spare, leave-one-out residuals
     # overstate the noise already, so less is added.
-    return max(bootstrap, gaussian) * (1 + _MARGIN * freedom / count / carriers**0.5)
+    return max(bootstrap, gaussian) * (1 + _MARGIN * freedom / count / effective**0.5)

@@ -13,10 +13,10 @@ from demur._base import Array
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import check_outputs, encode, load_model, open_for, tell_notes
 from demur.cli.promises import terms
+from demur.files.opened import Layout
+from demur.files.write import check_suffix, write_table
 from demur.selective.audit import drifted
 from demur.selective.outcome import tally_reasons
-from demur.tables.source import Layout
-from demur.tables.write import check_suffix, write_table
 
 RESULTS = ("prediction", "lower", "upper", "accepted", "reason")
 _BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536

@@ -9,10 +9,10 @@ from sklearn.datasets import load_diabetes
 
 from demur.cli import answers, training, verdict
 from demur.cli.console import Summary, Voice
+from demur.files.opened import Layout
+from demur.files.write import write_table
 from demur.regressors.blend import BlendedRegressor
 from demur.selective.regressor import SelectiveRegressor
-from demur.tables.source import Layout
-from demur.tables.write import write_table
 
 TARGET, BY = "progression", "sex"
 _NAMES = ("age", "sex", "bmi", "blood_pressure", "cholesterol", "ldl", "hdl", "hdl_ratio", "ltg", "glucose")

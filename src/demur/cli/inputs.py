@@ -12,15 +12,15 @@ import pyarrow as pa
 
 from demur._base import Array
 from demur.cli.console import Voice, count
+from demur.columns.encoded import Encoded
+from demur.columns.names import find_column, fold, tidy
+from demur.columns.roles import read_labels, read_numbers
+from demur.columns.schema import Schema
+from demur.files.opened import Layout, OpenFile
+from demur.files.read import open_table
+from demur.files.write import SUFFIXES
 from demur.selective.regressor import SelectiveRegressor
 from demur.storage import load
-from demur.tables.encoded import Encoded
-from demur.tables.names import find_column, fold, tidy
-from demur.tables.read import open_table
-from demur.tables.roles import read_labels, read_numbers
-from demur.tables.schema import Schema
-from demur.tables.source import Layout, Source
-from demur.tables.write import SUFFIXES
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -59,7 +59,7 @@ def load_model(path: Path, *, promising: bool = False) -> Any:
     return model
 
 
-def open_for(model: Any, path: Path, layout: Layout) -> Source:
+def open_for(model: Any, path: Path, layout: Layout) -> OpenFile:
     """Open a table that should have the model's columns."""
     origin = getattr(model, "_origin", None)
     own = [column.name for column in model._schema.columns]
@@ -69,7 +69,7 @@ def open_for(model: Any, path: Path, layout: Layout) -> Source:
     # With no header and one column fewer than in training, the one that is absent is the target.
     names = [name for name in origin.names if name != origin.target.name]
     notes = [f"no header, so the columns are taken to be the training file's without {origin.target.name!r}"]
-    return Source(names, notes, lambda rows: (batch.rename_columns(names) for batch in source.read(rows)))
+    return OpenFile(names, notes, lambda rows: (batch.rename_columns(names) for batch in source.read(rows)))
 
 
 def encode(schema: Schema, frame: pa.Table, layout: Layout) -> Encoded:

@@ -17,18 +17,18 @@ import pyarrow as pa
 from demur._base import Array
 from demur._base.progress import report, watching
 from demur._base.resources import on_one_core
+from demur.columns.schema import Schema
+from demur.data.cluster import Subtotal, require
+from demur.data.rows import Rows
+from demur.files.opened import OpenFile
 from demur.selective.large import Reduce
-from demur.solvers.cluster import Subtotal, require
-from demur.solvers.rows import Rows
-from demur.tables.schema import Schema
-from demur.tables.source import Source
 
 Prepare = Callable[[Schema, pa.Table], tuple[Array, Array]]
 Usable = Callable[[pa.Table], tuple[Array, Array]]
 _PATIENCE = 20  # seconds to wait for a scheduler, and then for its first worker
 
 
-def sample(source: Source, size: int) -> tuple[pa.Table, int]:
+def sample(source: OpenFile, size: int) -> tuple[pa.Table, int]:
     """At most `size` rows at random, in their order, and the number of rows. One pass, in bounded memory."""
     # Each row draws a key, and the smallest keys win. A key above the size-th so far can never win.
     rng, bar, total, held = np.random.default_rng(0), 1.0, 0, 0
@@ -53,7 +53,7 @@ def sample(source: Source, size: int) -> tuple[pa.Table, int]:
 
 @contextmanager
 def passes_over(
-    source: Source, total: int, prepare: Prepare, scheduler: str | None = None
+    source: OpenFile, total: int, prepare: Prepare, scheduler: str | None = None
 ) -> Iterator[Callable[[Schema], Reduce]]:
     """What `fit_stream` needs of a file of `total` rows. `prepare` gives a frame's usable X and y."""
     with connected(scheduler) as client:
@@ -98,7 +98,7 @@ def _batch_rows(width: int) -> int:
 class _Passes:
     """Passes over a file. Summaries are added in the file's order, so a cluster changes no digit of a sum."""
 
-    source: Source
+    source: OpenFile
     prepare: Usable
     batch: int
     total: int

@@ -76,6 +76,26 @@ _OUTPUT = {
 }
 
 
+_FLAGS = {"groups": "group", "sample_weight": "weight"}
+_SWITCHES = {
+    ("header", False): "--no-header",
+    ("day_first", False): "--month-first",
+    ("copies", False): "--no-copies",
+    ("kinds", "ignored"): "--ignore",
+    ("calibration", "holdout"): "--holdout",
+}
+
+
+def as_flag(name: str, value: object) -> str:
+    """The flag for an argument of the Python interface."""
+    if (name, value) in _SWITCHES:
+        return _SWITCHES[name, value]
+    if name == "kinds":
+        return f"--{value}"
+    flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {value}"
+
+
 def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
     """Put the shared options in place of a command's `voice` and `layout`, and report its errors."""
     own = dict(inspect.signature(command).parameters)
@@ -83,12 +103,14 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
     reads = own.pop("layout", None) is not None
 
     def run(as_json: bool, quiet: bool, **given: Any) -> None:
+        from demur._base.options import spelled_by  # its package loads NumPy, which --help must not
+
         voice = Voice(as_json, quiet)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), spelled_by(as_flag):
             warnings.showwarning = lambda message, *_, **__: voice.warn(str(message))
             try:
                 if reads:
-                    from demur.tables.source import Layout
+                    from demur.files.opened import Layout
 
                     given["layout"] = Layout(**{name: given.pop(name) for name in _LAYOUT})
                 summary = command(voice=voice, **given)

@@ -11,12 +11,12 @@ from typing import Any
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import Labelled, check_outputs, load_model, read_labelled
 from demur.cli.options import Tolerance
+from demur.columns.column import Column
+from demur.columns.schema import Schema
+from demur.files.opened import Layout
 from demur.report.gather import describe, retarget_command
 from demur.selective.promise import Promise, margin
 from demur.storage import load, save
-from demur.tables.column import Column
-from demur.tables.schema import Schema
-from demur.tables.source import Layout
 
 _TERMS = ("certified", "tolerance", "relative", "coverage", "reliability", "confidence", "exact", "rows")
 _OFFERS_SHOWN = 7

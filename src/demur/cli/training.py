@@ -17,17 +17,17 @@ from demur.cli.inputs import Labelled, check_outputs, dropped, encode, read_labe
 from demur.cli.options import Tolerance
 from demur.cli.promises import announce, columns_table, recalibrate, unannounced
 from demur.cli.verdict import report_calibration
+from demur.columns.column import Column
+from demur.columns.encoded import Fault
+from demur.columns.names import find_column, listing
+from demur.columns.roles import gap_code, giveaways, read_labels, read_numbers, read_order
+from demur.columns.schema import Schema
+from demur.files.opened import Layout, OpenFile
+from demur.files.read import open_table
 from demur.selective.large import SAMPLE, fit_stream
 from demur.selective.regressor import SelectiveRegressor
 from demur.storage import save
 from demur.storage.origin import Origin
-from demur.tables.column import Column
-from demur.tables.encoded import Fault
-from demur.tables.names import find_column, listing
-from demur.tables.read import open_table
-from demur.tables.roles import gap_code, giveaways, read_labels, read_numbers, read_order
-from demur.tables.schema import Schema
-from demur.tables.source import Layout, Source
 
 REGRESSORS = {
     "blend": "BlendedRegressor",
@@ -151,7 +151,7 @@ def fit(
     return summary | announce(voice, model, output)
 
 
-def _read(source: Source, roles: Roles, scheduler: str | None) -> tuple[pa.Table, int]:
+def _read(source: OpenFile, roles: Roles, scheduler: str | None) -> tuple[pa.Table, int]:
     """The whole table if it is small enough, else a sample of it; and its number of rows."""
     batches, rows = [], 0
     for batch in () if scheduler else source.batches(65_536):

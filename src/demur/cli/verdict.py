@@ -10,13 +10,13 @@ from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import Labelled, check_outputs, load_model, read_labelled
 from demur.cli.options import Status
 from demur.cli.promises import plus_minus, terms
+from demur.columns.names import find_column
+from demur.columns.roles import read_labels
+from demur.files.opened import Layout
 from demur.report.gather import findings
 from demur.selective.audit import Check
 from demur.selective.outcome import Outcome, calibrated, fresh
 from demur.selective.promise import Promise
-from demur.tables.names import find_column
-from demur.tables.roles import read_labels
-from demur.tables.source import Layout
 
 _GROUPS_SHOWN = 30
 _STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}

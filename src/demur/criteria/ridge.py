@@ -6,10 +6,10 @@ import numpy as np
 
 from demur._base import Array
 from demur.criteria import spectral
-from demur.criteria.folds import folds, others
 from demur.criteria.path import least
-from demur.solvers.rows import Rows
-from demur.solvers.spectrum import Factor
+from demur.data.folds import folds, others
+from demur.data.rows import Rows
+from demur.linalg.spectrum import Factor
 
 CRITERIA = ("auto", "sic", "rsic", "loo", "gcv", "evidence", "cv")
 

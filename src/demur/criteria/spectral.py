@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from demur._base import Array
-from demur.solvers.spectrum import Spectrum
+from demur.linalg.spectrum import Spectrum
 
 _TINY = np.finfo(float).tiny
 

@@ -1,1 +1,1 @@
-"""Kernel formulas, and their evaluation in blocks."""
+"""Kernels: their formulas, their evaluation, and learning their shape."""

@@ -10,11 +10,11 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from demur._base import Array
 from demur._base.checks import seed_from
-from demur.criteria.folds import folds, others
 from demur.criteria.path import Path
+from demur.data.cluster import is_lazy, lazy_call
+from demur.data.folds import folds, others
+from demur.data.rows import Rows
 from demur.regressors.lazy import check_columns
-from demur.solvers.cluster import is_lazy, lazy_call
-from demur.solvers.rows import Rows
 
 
 def check_weights(sample_weight: Any, rows: int) -> Array:

@@ -9,15 +9,15 @@ from scipy import optimize
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import seed_from
-from demur.criteria.folds import folds, others
+from demur.data.folds import folds, others
+from demur.data.rows import Rows
 from demur.regressors.base import Regressor
+from demur.regressors.directional import fit_directional, project
 from demur.regressors.kernel_ridge import KernelRidge
-from demur.regressors.turned import fit_turned, project
 from demur.regressors.warp import Warp
-from demur.solvers.boosting import boost
-from demur.solvers.contrasts import contrasts
-from demur.solvers.rows import Rows
-from demur.solvers.trees import MAX_NODES, grow_forest
+from demur.trees.boosting import boost
+from demur.trees.contrasts import contrasts
+from demur.trees.forest import MAX_NODES, grow_forest
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
@@ -95,7 +95,7 @@ class BlendedRegressor(Regressor):
         if few:
             return own
 
-        turned, by_turned = fit_turned(warped, groups, seed)
+        turned, by_directional = fit_directional(warped, groups, seed)
         self._contrasts = contrasts(warped.sample(20_000, seed).X)
         table = Rows(self._table(rows.X, warped.X), rows.y, rows.w)
         width, large = table.X.shape[1], n > 5000
@@ -116,7 +116,7 @@ class BlendedRegressor(Regressor):
             seed=seed,
         )
         self._parts = (turned, forest, boosted)
-        parts = np.column_stack([own[:, 0], by_turned, by_forest, by_boosted])
+        parts = np.column_stack([own[:, 0], by_directional, by_forest, by_boosted])
         errors = parts - rows.y[:, None]
         hints = _hints(parts.mean(axis=1), parts, own[:, 1], spread)
         emphasis = _emphasis(Rows(hints, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]

@@ -12,17 +12,17 @@ from demur._base.checks import one_of, seed_from, share
 from demur._base.resources import require_memory, threaded
 from demur.bounds.reduction import Rise, reach, within
 from demur.bounds.rules import slack
+from demur.convex.pilot import Pilot, pilot
+from demur.convex.problems import Fit, Problem, scoring_tolerance
 from demur.criteria.basic import basic
-from demur.criteria.folds import folds, others
 from demur.criteria.path import Path, best, candidates
+from demur.data.folds import folds, others
+from demur.data.rows import Rows
 from demur.kernels.kernel import Basis
+from demur.kernels.length_scales import ANY_ALPHA, Span
+from demur.linalg.exact import ExactProblem, ExactSolution, solve
+from demur.linalg.spectrum import effective_rows
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
-from demur.solvers.convex import Fit, Problem, scoring_tolerance
-from demur.solvers.convex_pilot import Pilot, pilot
-from demur.solvers.exact import ExactProblem, ExactSolution, solve
-from demur.solvers.rows import Rows
-from demur.solvers.scales import ANY_ALPHA, Span
-from demur.solvers.spectrum import effective_rows
 
 MAX_ROWS = 5_000
 _CACHES = ("_ridge", "_posed", "_excesses")

@@ -6,9 +6,9 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.checks import positive
+from demur.convex.pilot import Pilot
+from demur.convex.problems import Problem, Vapnik
 from demur.regressors.convex import ConvexRegressor
-from demur.solvers.convex import Problem, Vapnik
-from demur.solvers.convex_pilot import Pilot
 
 _EFFICIENT = 0.612  # deviations; the most efficient tube under Gaussian noise
 _CURVATURE = 0.33  # that loss's mean curvature over the squared loss's, at unit noise

@@ -6,9 +6,9 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.checks import positive
+from demur.convex.problems import Fit, Huber, Problem
+from demur.convex.quadratic import times
 from demur.regressors.convex import ConvexRegressor
-from demur.solvers.convex import Fit, Huber, Problem
-from demur.solvers.quadratic import times
 
 _EFFICIENT = 1.345  # deviations; 95% as efficient as least squares under Gaussian noise
 

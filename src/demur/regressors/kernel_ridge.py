@@ -10,19 +10,19 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.checks import one_of, seed_from
-from demur.criteria.folds import folds
 from demur.criteria.path import candidates
+from demur.data.cluster import is_lazy, lazy_columns
+from demur.data.folds import folds
+from demur.data.rows import Rows, Stream
+from demur.kernels.centers import choose_centers
 from demur.kernels.kernel import Basis, Kernel
+from demur.linalg.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve
+from demur.linalg.features import FeatureFactor, nystrom_factor
+from demur.linalg.spectrum import Solution
+from demur.linalg.summary import Moments
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import RidgeRegressor
-from demur.solvers.centers import choose_centers
-from demur.solvers.cluster import is_lazy, lazy_columns
-from demur.solvers.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve
-from demur.solvers.features import FeatureFactor, nystrom_factor
-from demur.solvers.rows import Rows, Stream
-from demur.solvers.spectrum import Solution
-from demur.solvers.summary import Moments
 
 _EXACT_ROWS = 8_000
 _CENTERS = 3_000

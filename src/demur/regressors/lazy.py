@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
-from demur.solvers.cluster import Cluster, Partitions, no_rows
-from demur.solvers.rows import Rows
+from demur.data.cluster import Cluster, Partitions, no_rows
+from demur.data.rows import Rows
 
 
 def check_columns(model: Any, X: Any, reset: bool = False) -> None:

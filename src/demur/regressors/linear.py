@@ -8,11 +8,11 @@ import numpy as np
 from demur._base import Array
 from demur._base.checks import seed_from
 from demur._base.resources import require_memory
+from demur.data.rows import Rows, Stream
+from demur.linalg.features import FeatureFactor, linear_factor
+from demur.linalg.spectrum import Solution
+from demur.linalg.summary import Triangle
 from demur.regressors.ridge import RidgeRegressor
-from demur.solvers.features import FeatureFactor, linear_factor
-from demur.solvers.rows import Rows, Stream
-from demur.solvers.spectrum import Solution
-from demur.solvers.summary import Triangle
 
 
 class LeastSquares(RidgeRegressor):

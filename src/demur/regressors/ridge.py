@@ -12,12 +12,12 @@ from demur.bounds.rules import slack
 from demur.criteria import spectral
 from demur.criteria.path import Path, best, candidates
 from demur.criteria.ridge import CRITERIA, Curves, cross_validate
+from demur.data.cluster import is_lazy
+from demur.data.rows import Rows, Stream
+from demur.linalg.features import FeatureFactor, FeatureSolution
+from demur.linalg.spectrum import Factor, Solution
 from demur.regressors.base import Regressor
 from demur.regressors.lazy import lazy_rows
-from demur.solvers.cluster import is_lazy
-from demur.solvers.features import FeatureFactor, FeatureSolution
-from demur.solvers.rows import Rows, Stream
-from demur.solvers.spectrum import Factor, Solution
 
 
 class RidgeRegressor(Regressor):

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from demur._base import Array
+from demur.convex.pilot import Pilot
+from demur.convex.problems import Lasso, Problem
 from demur.regressors.convex import ConvexRegressor
-from demur.solvers.convex import Lasso, Problem
-from demur.solvers.convex_pilot import Pilot
 
 
 class SparseKernelRegressor(ConvexRegressor):

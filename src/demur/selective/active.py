@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array
 from demur._base.resources import require_memory
+from demur.columns.encoded import Fault
 from demur.regressors.base import Regressor
 from demur.selective.declining import Declining
-from demur.tables.encoded import Fault
 
 _SHORTLIST = 4000  # candidates kept from a large pool
 _WITNESSES = 2000  # rows that stand for the pool in the sum of squared bounds

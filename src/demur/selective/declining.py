@@ -9,10 +9,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from demur._base import Array
+from demur.columns.encoded import Encoded
+from demur.columns.schema import Schema
+from demur.data.cluster import is_lazy, lazy_call, no_rows
 from demur.selective.decisions import Decisions
-from demur.solvers.cluster import is_lazy, lazy_call, no_rows
-from demur.tables.encoded import Encoded
-from demur.tables.schema import Schema
 
 
 def take(X: Any, index: Any) -> Any:

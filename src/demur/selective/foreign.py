@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from demur._base import Array
-from demur.criteria.folds import folds, others
+from demur.data.folds import folds, others
 from demur.selective.declining import take
 
 

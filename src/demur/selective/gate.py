@@ -6,9 +6,9 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.resources import blocks, threaded
+from demur.columns.schema import Schema
+from demur.data.rows import Rows, two_valued
 from demur.kernels.blocks import evaluate
-from demur.solvers.rows import Rows, two_valued
-from demur.tables.schema import Schema
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from sklearn.utils import get_tags
 from demur._base import Array, DemurWarning
 from demur._base.checks import seed_from
 from demur._base.progress import report
+from demur.columns.schema import Schema
+from demur.data.cluster import Cluster, Partitions, Subtotal, require
+from demur.data.rows import Rows, group_codes
 from demur.regressors.convex import MAX_ROWS, ConvexRegressor
 from demur.regressors.ridge import RidgeRegressor
 from demur.selective.declining import check_target, take
 from demur.selective.units import fingerprints, training_units
-from demur.solvers.cluster import Cluster, Partitions, Subtotal, require
-from demur.solvers.rows import Rows, group_codes
-from demur.tables.schema import Schema
 
 SAMPLE = 200_000
 _SCORE_ROWS = 50_000

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from demur._base import Array
+from demur.data.cluster import lazy_columns, no_rows, require
 from demur.selective.decisions import Decisions
-from demur.solvers.cluster import lazy_columns, no_rows, require
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,9 @@ from demur._base.resources import blocks
 from demur.bounds.disagreement import CoverageFloor, coefficient, radius
 from demur.bounds.reduction import Rise, reach, within
 from demur.bounds.rules import AdditiveBound, slack
+from demur.columns.encoded import Fault
+from demur.data.cluster import is_lazy, lazy_call, no_rows
+from demur.data.rows import group_codes, row_keys
 from demur.kernels.kernel import Basis
 from demur.regressors.base import Regressor
 from demur.regressors.kernel_ridge import KernelRidge
@@ -23,9 +26,6 @@ from demur.selective.decisions import Decisions
 from demur.selective.declining import Declining
 from demur.selective.gate import Gate
 from demur.selective.lazy import decide_lazily
-from demur.solvers.cluster import is_lazy, lazy_call, no_rows
-from demur.solvers.rows import group_codes, row_keys
-from demur.tables.encoded import Fault
 
 _FAINT = 0.1  # of k(x, x); the Gaussian kernel falls to it at about two length scales
 

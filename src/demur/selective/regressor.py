@@ -10,6 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import one_of, positive, seed_from, share
+from demur.columns.schema import Schema
+from demur.data.cluster import is_lazy
+from demur.data.rows import Rows, group_codes
 from demur.regressors.base import Regressor
 from demur.regressors.blend import BlendedRegressor
 from demur.selective.calibration import LEVELS, Calibration, thresholds
@@ -22,9 +25,6 @@ from demur.selective.lazy import decide_lazily
 from demur.selective.promise import Promise
 from demur.selective.score import ErrorScale
 from demur.selective.units import fingerprints, representatives, set_aside, training_units, units
-from demur.solvers.cluster import is_lazy
-from demur.solvers.rows import Rows, group_codes
-from demur.tables.schema import Schema
 
 _HOLDOUT_FROM = 4_000
 _BATCH = 32_768

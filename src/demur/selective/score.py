@@ -6,9 +6,9 @@ import numpy as np
 from scipy import optimize
 
 from demur._base import Array
-from demur.criteria.folds import folds, others
-from demur.solvers.rows import Rows
-from demur.solvers.trees import Forest, grow_forest
+from demur.data.folds import folds, others
+from demur.data.rows import Rows
+from demur.trees.forest import Forest, grow_forest
 
 _KNOTS = np.linspace(0, 1, 33)
 

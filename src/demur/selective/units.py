@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from demur._base import Array
-from demur.solvers.rows import group_codes, row_keys
+from demur.data.rows import group_codes, row_keys
 
 
 def one_each(name: str, values: Any, rows: int) -> Array:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from demur.tables.column import Column
+from demur.columns.column import Column
 
 
 @dataclass(frozen=True)

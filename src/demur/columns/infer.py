@@ -1,0 +1,174 @@
+"""Deciding what a column means to a model."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from demur._base import Array
+from demur.columns.cells import RAGGED, Cells, label
+from demur.columns.column import MAX_LEVELS, Column, quote
+from demur.columns.dates import parse_date
+from demur.columns.numbers import parse_number
+from demur.columns.spelling import Speller, parsed, present
+
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uid|pid|uuid)$|^id[\W_]|^unnamed: 0$|^row[\W_]?names?$)|[a-z]I[dD]$"
+)
+# A column that counts 1, 2, 3 may be a dose or a day, so its name must agree that it only counts rows.
+_COUNTER_NAME = re.compile(
+    r"|#|n|i|column1|(?:.*[\W_])?(?:no|nr|index|idx|counter)\.?"
+    r"|(?:row|line|obs|observation|record|case|sample|serial|order|entry|instant|key)[\W_]?(?:num|number)?",
+    re.I,
+)
+_DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
+
+
+def infer_column(
+    cells: Cells, speller: Speller, kind: str | None, named: bool, missing: tuple[float, ...]
+) -> Column:
+    """Type a column, or learn its details if `kind` is given. Only a `named` one can be an integer id."""
+    if kind == "ignored":
+        return Column(cells.name, "ignored", "left out as asked")
+    column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
+    if column is None:
+        return _category(cells, asked=kind is not None)
+    if column.kind == "number":
+        column = replace(column, missing=missing)
+    values = column.values(cells)
+    known = values[np.isfinite(values)]
+    if kind and not known.size and np.isinf(values).any():
+        example = quote(cells[int(np.isinf(values).argmax())])
+        raise ValueError(f"Column {cells.name!r} has no {kind}s, only the likes of {example}. Drop --{kind}.")
+    if kind is None and named:
+        if not known.size:
+            return Column(cells.name, "ignored", "no values")
+        if column.kind == "number" and (note := _identifier(cells.name, known)):
+            return Column(cells.name, "ignored", note)
+        if column.kind == "number" and _DATE_NAME.search(cells.name) and (abs(known - 40_000) < 20_000).all():
+            column = replace(column, note="perhaps serial dates; to use them as dates, format them so")
+    return measure(column, cells, values)
+
+
+def spell(cells: Cells, speller: Speller, kind: str | None = None) -> Column | None:
+    """The column's spelling as a number or date; None if it is neither, and `kind` does not insist."""
+    if cells.dated:
+        return Column(cells.name, kind or "date")
+    if kind != "date" and speller.is_plain(cells):
+        return Column(cells.name, "number")
+    counts = present(cells)
+    if kind != "date":
+        numbers = parsed(counts, parse_number)
+        units = Counter(number.unit for number in numbers.values() if number.unit)
+        # Different words after the numbers make addresses or labels, not measurements.
+        usual = {"", *(unit for unit, _ in units.most_common(1))}
+        alike = {text: number for text, number in numbers.items() if number.unit in usual}
+        if kind or not counts or (_mostly(alike, counts) and not _codes(alike)):
+            return speller.number(cells.name, numbers, counts)
+    sample = dict(islice(counts.items(), 200))
+    if kind or parsed(sample, parse_date):
+        dates = parsed(counts, parse_date)
+        if kind or _mostly(dates, counts):
+            return speller.date(cells.name, dates)
+    return None
+
+
+def _mostly(read: Mapping[str, object], counts: dict[str, int]) -> bool:
+    """Whether the cells that were not read are strays, rather than levels as in 2, 3, 4, 5more."""
+    good = sum(counts[text] for text in read)
+    stray = sum(counts.values()) - good
+    if len(read) > 10:
+        return stray <= good or len(counts) - len(read) <= 3
+    return good > 0 and stray <= max(1, good / 9)
+
+
+def _codes(texts: Mapping[str, object]) -> bool:
+    """Whole numbers with leading zeros, such as 007, are labels."""
+    digits = [text.strip() for text in texts]
+    padded = [len(text) for text in digits if len(text) > 2 and text[0] == "0"]
+    if not padded or not all(map(str.isdecimal, digits)):
+        return False
+    widths = set(map(len, digits))
+    return len(widths) == 1 or (len(padded) > 1 and min(widths) >= min(padded))
+
+
+def _identifier(name: str, values: Array) -> str:
+    like_id = _ID_NAME.search(name)
+    if len(values) < 5 or not (like_id or _COUNTER_NAME.fullmatch(name)) or (values % 1).any():
+        return ""
+    distinct = np.unique(values)
+    if len(distinct) < len(values):
+        return ""
+    if like_id:
+        return "identifier: every value differs"
+    counts = len(values) >= 10 and distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(values) - 1
+    return "identifier: it counts the rows" if counts else ""
+
+
+def measure(column: Column, cells: Cells, values: Array) -> Column:
+    """Add the range, the median and the count of gaps and strays to a spelled column."""
+    known, strays = values[np.isfinite(values)], np.flatnonzero(np.isinf(values))
+    gaps = len(values) - len(known) - len(strays)
+    notes = [column.note, f"{gaps} missing" if gaps else ""]
+    if strays.size:
+        notes.append(f"{strays.size} unreadable, such as {quote(cells[int(strays[0])])}")
+    column = replace(column, gaps=gaps > 0, note="; ".join(filter(None, notes)))
+    if not known.size:
+        return column
+    # Halving first keeps the mean of the two middle values from overflowing.
+    fill = 2 * float(np.median(known / 2, overwrite_input=True))
+    cycles = _cycles(known) if column.kind == "date" else ()
+    return replace(column, low=float(known.min()), high=float(known.max()), fill=fill, cycles=cycles)
+
+
+def remeasure(column: Column, cells: Cells) -> Column:
+    """A column that is already typed, as other cells have it. Its note stays, being about the whole file."""
+    if column.kind == "category":
+        return replace(_category(cells, asked=True), name=column.name, note=column.note)
+    blank = replace(column, low=None, high=None, fill=0.0, cycles=())
+    return replace(measure(blank, cells, column.values(cells)), note=column.note)
+
+
+def _cycles(days: Array) -> tuple[str, ...]:
+    """The periods that the dates go round more than once, and meet at several phases."""
+    if len(days) < 30:
+        return ()
+    span, dates = np.ptp(days), np.unique(np.floor(days))
+    supported = {
+        "year": span >= 540 and len(np.unique(dates % 365.2425 // 30)) >= 4,
+        "week": span >= 21 and len(dates) >= 15 and np.median(np.diff(dates)) < 7,
+        "day": span >= 2 and len(np.unique(np.round(days % 1 * 24) % 24)) >= 3,
+    }
+    return tuple(cycle for cycle, wanted in supported.items() if wanted)
+
+
+def _category(cells: Cells, asked: bool) -> Column:
+    texts, codes = cells.distinct
+    counts, shown = Counter[str](), {"": ""}
+    for text, count in sorted(zip(texts, np.bincount(codes).tolist(), strict=True)):
+        if not text.startswith(RAGGED):
+            key = label(text)
+            counts[key] += count
+            shown.setdefault(key, text.strip())
+    gaps = counts[""]
+    filled, levels = counts.total() - gaps, len(counts) - bool(gaps)
+    if not asked and filled >= 5:
+        words = sum(key.count(" ") + 1 for key in counts) / len(counts)
+        if words > 4 and levels > max(filled / 2, 4):
+            return Column(cells.name, "ignored", "free text")
+        if levels == filled:
+            return Column(cells.name, "ignored", "identifier: every value differs")
+        if levels > 0.9 * filled or levels > max(MAX_LEVELS, 0.7 * filled):
+            return Column(cells.name, "ignored", "identifier: most values differ")
+    order = sorted(counts, key=lambda key: (key != "", -counts[key], key))
+    notes = [f"{levels} level{'s' * (levels != 1)}"]
+    notes += [f"the rarest {len(order) - MAX_LEVELS} pooled"] * (len(order) > MAX_LEVELS)
+    notes += [f"{gaps} missing"] * bool(gaps)
+    if not (asked or cells.levels) and 2 * sum(n for key, n in counts.items() if parse_number(key)) > filled:
+        notes.append("many look like numbers (--number reads them so)")
+    return Column(
+        cells.name, "category", "; ".join(notes), gaps=gaps > 0, levels=tuple(shown[k] for k in order)
+    )

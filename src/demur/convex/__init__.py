@@ -1,0 +1,1 @@
+"""The Huber, Vapnik and sparse problems, and their solver."""

@@ -1,0 +1,1 @@
+"""Rows and what travels with them, wherever they live."""

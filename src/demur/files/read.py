@@ -1,0 +1,198 @@
+"""Opening a file, a folder or standard input as a table."""
+
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from demur._base import DemurWarning
+from demur.columns.cells import RAGGED, Cells, Table, label
+from demur.columns.column import quote
+from demur.columns.infer import spell
+from demur.columns.names import fold, listing, tidy
+from demur.columns.spelling import Speller
+from demur.files.opened import Layout, OpenFile
+from demur.files.text import open_text
+from demur.files.workbook import open_workbook
+
+_PARTS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
+_AUTOMATIC = Layout()
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | int | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+) -> pa.Table:
+    """Read a table as people save it, with its columns typed and its names stripped.
+
+    Each option is worked out from the file when it is not given.
+
+    Parameters
+    ----------
+    path : str or path-like
+        CSV or TSV (plain or gzipped), Excel, Parquet, JSON Lines or LIBSVM text; a folder of CSV or Parquet
+        files; or ``"-"`` for standard input.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by position from 1.
+    header : bool, optional
+        Whether the table has a row of names. Without one they are ``column1``, ``column2``, ...
+    delimiter : str, optional
+        The character between cells.
+    encoding : str, optional
+        Needed for text that is not UTF-8, UTF-16 or Windows-1252.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    day_first : bool, optional
+        Whether 01/02/2024 is in February.
+
+    Returns
+    -------
+    pyarrow.Table
+        Numbers as float64, dates as timestamps, other cells as stripped text, and gaps as nulls. Parquet
+        columns other than text keep their types. Convert it with ``.to_pandas()`` or ``polars.from_arrow``.
+
+    Raises
+    ------
+    ValueError
+        If the file is faulty or ambiguous. The message names the option that settles it.
+
+    Warns
+    -----
+    DemurWarning
+        If unreadable cells became nulls, or rows were ragged or left out.
+    """
+    source = open_table(path, Layout(sheet, header, delimiter, encoding, decimal, day_first))
+    frame = source.whole()
+    table = Table(frame)
+    speller = Speller(table, decimal, day_first)
+    doubts = [note for note in source.notes if "cells, " in note or "skipped the last" in note]
+    columns = [
+        _typed(table.cells(i), speller, doubts) if column.type in (pa.string(), pa.large_string()) else column
+        for i, column in enumerate(frame.columns)
+    ]
+    if doubts:
+        warnings.warn(f"In {path}: {'; '.join(doubts)}.", DemurWarning, stacklevel=2)
+    return pa.table(columns, names=source.names)
+
+
+def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
+    column = spell(cells, speller)
+    if column is None:
+        texts, codes = cells.distinct
+        kept = [text.strip() if label(text) and not text.startswith(RAGGED) else None for text in texts]
+        return pa.array(kept, pa.string()).take(codes)
+    values = column.values(cells)
+    if (strays := np.flatnonzero(np.isinf(values))).size:
+        example = quote(cells[int(strays[0])])
+        doubts.append(f"{cells.name!r} has {strays.size} unreadable, such as {example}, now missing")
+    gaps = ~np.isfinite(values)
+    if column.kind == "number":
+        return pa.array(values, mask=gaps)
+    milliseconds = np.round(np.where(gaps, 0, values) * 86_400_000).astype(np.int64)
+    return pa.array(milliseconds, pa.timestamp("ms"), mask=gaps)
+
+
+def open_table(
+    path: str | os.PathLike[str], layout: Layout = _AUTOMATIC, *, expect: Sequence[str] | None = None
+) -> OpenFile:
+    """Open a table without typing its cells. `expect` holds the training file's column names."""
+    expect, file, piped = list(expect or ()), Path(path), os.fspath(path) == "-"
+    if not piped:
+        if not file.exists():
+            raise FileNotFoundError(f"There is no file {file}. Check its name and folder.")
+        if file.is_dir():
+            return _open_folder(file, layout, expect)
+        if file.is_file():
+            return _open_file(file, str(file), layout, expect)
+    # A stream can be read only once, and a source is read several times.
+    spool = tempfile.TemporaryDirectory(prefix="demur-")
+    copy = Path(spool.name, "input")
+    with nullcontext(sys.stdin.buffer) if piped else open(file, "rb") as stream, open(copy, "wb") as out:
+        shutil.copyfileobj(stream, out)
+    source = _open_file(copy, "Standard input" if piped else str(file), layout, expect)
+    source.spool = spool
+    return source
+
+
+def _open_file(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
+    with open(path, "rb") as file:
+        magic = file.read(5)
+    if magic[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return open_workbook(path, name, layout, expect)
+    if layout.sheet is not None:
+        raise ValueError(f"{name} is not a workbook, so it has no sheets. Drop --sheet.")
+    # The fifth byte tells Parquet from a header that starts with the name PAR1.
+    if magic == b"PAR1\x15" or path.suffix.lower() in (".parquet", ".pq"):
+        return _open_parquet(path, name)
+    return open_text(path, name, layout, expect)
+
+
+def _open_parquet(path: Path, name: str) -> OpenFile:
+    remedy = f"{name} is not a whole Parquet file. Export it again"
+    try:
+        stored = pq.read_schema(path).names
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{remedy} ({error})") from error
+    kept = [i for i, column in enumerate(stored) if not column.startswith("__index_level_")]
+    names = tidy(stored[i] for i in kept)
+
+    def read(size: int) -> Iterator[pa.Table]:
+        try:
+            with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+                for batch in file.iter_batches(size):
+                    yield pa.table([batch.column(i) for i in kept], names=names)
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{remedy} ({error})") from error
+
+    return OpenFile(names, ["Parquet"], read)
+
+
+def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFile:
+    """Join the files in order of name. A subfolder called year=2024 gives its files that column."""
+    found = sorted(p.relative_to(folder) for p in folder.rglob("*") if p.name.lower().endswith(_PARTS))
+    files = [p for p in found if (folder / p).is_file() and not any(part[0] in "._" for part in p.parts)]
+    if not files:
+        raise ValueError(f"The folder {folder} has no CSV or Parquet files. Name a file instead.")
+    names: list[str] = []
+    parts = []
+    for file in files:
+        part = _open_file(folder / file, str(folder / file), layout, names or expect)
+        pairs = (step.split("=", 1) for step in file.parent.parts if "=" in step)
+        keys = {key: unquote(value) for key, value in pairs if key not in part.names}
+        own = [*part.names, *keys]
+        names = names or own
+        spelled = {fold(column): column for column in own}
+        order = [column if column in own else spelled.get(fold(column), column) for column in names]
+        if odd := sorted(set(order) ^ set(own)):
+            raise ValueError(
+                f"{file} and {files[0]} in {folder} differ in {listing(odd)}. Move one of them out."
+            )
+        parts.append((file, part, keys, order))
+    notes = [f"{len(files)} file{'s' * (len(files) != 1)}, in order of name", *parts[0][1].notes]
+
+    def read(size: int) -> Iterator[pa.Table]:
+        for file, part, keys, order in parts:
+            for batch in part.read(size):
+                for key, value in keys.items():
+                    batch = batch.append_column(key, pa.repeat(value, len(batch)))
+                yield batch.select(order).rename_columns(names)
+            notes.extend(
+                [f"{file}: {n}" for n in part.notes if n not in notes and f"{file}: {n}" not in notes]
+            )
+
+    return OpenFile(names, notes, read)

@@ -1,0 +1,224 @@
+"""Text files, plain or gzipped: delimited, JSON Lines and LIBSVM."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+
+from demur.columns.cells import COMMA_SEPARATED, as_text
+from demur.columns.names import tidy
+from demur.columns.numbers import parse_number
+from demur.files.grid import grid_source
+from demur.files.header import Row
+from demur.files.opened import Layout, OpenFile
+
+Lines = Callable[[], Iterator[str]]
+_DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+_LIBSVM = re.compile(r"[-+.\deE]+(?:[ \t]+(?:qid|\d+):[-+.\deE]+)*\s*(?:#.*)?")
+# In order of preference. The library's own ranking goes by prose, and takes "£5" in UTF-8 for Windows-1252.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SAMPLE = 1 << 22
+_MAX_FEATURES = 20_000
+
+
+def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
+    try:
+        encoding = layout.encoding or _encoding(path, name)
+        lines = _lines(path, name, encoding)
+        opening = list(islice((line for line in lines() if line.strip()), 200))
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise _damaged(name, error) from error
+    except LookupError as error:
+        raise ValueError(f"--encoding {layout.encoding} is unknown. Try utf-8 or cp1252.") from error
+    notes = (
+        [] if encoding == "utf_8" else [f"encoding {encoding}" + " (else --encoding)" * (not layout.encoding)]
+    )
+    if opening and not layout.delimiter:
+        if re.match(r"\s*\[\s*(\{|$)", opening[0]):
+            raise ValueError(f"{name} is a JSON array. Save it as JSON Lines, one object a line, or as CSV.")
+        if re.match(r'\s*\{\s*("|$)', opening[0]):
+            return _json_lines(name, lines, notes)
+        data = [line.strip() for line in opening if not line.startswith("#")]
+        if any(":" in line for line in data) and all(map(_LIBSVM.fullmatch, data)):
+            return _libsvm(path, name, expect)
+    return _delimited(name, lines, opening, layout, expect, notes)
+
+
+def _damaged(name: str, error: Exception) -> ValueError:
+    return ValueError(f"{name} is cut short or damaged ({error}). Copy it again.")
+
+
+def _open(path: Path) -> Any:
+    with open(path, "rb") as file:
+        zipped = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if zipped else open(path, "rb")
+
+
+def _encoding(path: Path, name: str) -> str:
+    with _open(path) as file:
+        sample = file.read(_SAMPLE)
+    if len(sample) == _SAMPLE:
+        # The sample must end on a whole character: after a line end, at an even length for UTF-16.
+        end = sample.rfind(b"\n") + 1 or _SAMPLE
+        sample = sample[: end - end % 2]
+    found = charset_normalizer.from_bytes(
+        sample, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
+    )
+    fitting = {encoding for match in found for encoding in match.could_be_from_charset}
+    if not fitting or ("utf_16" not in fitting and b"\0\0\0" in sample[:64]):
+        raise ValueError(f"{name} is not text in UTF-8 or Windows-1252. Name its encoding with --encoding.")
+    return min(fitting, key=_ENCODINGS.index)
+
+
+def _lines(path: Path, name: str, encoding: str) -> Lines:
+    def lines() -> Iterator[str]:
+        try:
+            with _open(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
+                yield file.readline().removeprefix("\ufeff")
+                yield from file
+        except UnicodeError as error:
+            raise ValueError(
+                f"{name} is not all {encoding} text. Name its encoding with --encoding."
+            ) from error
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise _damaged(name, error) from error
+
+    return lines
+
+
+def _delimited(
+    name: str, lines: Lines, opening: list[str], layout: Layout, expect: Sequence[str], notes: list[str]
+) -> OpenFile:
+    declared = re.fullmatch(r'"?sep=(.)"?', opening[0].rstrip("\r\n")) if opening else None
+    given = {"tab": "\t", "\\t": "\t", "space": " "}.get(layout.delimiter or "", layout.delimiter)
+    delimiter = given or (declared[1] if declared else _delimiter(opening))
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError(f"--delimiter must be one character, or the word tab, not {delimiter!r}.")
+
+    def rows() -> Iterator[Row]:
+        text = islice(lines(), bool(declared), None)
+        reader, last = _split(text, delimiter), 0
+        try:
+            for row in reader:
+                # A quote left open takes the following rows into one cell.
+                if reader.line_num - last > 1 and _swallows(row, delimiter):
+                    raise csv.Error
+                last = reader.line_num
+                yield row
+        except csv.Error as error:
+            raise ValueError(
+                f"{name} has a quote that is never closed, or a cell of over 128 kB, in the row that starts "
+                f"on line {last + 1 + bool(declared)}. Mend that row."
+            ) from error
+
+    def _swallows(row: Row, delimiter: str) -> bool:
+        inner = [line for cell in row for line in cell.splitlines()[1:]]
+        return commonest > 0 and 2 * sum(line.count(delimiter) == commonest for line in inner) > len(inner)
+
+    counts = Counter(line.count(delimiter) for line in opening)
+    commonest = max(counts, key=counts.__getitem__, default=0) if delimiter != " " else 0
+    note = f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}"
+    source = grid_source(name, rows, layout.header, expect, [note, *notes])
+    if delimiter != ",":
+        return source
+    marked = {COMMA_SEPARATED: b""}
+    return replace(source, read=lambda size: (t.replace_schema_metadata(marked) for t in source.read(size)))
+
+
+def _split(lines: Iterator[str], delimiter: str) -> Any:
+    if delimiter == " ":
+        lines = map(str.strip, lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _delimiter(opening: list[str]) -> str:
+    """The separator that splits the most lines into the same number of cells."""
+    best, most = ",", 0.0
+    for delimiter in _DELIMITERS:
+        rows: list[Row] = []
+        with suppress(csv.Error):
+            rows.extend(_split(iter(opening), delimiter))
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        if not widths:
+            continue
+        count = max(widths.values())
+        cells = [cell for row in rows for cell in row]
+        if delimiter == " " and (most or 3 * sum(bool(parse_number(c)) for c in cells) < len(cells)):
+            continue
+        # Decimal commas split lines evenly too, so a later candidate must do clearly better.
+        if count > 1.5 * most and (3 * count >= len(rows) or delimiter == ","):
+            best, most = delimiter, count
+    if best in ", " and len(opening) > 1 and best not in opening[0] and all(map(parse_number, opening[1:])):
+        # One name over cells such as 2,6 is a single column.
+        return ";"
+    return best
+
+
+def _json_lines(name: str, lines: Lines, notes: list[str]) -> OpenFile:
+    def records() -> Iterator[dict[str, Any]]:
+        for number, line in enumerate(lines(), 1):
+            if line.strip():
+                try:
+                    yield {**json.loads(line)}
+                except (ValueError, TypeError, RecursionError) as error:
+                    raise ValueError(
+                        f"Line {number} of {name} is not a JSON object. Put one whole object on each line."
+                    ) from error
+
+    keys = list(dict.fromkeys(key for record in records() for key in record))
+    names = tidy(keys)
+
+    def cell(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else as_text(value)
+
+    def read(size: int) -> Iterator[pa.Table]:
+        remaining = records()
+        while chunk := list(islice(remaining, size)):
+            yield pa.table([[cell(record.get(key)) for record in chunk] for key in keys], names=names)
+
+    return OpenFile(names, ["JSON Lines", *notes], read)
+
+
+def _libsvm(path: Path, name: str, expect: Sequence[str]) -> OpenFile:
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        with _open(path) as file:
+            # Features keep the file's own numbers, so two files agree whichever each leaves out.
+            X, y = load_svmlight_file(file, zero_based=True)
+    except (ValueError, OverflowError, EOFError, zlib.error) as error:
+        raise ValueError(
+            f"{name} looks like LIBSVM text, but has a faulty line: {error}. Mend it."
+        ) from error
+    expected = [int(column[1:]) for column in expect if re.fullmatch(r"x[0-9]+", column)]
+    first = 0 if 0 in expected or 0 in X.indices else 1
+    width = max([X.shape[1], *(index + 1 for index in expected)])
+    if width > _MAX_FEATURES:
+        raise ValueError(
+            f"{name} has {width:,} features, too many to hold densely. Keep under {_MAX_FEATURES:,}."
+        )
+    X.resize(len(y), width)
+    names = ["target", *(f"x{index}" for index in range(first, width))]
+    notes = ["LIBSVM text; absent features are 0"]
+    if expected and width > max(expected) + 1:
+        notes.append(f"features after x{max(expected)} were not in training, and are not used")
+
+    def read(size: int) -> Iterator[pa.Table]:
+        for start in range(0, len(y), size):
+            features = np.ascontiguousarray(X[start : start + size].toarray().T)
+            yield pa.table([y[start : start + size], *features[first:]], names=names)
+
+    return OpenFile(names, notes, read)

@@ -1,0 +1,71 @@
+"""Excel and OpenDocument workbooks."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from demur.columns.cells import as_text
+from demur.columns.names import fold, listing
+from demur.files.grid import grid_source
+from demur.files.header import Row, is_value
+from demur.files.opened import Layout, OpenFile
+
+
+def open_workbook(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
+    try:
+        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            titles = _candidates(book, name, layout.sheet)
+            sheets = {title: _rows(book, title) for title in titles}
+    except CalamineError as error:
+        raise ValueError(
+            f"{name} cannot be opened as a workbook ({error}). Save it as .xlsx or CSV, with no password."
+        ) from error
+    title = _choose(sheets, name, expect)
+    rows = sheets[title]
+    others = [other for other in titles if other != title]
+    note = f"sheet {title!r}" + (f" (--sheet chooses {listing(others)})" if others else "")
+    return grid_source(f"Sheet {title!r} of {name}", lambda: iter(rows), layout.header, expect, [note])
+
+
+def _rows(book: CalamineWorkbook, title: str) -> list[Row]:
+    rows = book.get_sheet_by_name(title).to_python()
+    return [[as_text(c.total_seconds() if isinstance(c, timedelta) else c) for c in row] for row in rows]
+
+
+def _candidates(book: CalamineWorkbook, name: str, sheet: str | int | None) -> list[str]:
+    sheets = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
+    titles = [entry.name for entry in sheets]
+    if not titles:
+        raise ValueError(f"{name} has no sheet of cells. Export it again.")
+    if sheet is None:
+        return [entry.name for entry in sheets if entry.visible == SheetVisibleEnum.Visible] or titles
+    if named := [title for title in titles if fold(title) == fold(str(sheet))]:
+        return named[:1]
+    if re.fullmatch(r"[0-9]+", str(sheet)) and 1 <= int(sheet) <= len(titles):
+        return [titles[int(sheet) - 1]]
+    raise ValueError(
+        f"{name} has no sheet {sheet!r}. Give --sheet one of {listing(titles)}, or a number from 1."
+    )
+
+
+def _choose(sheets: dict[str, list[Row]], name: str, expect: Sequence[str]) -> str:
+    """The one sheet that holds a table of the expected columns, or that holds nearly all the numbers."""
+    wanted = set(map(fold, expect))
+    matches = {
+        title: max((len(wanted & set(map(fold, row))) for row in rows[:50]), default=0)
+        for title, rows in sheets.items()
+    }
+    best = [title for title in sheets if matches[title] == max(matches.values())]
+    if len(best) == 1:
+        return best[0]
+    sizes = {t: sum(is_value(cell) for row in sheets[t][:1000] for cell in row) for t in best}
+    if not any(sizes.values()):
+        sizes = {t: sum(cell != "" for row in sheets[t] for cell in row) for t in best}
+    largest = max(best, key=sizes.__getitem__)
+    rivals = [t for t in best if sizes[t] and (10 * sizes[t] > sizes[largest] or matches[t])]
+    if len(rivals) > 1:
+        raise ValueError(f"{name} has tables on several sheets: {listing(rivals)}. Choose one with --sheet.")
+    return largest

@@ -1,0 +1,1 @@
+"""The factorisations behind ridge regression."""

@@ -1,1 +1,0 @@
-"""Factorisations, convex solvers and trees, on plain arrays."""

@@ -1,1 +1,0 @@
-"""From files to typed columns, and from columns to a matrix."""

@@ -1,0 +1,93 @@
+"""Boosted randomised trees: one model for each fold, averaged, with out-of-fold predictions."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.resources import threaded
+from demur.data.rows import Rows
+from demur.trees.forest import Forest, Grid, Tree, one_tree, standardized
+from demur.trees.growth import grow
+
+_STRIDE = 20  # rounds between looks at the held-out error
+_PATIENCE = 3  # looks without progress before stopping
+
+
+@dataclass
+class _Fold:
+    """One model in the making: its trees, and its prediction for every row."""
+
+    inside: Array
+    outside: Array
+    rng: np.random.Generator
+    fitted: Array
+    trees: list[Tree] = field(default_factory=list)
+
+
+def boost(
+    rows: Rows,
+    groups: Array,
+    *,
+    folds: int = 8,
+    rounds: int = 400,
+    rate: float = 0.06,
+    depth: int = 6,
+    min_leaf: int = 3,
+    feature_share: float = 0.5,
+    row_share: float = 0.7,
+    cuts: int = 2,
+    seed: int = 0,
+) -> tuple[Forest, Array]:
+    """Boost the squared error once for each fold of the groups, on the rows outside that fold.
+
+    All folds stop at the round, at most `rounds`, where their pooled held-out error is least. That one
+    number is all that a row's own target adds to its out-of-fold prediction.
+
+    Returns
+    -------
+    forest : Forest
+        The mean that it predicts is the average of the folds' models. Its spread means nothing.
+    held_out : (n,) array
+        Each row's prediction by the model that saw none of its group.
+    """
+    n, d = rows.X.shape
+    grid = Grid.over(rows.X)
+    codes = grid(rows.X)
+    columns = np.ascontiguousarray(codes.T)
+    y, w, center, unit = standardized(rows)
+    rng = np.random.default_rng(seed)
+    count = int(groups.max()) + 1
+    folds = min(folds, count)
+    fold_of = (rng.permutation(count) % folds)[groups]
+    features = max(min(d, 2), round(feature_share * d))
+
+    def begin(k: int, rng: np.random.Generator) -> _Fold:
+        inside = np.flatnonzero(fold_of != k)
+        stump = grow(columns, y, w, inside, 1, 0, 1, 1, 0.0, rng)
+        return _Fold(inside, np.flatnonzero(fold_of == k), rng, one_tree(codes, stump)[0], [stump])
+
+    def advance(model: _Fold) -> None:
+        for _ in range(_STRIDE):
+            members = model.inside[model.rng.random(len(model.inside)) < row_share]
+            tree = grow(
+                columns, y - model.fitted, w, members, min_leaf, depth, features, cuts, 2.0, model.rng
+            )
+            tree[3][:] *= rate
+            model.fitted += one_tree(codes, tree)[0]
+            model.trees.append(tree)
+
+    def look() -> tuple[float, int, Array]:
+        held_out = np.empty(n)
+        for model in models:
+            held_out[model.outside] = model.fitted[model.outside]
+        return float(np.sum(w * (y - held_out) ** 2)), len(models[0].trees), held_out
+
+    models = [begin(k, stream) for k, stream in enumerate(rng.spawn(folds))]
+    least, kept, held_out = look()
+    while len(models[0].trees) <= min(rounds, kept + (_PATIENCE - 1) * _STRIDE):
+        threaded(advance, models)
+        if (latest := look())[0] < least * (1 - 5e-4):
+            least, kept, held_out = latest
+    trees = [tree for model in models for tree in model.trees[:kept]]
+    return Forest.join(grid, trees, center, unit * kept), center + unit * held_out
