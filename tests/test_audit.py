@@ -1,17 +1,22 @@
 """The tests of a promise: right in their arithmetic, quiet when it holds, and loud when it does not."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import stats
 
-from demur.selective.audit import audit, drifted
+from demur import Promise
+from demur.data.units import Units
+from demur.promises import checks
+from demur.promises.checks import Answers, drifted
 
 
-def promise(**changes):
-    terms = {"reliability": 0.9, "confidence": 0.95, "coverage": 0.8, "rows": 100, "certified": True}
-    return SimpleNamespace(**terms | changes, kept=lambda y, prediction: np.abs(y - prediction) <= 1)
+def promise(coverage=0.8, rows=100):
+    return Promise(1.0, coverage, 0.9, 0.95, True, False, rows)
+
+
+def audit(promise, y, prediction, accepted, labels=None, groups=None):
+    units = Units(np.arange(len(y))) if groups is None else Units(groups, grouped=True)
+    return checks.audit(promise, Answers(y, prediction, accepted, promise.kept(y, prediction), units), labels)
 
 
 def audited(within, **extra):
@@ -27,6 +32,32 @@ def test_counts_errors_and_p_value():
     assert check.p_value == pytest.approx(stats.binomtest(40, 50, 0.9, alternative="less").pvalue)
     assert check.rmse_answered == pytest.approx(1.0)
     assert check.rmse_all == pytest.approx(np.sqrt(np.mean(y**2)))
+
+
+@pytest.mark.parametrize(
+    ("within", "answers", "start"),
+    [
+        (0, 1, "Too few"),
+        (2, 2, "Too few"),
+        (27, 30, "Too few"),
+        (905, 1000, "Kept, as far"),
+        (96, 100, "Kept:"),
+        (0, 2, "Broken"),
+    ],
+)
+def test_the_sentence_says_what_the_lower_bound_shows(within, answers, start):
+    check = audited(np.arange(answers) < within)[0]
+    assert check.lower_bound == pytest.approx(
+        stats.binomtest(within, answers, alternative="greater").proportion_ci().low
+    )
+    assert check.sentence(promise()).startswith(start)
+    assert check.verdict == ("broken" if start == "Broken" else "kept")
+
+
+def test_a_group_of_two_misses_among_many_is_too_few_to_tell():
+    labels = np.r_[np.arange(600) % 15, 99, 99]
+    (tiny,) = [group for group in audited(labels < 99, labels=labels)[1] if group.label == "99"]
+    assert (tiny.verdict, tiny.finding, tiny.lower_bound, tiny.too_low) == ("kept", "too few to tell", 0, 2)
 
 
 def test_no_answers_break_nothing():

@@ -37,7 +37,9 @@ def test_beats_kernel_ridge_on_mixed_data(model):
 def test_held_out_signals_look_like_those_of_new_rows():
     (X, y), (new, truth) = mixed(400), mixed(3000, 1)
     model = BlendedRegressor()
-    held_out, fresh = model._fit_held_out(Rows(X, y, np.ones(400)), np.arange(400)), model._signals(new)
+    signals = model._fit_held_out(Rows(X, y, np.ones(400)), np.arange(400)), model._signals(new)
+    assert list(signals[0]) == list(signals[1])
+    held_out, fresh = (np.column_stack([*named.values()]) for named in signals)
     np.testing.assert_array_equal(fresh[:, 0], model.predict(new))
     np.testing.assert_allclose(
         np.median(np.abs(held_out), axis=0), np.median(np.abs(fresh), axis=0), rtol=0.3
@@ -49,7 +51,7 @@ def test_noise_cannot_be_predicted_out_of_sample():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(80), 2)
     rows = Rows(rng.normal(size=(80, 25)), rng.normal(size=80), np.ones(80))[groups]
-    assert rmse(BlendedRegressor()._fit_held_out(rows, groups)[:, 0], rows.y) > 0.97 * rows.y.std()
+    assert rmse(BlendedRegressor()._fit_held_out(rows, groups)["prediction"], rows.y) > 0.97 * rows.y.std()
 
 
 def test_units_change_nothing(model):

@@ -228,12 +228,13 @@ def test_a_model_saved_from_python(as_array):
 
 
 def test_a_large_file_is_streamed(monkeypatch):
-    monkeypatch.setattr(training, "SAMPLE", 2000)
+    monkeypatch.setattr("demur.sources.source.SAMPLE", 2000)
     sales(5000, 0).drop(columns="ref").to_parquet("big.parquet")
     line = "fit big.parquet --target price --model linear -o m.demur"
     assert summary(f"{line} --report r.html")["rows"] == 5000
     assert summary("evaluate m.demur new.csv")["verdict"] == "kept"
-    assert "--calibration" in run(f"{line} --order day", 1).stderr
+    assert not summary(f"{line} --order day --report r.html --by town")["promise"]["exact"]
+    assert 'id="groups"' in Path("r.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -284,7 +285,7 @@ def test_help_has_examples_and_imports_nothing_numerical():
 
 def test_ctrl_c_leaves_no_partial_file(monkeypatch):
     monkeypatch.setattr(answers, "_BATCH_ROWS", 64)
-    encode, before, midway = answers.encode, set(Path().iterdir()), []
+    encode, before, midway = answers.as_spelled, set(Path().iterdir()), []
 
     def interrupted(*arguments):
         midway.append(set(Path().iterdir()) - before)
@@ -292,7 +293,7 @@ def test_ctrl_c_leaves_no_partial_file(monkeypatch):
             signal.default_int_handler(signal.SIGINT, None)
         return encode(*arguments)
 
-    monkeypatch.setattr(answers, "encode", interrupted)
+    monkeypatch.setattr(answers, "as_spelled", interrupted)
     run("predict model.demur new.csv -o out.csv", 130)
     assert midway[-1]
     assert set(Path().iterdir()) == before

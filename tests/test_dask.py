@@ -15,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 from demur import DemurWarning, KernelRidge, LeastSquares, PointwiseRegressor, SelectiveRegressor, load
-from demur.cli import large
 from demur.cli.app import app
 from demur.data.cluster import require
+from demur.files import passes
 
 dask = pytest.importorskip("dask")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
@@ -81,6 +81,30 @@ def test_a_shuffle_keeps_each_target_with_its_row(client):
     assert_allclose(LeastSquares().fit(table[["a", "b"]], table.y).coef_, [2, -1])
 
 
+@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+def test_a_target_that_is_shuffled_apart_from_its_rows_is_refused(client, method):
+    rows = pd.DataFrame({"a": problem(600)[1], "k": np.arange(600) % 9}).eval("y = 2 * a")
+    keys = dd.from_pandas(pd.DataFrame({"k": range(9), "z": 1}), npartitions=3)
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        merged = dd.from_pandas(rows, npartitions=3).merge(keys, on="k")
+        for model in (LeastSquares(), SelectiveRegressor(LeastSquares())):
+            for y in (merged.y.values, merged.y.compute()):
+                with pytest.raises(ValueError, match="same order"):
+                    model.fit(merged[["a"]], y)
+        if method != "disk":  # which needs the workers to share a folder
+            assert_allclose(LeastSquares().fit(merged[["a"]], merged.y).coef_, [2])
+
+
+def test_an_index_pairs_rows_that_were_sorted_apart_and_exposes_those_out_of_order(client):
+    rows = pd.DataFrame({"a": problem(60)[1], "id": np.arange(60)[::-1]}).eval("y = 2 * a")
+    X, y = (
+        dd.from_pandas(rows[["id", c]], npartitions=3).set_index("id", divisions=[0, 30, 59]) for c in "ay"
+    )
+    assert_allclose(LeastSquares().fit(X, y.y).coef_, [2])
+    with pytest.raises(ValueError, match="same order"):
+        LeastSquares().fit(dd.from_pandas(rows[["a"]], 1), dd.from_pandas(rows.y[::-1], 1, sort=False))
+
+
 def test_partial_fit_and_a_lazy_answer_that_outlives_it(client):
     X, y = problem(2000)
     lazy = da.from_array(X, chunks=(300, 3))
@@ -126,12 +150,12 @@ def test_small_collections_give_the_one_machine_decisions(client):
 
 
 def test_large_collections_are_streamed_without_their_calibration_rows(client, monkeypatch):
-    monkeypatch.setattr("demur.selective.large.SAMPLE", 1000)
+    monkeypatch.setattr("demur.sources.source.SAMPLE", 1000)
     X, y = problem(6000)
     lazy = da.from_array(X, chunks=(1100, 2))
     model = SelectiveRegressor(LeastSquares()).fit(lazy, y)
-    held = model._calibration.index
-    assert_array_equal(model._calibration.y, y[held])
+    held = model.parts_.evidence.position
+    assert_array_equal(model.parts_.evidence.y, y[held])
     assert_allclose(
         model.estimator_.coef_, LeastSquares().fit(np.delete(X, held, 0), np.delete(y, held)).coef_
     )
@@ -139,15 +163,13 @@ def test_large_collections_are_streamed_without_their_calibration_rows(client, m
     assert isinstance(decisions.accepted, da.Array)
     assert_frame_equal(decisions.compute().to_frame(), expected)
     assert_frame_equal(decisions.to_frame().compute(), expected, check_dtype=False)
-    with pytest.raises(ValueError, match="groups and order take up to 1,000 rows"):
-        model.fit(lazy, y, groups=np.arange(6000))
 
 
 def test_a_foreign_learner_gets_a_sample_of_the_frame(client, monkeypatch):
-    monkeypatch.setattr("demur.selective.large.SAMPLE", 500)
+    monkeypatch.setattr("demur.sources.source.SAMPLE", 500)
     frame, y = labelled_frame(2000)
     pipeline = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), LinearRegression())
-    with pytest.warns(DemurWarning, match="sample of 350 of the 2,000 rows"):
+    with pytest.warns(DemurWarning, match="sample of 350 of the 1,850 training rows"):
         model = SelectiveRegressor(pipeline).fit(dd.from_pandas(frame, npartitions=3), y)
     assert model.estimator_[-1].coef_[1] == pytest.approx(1, abs=0.15)
 
@@ -161,8 +183,8 @@ def test_pointwise_decisions_are_lazy_too(client):
 
 
 def test_the_command_gives_the_same_model_with_a_scheduler(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.cli.training.SAMPLE", 1000)
-    monkeypatch.setattr(large, "_batch_rows", lambda width: 500)
+    monkeypatch.setattr("demur.sources.source.SAMPLE", 1000)
+    monkeypatch.setattr(passes, "_batch_rows", lambda width: 500)
     frame, y = labelled_frame(6000)
     frame.assign(y=y).to_csv(tmp_path / "t.csv", index=False)
     words = ["fit", str(tmp_path / "t.csv"), "--target", "y", "--model", "linear", "-o"]
@@ -187,7 +209,7 @@ def test_batches_in_flight_are_bounded_and_survive_a_lost_worker(client, tmp_pat
             os._exit(1)
         return batch
 
-    for done, batch in enumerate(large._remotely(client, work, (read.append(i) or i for i in range(20)))):
+    for done, batch in enumerate(passes._remotely(client, work, (read.append(i) or i for i in range(20)))):
         assert batch == done
         assert len(read) <= done + 4
     assert len(read) == done + 1 == 20
@@ -196,7 +218,7 @@ def test_batches_in_flight_are_bounded_and_survive_a_lost_worker(client, tmp_pat
 
 def test_a_missing_extra_names_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(ImportError, match=r"pip install 'demur\[dask\]'"):
+    with pytest.raises(ImportError, match=r"pip install '.\[dask\]'"):
         require("distributed")
 
 

@@ -117,7 +117,8 @@ def test_leaving_out_groups_equals_refitting(model, intercept):
     groups = np.r_[np.arange(30) % 7, 7:17]
     signals = model._fit_held_out(model._rows(X, Y, W), groups)
     for held in (groups == code for code in range(17)):
-        assert_allclose(signals[held], clone(model).fit(X[~held], Y[~held], W[~held])._signals(X[held]), 1e-6)
+        for name, refitted in clone(model).fit(X[~held], Y[~held], W[~held])._signals(X[held]).items():
+            assert_allclose(signals[name][held], refitted, 1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"n_centers": 50}])
@@ -130,7 +131,7 @@ def test_held_out_errors_are_not_flattered_by_the_length_scales(options):
         y = X[:, :6].sum(axis=1) / 2 + rng.normal(size=1060)
         model = KernelRidge(kernel="rbf", **options)
         rows = model._rows(X[:60], y[:60], None)
-        held = y[:60] - model._fit_held_out(rows, np.arange(60))[:, 0]
+        held = y[:60] - model._fit_held_out(rows, np.arange(60))["prediction"]
         naive = model._solution.without_each(rows, np.arange(60))[0]
         errors.append([np.mean(r**2) for r in (naive, held, y[60:] - model.predict(X[60:]))])
     naive, held, fresh = np.mean(errors, axis=0)
@@ -147,7 +148,7 @@ def test_held_out_rows_are_kept_from_the_search_when_it_reads_a_sample(monkeypat
     )
     model = KernelRidge(kernel="rbf", random_state=np.random.RandomState(0))
     rows = model._rows(X, Y, None)
-    held = model._fit_held_out(rows, np.arange(40))[:, 0]
+    held = model._fit_held_out(rows, np.arange(40))["prediction"]
     seen = np.isin(Y, searches[0])
     assert not np.isin(searches[1], Y[seen]).any()
     assert ((held != Y - model._solution.without_each(rows, np.arange(40))[0]) == seen).all()

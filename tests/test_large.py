@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,12 +15,11 @@ from scipy import stats
 from sklearn.linear_model import LinearRegression
 
 import demur
-from demur import DemurWarning, KernelRidge, LeastSquares, SelectiveRegressor
+from demur import DemurWarning, KernelRidge, LabelledFile, LeastSquares, SelectiveRegressor
 from demur._base.progress import watching
-from demur.cli import large
-from demur.columns.schema import Schema
+from demur.data.cluster import Subtotal
+from demur.files import passes
 from demur.files.opened import OpenFile
-from demur.selective.large import fit_stream
 
 
 def problem(rows, seed=0):
@@ -34,30 +34,29 @@ def source_of(table, batch=700):
     )
 
 
-def prepare(_, frame):
-    table = np.column_stack([column.to_numpy() for column in frame.columns])
-    table = table[np.isfinite(table[:, -1])]
-    return np.ascontiguousarray(table[:, :-1]), table[:, -1]
+@pytest.fixture
+def opened(tmp_path, monkeypatch):
+    def open_(X, y, size=2000, columns=None, **options):
+        monkeypatch.setattr("demur.sources.source.SAMPLE", size)
+        monkeypatch.setattr(passes, "_batch_rows", lambda width: 700)
+        pq.write_table(
+            pa.table({"a": X[:, 0], "b": X[:, 1], "y": y} | (columns or {})), tmp_path / "t.parquet"
+        )
+        return LabelledFile(tmp_path / "t.parquet", "y", **options)
 
-
-def fitted(estimator, X, y, size=2000, lost=0, **options):
-    table, model = pa.table([*X.T, y], names=["a", "b", "y"]), SelectiveRegressor(estimator, **options)
-    frame, total = large.sample(source_of(table), size)
-    X, y = prepare(None, frame)
-    with large.passes_over(source_of(table[lost:]), total, prepare) as passes:
-        fit_stream(model, Schema.infer(X), X, y, round(total * len(y) / len(frame)), passes)
-    return model
+    return open_
 
 
 def test_the_sample_is_uniform_ordered_and_blind_to_batches():
     table = pa.table({"row": np.arange(50_000)})
-    frame, total = large.sample(source_of(table), 2000)
+    frame, positions, total = passes.sample(source_of(table), 2000)
     rows = frame["row"].to_numpy()
     assert (total, len(rows)) == (50_000, 2000)
     assert (np.diff(rows) > 0).all()
+    assert_array_equal(positions, rows)
     assert stats.kstest(rows / total, "uniform").pvalue > 0.01
-    assert frame.equals(large.sample(source_of(table, 50_000), 2000)[0])
-    assert large.sample(source_of(table), 50_000)[0].equals(table)
+    assert frame.equals(passes.sample(source_of(table, 50_000), 2000)[0])
+    assert passes.sample(source_of(table), 50_000)[0].equals(table)
 
 
 def test_sampling_holds_a_bounded_number_of_rows():
@@ -70,18 +69,18 @@ def test_sampling_holds_a_bounded_number_of_rows():
 
     tracemalloc.start()
     try:
-        assert large.sample(OpenFile(["x"], [], read), 5000)[1] == 3_000_000
+        assert passes.sample(OpenFile(["x"], [], read), 5000)[2] == 3_000_000
     finally:
         tracemalloc.stop()
     assert max(held) < 8 * 3_000_000 / 10
 
 
-def test_the_pass_takes_every_row_but_the_calibration_rows_and_their_copies():
+def test_the_pass_takes_every_row_but_the_calibration_rows_and_their_copies(opened):
     X, y = (np.concatenate([part] * 3) for part in problem(4000))
     y[700:2100] = np.nan  # whole batches with no usable row
-    model = fitted(LeastSquares(), X, y)
-    rest = np.isfinite(y) & ~np.isin(y, model._calibration.y)
-    assert np.isfinite(y).sum() - rest.sum() > 2 * len(model._calibration.y)
+    model = SelectiveRegressor(LeastSquares(), copies=True).fit(opened(X, y))
+    rest = np.isfinite(y) & ~np.isin(y, model.parts_.evidence.y)
+    assert np.isfinite(y).sum() - rest.sum() > 2 * len(model.parts_.evidence.y)
     assert model.estimator_._summary.count == rest.sum()
     assert_allclose(model.predict(X), LinearRegression().fit(X[rest], y[rest]).predict(X), atol=1e-10)
     assert model.promise_.exact
@@ -90,8 +89,8 @@ def test_the_pass_takes_every_row_but_the_calibration_rows_and_their_copies():
 @pytest.mark.parametrize(
     "estimator", [LeastSquares(), KernelRidge(kernel="rbf", length_scale=3, n_centers=20)]
 )
-def test_the_promise_holds_on_fresh_rows(estimator):
-    model = fitted(estimator, *problem(30_000), size=5000, coverage=0.5)
+def test_the_promise_holds_on_fresh_rows(estimator, opened):
+    model = SelectiveRegressor(estimator, coverage=0.5).fit(opened(*problem(30_000), size=5000))
     X, y = problem(20_000, seed=1)
     decisions = model.decide(X)
     answered = decisions.accepted
@@ -100,27 +99,70 @@ def test_the_promise_holds_on_fresh_rows(estimator):
     assert X[answered, 1].mean() < -0.4  # the quiet half
 
 
-def test_a_learner_that_cannot_stream_says_so(monkeypatch):
-    monkeypatch.setattr("demur.selective.large.MAX_ROWS", 100)
-    with pytest.warns(DemurWarning, match="sample of 100 of the 9,000 rows.*--model kernel"):
-        model = fitted(demur.HuberSVR(alpha=1.0, kernel="rbf", length_scale=3), *problem(9000))
+def test_a_learner_that_cannot_stream_says_so(monkeypatch, opened):
+    monkeypatch.setattr(demur.HuberSVR, "_max_rows", 100)
+    with pytest.warns(DemurWarning, match="sample of 100 of the 8,400 training rows.*KernelRidge"):
+        model = SelectiveRegressor(demur.HuberSVR(1.0, kernel="rbf", length_scale=3)).fit(
+            opened(*problem(9000))
+        )
     assert len(model.estimator_.dual_coef_) == 100
     assert model.promise_.rows == 600
 
 
-def test_refusals():
-    X, y = problem(5000)
+def test_refusals(opened):
+    (X, y), model = problem(5000), SelectiveRegressor(LeastSquares())
     with pytest.raises(ValueError, match="needs every row in memory"):
-        fitted(LeastSquares(), X, y, calibration="loo")
+        SelectiveRegressor(LeastSquares(), calibration="loo").fit(opened(X, y))
     with pytest.raises(ValueError, match="nothing to learn"):
-        fitted(LeastSquares(), X, 0 * y)
+        model.fit(opened(X, 0 * y))
+    with pytest.raises(ValueError, match="leave out y"):
+        model.fit(data := opened(X, y), y)
+    opened(X[1000:], y[1000:])
     with pytest.raises(ValueError, match="from 5,000 rows to 4,000"):
-        fitted(LeastSquares(), X, y, lost=1000)
+        model.fit(data)
+
+
+def test_training_rows_that_were_never_sampled_are_still_known(opened):
+    X, y = problem(60_000)
+    model = SelectiveRegressor(LeastSquares()).fit(opened(X, y, size=500))
+    with pytest.raises(ValueError, match="trained the model"):
+        model.calibrate(X[:400], y[:400])
+    assert model.calibrate(*problem(400, seed=1)).promise_.rows == 400
+
+
+@pytest.mark.filterwarnings("ignore:dropped")
+@pytest.mark.parametrize("size", [1500, 10**6])
+@pytest.mark.parametrize("role", [None, "groups", "order"])
+def test_memory_files_and_dask_follow_the_same_rules(opened, role, size):
+    """Unreadable rows train nothing, and nor does a row of a calibration group, or a later row."""
+    dd = pytest.importorskip("dask.dataframe")
+    X, y = problem(6000)
+    X[::100, 0], y[::100], X[7, 1] = np.inf, 1e6, 30.0
+    column = {"groups": np.arange(6000) // 5, "order": np.random.default_rng(0).permutation(6000)}.get(role)
+    given, frame = {role: column} if role else {}, pd.DataFrame(X, columns=["a", "b"])
+    file = opened(X, y, size, given, **{role: role} if role else {})
+    models = [
+        SelectiveRegressor(LeastSquares(), calibration="holdout").fit(*data, **extra)
+        for data, extra in [
+            ((frame, y), given),
+            ((dd.from_pandas(frame, npartitions=4), y), given),
+            ((file,), {}),
+        ]
+    ]
+    for model in models:
+        held = model.parts_.evidence.position
+        aside = np.isin(np.arange(6000), held) if role is None else np.isin(column, column[held])
+        if role == "order":
+            aside = column > column[held].min() - 1
+        rest = ~aside & np.isfinite(X[:, 0])
+        assert abs(model.estimator_._summary.count - rest.sum()) <= 10 * (role == "order")
+        assert_allclose(model.estimator_.coef_, LinearRegression().fit(X[rest], y[rest]).coef_, atol=0.01)
+    if size > 6000:
+        assert models[0].promise_ == models[1].promise_ == models[2].promise_
 
 
 def test_passes_report_progress_and_stop_when_interrupted():
-    X, y = problem(1000)
-    table, heard, read = pa.table([*X.T, y], names=["a", "b", "y"]), [], []
+    table, heard, read = pa.table({"a": np.arange(1000)}), [], []
 
     def batches(_):
         for start in range(0, 1000, 250):
@@ -130,15 +172,18 @@ def test_passes_report_progress_and_stop_when_interrupted():
     def interrupt(_):
         raise KeyboardInterrupt
 
-    with large.passes_over(OpenFile(table.column_names, [], batches), 1000, prepare) as passes:
-        reduce = passes(Schema.infer(X))
-        with watching(heard.append):
-            assert reduce(len, 2) == 1000
-        reduce(len, 2)
-        assert heard == [f"summarising, {done:,} of 1,000 rows" for done in (250, 500, 750, 1000)]
-        read.clear()
-        with watching(interrupt), pytest.raises(KeyboardInterrupt):
-            reduce(len, 2)
+    def reduce():
+        return passes.reduce(
+            OpenFile(["a"], [], batches), lambda _, start: Subtotal([start]), 1, 1000, None
+        ).value
+
+    with watching(heard.append):
+        assert reduce() == [0, 250, 500, 750]
+    reduce()
+    assert heard == [f"summarising, {done:,} of 1,000 rows" for done in (250, 500, 750, 1000)]
+    read.clear()
+    with watching(interrupt), pytest.raises(KeyboardInterrupt):
+        reduce()
     assert read == [0]
 
 

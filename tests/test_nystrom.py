@@ -74,7 +74,8 @@ def test_leaving_out_groups_equals_refitting_on_the_same_centres():
     signals[:, 1] -= (1 - np.sum(A**2, axis=1)) / 0.3
     for held in (groups == code for code in range(11)):
         ridge = LeastSquares(0.3, standardize=False).fit(A[~held], Y[~held], W[~held])
-        assert_allclose(signals[held], ridge._signals(A[held]), rtol=1e-6)
+        for name, refitted in ridge._signals(A[held]).items():
+            assert_allclose(signals[name][held], refitted, rtol=1e-6)
 
 
 @pytest.mark.parametrize("cuts", [[60, 61], [2, 10, 60]])

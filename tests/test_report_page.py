@@ -17,11 +17,11 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from demur.promises.checks import Check
+from demur.promises.promise import Promise
 from demur.report import plots
 from demur.report.findings import Findings, Offer
 from demur.report.page import write_page
-from demur.selective.audit import Check
-from demur.selective.promise import Promise
 
 AWKWARD = '</script><em id="x">R&D\'s $\\nope{$ {{ 7 * 7 }} 価格'
 PROMISE = Promise(6.1, 0.8, 0.9, 0.95, exact=True, relative=False, rows=100)

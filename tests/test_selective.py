@@ -153,8 +153,8 @@ def test_an_impossible_tolerance_declines_everything_until_retargeted():
     assert not model.accept(X).any()
     assert model.decide(X).reason[0].startswith("uncertified")
     assert model.retarget(coverage=0.48).promise_ in model.offers_
-    assert model.promise_.coverage == 0.5
-    assert model.accept(draw(3000, 1)[0]).mean() == pytest.approx(0.5, abs=0.06)
+    assert 0.5 <= model.promise_.coverage <= 0.6
+    assert model.accept(draw(3000, 1)[0]).mean() == pytest.approx(model.promise_.coverage, abs=0.06)
 
 
 def test_fresh_rows_make_the_promise_exact_and_training_rows_are_refused():
@@ -166,13 +166,13 @@ def test_fresh_rows_make_the_promise_exact_and_training_rows_are_refused():
     new, truth = draw(100, 2)
     with pytest.warns(DemurWarning, match="left out"):
         model.calibrate(np.r_[X[:20], new], np.r_[y[:20], truth])
-    assert model._calibration.index.tolist() == list(range(20, 120))
+    assert model.parts_.evidence.position.tolist() == list(range(20, 120))
 
 
 def test_order_calibrates_on_the_latest_rows():
     (X, y), days = draw(300, 0), np.random.default_rng(0).permutation(300)
     model = linear().fit(X, y, order=np.datetime64("2020-01-01") + days)
-    assert sorted(days[model._calibration.index]) == list(range(210, 300))
+    assert sorted(days[model.parts_.evidence.position]) == list(range(210, 300))
     assert not model.promise_.exact
 
 

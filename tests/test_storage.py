@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tracemalloc
 import zipfile
+from functools import cached_property
+from numbers import Real
 from pathlib import Path
 
 import joblib
@@ -20,7 +22,7 @@ from sklearn.linear_model import Ridge
 
 import demur
 from demur.storage import archive
-from demur.storage.parts import PARTS, part_class, part_name
+from demur.storage.parts import HOMES, attributes_of, fields_of, part_name
 
 SAVED = Path(__file__).parent / "saved"
 MAKE = runpy.run_path(str(SAVED / "make.py"))
@@ -54,6 +56,7 @@ def rewrite(path, header, data, compression=zipfile.ZIP_STORED, digest=None):
 
 def same_after_saving(model, path):
     before = MAKE["results"](model, QUERIES)
+    assert_as_documented(model)
     demur.save(model, path)
     loaded = demur.load(path)
     assert type(loaded) is type(model)
@@ -97,11 +100,57 @@ def test_files_from_earlier_releases_decide_as_they_did(name):
 
 def test_the_saved_files_hold_every_part_that_a_model_can():
     headers = (zipfile.ZipFile(file).read("header.json").decode() for file in SAVED.glob("*.demur"))
-    assert {name for text in headers for name in re.findall(r'"part":\["(\w+)"', text)} == set(PARTS)
+    assert {name for text in headers for name in re.findall(r'"part":\["([a-z_]+)"', text)} == set(HOMES)
 
 
 def test_every_listed_part_exists():
-    assert [part_name(part_class(name)) for name in PARTS] == list(PARTS)
+    assert [part_name(home.kind) for home in HOMES.values()] == list(HOMES)
+
+
+def conforms(value, kind):
+    if (inner := re.fullmatch(r"\[(.*)\]", kind)) and "]" not in inner[1]:
+        return isinstance(value, tuple) and all(conforms(item, inner[1]) for item in value)
+    if len(choices := re.findall(r"\[.*?\]|\w+", kind)) > 1:
+        return any(conforms(value, choice) for choice in choices)
+    plain = {"array": np.ndarray, "number": Real, "flag": bool | np.bool_, "text": str, "none": type(None)}
+    return kind == "value" or (
+        isinstance(value, plain[kind]) if kind in plain else part_name(type(value)) == kind
+    )
+
+
+def assert_as_documented(value):
+    if isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            assert_as_documented(item)
+    elif name := part_name(type(value)):
+        stored, arguments = attributes_of(name), value.get_params(deep=False) if hasattr(value, "fit") else ()
+        caches = {key for key in vars(value) if isinstance(getattr(type(value), key, None), cached_property)}
+        assert vars(value).keys() <= {*stored.values(), *arguments, *caches}, f"{name} has state that is lost"
+        for field, attribute in stored.items():
+            if attribute in vars(value):
+                assert conforms(getattr(value, attribute), fields_of(name)[field].partition(":")[0]), (
+                    name,
+                    field,
+                )
+                assert_as_documented(getattr(value, attribute))
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in SAVED.glob("*.demur")))
+def test_an_old_file_opens_whole_and_saves_again(name, path):
+    model, given = demur.load(SAVED / f"{name}.demur"), json.loads((SAVED / f"{name}.json").read_text())["X"]
+    assert_as_documented(model)
+    demur.save(model, path)
+    np.testing.assert_equal(MAKE["results"](demur.load(path), given), MAKE["results"](model, given))
+
+
+def test_a_version_1_model_keeps_its_history():
+    X, y = MAKE["rows"](140, seed=2)
+    with pytest.raises(ValueError, match="trained the model"):
+        demur.load(SAVED / "groups.demur").calibrate(X, y)
+    fresh = MAKE["rows"](300, seed=9)
+    assert demur.load(SAVED / "groups.demur").calibrate(*fresh).promise_.exact
+    assert not demur.load(SAVED / "order.demur").calibrate(*fresh).promise_.exact
+    assert demur.load(SAVED / "selective.demur").retarget(coverage=1.0).promise_.coverage > 0.9
 
 
 def test_values_keep_their_type_and_layout(path):
@@ -191,7 +240,7 @@ def test_a_changed_byte_is_refused_or_harmless(path):
 def test_an_edit_in_a_zip_tool_is_refused(path):
     header, data = members(path)
     digest = zipfile.Path(path, "sha256").read_text()
-    header["model"]["part"][1]["intercept_"] = 0.0
+    header["model"]["part"][1]["intercept"] = 0.0
     rewrite(path, header, data, digest=digest)
     with pytest.raises(ValueError, match="changed after it was saved"):
         demur.load(path)
@@ -212,7 +261,7 @@ def test_a_pickle_is_not_opened(path):
 
 
 def holding(value, name="coef_"):
-    return {"part": ["LeastSquares", {name: value}]}
+    return {"part": ["least_squares", {"extras": {"dict": [[name, value]]}}]}
 
 
 def array(**changes):
@@ -232,7 +281,8 @@ def array(**changes):
         holding(1, "predict"),
         holding(1, "__class__"),
         {"part": ["builtins.print", {}]},
-        {"part": ["Rows", {"X": 1, "y": 1, "w": 1}]},
+        {"part": ["rows", {"features": 1, "targets": 1, "weights": 1}]},
+        {"part": ["least_squares", {"predict": 1}]},
         None,
     ],
 )

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
+from demur.columns.cells import spelled
 from demur.columns.names import find_column
-from demur.columns.roles import giveaways, read_labels, read_numbers, read_order
+from demur.columns.roles import giveaways, order_column, read_labels, read_numbers, read_order
 from demur.columns.schema import Schema
 
 
@@ -19,8 +20,12 @@ def frame(**columns):
     return pa.table(columns)
 
 
-def first(schema, cell, **options):
-    encoded = schema.encode(pa.table({schema.columns[0].name: [cell]}), **options)
+def in_order(table, name):
+    return read_order(table, order_column(table, name), np.arange(len(table)))
+
+
+def first(schema, cell, decimal=None, day_first=None):
+    encoded = schema.encode(spelled(pa.table({schema.columns[0].name: [cell]}), decimal, day_first))
     return encoded.problems[0] or encoded.matrix[0, 0]
 
 
@@ -60,7 +65,7 @@ def test_dates_are_read_as_people_write_them(cell):
 
 def test_times_and_zones():
     cells = ["2024-01-31T20:00:00+02:00", "31/01/2024 6:00 PM", "2024-01-31 18:00"]
-    assert read_order(frame(a=cells), "a").tolist() == [day("2024-01-31") + 0.75] * 3
+    assert in_order(frame(a=cells), "a").tolist() == [day("2024-01-31") + 0.75] * 3
 
 
 def test_ambiguity_is_settled_by_a_flag_or_another_column_or_refused():
@@ -217,7 +222,7 @@ def test_roles():
     with pytest.raises(ValueError, match="must hold numbers"):
         read_numbers(table, "word")
     with pytest.raises(ValueError, match="row 2 is empty"):
-        read_order(table, "y")
+        in_order(table, "y")
     with pytest.raises(ValueError, match="Did you mean 'price'"):
         find_column(["area", "price"], "prise")
 

@@ -7,7 +7,13 @@ if TYPE_CHECKING:
     from demur._base import DemurWarning as DemurWarning
     from demur.bounds.rules import AdditiveBound as AdditiveBound
     from demur.criteria.basic import basic as basic
+    from demur.estimators.active import suggest as suggest
+    from demur.estimators.decisions import Decisions as Decisions
+    from demur.estimators.pointwise import PointwiseRegressor as PointwiseRegressor
+    from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
+    from demur.files.labelled import LabelledFile as LabelledFile
     from demur.files.read import read_table as read_table
+    from demur.promises.promise import Promise as Promise
     from demur.regressors.blend import BlendedRegressor as BlendedRegressor
     from demur.regressors.epsilon import EpsilonSVR as EpsilonSVR
     from demur.regressors.huber import HuberSVR as HuberSVR
@@ -16,11 +22,6 @@ if TYPE_CHECKING:
     from demur.regressors.sparse import SparseKernelRegressor as SparseKernelRegressor
     from demur.report.curve import risk_coverage as risk_coverage
     from demur.report.evaluation import evaluate as evaluate
-    from demur.selective.active import suggest as suggest
-    from demur.selective.decisions import Decisions as Decisions
-    from demur.selective.pointwise import PointwiseRegressor as PointwiseRegressor
-    from demur.selective.promise import Promise as Promise
-    from demur.selective.regressor import SelectiveRegressor as SelectiveRegressor
     from demur.storage import load as load
     from demur.storage import save as save
 
@@ -30,15 +31,16 @@ __version__ = "0.1.0"
 _HOMES = {
     "AdditiveBound": "bounds.rules",
     "BlendedRegressor": "regressors.blend",
-    "Decisions": "selective.decisions",
+    "Decisions": "estimators.decisions",
     "DemurWarning": "_base",
     "EpsilonSVR": "regressors.epsilon",
     "HuberSVR": "regressors.huber",
     "KernelRidge": "regressors.kernel_ridge",
+    "LabelledFile": "files.labelled",
     "LeastSquares": "regressors.linear",
-    "PointwiseRegressor": "selective.pointwise",
-    "Promise": "selective.promise",
-    "SelectiveRegressor": "selective.regressor",
+    "PointwiseRegressor": "estimators.pointwise",
+    "Promise": "promises.promise",
+    "SelectiveRegressor": "estimators.selective",
     "SparseKernelRegressor": "regressors.sparse",
     "basic": "criteria.basic",
     "evaluate": "report.evaluation",
@@ -46,7 +48,7 @@ _HOMES = {
     "read_table": "files.read",
     "risk_coverage": "report.curve",
     "save": "storage",
-    "suggest": "selective.active",
+    "suggest": "estimators.active",
 }
 __all__ = list(_HOMES)
 

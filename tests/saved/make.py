@@ -101,7 +101,7 @@ def fitted_by_command(columns, *flags):
 def streamed():
     """A file that is larger than the sample, which is lowered so that the model stays small."""
     X, y = rows(1000, seed=5)
-    with mock.patch("demur.cli.training.SAMPLE", 140):
+    with mock.patch("demur.sources.source.SAMPLE", 140):
         return fitted_by_command({"a": X[:, 0], "b": X[:, 1], "y": y}, "--model", "linear")
 
 

@@ -11,14 +11,15 @@ import pyarrow as pa
 import demur
 from demur._base import Array
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import check_outputs, encode, load_model, open_for, tell_notes
+from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, origin_of, tell_notes
 from demur.cli.promises import terms
+from demur.estimators.decisions import tally
 from demur.files.opened import Layout
 from demur.files.write import check_suffix, write_table
-from demur.selective.audit import drifted
-from demur.selective.outcome import tally_reasons
+from demur.promises.checks import drift_sentence, drifted
 
 RESULTS = ("prediction", "lower", "upper", "accepted", "reason")
+_LOOKED_FOR = 1_000_000  # the first rows, among which training rows are looked for
 _BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
 Batch = tuple[pa.Table, dict[str, Array]]
 
@@ -26,20 +27,26 @@ Batch = tuple[pa.Table, dict[str, Array]]
 def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path | None) -> Summary:
     _check(output, [path, file])
     model = load_model(path)
-    source = open_for(model, file, layout)
-    width = len(source.names) + len(model._schema.names)
+    source = open_for(model.schema_, origin_of(model), file, layout)
+    width = len(source.names) + len(model.schema_.names)
     rows, reasons, example = 0, Counter[str](), ""
+    trained = np.zeros(2, dtype=int)  # the rows that trained the model, and those of them answered
 
     def decided() -> Iterator[Batch]:
         nonlocal rows, example
         for frame in source.batches(min(_BATCH_ROWS, _BATCH_CELLS // width + 1)):
-            X = encode(model._schema, frame, layout)
+            X = as_spelled(frame, layout)
             if not len(frame):
                 yield frame, {name: np.empty(0, kind) for name, kind in zip(RESULTS, "ddd?O", strict=True)}
                 continue
             decisions = model.decide(X)
-            reasons.update(tally_reasons(decisions.reason))
-            example = example or next((why for why in X.problems if why.startswith("unreadable")), "")
+            for (kind, column), number in tally(decisions.reason).items():
+                reasons[f"{kind}: {column!r}" if column else kind] += number
+            unreadable = (why.detail for why in decisions.reason if why and why.kind == "unreadable")
+            example = example or next(unreadable, "")
+            if hasattr(model, "parts_") and rows < _LOOKED_FOR:
+                known = model.parts_.seen.feature_overlap(model.schema_.encode(X).matrix).rows
+                trained[:] += known.sum(), decisions.accepted[known].sum()
             rows += len(frame)
             progress(count(rows))
             yield frame, {name: getattr(decisions, name) for name in RESULTS}
@@ -52,13 +59,16 @@ def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path |
     if reasons:
         voice.note(grid(("declined", "reason"), [(f"{n:,}", why) for why, n in reasons.most_common(8)], "><"))
     if example:
-        voice.warn(f"Some rows could not be read, the first because {example.partition(': ')[2]}.")
+        voice.warn(f"Some rows could not be read, the first because {example}.")
     if output:
         voice.note(f"Wrote {output}")
     summary = {"output": output and str(output), "rows": rows, "answered": answered, "reasons": dict(reasons)}
     if hasattr(model, "promise_"):
         voice.note(str(model.promise_))
-        summary |= {"promise": terms(model.promise_), "drift": warn_of_drift(voice, model, answered, rows)}
+        if trained[0]:
+            voice.note(f"{trained[0]:,} of these rows trained the model. The promise is for new rows.")
+        drift = warn_of_drift(voice, model, answered - trained[1], rows - trained[0])
+        summary |= {"promise": terms(model.promise_), "drift": drift}
     return summary
 
 
@@ -66,24 +76,21 @@ def warn_of_drift(voice: Voice, model: Any, answered: int, rows: int) -> bool:
     if not model.promise_.certified:
         voice.warn("This model has no certified promise, so it declines every row. See `demur show`.")
     if drift := drifted(model.promise_, answered, rows):
-        voice.warn(
-            f"{answered / rows:.0%} of these rows were answered, where about {model.promise_.coverage:.0%} "
-            "were expected. That signals drift: they are not like the calibration rows, so the promise may "
-            "not hold. Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
-        )
+        advice = "Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
+        voice.warn(f"{drift_sentence(model.promise_, answered, rows)} {advice}")
     return drift
 
 
 def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output: Path | None) -> Summary:
     _check(output, [path, file])
     model = load_model(path)
-    source = open_for(model, file, layout)
+    source = open_for(model.schema_, origin_of(model), file, layout)
     pool = source.whole()
     tell_notes(voice, file, source.notes)
     if n > len(pool):
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with voice.working(f"Picking {n:,} of {count(len(pool))}"):
-        picked = np.asarray(demur.suggest(model, encode(model._schema, pool, layout), n))
+        picked = np.asarray(demur.suggest(model, as_spelled(pool, layout), n))
     _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})])
     if output:
         voice.note(f"Wrote {output}")

@@ -58,7 +58,17 @@ Target = Annotated[
 Group = Annotated[
     str | None, Option(help="Rows that share this column's value are not independent.", metavar="COLUMN")
 ]
-By = Annotated[str | None, Option(help="Give results for each value of this column too.", metavar="COLUMN")]
+Copies = Annotated[
+    bool | None,
+    Option(
+        "--copies/--no-copies",
+        help="Whether equal rows are copies, or are equal by chance.",
+        show_default=False,
+    ),
+]
+By = Annotated[
+    str | None, Option(help="Give results for each value or band of this column too.", metavar="COLUMN")
+]
 Within = Annotated[
     Tolerance | None,
     promised("The largest error you accept, in the target's units or as a share: 10%.", "T", tolerance_of),
@@ -120,6 +130,12 @@ def fit(
     order: Annotated[
         str | None, Option(help="Calibrate on the latest rows, by this number or date.", metavar="COLUMN")
     ] = None,
+    copies: Copies = None,
+    gate: Annotated[
+        float,
+        Option(help="Answer rows this many times further from the training rows; inf for any.", metavar="N"),
+    ] = 1.0,
+    exempt: Annotated[list[str] | None, typed("Let no value in this column make a row unfamiliar.")] = None,
     report: Report = None,
     by: By = None,
     scheduler: Annotated[str | None, Option(help="Fit on this Dask cluster.", metavar="ADDRESS")] = None,
@@ -140,13 +156,31 @@ def fit(
         raise typer.BadParameter("--calibration gives the rows that --holdout would set aside. Drop one.")
     if by and not report:
         raise typer.BadParameter("--by divides the report's results. Add --report FILE.")
+    from demur import SelectiveRegressor
     from demur.cli import training
 
-    selective = training.unfitted(model, tolerance, coverage, relative, reliability, confidence, holdout)
-    kinds = {"number": number, "date": date, "category": category, "ignored": ignore}
-    given = {kind: names or [] for kind, names in kinds.items()}
-    roles = training.Roles(target, group, order, by, given, tuple(missing or ()))
-    return training.fit(voice, selective, file, layout, roles, output, report, calibration, scheduler)
+    selective = SelectiveRegressor(
+        training.regressor(model),
+        tolerance=tolerance.value if tolerance else None,
+        coverage=coverage,
+        relative=relative or bool(tolerance and tolerance.relative),
+        reliability=reliability,
+        confidence=confidence,
+        calibration="holdout" if holdout else "auto",
+        copies=copies,
+        gate=gate,
+        exempt=exempt or None,
+    )
+    kinds = training.kinds_of({"number": number, "date": date, "category": category, "ignored": ignore})
+    columns: dict[str, Any] = {
+        "target": target,
+        "groups": group,
+        "order": order,
+        "kinds": kinds,
+        "missing": missing or (),
+    }
+    columns["scheduler"] = scheduler
+    return training.fit(voice, selective, file, layout, columns, output, report, by, calibration)
 
 
 @command("demur calibrate model.demur labelled.csv -o new.demur")
@@ -158,11 +192,12 @@ def calibrate(
     output: NewModel,
     target: Target = None,
     group: Group = None,
+    copies: Copies = None,
 ) -> Summary:
     """Set the promise afresh on new labelled rows, with no refit."""
     from demur.cli import promises
 
-    return promises.calibrate(voice, model, file, layout, output, target, group)
+    return promises.calibrate(voice, model, file, layout, output, target, group, copies)
 
 
 @command(
@@ -209,6 +244,7 @@ def evaluate(
     report: Report = None,
     target: Target = None,
     group: Group = None,
+    copies: Copies = None,
 ) -> Summary:
     """Test the promise on new labelled rows.
 
@@ -216,7 +252,7 @@ def evaluate(
     """
     from demur.cli import verdict
 
-    return verdict.evaluate(voice, model, file, layout, by, report, target, group)
+    return verdict.evaluate(voice, model, file, layout, by, report, target, group, copies)
 
 
 @command("demur suggest model.demur pool.csv -n 20 -o to-measure.csv")

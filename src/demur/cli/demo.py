@@ -9,10 +9,10 @@ from sklearn.datasets import load_diabetes
 
 from demur.cli import answers, training, verdict
 from demur.cli.console import Summary, Voice
+from demur.estimators.selective import SelectiveRegressor
 from demur.files.opened import Layout
 from demur.files.write import write_table
 from demur.regressors.blend import BlendedRegressor
-from demur.selective.regressor import SelectiveRegressor
 
 TARGET, BY = "progression", "sex"
 _NAMES = ("age", "sex", "bmi", "blood_pressure", "cholesterol", "ldl", "hdl", "hdl_ratio", "ltg", "glucose")
@@ -38,8 +38,9 @@ def tour(voice: Voice, folder: Path) -> Summary:
         voice.say(f"\n$ demur {shlex.join(map(str, words))}", "cyan")
 
     heading("fit", train, "--target", TARGET, "-o", model)
-    roles = training.Roles(TARGET, None, None, None, {})
-    fitted = training.fit(voice, SelectiveRegressor(BlendedRegressor()), train, Layout(), roles, model)
+    fitted = training.fit(
+        voice, SelectiveRegressor(BlendedRegressor()), train, Layout(), {"target": TARGET}, model
+    )
     heading("predict", model, unseen, "-o", answered)
     predicted = answers.predict(voice, model, unseen, Layout(), answered)
     heading("evaluate", model, unseen, "--by", BY, "--report", report)

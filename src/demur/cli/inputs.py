@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+import demur
 from demur._base import Array
-from demur.cli.console import Voice, count
-from demur.columns.encoded import Encoded
+from demur.cli.console import Voice
+from demur.columns.cells import Table, spelled
+from demur.columns.infer import spell
 from demur.columns.names import find_column, fold, tidy
 from demur.columns.roles import read_labels, read_numbers
 from demur.columns.schema import Schema
+from demur.columns.spelling import Speller
 from demur.files.opened import Layout, OpenFile
 from demur.files.read import open_table
 from demur.files.write import SUFFIXES
-from demur.selective.regressor import SelectiveRegressor
-from demur.storage import load
+from demur.report.outcome import MOST_VALUES
+from demur.sources.origin import Origin
+from demur.sources.source import dropped
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -50,19 +54,22 @@ def _same(path: Path, source: Path) -> bool:
 
 def load_model(path: Path, *, promising: bool = False) -> Any:
     """A fitted model that can decline, and if `promising`, one with a promise."""
-    model = load(path)
+    model = demur.load(path)
     name = type(model).__name__
-    if not hasattr(model, "decide") or (promising and not isinstance(model, SelectiveRegressor)):
+    if not hasattr(model, "decide") or (promising and not hasattr(model, "calibrate")):
         raise ValueError(f"{path} holds a {name}, which makes no promise. Use a SelectiveRegressor.")
-    if not hasattr(model, "_schema"):
+    if not hasattr(model, "schema_"):
         raise ValueError(f"The {name} in {path} was saved before it was fitted. Fit it, then save it.")
     return model
 
 
-def open_for(model: Any, path: Path, layout: Layout) -> OpenFile:
-    """Open a table that should have the model's columns."""
-    origin = getattr(model, "_origin", None)
-    own = [column.name for column in model._schema.columns]
+def origin_of(model: Any) -> Origin | None:
+    return model.parts_.origin if hasattr(model, "parts_") else None
+
+
+def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) -> OpenFile:
+    """Open a table that should have a model's columns."""
+    own = [column.name for column in schema.columns]
     source = open_table(path, layout, expect=origin.names if origin else own)
     if origin is None or source.names != tidy([""] * (len(origin.names) - 1)):
         return source
@@ -72,19 +79,21 @@ def open_for(model: Any, path: Path, layout: Layout) -> OpenFile:
     return OpenFile(names, notes, lambda rows: (batch.rename_columns(names) for batch in source.read(rows)))
 
 
-def encode(schema: Schema, frame: pa.Table, layout: Layout) -> Encoded:
-    return schema.encode(frame, decimal=layout.decimal, day_first=layout.day_first)
+def as_spelled(frame: pa.Table, layout: Layout) -> pa.Table:
+    return spelled(frame, layout.decimal, layout.day_first)
+
+
+def read_by(frame: pa.Table, name: str, layout: Layout) -> Array:
+    """The column that divides the results: as numbers if it holds many, so that they get bands."""
+    table, labels = Table(frame), read_labels(frame, name)
+    cells = table.find(name)
+    column = spell(cells, Speller(table, layout.decimal, True)) if len(set(labels)) > MOST_VALUES else None
+    return column.values(cells) if column and column.kind == "number" else labels
 
 
 def tell_notes(voice: Voice, path: Path, notes: Iterable[str]) -> None:
     for note in notes:
         voice.note(f"{'standard input' if str(path) == '-' else path}: {note}")
-
-
-def dropped(rows: Array, why: str) -> list[str]:
-    """A note on the rows left out, if there are any. `rows` count from 0, and the note from 1."""
-    shown = ", ".join(str(row + 1) for row in rows[:8]) + ", ..." * (len(rows) > 8)
-    return [f"dropped {count(len(rows))} {why} (data row{'s' * (len(rows) > 1)} {shown})"] * bool(len(rows))
 
 
 @dataclass(frozen=True)
@@ -93,24 +102,25 @@ class Labelled:
 
     frame: pa.Table
     features: pa.Table
-    layout: Layout
     y: Array
     target: str
     groups: Array | None
     notes: list[str]
 
-    def encoded(self, model: Any) -> Encoded:
-        return encode(model._schema, self.features, self.layout)
-
 
 def read_labelled(
-    voice: Voice, model: Any, path: Path, layout: Layout, target: str | None, group: str | None
+    voice: Voice,
+    schema: Schema,
+    origin: Origin | None,
+    path: Path,
+    layout: Layout,
+    target: str | None = None,
+    group: str | None = None,
 ) -> Labelled:
-    origin = getattr(model, "_origin", None)
-    if not (target or origin):
+    if not (target := target or (origin.target.name if origin else None)):
         raise ValueError("This model does not record its target's name. Give the column with --target.")
-    source = open_for(model, path, layout)
-    target = find_column(source.names, target or model._origin.target.name)
+    source = open_for(schema, origin, path, layout)
+    target = find_column(source.names, target)
     if origin and origin.group and not group:
         if fold(origin.group) not in map(fold, source.names):
             raise ValueError(
@@ -130,6 +140,6 @@ def read_labelled(
     groups = read_labels(frame, group) if group else None
     # A model fitted to an array takes its columns by position, so the others must be out of the way.
     features = frame.drop_columns([target])
-    if group and not model._schema.named:
+    if group and not schema.named:
         features = features.drop_columns([find_column(features.column_names, group)])
-    return Labelled(frame, features, layout, y[known], target, groups, notes)
+    return Labelled(frame, as_spelled(features, layout), y[known], target, groups, notes)

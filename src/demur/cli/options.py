@@ -88,6 +88,8 @@ _SWITCHES = {
 
 def as_flag(name: str, value: object) -> str:
     """The flag for an argument of the Python interface."""
+    if isinstance(value, list):
+        return " ".join(as_flag(name, item) for item in value)
     if (name, value) in _SWITCHES:
         return _SWITCHES[name, value]
     if name == "kinds":
@@ -108,6 +110,7 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
         voice = Voice(as_json, quiet)
         with warnings.catch_warnings(), spelled_by(as_flag):
             warnings.showwarning = lambda message, *_, **__: voice.warn(str(message))
+            warnings.simplefilter("always", UserWarning)
             try:
                 if reads:
                     from demur.files.opened import Layout

@@ -1,33 +1,37 @@
 """Stating a model's promise and changing it: `demur show`, `calibrate` and `retarget`."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import demur
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import Labelled, check_outputs, load_model, read_labelled
+from demur.cli.inputs import Labelled, check_outputs, load_model, origin_of, read_labelled
 from demur.cli.options import Tolerance
 from demur.columns.column import Column
 from demur.columns.schema import Schema
 from demur.files.opened import Layout
+from demur.promises.policy import UncertifiedWarning
+from demur.promises.promise import Promise
 from demur.report.gather import describe, retarget_command
-from demur.selective.promise import Promise, margin
-from demur.storage import load, save
 
-_TERMS = ("certified", "tolerance", "relative", "coverage", "reliability", "confidence", "exact", "rows")
+_TERMS = (
+    "certified",
+    "tolerance",
+    "relative",
+    "coverage",
+    "reliability",
+    "confidence",
+    "exact",
+    "rows",
+    "per",
+)
 _OFFERS_SHOWN = 7
 
 
 def terms(promise: Promise) -> Summary:
     return {"text": str(promise)} | {name: getattr(promise, name) for name in _TERMS}
-
-
-def plus_minus(promise: Promise) -> str:
-    return margin(promise.tolerance, promise.relative).partition(" ")[0]
 
 
 def columns_table(schema: Schema, target: Column | None) -> str:
@@ -45,26 +49,23 @@ def announce(voice: Voice, model: Any, path: Path) -> Summary:
     promise, offers = model.promise_, model.offers_
     voice.say()
     voice.say(str(promise), "bold")
-    if offers:
+    if any(offer != promise for offer in offers):
         steps = min(len(offers), _OFFERS_SHOWN) - 1
         shown = [offers[round(i * (len(offers) - 1) / (steps or 1))] for i in range(steps + 1)]
         voice.say(
             f"\nOn offer, with at least {100 * promise.reliability:g}% of answers within the tolerance:"
         )
-        cells = [(f"{offer.coverage:.0%}", plus_minus(offer)) for offer in shown]
+        cells = [(f"{offer.coverage:.0%}", offer.band.short) for offer in shown]
         voice.say(grid(("rows answered", "tolerance"), cells, ">>"))
-        voice.say("These hold all at once, which makes each wider than if it were asked for alone.")
-        if any(a.tolerance > b.tolerance for a, b in pairwise(shown)):
-            voice.say("Fewer answers can mean a wider tolerance, as fewer calibration rows stand behind it.")
-        tightest = min(reversed(shown), key=lambda offer: offer.tolerance)
-        voice.say(f"To switch: {retarget_command(path, tightest)}")
+        voice.say("These hold all at once, so you may pick any.")
+        voice.say(f"To switch: {retarget_command(path, next(offer for offer in offers if offer != promise))}")
     if not promise.certified:
         voice.warn("No promise could be certified, so this model declines every row.")
     return _contents(model) | {"promise": terms(promise), "offers": [terms(offer) for offer in offers]}
 
 
 def _contents(model: Any) -> Summary:
-    origin, schema = getattr(model, "_origin", None), getattr(model, "_schema", None)
+    origin, schema = origin_of(model), getattr(model, "schema_", None)
     return {
         "regressor": describe(model),
         "target": origin and origin.target.name,
@@ -75,41 +76,47 @@ def _contents(model: Any) -> Summary:
     }
 
 
-@contextmanager
-def unannounced(voice: Voice, model: Any) -> Iterator[None]:
-    """Pass on the block's warnings, but for the one that only repeats the promise."""
-    with warnings.catch_warnings(record=True) as caught:
-        yield
-    for warning in caught:
-        if str(model.promise_) not in str(warning.message):
-            voice.warn(str(warning.message))
+def leave_promise_to_announce() -> None:
+    warnings.simplefilter("ignore", UncertifiedWarning)
 
 
 def show(voice: Voice, path: Path) -> Summary:
-    model = load(path)
-    origin = getattr(model, "_origin", None)
+    model = demur.load(path)
+    origin = origin_of(model)
     voice.say(describe(model))
     if origin:
         voice.say(f"Predicts {origin.target.name!r}, from {count(origin.rows)}.")
         for note in origin.notes:
             voice.say(f"  {note}")
-    if hasattr(model, "_schema"):
-        voice.say("\n" + columns_table(model._schema, origin.target if origin else None))
+    if hasattr(model, "schema_"):
+        voice.say("\n" + columns_table(model.schema_, origin.target if origin else None))
     summary = announce(voice, model, path) if hasattr(model, "promise_") else _contents(model)
     return {"model": str(path), "rows": origin and origin.rows} | summary
 
 
 def recalibrate(voice: Voice, model: Any, rows: Labelled) -> None:
-    with voice.working(f"Calibrating on {count(len(rows.y))}"), unannounced(voice, model):
-        model.calibrate(rows.encoded(model), rows.y, rows.groups)
+    leave_promise_to_announce()
+    with voice.working(f"Calibrating on {count(len(rows.y))}"):
+        model.calibrate(rows.features, rows.y, rows.groups)
 
 
 def calibrate(
-    voice: Voice, path: Path, file: Path, layout: Layout, output: Path, target: str | None, group: str | None
+    voice: Voice,
+    path: Path,
+    file: Path,
+    layout: Layout,
+    output: Path,
+    target: str | None,
+    group: str | None,
+    copies: bool | None,
 ) -> Summary:
     check_outputs([output], [path, file])
     model = load_model(path, promising=True)
-    recalibrate(voice, model, read_labelled(voice, model, file, layout, target, group))
+    if copies is not None:
+        model.set_params(copies=copies)
+    recalibrate(
+        voice, model, read_labelled(voice, model.schema_, origin_of(model), file, layout, target, group)
+    )
     return _saved(voice, model, output)
 
 
@@ -124,12 +131,12 @@ def retarget(
             if tolerance.relative
             else "This model's tolerance is a share of the true value. Write it with a %, such as 10%."
         )
-    with unannounced(voice, model):
-        model.retarget(tolerance=tolerance.value if tolerance else None, coverage=coverage)
+    leave_promise_to_announce()
+    model.retarget(tolerance=tolerance.value if tolerance else None, coverage=coverage)
     return _saved(voice, model, output)
 
 
 def _saved(voice: Voice, model: Any, output: Path) -> Summary:
-    save(model, output)
+    demur.save(model, output)
     voice.note(f"Wrote {output}")
     return {"model": str(output)} | announce(voice, model, output)

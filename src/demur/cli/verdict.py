@@ -5,18 +5,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import demur
+from demur._base import Array
 from demur.cli.answers import warn_of_drift
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import Labelled, check_outputs, load_model, read_labelled
+from demur.cli.inputs import check_outputs, load_model, origin_of, read_by, read_labelled
 from demur.cli.options import Status
-from demur.cli.promises import plus_minus, terms
+from demur.cli.promises import terms
 from demur.columns.names import find_column
-from demur.columns.roles import read_labels
 from demur.files.opened import Layout
-from demur.report.gather import findings
-from demur.selective.audit import Check
-from demur.selective.outcome import Outcome, calibrated, fresh
-from demur.selective.promise import Promise
+from demur.promises.checks import Check, floor
+from demur.promises.promise import Promise
+from demur.report.evaluation import Evaluation
+from demur.report.outcome import calibrated
 
 _GROUPS_SHOWN = 30
 _STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}
@@ -31,18 +32,18 @@ def evaluate(
     report: Path | None = None,
     target: str | None = None,
     group: str | None = None,
+    copies: bool | None = None,
 ) -> Summary:
     check_outputs([report], [path, file])
     model = load_model(path, promising=True)
-    rows = read_labelled(voice, model, file, layout, target, group)
+    rows = read_labelled(voice, model.schema_, origin_of(model), file, layout, target, group)
     by = by and find_column(rows.frame.column_names, by)
-    labels = read_labels(rows.frame, by) if by else None
+    labels = read_by(rows.frame, by, layout) if by else None
     with voice.working(f"Deciding {count(len(rows.y))}"):
-        outcome = fresh(model, rows.encoded(model), rows.y, labels, rows.groups)
+        outcome = demur.evaluate(model, rows.features, rows.y, by=labels, groups=rows.groups, copies=copies)
     if report:
-        _write(
-            voice, model, outcome, path, rows.target, by, [f"{file.name}: {n}" for n in rows.notes], report
-        )
+        outcome.target, outcome.by = rows.target, by or ""
+        _write(voice, outcome, path, [f"{file.name}: {note}" for note in rows.notes], report)
     promise, overall = model.promise_, outcome.overall
     voice.say(f"\n{promise}\n", "bold")
     voice.say(_beside(promise, overall))
@@ -70,7 +71,7 @@ def _beside(promise: Promise, check: Check) -> str:
     cells = [("rows answered", f"about {promise.coverage:.0%}", _share(check.answered, check.rows))]
     if check.answered:
         least = f"at least {100 * promise.reliability:g}%"
-        cells.append((f"answers within {plus_minus(promise)}", least, _share(check.within, check.answered)))
+        cells.append((f"answers within {promise.band.short}", least, _share(check.within, check.answered)))
         cells.append(("RMSE of the answers", "", _error(check.rmse_answered)))
     cells.append(("RMSE if all were answered", "", _error(check.rmse_all)))
     return grid(("", "promised", "on these rows"), cells, "<<<")
@@ -82,13 +83,14 @@ def _by_group(by: str, checks: list[Check]) -> str:
             check.label or "(empty)",
             _share(check.answered, check.rows),
             _share(check.within, check.answered),
+            floor(check.lower_bound) if check.answered else "-",
             _error(check.rmse_answered),
-            "falls short" * check.broken,
+            check.finding,
         )
         for check in checks[:_GROUPS_SHOWN]
     ]
     rest = f"\n  and {len(checks) - len(cells):,} more (see --json)" * (len(checks) > len(cells))
-    return grid((by, "answered", "within tolerance", "RMSE", ""), cells, "<<<><") + rest
+    return grid((by, "answered", "within tolerance", "at least", "RMSE", ""), cells, "<<<>><") + rest
 
 
 def _share(part: int, whole: int) -> str:
@@ -100,26 +102,14 @@ def _error(value: float) -> str:
 
 
 def report_calibration(
-    voice: Voice, model: Any, path: Path, rows: Labelled | None, by: str | None, report: Path
+    voice: Voice, model: Any, path: Path, features: Any, by: str | None, labels: Array | None, report: Path
 ) -> None:
-    """Report on the rows that set the promise. `rows` are those it was given, if they were held in memory."""
-    labels = read_labels(rows.frame, by) if rows and by else None
-    outcome = calibrated(model, rows.encoded(model).matrix if rows else None, labels)
-    _write(voice, model, outcome, path, model._origin.target.name, by, [], report)
+    """Report on the rows that set the promise, whose `features` and `labels` these are."""
+    outcome = calibrated(model.parts_, model.schema_.encode(features).matrix, labels)
+    _write(voice, Evaluation(model, outcome, model.parts_.origin.target.name, by or ""), path, [], report)
 
 
-def _write(
-    voice: Voice,
-    model: Any,
-    outcome: Outcome,
-    path: Path,
-    target: str,
-    by: str | None,
-    notes: list[str],
-    report: Path,
-) -> None:
+def _write(voice: Voice, evaluation: Evaluation, path: Path, notes: list[str], report: Path) -> None:
     with voice.working("Drawing the report"):
-        from demur.report.page import write_page
-
-        write_page(findings(model, outcome, path, target, by, notes), report)
+        evaluation.to_html(report, model_file=str(path), notes=notes)
     voice.note(f"Wrote {report}")

@@ -16,6 +16,8 @@ from demur.columns.names import find_column, fold
 RAGGED = "#RAGGED "
 # The reader marks a comma-separated file's frames with this metadata, as weak evidence of a decimal point.
 COMMA_SEPARATED = b"demur.comma_separated"
+# What the user said of a file's spelling travels with its frames too.
+DECIMAL, DAY_FIRST = b"demur.decimal", b"demur.day_first"
 EPOCH = datetime(1970, 1, 1)
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "#n/a", "\\n"}
@@ -100,6 +102,12 @@ def date_text(days: float) -> str:
     return str(EPOCH + timedelta(seconds=round(days * 86400))).removesuffix(" 00:00:00")
 
 
+def spelled(frame: Any, decimal: str | None, day_first: bool | None) -> Any:
+    """An Arrow table that says how it is spelled, where that may differ from the training table."""
+    said = {DECIMAL: (decimal or "").encode(), DAY_FIRST: str(day_first).encode()}
+    return frame.replace_schema_metadata((frame.schema.metadata or {}) | said)
+
+
 class Table:
     """A frame or a 2-D array. `matrix` is set when it is an array of numbers."""
 
@@ -107,6 +115,8 @@ class Table:
         self.matrix: Array | None = None
         self._frame: Any = None
         self.comma_separated = False
+        self.decimal: str | None = None
+        self.day_first: bool | None = None
         if hasattr(X, "tocsr"):
             raise TypeError("Sparse input is not supported: dense data is required. Pass X.toarray().")
         frame = X if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
@@ -117,7 +127,12 @@ class Table:
             self._frame, self._labels = frame, frame.columns
             self.names, self.rows = [str(name) for name in self._labels], len(frame)
             if frame.implementation.is_pyarrow():
-                self.comma_separated = COMMA_SEPARATED in (frame.to_native().schema.metadata or {})
+                marks = frame.to_native().schema.metadata or {}
+                self.comma_separated, self.decimal = (
+                    COMMA_SEPARATED in marks,
+                    marks.get(DECIMAL, b"").decode() or None,
+                )
+                self.day_first = {b"True": True, b"False": False}.get(marks.get(DAY_FIRST, b""))
             return
         self._array = _as_array(X)
         self.rows, width = self._array.shape

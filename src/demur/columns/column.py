@@ -2,19 +2,22 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from demur._base import Array
+from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, date_text, is_missing, label
 from demur.columns.dates import parse_date
-from demur.columns.encoded import Encoded, Fault
 from demur.columns.numbers import is_currency, parse_number
+from demur.data.encoded import BadCells, Fault, Reason
 
 KINDS = ("number", "category", "date", "ignored")
 MAX_LEVELS = 50
+_LARGEST = float(np.finfo(float).max)
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
@@ -25,7 +28,8 @@ class Column:
     `decimal`, `grouped` (thousands marks), `unit` and `day_first` are its spelling. `low`, `high` and `fill`
     are its range and median; the range is None if it had no values. `levels` are commonest first, after ""
     for a gap. `cycles` name the `PERIODS` that a date gets a sine and cosine of. `missing` are numbers
-    that stand for a gap.
+    that stand for a gap. `years` marks a number that is a calendar year. `reach` widens the familiar range,
+    and where it is infinite every readable cell is familiar.
     """
 
     name: str
@@ -42,6 +46,8 @@ class Column:
     levels: tuple[str, ...] = ()
     cycles: tuple[str, ...] = ()
     missing: tuple[float, ...] = ()
+    years: bool = False
+    reach: float = 1.0
 
     @cached_property
     def features(self) -> list[str]:
@@ -54,17 +60,27 @@ class Column:
         waves = [f"{self.name} ({cycle} {wave})" for cycle in self.cycles for wave in ("sin", "cos")]
         return [self.name, *waves] + [f"{self.name} (empty)"] * self.gaps
 
+    @property
+    def is_clock(self) -> bool:
+        """Whether new rows are nearly always later in it than the training rows."""
+        return self.kind == "date" or self.years
+
     @cached_property
     def limits(self) -> tuple[float, float]:
         """The finite values that count as familiar."""
-        if self.low is None or self.high is None:
-            return math.inf, -math.inf
-        below = above = self.high / 2 - self.low / 2
-        if self.kind == "date":
-            # New rows are nearly always later than the training rows.
-            above = max(4 * above, 366.0)
-        largest = float(np.finfo(float).max)
-        return max(self.low - below, -largest), min(self.high + above, largest)
+        if math.isinf(self.reach):
+            return -_LARGEST, _LARGEST
+        return (
+            (math.inf, -math.inf)
+            if self.low is None or self.high is None
+            else self._widened(self.low, self.high)
+        )
+
+    def _widened(self, low: float, high: float) -> tuple[float, float]:
+        below = above = high / 2 - low / 2
+        if self.is_clock:
+            above = max(4 * above, 1.0 if self.years else 366.0)
+        return max(low - self.reach * below, -_LARGEST), min(high + self.reach * above, _LARGEST)
 
     @cached_property
     def _slots(self) -> dict[str, int]:
@@ -109,54 +125,83 @@ class Column:
             return math.inf
         return date.day_first if (self.day_first if date.order is None else date.order) else date.month_first
 
-    def encode(self, cells: Cells, out: Array, rows: Encoded) -> None:
-        """Fill `out` (features × rows, zeroed), and blame those of `rows` that have a bad cell."""
+    def encode(self, cells: Cells, out: Array) -> list[BadCells]:
+        """Fill `out` (features × rows, zeroed), and return the cells that are unreadable or unfamiliar."""
         if self.kind == "category":
-            texts, codes = cells.distinct
-            slots = np.array([self._slots.get(label(text), -1) for text in texts], dtype=np.intp)[codes]
+            texts, keys = cells.distinct
+            slots = np.array([self._slots.get(label(text), -1) for text in texts], dtype=np.intp)[keys]
             known = np.flatnonzero(slots >= 0)
             out[slots[known], known] = 1.0
-            if (slots < 0).any():
-                ragged = np.array([text.startswith(RAGGED) for text in texts])[codes]
-                faults = (slots < 0) * np.where(ragged, Fault.UNREADABLE, Fault.NEW)
-                rows.blame(faults, codes, lambda row: self._new_level(cells[row]))
+            if len(known) == len(slots):
+                return []
+            unreadable = np.array([text.startswith(RAGGED) for text in texts])[keys]
+            novel = {"level": (Fault.NEW, (slots < 0) & ~unreadable)}
+            values = np.full(len(keys), math.nan)
+        else:
+            values = self.values(cells)
+            finite = np.isfinite(values)
+            out[0] = np.where(finite, values, self.fill)
+            for i, cycle in enumerate(self.cycles):
+                angle = 2 * np.pi * (out[0] / PERIODS[cycle] % 1)
+                out[2 * i + 1], out[2 * i + 2] = np.sin(angle), np.cos(angle)
+            if self.gaps:
+                out[-1] = ~finite
+            if (inside := (values >= self.limits[0]) & (values <= self.limits[1])).all():
+                return []
+            keys, unreadable = values if cells.numbers is not None else cells.distinct[1], np.isinf(values)
+            fault = Fault.NEW if self.low == self.high else Fault.FAR
+            novel = {
+                _kind_of_range(self.low, self.high): (fault, finite & ~inside),
+                "gap": (Fault.NEW, np.isnan(values) & (not self.gaps)),
+            }
+
+        def reason(row: int) -> Reason:
+            return Reason(*self._complaint(cells[row], float(values[row])))
+
+        found = {"unreadable": (Fault.UNREADABLE, unreadable)} | ({} if math.isinf(self.reach) else novel)
+        return [
+            BadCells(kind, fault, np.flatnonzero(bad), keys, reason)
+            for kind, (fault, bad) in found.items()
+            if bad.any()
+        ]
+
+    def lone(self, cells: Cells) -> Iterator[tuple[str, Array]]:
+        """The training rows that would be unfamiliar here had they been left out, by kind of novelty."""
+        if math.isinf(self.reach):
+            return
+        if self.kind == "category":
+            texts, codes = cells.distinct
+            levels = np.unique([label(text) for text in texts], return_inverse=True)[1][codes]
+            yield "level", np.flatnonzero(np.bincount(levels)[levels] == 1)
             return
         values = self.values(cells)
-        finite = np.isfinite(values)
-        out[0] = np.where(finite, values, self.fill)
-        for i, cycle in enumerate(self.cycles):
-            angle = 2 * np.pi * (out[0] / PERIODS[cycle] % 1)
-            out[2 * i + 1], out[2 * i + 2] = np.sin(angle), np.cos(angle)
-        bad = ~((values >= self.limits[0]) & (values <= self.limits[1]))
-        if self.gaps:
-            out[-1] = ~finite
-            bad &= ~np.isnan(values)
-        if bad.any():
-            keys = values if cells.numbers is not None else cells.distinct[1]
-            far = finite & (self.low != self.high)
-            faults = bad * np.select([np.isinf(values), far], [Fault.UNREADABLE, Fault.FAR], Fault.NEW)
-            rows.blame(faults, keys, lambda row: self._bad_value(cells[row], float(values[row])))
+        if len(gaps := np.flatnonzero(np.isnan(values))) == 1:
+            yield "gap", gaps
+        if len(known := values[np.isfinite(values)]) > 2:
+            low, second, last_but_one, high = np.partition(known, [0, 1, -2, -1])[[0, 1, -2, -1]].tolist()
+            for end, rest in ((low, (second, high)), (high, (low, last_but_one))):
+                below, above = self._widened(*rest)
+                if not below <= end <= above:
+                    yield _kind_of_range(*rest), np.flatnonzero(values == end)
 
-    def _new_level(self, text: str) -> str:
-        if not label(text) or text.startswith(RAGGED):
-            return self._bad_value(text, math.nan)
-        return f"unfamiliar: {self.name!r} is {quote(text)}, which training never saw"
-
-    def _bad_value(self, text: str, value: float) -> str:
+    def _complaint(self, text: str, value: float) -> tuple[str, str, str | None]:
+        """The fields of the `Reason` for a bad cell."""
         if text.startswith(RAGGED):
-            return "unreadable: the row has more cells than the header has names"
-        if math.isnan(value):
-            return f"unfamiliar: {self.name!r} is empty, and never was in training"
+            return "unreadable", "the row has more cells than the header has names", None
         if math.isinf(value):
-            return f"unreadable: {self.name!r} is {quote(text)}, {self._fault(text)}"
+            return "unreadable", f"{self.name!r} is {quote(text)}, {self._fault(text)}", self.name
         show = date_text if self.kind == "date" else "{:.10g}".format
-        if self.low is None or self.high is None:
-            seen = "but was always empty"
+        if self.kind == "category" and label(text):
+            what = f"{quote(text)}, which training never saw"
+        elif math.isnan(value):
+            what = "empty, and never was in training"
+        elif self.low is None or self.high is None:
+            what = f"{show(value)}, but was always empty in training"
         elif self.low == self.high:
-            seen = f"but was always {show(self.low)}"
+            what = f"{show(value)}, but was always {show(self.low)} in training"
         else:
-            seen = f"far outside the {show(self.low)} to {show(self.high)} seen"
-        return f"unfamiliar: {self.name!r} is {show(value)}, {seen} in training"
+            what = f"{show(value)}, far outside the {show(self.low)} to {show(self.high)} seen in training"
+        return "unfamiliar", f"{self.name!r} is {what}", self.name
 
     def _fault(self, text: str) -> str:
         if self.kind == "date":
@@ -164,15 +209,24 @@ class Column:
                 # Spreadsheets count from 1900 or from 1904, and the number does not say which.
                 return "which looks like a spreadsheet's serial number: format the column as dates"
             either = (date := parse_date(text)) and date.ambiguous
-            return "which needs --day-first or --month-first" if either else "not a date"
+            return (
+                f"which needs {option('day_first', True)} or {option('day_first', False)}"
+                if either
+                else "not a date"
+            )
         number = parse_number(text)
         if number and not self._accepts(number.unit):
             return f"but training was in {self.unit!r}" if self.unit else "but training had no unit"
         return (
-            "which needs --decimal to say what its mark means"
+            f"which needs {option('decimal')} to say what its mark means"
             if number and number.ambiguous
             else "not a number"
         )
+
+
+def _kind_of_range(low: float | None, high: float | None) -> str:
+    """Bits are counted apart from measurements, so that a thousand of them excuse no odd measurement."""
+    return "flag" if low == high or (low, high) == (0, 1) else "number"
 
 
 def quote(text: str) -> str:

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from demur._base import Array
+from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, label
 from demur.columns.column import MAX_LEVELS, Column, quote
 from demur.columns.dates import parse_date
@@ -24,6 +25,7 @@ _COUNTER_NAME = re.compile(
     r"|(?:row|line|obs|observation|record|case|sample|serial|order|entry|instant|key)[\W_]?(?:num|number)?",
     re.I,
 )
+_YEAR_NAME = re.compile(r"year|yr|jahr|ann[eéo]|año", re.I)
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
 
 
@@ -42,7 +44,10 @@ def infer_column(
     known = values[np.isfinite(values)]
     if kind and not known.size and np.isinf(values).any():
         example = quote(cells[int(np.isinf(values).argmax())])
-        raise ValueError(f"Column {cells.name!r} has no {kind}s, only the likes of {example}. Drop --{kind}.")
+        raise ValueError(
+            f"Column {cells.name!r} has no {kind}s, only the likes of {example}. "
+            f"Drop {option('kinds', kind)}."
+        )
     if kind is None and named:
         if not known.size:
             return Column(cells.name, "ignored", "no values")
@@ -50,7 +55,14 @@ def infer_column(
             return Column(cells.name, "ignored", note)
         if column.kind == "number" and _DATE_NAME.search(cells.name) and (abs(known - 40_000) < 20_000).all():
             column = replace(column, note="perhaps serial dates; to use them as dates, format them so")
+        if column.kind == "number" and _are_years(cells.name, known):
+            column = replace(column, years=True)
     return measure(column, cells, values)
+
+
+def _are_years(name: str, values: Array) -> bool:
+    first = 1000 if _YEAR_NAME.search(name) else 1980
+    return bool(((values >= first) & (values <= 2100) & (values % 1 == 0)).all())
 
 
 def spell(cells: Cells, speller: Speller, kind: str | None = None) -> Column | None:
@@ -168,7 +180,7 @@ def _category(cells: Cells, asked: bool) -> Column:
     notes += [f"the rarest {len(order) - MAX_LEVELS} pooled"] * (len(order) > MAX_LEVELS)
     notes += [f"{gaps} missing"] * bool(gaps)
     if not (asked or cells.levels) and 2 * sum(n for key, n in counts.items() if parse_number(key)) > filled:
-        notes.append("many look like numbers (--number reads them so)")
+        notes.append(f"many look like numbers ({option('kinds', 'number')} reads them so)")
     return Column(
         cells.name, "category", "; ".join(notes), gaps=gaps > 0, levels=tuple(shown[k] for k in order)
     )

@@ -12,6 +12,7 @@ from demur.columns.column import Column, quote
 from demur.columns.infer import measure, spell
 from demur.columns.schema import Schema
 from demur.columns.spelling import Speller
+from demur.data.batch import Batch
 
 
 def read_numbers(
@@ -38,18 +39,26 @@ def read_numbers(
     return np.where(strays, np.nan, values), measure(column, cells, values)
 
 
-def read_order(frame: Any, name: str, *, decimal: str | None = None, day_first: bool | None = None) -> Array:
-    """A number or date column as floats that sort the rows. Every row must have a value."""
+def order_column(
+    frame: Any, name: str, *, decimal: str | None = None, day_first: bool | None = None
+) -> Column:
+    """How the number or date column that orders the rows is spelled."""
     table = Table(frame)
     cells, speller = table.find(name), Speller(table, decimal, day_first)
     column = spell(cells, speller) or spell(cells, speller, "number")
     assert column is not None
+    return column
+
+
+def read_order(frame: Any, column: Column, positions: Array) -> Array:
+    """The column as floats that sort the rows, which are at `positions` in their file. Each needs a value."""
+    cells = Table(frame).find(column.name)
     values = column.values(cells)
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
         found = quote(cells[int(bad[0])]) if np.isinf(values[bad[0]]) else "empty"
         raise ValueError(
             f"Column {cells.name!r} orders the rows, so each needs a number or a date, but data row "
-            f"{bad[0] + 1} is {found}. Fill it in, or choose another column."
+            f"{positions[bad[0]] + 1} is {found}. Fill it in, or choose another column."
         )
     return values
 
@@ -59,6 +68,12 @@ def read_labels(frame: Any, name: str) -> Array:
     texts, codes = Table(frame).find(name).distinct
     shown = {"": ""}
     return np.array([shown.setdefault(label(text), text.strip()) for text in texts], dtype=object)[codes]
+
+
+def read_keys(frame: Any, name: str) -> Array:
+    """A column as text that is equal wherever the label is, in any batch."""
+    texts, codes = Table(frame).find(name).distinct
+    return np.array([label(text) for text in texts], dtype=str)[codes]
 
 
 def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
@@ -80,6 +95,16 @@ def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
         if share > 0.999:
             found.append(column.name)
     return found
+
+
+def date_in_row_order(schema: Schema, batch: Batch) -> str | None:
+    """A date column, if there is one, that rises or falls with the rows' places."""
+    for index, column in enumerate(schema.columns):
+        if column.kind == "date":
+            days = batch.X[:, np.searchsorted(schema.sources, index)]
+            if len(np.unique(days)) > 5 and abs(_ranks(days) @ _ranks(batch.position)) > 0.95:
+                return column.name
+    return None
 
 
 def gap_code(values: Array) -> float | None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.resources import on_one_core
-from demur.data.rows import Rows
+from demur.data.rows import Rows, sample_positions
 
 _FAN_IN = 4  # summaries that one task holds at once
 
@@ -27,7 +27,9 @@ def require(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(f"This needs {module}. Install it with: pip install 'demur[dask]'") from error
+        raise ImportError(
+            f"This needs {module}. Install it with: pip install '.[dask]', in a clone of demur"
+        ) from error
 
 
 def is_lazy(X: Any) -> bool:
@@ -39,7 +41,9 @@ def no_rows(X: Any) -> Any:
     """An empty array or frame with the columns of a lazy X, which can be checked without reading it."""
     if X.ndim != 2:
         raise ValueError(f"X must have rows and columns, not {X.ndim} dimension(s). Reshape it.")
-    return np.zeros((0, X.shape[1]), X.dtype) if hasattr(X, "chunks") else X._meta
+    if hasattr(X, "chunks"):
+        return np.zeros((0, X.shape[1]), X.dtype)
+    return X._meta  # noqa: SLF001  Dask documents it.
 
 
 @dataclass(frozen=True)
@@ -70,31 +74,38 @@ class Partitions:
         """Cut each column (lazy, in memory, or None) where X is cut. A piece is a tuple (X, *columns)."""
         dask = require("dask")
         pieces = [_pieces(X), *(_pieces(column) if is_lazy(column) else [] for column in columns)]
+        sorted_apart = [
+            _check_shuffles(X, pieces[0], *given) for given in zip(columns, pieces[1:], strict=True)
+        ]
         lengths = iter(_compute([dask.delayed(len)(part) for parts in pieces for part in parts]))
         counts = [[next(lengths) for _ in parts] for parts in pieces]
         sizes = np.array(counts[0], dtype=np.int64)
         if not sizes.sum():
             raise ValueError("X has no rows. Give it some.")
         cut = [_recut(*given, sizes) for given in zip(columns, pieces[1:], counts[1:], strict=True)]
-        return cls([dask.delayed(_together)(*row) for row in zip(pieces[0], *cut, strict=True)], sizes)
+        pair = dask.delayed(partial(_paired, sorted_apart))
+        return cls([pair(*row) for row in zip(pieces[0], *cut, strict=True)], sizes)
 
     def __len__(self) -> int:
         return int(self.sizes.sum())
 
-    def map(self, work: Callable[[Any], Any]) -> list[Any]:
-        """Delayed `work` on each piece that has rows. A worker is sent `work` once."""
+    def map(self, work: Callable[[Any, int], Any]) -> list[Any]:
+        """Delayed `work(piece, its first row's position)` on each piece with rows. `work` is sent once."""
         delayed = require("dask").delayed
         shared = delayed(_identity)(delayed(work, traverse=False))
-        return [delayed(on_one_core)(shared, p) for p, n in zip(self.parts, self.sizes, strict=True) if n]
+        located = zip(self.parts, self.sizes, np.cumsum(self.sizes).tolist(), strict=True)
+        return [delayed(on_one_core)(shared, part, end - int(size)) for part, size, end in located if size]
 
-    def positions(self, size: int, seed: int) -> Array:
-        """The very rows that `Rows.sample` draws, however the table is cut."""
-        rng, total = np.random.default_rng(seed), len(self)
-        return np.arange(total) if total <= size else np.sort(rng.choice(total, size, replace=False))
+    def total(self, work: Callable[[Any, int], Subtotal]) -> Subtotal:
+        """The sum of `map`, in a fixed order."""
+        merge, level = require("dask").delayed(_merge), self.map(work)
+        while len(level) > 1:
+            level = [merge(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
+        return _compute(level)[0]
 
     def draw(self, size: int, seed: int, pick: Callable[[Any, Array], Any]) -> Sequence[Any]:
-        """`pick(piece, index)` for each piece that holds some of `positions`."""
-        dask, index, ends = require("dask"), self.positions(size, seed), np.cumsum(self.sizes)
+        """`pick(piece, index)` for each piece that holds some of the rows that `Rows.sample` draws."""
+        dask, index, ends = require("dask"), sample_positions(len(self), size, seed), np.cumsum(self.sizes)
         shares = np.split(index, np.searchsorted(index, ends[:-1]))
         located = zip(self.parts, shares, ends - self.sizes, strict=True)
         return _compute([dask.delayed(pick)(p, some - start) for p, some, start in located if len(some)])
@@ -104,7 +115,9 @@ class Cluster(Partitions):
     """A `Stream` whose pieces are `Rows`."""
 
     @classmethod
-    def converted(cls, table: Partitions, to_rows: Callable[[Any], Rows], recount: bool = False) -> "Cluster":
+    def converted(
+        cls, table: Partitions, to_rows: Callable[[Any, int], Rows], recount: bool = False
+    ) -> "Cluster":
         """Turn each piece into `Rows`. `recount` if that may drop some, and their number matters."""
         dask, parts = require("dask"), table.map(to_rows)
         sizes = _compute(list(map(dask.delayed(len), parts))) if recount else table.sizes[table.sizes > 0]
@@ -115,11 +128,11 @@ class Cluster(Partitions):
         return Rows(*(np.concatenate([getattr(rows, name) for rows in drawn]) for name in "Xyw"))
 
     def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
-        merge = require("dask").delayed(_merge)
-        level = self.map(partial(Subtotal.of, summarise, width))
-        while len(level) > 1:
-            level = [merge(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
-        return _compute(level)[0].value
+        return self.total(partial(_subtotal, summarise, width)).value
+
+
+def _subtotal(summarise: Callable[[Rows], Any], width: int, rows: Rows, start: int) -> Subtotal:
+    return Subtotal.of(summarise, width, rows)
 
 
 def _compute(tasks: list[Any]) -> Any:
@@ -134,6 +147,39 @@ def _pieces(X: Any) -> list[Any]:
     # Optimised apart, X and y would each run their own shuffle, and their rows would no longer pair up.
     parts = X.to_delayed(optimize_graph=False)
     return parts if isinstance(parts, list) else list(parts.ravel())
+
+
+_UNPAIRED = (
+    "X and a column given with it may not be in the same order: Dask would shuffle or merge each apart. "
+    "Take both from one frame, as in fit(frame[columns], frame[target]) with no .values, or persist it first."
+)
+
+
+def _check_shuffles(X: Any, pieces: list[Any], column: Any, parts: list[Any]) -> bool:
+    """Refuse a column that does not go through X's own shuffles. Return whether only an index pairs them."""
+    if column is None or np.isscalar(column) or _shuffles(pieces) == _shuffles(parts):
+        return False
+    if getattr(X, "known_divisions", False) and X.divisions == getattr(column, "divisions", None):
+        return True
+    raise ValueError(_UNPAIRED)
+
+
+def _shuffles(parts: list[Any]) -> set[str]:
+    """The names of the steps that leave rows in no fixed order."""
+    graphs = {id(part.dask): part.dask for part in parts}.values()
+    names = {str(key[0] if isinstance(key, tuple) else key) for graph in graphs for key in graph}
+    # A shuffle on disk names its first step anew each time, and only its last step by what it computes.
+    return {name for name in names if "shuffle" in name and not name.startswith("shuffle-partition")}
+
+
+def _paired(by_index: list[bool], X: Any, *columns: Any) -> tuple[Any, ...]:
+    for column, needed in zip(columns, by_index, strict=True):
+        if hasattr(X, "iloc") and hasattr(column, "iloc"):
+            same = X.index.equals(column.index)
+            reordered = not same and len(X) == len(column) and X.index.isin(column.index).all()
+            if reordered or (needed and not (same and X.index.is_unique)):
+                raise ValueError(_UNPAIRED)
+    return X, *columns
 
 
 def _recut(column: Any, parts: list[Any], counts: list[int], sizes: Array) -> list[Any]:
@@ -179,7 +225,7 @@ def lazy_columns(model: Any, ask: Callable[[Any, Any], Any], X: Any, types: Mapp
     empty = np.zeros(0, list(types.items()))
     if not hasattr(X, "chunks"):
         work = partial(_frame, ask, empty.dtype)
-        return X.map_partitions(work, shared, meta=work(X._meta, None))
+        return X.map_partitions(work, shared, meta=work(no_rows(X), None))
     X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
     return X.map_blocks(partial(_records, ask, empty.dtype), shared, drop_axis=1, meta=empty)
 

@@ -7,14 +7,18 @@ from demur._base import Array
 
 def folds(groups: int | Array, k: int, seed: int) -> list[Array]:
     """The test rows of up to `k` random folds, of a number of rows or of rows' dense group codes."""
+    from sklearn.model_selection import GroupKFold
+
     codes = groups if isinstance(groups, np.ndarray) else np.arange(groups)
     count = int(codes.max()) + 1
     if count < 2:
         raise ValueError(
             "Holding rows out needs two distinct rows or groups, and there is 1 sample. Add rows."
         )
-    fold = np.random.default_rng(seed).permutation(count)[codes] % k
-    return [np.flatnonzero(fold == i) for i in range(min(k, count))]
+    if k == 1:
+        return [np.arange(len(codes))]
+    splitter = GroupKFold(min(k, count), shuffle=True, random_state=seed % 2**32)
+    return [test for _, test in splitter.split(codes, groups=codes)]
 
 
 def others(rows: int, held: Array) -> Array:

@@ -56,9 +56,7 @@ class Rows:
 
     def sample(self, size: int, seed: int) -> "Rows":
         """At most `size` rows at random, in their order."""
-        if len(self) <= size:
-            return self
-        return self[np.sort(np.random.default_rng(seed).choice(len(self), size, replace=False))]
+        return self if len(self) <= size else self[sample_positions(len(self), size, seed)]
 
     def reduce(self, summarise: Callable[["Rows"], Any], width: int) -> Any:
         """Add up the summaries of blocks, which are sized for `width` doubles a row."""
@@ -83,10 +81,26 @@ class Rows:
         return mean, np.where(deviation > 1e-15 * np.abs(mean), deviation, 1.0)
 
 
+def sample_positions(total: int, size: int, seed: int) -> Array:
+    """At most `size` of `total` rows at random, ascending."""
+    if total <= size:
+        return np.arange(total)
+    return np.sort(np.random.default_rng(seed).choice(total, size, replace=False))
+
+
 def row_keys(X: Array) -> Array:
     """One value for each row, equal where the rows are."""
     X = np.ascontiguousarray(X + 0.0)  # adding zero makes −0 and 0 the same bytes
     return X.view(f"V{X.itemsize * X.shape[1]}").ravel()
+
+
+def fingerprints(values: Array, start: Array | None = None) -> Array:
+    """A 64-bit hash of each row. `start` holds the hashes of the columns that come before these."""
+    hashes = np.zeros(len(values), dtype=np.uint64) if start is None else start
+    for column in np.atleast_2d(values.T):
+        hashes = (hashes ^ (column + 0.0).view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
 
 
 def two_valued(X: Array) -> Array:

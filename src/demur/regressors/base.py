@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin, clone
@@ -11,9 +12,10 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from demur._base import Array
 from demur._base.checks import seed_from
 from demur.criteria.path import Path
-from demur.data.cluster import is_lazy, lazy_call
+from demur.data.cluster import is_lazy, lazy_call, lazy_columns
 from demur.data.folds import folds, others
 from demur.data.rows import Rows
+from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
 
 
@@ -37,6 +39,8 @@ class Regressor(RegressorMixin, BaseEstimator):
     alpha_: float
     objective_: float
     path_: Path | None
+    _max_rows: ClassVar[int | None] = None
+    _fixed_centers: ClassVar[bool] = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Tune the model and fit it.
@@ -78,12 +82,11 @@ class Regressor(RegressorMixin, BaseEstimator):
         """
         if is_lazy(X):
             check_columns(self, X)
-            return lazy_call(self, "_bound", X, "bound", slack=self._slack(confidence, risk_bound))
+            return lazy_columns(
+                self, partial(_bound, self._slack(confidence, risk_bound)), X, {"bound": float}
+            )["bound"]
         X = self._matrix(X)
         return np.maximum(*self._reach(X, self._slack(confidence, risk_bound)))
-
-    def _bound(self, X: Any, slack: float) -> Array:
-        return np.maximum(*self._reach(self._matrix(X), slack))
 
     def constrained(self, x: Any, value: float) -> Self:
         """The best fit that passes through `value` at the row `x` (d,), as a fitted regressor.
@@ -94,6 +97,25 @@ class Regressor(RegressorMixin, BaseEstimator):
         if len(row) != 1 or not np.isfinite(value):
             raise ValueError("constrained takes one row x and one finite value.")
         return self._constrained(row[0], float(value))
+
+    @property
+    def core(self) -> Core:
+        """How the other parts of demur call this regressor. It is not part of the public interface."""
+        return Core(
+            self._predict,
+            self._slack,
+            self._reach,
+            self._within,
+            validate=self._matrix,
+            signals=self._signals,
+            fit=self._fit,
+            fit_held_out=self._fit_held_out,
+            leverage=self._leverage,
+            covariance=self._covariance,
+            basis=lambda: vars(self).get("_basis"),
+            max_rows=self._max_rows,
+            fixed_centers=self._fixed_centers,
+        )
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
         X, y = validate_data(self, X, y, dtype=np.float64, order="C", y_numeric=True, reset=reset)
@@ -134,25 +156,29 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _within(self, X: Array, epsilon: float, slack: float) -> Array:
         return np.maximum(*self._reach(X, slack)) < epsilon
 
-    def _signals(self, X: Array) -> Array:
-        """Each row's prediction, then whatever hints at its error."""
-        return np.column_stack([self._predict(X), self._leverage(X)])
+    def _signals(self, X: Array) -> Signals:
+        return {"prediction": self._predict(X), "leverage": self._leverage(X)}
 
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         """Fit, and return each row's signals as if its group had been unseen, in tuning too."""
         self._fit(rows)
         return self._refitted_signals(rows, groups)
 
-    def _refitted_signals(self, rows: Rows, groups: Array) -> Array:
+    def _refitted_signals(self, rows: Rows, groups: Array) -> Signals:
         parts, held = [], folds(groups, 5, seed_from(self.random_state))
         for test in held:
-            model = clone(self)
-            model._fit(rows[others(len(rows), test)])
-            parts.append(model._signals(rows.X[test]))
-        return np.concatenate(parts)[np.argsort(np.concatenate(held))]
+            core = clone(self).core
+            core.fit(rows[others(len(rows), test)])
+            parts.append(core.signals(rows.X[test]))
+        order = np.argsort(np.concatenate(held))
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
     def _with(self, **fitted: Any) -> Self:
         """A shallow copy with some fitted attributes changed."""
         changed = copy(self)
         changed.__dict__.update(fitted)
         return changed
+
+
+def _bound(slack: float, model: Regressor, X: Any) -> list[Array]:
+    return [np.maximum(*model.core.reach(model.core.validate(X), slack))]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from demur._base.checks import seed_from
 from demur.data.folds import folds, others
 from demur.data.rows import Rows
 from demur.regressors.base import Regressor
+from demur.regressors.core import Core, Signals
 from demur.regressors.directional import fit_directional, project
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.warp import Warp
@@ -59,6 +61,10 @@ class BlendedRegressor(Regressor):
         self.n_centers = n_centers
         self.random_state = random_state
 
+    @property
+    def core(self) -> Core:
+        return replace(super().core, basis=lambda: self._kernel_part.core.basis())
+
     def _fit(self, rows: Rows) -> None:
         # Copies of a row become one row, so that a weight of 2 and a repeat give the same model.
         table, copy = np.unique(np.column_stack([rows.X, rows.y]), axis=0, return_inverse=True)
@@ -66,16 +72,16 @@ class BlendedRegressor(Regressor):
         groups = np.r_[0, np.cumsum((X[1:] != X[:-1]).any(axis=1))]
         self._fit_parts(Rows(X, y, np.bincount(copy.ravel(), rows.w)), groups, signals=False)
 
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         return self._fit_parts(rows, groups, signals=True)
 
-    def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Array:
+    def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
         with warnings.catch_warnings():
             # A part whose penalty runs off its grid is judged by its held-out error like any other.
             warnings.filterwarnings("ignore", "The best penalty", DemurWarning)
             return self._fit_and_weigh(rows, groups, signals)
 
-    def _fit_and_weigh(self, rows: Rows, groups: Array, signals: bool) -> Array:
+    def _fit_and_weigh(self, rows: Rows, groups: Array, signals: bool) -> Signals:
         for name in ("n_trees", "n_rounds"):
             if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
                 raise ValueError(f"{name} must be a whole number from 8, not {count!r}.")
@@ -86,16 +92,16 @@ class BlendedRegressor(Regressor):
         kernel = KernelRidge("auto" if n > 1 else 1.0, n_centers=self.n_centers, random_state=seed)
         self.weights_, self._parts = np.array(_KERNEL_ONLY), None
         if (few := groups.max() + 1 < _FEWEST) and not signals:
-            kernel._fit(warped)
-            own = np.empty((0, 2))
+            kernel.core.fit(warped)
+            own: Signals = {}
         else:
-            own = kernel._fit_held_out(warped, groups)
+            own = kernel.core.fit_held_out(warped, groups)
         self._kernel_part, self.objective_ = kernel, kernel.objective_
         self.alpha_, self.path_ = kernel.alpha_, kernel.path_
         if few:
             return own
 
-        turned, by_directional = fit_directional(warped, groups, seed)
+        directional, by_directional = fit_directional(warped, groups, seed)
         self._contrasts = contrasts(warped.sample(20_000, seed).X)
         table = Rows(self._table(rows.X, warped.X), rows.y, rows.w)
         width, large = table.X.shape[1], n > 5000
@@ -115,11 +121,11 @@ class BlendedRegressor(Regressor):
             feature_share=min(0.5, 1.5 / np.sqrt(width)),
             seed=seed,
         )
-        self._parts = (turned, forest, boosted)
-        parts = np.column_stack([own[:, 0], by_directional, by_forest, by_boosted])
+        self._parts = (directional, forest, boosted)
+        parts = np.column_stack([own["prediction"], by_directional, by_forest, by_boosted])
         errors = parts - rows.y[:, None]
-        hints = _hints(parts.mean(axis=1), parts, own[:, 1], spread)
-        emphasis = _emphasis(Rows(hints, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
+        doubts = np.column_stack([*_named(parts.mean(axis=1), parts, own["leverage"], spread).values()])
+        emphasis = _emphasis(Rows(doubts, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
         # Out of bag the forest is a mean of few trees. New rows will not suffer that scatter.
         scatter = np.outer(spread * np.sqrt(bag / (1 - bag) / trees), [0, 0, 1, 0])
         errors, scatter = errors * emphasis, scatter * emphasis
@@ -128,21 +134,21 @@ class BlendedRegressor(Regressor):
         for test in folds(groups, 10, seed):
             train = others(n, test)
             blended[test] = parts[test] @ _weights(errors[train], scatter[train])
-        return _hints(blended, parts, own[:, 1], spread)
+        return _named(blended, parts, own["leverage"], spread)
 
     def _predict(self, X: Array) -> Array:
         Z = self._warp(X)
         if self._parts is None:
-            return self._kernel_part._predict(Z)
+            return self._kernel_part.core.predict(Z)
         return self._blend(self._each(X, Z)[0])
 
     def _each(self, X: Array, Z: Array) -> tuple[Array, Array]:
         """The parts' predictions (n, 4), and the forest's spread."""
         assert self._parts is not None
-        turned, forest, boosted = self._parts
+        directional, forest, boosted = self._parts
         table = self._table(X, Z)
         mean, spread = forest.predict(table)
-        parts = [self._kernel_part._predict(Z), turned.predict(Z), mean, boosted.predict(table)[0]]
+        parts = [self._kernel_part.core.predict(Z), directional.predict(Z), mean, boosted.predict(table)[0]]
         return np.column_stack(parts), spread
 
     def _table(self, X: Array, Z: Array) -> Array:
@@ -151,38 +157,43 @@ class BlendedRegressor(Regressor):
     def _blend(self, parts: Array) -> Array:
         return (parts * self.weights_).sum(axis=1)
 
-    def _signals(self, X: Array) -> Array:
+    def _signals(self, X: Array) -> Signals:
         Z = self._warp(X)
         if self._parts is None:
-            return self._kernel_part._signals(Z)
+            return self._kernel_part.core.signals(Z)
         parts, spread = self._each(X, Z)
-        return _hints(self._blend(parts), parts, self._kernel_part._leverage(Z), spread)
+        return _named(self._blend(parts), parts, self._kernel_part.core.leverage(Z), spread)
 
     def _leverage(self, X: Array) -> Array:
-        return self._kernel_part._leverage(self._warp(X))
+        return self._kernel_part.core.leverage(self._warp(X))
 
     def _covariance(self, X: Array) -> Callable[[slice], Array]:
-        return self._kernel_part._covariance(self._warp(X))
+        return self._kernel_part.core.covariance(self._warp(X))
 
     def _slack(self, confidence: float, risk_bound: Any) -> float:
-        return self._kernel_part._slack(confidence, risk_bound)
+        return self._kernel_part.core.slack(confidence, risk_bound)
 
     def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
         Z = self._warp(X)
-        below, above = self._kernel_part._reach(Z, slack)
-        apart = np.abs(self._predict(X) - self._kernel_part._predict(Z))
+        below, above = self._kernel_part.core.reach(Z, slack)
+        apart = np.abs(self._predict(X) - self._kernel_part.core.predict(Z))
         return below + apart, above + apart
 
     def _constrained(self, x: Array, value: float) -> Self:
-        kernel = self._kernel_part._constrained(self._warp(x), value)
+        kernel = self._kernel_part.constrained(self._warp(x), value)
         weights = np.array(_KERNEL_ONLY)
         return self._with(_kernel_part=kernel, objective_=kernel.objective_, weights_=weights, _parts=None)
 
 
-def _hints(prediction: Array, parts: Array, leverage: Array, spread: Array) -> Array:
+def _named(prediction: Array, parts: Array, leverage: Array, spread: Array) -> Signals:
     """The prediction, the kernel's leverage, the forest's spread, and how the parts disagree."""
-    kernels_over_trees = parts[:, :2].mean(axis=1) - parts[:, 2:].mean(axis=1)
-    return np.column_stack([prediction, leverage, spread, parts.std(axis=1), kernels_over_trees])
+    return {
+        "prediction": prediction,
+        "leverage": leverage,
+        "spread": spread,
+        "disagreement": parts.std(axis=1),
+        "kernels_over_trees": parts[:, :2].mean(axis=1) - parts[:, 2:].mean(axis=1),
+    }
 
 
 def _emphasis(misses: Rows, groups: Array, seed: int) -> Array:

@@ -38,6 +38,7 @@ class ConvexRegressor(KernelRegressor):
     standardize: bool
     _solution: Fit | None
 
+    _max_rows = MAX_ROWS
     _criteria: ClassVar[tuple[str, ...]] = ("cv", "basic")  # the first is "auto"
 
     def _settle(self) -> None:

@@ -19,9 +19,9 @@ _WIDEST = 1000  # a metric has d² entries; beyond this many columns the axes ar
 
 @dataclass(frozen=True)
 class DirectionalKernel:
-    """target⁻¹(Σ cⱼ k(x·turn, zⱼ) + b), held within `limits` on the warped scale."""
+    """target⁻¹(Σ cⱼ k(x·directions, zⱼ) + b), held within `limits` on the warped scale."""
 
-    turn: Array
+    directions: Array
     basis: Basis
     coef: Array
     intercept: float
@@ -29,17 +29,17 @@ class DirectionalKernel:
     limits: tuple[float, float]
 
     def predict(self, X: Array) -> Array:
-        warped = self.basis.combine(project(X, self.turn), self.coef) + self.intercept
+        warped = self.basis.combine(project(X, self.directions), self.coef) + self.intercept
         return self.target.inverse(np.clip(warped, *self.limits))
 
 
-def project(X: Array, turn: Array) -> Array:
-    """X·turn, where a vector stands for a diagonal matrix."""
+def project(X: Array, directions: Array) -> Array:
+    """X·directions, where a vector stands for a diagonal matrix."""
     # einsum sums each row alike whatever the batch; a BLAS product does not.
-    return np.einsum("ij,jk->ik", X, turn) if turn.ndim == 2 else X * turn
+    return np.einsum("ij,jk->ik", X, directions) if directions.ndim == 2 else X * directions
 
 
-def _frame(rows: Rows) -> Array:
+def _whitening(rows: Rows) -> Array:
     """Where the search for directions starts: columns of like size, most of their correlation removed."""
     n, d = rows.X.shape
     graded = ~two_valued(rows.X)
@@ -57,12 +57,12 @@ def fit_directional(rows: Rows, groups: Array, seed: int) -> tuple[DirectionalKe
     """Fit, and predict each row with its group left out of the directions and of the solve."""
     n, d = rows.X.shape
     target = Warp.over(rows.y[:, None])
-    frame = _frame(rows.sample(20_000, seed))
-    scaled = Rows(project(rows.X, frame), target(rows.y), rows.w)
+    start = _whitening(rows.sample(20_000, seed))
+    scaled = Rows(project(rows.X, start), target(rows.y), rows.w)
 
-    def turned(metric: Array | None) -> tuple[Array, Rows]:
-        turn = 0.5 / np.sqrt(d) * frame if metric is None else frame @ projection(metric, scaled.X)
-        return turn, Rows(project(rows.X, turn), scaled.y, rows.w)
+    def projected(metric: Array | None) -> tuple[Array, Rows]:
+        directions = 0.5 / np.sqrt(d) * start if metric is None else start @ projection(metric, scaled.X)
+        return directions, Rows(project(rows.X, directions), scaled.y, rows.w)
 
     def ridge(alpha: float | str) -> KernelRidge:
         centers = n if n <= _EXACT_ROWS else _CENTERS
@@ -73,21 +73,24 @@ def fit_directional(rows: Rows, groups: Array, seed: int) -> tuple[DirectionalKe
     held = folds(groups, 4 if n <= 1000 else 3 if n <= _EXACT_ROWS else 2, seed)
     size = 1000 if n <= _EXACT_ROWS else 2500
     metrics = [gradient_metric(scaled[others(n, test)].sample(size, seed)) for test in held if d <= _WIDEST]
-    turn, placed = turned(np.mean(metrics, axis=0) if metrics else None)
+    directions, placed = projected(np.mean(metrics, axis=0) if metrics else None)
     model = ridge("auto")
-    # Directions learned from a small share of many rows are too few numbers to flatter them.
+    # Directions that come from a small share of many rows leak too little to need learning again.
     if not metrics or n > max(4 * size, 20 * d * d):
-        held_out = model._fit_held_out(placed, groups)[:, 0]
+        held_out = model.core.fit_held_out(placed, groups)["prediction"]
     else:
-        model._fit(placed)
+        model.core.fit(placed)
         held_out = np.empty(n)
         for test, metric in zip(held, metrics, strict=True):
-            other, placed = ridge(model.alpha_), turned(metric)[1]
-            other._fit(placed)
-            held_out[test] = other._left_out_signals(other._optimum, placed, groups, test)[:, 0]
+            other, placed = ridge(model.alpha_).core, projected(metric)[1]
+            other.fit(placed)
+            assert other.left_out is not None
+            held_out[test] = other.left_out(placed, groups, test)["prediction"]
 
-    # sinh would turn a small overshoot into a wild one.
+    # sinh would directions a small overshoot into a wild one.
     margin = 0.5 if target.bent[0] else 1e6
     limits = (float(scaled.y.min() - margin), float(scaled.y.max() + margin))
-    fitted = DirectionalKernel(turn, model._basis, model.dual_coef_, model.intercept_, target, limits)
+    basis = model.core.basis()
+    assert basis is not None
+    fitted = DirectionalKernel(directions, basis, model.dual_coef_, model.intercept_, target, limits)
     return fitted, target.inverse(np.clip(held_out, *limits))

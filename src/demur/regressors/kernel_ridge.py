@@ -13,13 +13,14 @@ from demur._base.checks import one_of, seed_from
 from demur.criteria.path import candidates
 from demur.data.cluster import is_lazy, lazy_columns
 from demur.data.folds import folds
-from demur.data.rows import Rows, Stream
+from demur.data.rows import Rows, Stream, sample_positions
 from demur.kernels.centers import choose_centers
 from demur.kernels.kernel import Basis, Kernel
 from demur.linalg.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve
 from demur.linalg.features import FeatureFactor, nystrom_factor
 from demur.linalg.spectrum import Solution
 from demur.linalg.summary import Moments
+from demur.regressors.core import Core, Signals
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import RidgeRegressor
@@ -115,6 +116,10 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         return self._predict(X), np.sqrt(variance * self._leverage(X))
 
     @property
+    def core(self) -> Core:
+        return replace(super().core, fixed_centers=self.penalty == "coef")
+
+    @property
     def _power(self) -> int:
         return 1 if one_of("penalty", self.penalty, ("rkhs", "coef")) == "rkhs" else 2
 
@@ -205,16 +210,17 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         basis = self._basis.extended(x[None])
         return self._with(_basis=basis, dual_coef_=np.append(coef, new), intercept_=intercept)
 
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         signals = super()._fit_held_out(rows, groups)
         fit, size, seed = self._optimum, tuning_size(len(rows)), self._seed
         if self._tuning is None or len(rows) > 4 * size or not self._can_leave_out(groups):
-            return signals  # refitted already, or the search read too few of these rows to flatter them
+            # These were refitted already, or the length scales came from so few of them that little leaks.
+            return signals
         if not isinstance(fit, ExactSolution):
             return self._refitted_signals(rows, groups)
 
         # The length scales have seen some rows. For each fold of those, learn them again without it.
-        searched = replace(rows, y=groups).sample(size, seed).y
+        searched = groups[sample_positions(len(rows), size, seed)]
         seen = np.flatnonzero(np.isin(groups, searched))
         count = min(5, ceil(len(seen) / max(len(rows) - size, len(rows) / 5)))
         codes = np.unique(groups[seen], return_inverse=True)[1]
@@ -225,10 +231,15 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
             ratio = 1.0 if tuning is None or self.path_ is None else tuning.alpha / self._tuning.alpha
             alpha = fit.alpha * float(np.clip(ratio, 0.1, 10))
             other = solve(replace(fit.problem, basis=Basis(kernel, rows.X)), alpha)
-            prediction, leverage = self._left_out_signals(other, rows, groups, held).T
+            fresh = self._left_out_signals(other, rows, groups, held)
             # Other length scales put the leverage on another scale. Bring it back to this model's.
-            level = np.median(signals[held, 1]) / max(np.median(leverage), np.finfo(float).tiny)
-            signals[held] = np.column_stack([prediction, leverage * level])
+            level = np.median(signals["leverage"][held]) / max(
+                np.median(fresh["leverage"]), np.finfo(float).tiny
+            )
+            signals["prediction"][held], signals["leverage"][held] = (
+                fresh["prediction"],
+                fresh["leverage"] * level,
+            )
         return signals
 
 

@@ -28,7 +28,7 @@ def lazy_rows(model: Any, X: Any, y: Any, sample_weight: Any, reset: bool) -> Cl
     return rows
 
 
-def _rows(piece: tuple[Any, Any, Any]) -> Rows:
+def _rows(piece: tuple[Any, Any, Any], start: int) -> Rows:
     X, y = check_X_y(*piece[:2], dtype=np.float64, order="C", y_numeric=True)
     w = 1.0 if piece[2] is None else piece[2]
     w = check_array(np.full(len(y), w) if np.isscalar(w) else w, dtype=np.float64, ensure_2d=False)

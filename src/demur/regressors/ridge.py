@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import get_tags
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import one_of, positive, seed_from
@@ -17,6 +19,7 @@ from demur.data.rows import Rows, Stream
 from demur.linalg.features import FeatureFactor, FeatureSolution
 from demur.linalg.spectrum import Factor, Solution
 from demur.regressors.base import Regressor
+from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import lazy_rows
 
 
@@ -43,6 +46,16 @@ class RidgeRegressor(Regressor):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")
+
+    @property
+    def core(self) -> Core:
+        streams = None if get_tags(self).input_tags.pairwise else self._fit_stream
+        left_out = lambda *rows: self._left_out_signals(self._optimum, *rows)  # noqa: E731
+        return replace(super().core, left_out=left_out, fit_stream=streams)
+
+    def _fit_stream(self, stream: Stream, some: Rows) -> Signals:
+        self._fit(stream)
+        return self._left_out_signals(self._optimum, some, np.arange(len(some)), np.arange(len(some)))
 
     def _extend(self, rows: Rows) -> None:
         fit = self._optimum
@@ -167,19 +180,22 @@ class RidgeRegressor(Regressor):
         # The fit moves along h(x, ·) by just enough to reach the value (Lemma 5.2).
         fit, row = self._optimum, x[None]
         coef, new, intercept = fit.direction(x)
-        height = self._moved(x, coef, new, intercept)._predict(row)[0]
+        height = self._moved(x, coef, new, intercept).core.predict(row)[0]
         gap = value - self._predict(row)[0]
         if gap and height <= 0:
             raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
         step = gap / height if gap else 0.0
         moved = self._moved(x, fit.coef + step * coef, step * new, fit.intercept + step * intercept)
-        return moved._with(_solution=None, objective_=fit.objective + (gap and gap**2 / fit.leverage(row)[0]))
+        moved.__dict__.update(
+            _solution=None, objective_=fit.objective + (gap and gap**2 / fit.leverage(row)[0])
+        )
+        return moved
 
     def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
         """A copy with these coefficients, and a centre of weight `new` at x."""
         raise NotImplementedError
 
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Array:
+    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         self._fit(rows)
         if not self._can_leave_out(groups):
             return self._refitted_signals(rows, groups)
@@ -190,7 +206,7 @@ class RidgeRegressor(Regressor):
         """Whether the factorisation leaves out each group more cheaply than refits would."""
         return bool(groups.any() and np.bincount(groups).max() <= 2000)
 
-    def _left_out_signals(self, fit: Solution, rows: Rows, groups: Array, wanted: Array) -> Array:
+    def _left_out_signals(self, fit: Solution, rows: Rows, groups: Array, wanted: Array) -> Signals:
         """Signals of the rows `wanted`, each under the fit that lacks its group."""
         sizes = np.bincount(groups)
         residuals, leverage = np.empty(len(rows)), np.empty(len(rows))
@@ -198,7 +214,7 @@ class RidgeRegressor(Regressor):
         members = np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1])
         for code in np.unique(groups[wanted][sizes[groups[wanted]] > 1]):
             residuals[members[code]], leverage[members[code]] = fit.without_all(rows, members[code])
-        return np.column_stack([rows.y[wanted] - residuals[wanted], leverage[wanted]])
+        return {"prediction": rows.y[wanted] - residuals[wanted], "leverage": leverage[wanted]}
 
 
 def _no_grid() -> Array:

@@ -35,6 +35,8 @@ class SparseKernelRegressor(ConvexRegressor):
         As for `KernelRidge`.
     """
 
+    _fixed_centers = True
+
     def __init__(
         self,
         alpha: Any = "auto",

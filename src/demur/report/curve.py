@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from demur._base import Array
-from demur.selective.curve import curve
+from demur.scores.curve import curve
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from demur._base import Array
-from demur.selective.audit import Check
-from demur.selective.promise import Promise
+from demur.promises.checks import Check
+from demur.promises.promise import Promise
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Findings:
         How the file was read, dropped rows and warnings.
     model : str
         The model, in one line.
+    drift : str
+        A sentence, if the share answered is far from the one expected.
     """
 
     target: str
@@ -71,3 +73,4 @@ class Findings:
     columns: list[tuple[str, str, str]]
     notes: list[str]
     model: str
+    drift: str = ""

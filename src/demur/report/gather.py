@@ -1,5 +1,6 @@
 """From a fitted `SelectiveRegressor` and labelled rows to what the report says."""
 
+import math
 import os
 import shlex
 from dataclasses import replace
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from demur._base import Array
+from demur.promises.checks import drift_sentence, drifted
+from demur.promises.promise import Promise
 from demur.regressors.base import Regressor
 from demur.report.curve import risk_coverage
 from demur.report.findings import Findings, Offer
-from demur.selective.outcome import Outcome
-from demur.selective.promise import Promise
+from demur.report.outcome import Outcome
 
 _SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 50
 _WORDS = {
@@ -33,7 +35,15 @@ def describe(model: Any) -> str:
 def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
     output = "new.demur" if os.path.basename(path) != "new.demur" else "newer.demur"
     return shlex.join(
-        ["demur", "retarget", os.fspath(path), "--coverage", f"{offer.coverage:.4g}", "-o", output]
+        [
+            "demur",
+            "retarget",
+            os.fspath(path),
+            "--coverage",
+            f"{math.floor(1e4 * offer.coverage + 1e-6) / 1e4:g}",
+            "-o",
+            output,
+        ]
     )
 
 
@@ -41,8 +51,8 @@ def findings(
     model: Any, outcome: Outcome, path: str | os.PathLike[str], target: str, by: str | None, notes: list[str]
 ) -> Findings:
     """Everything on the page about `model`, which is saved at `path`."""
-    promise, origin, rows = model.promise_, getattr(model, "_origin", None), len(outcome.y)
-    curve = risk_coverage(outcome.y, outcome.prediction, outcome.uncertainty)
+    promise, origin, rows = model.promise_, model.parts_.origin, len(outcome.answers.y)
+    curve = risk_coverage(outcome.answers.y, outcome.answers.prediction, outcome.uncertainty)
     steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
     tuning = model.estimator_.path_ if isinstance(model.estimator_, Regressor) else None
     leverage, residuals, limit = _williams(model, outcome)
@@ -59,15 +69,19 @@ def findings(
         evidence=f"These figures come from {rows:,} {which}.",
         independent=outcome.independent,
         overall=outcome.overall,
+        drift=drift_sentence(promise, outcome.overall.answered, rows)
+        * drifted(promise, outcome.overall.answered, rows)
+        if outcome.independent
+        else "",
         group_column=by,
         groups=outcome.groups[:_GROUPS],
         offers=[Offer(o.coverage, o.tolerance, retarget_command(name, o)) for o in model.offers_],
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
-        actual=outcome.y,
-        predicted=outcome.prediction,
-        accepted=outcome.accepted,
-        reasons=[(_in_words(reason), count) for reason, count in outcome.reasons.most_common(20)],
+        actual=outcome.answers.y,
+        predicted=outcome.answers.prediction,
+        accepted=outcome.answers.accepted,
+        reasons=[(_in_words(*reason), count) for reason, count in outcome.reasons.most_common(20)],
         criterion=tuning.criterion.replace("auto", "vote") if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
@@ -76,15 +90,14 @@ def findings(
         leverage=leverage,
         standardized_residuals=residuals,
         leverage_limit=limit,
-        columns=[(column.name, column.kind, column.note) for column in model._schema.columns],
+        columns=[(column.name, column.kind, column.note) for column in model.schema_.columns],
         notes=[*(f"Training file: {note}" for note in (origin.notes if origin else ())), *notes],
         model=describe(model) + (f", fitted to {origin.rows:,} rows" if origin else ""),
     )
 
 
-def _in_words(reason: str) -> str:
-    kind, _, column = reason.partition(": ")
-    return _WORDS.get(kind, kind) + f" ({column})" * bool(column)
+def _in_words(kind: str, column: str | None) -> str:
+    return _WORDS.get(kind, kind) + f" ({column!r})" * bool(column)
 
 
 def _importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
@@ -96,11 +109,11 @@ def _importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
     familiar = np.flatnonzero(np.isfinite(outcome.uncertainty))
     if outcome.matrix is None or len(familiar) < 10 or not isinstance(model.estimator_, Regressor):
         return []
-    schema, rng = model._schema, np.random.default_rng(0)
+    schema, rng = model.schema_, np.random.default_rng(0)
     used = np.unique(schema.sources)
     size = min(_SHUFFLED_ROWS, max(50, _SHUFFLED_CELLS // len(used)))
     rows = np.resize(rng.permutation(familiar), size)
-    matrix, residuals = outcome.matrix[rows], (outcome.y - outcome.prediction)[rows]
+    matrix, residuals = outcome.matrix[rows], (outcome.answers.y - outcome.answers.prediction)[rows]
     if not (error := np.linalg.norm(residuals)):
         return []
     donors = outcome.matrix[rng.choice(familiar, size)]
@@ -113,11 +126,11 @@ def _importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
 
 def _williams(model: Any, outcome: Outcome) -> tuple[Array | None, Array | None, float | None]:
     """Leverages, residuals over their root mean square, and the usual limit of three mean leverages."""
-    if outcome.matrix is None or len(outcome.y) < 10 or not isinstance(model.estimator_, Regressor):
+    if outcome.matrix is None or len(outcome.answers.y) < 10 or not isinstance(model.estimator_, Regressor):
         return None, None, None
-    rows = np.random.default_rng(0).permutation(len(outcome.y))[:_WILLIAMS_ROWS]
-    leverage = model.estimator_._leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))
-    residuals, finite = (outcome.y - outcome.prediction)[rows], np.isfinite(leverage)
+    rows = np.random.default_rng(0).permutation(len(outcome.answers.y))[:_WILLIAMS_ROWS]
+    leverage = model.estimator_.core.leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))
+    residuals, finite = (outcome.answers.y - outcome.answers.prediction)[rows], np.isfinite(leverage)
     if not finite.any() or not residuals.any():
         return None, None, None
     standardized = residuals / np.sqrt(np.square(residuals).mean())

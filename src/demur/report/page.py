@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import BboxTransformTo
 
 from demur._base.files import atomic
+from demur.promises.checks import floor
 from demur.report import plots
 from demur.report.findings import Findings
 
@@ -37,6 +38,7 @@ def write_page(findings: Findings, path: str | os.PathLike[str]) -> None:
     )
     templates.filters.update(
         commas="{:,}".format,
+        floor=floor,
         number=_number,
         percent=_percent,
         tolerance=lambda value: _tolerance(value, findings.promise.relative),

@@ -13,9 +13,11 @@ from sklearn.base import BaseEstimator
 from demur._base import Array
 from demur._base.files import atomic
 from demur._base.resources import blocks, require_memory
-from demur.storage.state import Packer, UnknownPartError, unpack
+from demur.storage import version1
+from demur.storage.state import Packer, UnknownPartError, build, unpack
 
-VERSION = 1
+VERSION = 2
+_BUILDERS = {1: version1.convert, VERSION: build}
 HEADER, ARRAYS, DIGEST = "header.json", "arrays.bin", "sha256"
 # Parsed JSON can take thirty times the room of its text.
 MAX_HEADER = 16 * 2**20
@@ -113,8 +115,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
-def _contents(archive: zipfile.ZipFile, size: int) -> tuple[Any, Array]:
-    """The model's tree and the bytes of its arrays, once they are known to be as they were written."""
+def _contents(archive: zipfile.ZipFile, size: int) -> tuple[Any, Array, Any]:
+    """The model's tree, its arrays' bytes and its version's builder, once they are known to be whole."""
     if HEADER not in archive.namelist():
         raise ValueError("it has no header")
     header = _read(archive, HEADER, min(size, MAX_HEADER)).tobytes()
@@ -129,7 +131,7 @@ def _contents(archive: zipfile.ZipFile, size: int) -> tuple[Any, Array]:
     digest.update(data.data)
     if _read(archive, DIGEST, 64).tobytes() != digest.hexdigest().encode():
         raise ValueError("it was changed after it was saved")
-    return fields["model"], data
+    return fields["model"], data, _BUILDERS[fields["version"]]
 
 
 def _read(archive: zipfile.ZipFile, name: str, limit: int) -> Array:

@@ -1,56 +1,124 @@
-"""The only classes that a model file can name.
+"""Which class holds each part of `format.toml`, and in which attributes. A file can name no other class.
 
-The names are part of the format and never change. A class that moves or is renamed changes only its address.
+Code that is moved or renamed changes only this table.
 """
 
+import tomllib
+from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
+from importlib.resources import files
 
-PARTS = {
-    "AdditiveBound": "bounds.rules.AdditiveBound",
-    "Basis": "kernels.kernel.Basis",
-    "BlendedRegressor": "regressors.blend.BlendedRegressor",
-    "Calibration": "selective.calibration.Calibration",
-    "Column": "columns.column.Column",
-    "ConvexFit": "convex.problems.Fit",
-    "EpsilonSVR": "regressors.epsilon.EpsilonSVR",
-    "ErrorScale": "selective.score.ErrorScale",
-    "ExactProblem": "linalg.exact.ExactProblem",
-    "ExactSolution": "linalg.exact.ExactSolution",
-    "FeatureFactor": "linalg.features.FeatureFactor",
-    "FeatureSolution": "linalg.features.FeatureSolution",
-    "Forest": "trees.forest.Forest",
-    "Gate": "selective.gate.Gate",
-    "Grid": "trees.forest.Grid",
-    "HuberSVR": "regressors.huber.HuberSVR",
-    "Kernel": "kernels.kernel.Kernel",
-    "KernelRidge": "regressors.kernel_ridge.KernelRidge",
-    "LeastSquares": "regressors.linear.LeastSquares",
-    "LinearMap": "linalg.features.LinearMap",
-    "Moments": "linalg.summary.Moments",
-    "NystromMap": "linalg.features.NystromMap",
-    "Origin": "storage.origin.Origin",
-    "Path": "criteria.path.Path",
-    "Pilot": "convex.pilot.Pilot",
-    "PointwiseRegressor": "selective.pointwise.PointwiseRegressor",
-    "Promise": "selective.promise.Promise",
-    "Rows": "data.rows.Rows",
-    "Schema": "columns.schema.Schema",
-    "SelectiveRegressor": "selective.regressor.SelectiveRegressor",
-    "SparseKernelRegressor": "regressors.sparse.SparseKernelRegressor",
-    "Spectrum": "linalg.spectrum.Spectrum",
-    "Triangle": "linalg.summary.Triangle",
-    "Tuning": "kernels.length_scales.Tuning",
-    "TurnedKernel": "regressors.directional.DirectionalKernel",
-    "Warp": "regressors.warp.Warp",
+_OF_REGRESSORS = {
+    "width": "n_features_in_",
+    "names": "feature_names_in_",
+    "family": "kernel_",
+    "length_scales": "length_scale_",
+    "penalty": "alpha_",
+    "coefficients": "coef_",
+    "dual_coefficients": "dual_coef_",
+    "search": "_tuning",
+    "other_parts": "_parts",
+    **{name: f"{name}_" for name in ("path", "objective", "intercept", "support", "weights")},
+    **{name: f"{name}_" for name in ("threshold", "ignored", "epsilon")},
+    **{name: f"_{name}" for name in ("summary", "solution", "basis", "columns", "seed", "training", "pilot")},
+    **{name: f"_{name}" for name in ("warp", "kernel_part", "contrasts")},
+}
+_OF_POINTWISE = {"regressor": "estimator_", "epsilon": "epsilon_", "slack": "slack_"}
+_OF_FITS = {"penalty": "alpha", "coefficients": "coef"}
+
+
+@dataclass(frozen=True)
+class Home:
+    """A class, and the attributes that are not called what their fields are."""
+
+    address: str
+    renamed: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> type:
+        module, _, name = self.address.rpartition(".")
+        return getattr(import_module(f"demur.{module}"), name)
+
+
+HOMES = {
+    "least_squares": Home("regressors.linear.LeastSquares", _OF_REGRESSORS),
+    "kernel_ridge": Home("regressors.kernel_ridge.KernelRidge", _OF_REGRESSORS),
+    "sparse_kernel": Home("regressors.sparse.SparseKernelRegressor", _OF_REGRESSORS),
+    "huber": Home("regressors.huber.HuberSVR", _OF_REGRESSORS),
+    "vapnik": Home("regressors.epsilon.EpsilonSVR", _OF_REGRESSORS),
+    "blend": Home("regressors.blend.BlendedRegressor", _OF_REGRESSORS),
+    "pointwise": Home(
+        "estimators.pointwise.PointwiseRegressor",
+        _OF_POINTWISE | {name: f"_{name}" for name in ("schema", "count", "gate")},
+    ),
+    "selective": Home("estimators.selective.SelectiveRegressor", {"fitted": "parts_"}),
+    "additive_bound": Home("bounds.rules.AdditiveBound"),
+    "fitted": Home("estimators.flow.Fitted", {"request": "certifier"}),
+    "model": Home("estimators.model.Model"),
+    "predictor": Home("learners.own.OwnPredictor", {"regressor": "estimator"}),
+    "scorer": Home("scores.scorer.Scorer"),
+    "gate": Home("scores.gate.Gate"),
+    "error_scale": Home("scores.error_scale.ErrorScale", {"signals": "names"}),
+    "ranking": Home("scores.scorer.Ranking"),
+    "seen": Home("data.seen.Seen", {"filter": "bloom"}),
+    "bloom": Home("data.seen.Bloom"),
+    "assessment": Home("scores.scorer.Assessment"),
+    "evidence": Home("promises.evidence.Evidence", {"truth": "y"}),
+    "binomial": Home("promises.binomial.Binomial"),
+    "threshold": Home("promises.policy.Threshold"),
+    "promise": Home("promises.promise.Promise"),
+    "schema": Home("columns.schema.Schema"),
+    "column": Home("columns.column.Column"),
+    "origin": Home("sources.origin.Origin"),
+    "rows": Home("data.rows.Rows", {"features": "X", "targets": "y", "weights": "w"}),
+    "path": Home("criteria.path.Path", {"penalties": "alphas"}),
+    "kernel": Home("kernels.kernel.Kernel"),
+    "basis": Home("kernels.kernel.Basis"),
+    "kernel_search": Home("kernels.length_scales.Tuning", _OF_FITS),
+    "exact_problem": Home("linalg.exact.ExactProblem"),
+    "exact_solution": Home("linalg.exact.ExactSolution", _OF_FITS),
+    "feature_solution": Home("linalg.features.FeatureSolution", _OF_FITS),
+    "feature_factor": Home(
+        "linalg.features.FeatureFactor",
+        {"target_mean": "mean", "base_leverage": "base", "least_penalty": "floor"},
+    ),
+    "linear_map": Home("linalg.features.LinearMap"),
+    "nystrom_map": Home("linalg.features.NystromMap"),
+    "spectrum": Home("linalg.spectrum.Spectrum", {"eigenvalues": "k", "targets": "u", "dimensions": "n"}),
+    "moments": Home("linalg.summary.Moments"),
+    "triangle": Home("linalg.summary.Triangle"),
+    "convex_fit": Home("convex.problems.Fit", _OF_FITS),
+    "pilot": Home("convex.pilot.Pilot", _OF_FITS),
+    "warp": Home("regressors.warp.Warp"),
+    "directional_kernel": Home("regressors.directional.DirectionalKernel", _OF_FITS),
+    "cut_points": Home("trees.forest.Grid"),
+    "forest": Home("trees.forest.Forest", {"cut_points": "grid"}),
 }
 
 
-def part_class(name: str) -> type:
-    module, _, attribute = PARTS[name].rpartition(".")
-    return getattr(import_module(f"demur.{module}"), attribute)
+@cache
+def _tables() -> dict[str, dict[str, str]]:
+    return tomllib.loads(files(__package__).joinpath("format.toml").read_text("utf-8"))
+
+
+@cache
+def fields_of(part: str) -> dict[str, str]:
+    """Each field's type and meaning."""
+    own = dict(_tables()[part])
+    inherited = {
+        key: text for base in own.pop("extends", "").split() for key, text in fields_of(base).items()
+    }
+    return inherited | own
+
+
+def attributes_of(part: str) -> dict[str, str]:
+    """The attribute that holds each field."""
+    renamed = HOMES[part].renamed
+    return {name: renamed.get(name, name) for name in fields_of(part) if name not in fields_of("estimator")}
 
 
 def part_name(kind: type) -> str | None:
     """The name of exactly this class: a subclass may behave in ways that a file cannot hold."""
     address = f"{kind.__module__}.{kind.__qualname__}"
-    return next((name for name, known in PARTS.items() if address == f"demur.{known}"), None)
+    return next((name for name, home in HOMES.items() if address == f"demur.{home.address}"), None)

@@ -1,16 +1,15 @@
 """A model as a tree of JSON values that points into one block of array data, and back."""
 
-import dataclasses
 import inspect
 import math
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from demur._base import Array
-from demur.storage.parts import PARTS, part_class, part_name
+from demur.storage.parts import HOMES, attributes_of, part_name
 
 ALIGNMENT = 64
 DTYPES = ("|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "<f2", "<f4", "<f8")
@@ -48,13 +47,25 @@ class Packer:
         if isinstance(value, np.generic) and _stored(value) in DTYPES:
             return {"scalar": [_stored(value), self.pack(value.item(), where)]}
         if name := part_name(kind):
-            state = {key: self.pack(item, f"{where}.{key}") for key, item in _state(value).items()}
-            return {"part": [name, state]}
+            return {"part": [name, self._fields(name, value, where)]}
         what = "a callable" if callable(value) else f"a {kind.__module__}.{kind.__qualname__}"
         raise TypeError(
             f"Cannot save {where}: it is {what}, and a demur file holds only demur's own parts. "
             "Save this model with joblib.dump or skops.io.dump instead."
         )
+
+    def _fields(self, name: str, part: Any, where: str) -> dict[str, Any]:
+        def packed(values: dict[str, Any]) -> Any:
+            return {"dict": [[key, self.pack(item, f"{where}.{key}")] for key, item in values.items()]}
+
+        attributes, state, fields = attributes_of(name), vars(part), {}
+        if isinstance(part, BaseEstimator):
+            arguments = part.get_params(deep=False)
+            known = {*arguments, *attributes.values()}
+            extras = {key: item for key, item in state.items() if key not in known and key[0] != "_"}
+            fields = {"arguments": packed(arguments), "extras": packed(extras)}
+        held = {field: key for field, key in attributes.items() if key in state}
+        return fields | {field: self.pack(state[key], f"{where}.{key}") for field, key in held.items()}
 
     def _place(self, array: Array) -> dict[str, Any]:
         if id(array) not in self._packed:
@@ -76,38 +87,27 @@ def _stored(array: Any) -> str:
     return array.dtype.newbyteorder("<").str
 
 
-def _state(part: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(part):
-        return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
-    if isinstance(part, tuple):
-        return part._asdict()  # type: ignore[attr-defined]
-    kind = type(part)
-    return {k: v for k, v in vars(part).items() if not isinstance(getattr(kind, k, None), cached_property)}
-
-
-def unpack(tree: Any, data: Array) -> Any:
+def unpack(tree: Any, data: Array, builder: Callable[[str, dict[str, Any]], Any]) -> Any:
     """Rebuild a value. Its arrays are views of the bytes `data`, so no tree can make them take more room."""
     match tree:
         case None | bool() | int() | float() | str():
             return tree
         case list():
-            return [unpack(item, data) for item in tree]
+            return [unpack(item, data, builder) for item in tree]
         case {"float": "nan" | "inf" | "-inf" as text}:
             return float(text)
         case {"tuple": list(items)}:
-            return tuple(unpack(items, data))
+            return tuple(unpack(items, data, builder))
         case {"dict": list(pairs)}:
-            return dict(unpack(pairs, data))
+            return dict(unpack(pairs, data, builder))
         case {"cells": {"shape": list(shape), "values": list(values)}}:
-            return np.fromiter(unpack(values, data), object, len(values)).reshape(shape)
+            return np.fromiter(unpack(values, data, builder), object, len(values)).reshape(shape)
         case {"scalar": [str(dtype), value]} if dtype in DTYPES:
-            return np.array(unpack(value, data), dtype).reshape(())[()]
+            return np.array(unpack(value, data, builder), dtype).reshape(())[()]
         case {"array": dict(entry)}:
             return _view(data, **entry)
         case {"part": [str(name), dict(state)]}:
-            if name not in PARTS:
-                raise UnknownPartError(name[:60])
-            return _build(part_class(name), {key: unpack(item, data) for key, item in state.items()})
+            return builder(name, {key: unpack(item, data, builder) for key, item in state.items()})
     raise ValueError("it has a value that is not in the format")
 
 
@@ -121,15 +121,23 @@ def _view(data: Array, dtype: str, shape: list[int], order: Any, offset: int) ->
     return data[offset : offset + size].view(dtype).reshape(shape, order=order)
 
 
-def _build(kind: type, state: dict[str, Any]) -> Any:
-    """Go through the constructor, so that it checks its arguments and supplies those that old files lack."""
-    if not issubclass(kind, BaseEstimator):
+def build(name: str, fields: dict[str, Any]) -> Any:
+    """Make a part through its constructor, which checks its arguments and supplies those that are absent."""
+    if name not in HOMES:
+        raise UnknownPartError(name[:60])
+    kind, attributes = HOMES[name].kind, attributes_of(name)
+    is_estimator = issubclass(kind, BaseEstimator)
+    arguments: dict[str, Any] = fields.pop("arguments", {}) if is_estimator else {}
+    extras: dict[str, Any] = fields.pop("extras", {}) if is_estimator else {}
+    if unknown := fields.keys() - attributes.keys():
+        raise UnknownPartError(f"{name}.{min(unknown)}"[:60])
+    state = {attributes[field]: value for field, value in fields.items()}
+    if not is_estimator:
         return kind(**state)
-    parameters = inspect.signature(kind).parameters
-    estimator = kind(**{key: value for key, value in state.items() if key in parameters})
-    for key in state.keys() - parameters.keys():
+    estimator = kind(**arguments)
+    for key in extras:
         shadowed = inspect.getattr_static(kind, key, None)
         if key.startswith("__") or callable(shadowed) or hasattr(shadowed, "__get__"):
             raise ValueError(f"it replaces {kind.__name__}.{key}")
-    vars(estimator).update(state)
+    vars(estimator).update(extras | state)
     return estimator

@@ -6,6 +6,8 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.resources import threaded
+from demur.data.folds import folds as split
+from demur.data.folds import others
 from demur.data.rows import Rows
 from demur.trees.forest import Forest, Grid, Tree, one_tree, standardized
 from demur.trees.growth import grow
@@ -57,15 +59,13 @@ def boost(
     columns = np.ascontiguousarray(codes.T)
     y, w, center, unit = standardized(rows)
     rng = np.random.default_rng(seed)
-    count = int(groups.max()) + 1
-    folds = min(folds, count)
-    fold_of = (rng.permutation(count) % folds)[groups]
+    held = split(groups, folds, seed)
     features = max(min(d, 2), round(feature_share * d))
 
-    def begin(k: int, rng: np.random.Generator) -> _Fold:
-        inside = np.flatnonzero(fold_of != k)
+    def begin(outside: Array, rng: np.random.Generator) -> _Fold:
+        inside = others(n, outside)
         stump = grow(columns, y, w, inside, 1, 0, 1, 1, 0.0, rng)
-        return _Fold(inside, np.flatnonzero(fold_of == k), rng, one_tree(codes, stump)[0], [stump])
+        return _Fold(inside, outside, rng, one_tree(codes, stump)[0], [stump])
 
     def advance(model: _Fold) -> None:
         for _ in range(_STRIDE):
@@ -83,7 +83,7 @@ def boost(
             held_out[model.outside] = model.fitted[model.outside]
         return float(np.sum(w * (y - held_out) ** 2)), len(models[0].trees), held_out
 
-    models = [begin(k, stream) for k, stream in enumerate(rng.spawn(folds))]
+    models = list(map(begin, held, rng.spawn(len(held))))
     least, kept, held_out = look()
     while len(models[0].trees) <= min(rounds, kept + (_PATIENCE - 1) * _STRIDE):
         threaded(advance, models)

@@ -112,9 +112,9 @@ class Forest:
             return walk(self.grid(X[rows]), self.roots, self.feature, self.cut, self.left, self.value)
 
         parts = threaded(block, blocks(len(X), max(X.shape[-1], 64), 2**21))
-        return self._moments(np.hstack([np.empty((2, 0)), *parts]), len(self.roots))
+        return self.moments(np.hstack([np.empty((2, 0)), *parts]), len(self.roots))
 
-    def _moments(self, sums: Array, count: int) -> tuple[Array, Array]:
+    def moments(self, sums: Array, count: int) -> tuple[Array, Array]:
         mean = sums[0] / count
         variance = np.maximum(sums[1] - count * mean**2, 0) / max(count - 1, 1)
         return self.center + self.unit * mean, self.unit * np.sqrt(variance)
@@ -193,4 +193,4 @@ def grow_forest(
             grown.append(tree)
             sums[:, out] += part
     forest = Forest.join(grid, grown, center, unit)
-    return forest, *forest._moments(sums, absent)
+    return forest, *forest.moments(sums, absent)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+from sklearn import config_context
 
 from demur._base import Array
 from demur.data.folds import folds, others
 from demur.data.rows import Rows
+from demur.regressors.core import Signals
 from demur.trees.forest import Forest, grow_forest
 
 _KNOTS = np.linspace(0, 1, 33)
@@ -15,42 +16,44 @@ _KNOTS = np.linspace(0, 1, 33)
 
 @dataclass(frozen=True)
 class ErrorScale:
-    """Predicts |residual| from a row's features and its signals: the prediction, then hints at its error.
+    """Predicts |residual| from a row's features and the signals that it `names`.
 
     It averages two models. A forest finds where the data are noisy. A log-linear trend in the signals'
     ranks is steadier on few rows, and is not drowned by many features.
     """
 
+    names: tuple[str, ...]
     knots: Array
     trend: Array
     unit: float
     forest: Forest
 
     @classmethod
-    def learn(cls, rows: Rows, signals: Array, groups: Array, seed: int) -> tuple["ErrorScale", Array]:
+    def learn(cls, rows: Rows, signals: Signals, groups: Array, seed: int) -> tuple["ErrorScale", Array]:
         """The model, and each row's score from trees and a trend that did not see its group."""
-        errors = np.abs(rows.y - signals[:, 0])
+        errors = np.abs(rows.y - signals["prediction"])
         # No one wild label may own the scale, and rounding keeps other units from changing a tree.
         errors = np.minimum(errors, np.quantile(errors, 0.995))
         unit = float(errors.mean()) or float(np.spacing(np.abs(rows.y).max()))
         errors = np.round(errors / unit, 6)
-        knots = np.quantile(np.nan_to_num(signals, posinf=1e300), _KNOTS, axis=0).T
-        ranks = _ranks(signals, knots)
-        terms, level = _terms(ranks), np.empty(len(rows))
-        for test in folds(groups, 10, seed):
-            train = others(len(rows), test)
-            level[test] = terms[test] @ _fit_trend(terms[train], errors[train])
+        # Where the fit is flat, a held-out prediction differs from the others by its row's own error over n,
+        # and its rank would give that error away. Noise the size of a mean's standard error hides it.
+        dither = np.random.default_rng(seed).standard_normal(len(rows)) * unit / np.sqrt(len(rows))
+        columns = np.column_stack([*(signals | {"prediction": signals["prediction"] + dither}).values()])
+        knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
+        ranks = _ranks(columns, knots)
+        trend, level = _fit_trend(_terms(ranks), errors, groups, seed)
         table = Rows(np.column_stack([rows.X, ranks]), errors, rows.w)
         trees = 300 if len(rows) < 10_000 else 100
         leaf = max(5, round(len(rows) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
             table, groups, trees=trees, min_leaf=leaf, feature_share=0.5, seed=seed
         )
-        model = cls(knots, _fit_trend(terms, errors), unit, forest)
+        model = cls(tuple(signals), knots, trend, unit, forest)
         return model, model._combine(level, held_out)
 
-    def __call__(self, X: Array, signals: Array) -> Array:
-        ranks = _ranks(signals, self.knots)
+    def __call__(self, X: Array, signals: Signals) -> Array:
+        ranks = _ranks(np.column_stack([signals[name] for name in self.names]), self.knots)
         level = np.einsum("ij,j->i", _terms(ranks), self.trend)
         return self._combine(level, self.forest.predict(np.column_stack([X, ranks]))[0])
 
@@ -73,15 +76,18 @@ def _terms(ranks: Array) -> Array:
     return np.column_stack([np.ones(len(ranks)), centred, centred**2 - 1 / 3, centred**3 - 0.6 * centred])
 
 
-def _fit_trend(terms: Array, errors: Array) -> Array:
-    """Gamma regression with a log link, and a ridge that holds it flat when rows are few."""
+def _fit_trend(terms: Array, errors: Array, groups: Array, seed: int) -> tuple[Array, Array]:
+    """Gamma regression, with a ridge that holds it flat on few rows: its coefficients and held-out logs."""
+    from sklearn.linear_model import GammaRegressor
 
-    def loss(beta: Array) -> tuple[float, Array]:
-        level = terms @ beta
-        ratio = (errors + 1e-3) * np.exp(-level)
-        return (level + ratio).sum() + 10 * beta @ beta, terms.T @ (1 - ratio) + 20 * beta
+    model = GammaRegressor(fit_intercept=False, solver="newton-cholesky", warm_start=True)
 
-    def curvature(beta: Array) -> Array:
-        return (terms.T * ((errors + 1e-3) * np.exp(-terms @ beta))) @ terms + 20 * np.eye(len(beta))
+    def coefficients(rows: Array) -> Array:
+        model.alpha = 20 / len(rows)
+        return model.fit(terms[rows], errors[rows] + 1e-3).coef_
 
-    return optimize.minimize(loss, np.zeros(terms.shape[1]), jac=True, hess=curvature, method="trust-exact").x
+    level = np.empty(len(errors))
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        for test in folds(groups, 5, seed):
+            level[test] = terms[test] @ coefficients(others(len(errors), test))
+        return coefficients(np.arange(len(errors))), level

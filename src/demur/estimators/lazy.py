@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from demur._base import Array
-from demur.data.cluster import lazy_columns, no_rows, require
-from demur.selective.decisions import Decisions
+from demur.data.cluster import lazy_columns, require
+from demur.estimators.decisions import Decisions
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,5 @@ def _decide(model: Any, X: Any) -> list[Array]:
 
 
 def decide_lazily(model: Any, X: Any) -> LazyDecisions:
-    model._encode(no_rows(X))  # a missing column is reported now, not when the result is computed
     columns = lazy_columns(model, _decide, X, _TYPES)
     return LazyDecisions(*(columns[name] for name in _TYPES))

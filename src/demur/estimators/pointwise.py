@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array, DemurWarning
@@ -14,19 +15,21 @@ from demur._base.resources import blocks
 from demur.bounds.disagreement import CoverageFloor, coefficient, radius
 from demur.bounds.reduction import Rise, reach, within
 from demur.bounds.rules import AdditiveBound, slack
-from demur.columns.encoded import Fault
+from demur.columns.schema import Schema
+from demur.data.batch import Batch
 from demur.data.cluster import is_lazy, lazy_call, no_rows
+from demur.data.encoded import Fault, Reason, reasons
 from demur.data.rows import group_codes, row_keys
+from demur.estimators.decisions import Decisions
+from demur.estimators.declining import Declining
 from demur.kernels.kernel import Basis
 from demur.regressors.base import Regressor
-from demur.regressors.kernel_ridge import KernelRidge
+from demur.regressors.core import Reach
 from demur.regressors.linear import LeastSquares
-from demur.regressors.sparse import SparseKernelRegressor
-from demur.selective.decisions import Decisions
-from demur.selective.declining import Declining
-from demur.selective.gate import Gate
-from demur.selective.lazy import decide_lazily
+from demur.scores.gate import Gate
 
+_UNLIMITED = Reason("uncertain", "the training rows do not limit the best model here")
+_REMOTE = Reason("unfamiliar", "beyond the reach of the kernel at every centre")
 _FAINT = 0.1  # of k(x, x); the Gaussian kernel falls to it at about two length scales
 
 
@@ -34,6 +37,8 @@ class PointwiseRegressor(Declining):
     """Answer only where the prediction is within `epsilon` of that of the best model of the class.
 
     This says nothing about noise. For a promise about the true value, use `SelectiveRegressor`.
+    The `lower` and `upper` of its decisions hold the best model's prediction, and `uncertainty` is the
+    further one's distance.
 
     Parameters
     ----------
@@ -72,17 +77,17 @@ class PointwiseRegressor(Declining):
         share("confidence", self.confidence)
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
-        schema, y = self._learn_schema(X, y)
-        matrix = self._encode(X).matrix
+        schema, y = Schema.infer(X), Batch.labelled(X, y).y
+        matrix = schema.encode(X).matrix
         estimator.fit(matrix, y)
         self.epsilon_, self._count = epsilon or float(np.std(y)) / 10 or 1.0, len(y)
-        self.slack_ = self._learner(estimator)._slack(self.confidence, self.risk_bound)
-        # On fixed centres every model is flat far from the data, so they all agree, for no good reason.
-        fixed = isinstance(estimator, SparseKernelRegressor) or (
-            isinstance(estimator, KernelRidge) and estimator.penalty == "coef"
-        )
-        self._gate = Gate.learn(matrix, schema, group_codes(row_keys(matrix)))[0] if fixed else None
+        self.__dict__.pop("_schema", None)  # a failure from here on must leave no half of an old model
         self.estimator_ = estimator
+        self.slack_ = self._bounds(len(schema.names)).slack(self.confidence, self.risk_bound)
+        # On fixed centres every model is flat far from the data, so they all agree, for no good reason.
+        fixed = isinstance(estimator, Regressor) and estimator.core.fixed_centers
+        self._gate = Gate.learn(matrix, schema, group_codes(row_keys(matrix)))[0] if fixed else None
+        self._schema = schema
         if np.isinf(self.slack_):
             warnings.warn(
                 f"Every row will be declined: risk_bound={self.risk_bound!r} is infinite for this fit to "
@@ -92,43 +97,44 @@ class PointwiseRegressor(Declining):
             )
         return self
 
-    def decide(self, X: Any) -> Decisions:
-        """Answer or decline each row of X (m, d).
+    @property
+    def schema_(self) -> Schema:
+        return self._schema
 
-        `lower` and `upper` hold the best model's prediction, and `uncertainty` is the further one's distance.
-        """
-        if is_lazy(X):
-            return decide_lazily(self, X)
-        matrix, reason = self._screen(X)
-        clear, learner = reason == "", self._learner(self.estimator_)
+    def _decide(self, batch: Batch) -> Decisions:
+        matrix, reason = batch.X, self._screen(batch)
+        clear, bounds = reason == "", self._bounds(matrix.shape[1])
         center, (below, above) = np.zeros(len(matrix)), np.full((2, len(matrix)), np.inf)
         if clear.any():
             rows = matrix if clear.all() else matrix[clear]
             # A far value may overflow, to an infinite bound.
             with np.errstate(over="ignore", invalid="ignore"):
-                center[clear] = learner._predict(rows)
-                below[clear], above[clear] = learner._reach(rows, self.slack_)
+                center[clear] = bounds.predict(rows)
+                below[clear], above[clear] = bounds.reach(rows, self.slack_)
         lost = ~np.isfinite(center) | np.isnan(below + above)
         center[lost], below[lost], above[lost] = 0.0, np.inf, np.inf
         bound = np.maximum(below, above)
         accepted = bound < self.epsilon_
-        reason[clear & ~accepted] = f"uncertain: the best model may be {self.epsilon_:.4g} or more away"
-        reason[clear & np.isinf(bound)] = "uncertain: the training rows do not limit the best model here"
+        reason[clear & ~accepted] = reasons(
+            1, Reason("uncertain", f"the best model may be {self.epsilon_:.4g} or more away")
+        )
+        reason[clear & np.isinf(bound)] = reasons(1, _UNLIMITED)
         return Decisions(
             np.where(accepted, center, np.nan), accepted, reason, bound, center - below, center + above
         )
 
     def accept(self, X: Any) -> Array:
         """Whether each row is answered. Where the bound has no closed form, this is faster than `decide`."""
+        check_is_fitted(self)
         if is_lazy(X):
-            self._encode(no_rows(X))
+            self._read(no_rows(X))
             return lazy_call(self, "accept", X, "accepted", bool)
-        matrix, reason = self._screen(X)
+        matrix, reason = (batch := self._read(X)).X, self._screen(batch)
         accepted = reason == ""
         if accepted.any():
             rows = matrix if accepted.all() else matrix[accepted]
             with np.errstate(over="ignore", invalid="ignore"):
-                accepted[reason == ""] = self._learner(self.estimator_)._within(
+                accepted[reason == ""] = self._bounds(matrix.shape[1]).within(
                     rows, self.epsilon_, self.slack_
                 )
         return accepted
@@ -145,7 +151,8 @@ class PointwiseRegressor(Declining):
         -------
         `.coefficient`, `.radius`, `.floor`, `.vacuous` and `.observed`. It prints as a sentence.
         """
-        matrix, reason = self._screen(X)
+        check_is_fitted(self)
+        matrix, reason = (batch := self._read(X)).X, self._screen(batch)
         model, rows = self.estimator_, matrix[reason == ""]
         if not isinstance(model, LeastSquares):
             raise ValueError(
@@ -157,15 +164,15 @@ class PointwiseRegressor(Declining):
                 f"{len(rows)} usable rows cannot show how {matrix.shape[1]} columns vary. Give many more."
             )
         moments = LeastSquares(fit_intercept=model.fit_intercept).fit(rows, np.zeros(len(rows)))
-        theta = coefficient(len(rows) * moments._leverage(rows), self.epsilon_)
+        theta = coefficient(len(rows) * moments.core.leverage(rows), self.epsilon_)
         spread = radius(
             self.slack_, model.objective_, self._count, isinstance(self.risk_bound, AdditiveBound)
         )
         floor = 0.0 if np.isinf(spread) else max(1 - theta * spread, 0.0) * len(rows) / len(matrix)
         return CoverageFloor(theta, spread, floor, float(self.accept(X).mean()))
 
-    def _predict(self, X: Any) -> Array:
-        return self._learner(self.estimator_)._predict(self._encode(X).matrix)
+    def _predict(self, batch: Batch) -> Array:
+        return self._bounds(batch.X.shape[1]).predict(batch.X)
 
     def _unfitted(self) -> Any:
         estimator = LeastSquares() if self.estimator is None else self.estimator
@@ -174,7 +181,7 @@ class PointwiseRegressor(Declining):
                 f"PointwiseRegressor needs a convex learner with fit, predict and constrained(x, value), and "
                 f"{type(estimator).__name__} is not one. SelectiveRegressor takes any regressor."
             )
-        if getattr(estimator, "_precomputed", False):
+        if isinstance(estimator, Regressor) and get_tags(estimator).input_tags.pairwise:
             raise ValueError(
                 "A precomputed kernel lacks k(x, x), which the bound needs. Give a callable kernel."
             )
@@ -182,23 +189,25 @@ class PointwiseRegressor(Declining):
             _refuse_name()
         return clone(estimator, safe=False)
 
-    def _learner(self, estimator: Any) -> "Regressor | _Reduced":
-        return estimator if isinstance(estimator, Regressor) else _Reduced(estimator, self)
+    def _bounds(self, features: int) -> Reach:
+        if isinstance(self.estimator_, Regressor):
+            return self.estimator_.core
+        own = _Reduced(self.estimator_, self._count, features, self.epsilon_)
+        return Reach(own.predict, own.slack, own.reach, own.within)
 
-    def _screen(self, X: Any) -> tuple[Array, Array]:
-        """The matrix, and the reason for each row that is declined whatever its bound."""
-        check_is_fitted(self)
-        rows = self._encode(X)
+    def _screen(self, batch: Batch) -> Array:
+        """The reason for each row that is declined whatever its bound."""
+        rows = batch.encoded
         matrix, problems = rows.matrix, rows.problems.copy()
         if self._gate is None:
             problems[rows.faults == Fault.FAR] = ""  # the bound itself judges distance
-            return matrix, problems
+            return problems
         if (clear := problems == "").any():
             problems[clear] = self._gate.inspect(matrix[clear])[1]
         if (clear := np.flatnonzero(problems == "")).size:
-            remote = _remote(self.estimator_._basis, matrix[clear])
-            problems[clear[remote]] = "unfamiliar: beyond the reach of the kernel at every centre"
-        return matrix, problems
+            remote = _remote(self.estimator_.core.basis(), matrix[clear])
+            problems[clear[remote]] = reasons(1, _REMOTE)
+        return problems
 
 
 def _remote(basis: Basis, X: Array) -> Array:
@@ -212,19 +221,21 @@ class _Reduced:
     """A user's convex learner, bounded through its constrained fits alone."""
 
     learner: Any
-    owner: PointwiseRegressor
+    count: int
+    features: int
+    epsilon: float
 
-    def _predict(self, X: Array) -> Array:
+    def predict(self, X: Array) -> Array:
         return np.asarray(self.learner.predict(X), dtype=float).reshape(len(X))
 
-    def _slack(self, confidence: float, risk_bound: Any) -> float:
+    def slack(self, confidence: float, risk_bound: Any) -> float:
         objective = getattr(self.learner, "objective_", None)
         return slack(
             risk_bound,
             confidence,
             objective=positive("The learner's objective_", objective, zero=True),
-            count=self.owner._count,
-            dimension=getattr(self.learner, "dimension_", len(self.owner._schema.names) + 1),
+            count=self.count,
+            dimension=getattr(self.learner, "dimension_", self.features + 1),
             excess=_refuse_name,
         )
 
@@ -232,13 +243,13 @@ class _Reduced:
         def rise(x: Array, center: float) -> Rise:
             return lambda t: self.learner.constrained(x, center + t).objective_ - self.learner.objective_
 
-        return list(map(rise, X, self._predict(X)))
+        return list(map(rise, X, self.predict(X)))
 
-    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
-        below, above = np.array([reach(rise, slack, self.owner.epsilon_) for rise in self._rises(X)]).T
+    def reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+        below, above = np.array([reach(rise, slack, self.epsilon) for rise in self._rises(X)]).T
         return below, above
 
-    def _within(self, X: Array, epsilon: float, slack: float) -> Array:
+    def within(self, X: Array, epsilon: float, slack: float) -> Array:
         return np.array([within(rise, epsilon, slack) for rise in self._rises(X)])
 
 

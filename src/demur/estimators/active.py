@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array
 from demur._base.resources import require_memory
-from demur.columns.encoded import Fault
+from demur.data.encoded import Fault
+from demur.estimators.declining import Declining
 from demur.regressors.base import Regressor
-from demur.selective.declining import Declining
+from demur.regressors.core import Core
 
 _SHORTLIST = 4000  # candidates kept from a large pool
 _WITNESSES = 2000  # rows that stand for the pool in the sum of squared bounds
@@ -46,9 +47,9 @@ def suggest(model: Any, X_pool: Any, n: int) -> Array:
     """
     if isinstance(n, bool) or not isinstance(n, Integral) or int(n) < 0:
         raise ValueError(f"n must be a whole number from 0, not {n!r}.")
-    estimator, matrix, usable = _open(model, X_pool)
+    core, matrix, usable = _open(model, X_pool)
     with np.errstate(over="ignore", invalid="ignore"):
-        leverage = estimator._leverage(matrix) if len(matrix) else np.empty(0)
+        leverage = core.leverage(matrix) if len(matrix) else np.empty(0)
     usable &= np.isposinf(leverage) | (leverage < _HUGE)
     usable &= np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) < _HUGE
     if n > usable.sum():
@@ -59,18 +60,18 @@ def suggest(model: Any, X_pool: Any, n: int) -> Array:
     if not n:
         return np.empty(0, dtype=np.intp)
     rows, witnesses = _shortlist(np.flatnonzero(usable), leverage, n)
-    width = len(getattr(estimator, "dual_coef_", matrix[0]))
+    width = len(core.basis() or matrix[0])
     require_memory(
         len(rows) * (n + 3.0 * (witnesses + width)), f"Picking {n:,} rows", "Ask for fewer at a time."
     )
-    return rows[_pick(estimator, matrix[rows], leverage[rows], n, witnesses, usable.sum())]
+    return rows[_pick(core, matrix[rows], leverage[rows], n, witnesses, usable.sum())]
 
 
-def _open(model: Any, X: Any) -> tuple[Regressor, Array, Array]:
+def _open(model: Any, X: Any) -> tuple[Core, Array, Array]:
     """The regressor inside the model, the pool as it sees it, and which rows are readable."""
     if isinstance(model, Regressor):
-        matrix = model._matrix(X)
-        return model, matrix, np.ones(len(matrix), dtype=bool)
+        matrix = model.core.validate(X)
+        return model.core, matrix, np.ones(len(matrix), dtype=bool)
     if declines := isinstance(model, Declining):
         check_is_fitted(model)
     estimator = model.estimator_ if declines else model
@@ -79,8 +80,8 @@ def _open(model: Any, X: Any) -> tuple[Regressor, Array, Array]:
             f"suggest needs the bound of one of demur's regressors, and {type(estimator).__name__} has none. "
             "Fit KernelRidge to the same rows, and pass that."
         )
-    encoded = model._encode(X)
-    return estimator, encoded.matrix, encoded.faults < Fault.UNREADABLE
+    encoded = model.schema_.encode(X)
+    return estimator.core, encoded.matrix, encoded.faults < Fault.UNREADABLE
 
 
 def _shortlist(rows: Array, leverage: Array, n: int) -> tuple[Array, int]:
@@ -95,9 +96,9 @@ def _shortlist(rows: Array, leverage: Array, n: int) -> tuple[Array, int]:
     return rows, min(len(rows), _WITNESSES)
 
 
-def _pick(estimator: Regressor, X: Array, leverage: Array, n: int, witnesses: int, pool: int) -> Array:
+def _pick(core: Core, X: Array, leverage: Array, n: int, witnesses: int, pool: int) -> Array:
     """Pick greedily by Σₓ h(x, z)²/(1 + h(z, z)). With no witnesses, that is the widest bound."""
-    band, h = estimator._covariance(X), leverage.copy()
+    band, h = core.covariance(X), leverage.copy()
     for j in np.flatnonzero(np.isinf(h)):
         h[j] = band(slice(j, j + 1))[0, j]  # finite, and still far above the rest
     noise = _NOISE * h

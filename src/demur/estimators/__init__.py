@@ -1,0 +1,1 @@
+"""The one flow, and the declining classes that are presets of it."""

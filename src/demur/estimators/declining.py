@@ -1,0 +1,81 @@
+"""What the declining estimators share: reading a table, and the views of a decision."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from demur._base import Array
+from demur.columns.schema import Schema
+from demur.data.batch import Batch, count_rows, take
+from demur.data.cluster import is_lazy, lazy_call, no_rows
+from demur.estimators.decisions import Decisions, join
+from demur.estimators.lazy import decide_lazily
+
+_BATCH = 32_768
+
+
+class Declining(RegressorMixin, BaseEstimator):
+    """A regressor that answers some rows and declines the rest."""
+
+    def decide(self, X: Any) -> Decisions:
+        """Answer or decline each row of X (m, d), each by itself."""
+        check_is_fitted(self)
+        if is_lazy(X):
+            self._read(no_rows(X))  # a missing column is reported now, not when the result is computed
+            return decide_lazily(self, X)
+        if (count := count_rows(X)) <= _BATCH:
+            return self._decide(self._read(X))
+        return join(
+            [self._decide(self._read(take(X, slice(at, at + _BATCH)))) for at in range(0, count, _BATCH)]
+        )
+
+    def predict(self, X: Any) -> Array:
+        """Predict every row, declined or not, so that scikit-learn's tools work."""
+        check_is_fitted(self)
+        if is_lazy(X):
+            self._read(no_rows(X))
+            return lazy_call(self, "predict", X, "prediction")
+        return self._predict(self._read(X))
+
+    def accept(self, X: Any) -> Array:
+        """Whether each row is answered."""
+        return self.decide(X).accepted
+
+    def uncertainty(self, X: Any) -> Array:
+        """The score by which rows are declined: lower is surer, and an unfamiliar row has inf."""
+        return self.decide(X).uncertainty
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_.columns)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.schema_.named:
+            raise AttributeError("The model was fitted to an array, so it has no feature_names_in_.")
+        return np.array([column.name for column in self.schema_.columns], dtype=object)
+
+    @property
+    def schema_(self) -> Schema:
+        """How the columns were read."""
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "schema_")
+
+    def _decide(self, batch: Batch) -> Decisions:
+        raise NotImplementedError
+
+    def _predict(self, batch: Batch) -> Array:
+        raise NotImplementedError
+
+    def _read(self, X: Any) -> Batch:
+        return Batch(X, encoded=self.schema_.encode(X, type(self).__name__))

@@ -1,0 +1,70 @@
+"""The fitted parts that turn a table into an `Assessment`, and the training of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur._base.progress import report
+from demur.columns.schema import Schema
+from demur.data.batch import Batch
+from demur.data.encoded import reasons
+from demur.data.rows import fingerprints
+from demur.learners.learner import Learner, Predictor, Training
+from demur.scores.scorer import Assessment, Ranking, Scorer
+
+_CELL = 3  # units with the same features, from which new rows will be scored as they are
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that deciding needs, but for the policy."""
+
+    schema: Schema
+    predictor: Predictor
+    scorer: Scorer
+
+    def read(self, X: Any) -> Batch:
+        return Batch(X, encoded=self.schema.encode(X))
+
+    def predict(self, batch: Batch) -> Array:
+        return self.predictor.predict(batch) if len(batch) else np.zeros(0)
+
+    def assess(self, batch: Batch) -> tuple[Assessment, Array]:
+        """Also give the reason that each row is unfamiliar, or ""."""
+        if not len(batch):
+            return Assessment(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool)), reasons(0)
+        return self.scorer.assess(batch, self.predictor.signals(batch))
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model, and what it says of the training rows `index`: `held_out`, and `as_new` as in `Evidence`."""
+
+    model: Model
+    index: Array
+    held_out: Assessment
+    as_new: Assessment
+
+
+def train(learner: Learner, ranking: Ranking, schema: Schema, training: Training, lone: Array) -> Trained:
+    """Fit a predictor, and learn where it errs. Rows marked `lone` would be unfamiliar if left out."""
+    learned = learner.fit(training)
+    index = learned.index
+    batch, units = training.batch if len(index) == len(lone) else training.batch[index], training.units[index]
+    report("learning where the model errs", len(index))
+    scorer, held_out = Scorer.learn(ranking, schema, batch, learned.signals, units.codes, training.seed)
+    model, held_out = (
+        Model(schema, learned.predictor, scorer),
+        replace(held_out, familiar=held_out.familiar & ~lone[index]),
+    )
+
+    cells = fingerprints(batch.X)
+    if not len(shared := np.flatnonzero(units.sharing(cells) >= _CELL)):
+        return Trained(model, index, held_out, held_out)
+    _, first, cell = np.unique(cells[shared], return_index=True, return_inverse=True)
+    fitted = model.assess(batch[shared[first]])[0]
+    as_new = held_out[np.arange(len(index))]
+    as_new.score[shared], as_new.scale[shared] = fitted.score[cell], fitted.scale[cell]
+    return Trained(model, index, held_out, as_new)

@@ -1,0 +1,66 @@
+"""What the flow asks of a learner, and of the predictor that it returns."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from demur._base import Array, DemurWarning
+from demur.data.batch import Batch
+from demur.data.rows import sample_positions
+from demur.data.units import Units
+from demur.regressors.core import Signals
+from demur.sources.remainder import Remainder
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows to learn from. If they are only a sample, `stream` has them all."""
+
+    batch: Batch
+    units: Units
+    seed: int
+    stream: Remainder | None = None
+
+    def some(self, most: int | None) -> Array:
+        """The positions of all the rows, or of at most `most` if they are a sample anyway."""
+        rows = len(self.batch)
+        return np.arange(rows) if self.stream is None else sample_positions(rows, most or rows, self.seed)
+
+    def warn_if_sampled(self, estimator: Any, rows: int) -> None:
+        if self.stream is not None:
+            warnings.warn(
+                f"{type(estimator).__name__} cannot learn from a stream, so it is trained on a sample of "
+                f"{rows:,} of the {len(self.stream):,} training rows, on this machine. The linear and kernel "
+                "models, LeastSquares and KernelRidge, use them all.",
+                DemurWarning,
+                stacklevel=2,
+            )
+
+
+class Predictor(Protocol):
+    @property
+    def estimator(self) -> Any:
+        """The fitted regressor."""
+
+    def predict(self, batch: Batch) -> Array: ...
+
+    def signals(self, batch: Batch) -> Signals:
+        """What it says of rows that are familiar in every cell. For the rest, any finite values will do."""
+
+    def assumptions(self, batch: Batch) -> tuple[str, ...]:
+        """What it adds to the assumptions of a promise that these labelled rows calibrate."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A predictor, and the `signals` of the training rows `index`, each as if its unit had been unseen."""
+
+    predictor: Predictor
+    index: Array
+    signals: Signals
+
+
+class Learner(Protocol):
+    def fit(self, training: Training) -> Learned: ...

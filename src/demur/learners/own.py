@@ -1,0 +1,51 @@
+"""One of demur's regressors as a learner. It sees the encoded matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.base import clone
+
+from demur._base import Array
+from demur.data.batch import Batch
+from demur.learners.learner import Learned, Training
+from demur.regressors.base import Regressor
+from demur.regressors.core import Signals
+
+_SCORE_ROWS = 50_000  # the rows of a stream that teach the score
+
+
+@dataclass(frozen=True)
+class OwnPredictor:
+    estimator: Regressor
+
+    def predict(self, batch: Batch) -> Array:
+        return self.estimator.core.predict(_tamed(batch.X))
+
+    def signals(self, batch: Batch) -> Signals:
+        return self.estimator.core.signals(_tamed(batch.X))
+
+    def assumptions(self, batch: Batch) -> tuple[str, ...]:
+        return ()
+
+
+def _tamed(X: Array) -> Array:
+    return np.clip(X, -1e100, 1e100)  # such a row is declined anyway, and must not overflow
+
+
+@dataclass(frozen=True)
+class OwnLearner:
+    template: Regressor
+
+    def fit(self, training: Training) -> Learned:
+        estimator, rows = clone(self.template), training.batch.rows
+        core = estimator.core
+        if training.stream is not None and core.fit_stream:
+            index = training.some(_SCORE_ROWS)
+            signals = core.fit_stream(training.stream, rows[index])
+        else:
+            index = training.some(core.max_rows)
+            training.warn_if_sampled(estimator, len(index))
+            signals = core.fit_held_out(
+                rows if len(index) == len(rows) else rows[index], training.units[index].codes
+            )
+        return Learned(OwnPredictor(estimator), index, signals)

@@ -1,0 +1,85 @@
+"""A user's own estimator as a learner. It sees the table as it was given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+
+from demur._base import Array
+from demur.data.batch import Batch, take
+from demur.data.folds import folds, others
+from demur.data.rows import Rows, sample_positions
+from demur.learners.learner import Learned, Training
+from demur.regressors.core import Signals
+from demur.trees.forest import grow_forest
+
+
+def ask(function: Callable[[Any], Any], X: Any, wanted: Array) -> Array:
+    """A number for each row marked `wanted`, and 0 for the rest: a new category could make it raise."""
+    values = np.zeros(len(wanted))
+    if wanted.any():
+        found = np.asarray(function(X if wanted.all() else take(X, np.flatnonzero(wanted))), float).ravel()
+        if len(found) != wanted.sum() or np.isnan(found).any():
+            raise ValueError(
+                "The estimator's predict, and a callable rank_by, must give a number for each row."
+            )
+        values[wanted] = found
+    return values
+
+
+@dataclass(frozen=True)
+class WrappedPredictor:
+    estimator: Any
+
+    def predict(self, batch: Batch) -> Array:
+        return ask(self.estimator.predict, batch.table, np.ones(len(batch), dtype=bool))
+
+    def signals(self, batch: Batch) -> Signals:
+        return {"prediction": ask(self.estimator.predict, batch.table, batch.encoded.faults == 0)}
+
+    def assumptions(self, batch: Batch) -> tuple[str, ...]:
+        inside = [self.estimator, *self.estimator.get_params().values()]
+        if not any(isinstance(part, FrozenEstimator) and hasattr(part, "predict") for part in inside):
+            return ()
+        batch = batch[batch.encoded.faults == 0]
+        batch = batch[sample_positions(len(batch), 2000, 0)]
+        return (
+            ("memorised",) if len(batch) > 9 and _has_memorised(batch, self.predict(batch)) else ("frozen",)
+        )
+
+
+def _has_memorised(batch: Batch, prediction: Array) -> bool:
+    """Whether a model seems to have been trained on these rows.
+
+    It then has next to no error, or it leans towards each row's own noise: where it departs from what it
+    predicts for the neighbouring rows, the true value lies further still the same way.
+    """
+    errors = batch.y - prediction
+    if (np.abs(errors) <= 1e-4 * batch.y.std()).mean() > 0.95:
+        return True
+    rows = Rows(batch.X, prediction, np.ones(len(errors)))
+    lean = prediction - grow_forest(rows, np.arange(len(rows)), trees=60, min_leaf=2)[1]
+    if not (np.ptp(lean) and np.ptp(errors)):
+        return False
+    return bool(stats.spearmanr(lean, errors).statistic > 0.3 + 2 / np.sqrt(len(errors)))
+
+
+@dataclass(frozen=True)
+class WrappedLearner:
+    template: Any
+
+    def fit(self, training: Training) -> Learned:
+        X, y = training.batch.table, training.batch.y
+        training.warn_if_sampled(self.template, len(y))
+        predictions = np.empty(len(y))
+        for test in folds(training.units.codes, 10 if len(y) < 5000 else 5, training.seed):
+            train = others(len(y), test)
+            fold = clone(self.template).fit(take(X, train), y[train])
+            predictions[test] = ask(fold.predict, take(X, test), np.ones(len(test), dtype=bool))
+        estimator = clone(self.template)
+        estimator.fit(X, y)
+        return Learned(WrappedPredictor(estimator), np.arange(len(y)), {"prediction": predictions})

@@ -1,0 +1,178 @@
+"""Checking a promise against new rows, without crying wolf and without false comfort."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special, stats
+
+from demur._base import Array
+from demur.data.units import Units
+from demur.linalg.spectrum import effective_rows
+from demur.promises.promise import Promise, percent
+
+# A drift warning comes unasked with every batch, so it must be rare by chance and large enough to matter.
+DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05
+_UNSURE = 0.05  # rows are too few to tell if they leave room for a shortfall larger than this
+
+
+@dataclass(frozen=True)
+class Check:
+    """How some rows fared.
+
+    Of the `rows`, some were `answered`. Those were `within` the tolerance, `too_high` or `too_low`.
+    `tested` counts the independent answers, and `p_value` is the chance that so few of them would be within
+    it if the promise were only just true. `lower_bound` is the least share within it that they leave room
+    for, at the promise's confidence. `rmse_answered` is NaN if nothing was answered.
+    """
+
+    label: str
+    rows: int
+    answered: int
+    within: int
+    rmse_answered: float
+    rmse_all: float
+    tested: int
+    p_value: float
+    broken: bool = False
+    lower_bound: float = 0.0
+    too_few: bool = False
+    too_high: int = 0
+    too_low: int = 0
+
+    @property
+    def verdict(self) -> str:
+        """One of "kept", "broken" and "untested". "kept" only says that it was not shown to be broken."""
+        return "broken" if self.broken else "kept" if self.answered else "untested"
+
+    @property
+    def finding(self) -> str:
+        """The verdict in a person's words."""
+        return "falls short" if self.broken else "too few to tell" if self.too_few else self.verdict
+
+    def sentence(self, promise: Promise) -> str:
+        if not self.answered:
+            return "Untested: no row was answered."
+        counts = f"{self.within:,} of {self.answered:,} answers were within the tolerance"
+        bound = (
+            f"With {percent(promise.confidence)} confidence the long-run share is at least "
+            f"{floor(self.lower_bound)}"
+        )
+        counted = f", from {self.tested:,} independent answer{'s' * (self.tested != 1)}" * (
+            self.tested != self.answered
+        )
+        if self.broken:
+            found = f"Broken: only {counts}, fewer than chance can explain (p = {self.p_value:.2g})."
+        elif self.too_few:
+            found = f"Too few to tell: {counts}."
+        else:
+            found = (
+                f"Kept{', as far as these rows can tell' * (self.lower_bound < promise.reliability)}: "
+                f"{counts}."
+            )
+        if promise.per != "row":
+            counted += f", as the promise counts each {promise.per} once"
+        sides = f" Of the misses, {self.too_high:,} were too high and {self.too_low:,} too low."
+        return f"{found} {bound}{counted}.{sides * (self.within < self.answered)}"
+
+
+def floor(share: float) -> str:
+    """A lower bound for print, rounded down."""
+    return f"{math.floor(1000 * share) / 10:g}%"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Labelled rows with their predictions, whether each was answered, and whether that answer is right."""
+
+    y: Array
+    prediction: Array
+    accepted: Array
+    hits: Array
+    units: Units
+
+    def check(self, label: str, rows: Array, reliability: float, confidence: float) -> Check:
+        """Test some of the rows by the one-sided binomial test, on one random row of each unit."""
+        answers, errors = rows[self.accepted[rows]], self.prediction - self.y
+        missed = errors[answers[~self.hits[answers]]]
+        units = self.units[rows]
+        chosen = units.representatives(0)
+        chosen = chosen[self.accepted[rows[chosen]]]
+        # A group counts once, as the promise says. Merged rows keep their share, in case they are no copies.
+        weights = np.ones(len(chosen)) if units.grouped else units.sizes[chosen]
+        p_value, bound, size = 1.0, 0.0, effective_rows(weights) if len(chosen) else 0.0
+        if size:
+            right = size * np.average(self.hits[rows[chosen]], weights=weights)
+            p_value = (
+                float(special.betainc(size - right, right + 1, 1 - reliability)) if right < size else 1.0
+            )
+            bound = float(special.betaincinv(right, size - right + 1, 1 - confidence)) if right else 0.0
+        return Check(
+            label,
+            len(rows),
+            len(answers),
+            len(answers) - len(missed),
+            _root_mean_square(errors[answers]),
+            _root_mean_square(errors[rows]),
+            round(size),
+            p_value,
+            lower_bound=bound,
+            too_few=bool(len(answers)) and bound < reliability - min(_UNSURE, (1 - reliability) / 2),
+            too_high=int((missed > 0).sum()),
+            too_low=int((missed < 0).sum()),
+        )
+
+
+def judged(checks: list[Check], confidence: float) -> list[Check]:
+    """Mark the broken ones by Holm's method: the chance of wrongly marking any is 1 − confidence at most."""
+    checks = list(checks)
+    family = sorted((i for i, one in enumerate(checks) if one.tested), key=lambda i: checks[i].p_value)
+    for rank, i in enumerate(family):
+        if checks[i].p_value > (1 - confidence) / (len(family) - rank):
+            break
+        checks[i] = replace(checks[i], broken=True, too_few=False)
+    return checks
+
+
+def audit(promise: Promise, answers: Answers, labels: Array | None = None) -> tuple[Check, list[Check]]:
+    """Test the promise on all rows, and on those with each label. Broken labels come first."""
+    terms = promise.reliability, promise.confidence
+    (overall,) = judged([answers.check("all rows", np.arange(len(answers.y)), *terms)], promise.confidence)
+    if labels is None:
+        return overall, []
+    names, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
+    checks = [answers.check(str(name), rows, *terms) for name, rows in zip(names, members, strict=True)]
+    return overall, sorted(judged(checks, promise.confidence), key=lambda one: (not one.broken, -one.rows))
+
+
+def drifted(promise: Promise, answered: int, rows: int) -> bool:
+    """Whether the share answered is too far from the promised one for the rows to be like the old ones.
+
+    The promised share is itself an estimate, so this is Fisher's exact test of two samples.
+    """
+    if not (promise.certified and rows) or abs(answered / rows - promise.coverage) < DRIFT_GAP:
+        return False
+    before = round(promise.coverage * promise.rows)
+    law = stats.hypergeom(promise.rows + rows, before + answered, promise.rows)
+    return bool(2 * min(law.cdf(before), law.sf(before - 1)) <= DRIFT_LEVEL)
+
+
+def drift_sentence(promise: Promise, answered: int, rows: int) -> str:
+    share = answered / rows
+    moved = (
+        "has collapsed"
+        if share < promise.coverage / 2
+        else "has fallen"
+        if share < promise.coverage
+        else "has risen"
+    )
+    return (
+        f"The share answered {moved}: {share:.0%} of these rows, "
+        f"where about {promise.coverage:.0%} were expected. "
+        "That signals drift: they are not like the calibration rows, so the promise may not hold."
+    )
+
+
+def _root_mean_square(errors: Array) -> float:
+    return math.sqrt(np.square(errors).mean()) if len(errors) else math.nan

@@ -1,0 +1,91 @@
+"""From a row and its signals to the error expected of it, its rank, and whether it is familiar."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur.columns.schema import Schema
+from demur.data.batch import Batch
+from demur.data.encoded import Reason, reasons
+from demur.learners.wrapped import ask
+from demur.regressors.core import Signals
+from demur.scores.error_scale import ErrorScale
+from demur.scores.gate import Gate
+
+RANKINGS = ("auto", "learned", "bound", "neighbor")
+_OUTSIDE = Reason("unfamiliar", "outside the training rows' span")
+_ALONE = 1e12  # the held-out leverage of a row that alone fixes a coefficient is infinite, but for rounding
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a fitted model says of rows, before any promise is applied.
+
+    `scale` is the size of error to expect, and `score` ranks the rows: lower is surer.
+    """
+
+    prediction: Array
+    scale: Array
+    score: Array
+    familiar: Array
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    def __getitem__(self, index: Any) -> "Assessment":
+        return Assessment(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    @property
+    def uncertainty(self) -> Array:
+        return np.where(self.familiar, self.score, np.inf)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What orders the rows: one of `RANKINGS`, or the user's function of the table."""
+
+    by: str | Callable[[Any], Any]
+    relative: bool
+
+    def __call__(self, batch: Batch, signals: Signals, scale: Array) -> Array:
+        if callable(self.by):
+            return ask(self.by, batch.table, batch.encoded.faults == 0)
+        if self.by == "neighbor":
+            return signals["distance"]
+        if self.by == "bound":
+            # The bound is √leverage times one constant for all rows, which can be infinite.
+            return np.sqrt(signals["leverage"])
+        return scale / np.maximum(np.abs(signals["prediction"]), 1e-6 * scale) if self.relative else scale
+
+
+@dataclass(frozen=True)
+class Scorer:
+    gate: Gate
+    error_scale: ErrorScale
+    ranking: Ranking
+
+    @classmethod
+    def learn(
+        cls, ranking: Ranking, schema: Schema, batch: Batch, signals: Signals, units: Array, seed: int
+    ) -> tuple["Scorer", Assessment]:
+        """Learn from held-out signals. Also assess each row by parts that did not see its unit."""
+        gate, distance = Gate.learn(batch.X, schema, units, 50_000 if ranking.by == "neighbor" else 2_000)
+        signals = signals | {"distance": distance}
+        error_scale, scale = ErrorScale.learn(batch.rows, signals, units, seed)
+        familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _ALONE)
+        held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
+        return cls(gate, error_scale, ranking), held_out
+
+    def assess(self, batch: Batch, signals: Signals) -> tuple[Assessment, Array]:
+        """Also give the reason that each row is unfamiliar, or ""."""
+        distance, problems = self.gate.inspect(batch.X)
+        signals = signals | {"distance": distance}
+        outside = np.isinf([*signals.values()]).any(axis=0) & (problems == "")
+        problems[outside] = reasons(1, _OUTSIDE)
+        problems = np.where(batch.encoded.faults == 0, problems, batch.encoded.problems)
+        scale = self.error_scale(batch.X, signals)
+        score = self.ranking(batch, signals, scale)
+        return Assessment(signals["prediction"], scale, score, problems == ""), problems

@@ -1,1 +1,0 @@
-"""Answering or declining: scores, calibration, promises and decisions."""

@@ -1,0 +1,16 @@
+"""What a model remembers of the file that it was fitted to."""
+
+from dataclasses import dataclass
+
+from demur.columns.column import Column
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`names` are all the file's columns, `rows` counts the rows used, and `notes` say how it was read."""
+
+    target: Column
+    names: tuple[str, ...]
+    rows: int
+    notes: tuple[str, ...] = ()
+    group: str | None = None

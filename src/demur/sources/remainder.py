@@ -1,0 +1,96 @@
+"""The rows of a large source that are left to train on, once the calibration rows are set aside."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur.columns.schema import Schema
+from demur.data.batch import Batch
+from demur.data.cluster import Subtotal
+from demur.data.rows import Rows
+from demur.data.seen import Bloom, hashes_of
+from demur.data.units import Units
+from demur.sources.source import Source, is_readable
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """The calibration rows, and whatever goes with them: their copies, their groups and all later rows."""
+
+    positions: Array
+    hashes: Array
+    groups: Array | None
+    after: Any
+
+    @classmethod
+    def of(cls, sample: Batch, units: Units, held: Array) -> "SetAside":
+        hashes = hashes_of(sample.X, sample.y)[1]
+        # A row that others equal by chance is known by its position alone.
+        own = np.unique(hashes[held][units.sharing(hashes)[held] == 1])
+        groups = None if sample.group is None else np.unique(sample.group[held])
+        after = None if sample.time is None else np.delete(sample.time, held).max()
+        return cls(sample.position[held], own, groups, after)
+
+    def holds(self, batch: Batch, hashes: Array) -> Array:
+        found = _among(batch.position, self.positions) | _among(hashes, self.hashes)
+        if self.groups is not None:
+            found |= _among(batch.group, self.groups)
+        return found if batch.time is None else found | (batch.time > self.after)
+
+
+def _among(values: Any, ascending: Array) -> Array:
+    if not len(ascending):
+        return np.zeros(len(values), dtype=bool)
+    return ascending.take(np.searchsorted(ascending, values), mode="clip") == values
+
+
+@dataclass(frozen=True)
+class _Summary:
+    value: Any
+    bloom: Bloom
+
+    def __add__(self, other: "_Summary") -> "_Summary":
+        return _Summary(self.value + other.value, self.bloom + other.bloom)
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """A `Stream` of about `count` rows, of which `drawn` are a sample. `passed` remembers each pass."""
+
+    source: Source
+    schema: Schema
+    aside: SetAside
+    count: int
+    drawn: Rows
+    passed: list[Bloom] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def sample(self, size: int, seed: int) -> Rows:
+        return self.drawn.sample(size, seed)
+
+    def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
+        work = partial(_summarise, self.schema, self.aside, 2 * self.count, summarise, width)
+        total = self.source.reduce(work).value
+        self.passed.append(total.bloom)
+        return total.value
+
+
+def _summarise(
+    schema: Schema, aside: SetAside, capacity: int, summarise: Callable[[Rows], Any], width: int, batch: Batch
+) -> Subtotal:
+    batch = batch.with_encoding(schema.encode(batch.table))
+    features, labelled = hashes_of(batch.X, batch.y)
+    kept = is_readable(batch) & ~aside.holds(batch, labelled)
+    if not kept.any():
+        return Subtotal()
+    rows, bloom = (
+        batch.rows if kept.all() else batch.rows[kept],
+        Bloom.of(np.r_[features[kept], labelled[kept]], capacity),
+    )
+    return Subtotal(_Summary(rows.reduce(summarise, width), bloom))
