@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from demur._base import DemurWarning
+from demur._base.options import spelled_by
 from demur.columns.schema import Schema
 from demur.files.read import Layout, open_table, read_table
 from demur.files.write import write_table
@@ -56,6 +57,32 @@ def test_every_form_gives_the_clean_table(save, form):
     assert read_table(save(SAVED[form])).to_pydict() == TYPED
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("cell", ["£5", "€5", "°C", "m²", "é"])
+@pytest.mark.parametrize("plain_rows", [0, 2000])
+def test_one_sign_tells_the_encoding(save, encoding, cell, plain_rows):
+    path = save(("a\n" + "1\n" * plain_rows + cell + "\n").encode(encoding))
+    assert open_table(path, Layout(header=True)).whole()["a"][-1].as_py() == cell
+
+
+@pytest.mark.parametrize("padding", ["", " "])
+def test_a_quoted_cell_may_hold_a_line_break(save, padding):
+    address = "Flat 2\nLeeds, West Yorkshire, UK"
+    lines = ["address,rooms,price", *(f"{i} High St,{i % 5},{100 + i}" for i in range(50))]
+    source = open_table(save("\n".join([*lines, f'"{address}"{padding},3,170\n'])))
+    assert source.whole()["address"].to_pylist()[49:] == ["49 High St", address + padding]
+    assert source.notes.count("a quoted cell spans lines (first: line 52)") == 1
+
+
+def test_text_may_follow_a_quote_on_one_line(save):
+    assert read_table(save('a,b\n"Big" Joe,1\n5" pipe,2\n'))["a"].to_pylist() == ["Big Joe", '5" pipe']
+
+
+def test_the_caller_spells_the_options(save):
+    with spelled_by(lambda name, value: f"<{name}>"), pytest.raises(ValueError, match="<day_first>"):
+        read_table(save("a,b\n01/02/2024,1\n"))
+
+
 def test_standard_input_can_be_read_twice(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
     source = open_table("-")
@@ -77,7 +104,7 @@ def test_headers(save):
 def test_marks(save):
     assert read_table(save("a\n2,6\n3,5\n"))["a"].to_pylist() == [2.6, 3.5]
     assert read_table(save('a,b\n"250,000",1\n'))["a"].to_pylist() == [250_000]
-    with pytest.raises(ValueError, match="--decimal"):
+    with pytest.raises(ValueError, match="decimal=','"):
         read_table(save("a;b\n250,000;1\n"))
 
 
@@ -102,6 +129,11 @@ def test_totals_and_strays_are_reported(save):
     [
         ("", "is empty"),
         ('a,b\n1,"x\n2,y\n3,z\n4,w\n', "quote.*line 2"),
+        ('a,b\n1,"x\n2,y\n3,"z"\n4,w\n', "quote.*line 2"),
+        ('a,b\n1,x\n2,"y', "quote.*line 3"),
+        ('a b\n1 2\n3 "4\n', "quote.*line 3"),
+        (CLEAN.encode("utf-32"), "encoding="),
+        (b"a,b\n\x81,1\n", "encoding="),
         ("a,b\n1,2,5\n3,4,5\n", "most rows have more"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04 broken", "workbook"),
@@ -131,6 +163,25 @@ def test_folders(save, tmp_path):
     assert read_table(tmp_path / "parts").to_pydict() == {"a": [1, 2], "site": ["x", "y"]}
 
 
+def test_parquet_folders_as_hive_and_spark_write_them(tmp_path):
+    parts = ["site=007/000000_0", "site=__HIVE_DEFAULT_PARTITION__/x.parquet.gzip", "site=a%2Fb/0.parquet"]
+    for i, part in enumerate([*parts, "_temporary/0.parquet"]):
+        (tmp_path / part).parent.mkdir()
+        pq.write_table(pa.table({"a": [i]}), tmp_path / part)
+    (tmp_path / "README.txt").write_text("Sales by site")
+    assert open_table(tmp_path).whole().to_pydict() == {"a": [0, 1, 2], "site": ["007", None, "a/b"]}
+    (tmp_path / parts[0]).write_bytes((tmp_path / parts[0]).read_bytes()[:-9])
+    with pytest.raises(ValueError, match="000000_0 is cut short"):
+        read_table(tmp_path)
+
+
+def test_a_delta_table_is_refused(tmp_path):
+    pq.write_table(pa.table({"a": [1]}), tmp_path / "0.parquet")
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="Delta table"):
+        read_table(tmp_path)
+
+
 def test_workbook(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
     book.active.append(["Read me first"])
@@ -142,7 +193,7 @@ def test_workbook(tmp_path):
     assert read_table(path).to_pydict() == expected
     book.create_sheet("More").append([1, 2, 3, 4])
     book.save(path)
-    with pytest.raises(ValueError, match="--sheet"):
+    with pytest.raises(ValueError, match="sheet="):
         read_table(path)
     assert read_table(path, sheet="data").to_pydict() == read_table(path, sheet=2).to_pydict() == expected
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, Table, is_missing
 from demur.columns.column import Column, quote
 from demur.columns.dates import Date, parse_date
@@ -29,11 +30,11 @@ def parsed(counts: dict[str, int], parse: Callable[[str], T | None]) -> dict[str
 
 def check_decimal(decimal: str | None) -> None:
     if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal (--decimal) must be '.' or ',', not {decimal!r}.")
+        raise ValueError(f"{option('decimal')} must be '.' or ',', not {decimal!r}.")
 
 
 class Speller:
-    """Evidence counts in this order: the user's flag, the column's own cells, the other columns."""
+    """Evidence counts in this order: the user's option, the column's own cells, the other columns."""
 
     def __init__(self, table: Table, decimal: str | None = None, day_first: bool | None = None) -> None:
         check_decimal(decimal)
@@ -94,10 +95,10 @@ class Speller:
         if mixed or padded or (commas and not self._table.comma_separated):
             raise ValueError(
                 f"In column {name!r}, the mark in {example} could set off decimals or thousands. "
-                "Name the decimal mark with --decimal . or --decimal , (decimal= in Python)."
+                f"Give {option('decimal', '.')} or {option('decimal', ',')} to name the decimal mark."
             )
         role = "thousands" if commas else "decimals"
-        return f"the mark in {example} taken to set off {role} (else --decimal ,)"
+        return f"the mark in {example} taken to set off {role} (else {option('decimal', ',')})"
 
     def date(self, name: str, dates: dict[str, Date]) -> Column:
         orders = {date.order for date in dates.values()} - {None}
@@ -112,7 +113,7 @@ class Speller:
         if order is None and doubtful:
             raise ValueError(
                 f"In column {name!r}, {quote(doubtful[0])} could have the day or the month first. "
-                "Say which with --day-first or --month-first (day_first= in Python)."
+                f"Say which with {option('day_first', True)} or {option('day_first', False)}."
             )
         note = "" if order is None else ("day first" if order else "month first") + why
         return Column(name, "date", note, day_first=order)

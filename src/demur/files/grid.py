@@ -18,12 +18,12 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale|average|m
 def grid_source(
     name: str, rows: Callable[[], Iterator[Row]], header: bool | None, expect: Sequence[str], notes: list[str]
 ) -> OpenFile:
-    """Find the table in `rows`. Every row that is left out or mended is counted in the notes."""
+    """Find the table in `rows`. Every row that is left out or mended is counted in `notes`."""
     opening = list(islice((row for row in rows() if not _is_blank(row)), 200))
     if not opening:
         raise ValueError(f"{name} is empty. Export it again.")
     names, start, found = find_heading(opening, header, expect)
-    notes = notes + found
+    notes += found
     width = len(names)
 
     def body() -> Iterator[Row]:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import median_high
 from typing import NamedTuple
 
+from demur._base.options import option
 from demur.columns.cells import is_missing
 from demur.columns.dates import parse_date
 from demur.columns.names import fold, tidy
@@ -50,7 +51,7 @@ def find_heading(rows: list[Row], header: bool | None, expect: Sequence[str]) ->
     if body and median_high(map(reach, body)) > len(rows[at]):
         raise ValueError(
             f"The header has {len(rows[at])} names, but most rows have more cells. Name every column, "
-            "put quotes round cells that hold the separator, or give the separator with --delimiter."
+            f"put quotes round cells that hold the separator, or name it with {option('delimiter')}."
         )
     width = min(len(rows[at]), max(map(reach, rows[at:])))
     units = _is_units(body)
@@ -63,7 +64,7 @@ def _headless(rows: list[Row], at: int, expect: Sequence[str]) -> Heading:
     width = min(median_high(map(len, rows[at:])), max(map(reach, rows[at:])))
     known = len(expect) in (width, len(rows[at])) and len(expect) >= width
     names = list(expect) if known else tidy([""] * width)
-    note = f"no header, so the columns are named {names[0]} to {names[-1]} (else --header)"
+    note = f"no header, so the columns are named {names[0]} to {names[-1]} (else {option('header', True)})"
     return Heading(names, at, [_skipped(at), note] if at else [note])
 
 

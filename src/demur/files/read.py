@@ -12,19 +12,21 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from demur._base import DemurWarning
+from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, Table, label
 from demur.columns.column import quote
 from demur.columns.infer import spell
 from demur.columns.names import fold, listing, tidy
 from demur.columns.spelling import Speller
 from demur.files.opened import Layout, OpenFile
-from demur.files.text import open_text
+from demur.files.text import open_bytes, open_text
 from demur.files.workbook import open_workbook
 
-_PARTS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
+_TEXT = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _AUTOMATIC = Layout()
 
 
@@ -129,51 +131,55 @@ def open_table(
     return source
 
 
+def _is_parquet(path: Path, name: str) -> bool:
+    with open_bytes(path, name) as file:
+        # The fifth byte tells Parquet from a header that starts with the name PAR1.
+        return file.read(5) == b"PAR1\x15" or path.suffix.lower() in (".parquet", ".pq")
+
+
 def _open_file(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
     with open(path, "rb") as file:
-        magic = file.read(5)
-    if magic[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        return open_workbook(path, name, layout, expect)
+        if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            return open_workbook(path, name, layout, expect)
     if layout.sheet is not None:
-        raise ValueError(f"{name} is not a workbook, so it has no sheets. Drop --sheet.")
-    # The fifth byte tells Parquet from a header that starts with the name PAR1.
-    if magic == b"PAR1\x15" or path.suffix.lower() in (".parquet", ".pq"):
-        return _open_parquet(path, name)
-    return open_text(path, name, layout, expect)
+        raise ValueError(f"{name} is not a workbook, so it has no sheets. Drop {option('sheet')}.")
+    return _open_parquet(path, name) if _is_parquet(path, name) else open_text(path, name, layout, expect)
 
 
 def _open_parquet(path: Path, name: str) -> OpenFile:
-    remedy = f"{name} is not a whole Parquet file. Export it again"
-    try:
+    with open_bytes(path, name):
         stored = pq.read_schema(path).names
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{remedy} ({error})") from error
     kept = [i for i, column in enumerate(stored) if not column.startswith("__index_level_")]
     names = tidy(stored[i] for i in kept)
 
     def read(size: int) -> Iterator[pa.Table]:
-        try:
-            with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-                for batch in file.iter_batches(size):
-                    yield pa.table([batch.column(i) for i in kept], names=names)
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"{remedy} ({error})") from error
+        with open_bytes(path, name), pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            for batch in file.iter_batches(size):
+                yield pa.table([batch.column(i) for i in kept], names=names)
 
     return OpenFile(names, ["Parquet"], read)
 
 
 def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFile:
     """Join the files in order of name. A subfolder called year=2024 gives its files that column."""
-    found = sorted(p.relative_to(folder) for p in folder.rglob("*") if p.name.lower().endswith(_PARTS))
-    files = [p for p in found if (folder / p).is_file() and not any(part[0] in "._" for part in p.parts)]
+    if any(folder.rglob("_delta_log")):
+        raise ValueError(f"{folder} is a Delta table, whose files keep deleted rows. Export it to Parquet.")
+    root = folder.resolve()
+    found = sorted(map(Path, ds.dataset(root, schema=pa.schema([])).files))
+    files = [p.relative_to(root) for p in found if p.name.lower().endswith(_TEXT) or _is_parquet(p, str(p))]
     if not files:
         raise ValueError(f"The folder {folder} has no CSV or Parquet files. Name a file instead.")
+    # The keys are read as text and typed like any other cells, so that site=007 keeps its zeros.
+    fields = [unquote(step.split("=")[0]) for p in files for step in p.parent.parts if "=" in step]
+    hive = ds.partitioning(pa.schema(dict.fromkeys(fields, pa.string())), flavor="hive")
     names: list[str] = []
     parts = []
     for file in files:
         part = _open_file(folder / file, str(folder / file), layout, names or expect)
-        pairs = (step.split("=", 1) for step in file.parent.parts if "=" in step)
-        keys = {key: unquote(value) for key, value in pairs if key not in part.names}
+        values = ds.get_partition_keys(hive.parse(file.as_posix()))
+        keys = {
+            key: pa.scalar(values.get(key), pa.string()) for key in hive.schema.names if key not in part.names
+        }
         own = [*part.names, *keys]
         names = names or own
         spelled = {fold(column): column for column in own}
@@ -191,8 +197,6 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
                 for key, value in keys.items():
                     batch = batch.append_column(key, pa.repeat(value, len(batch)))
                 yield batch.select(order).rename_columns(names)
-            notes.extend(
-                [f"{file}: {n}" for n in part.notes if n not in notes and f"{file}: {n}" not in notes]
-            )
+            notes.extend([f"{file}: {n}" for n in part.notes if {n, f"{file}: {n}"}.isdisjoint(notes)])
 
     return OpenFile(names, notes, read)

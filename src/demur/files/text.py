@@ -7,10 +7,11 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
+from demur._base.options import option
 from demur.columns.cells import COMMA_SEPARATED, as_text
 from demur.columns.names import tidy
 from demur.columns.numbers import parse_number
@@ -28,24 +30,19 @@ from demur.files.opened import Layout, OpenFile
 Lines = Callable[[], Iterator[str]]
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _LIBSVM = re.compile(r"[-+.\deE]+(?:[ \t]+(?:qid|\d+):[-+.\deE]+)*\s*(?:#.*)?")
-# In order of preference. The library's own ranking goes by prose, and takes "£5" in UTF-8 for Windows-1252.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE = 1 << 22
 _MAX_FEATURES = 20_000
 
 
 def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
-    try:
-        encoding = layout.encoding or _encoding(path, name)
-        lines = _lines(path, name, encoding)
-        opening = list(islice((line for line in lines() if line.strip()), 200))
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise _damaged(name, error) from error
-    except LookupError as error:
-        raise ValueError(f"--encoding {layout.encoding} is unknown. Try utf-8 or cp1252.") from error
-    notes = (
-        [] if encoding == "utf_8" else [f"encoding {encoding}" + " (else --encoding)" * (not layout.encoding)]
-    )
+    encoding = layout.encoding or _encoding(path, name)
+    lines = partial(_lines, path, name, encoding)
+    opening = list(islice((line for line in lines() if line.strip()), 200))
+    if opening and "\0" in opening[0]:
+        raise _not_text(name, encoding)
+    otherwise = "" if layout.encoding else f" (else {option('encoding')})"
+    notes = [] if encoding == "utf_8" else [f"encoding {encoding}{otherwise}"]
     if opening and not layout.delimiter:
         if re.match(r"\s*\[\s*(\{|$)", opening[0]):
             raise ValueError(f"{name} is a JSON array. Save it as JSON Lines, one object a line, or as CSV.")
@@ -57,46 +54,46 @@ def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> O
     return _delimited(name, lines, opening, layout, expect, notes)
 
 
-def _damaged(name: str, error: Exception) -> ValueError:
-    return ValueError(f"{name} is cut short or damaged ({error}). Copy it again.")
+def _not_text(name: str, encoding: str) -> ValueError:
+    return ValueError(f"{name} is not all {encoding} text. Name its encoding with {option('encoding')}.")
 
 
-def _open(path: Path) -> Any:
-    with open(path, "rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if zipped else open(path, "rb")
+@contextmanager
+def open_bytes(path: Path, name: str) -> Iterator[Any]:
+    """The file's bytes, unzipped. A fault met while reading them is reported under the file's `name`."""
+    with open(path, "rb") as file, gzip.open(file) as unzipped:
+        try:
+            yield unzipped if file.peek(2).startswith(b"\x1f\x8b") else file
+        except (EOFError, OSError, zlib.error, pa.ArrowException) as error:
+            raise ValueError(f"{name} is cut short or damaged ({error}). Copy or export it again.") from error
 
 
 def _encoding(path: Path, name: str) -> str:
-    with _open(path) as file:
+    with open_bytes(path, name) as file:
         sample = file.read(_SAMPLE)
     if len(sample) == _SAMPLE:
         # The sample must end on a whole character: after a line end, at an even length for UTF-16.
         end = sample.rfind(b"\n") + 1 or _SAMPLE
         sample = sample[: end - end % 2]
+    # All of the sample must decode, but only one character is judged as prose, which a table is not.
+    # Judging more takes "£5" in UTF-8 for Windows-1252.
     found = charset_normalizer.from_bytes(
-        sample, cp_isolation=_ENCODINGS, threshold=10.0, preemptive_behaviour=False
-    )
-    fitting = {encoding for match in found for encoding in match.could_be_from_charset}
-    if not fitting or ("utf_16" not in fitting and b"\0\0\0" in sample[:64]):
-        raise ValueError(f"{name} is not text in UTF-8 or Windows-1252. Name its encoding with --encoding.")
-    return min(fitting, key=_ENCODINGS.index)
+        sample, steps=1, chunk_size=1, threshold=10.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if found is None:
+        raise _not_text(name, "UTF-8 or Windows-1252")
+    return found.encoding
 
 
-def _lines(path: Path, name: str, encoding: str) -> Lines:
-    def lines() -> Iterator[str]:
-        try:
-            with _open(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
-                yield file.readline().removeprefix("\ufeff")
-                yield from file
-        except UnicodeError as error:
-            raise ValueError(
-                f"{name} is not all {encoding} text. Name its encoding with --encoding."
-            ) from error
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise _damaged(name, error) from error
-
-    return lines
+def _lines(path: Path, name: str, encoding: str) -> Iterator[str]:
+    try:
+        with open_bytes(path, name) as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
+            yield file.readline().removeprefix("\ufeff")
+            yield from file
+    except UnicodeError as error:
+        raise _not_text(name, encoding) from error
+    except LookupError as error:
+        raise ValueError(f"{option('encoding', encoding)} is unknown. Try utf-8 or cp1252.") from error
 
 
 def _delimited(
@@ -106,42 +103,43 @@ def _delimited(
     given = {"tab": "\t", "\\t": "\t", "space": " "}.get(layout.delimiter or "", layout.delimiter)
     delimiter = given or (declared[1] if declared else _delimiter(opening))
     if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise ValueError(f"--delimiter must be one character, or the word tab, not {delimiter!r}.")
+        raise ValueError(f"{option('delimiter')} must be one character, or the word tab, not {delimiter!r}.")
 
     def rows() -> Iterator[Row]:
-        text = islice(lines(), bool(declared), None)
-        reader, last = _split(text, delimiter), 0
+        spanned: list[str] = []
+        line, spanning = 1 + bool(declared), 0
+        # The added line makes a quote left open in the last row span lines too.
+        text = chain(islice(lines(), bool(declared), None), ["\n"])
         try:
-            for row in reader:
-                # A quote left open takes the following rows into one cell.
-                if reader.line_num - last > 1 and _swallows(row, delimiter):
-                    raise csv.Error
-                last = reader.line_num
+            # The filter passes every line, and keeps those of the current row.
+            for row in _split(filterfalse(spanned.append, text), delimiter):
+                if len(spanned) > 1:
+                    # Only such a row can swallow others, so only it must be quoted strictly, padding aside.
+                    bare = spanned if delimiter == " " else (part.replace(" ", "") for part in spanned)
+                    list(_split(bare, delimiter, strict=True))
+                    spanning = spanning or line
+                line += len(spanned)
+                spanned.clear()
                 yield row
         except csv.Error as error:
             raise ValueError(
                 f"{name} has a quote that is never closed, or a cell of over 128 kB, in the row that starts "
-                f"on line {last + 1 + bool(declared)}. Mend that row."
+                f"on line {line}. Mend that row."
             ) from error
+        if spanning and (remark := f"a quoted cell spans lines (first: line {spanning})") not in found:
+            found.append(remark)
 
-    def _swallows(row: Row, delimiter: str) -> bool:
-        inner = [line for cell in row for line in cell.splitlines()[1:]]
-        return commonest > 0 and 2 * sum(line.count(delimiter) == commonest for line in inner) > len(inner)
-
-    counts = Counter(line.count(delimiter) for line in opening)
-    commonest = max(counts, key=counts.__getitem__, default=0) if delimiter != " " else 0
-    note = f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}"
-    source = grid_source(name, rows, layout.header, expect, [note, *notes])
+    found = [f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}", *notes]
+    source = grid_source(name, rows, layout.header, expect, found)
     if delimiter != ",":
         return source
     marked = {COMMA_SEPARATED: b""}
     return replace(source, read=lambda size: (t.replace_schema_metadata(marked) for t in source.read(size)))
 
 
-def _split(lines: Iterator[str], delimiter: str) -> Any:
-    if delimiter == " ":
-        lines = map(str.strip, lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    lines = map(str.strip, lines) if delimiter == " " else lines
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _delimiter(opening: list[str]) -> str:
@@ -150,11 +148,8 @@ def _delimiter(opening: list[str]) -> str:
     for delimiter in _DELIMITERS:
         rows: list[Row] = []
         with suppress(csv.Error):
-            rows.extend(_split(iter(opening), delimiter))
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        if not widths:
-            continue
-        count = max(widths.values())
+            rows.extend(_split(opening, delimiter))
+        count = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
         cells = [cell for row in rows for cell in row]
         if delimiter == " " and (most or 3 * sum(bool(parse_number(c)) for c in cells) < len(cells)):
             continue
@@ -195,14 +190,12 @@ def _json_lines(name: str, lines: Lines, notes: list[str]) -> OpenFile:
 def _libsvm(path: Path, name: str, expect: Sequence[str]) -> OpenFile:
     from sklearn.datasets import load_svmlight_file
 
-    try:
-        with _open(path) as file:
+    with open_bytes(path, name) as file:
+        try:
             # Features keep the file's own numbers, so two files agree whichever each leaves out.
             X, y = load_svmlight_file(file, zero_based=True)
-    except (ValueError, OverflowError, EOFError, zlib.error) as error:
-        raise ValueError(
-            f"{name} looks like LIBSVM text, but has a faulty line: {error}. Mend it."
-        ) from error
+        except (ValueError, OverflowError) as error:
+            raise ValueError(f"{name} looks like LIBSVM, but has a faulty line: {error}. Mend it.") from error
     expected = [int(column[1:]) for column in expect if re.fullmatch(r"x[0-9]+", column)]
     first = 0 if 0 in expected or 0 in X.indices else 1
     width = max([X.shape[1], *(index + 1 for index in expected)])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from demur._base.options import option
 from demur.columns.cells import as_text
 from demur.columns.names import fold, listing
 from demur.files.grid import grid_source
@@ -26,7 +27,7 @@ def open_workbook(path: Path, name: str, layout: Layout, expect: Sequence[str]) 
     title = _choose(sheets, name, expect)
     rows = sheets[title]
     others = [other for other in titles if other != title]
-    note = f"sheet {title!r}" + (f" (--sheet chooses {listing(others)})" if others else "")
+    note = f"sheet {title!r}" + (f" ({option('sheet')} chooses {listing(others)})" if others else "")
     return grid_source(f"Sheet {title!r} of {name}", lambda: iter(rows), layout.header, expect, [note])
 
 
@@ -47,7 +48,7 @@ def _candidates(book: CalamineWorkbook, name: str, sheet: str | int | None) -> l
     if re.fullmatch(r"[0-9]+", str(sheet)) and 1 <= int(sheet) <= len(titles):
         return [titles[int(sheet) - 1]]
     raise ValueError(
-        f"{name} has no sheet {sheet!r}. Give --sheet one of {listing(titles)}, or a number from 1."
+        f"{name} has no sheet {sheet!r}. Give {option('sheet')} one of {listing(titles)}, or a number from 1."
     )
 
 
@@ -67,5 +68,5 @@ def _choose(sheets: dict[str, list[Row]], name: str, expect: Sequence[str]) -> s
     largest = max(best, key=sizes.__getitem__)
     rivals = [t for t in best if sizes[t] and (10 * sizes[t] > sizes[largest] or matches[t])]
     if len(rivals) > 1:
-        raise ValueError(f"{name} has tables on several sheets: {listing(rivals)}. Choose one with --sheet.")
+        raise ValueError(f"{name} has tables on sheets {listing(rivals)}. Choose one with {option('sheet')}.")
     return largest
