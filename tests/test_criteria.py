@@ -14,6 +14,8 @@ from demur.criteria.path import Path, best
 from demur.data.folds import folds, others
 from demur.data.rows import Rows
 from demur.kernels.kernel import Basis, Kernel
+from demur.kernels.length_scales import tune
+from demur.linalg import tridiagonal
 from demur.linalg.exact import ExactFactor, ExactProblem
 from demur.linalg.tridiagonal import rotate
 
@@ -163,6 +165,22 @@ def matrices():
     yield from (A[:n, :n] @ A[:n, :n].T for n in (1, 2, 3, 60))
     yield from (np.zeros((5, 5)), np.eye(9), np.ones((40, 40)), np.kron(np.eye(3), A[:4] @ A[:4].T))
     yield from (scale * RBF()(rng.normal(size=(200, 1))) for scale in (1.0, 1e-120, 1e120))
+
+
+def test_eigenvalues_that_do_not_converge_are_refused(monkeypatch):
+    matrix, y = RBF()(np.arange(9.0)[:, None]), np.ones(9)
+    with pytest.raises(np.linalg.LinAlgError, match="finite"):
+        rotate(matrix * np.nan, y)
+    monkeypatch.setattr(tridiagonal, "_STEPS", 1)
+    with pytest.raises(np.linalg.LinAlgError, match=r"did not converge.*criterion='loo'"):
+        rotate(matrix, y)
+
+
+def test_a_failed_length_scale_search_is_reported():
+    x = np.linspace(0, 1, 60)
+    rows = Rows(x[:, None], np.sin(6 * x), np.where(np.arange(60) == 0, 1e-320, 1.0))
+    with np.errstate(all="ignore"), pytest.warns(DemurWarning, match="length scales failed.*sample_weight"):
+        tune(rows, ("rbf",), True)
 
 
 @pytest.mark.parametrize("matrix", list(matrices()))

@@ -1,12 +1,13 @@
 """Learning a kernel's family and its length scales from the evidence."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
 from scipy.linalg import blas, lapack
 
-from demur._base import Array
+from demur._base import Array, DemurWarning
 from demur._base.progress import report
 from demur.data.rows import Rows
 from demur.kernels.blocks import with_slopes
@@ -15,6 +16,7 @@ Span = tuple[float, float]
 ANY_ALPHA = (0.0, np.inf)
 
 _SPREAD = 1.0  # the prior's deviation of the log length scales about their mean
+_SINGULAR = 1e12  # stands for −ln p(y) where the matrix cannot be factorised
 _SCREEN = 400  # rows that find the neighbourhood of the optimum, before all of them refine it
 
 
@@ -38,7 +40,7 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
     A[np.diag_indices(len(y))] += noise
     lower, failed = lapack.dpotrf(A, lower=1, overwrite_a=1)
     if failed:
-        return 1e12, np.zeros_like(theta)
+        return _SINGULAR, np.zeros_like(theta)
     c, g = lapack.dpotrs(lower, np.column_stack([y, ones]), lower=1)[0].T
     mass = g.sum()
     c = c - centered * g * (c.sum() / mass)
@@ -116,6 +118,14 @@ def _search(
 
         options = {"maxiter": steps, "maxfun": 2 * steps, "maxcor": 20}
         found = optimize.minimize(loss, theta, jac=True, bounds=limits, callback=settle, options=options)
+        # The limits on steps are deliberate, and rounding alone can end a line search near the optimum.
+        if not found.fun * size < _SINGULAR / 2:
+            warnings.warn(
+                f"The search for {family} length scales failed: the kernel matrix is singular to rounding, "
+                "most likely from uneven weights. Even out sample_weight, or give kernel and length_scale.",
+                DemurWarning,
+                stacklevel=2,
+            )
         return found.fun * size, found.x
 
     few = rows.sample(_SCREEN, 0)

@@ -8,6 +8,8 @@ from scipy.linalg import lapack
 
 from demur._base import Array
 
+_STEPS = 100  # for each eigenvalue; two or three are usual
+
 
 def rotate(matrix: Array, vector: Array) -> tuple[Array, Array, Callable[[float], Array]]:
     """With matrix = V diag(k) Vᵀ, return k ascending, Vᵀ·vector, and α -> (matrix + αI)⁻¹·vector.
@@ -26,7 +28,11 @@ def rotate(matrix: Array, vector: Array) -> tuple[Array, Array, Callable[[float]
 
     size = max(np.abs(d).max(), np.abs(e).max()) or 1.0
     k, u = d / size, reduced.copy()
-    _implicit_ql(k, np.append(e / size, 0.0), u)
+    if not _implicit_ql(k, np.append(e / size, 0.0), u, _STEPS):
+        raise np.linalg.LinAlgError(
+            f"The kernel matrix's eigenvalues did not converge in {_STEPS} steps. Check that the kernel's "
+            "values are finite, or use criterion='loo', which takes them from another routine."
+        )
     order = np.argsort(k)
     return k[order] * size, u[order], solve
 
@@ -43,17 +49,20 @@ def _reflect(reflectors: Array, tau: Array, u: Array, back: bool) -> Array:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _implicit_ql(d: Array, e: Array, u: Array) -> None:
+def _implicit_ql(d: Array, e: Array, u: Array, steps: int) -> bool:
+    """Turn d into the eigenvalues and rotate u, in place. Return whether all of them converged."""
     # LAPACK offers all the eigenvectors or none. Turning one vector instead costs O(n²) in all.
     # The matrix has norm about 1, so 1e-17 is below the error that the reduction has already made.
     n = len(d)
     for top in range(n):
-        for _ in range(100):
+        for step in range(steps + 1):
             end = top
             while end < n - 1 and abs(e[end]) > 1e-17 + 1.1e-16 * (abs(d[end]) + abs(d[end + 1])):
                 end += 1
             if end == top:
                 break
+            if step == steps:
+                return False
             g = (d[top + 1] - d[top]) / (2 * e[top])
             g = d[end] - d[top] + e[top] / (g + np.copysign(np.sqrt(g * g + 1), g))
             sine, cosine, shift = 1.0, 1.0, 0.0
@@ -70,3 +79,4 @@ def _implicit_ql(d: Array, e: Array, u: Array) -> None:
                 u[i], u[i + 1] = cosine * u[i] - sine * u[i + 1], sine * u[i] + cosine * u[i + 1]
             d[top] -= shift
             e[top], e[end] = g, 0.0
+    return bool(np.isfinite(d).all())
