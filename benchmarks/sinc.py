@@ -44,8 +44,9 @@ def trial(rows, noise, seed):
 
 
 def main():
-    args = arguments(__doc__, data=False, rows=50, noise=0.2, trials=500, image=str(IMAGES / "sinc.png"))
-    runs = parallel(trial, [(args.rows, args.noise, seed) for seed in range(args.trials)])
+    image = str(IMAGES / "sinc.png")
+    args = arguments(__doc__, data=False, rows=50, noise=0.2, trials=500, seed=0, image=image)
+    runs = parallel(trial, [(args.rows, args.noise, args.seed + i) for i in range(args.trials)])
     curves = {key: np.array([run[key] for run in runs]) for key in runs[0]}
     figure, axes = plt.subplots(2, 2, figsize=(9, 6.5), sharex=True, layout="constrained")
     colours = {"true error": "black", "SIC, noise known": "C0", "SIC": "C2", "BASIC": "C1"}
@@ -73,7 +74,7 @@ def main():
     figure.supxlabel("penalty α")
     figure.supylabel("RKHS error less a constant (mean ± deviation; linear within ±5)")
     figure.savefig(args.image, dpi=100)
-    print("Target: SIC with the noise known has no bias. The others' is as measured (± standard error).\n")
+    print("Targets: no bias beyond two standard errors (±) at the best α, and a median regret up to 0.3.\n")
     show(
         ["learner", "criterion", "best α", "true error", "bias there", "bias at least α", "median regret"],
         table,

@@ -44,6 +44,25 @@ def test_hubers_sic_is_unbiased(intercept):
     assert abs(np.mean(gaps)) < 3 * np.std(gaps) / np.sqrt(300) < 0.1 * np.mean(terms)
 
 
+def test_tuning_the_pilot_does_not_shrink_the_noise():
+    x = np.linspace(-3, 3, 40)[:, None]
+    basis, gaps = Basis(Kernel("rbf", np.zeros(1), np.full(1, 0.5)), x), []
+    for e in 0.2 * np.random.default_rng(0).standard_normal((600, len(x))):
+        found = pilot(ExactProblem(basis, Rows(x, np.sinc(x[:, 0]) + e, np.ones(len(x))), False))
+        gaps.append(np.mean(found.residuals**2 - e**2) / 0.04)
+    assert abs(np.mean(gaps)) < 0.025
+
+
+def test_hubers_sic_with_unknown_noise_does_not_favour_a_weak_penalty():
+    x = np.linspace(-np.pi, np.pi, 50)
+    gram, z, gaps = rbf_kernel(x[:, None], gamma=2.0), np.sinc(x), []
+    for y in z + 0.2 * np.random.default_rng(0).standard_normal((300, len(z))):
+        model = HuberSVR(0.1, threshold=0.27, criterion="sic", kernel="precomputed", fit_intercept=False)
+        c = model.fit(gram, y).dual_coef_
+        gaps.append(model.path_.scores[0] - c @ (gram @ c - 2 * z))
+    assert -0.2 < np.mean(gaps) < 0.6
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_hubers_sic_becomes_ridges(intercept):
     X, y = data(50)

@@ -19,6 +19,7 @@ _GROSS = 4.0  # robust deviations
 _WILD = 6.0, 1.5  # robust deviations of the noise, and of y itself
 _ABSURD = 3.0  # robust deviations of y
 _PLATEAU = 1.003  # errors within this factor are a tie, which goes to the stronger penalty
+_TUNING = 2.0  # degrees of freedom that choosing a shrinkage from the data can cost, as in James-Stein
 _ROUNDS = 6
 _FEWEST = 12  # with fewer rows, none can be called an outlier
 _STEPS = np.logspace(-9, 1, 31)  # penalties, as shares of the trace
@@ -26,7 +27,7 @@ _STEPS = np.logspace(-9, 1, 31)  # penalties, as shares of the trace
 
 @dataclass(frozen=True)
 class Pilot:
-    """`fitted` never saw the `outliers`. `residuals` are corrected for leverage, and zero at the outliers.
+    """`fitted` never saw the `outliers`. `residuals` have the noise's variance, and are 0 at the outliers.
 
     `wild` marks the outliers that are far off on the scale of y too.
     `level` ∝ (K + αW⁻¹)⁻¹1 sums to 1: coefficients of a nearly constant function. 0 with no intercept.
@@ -118,4 +119,7 @@ def pilot(problem: ExactProblem) -> Pilot:
     noise = max(deviation(scaled[~out]), 1e-6 * spread)
     far = (np.abs(scaled) > _WILD[0] * noise) & (np.abs(unseen) > _WILD[1] * (usual or np.inf))
     wild = out & (far | absurd)
-    return Pilot(float(alphas[at]), level, centre + fitted, scaled * ~out, unseen, out, wild, noise)
+    # The penalty was chosen to make these residuals small, which their leverage does not account for.
+    freedom = alphas[at] * precision[~out].sum()
+    residuals = scaled * ~out * np.sqrt(1 + _TUNING / freedom)
+    return Pilot(float(alphas[at]), level, centre + fitted, residuals, unseen, out, wild, noise)

@@ -95,6 +95,10 @@ class HuberSVR(ConvexRegressor):
         fits = problem.path(y, alphas)
         if variance is None:
             y = np.where(guide.outliers, guide.fitted, y)
+        # Tuning shrank these two as it did the pilot's `residuals`, so they get the same correction.
+        plain = guide.held_out @ ((y - guide.fitted) * ~guide.outliers)
+        stretch = np.sqrt(guide.residuals @ guide.residuals / plain) if plain > 0 else 1.0
+        held_out, residuals = stretch * guide.held_out, stretch * (y - guide.fitted)
 
         def covariance(fit: Fit) -> float:
             """Σ sᵢ² ∂cᵢ/∂yᵢ."""
@@ -103,7 +107,7 @@ class HuberSVR(ConvexRegressor):
                 return float(variance * (inside @ (slopes / w)))
             # Stein's identity for each row alone: E ψ(held-out)·residual = s² E ψ′, whatever that row's s.
             limit = w * self.threshold_ / fit.alpha
-            return float(np.clip(slopes * guide.held_out, -limit, limit) @ (y - guide.fitted))
+            return float(np.clip(slopes * held_out, -limit, limit) @ residuals)
 
         scores = [
             f.coef @ (times(problem.K, f.coef) - 2 * (y - f.intercept)) + 2 * covariance(f) for f in fits
