@@ -16,7 +16,10 @@ def promise(coverage=0.8, rows=100):
 
 def audit(promise, y, prediction, accepted, labels=None, groups=None):
     units = Units(np.arange(len(y))) if groups is None else Units(groups, grouped=True)
-    return checks.audit(promise, Answers(y, prediction, accepted, promise.kept(y, prediction), units), labels)
+    answers = Answers(y, prediction, accepted, promise.kept(y, prediction), units)
+    return checks.audit(promise, answers)[0], [] if labels is None else checks.by_label(
+        promise, answers, labels
+    )
 
 
 def audited(within, **extra):

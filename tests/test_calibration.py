@@ -11,6 +11,7 @@ from demur import risk_coverage
 from demur.promises.binomial import Binomial
 from demur.promises.evidence import Evidence
 from demur.promises.ladder import Ladder, Reading, rows_needed, thresholds
+from demur.promises.policy import Target
 from demur.promises.tolerance import Band
 from demur.scores.scorer import Assessment
 
@@ -77,7 +78,7 @@ def test_all_offers_hold_at_once_where_separate_promises_do_not():
     together, apart = [], []
     for seed in range(150):
         rows, asked = evidence(500, seed), request(coverage=0.8)
-        together.append(any(map(broken, asked.offers(rows, asked.certify(rows)))))
+        together.append(any(map(broken, asked.offers(rows, asked.certify(rows), 0.9))))
         apart.append(any(broken(request(coverage=c / 10).certify(rows)) for c in range(1, 11)))
     assert_rare(together)
     assert np.mean(apart) > 0.1
@@ -88,12 +89,12 @@ def test_all_offers_hold_at_once_where_separate_promises_do_not():
 def test_no_offer_is_beaten_and_retarget_takes_the_best(asked, rows):
     for held in (evidence(rows, seed) for seed in range(10)):
         first = asked.certify(held)
-        offers = [offer.promise for offer in asked.offers(held, first)]
+        offers = [offer.promise for offer in asked.offers(held, first, 0.9)]
         for one, other in product(offers, [*offers, first.promise]):
             assert one == other or other.coverage < one.coverage or other.tolerance > one.tolerance
         for coverage in (0.1, 0.5, 0.8, 1.0):
             best = min(offer.tolerance for offer in offers if offer.coverage >= coverage)
-            assert asked.pick(held, first, None, coverage).promise.tolerance == best
+            assert asked.pick(held, first, Target(None, coverage, 0.9)).promise.tolerance == best
 
 
 def test_29_answered_rows_are_needed_and_enough():
@@ -114,9 +115,9 @@ def test_ten_rows_at_99_percent_name_the_rows_needed():
 def test_a_refused_tolerance_offers_one_that_retarget_then_grants():
     rows, asked = evidence(500, 0), request(0.05)
     refusal = asked.certify(rows)
-    tightest = asked.offers(rows, refusal)[0].promise.band
+    tightest = asked.offers(rows, refusal, 0.9)[0].promise.band
     assert f"could promise {tightest}" in str(refusal.promise)
-    assert asked.pick(rows, refusal, float(str(tightest)[1:]), None).promise.certified
+    assert asked.pick(rows, refusal, Target(float(str(tightest)[1:]), None, 0.9)).promise.certified
 
 
 def test_weights_that_go_with_the_misses_do_not_fool_the_test():

@@ -168,7 +168,7 @@ def matrices():
 
 
 def test_eigenvalues_that_do_not_converge_are_refused(monkeypatch):
-    matrix, y = RBF()(np.arange(9.0)[:, None]), np.ones(9)
+    matrix, y = RBF()(np.arange(9.0)[:, None]), np.ones((9, 1))
     with pytest.raises(np.linalg.LinAlgError, match="finite"):
         rotate(matrix * np.nan, y)
     monkeypatch.setattr(tridiagonal, "_STEPS", 1)
@@ -185,15 +185,15 @@ def test_a_failed_length_scale_search_is_reported():
 
 @pytest.mark.parametrize("matrix", list(matrices()))
 def test_rotate_equals_an_eigendecomposition(matrix):
-    y = np.random.default_rng(1).normal(size=len(matrix))
+    y = np.random.default_rng(1).normal(size=(len(matrix), 3))
     (k, u, shifted), (values, V) = rotate(matrix.copy(), y), np.linalg.eigh(matrix)
-    alpha = 2 * np.abs(values).max() or 1.0
-    assert_allclose(shifted(alpha), V @ (y @ V / (values + alpha)), rtol=1e-8)
+    alphas = np.array([2, 3, 4]) * (np.abs(values).max() or 1.0)
+    assert_allclose(shifted(alphas), V @ (V.T @ y / (values[:, None] + alphas)), rtol=1e-8)
     top = values[-1] or 1.0
     assert_allclose(k, values, atol=1e-13 * top)
     # Eigenvectors of equal eigenvalues are not unique. Quadratic forms are.
     for alpha in top * np.array([1e-6, 1e-3, 1.0]):
-        assert np.sum(u**2 / (k + alpha)) == pytest.approx(np.sum((y @ V) ** 2 / (values + alpha)), 1e-7, 0)
+        assert_allclose(1 / (k + alpha) @ u**2, 1 / (values + alpha) @ (V.T @ y) ** 2, rtol=1e-7)
 
 
 def test_the_choice_skips_nan_prefers_the_stronger_of_a_tie_and_warns_at_an_edge():

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from demur.criteria.basic import basic as basic
     from demur.estimators.active import suggest as suggest
     from demur.estimators.decisions import Decisions as Decisions
+    from demur.estimators.limit import LimitChecker as LimitChecker
+    from demur.online.adaptive import AdaptiveRegressor as AdaptiveRegressor
+    from demur.report.backtest import backtest as backtest
     from demur.estimators.pointwise import PointwiseRegressor as PointwiseRegressor
     from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
     from demur.files.labelled import LabelledFile as LabelledFile
@@ -29,6 +32,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `demur --help` need not import the numerical libraries.
 _HOMES = {
+    "AdaptiveRegressor": "online.adaptive",
     "AdditiveBound": "bounds.rules",
     "BlendedRegressor": "regressors.blend",
     "Decisions": "estimators.decisions",
@@ -38,10 +42,12 @@ _HOMES = {
     "KernelRidge": "regressors.kernel_ridge",
     "LabelledFile": "files.labelled",
     "LeastSquares": "regressors.linear",
+    "LimitChecker": "estimators.limit",
     "PointwiseRegressor": "estimators.pointwise",
     "Promise": "promises.promise",
     "SelectiveRegressor": "estimators.selective",
     "SparseKernelRegressor": "regressors.sparse",
+    "backtest": "report.backtest",
     "basic": "criteria.basic",
     "evaluate": "report.evaluation",
     "load": "storage",

@@ -11,7 +11,7 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.options import option
-from demur.columns.cells import Table
+from demur.columns.cells import Cells, Table
 from demur.columns.column import KINDS, Column
 from demur.columns.infer import infer_column, remeasure
 from demur.columns.names import find_column, fold
@@ -72,7 +72,7 @@ class Schema:
     def narrowed(self, X: Any) -> "Schema":
         """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
         table = Table(X)
-        found = {i: remeasure(self.columns[i], table.cells(at)) for i, at in self._positions(table).items()}
+        found = {i: remeasure(self.columns[i], table.cells(at)) for i, at in self.positions(table).items()}
         return replace(self, columns=tuple(found.get(i, column) for i, column in enumerate(self.columns)))
 
     def loosened(self, reach: float, exempt: Collection[str | int]) -> "Schema":
@@ -95,7 +95,7 @@ class Schema:
         """
         table = Table(X)
         counts, columns = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int)), Counter[str]()
-        for index, position in self._positions(table).items():
+        for index, position in self.positions(table).items():
             for kind, rows in self._respelled(index, table).lone(table.cells(position)):
                 counts[kind][rows] += 1
                 columns[kind] += bool(len(rows))
@@ -126,7 +126,7 @@ class Schema:
     def encode(self, X: Any, owner: str = "the model") -> Encoded:
         """Encode each row by itself. The matrix may share memory with X."""
         table = Table(X)
-        positions = self._positions(table, owner)
+        positions = self.positions(table, owner)
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))
@@ -144,6 +144,11 @@ class Schema:
             rows.blame(cells, cells.rows[counts[cells.kind][cells.rows] > self.allowed.get(cells.kind, 0)])
         return rows
 
+    def cells(self, X: Any, index: int) -> Cells:
+        """One of the columns as X has it, whether or not it is a feature."""
+        table = Table(X)
+        return table.cells(self.positions(table, wanted=[index])[index])
+
     def _respelled(self, index: int, table: Table) -> Column:
         """A column, as it is read in a table that says it is spelled otherwise."""
         column = self.columns[index]
@@ -151,9 +156,11 @@ class Schema:
             column = replace(column, decimal=table.decimal, grouped=True)
         return column if table.day_first is None else replace(column, day_first=table.day_first)
 
-    def _positions(self, table: Table, owner: str = "the model") -> dict[int, int]:
-        """Where in the table each column that the model uses is."""
-        used = {i: column.name for i, column in enumerate(self.columns) if column.kind != "ignored"}
+    def positions(
+        self, table: Table, owner: str = "the model", wanted: Collection[int] = ()
+    ) -> dict[int, int]:
+        """Where in the table each column that the model uses is, and any others `wanted`."""
+        used = {i: c.name for i, c in enumerate(self.columns) if c.kind != "ignored" or i in wanted}
         if table.named and (self.named or set(used.values()) <= set(table.names)):
             where = {name: i for i, name in enumerate(table.names)}
             return {i: where[name] if name in where else self._find(table, name) for i, name in used.items()}

@@ -56,8 +56,13 @@ def automatic(curves: Curves) -> Array:
         return curves[curves.held_out] + 4 * curves["regret"]
     # The mean distance in ln α from three choices is least at their median.
     logs = np.log(np.maximum(curves.alphas, np.finfo(float).tiny))
-    votes = [logs[least(curves[name])] for name in (curves.held_out, "regret", "rsic")]
-    return np.abs(logs[:, None] - votes).mean(axis=1)
+    low, high = sorted(least(curves[name]) for name in ("regret", "rsic"))
+    if curves.held_out == "loo" and curves.spectrum.memo is not None:
+        # It is the dear part of each further target, and the median lies between the other two anyway.
+        held_out = low + least(curves.factor.loo(curves.alphas[low : high + 1])) if low < high else low
+    else:
+        held_out = least(curves[curves.held_out])
+    return np.abs(logs[:, None] - logs[[held_out, low, high]]).mean(axis=1)
 
 
 def cross_validate(factorise: Callable[[Array], Factor], rows: Rows, alphas: Array, seed: int) -> Array:

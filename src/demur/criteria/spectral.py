@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import special
+from scipy.linalg import blas
 
 from demur._base import Array
 from demur.linalg.spectrum import Spectrum
@@ -13,6 +14,10 @@ _TINY = np.finfo(float).tiny
 
 def grid(spectrum: Spectrum, floor: float) -> Array:
     """Penalties from next to none up to one that leaves next to no fit, evenly spaced in the logarithm."""
+    return spectrum.once("grid", np.array(floor), lambda: _grid(spectrum, floor))
+
+
+def _grid(spectrum: Spectrum, floor: float) -> Array:
     values = spectrum.k**spectrum.power
     if not len(values) or values.max() <= floor:
         return np.array([max(floor, 1.0)])
@@ -34,7 +39,10 @@ def evidence(spectrum: Spectrum, alphas: Array) -> Array:
     """−ln p(y) when the penalty is a Gaussian prior, at the best noise variance."""
     n = max(spectrum.n, 1)
     fit = n * (np.log(2 * np.pi * np.maximum(spectrum.objective(alphas) / n, _TINY)) + 1)
-    return (fit - np.log(np.maximum(spectrum.left(alphas), _TINY)).sum(axis=1)) / 2
+    volume = spectrum.once(
+        "volume", alphas, lambda: np.log(np.maximum(spectrum.left(alphas), _TINY)).sum(axis=1)
+    )
+    return (fit - volume) / 2
 
 
 def regret(spectrum: Spectrum, alphas: Array, floor: float) -> Array:
@@ -45,8 +53,10 @@ def regret(spectrum: Spectrum, alphas: Array, floor: float) -> Array:
     """
     process = replace(spectrum, power=1)
     priors = grid(process, floor if spectrum.power == 1 else 0.0)
-    left = special.softmax(-evidence(process, priors)) @ process.left(priors)
-    return np.square((spectrum.left(alphas) - left) * spectrum.u).sum(axis=1) / max(spectrum.n, 1)
+    gap = spectrum.left(alphas) - np.einsum(
+        "i,ij->j", special.softmax(-evidence(process, priors)), process.left(priors)
+    )
+    return spectrum.total(np.square(gap, out=gap)) / max(spectrum.n, 1)
 
 
 def noise(spectrum: Spectrum, alphas: Array) -> Array:
@@ -104,14 +114,24 @@ def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array) -> Array:
     k, squares = spectrum.k, spectrum.u**2
     if not len(k):
         return np.zeros(len(alphas))
-    variances = np.broadcast_to(variance, len(alphas))
-    reference = k / (k**2 + gammas(spectrum)[:, None])
-    scores = np.empty(len(alphas))
-    for i, (gain, s2) in enumerate(zip(spectrum.filter(alphas), variances, strict=True)):
-        cross = 2 * reference * (k * gain)
-        C, B = k * gain**2 - cross, 2 * gain - cross
-        bias = (B * (squares - s2)).sum(axis=1)
-        error = bias**2 + ((C**2 - B**2) * (4 * s2 * squares - 2 * s2**2)).sum(axis=1)
-        j = np.argmin(error)
-        scores[i] = (C[j] * squares).sum() + s2 * cross[j].sum()
-    return scores
+    s2, reference = np.broadcast_to(variance, len(alphas))[:, None], k / (k**2 + gammas(spectrum)[:, None])
+
+    # With h = k·l, C = h·l − 2g·h and B = 2l − 2g·h. Every sum is then linear in the reference g, so one
+    # matrix product serves all pairs of α and γ.
+    def terms() -> tuple[Array, Array]:
+        gain = spectrum.filter(alphas)
+        hat = k * gain
+        difference = (hat - 2) * gain  # C − B
+        return np.vstack([gain, hat * gain, difference * (hat + 2) * gain]), np.vstack(
+            [hat, difference * hat]
+        )
+
+    plain, crossed = spectrum.once("rsic", alphas, terms)
+    gain, fit, apart = np.split(np.c_[spectrum.total(plain), plain.sum(axis=1)][:, :, None], 3)
+    products = blas.dgemm(1.0, crossed.T, np.vstack([reference * squares, reference]).T, trans_a=1)
+    hat, joint = products.reshape(2, len(alphas), 2, -1)
+    # The second axis of each holds the sum against u², and then the plain sum.
+    B, between = 2 * gain - 2 * hat, apart - 4 * joint
+    error = (B[:, 0] - s2 * B[:, 1]) ** 2 + 4 * s2 * between[:, 0] - 2 * s2**2 * between[:, 1]
+    scores = fit[:, 0] - 2 * hat[:, 0] + 2 * s2 * hat[:, 1]
+    return scores[np.arange(len(alphas)), error.argmin(axis=1)]

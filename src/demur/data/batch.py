@@ -19,11 +19,13 @@ class Batch:
     Attributes
     ----------
     table : the features as they were given, which is how a user's own estimator sees them
-    y : the true values
+    y : the true values; for several targets a column each, with NaN where one was not measured
     group : text; rows that share it are not independent
     time : numbers or dates that order the rows
     position : each row's place in its source
     encoded : the features as a matrix, with each row's faults
+    weight : how much each row counts in training
+    train_only : which rows must not calibrate
     """
 
     table: Any
@@ -32,14 +34,28 @@ class Batch:
     time: Array | None = None
     position: Any = None
     encoded: Any = None
+    weight: Array | None = None
+    train_only: Array | None = None
 
     @classmethod
-    def labelled(cls, X: Any, y: Any, groups: Any = None, order: Any = None, start: int = 0) -> "Batch":
+    def labelled(
+        cls,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        order: Any = None,
+        sample_weight: Any = None,
+        train_only: Any = None,
+        start: int = 0,
+    ) -> "Batch":
         """Check the arguments of a `fit`. `start` is the position of the first row."""
-        y = check_target(y, count_rows(X))
-        group = None if groups is None else one_each("groups", groups, len(y)).astype(str)
-        time = None if order is None else _check_order(one_each("order", order, len(y)))
-        return cls(X, y, group, time, start + np.arange(len(y)))
+        rows = count_rows(X)
+        y = check_targets(y, rows) if is_several(y) else check_target(y, rows)
+        group = None if groups is None else one_each("groups", groups, rows).astype(str)
+        time = None if order is None else _check_order(one_each("order", order, rows))
+        weight = None if sample_weight is None else check_weights(sample_weight, rows, some=False)
+        mask = None if train_only is None else _check_mask(one_each("train_only", train_only, rows))
+        return cls(X, y, group, time, start + np.arange(rows), None, weight, mask)
 
     def __len__(self) -> int:
         return count_rows(self.table)
@@ -56,7 +72,11 @@ class Batch:
 
     @property
     def rows(self) -> Rows:
-        return Rows(self.X, self.y, np.ones(len(self.y)))
+        return Rows(self.X, self.y, np.ones(len(self.y)) if self.weight is None else self.weight)
+
+    @property
+    def calibrates(self) -> Array:
+        return np.ones(len(self), dtype=bool) if self.train_only is None else ~self.train_only
 
     def with_encoding(self, encoded: Encoded) -> "Batch":
         return replace(self, encoded=encoded)
@@ -92,6 +112,55 @@ def check_target(y: Any, rows: int | None = None) -> Array:
     if rows is not None and len(y) != rows:
         raise ValueError(f"X has {rows} rows and y has {len(y)}. Give one value of y for each row.")
     return y
+
+
+def is_several(y: Any) -> bool:
+    """Whether y has several targets. One column is one target."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def target_names(y: Any) -> tuple[Any, ...]:
+    """The names of the columns of several targets, or their numbers."""
+    names = getattr(y, "column_names", getattr(y, "columns", None))
+    names = tuple(range(np.shape(y)[1]) if names is None else names)
+    if len(set(names)) < len(names):
+        raise ValueError("Two columns of y have the same name. Rename one.")
+    return tuple(name if isinstance(name, str | int) else str(name) for name in names)
+
+
+def check_targets(Y: Any, rows: int) -> Array:
+    frame = nw.from_native(Y, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        if wrong := [name for name, kind in frame.schema.items() if kind.is_temporal()]:
+            raise ValueError(f"The target {wrong[0]!r} holds times. Turn it into numbers.")
+        Y = np.column_stack([series.cast(nw.Float64).to_numpy() for series in frame.iter_columns()])
+    elif isinstance(Y, np.ma.MaskedArray):
+        Y = Y.astype(float).filled(np.nan)
+    Y = check_array(Y, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
+    if len(Y) != rows:
+        raise ValueError(f"X has {rows} rows and y has {len(Y)}. Give one row of y for each.")
+    return np.asarray(Y)
+
+
+def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
+    """`some`: the weights must not all be zero."""
+    if sample_weight is None:
+        return np.ones(rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    w = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    if w.shape != (rows,):
+        raise ValueError(f"sample_weight must have one value for each of {rows} rows, not shape {w.shape}.")
+    if w.min() < 0 or (some and w.max() == 0):
+        raise ValueError("sample_weight must not be negative, and must not be all zero.")
+    return w
+
+
+def _check_mask(mask: Array) -> Array:
+    if not all(value in (True, False) for value in set(mask.tolist())):
+        raise ValueError("train_only must be True or False for each row, not a list of row numbers.")
+    return mask.astype(bool)
 
 
 def _check_order(order: Array) -> Array:

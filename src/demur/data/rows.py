@@ -15,7 +15,7 @@ from demur._base.resources import blocks, cores, threaded
 
 @dataclass(frozen=True)
 class Rows:
-    """Features (n, d), targets (n,) and positive weights (n,)."""
+    """Features (n, d), targets (n,) or (n, k), and positive weights (n,)."""
 
     X: Array
     y: Array
@@ -33,6 +33,10 @@ class Rows:
     def copy(self) -> "Rows":
         """Rows that a model can keep, whatever the caller then does to its arrays."""
         return Rows(self.X.copy(), self.y.copy(), self.w.copy())
+
+    def each(self) -> list["Rows"]:
+        """The same rows for each column of a 2-D y."""
+        return [Rows(self.X, y, self.w) for y in np.array(self.y.T, order="C")]
 
     def copies(self) -> Array:
         """A code for each row, shared by those that agree in X and y."""

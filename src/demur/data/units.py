@@ -36,6 +36,10 @@ class Units:
         """For each row, the number of rows in its unit."""
         return np.bincount(self.codes)[self.codes]
 
+    def counting(self, marked: Array) -> Array:
+        """For each row, the number of `marked` rows in its unit."""
+        return np.bincount(self.codes, marked).astype(np.int64)[self.codes]
+
     def __getitem__(self, index: Array) -> "Units":
         return Units(group_codes(self.codes[index]), self.equal, self.grouped)
 

@@ -75,6 +75,8 @@ def _open(model: Any, X: Any) -> tuple[Core, Array, Array]:
     if declines := isinstance(model, Declining):
         check_is_fitted(model)
     estimator = model.estimator_ if declines else model
+    if isinstance(estimator, dict):
+        raise ValueError("suggest picks rows for one target. Fit a model to that target alone, and pass it.")
     if not isinstance(estimator, Regressor):
         raise ValueError(
             f"suggest needs the bound of one of demur's regressors, and {type(estimator).__name__} has none. "

@@ -1,9 +1,12 @@
 """What the presets of the flow share. They decide from `parts_`, and never from their arguments."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array
@@ -11,14 +14,18 @@ from demur._base.checks import one_of, seed_from
 from demur.columns.schema import Schema
 from demur.data.batch import Batch
 from demur.data.cluster import is_lazy
-from demur.estimators import flow
-from demur.estimators.decisions import Decisions
+from demur.estimators import fitting, flow
+from demur.estimators.decisions import Decisions, side_by_side
 from demur.estimators.declining import Declining
 from demur.estimators.split import CALIBRATIONS
 from demur.learners.learner import Learner
 from demur.learners.own import OwnLearner
 from demur.learners.wrapped import WrappedLearner
-from demur.promises.policy import Certifier
+from demur._base.options import option
+from demur.columns.names import find_column
+from demur.estimators.several import Assessed, Parts, Several, assess_with, heads_of
+from demur.promises.lookup import SegmentPromises, TargetPromises
+from demur.promises.segmented import PerSegment
 from demur.regressors.base import Regressor
 from demur.regressors.blend import BlendedRegressor
 from demur.scores.scorer import Ranking
@@ -42,84 +49,153 @@ def source_of(X: Any, **columns: Any) -> Source:
     return X
 
 
+def per_target(argument: str, value: Any, names: Sequence[Any]) -> list[Any]:
+    """An argument's value for each target. It is one for all, or a dict by name."""
+    if not isinstance(value, Mapping):
+        return [value] * len(names)
+    if list(names) == [None]:
+        if len(value) != 1:
+            raise ValueError(f"{option(argument)} is given by name, but there is one target. Give one value.")
+        return list(value.values())
+    known = [str(name) for name in names]
+    given = {find_column(known, str(name)): item for name, item in value.items()}
+    return [given.get(name) for name in known]
+
+
+def plain_names(exempt: Any) -> tuple[str | int, ...]:
+    return (exempt,) if isinstance(exempt, str | int) else () if exempt is None else tuple(exempt)
+
+
 class Certified(Declining):
-    """A subclass gives the certifier and the ranking."""
+    """A subclass gives the certifiers and the ranking."""
 
     estimator: Any
     calibration: str
     copies: bool | None
+    each: Any
     gate: float
     exempt: Any
     random_state: Any
-    parts_: flow.Fitted
+    parts_: Parts
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, order: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        order: Any = None,
+        *,
+        sample_weight: Any = None,
+        train_only: Any = None,
+        like: Any = None,
+    ) -> Self:
         """Fit the model, learn where it errs, and certify a promise.
 
         Parameters
         ----------
         X : (n, d) array or frame, in memory or on Dask, or a `LabelledFile`
             It may have text columns and gaps. A row with a cell that cannot be read is left out.
-        y : (n,) numbers
+        y : (n,) numbers, or (n, k) for several targets, with NaN where one was not measured
         groups : (n,) labels, optional
             Rows of one group stay together and count once.
         order : (n,) numbers or dates, optional
             The latest rows calibrate.
+        sample_weight : (n,) numbers, optional
+            They shape the fit. The promise is per row all the same. Weight 0 leaves a row out.
+        train_only : (n,) booleans, optional
+            Rows that train but must not calibrate, such as the picks of `suggest` or old history.
+        like : (m, d) array or frame, optional
+            Unlabelled rows. The promise is then for rows like them, and is approximate.
         """
-        self.parts_ = flow.fit(source_of(X, y=y, groups=groups, order=order), self._plan())
+        columns = {"groups": groups, "order": order, "sample_weight": sample_weight, "train_only": train_only}
+        self.parts_ = fitting.fit(
+            source_of(X, y=y, **columns), self._plan(), self._requests, self._together, like
+        )
         return self
 
-    def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def calibrate(self, X: Any, y: Any, groups: Any = None, *, like: Any = None) -> Self:
         """Certify the promise anew, in place, on fresh rows: not trained on, and not chosen by `suggest`."""
         check_is_fitted(self)
-        plan, encoded = self._plan(), self._read(X).encoded
-        self.parts_ = flow.calibrate(self.parts_, Batch.labelled(X, y, groups).with_encoding(encoded), plan)
+        self._read(X)
+        self.parts_ = fitting.calibrate(self.parts_, self._plan(), self._requests, X, y, groups, like)
         return self
 
     @property
     def promise_(self) -> Any:
-        return self.parts_.policy.promise
+        return self.promises_ if isinstance(self.parts_, Several) else self.parts_.policy.promise
+
+    @property
+    def promises_(self) -> Mapping[Any, Any]:
+        parts = self.parts_
+        if isinstance(parts, Several):
+            return TargetPromises(
+                {name: head.policy for name, head in zip(parts.names, parts.heads, strict=True)}
+            )
+        return SegmentPromises(parts.policy) if isinstance(parts.policy, PerSegment) else {}
 
     @property
     def estimator_(self) -> Any:
-        return self.parts_.model.predictor.estimator
+        return self._by_target(lambda head: head.model.predictor.estimator)
 
     @property
     def schema_(self) -> Schema:
-        return self.parts_.model.schema
+        return heads_of(self.parts_)[0].model.schema
 
-    def _certifier(self) -> Certifier:
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def _together(self) -> bool:
+        return False
+
+    def _requests(self, names: Sequence[Any]) -> list[Any]:
         raise NotImplementedError
 
     def _ranking(self) -> Ranking:
         raise NotImplementedError
 
+    def _by_target(self, get: Callable[[flow.Fitted], Any]) -> Any:
+        parts = self.parts_
+        return (
+            dict(zip(parts.names, map(get, parts.heads), strict=True))
+            if isinstance(parts, Several)
+            else get(parts)
+        )
+
     def _plan(self) -> flow.Plan:
         if self.copies not in (None, True, False):
             raise ValueError(f"copies must be True, False or None, not {self.copies!r}.")
-        if not (isinstance(self.gate, Real) and 1 <= float(self.gate) <= math.inf):
-            raise ValueError(f"gate must be a number from 1, or inf to turn it off, not {self.gate!r}.")
-        exempt = (
-            (self.exempt,)
-            if isinstance(self.exempt, str | int)
-            else ()
-            if self.exempt is None
-            else tuple(self.exempt)
-        )
+        if not isinstance(self.each, str | int | np.integer | None):
+            raise ValueError("each must be the name or the number of one column of X, or 'prediction'.")
         return flow.Plan(
             learner_for(self.estimator, self.random_state),
             self._ranking(),
-            self._certifier(),
             one_of("calibration", self.calibration, CALIBRATIONS),
             None if self.copies is None else bool(self.copies),
-            float(self.gate),
-            exempt,
+            check_gate(self.gate),
+            plain_names(self.exempt),
+            self.each,
             seed_from(self.random_state),
         )
 
-    def _predict(self, batch: Batch) -> Array:
-        return self.parts_.model.predict(batch)
+    def _predict(self, X: Any) -> Array:
+        models = [head.model for head in heads_of(self.parts_)]
+        found = [model.predict(model.read(X, type(self).__name__)) for model in models]
+        return np.column_stack(found) if len(found) > 1 else found[0]
 
-    def _decide(self, batch: Batch) -> Decisions:
-        rows, unfamiliar = self.parts_.model.assess(batch)
-        return Decisions.of(rows, unfamiliar, self.parts_.policy.rule(rows))
+    def _decide(self, X: Any) -> Decisions:
+        return decided(self.parts_, assess_with(self.parts_, X, type(self).__name__))
+
+
+def check_gate(gate: Any) -> float:
+    if not (isinstance(gate, Real) and 1 <= float(gate) <= math.inf):
+        raise ValueError(f"gate must be a number from 1, or inf to turn it off, not {gate!r}.")
+    return float(gate)
+
+
+def decided(parts: Parts, assessed: list[Assessed]) -> Decisions:
+    pairs = zip(heads_of(parts), assessed, strict=True)
+    found = [Decisions.of(rows, unfamiliar, head.policy.rule(rows)) for head, (_, rows, unfamiliar) in pairs]
+    return side_by_side(found, parts.names) if isinstance(parts, Several) else found[0]

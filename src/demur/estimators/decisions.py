@@ -1,9 +1,10 @@
 """What a declining regressor says about each row."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import narwhals as nw
 import numpy as np
@@ -15,7 +16,9 @@ from demur.scores.scorer import Assessment
 
 @dataclass(frozen=True)
 class Decisions:
-    """One entry for each row, in order.
+    """One entry for each row, in order. For several targets each array is (m, k), in the order of `targets`.
+
+    Index it as an array, to take some of its rows.
 
     Attributes
     ----------
@@ -33,29 +36,77 @@ class Decisions:
     lower: Array
     upper: Array
 
-    @classmethod
-    def of(cls, rows: Assessment, unfamiliar: Array, ruling: Ruling) -> "Decisions":
+    # These describe the arrays, and are not among the fields, which all have an entry for each row.
+    targets: ClassVar[tuple[Any, ...]] = ()
+    index: ClassVar[Any] = None
+
+    @staticmethod
+    def of(rows: Assessment, unfamiliar: Array, ruling: Ruling) -> "Decisions":
         accepted, half = ruling.accepted, np.where(rows.familiar, ruling.width * rows.scale, np.inf)
         reason = np.where(rows.familiar & ~accepted, ruling.reason, unfamiliar)
         answer = np.where(accepted, rows.prediction, np.nan)
-        return cls(answer, accepted, reason, rows.uncertainty, rows.prediction - half, rows.prediction + half)
+        said = answer, accepted, reason, rows.uncertainty, rows.prediction - half, rows.prediction + half
+        return Decisions(*said) if ruling.verdict is None else Verdicts(*said, ruling.verdict)
 
     def __len__(self) -> int:
         return len(self.accepted)
 
+    def __getitem__(self, rows: Any) -> Self:
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        taken = type(self)(*(entry[rows] for entry in self.entries.values()))
+        return taken.described(self.targets, None if self.index is None else self.index[rows])
+
+    @property
+    def entries(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The arrays as the columns of a table. With several targets each name starts with its target's."""
+        if not self.targets:
+            return self.entries
+        own = self.entries.items()
+        return {
+            f"{target}_{name}": entry[:, j] for j, target in enumerate(self.targets) for name, entry in own
+        }
+
+    def described(self, targets: tuple[Any, ...], index: Any = None) -> Self:
+        vars(self).update(targets=targets, index=index)
+        return self
+
+    def indexed_as(self, X: Any) -> Self:
+        return self.described(self.targets, X.index if hasattr(X, "iloc") else None)
+
     def to_frame(self, backend: Any = None) -> Any:
-        """The six arrays as a "pandas", "polars" or "pyarrow" frame: by default the first installed."""
+        """The `columns` as a "pandas", "polars" or "pyarrow" frame: by default the first installed.
+
+        A pandas frame has the index of the one that was decided, so it joins to that.
+        """
         backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return nw.from_dict(columns | {"reason": list(map(str, self.reason))}, backend=backend).to_native()
+        columns = {name: list(map(str, v)) if v.dtype == object else v for name, v in self.columns.items()}
+        frame = nw.from_dict(columns, backend=backend).to_native()
+        return frame.set_axis(self.index) if self.index is not None and hasattr(frame, "iloc") else frame
 
 
-def join(parts: list[Decisions]) -> Decisions:
-    return Decisions(
-        *(np.concatenate([getattr(p, field.name) for p in parts]) for field in fields(Decisions))
-    )
+@dataclass(frozen=True)
+class Verdicts(Decisions):
+    """`Decisions` against a limit. `verdict` is "pass", "fail", or "" where declined."""
+
+    verdict: Array
+
+
+def join(parts: Sequence[Decisions]) -> Decisions:
+    return _combined(parts, np.concatenate).described(parts[0].targets)
+
+
+def side_by_side(parts: Sequence[Decisions], targets: tuple[Any, ...]) -> Decisions:
+    return _combined(parts, np.column_stack).described(targets)
+
+
+def _combined(parts: Sequence[Decisions], combine: Callable[[list[Array]], Array]) -> Decisions:
+    return type(parts[0])(*(combine([part.entries[name] for part in parts]) for name in parts[0].entries))
 
 
 def tally(reasons: Array) -> Counter[tuple[str, str | None]]:
     """Count the declined rows by their kind of reason, and the column that it names if any."""
-    return Counter((reason.kind, reason.column) for reason in reasons.tolist() if reason)
+    return Counter((reason.kind, reason.column) for reason in reasons.ravel().tolist() if reason)

@@ -24,21 +24,19 @@ class Declining(RegressorMixin, BaseEstimator):
         """Answer or decline each row of X (m, d), each by itself."""
         check_is_fitted(self)
         if is_lazy(X):
-            self._read(no_rows(X))  # a missing column is reported now, not when the result is computed
-            return decide_lazily(self, X)
+            return decide_lazily(self, X, self._lazily(X))
         if (count := count_rows(X)) <= _BATCH:
-            return self._decide(self._read(X))
-        return join(
-            [self._decide(self._read(take(X, slice(at, at + _BATCH)))) for at in range(0, count, _BATCH)]
-        )
+            return self._decide(X).indexed_as(X)
+        parts = [self._decide(take(X, slice(at, at + _BATCH))) for at in range(0, count, _BATCH)]
+        return join(parts).indexed_as(X)
 
     def predict(self, X: Any) -> Array:
         """Predict every row, declined or not, so that scikit-learn's tools work."""
         check_is_fitted(self)
         if is_lazy(X):
-            self._read(no_rows(X))
+            self._lazily(X)
             return lazy_call(self, "predict", X, "prediction")
-        return self._predict(self._read(X))
+        return self._predict(X)
 
     def accept(self, X: Any) -> Array:
         """Whether each row is answered."""
@@ -71,11 +69,20 @@ class Declining(RegressorMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "schema_")
 
-    def _decide(self, batch: Batch) -> Decisions:
+    def _decide(self, X: Any) -> Decisions:
         raise NotImplementedError
 
-    def _predict(self, batch: Batch) -> Array:
+    def _predict(self, X: Any) -> Array:
         raise NotImplementedError
+
+    def _lazily(self, X: Any) -> Decisions:
+        """The decisions on none of the rows. So a missing column is reported now, and not on computing."""
+        if (none := self._decide(no_rows(X))).targets:
+            raise ValueError(
+                "A model of several targets does not decide lazily. "
+                "Use X.map_partitions(lambda rows: model.decide(rows).to_frame())."
+            )
+        return none
 
     def _read(self, X: Any) -> Batch:
         return Batch(X, encoded=self.schema_.encode(X, type(self).__name__))

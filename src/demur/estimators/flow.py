@@ -21,12 +21,16 @@ from demur.learners.learner import Learner, Training
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Certifier, Policy, UncertifiedWarning
 from demur.promises.promise import APPROXIMATE
+from demur.promises.segmented import Segmented
+from demur.promises.shift import reweighted
 from demur.scores.scorer import Assessment, Ranking
+from demur.scores.segments import Segments
 from demur.sources.origin import Origin
 from demur.sources.remainder import Remainder, SetAside
 from demur.sources.source import Sample, Source
 
 _REFERENCE_ROWS = 5_000
+_LASTING = ("order", "drift", "weights", "gaps")
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,23 @@ class Plan:
 
     learner: Learner
     ranking: Ranking
-    certifier: Certifier
     calibration: str = "auto"
     copies: bool | None = None
     gate: float = 1.0
     exempt: tuple[str | int, ...] = ()
+    each: str | int | None = None
     seed: int = 0
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A model and the evidence on it, before any promise. `X` has the features of the evidence's rows."""
+
+    model: Model
+    seen: Seen
+    evidence: Evidence
+    X: Array
+    origin: Origin | None
 
 
 @dataclass(frozen=True)
@@ -56,64 +71,61 @@ class Fitted:
     origin: Origin | None = None
 
 
-def fit(source: Source, plan: Plan) -> Fitted:
-    sample = source.draw(plan.seed)
-    warn(sample.doubts)
+def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
+    """Train a model on a source, of which `sample` was drawn, and gather evidence on it."""
     batch, schema = sample.batch, sample.schema
+    if plan.each is not None:
+        Segments.find(plan.each, schema)
     units = find_units(batch.X, batch.y, batch.group, plan.copies)
-    _check_learnable(batch, units)
-    assumptions = _of_rows(sample, units)
+    check_learnable(batch, units)
     aside = set_aside(sample, units, plan.calibration, plan.seed)
+    assumptions = _of_rows(sample, units)
     kept, held = np.flatnonzero(~aside), np.flatnonzero(aside)
 
     # Rows that are set aside have a say in each column's type and spelling, and in nothing else.
     table = batch[~aside].table
-    schema, lone = (
-        (schema.narrowed(table) if len(held) else schema).loosened(plan.gate, plan.exempt).allowing(table)
-    )
+    schema = (schema.narrowed(table) if len(held) else schema).loosened(plan.gate, plan.exempt)
+    schema, lone = schema.allowing(table)
     batch = batch.with_encoding(schema.encode(batch.table))
     training = Training(batch[~aside], units[kept], plan.seed)
     if not sample.whole:
         later = len(held) * (sample.total / len(batch) if units.grouped or batch.time is not None else 1)
-        rest = Remainder(
-            source, schema, SetAside.of(batch, units, held), round(sample.total - later), training.batch.rows
-        )
-        training = replace(training, stream=rest)
+        left, count = SetAside.of(batch, units, held), round(sample.total - later)
+        training = replace(training, stream=Remainder(source, schema, left, count, training.batch.rows))
 
-    trained = train(plan.learner, plan.ranking, schema, training, lone)
+    trained = train(plan.learner, plan.ranking, schema, training, lone, plan.each)
     model, used = trained.model, kept[trained.index]
-    passed = training.stream.passed if training.stream else []
-    seen = Seen.learn(
-        batch.X, batch.y, units, kept if passed else used, next(iter(passed), None), sample.total
-    )
-    chosen = units[used].representatives(plan.seed)
-    reference = trained.as_new[chosen[sample_positions(len(chosen), _REFERENCE_ROWS, plan.seed)]]
+    whole = next(iter(training.stream.passed), None) if training.stream else None
+    seen = Seen.learn(batch.X, batch.y, units, kept if whole else used, whole, sample.total)
+    typical = _one_of_each(units[used], batch.calibrates[used] | ~batch.calibrates[used].any(), plan.seed)
+    reference = trained.as_new[typical[sample_positions(len(typical), _REFERENCE_ROWS, plan.seed)]]
     assumptions += model.predictor.assumptions(batch)
 
     if len(held):
         report("calibrating", len(held))
-        evidence = _evidence(model, batch[held], units[held], reference, assumptions, plan.seed)
+        evidence, X = _gather(
+            model, batch, units, aside & batch.calibrates, reference, assumptions, plan.seed
+        )
     else:
-        rows, rival = trained.as_new, None if trained.as_new is trained.held_out else trained.held_out
-        evidence = Evidence(
-            batch.y, rows, units.sizes, batch.position, reference, ("loo", *assumptions), rival
-        )[chosen]
-    policy = certify(plan.certifier, evidence)
-    return Fitted(model, seen, evidence, plan.certifier, policy, policy, sample.origin)
+        rival = None if trained.as_new is trained.held_out else trained.held_out
+        sizes, codes = units.counting(batch.calibrates), ("loo", *assumptions)
+        evidence = Evidence(batch.y, trained.as_new, sizes, batch.position, reference, codes, rival)[typical]
+        X = batch.X[typical]
+    return Tested(model, seen, evidence, X, sample.origin)
 
 
-def calibrate(fitted: Fitted, batch: Batch, plan: Plan) -> Fitted:
-    """The same model, certified anew on fresh rows."""
+def retest(fitted: Fitted, batch: Batch, plan: Plan) -> Tested:
+    """Gather new evidence on the same model, from fresh rows."""
     model = fitted.model
+    batch = batch.with_encoding(model.read(batch.table).encoded)
     units = find_units(batch.X, batch.y, batch.group, plan.copies)
     overlap = fitted.seen.overlap(batch.X, batch.y, units)
     fresh = ~np.isin(units.codes, units.codes[overlap.rows])
     if not fresh.all():
         if not overlap.separable:
             raise ValueError(
-                f"About {overlap.share:.0%} of these rows trained the model, "
-                "and they cannot be told from those "
-                "that equal a training row by chance. Calibrate on fresh rows alone."
+                f"About {overlap.share:.0%} of these rows trained the model, and they cannot be told from "
+                "those that equal a training row by chance. Calibrate on fresh rows alone."
             )
         found = f"{(~fresh).sum()} of these {len(fresh)} rows, or their groups, trained the model"
         if fresh.sum() < max(1, len(fresh) // 10) or overlap.share > 0.9:
@@ -121,19 +133,27 @@ def calibrate(fitted: Fitted, batch: Batch, plan: Plan) -> Fitted:
         warn([f"{found}, and are left out of the calibration."])
     batch, units = batch[fresh], units[np.flatnonzero(fresh)]
     # Rows that came in time order still do, whatever new rows are given.
-    lasting = tuple(code for code in fitted.evidence.assumptions if code in ("order", "drift"))
+    lasting = tuple(code for code in fitted.evidence.assumptions if code in _LASTING)
     assumptions = lasting + _of_units(units) + model.predictor.assumptions(batch)
-    evidence = _evidence(model, batch, units, fitted.evidence.reference, assumptions, plan.seed)
-    policy = certify(plan.certifier, evidence)
-    return replace(fitted, evidence=evidence, certifier=plan.certifier, first=policy, policy=policy)
+    reference = fitted.evidence.reference
+    evidence, X = _gather(model, batch, units, batch.calibrates, reference, assumptions, plan.seed)
+    return Tested(model, fitted.seen, evidence, X, fitted.origin)
 
 
-def certify(certifier: Certifier, evidence: Evidence) -> Policy:
+def shifted(tested: Tested, pool: Batch, rows: Assessment, seed: int) -> Tested:
+    """The same, with the evidence weighted to resemble a pool, of whose `rows` this was said."""
+    report("weighing the calibration rows", len(tested.X))
+    return replace(tested, evidence=reweighted(tested.evidence, tested.X, rows, pool.X, seed))
+
+
+def certify(tested: Tested, request: Certifier) -> Fitted:
+    model, evidence = tested.model, tested.evidence
     if "memorised" in evidence.assumptions:
         warn([f"Take care: {APPROXIMATE['memorised']}. Give rows that it has not seen."])
+    certifier = Segmented(request, model.segments) if model.segments else request
     policy = certifier.certify(evidence)
     announce(certifier, policy, evidence)
-    return policy
+    return Fitted(model, tested.seen, evidence, certifier, policy, policy, tested.origin)
 
 
 def announce(certifier: Certifier, policy: Policy, evidence: Evidence) -> None:
@@ -149,15 +169,27 @@ def warn(messages: Iterable[str]) -> None:
         warnings.warn(message, DemurWarning, stacklevel=4)
 
 
-def _evidence(
-    model: Model, batch: Batch, units: Units, reference: Assessment, assumptions: tuple[str, ...], seed: int
-) -> Evidence:
-    chosen: Array = units.representatives(seed)
-    rows = model.assess(some := batch[chosen])[0]
-    return Evidence(some.y, rows, units.sizes[chosen], some.position, reference, assumptions)
+def _one_of_each(units: Units, among: Array, seed: int) -> Array:
+    """One random row of each unit, `among` those marked."""
+    rows = np.flatnonzero(among)
+    return rows[units[rows].representatives(seed)]
 
 
-def _check_learnable(batch: Batch, units: Units) -> None:
+def _gather(
+    model: Model,
+    batch: Batch,
+    units: Units,
+    among: Array,
+    reference: Assessment,
+    assumptions: tuple[str, ...],
+    seed: int,
+) -> tuple[Evidence, Array]:
+    some = batch[chosen := _one_of_each(units, among, seed)]
+    rows, sizes = model.assess(some)[0], units.counting(among)[chosen]
+    return Evidence(some.y, rows, sizes, some.position, reference, assumptions), some.X
+
+
+def check_learnable(batch: Batch, units: Units) -> None:
     if units.count < 5:
         remedy = f" If equal rows are independent, give {option('copies', False)}." * bool(units.equal)
         raise ValueError(
@@ -172,14 +204,19 @@ def _check_learnable(batch: Batch, units: Units) -> None:
 def _of_rows(sample: Sample, units: Units) -> tuple[str, ...]:
     """What a promise from these rows assumes."""
     ordered = sample.batch.time is not None
-    date = None if ordered else date_in_row_order(sample.schema, sample.batch)
+    date = None if ordered else date_in_row_order(sample.schema, sample.batch[sample.batch.calibrates])
     if date:
         advice = (
             f"If rows change over time, give that column as {option('order')}, to calibrate on the latest."
         )
         warn([f"The rows run in order of {date!r}, and the promise assumes no drift. {advice}"])
-    found = {"order": ordered, "drift": date, "sampled groups": units.grouped and not sample.whole}
-    return tuple(code for code, holds in found.items() if holds) + _of_units(units)
+    found = {
+        "order": ordered,
+        "drift": date,
+        "sampled groups": units.grouped and not sample.whole,
+        "weights": sample.batch.weight is not None,
+    }
+    return tuple(code for code, holds in found.items() if holds) + _of_units(units) + sample.assumptions
 
 
 def _of_units(units: Units) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """Decisions on Dask arrays and frames, made only when they are computed."""
 
-from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,23 @@ from demur.data.cluster import lazy_columns, require
 from demur.estimators.decisions import Decisions
 
 
-@dataclass(frozen=True)
 class LazyDecisions(Decisions):
     """`Decisions` whose entries are Dask arrays, or Dask series if X was a frame."""
 
+    _kind: type[Decisions]
+    _entries: dict[str, Any]
+
+    def __init__(self, kind: type[Decisions], entries: dict[str, Any]) -> None:
+        vars(self).update(entries, _kind=kind, _entries=entries)
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        return self._entries
+
     def compute(self) -> Decisions:
-        """All six entries in memory, from one pass."""
-        return Decisions(*map(np.asarray, require("dask").compute(*_entries(self))))
+        """All the entries in memory, from one pass."""
+        found = require("dask").compute(*self.entries.values())
+        return self._kind(*map(np.asarray, found)).indexed_as(found[0])
 
     def to_frame(self, backend: Any = None) -> Any:
         """A Dask frame, or with a `backend` a frame in memory."""
@@ -25,22 +34,17 @@ class LazyDecisions(Decisions):
         frames = require("dask.dataframe")
         series = [
             frames.from_dask_array(entry, columns=name) if hasattr(entry, "chunks") else entry
-            for name, entry in zip(_TYPES, _entries(self), strict=True)
+            for name, entry in self.entries.items()
         ]
         return frames.concat(series, axis=1, ignore_unknown_divisions=True)
 
 
-_TYPES = {field.name: float for field in fields(Decisions)} | {"accepted": bool, "reason": object}
-
-
-def _entries(decisions: Decisions) -> list[Any]:
-    return [getattr(decisions, name) for name in _TYPES]
-
-
 def _decide(model: Any, X: Any) -> list[Array]:
-    return _entries(model.decide(X))
+    return list(model.decide(X).entries.values())
 
 
-def decide_lazily(model: Any, X: Any) -> LazyDecisions:
-    columns = lazy_columns(model, _decide, X, _TYPES)
-    return LazyDecisions(*(columns[name] for name in _TYPES))
+def decide_lazily(model: Any, X: Any, none: Decisions) -> LazyDecisions:
+    """`none` are the model's decisions on no rows, which show their types."""
+    types = {name: entry.dtype for name, entry in none.entries.items()}
+    columns = lazy_columns(model, _decide, X, types)
+    return LazyDecisions(type(none), {name: columns[name] for name in types})

@@ -13,6 +13,7 @@ from demur.data.encoded import reasons
 from demur.data.rows import fingerprints
 from demur.learners.learner import Learner, Predictor, Training
 from demur.scores.scorer import Assessment, Ranking, Scorer
+from demur.scores.segments import Segments
 
 _CELL = 3  # units with the same features, from which new rows will be scored as they are
 
@@ -24,9 +25,10 @@ class Model:
     schema: Schema
     predictor: Predictor
     scorer: Scorer
+    segments: Segments | None = None
 
-    def read(self, X: Any) -> Batch:
-        return Batch(X, encoded=self.schema.encode(X))
+    def read(self, X: Any, owner: str = "the model") -> Batch:
+        return Batch(X, encoded=self.schema.encode(X, owner))
 
     def predict(self, batch: Batch) -> Array:
         return self.predictor.predict(batch) if len(batch) else np.zeros(0)
@@ -34,8 +36,16 @@ class Model:
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""
         if not len(batch):
-            return Assessment(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool)), reasons(0)
-        return self.scorer.assess(batch, self.predictor.signals(batch))
+            none = np.zeros(0)
+            return Assessment(none, none, none, none.astype(bool), none.astype(int)), reasons(0)
+        rows, unfamiliar = self.scorer.assess(batch, self.predictor.signals(batch))
+        return self.placed(batch, rows), unfamiliar
+
+    def placed(self, batch: Batch, rows: Assessment) -> Assessment:
+        """The same, with each row's segment."""
+        if self.segments is None:
+            return rows
+        return replace(rows, segment=self.segments(self.schema, batch, rows.prediction))
 
 
 @dataclass(frozen=True)
@@ -48,17 +58,23 @@ class Trained:
     as_new: Assessment
 
 
-def train(learner: Learner, ranking: Ranking, schema: Schema, training: Training, lone: Array) -> Trained:
+def train(
+    learner: Learner,
+    ranking: Ranking,
+    schema: Schema,
+    training: Training,
+    lone: Array,
+    each: str | int | None = None,
+) -> Trained:
     """Fit a predictor, and learn where it errs. Rows marked `lone` would be unfamiliar if left out."""
     learned = learner.fit(training)
     index = learned.index
     batch, units = training.batch if len(index) == len(lone) else training.batch[index], training.units[index]
     report("learning where the model errs", len(index))
     scorer, held_out = Scorer.learn(ranking, schema, batch, learned.signals, units.codes, training.seed)
-    model, held_out = (
-        Model(schema, learned.predictor, scorer),
-        replace(held_out, familiar=held_out.familiar & ~lone[index]),
-    )
+    segments = None if each is None else Segments.learn(each, schema, batch, held_out.prediction)
+    model = Model(schema, learned.predictor, scorer, segments)
+    held_out = model.placed(batch, replace(held_out, familiar=held_out.familiar & ~lone[index]))
 
     cells = fingerprints(batch.X)
     if not len(shared := np.flatnonzero(units.sharing(cells) >= _CELL)):
@@ -67,4 +83,6 @@ def train(learner: Learner, ranking: Ranking, schema: Schema, training: Training
     fitted = model.assess(batch[shared[first]])[0]
     as_new = held_out[np.arange(len(index))]
     as_new.score[shared], as_new.scale[shared] = fitted.score[cell], fitted.scale[cell]
+    if segments:
+        as_new.segment[shared] = fitted.segment[cell]
     return Trained(model, index, held_out, as_new)

@@ -16,7 +16,7 @@ from demur.bounds.disagreement import CoverageFloor, coefficient, radius
 from demur.bounds.reduction import Rise, reach, within
 from demur.bounds.rules import AdditiveBound, slack
 from demur.columns.schema import Schema
-from demur.data.batch import Batch
+from demur.data.batch import Batch, check_target, check_weights, count_rows
 from demur.data.cluster import is_lazy, lazy_call, no_rows
 from demur.data.encoded import Fault, Reason, reasons
 from demur.data.rows import group_codes, row_keys
@@ -72,15 +72,20 @@ class PointwiseRegressor(Declining):
         self.confidence = confidence
         self.risk_bound = risk_bound
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit to an array or frame X (n, d), which may hold text and gaps, and numbers y (n,)."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to an array or frame X (n, d), which may hold text and gaps, and numbers y (n,).
+
+        With `sample_weight` (n,), the best model is the one of least weighted loss.
+        """
         share("confidence", self.confidence)
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
-        schema, y = Schema.infer(X), Batch.labelled(X, y).y
+        schema, y = Schema.infer(X), check_target(y, count_rows(X))
         matrix = schema.encode(X).matrix
-        estimator.fit(matrix, y)
-        self.epsilon_, self._count = epsilon or float(np.std(y)) / 10 or 1.0, len(y)
+        w = check_weights(sample_weight, len(y))
+        estimator.fit(matrix, y, **{} if sample_weight is None else {"sample_weight": w})
+        spread = np.sqrt(np.average(np.square(y - np.average(y, weights=w)), weights=w))
+        self.epsilon_, self._count = epsilon or float(spread) / 10 or 1.0, int(np.count_nonzero(w))
         self.__dict__.pop("_schema", None)  # a failure from here on must leave no half of an old model
         self.estimator_ = estimator
         self.slack_ = self._bounds(len(schema.names)).slack(self.confidence, self.risk_bound)
@@ -101,8 +106,8 @@ class PointwiseRegressor(Declining):
     def schema_(self) -> Schema:
         return self._schema
 
-    def _decide(self, batch: Batch) -> Decisions:
-        matrix, reason = batch.X, self._screen(batch)
+    def _decide(self, X: Any) -> Decisions:
+        matrix, reason = (batch := self._read(X)).X, self._screen(batch)
         clear, bounds = reason == "", self._bounds(matrix.shape[1])
         center, (below, above) = np.zeros(len(matrix)), np.full((2, len(matrix)), np.inf)
         if clear.any():
@@ -171,8 +176,9 @@ class PointwiseRegressor(Declining):
         floor = 0.0 if np.isinf(spread) else max(1 - theta * spread, 0.0) * len(rows) / len(matrix)
         return CoverageFloor(theta, spread, floor, float(self.accept(X).mean()))
 
-    def _predict(self, batch: Batch) -> Array:
-        return self._bounds(batch.X.shape[1]).predict(batch.X)
+    def _predict(self, X: Any) -> Array:
+        matrix = self._read(X).X
+        return self._bounds(matrix.shape[1]).predict(matrix)
 
     def _unfitted(self) -> Any:
         estimator = LeastSquares() if self.estimator is None else self.estimator

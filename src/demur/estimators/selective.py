@@ -7,9 +7,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base.checks import one_of, positive, share
 from demur.estimators import flow
-from demur.estimators.certified import Certified
+from demur.estimators.certified import Certified, per_target
 from demur.promises.binomial import Binomial
-from demur.promises.promise import Promise
+from demur.estimators.several import Several, naming
+from demur.promises.policy import Target
+from demur.promises.segmented import PerSegment
+from demur.promises.tolerance import check_tolerance
+from demur._base.options import option
+from demur.columns.names import listing
+from collections.abc import Sequence
+from contextlib import nullcontext
 from demur.regressors.base import Regressor
 from demur.scores.scorer import RANKINGS, Ranking
 
@@ -26,8 +33,10 @@ class SelectiveRegressor(Certified):
     estimator : regressor, optional
         One of demur's, by default `BlendedRegressor`, or any scikit-learn regressor or pipeline, which
         gets X untouched. Wrap a fitted one in `FrozenEstimator`, and fit on rows that it has not seen.
-    tolerance : float, optional
-        Answer as many rows as can be certified within this distance of the true value.
+    tolerance : float or (under, over), optional
+        Answer as many rows as can be certified within this distance of the true value. A pair says how far
+        below and how far above it a prediction may be, and inf frees a side. For several targets it may
+        be a dict by name.
     coverage : float, optional
         Or answer this share of rows, and find the tolerance. With neither, it is 0.8.
     relative : bool
@@ -40,6 +49,10 @@ class SelectiveRegressor(Certified):
     calibration : "auto", "holdout" or "loo"
         "holdout" sets rows aside, and is exact. "loo" trains on them all, and is approximate.
         "auto" is "holdout" from 4,000 independent rows.
+    each : column of X, or "prediction", optional
+        Make the promise for each of its values, or for five bands if it has many numbers, all at once.
+    together : bool
+        With several targets, answer a row only when all are within their tolerances together.
     copies : bool, optional
         Whether equal rows are copies, which count once, or are equal by chance. By default the table decides.
     gate : float
@@ -51,24 +64,29 @@ class SelectiveRegressor(Certified):
     Attributes
     ----------
     promise_ : Promise
+    promises_ : mapping
+        The promise for each value of `each`, or for each of several targets.
     offers_ : list of Promise
         What `retarget` can choose from, by ascending coverage. They hold all at once, and none beats another.
     threshold_ : float
         A row is answered if its `uncertainty` is at most this.
     estimator_ : the fitted regressor
+        With several targets this, `offers_` and `threshold_` are dicts by name.
     """
 
     def __init__(
         self,
         estimator: Any = None,
         *,
-        tolerance: float | None = None,
+        tolerance: Any = None,
         coverage: float | None = None,
         relative: bool = False,
         reliability: float = 0.9,
         confidence: float = 0.95,
         rank_by: Any = "auto",
         calibration: str = "auto",
+        each: Any = None,
+        together: bool = False,
         copies: bool | None = None,
         gate: float = 1.0,
         exempt: Any = None,
@@ -82,40 +100,67 @@ class SelectiveRegressor(Certified):
         self.confidence = confidence
         self.rank_by = rank_by
         self.calibration = calibration
+        self.each = each
+        self.together = together
         self.copies = copies
         self.gate = gate
         self.exempt = exempt
         self.random_state = random_state
 
-    def retarget(self, tolerance: float | None = None, coverage: float | None = None) -> Self:
-        """Change the target in place, with no refit, to the best of `offers_` that meets it."""
+    def retarget(
+        self, tolerance: Any = None, coverage: float | None = None, reliability: float | None = None
+    ) -> Self:
+        """Change the target in place, with no refit, to the best promise on offer that meets it.
+
+        What is not given stays as it is. All such promises hold at once, so any may be tried.
+        """
         check_is_fitted(self)
-        if tolerance is None and coverage is None:
-            raise ValueError("Give retarget a tolerance or a coverage.")
-        _check_target(tolerance, coverage)
+        if tolerance is None and coverage is None and reliability is None:
+            raise ValueError("Give retarget a tolerance, a coverage or a reliability.")
         parts = self.parts_
-        policy = parts.certifier.pick(parts.evidence, parts.first, tolerance, coverage)
-        self.tolerance, self.coverage, self.parts_ = tolerance, coverage, replace(parts, policy=policy)
-        if not policy.promise.certified or policy.promise.coverage < (coverage or 0):
-            flow.announce(
-                replace(parts.certifier, tolerance=tolerance, coverage=coverage), policy, parts.evidence
+        names, heads = (parts.names, parts.heads) if isinstance(parts, Several) else ((None,), (parts,))
+        if tolerance is not None and isinstance(parts, Several) and parts.yardsticks:
+            raise ValueError(
+                "The tolerances of targets that go together were certified in fixed proportions. "
+                "Give a coverage, or calibrate on fresh rows with the new tolerances."
             )
+        if tolerance is None and coverage is None:
+            tolerance, coverage = self.tolerance, self.coverage
+        if reliability is None:
+            reliability = heads[0].policy.promise.reliability
+        found = []
+        for name, head, target in zip(
+            names, heads, _targets(tolerance, coverage, reliability, names), strict=True
+        ):
+            policy = head.certifier.pick(head.evidence, head.first, target)
+            found.append(replace(head, policy=policy))
+            if not policy.promise.certified or policy.promise.coverage < (coverage or 0):
+                with nullcontext() if name is None else naming(name):
+                    flow.announce(head.certifier.aimed(target), policy, head.evidence)
+        self.tolerance, self.coverage, self.reliability = tolerance, coverage, reliability
+        self.parts_ = replace(parts, heads=tuple(found)) if isinstance(parts, Several) else found[0]
         return self
 
     @property
-    def offers_(self) -> list[Promise]:
-        parts = self.parts_
-        return [offer.promise for offer in parts.certifier.offers(parts.evidence, parts.first)]
+    def offers_(self) -> Any:
+        return self._by_target(offers_of)
 
     @property
-    def threshold_(self) -> float:
-        policy: Any = self.parts_.policy
-        return float(policy.threshold)
+    def threshold_(self) -> Any:
+        return self._by_target(lambda head: _threshold(head.policy))
 
-    def _certifier(self) -> Binomial:
-        _check_target(self.tolerance, self.coverage)
-        terms = share("reliability", self.reliability), share("confidence", self.confidence)
-        return Binomial(self.tolerance, self.coverage, bool(self.relative), *terms)
+    @property
+    def _together(self) -> bool:
+        if self.together and self.rank_by not in ("auto", "learned"):
+            raise ValueError("together compares the errors expected of the targets. Leave rank_by at 'auto'.")
+        return bool(self.together)
+
+    def _requests(self, names: Sequence[Any]) -> list[Binomial]:
+        confidence = share("confidence", self.confidence)
+        return [
+            Binomial(target.tolerance, target.coverage, bool(self.relative), target.reliability, confidence)
+            for target in _targets(self.tolerance, self.coverage, self.reliability, names)
+        ]
 
     def _ranking(self) -> Ranking:
         if not callable(self.rank_by):
@@ -125,10 +170,37 @@ class SelectiveRegressor(Certified):
         return Ranking(self.rank_by, bool(self.relative))
 
 
-def _check_target(tolerance: float | None, coverage: float | None) -> None:
+def offers_of(head: flow.Fitted) -> list[Any]:
+    if not hasattr(head.certifier, "offers") or not hasattr(head.policy.promise, "tolerance"):
+        return []
+    return [
+        o.promise for o in head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)
+    ]
+
+
+def _threshold(policy: Any) -> Any:
+    if not isinstance(policy, PerSegment):
+        return float(policy.threshold)
+    homes = zip(policy.segments.values, policy.homes, strict=True)
+    return {value: _threshold(policy.policies[home]) for value, home in homes}
+
+
+def check_request(tolerance: Any, coverage: Any, reliability: Any) -> Target:
     if tolerance is not None and coverage is not None:
         raise ValueError("Give a tolerance or a coverage, not both: each one settles the other.")
-    if tolerance is not None:
-        positive("tolerance", tolerance)
-    if coverage is not None:
-        share("coverage", coverage, whole=True)
+    return Target(
+        None if tolerance is None else check_tolerance(tolerance),
+        None if coverage is None else share("coverage", coverage, whole=True),
+        share("reliability", reliability),
+    )
+
+
+def _targets(tolerance: Any, coverage: Any, reliability: Any, names: Sequence[Any]) -> list[Target]:
+    tolerances = per_target("tolerance", tolerance, names)
+    if tolerance is not None and (
+        lacking := [n for n, own in zip(names, tolerances, strict=True) if own is None]
+    ):
+        raise ValueError(
+            f"{option('tolerance')} has no value for {listing(lacking)}. Give one for each target."
+        )
+    return [check_request(own, coverage, reliability) for own in tolerances]

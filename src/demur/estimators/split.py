@@ -12,11 +12,16 @@ _HOLDOUT_FROM, _MOST = 4_000, 20_000
 
 
 def set_aside(sample: Sample, units: Units, calibration: str, seed: int) -> Array:
-    """Mark the calibration rows: none, if each training row is to calibrate by its held-out result.
+    """Mark the rows that must not train: none, if each training row is to calibrate by its held-out result.
 
     They are whole units, at random or the latest: 30%, but no more than 1,000 or, past that, 8% and 20,000.
     """
     time, count, loo = sample.batch.time, units.count, option("calibration", "loo")
+    if not len(free := np.flatnonzero(sample.batch.calibrates)):
+        raise ValueError(
+            f"No row may calibrate: each is {option('train_only')}, or lacks one of the targets that go "
+            "together. Add a random sample of labelled rows."
+        )
     if calibration == "loo" and time is not None:
         raise ValueError(f"order calibrates on the latest rows, so it does not go with {loo}.")
     if calibration == "loo" and not sample.whole:
@@ -27,9 +32,11 @@ def set_aside(sample: Sample, units: Units, calibration: str, seed: int) -> Arra
         return np.zeros(len(units.codes), dtype=bool)
     # A sampled row that is set aside takes its whole group, or all later rows, out of the training rows.
     most = _MOST * len(sample.batch) / sample.total if units.grouped or time is not None else _MOST
-    size = max(1, round(min(0.3 * count, max(1000, min(0.08 * count, most)))))
+    size, own = max(1, round(min(0.3 * count, max(1000, min(0.08 * count, most))))), units[free]
     if time is None:
-        return np.random.default_rng(seed).permutation(count)[units.codes] < size
-    latest = np.zeros(count, dtype=int)
-    np.maximum.at(latest, units.codes, np.argsort(np.argsort(time, kind="stable")))
-    return np.argsort(np.argsort(latest))[units.codes] >= count - size
+        turn = np.random.default_rng(seed).permutation(own.count)
+    else:
+        latest = np.zeros(own.count, dtype=int)
+        np.maximum.at(latest, own.codes, np.argsort(np.argsort(time[free], kind="stable")))
+        turn = np.argsort(np.argsort(-latest))
+    return np.isin(units.codes, units.codes[free[turn[own.codes] < size]])

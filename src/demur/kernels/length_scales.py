@@ -32,28 +32,29 @@ class Tuning:
 def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bool = True) -> tuple:
     """Return −ln p(y), less a constant, and its gradient in θ = (ln ℓ₁ … ln ℓ_d, ln α).
 
-    y ~ N(b·1, s²(K + αW⁻¹)), with s² at its optimum and b, if `centered`, integrated out.
+    y ~ N(b·1, s²(K + αW⁻¹)), with s² at its optimum and b, if `centered`, integrated out. For several
+    targets it is their mean, each with its own s² and b.
     """
-    X, y, noise = rows.X * np.exp(-theta[:-1]), rows.y, np.exp(theta[-1]) / rows.w
+    X, y, noise = rows.X * np.exp(-theta[:-1]), rows.y.reshape(len(rows), -1), np.exp(theta[-1]) / rows.w
     n, ones = len(y) - centered, np.ones(len(y))
     A, slopes = (upper.T for upper in with_slopes(family, X))
     A[np.diag_indices(len(y))] += noise
     lower, failed = lapack.dpotrf(A, lower=1, overwrite_a=1)
     if failed:
         return _SINGULAR, np.zeros_like(theta)
-    c, g = lapack.dpotrs(lower, np.column_stack([y, ones]), lower=1)[0].T
+    c, g = np.hsplit(lapack.dpotrs(lower, np.column_stack([y, ones]), lower=1)[0], [-1])
     mass = g.sum()
-    c = c - centered * g * (c.sum() / mass)
-    fit = max((c * y).sum(), 1e-300)
-    value = 0.5 * (n * np.log(fit) + centered * np.log(mass)) + np.log(lower.diagonal()).sum()
+    c = c - centered * g * (c.sum(axis=0) / mass)
+    fit = np.maximum((c * y).sum(axis=0), 1e-300)
+    value = 0.5 * (n * np.log(fit).mean() + centered * np.log(mass)) + np.log(lower.diagonal()).sum()
     if not gradient:
         return value, None
 
     # d value = ½ tr(M dA). Only M's lower triangle is filled, and all calls stay in SciPy's BLAS:
     # alternating with NumPy's leaves two pools of threads spinning against each other.
     M = lapack.dpotri(lower, lower=1, overwrite_c=1)[0]
-    M = blas.dsyr(-n / fit, c, a=M, lower=1, overwrite_a=1)
-    M = blas.dsyr(-centered / mass, g, a=M, lower=1, overwrite_a=1)
+    outer = np.hstack([c * np.sqrt(n / fit / len(fit)), g * np.sqrt(centered / abs(mass))])
+    M = blas.dsyrk(-1.0, outer, 1.0, M, lower=1, overwrite_c=1)
     by_alpha = 0.5 * (M.diagonal() * noise).sum()
     M *= slopes
     products = blas.dsymm(1.0, M, np.column_stack([X, ones]), lower=1)
@@ -76,7 +77,8 @@ def tune(
     rows = Rows(rows.X[first], rows.y[first], weights)
     mean, unit = rows.scaling()
     weight = rows.w.mean()
-    y = rows.y - centered * rows.y.mean()
+    y = rows.y.reshape(len(rows), -1)
+    y = (y - centered * y.mean(axis=0))[:, np.ptp(y, axis=0) > 0]
     varying = np.ptp(rows.X, axis=0) > 0
     start = np.log(
         np.full(len(unit), np.sqrt(2.0 * max(varying.sum(), 1))) if scales is None else scales / unit
@@ -84,9 +86,12 @@ def tune(
     low, high = np.log(np.clip(np.divide(alphas, weight), 1e-6, 1e3))
     theta = np.append(start[varying], np.clip(np.log(0.05), low, high))
     family = families[len(families) // 2]
-    if len(rows) > 3 and varying.any() and np.ptp(y) > 0:
+    if len(rows) > 3 and varying.any() and y.size:
         # Rounding hides the last-digit differences that other units make, which a search would amplify.
-        X, y = np.round((rows.X - mean) / unit, 6)[:, varying], np.round(y / np.sqrt(np.mean(y**2)), 6)
+        X, y = (
+            np.round((rows.X - mean) / unit, 6)[:, varying],
+            np.round(y / np.sqrt(np.mean(y**2, axis=0)), 6),
+        )
         family, theta = _search(
             Rows(X, y, rows.w / weight), families, centered, theta, scales is None, (low, high)
         )

@@ -63,4 +63,12 @@ class Learned:
 
 
 class Learner(Protocol):
+    @property
+    def template(self) -> Any:
+        """The regressor that it fits copies of."""
+
+    @property
+    def weighs(self) -> bool:
+        """Whether it can take weights."""
+
     def fit(self, training: Training) -> Learned: ...

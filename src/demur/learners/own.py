@@ -7,11 +7,13 @@ from sklearn.base import clone
 
 from demur._base import Array
 from demur.data.batch import Batch
-from demur.learners.learner import Learned, Training
+from demur.data.rows import Rows
+from demur.learners.learner import Learned, Predictor, Training
 from demur.regressors.base import Regressor
 from demur.regressors.core import Signals
 
 _SCORE_ROWS = 50_000  # the rows of a stream that teach the score
+_EXTRA_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,35 @@ class OwnPredictor:
         return ()
 
 
+@dataclass(frozen=True)
+class Extended:
+    """A ridge model that has also learned the latest `rows`. Its other signals are still those of `base`."""
+
+    base: OwnPredictor
+    rows: Rows
+    estimator: Regressor
+
+    def predict(self, batch: Batch) -> Array:
+        return self.estimator.core.predict(_tamed(batch.X))
+
+    def signals(self, batch: Batch) -> Signals:
+        return self.base.signals(batch) | {"prediction": self.predict(batch)}
+
+    def assumptions(self, batch: Batch) -> tuple[str, ...]:
+        return ()
+
+
+def extended(predictor: Predictor, rows: Rows) -> Predictor:
+    """The predictor having learned these rows too, if it can without a refit."""
+    if isinstance(predictor, Extended):
+        predictor, rows = predictor.base, predictor.rows + rows
+    if not (
+        isinstance(predictor, OwnPredictor) and len(rows) and (learn := predictor.estimator.core.with_rows)
+    ):
+        return predictor
+    return Extended(predictor, latest := rows[-_EXTRA_ROWS:].copy(), learn(latest))
+
+
 def _tamed(X: Array) -> Array:
     return np.clip(X, -1e100, 1e100)  # such a row is declined anyway, and must not overflow
 
@@ -35,6 +66,7 @@ def _tamed(X: Array) -> Array:
 @dataclass(frozen=True)
 class OwnLearner:
     template: Regressor
+    weighs = True
 
     def fit(self, training: Training) -> Learned:
         estimator, rows = clone(self.template), training.batch.rows

@@ -6,8 +6,10 @@ that direction is always the last of the spectrum.
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -78,6 +80,10 @@ class ExactProblem:
             K *= self.root[:, None]
         return K, means, trace
 
+    def each(self) -> list["ExactProblem"]:
+        """A problem for each target."""
+        return [self] if self.rows.y.ndim == 1 else [replace(self, rows=rows) for rows in self.rows.each()]
+
     def part(self, index: Array) -> "ExactProblem":
         return replace(
             self, basis=replace(self.basis, centers=self.basis.centers[index]), rows=self.rows[index]
@@ -86,6 +92,8 @@ class ExactProblem:
     def merged(self) -> "ExactProblem":
         """The same objective with copies of a row as one row, so that they cannot vouch for each other."""
         first, weights = self.rows.originals()
+        if len(first) == len(self.rows):
+            return self
         part = self.part(first)
         return replace(part, rows=replace(part.rows, w=weights))
 
@@ -94,32 +102,44 @@ class ExactProblem:
 
 
 class ExactFactor:
-    """The spectrum of K̃, with its eigenvectors only if leave-one-out will need them."""
+    """The spectrum of K̃, with its eigenvectors only if leave-one-out will need them.
+
+    It serves the problem's first target. `each` gives it for every one.
+    """
 
     def __init__(self, problem: ExactProblem, vectors: bool) -> None:
-        self.problem = problem
-        self._shifted: Callable[[float], Array] | None = None
+        self._problems = problem.each()
+        self.problem, targets = self._problems[0], np.column_stack([one.target for one in self._problems])
+        self._shifted: Callable[[Array], Array] | None = None
         K, self._means, trace = problem.matrix()
         n = len(K) - problem.fit_intercept
         if vectors:
             k, V = linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
-            self._vectors, u = V[:, :n], blas.dgemv(1.0, V, problem.target, trans=1)
+            self._vectors, u = V[:, :n], blas.dgemm(1.0, V, targets, trans_a=1)
         else:
-            k, u, self._shifted = rotate(K, problem.target)
+            k, u, self._shifted = rotate(K, targets)
         if k[0] < -1e-5 * trace / np.sqrt(len(k)):
             raise ValueError("The kernel matrix is not positive semidefinite. Check the kernel.")
         # A matrix made in single precision is a little indefinite, and the penalty must outweigh that.
         self.floor = max(problem.floor(trace), max(-4 * float(k[0]), 0.0) ** problem.power)
-        self.spectrum = Spectrum(
-            np.maximum(k[:n], EPS * trace / len(k)), u[:n], 0.0, n, problem.fit_intercept, problem.power
-        )
+        self._rotated, k = np.array(u[:n].T, order="C"), np.maximum(k[:n], EPS * trace / len(k))
+        self.spectrum = Spectrum(k, self._rotated[0], 0.0, n, problem.fit_intercept, problem.power)
+
+    def each(self) -> list["ExactFactor"]:
+        if len(self._problems) == 1:
+            return [self]
+        found, memo = [copy(self) for _ in self._problems], dict[Any, Any]()
+        for factor, problem, u in zip(found, self._problems, self._rotated, strict=True):
+            factor.problem, factor.spectrum = problem, replace(self.spectrum, u=u, memo=memo)
+        return found
 
     def loo(self, alphas: Array) -> Array:
         if not self.spectrum.n:
             return np.zeros(len(alphas))
         left = self.spectrum.left(alphas).T
         residuals = blas.dgemm(1.0, self._vectors, left * self.spectrum.u[:, None])
-        residuals /= blas.dgemm(1.0, np.square(self._vectors), left)
+        squares = self.spectrum.once("vectors²", np.empty(0), lambda: np.square(self._vectors))
+        residuals /= blas.dgemm(1.0, squares, left)
         return np.square(residuals).mean(axis=0)
 
     def predict(self, X: Array, alphas: Array) -> Array:
@@ -130,21 +150,43 @@ class ExactFactor:
     def solve(self, alpha: float) -> "ExactSolution":
         if self._shifted is None or self.problem.power == 2 or alpha < self.floor:
             return solve(self.problem, alpha)
-        dual = self._shifted(alpha)
-        return _solution(self.problem, alpha, dual, dual, self._means)
+        return self.solve_each(np.array([alpha]))[0]
+
+    def solve_each(self, alphas: Array) -> list["ExactSolution"]:
+        """Fit each target at its own penalty. The penalty cᵀc needs the eigenvectors."""
+        alphas = np.maximum(alphas, self.floor)
+        if self._shifted is not None:
+            duals = lefts = self._shifted(alphas)
+        else:
+            k, power = self.spectrum.k[:, None], self.spectrum.power
+            shrunk = self._rotated.T / (k**power + alphas)
+            duals, lefts = (
+                blas.dgemm(1.0, self._vectors, part) for part in (shrunk * k ** (power - 1), shrunk)
+            )
+        found = zip(self._problems, alphas.tolist(), duals.T, lefts.T, strict=True)
+        return [_solution(*one, self._means) for one in found]
 
 
 def solve(problem: ExactProblem, alpha: float) -> "ExactSolution":
-    """Fit at one penalty, by Cholesky. A penalty below the rounding error of K̃ is raised to it."""
+    return solve_all(problem, alpha)[0]
+
+
+def solve_all(problem: ExactProblem, alpha: float) -> list["ExactSolution"]:
+    """Fit each target at one penalty, by Cholesky. A penalty below the rounding error of K̃ is raised to it."""
     K, means, trace = problem.matrix()
-    alpha = max(alpha, problem.floor(trace))
-    target = problem.target if problem.power == 1 else K @ problem.target
+    alpha, problems = max(alpha, problem.floor(trace)), problem.each()
+    targets = np.column_stack([one.target for one in problems])
+    right = targets if problem.power == 1 else K @ targets
     lower = _cholesky(K, alpha, problem.power)
-    dual = lapack.dpotrs(lower, target, lower=1)[0]
-    left = dual if problem.power == 1 else lapack.dpotrs(lower, problem.target, lower=1)[0]
-    solution = _solution(problem, alpha, dual, left, means)
-    solution.__dict__["_lower"] = lower
-    return solution
+    duals = lapack.dpotrs(lower, right, lower=1)[0]
+    lefts = duals if problem.power == 1 else lapack.dpotrs(lower, targets, lower=1)[0]
+    found = [
+        _solution(one, alpha, dual, left, means)
+        for one, dual, left in zip(problems, duals.T, lefts.T, strict=True)
+    ]
+    if len(found) == 1:
+        vars(found[0])["_lower"] = lower
+    return found
 
 
 def _solution(problem: ExactProblem, alpha: float, dual: Array, left: Array, means: Array) -> "ExactSolution":
@@ -255,13 +297,13 @@ class ExactSolution:
 
         return band
 
-    def direction(self, x: Array) -> tuple[Array, float, float]:
+    def direction(self, X: Array, a: Array) -> tuple[Array, Array, float]:
         problem = self.problem
-        coef, new = problem.root * self._back(self._embed(x[None])[0][0]), 0.0
+        coef, new = problem.root * self._back(a @ self._embed(X)[0]), np.zeros(len(X))
         if problem.power == 1:
-            coef, new = -(coef + problem.share) / self.alpha, 1 / self.alpha
-        mean = self.means @ coef + new * (problem.basis(x[None])[0] @ problem.share)
-        return coef, new, float(self._base - mean)
+            coef, new = -(coef + a.sum() * problem.share) / self.alpha, a / self.alpha
+        mean = self.means @ coef + new @ (problem.basis(X) @ problem.share)
+        return coef, new, float(a.sum() * self._base - mean)
 
     @cached_property
     def _dual(self) -> Array:

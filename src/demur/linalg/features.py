@@ -43,9 +43,9 @@ class LinearMap:
         z = (X - self.mean) / self.scale
         return z[some] @ z.T
 
-    def expand(self, x: Array, p: Array) -> tuple[Array, float]:
-        """The part of x outside the span, as coefficients and as the weight of a new centre."""
-        return (x - self.mean) / self.scale**2 - self.axes @ p, 0.0
+    def expand(self, X: Array, p: Array, a: Array) -> tuple[Array, Array]:
+        """The part of Σ aᵢxᵢ outside the span, as coefficients and as the weights of new centres."""
+        return a @ (X - self.mean) / self.scale**2 - self.axes @ (a @ p), np.zeros(len(X))
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ class NystromMap:
         offsets = p @ self._origin + self._origin @ self._origin / 2
         return self.basis.kernel(X[some], X) - offsets - offsets[some, None]
 
-    def expand(self, x: Array, p: Array) -> tuple[Array, float]:
-        return -self.axes @ (p + self._origin), 1.0
+    def expand(self, X: Array, p: Array, a: Array) -> tuple[Array, Array]:
+        return -self.axes @ (a @ (p + self._origin)), a
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,10 @@ class FeatureFactor:
 
         return self.sample.reduce(total, len(self.map.mean) + len(alphas)) / len(self.sample)
 
-    def merged(self) -> "FeatureFactor":
-        """The same fits with copies of a row as one row. The sample must hold every row."""
-        first, weights = self.sample.originals()
+    def merged(self, first: Array, weights: Array) -> "FeatureFactor":
+        """The same fits with copies of a row as one row, as `Rows.originals` gives them for all the rows."""
+        if len(first) == self.count:
+            return self
         spectrum = replace(self.spectrum, n=len(first) - self.spectrum.centered)
         return replace(
             self, spectrum=spectrum, count=len(first), sample=replace(self.sample[first], w=weights)
@@ -131,14 +132,14 @@ class FeatureFactor:
         return FeatureSolution(self, float(alphas[0]), coef, float(self.mean - self.map.mean @ coef))
 
 
-def linear_factor(
+def linear_factors(
     summary: Triangle, sample: Rows, *, fit_intercept: bool, standardize: bool, penalised: bool
-) -> FeatureFactor:
+) -> list[FeatureFactor]:
     """Factor by the singular values of R, and judge its rank with the columns at equal length."""
-    root, width = summary.about(fit_intercept), len(summary.mean) - 1
-    R, z = root[:, :-1], root[:, -1]
-    deviation = linalg.norm(summary.root[:, :-1], axis=0) / np.sqrt(summary.weight)
-    offset = np.abs(summary.mean[:-1])
+    root, width = summary.about(fit_intercept), sample.X.shape[1]
+    R, z = root[:, :width], root[:, width:]
+    deviation = linalg.norm(summary.root[:, :width], axis=0) / np.sqrt(summary.weight)
+    offset = np.abs(summary.mean[:width])
     flat = deviation <= 4 * EPS * offset
     scale = np.where(flat, np.where(offset > 0, offset, 1.0), deviation)
     U, s, Vt = linalg.svd(R / scale, full_matrices=False, lapack_driver="gesvd")
@@ -152,34 +153,46 @@ def linear_factor(
         turn, s, Vt = linalg.svd(s[:, None] * Vt * scale, full_matrices=False, lapack_driver="gesvd")
         U, scale = U @ turn, np.ones(width)
     u = U.T @ z
-    spectrum = Spectrum(
-        s**2, u, float(np.square(z - U @ u).sum()), summary.count - fit_intercept, fit_intercept
+    axes = LinearMap(
+        summary.mean[:width] * fit_intercept, Vt.T / scale[:, None], scale, float(min(slack, 1e-6))
     )
-    mean = summary.mean * fit_intercept
-    axes = LinearMap(mean[:-1], Vt.T / scale[:, None], scale, float(min(slack, 1e-6)))
-    base = fit_intercept / summary.weight
-    return FeatureFactor(axes, spectrum, float(mean[-1]), base, summary.count, 0.0, sample)
+    return _for_each(axes, s**2, u.T, np.square(z - U @ u).sum(axis=0), 0.0, summary, sample, fit_intercept)
 
 
-def nystrom_factor(
+def nystrom_factors(
     summary: Moments, basis: Basis, sample: Rows, *, fit_intercept: bool, power: int
-) -> FeatureFactor:
+) -> list[FeatureFactor]:
     """Factor by the eigenvalues of the features' scatter, relative to the penalty's matrix."""
-    scatter = summary.about(fit_intercept)
+    scatter, m = summary.about(fit_intercept), len(basis)
     metric = basis(basis.centers) if power == 1 else None
-    k, axes = linalg.eigh(
-        scatter[:-1, :-1], metric, check_finite=False, driver="gvd" if power == 1 else "evd"
-    )
+    k, axes = linalg.eigh(scatter[:m, :m], metric, check_finite=False, driver="gvd" if power == 1 else "evd")
     noise = max(-k[0], EPS * k[-1], np.finfo(float).tiny)
-    cross = scatter[-1, :-1] @ axes
-    u = np.where(k > 4 * noise, cross / np.sqrt(np.maximum(k, noise)), 0.0)
-    k = np.maximum(k, noise)
-    n = summary.count - fit_intercept
-    spectrum = Spectrum(k, u, max(float(scatter[-1, -1] - u @ u), 0.0), n, fit_intercept)
-    mean = summary.mean * fit_intercept
-    features = NystromMap(basis, mean[:-1], axes, power == 1)
-    base = fit_intercept / summary.weight
-    return FeatureFactor(features, spectrum, float(mean[-1]), base, summary.count, 16 * noise, sample)
+    u = np.where(k > 4 * noise, scatter[m:, :m] @ axes / np.sqrt(np.maximum(k, noise)), 0.0)
+    rest = np.maximum(scatter.diagonal()[m:] - np.square(u).sum(axis=1), 0.0)
+    features = NystromMap(basis, summary.mean[:m] * fit_intercept, axes, power == 1)
+    return _for_each(features, np.maximum(k, noise), u, rest, 16 * noise, summary, sample, fit_intercept)
+
+
+def _for_each(
+    features: LinearMap | NystromMap,
+    k: Array,
+    u: Array,
+    rest: Array,
+    floor: float,
+    summary: Triangle | Moments,
+    sample: Rows,
+    centered: bool,
+) -> list[FeatureFactor]:
+    """A factor for each target, from its row of `u`."""
+    count, base, means = summary.count, centered / summary.weight, summary.mean[-len(u) :] * centered
+    spectra = (
+        Spectrum(k, own, left, count - centered, centered)
+        for own, left in zip(np.array(u, order="C"), rest.tolist(), strict=True)
+    )
+    targets = zip(spectra, means.tolist(), [sample] if sample.y.ndim == 1 else sample.each(), strict=True)
+    return [
+        FeatureFactor(features, spectrum, mean, base, count, floor, rows) for spectrum, mean, rows in targets
+    ]
 
 
 @dataclass(frozen=True)
@@ -239,18 +252,17 @@ class FeatureSolution:
 
         return band
 
-    def direction(self, x: Array) -> tuple[Array, float, float]:
+    def direction(self, X: Array, a: Array) -> tuple[Array, Array, float]:
         features = self.factor.map
-        p = features(x[None])
-        coef, new = features.axes @ (p[0] * self._gain), 0.0
+        p = features(X)
+        coef, new = features.axes @ (a @ p * self._gain), np.zeros(len(X))
         center = features.mean @ coef
-        if features.outside(x[None], p)[0]:
-            extra, new = features.expand(x, p[0])
-            alpha = self._limit().alpha
-            coef, new = coef + extra / alpha, new / alpha
+        if (beyond := a * (features.outside(X, p) > 0)).any():
+            extra, new = features.expand(X, p, beyond / self._limit().alpha)
+            coef = coef + extra
             # A new centre's part has mean zero over the rows, as far as the basis can tell.
-            center = center if new else features.mean @ coef
-        return coef, new, float(self.factor.base - center)
+            center = center if new.any() else features.mean @ coef
+        return coef, new, float(a.sum() * self.factor.base - center)
 
     def without_each(self, rows: Rows, index: Array) -> tuple[Array, Array]:
         def part(block: slice) -> Array:

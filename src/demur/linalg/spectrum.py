@@ -1,8 +1,8 @@
 """What every factorisation boils down to, and what each offers once a penalty is chosen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Spectrum:
     `k` are the eigenvalues and `u` the rotated targets. Of the `n` dimensions left to the targets,
     those past len(k) are out of the model's reach, and hold the sum of squares `rest`. The penalty is
     cᵀKc when `power` is 1 and cᵀc when it is 2. Methods take (a,) penalties, and give a row for each.
+
+    Targets on the same rows differ only in `u` and `rest`. They may share a `memo` of what needs neither.
     """
 
     k: Array
@@ -27,25 +29,38 @@ class Spectrum:
     n: int
     centered: bool
     power: int = 1
+    memo: dict[Any, Any] | None = field(default=None, repr=False, compare=False)
+
+    def once(self, name: str, alphas: Array, work: Callable[[], Any]) -> Any:
+        if self.memo is None:
+            return work()
+        key = name, self.power, alphas.tobytes()
+        return self.memo[key] if key in self.memo else self.memo.setdefault(key, work())
 
     def left(self, alphas: Array) -> Array:
         """1 − h: the share of each rotated target that stays in the residual."""
-        return alphas[:, None] / (self.k**self.power + alphas[:, None])
+        return self.once("left", alphas, lambda: alphas[:, None] / (self.k**self.power + alphas[:, None]))
 
     def filter(self, alphas: Array) -> Array:
         """l, such that the coefficients are c = l·u."""
-        return self.k ** (self.power - 1) / (self.k**self.power + alphas[:, None])
+        return self.once(
+            "filter", alphas, lambda: self.k ** (self.power - 1) / (self.k**self.power + alphas[:, None])
+        )
+
+    def total(self, weights: Array) -> Array:
+        """Σ weight·u², for each row of weights."""
+        return np.einsum("ij,j->i", weights, self.u**2)
 
     def rss(self, alphas: Array) -> Array:
-        return np.square(self.left(alphas) * self.u).sum(axis=1) + self.rest
+        return self.total(self.once("left²", alphas, lambda: np.square(self.left(alphas)))) + self.rest
 
     def objective(self, alphas: Array) -> Array:
         """The residual sum of squares and the penalty, at their optimum."""
-        return (self.left(alphas) * self.u**2).sum(axis=1) + self.rest
+        return self.total(self.left(alphas)) + self.rest
 
     def freedom(self, alphas: Array) -> Array:
         """The residual degrees of freedom, n − tr H."""
-        return self.left(alphas).sum(axis=1) + (self.n - len(self.k))
+        return self.once("freedom", alphas, lambda: self.left(alphas).sum(axis=1)) + (self.n - len(self.k))
 
 
 class Solution(Protocol):
@@ -69,8 +84,8 @@ class Solution(Protocol):
     def covariance(self, X: Array) -> Callable[[slice], Array]:
         """Give bands of rows of the matrix h(x, x′) among X, whose diagonal is the leverage."""
 
-    def direction(self, x: Array) -> tuple[Array, float, float]:
-        """h(x, ·) as coefficients, the coefficient of a new centre at x, and an intercept."""
+    def direction(self, X: Array, a: Array) -> tuple[Array, Array, float]:
+        """Σ aᵢ·h(xᵢ, ·) as coefficients, the coefficients of new centres at X, and an intercept."""
 
     def without_each(self, rows: Rows, index: Array) -> tuple[Array, Array]:
         """Residuals and leverages of the training rows `index`, each under the fit that lacks it."""

@@ -45,7 +45,7 @@ class Moments(_Summary):
     @classmethod
     def of(cls, features: Array, y: Array, w: Array) -> "Moments":
         """Summarise a block, overwriting `features`."""
-        target = y[:, None].copy()
+        target = y.reshape(len(y), -1).copy()
         mean = np.append(_center(features, w), _center(target, w))
         cross = target.T @ features
         scatter = np.block([[features.T @ features, cross.T], [cross, target.T @ target]])
@@ -70,8 +70,7 @@ class Triangle(_Summary):
 
     @classmethod
     def of(cls, features: Array, y: Array, w: Array) -> "Triangle":
-        table = np.empty((len(y), features.shape[1] + 1))
-        table[:, :-1], table[:, -1] = features, y
+        table = np.column_stack([features, y])
         mean = _center(table, w)
         return cls(len(y), float(w.sum()), mean, _root(table))
 

@@ -1,4 +1,4 @@
-"""Eigenvalues and a rotated vector, at about half the price of an eigendecomposition."""
+"""Eigenvalues and rotated vectors, at about half the price of an eigendecomposition."""
 
 from collections.abc import Callable
 
@@ -11,23 +11,25 @@ from demur._base import Array
 _STEPS = 100  # for each eigenvalue; two or three are usual
 
 
-def rotate(matrix: Array, vector: Array) -> tuple[Array, Array, Callable[[float], Array]]:
-    """With matrix = V diag(k) Vᵀ, return k ascending, Vᵀ·vector, and α -> (matrix + αI)⁻¹·vector.
+def rotate(matrix: Array, vectors: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """With matrix = V diag(k) Vᵀ, return k ascending, Vᵀ·vectors, and a solver.
 
+    `vectors` is (n, t). The solver takes an α for each, and gives each (matrix + αI)⁻¹·vector.
     The matrix is overwritten.
     """
-    n = len(vector)
+    n = len(vectors)
     if n == 1:
-        return matrix[0].copy(), vector.copy(), lambda alpha: vector / (matrix[0] + alpha)
+        return matrix[0].copy(), vectors.copy(), lambda alphas: vectors / (matrix[0] + alphas)
     work = int(lapack.dsytrd_lwork(n, lower=1)[0])
     reflectors, d, e, tau, _ = lapack.dsytrd(matrix.T, lower=1, lwork=work, overwrite_a=1)
-    reduced = _reflect(reflectors.T, tau, vector.copy(), False)
+    reduced = _reflect(reflectors.T, tau, np.array(vectors.T, order="C"), False)
 
-    def solve(alpha: float) -> Array:
-        return _reflect(reflectors.T, tau, lapack.dgtsv(e, d + alpha, e, reduced)[3], True)
+    def solve(alphas: Array) -> Array:
+        solved = [lapack.dgtsv(e, d + alpha, e, one)[3] for alpha, one in zip(alphas, reduced, strict=True)]
+        return _reflect(reflectors.T, tau, np.array(solved), True).T
 
     size = max(np.abs(d).max(), np.abs(e).max()) or 1.0
-    k, u = d / size, reduced.copy()
+    k, u = d / size, np.array(reduced.T, order="C")
     if not _implicit_ql(k, np.append(e / size, 0.0), u, _STEPS):
         raise np.linalg.LinAlgError(
             f"The kernel matrix's eigenvalues did not converge in {_STEPS} steps. Check that the kernel's "
@@ -41,17 +43,22 @@ def rotate(matrix: Array, vector: Array) -> tuple[Array, Array, Callable[[float]
 def _reflect(reflectors: Array, tau: Array, u: Array, back: bool) -> Array:
     for i in range(len(tau)):
         j = len(tau) - 1 - i if back else i
-        v, tail = reflectors[j, j + 2 :], u[j + 2 :]
-        step = tau[j] * (u[j + 1] + (v * tail).sum())
-        u[j + 1] -= step
-        tail -= step * v
+        v = reflectors[j, j + 2 :]
+        for row in u:
+            tail, step = row[j + 2 :], row[j + 1]
+            for m in range(len(v)):
+                step += v[m] * tail[m]
+            step *= tau[j]
+            row[j + 1] -= step
+            for m in range(len(v)):
+                tail[m] -= step * v[m]
     return u
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _implicit_ql(d: Array, e: Array, u: Array, steps: int) -> bool:
     """Turn d into the eigenvalues and rotate u, in place. Return whether all of them converged."""
-    # LAPACK offers all the eigenvectors or none. Turning one vector instead costs O(n²) in all.
+    # LAPACK offers all the eigenvectors or none. Turning a vector instead costs O(n²) in all.
     # The matrix has norm about 1, so 1e-17 is below the error that the reduction has already made.
     n = len(d)
     for top in range(n):
@@ -76,7 +83,9 @@ def _implicit_ql(d: Array, e: Array, u: Array, steps: int) -> bool:
                 shift = sine * r
                 d[i + 1] = g + shift
                 g = cosine * r - b
-                u[i], u[i + 1] = cosine * u[i] - sine * u[i + 1], sine * u[i] + cosine * u[i + 1]
+                for t in range(u.shape[1]):
+                    upper, lower = u[i, t], u[i + 1, t]
+                    u[i, t], u[i + 1, t] = cosine * upper - sine * lower, sine * upper + cosine * lower
             d[top] -= shift
             e[top], e[end] = g, 0.0
     return bool(np.isfinite(d).all())

@@ -10,108 +10,135 @@ from demur._base import Array
 from demur._base.options import option
 from demur.promises.evidence import Evidence
 from demur.promises.ladder import LEVELS, Ladder, rows_needed
-from demur.promises.policy import Threshold
+from demur.promises.policy import Target, Threshold
 from demur.promises.promise import Promise, percent
-from demur.promises.tolerance import Band
+from demur.promises.tolerance import Band, Tolerance
 
 COVERAGE = 0.8
-# The request has this share of the chance of error, and the alternatives the rest, so that all hold at once.
-_REQUEST = 0.8
+# The chance of error is shared out before the evidence is seen, so that all promises hold at once: to the
+# request, to other coverages, and to other reliabilities.
+_REQUEST, _COVERAGES, _RELIABILITIES = 0.8, 0.15, 0.05
+RELIABILITIES = (0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
 class Binomial:
     """A request for a `tolerance` or a `coverage`."""
 
-    tolerance: float | None
+    tolerance: Tolerance | None
     coverage: float | None
     relative: bool
     reliability: float
     confidence: float
 
+    @property
+    def fewest_rows(self) -> float:
+        return rows_needed(self.reliability, 1 - self.confidence) / self._share
+
     def certify(self, evidence: Evidence) -> Threshold:
-        ladder, delta = _ladder(evidence), self._delta(len(evidence))
-        if self.tolerance is None:
-            found = self._at_coverage(evidence, ladder, self.coverage or COVERAGE, delta)
-        else:
-            found = self._at_tolerance(evidence, ladder, self.tolerance, delta)
-        return found or self.refusal(evidence, self._grid(evidence))
+        found = self._attempt(evidence, self._delta(evidence.worth))
+        return found or self.refusal(evidence, _frontier(self._grid(evidence)))
 
     def shortfalls(self, policy: Threshold, evidence: Evidence) -> list[str]:
         asked, given = self.coverage or COVERAGE, policy.promise.coverage
         if self.tolerance is not None or -0.03 <= given - asked <= 0.05:
             return []
         cause = "rows that the model cannot tell apart are answered or declined together."
-        if (familiar := np.average(evidence.rows.familiar, weights=evidence.size)) < asked:
+        if (familiar := _ladder(evidence).coverage(np.finfo(float).max)) < asked:
             ways = f"Loosen that test with {option('gate', 2)}, or free a column with {option('exempt')}."
             cause = f"{1 - familiar:.0%} of them are unlike the other training rows. {ways}"
         return [f"It will answer about {given:.0%} of rows, not the {asked:.0%} asked for: {cause}"]
 
-    def offers(self, evidence: Evidence, first: Threshold) -> list[Threshold]:
-        """`first`, which this request gave, and the alternatives, by ascending coverage."""
-        return _frontier([first] * first.promise.certified + self._grid(evidence))
+    def offers(self, evidence: Evidence, first: Threshold, reliability: float) -> list[Threshold]:
+        """By ascending coverage, the best that hold at this reliability. `first` is what the request gave."""
+        found = [first] * first.promise.certified + self._grid(evidence)
+        if reliability != self.reliability and len(self._levels(evidence.worth)):
+            others = [other for other in RELIABILITIES if other != self.reliability]
+            for other in [other for other in others if other >= reliability][:1]:
+                found += replace(self, reliability=other)._few(evidence, _RELIABILITIES / len(others))
+        return [
+            Threshold.on(evidence, replace(offer.promise, reliability=reliability), offer.threshold)
+            if offer.promise.reliability > reliability
+            else offer
+            for offer in _frontier([offer for offer in found if offer.promise.reliability >= reliability])
+        ]
 
-    def pick(
-        self, evidence: Evidence, first: Threshold, tolerance: float | None, coverage: float | None
-    ) -> Threshold:
+    def pick(self, evidence: Evidence, first: Threshold, target: Target) -> Threshold:
         """The best of the `offers` that meets a target chosen afterwards."""
-        offers, request = self.offers(evidence, first), replace(self, tolerance=tolerance, coverage=coverage)
-        if tolerance is not None:
+        offers = self.offers(evidence, first, target.reliability)
+        if target.tolerance is not None:
             for offer in reversed(offers):
-                if offer.promise.tolerance <= tolerance:
-                    return replace(offer, promise=replace(offer.promise, tolerance=tolerance))
+                if Band(target.tolerance, self.relative).holds(offer.promise.band):
+                    return replace(offer, promise=replace(offer.promise, tolerance=target.tolerance))
         elif offers:
-            return next(
-                (o for o in offers if o.promise.coverage >= (coverage or COVERAGE) - 1e-4), offers[-1]
-            )
-        return request.refusal(evidence, offers)
+            least = (target.coverage or COVERAGE) - 1e-4
+            return next((offer for offer in offers if offer.promise.coverage >= least), offers[-1])
+        return self.aimed(target).refusal(evidence, offers)
+
+    def aimed(self, target: Target) -> "Binomial":
+        return replace(self, **vars(target))
 
     @property
-    def _spare(self) -> float:
-        return (1 - _REQUEST) * (1 - self.confidence)
+    def band(self) -> Band:
+        return Band(inf if self.tolerance is None else self.tolerance, self.relative)
 
-    def _delta(self, rows: int) -> float:
+    @property
+    def _share(self) -> float:
+        return 1.0 if self.tolerance is not None else self.coverage or COVERAGE
+
+    def _delta(self, rows: float) -> float:
         """The request's chance of error. It has all of it where the rows are too few for an alternative."""
-        return 1 - self.confidence - self._spare * bool(len(self._levels(rows)))
+        return (1 - self.confidence) * (_REQUEST if len(self._levels(rows)) else 1)
 
-    def _levels(self, rows: int) -> Array:
-        """The most coverages that, sharing the spare chance of error equally, each have rows enough."""
+    def _levels(self, rows: float) -> Array:
+        """The most coverages that, sharing their chance of error equally, each have rows enough."""
+        spare = _COVERAGES * (1 - self.confidence)
         for first, level in enumerate(LEVELS):
-            if level * rows >= rows_needed(self.reliability, self._spare / (len(LEVELS) - first)):
+            if level * rows >= rows_needed(self.reliability, spare / (len(LEVELS) - first)):
                 return LEVELS[first:]
         return LEVELS[:0]
 
     def _grid(self, evidence: Evidence) -> list[Threshold]:
-        ladder, levels = _ladder(evidence), self._levels(len(evidence))
-        found = (self._at_coverage(evidence, ladder, float(c), self._spare / len(levels)) for c in levels)
-        return _frontier([offer for offer in found if offer])
+        ladder, levels = _ladder(evidence), self._levels(evidence.worth)
+        delta = _COVERAGES * (1 - self.confidence) / (len(levels) or 1)
+        return list(filter(None, (self._at_coverage(evidence, ladder, float(c), delta) for c in levels)))
 
-    def _promise(self, evidence: Evidence, tolerance: float, coverage: float) -> Promise:
-        return Promise(
-            tolerance, coverage, self.reliability, self.confidence, relative=self.relative, **evidence.terms
+    def _few(self, evidence: Evidence, share: float) -> list[Threshold]:
+        """The request and five coverages, with this share of the chance of error between them."""
+        ladder, delta = _ladder(evidence), share * (1 - self.confidence) / 2
+        grid = (self._at_coverage(evidence, ladder, fifths / 5, delta / 5) for fifths in range(1, 6))
+        return list(filter(None, [self._attempt(evidence, delta), *grid]))
+
+    def _promise(self, evidence: Evidence, band: Band, coverage: float) -> Promise:
+        terms = self.reliability, self.confidence
+        return Promise(band.tolerance, coverage, *terms, relative=self.relative, **evidence.terms)
+
+    def _attempt(self, evidence: Evidence, delta: float) -> Threshold | None:
+        ladder = _ladder(evidence)
+        if self.tolerance is None:
+            return self._at_coverage(evidence, ladder, self._share, delta)
+        if (threshold := ladder.climb(self._hits(evidence), self.reliability, delta)) is None:
+            return None
+        return Threshold.on(
+            evidence, self._promise(evidence, self.band, ladder.coverage(threshold)), threshold
         )
 
     def _at_coverage(
         self, evidence: Evidence, ladder: Ladder, coverage: float, delta: float
     ) -> Threshold | None:
         threshold = ladder.threshold(coverage)
-        needed = Band(inf, self.relative).needed(evidence.y, evidence.rows.prediction)
-        if not isfinite(size := ladder.least_size(threshold, needed, self.reliability, delta)):
+        size = ladder.least_size(threshold, evidence.needed(self.band), self.reliability, delta)
+        if not isfinite(size):
             return None
         if abs((answered := ladder.coverage(threshold)) - coverage) >= max(1 / len(evidence), 0.004):
             coverage = answered  # ties or unfamiliar rows stood in the way
         # The last digits of a prediction differ between machines, and must not decide a tie.
-        return Threshold.on(evidence, self._promise(evidence, size * (1 + 1e-9), coverage), threshold)
+        band = self.band.resized(size * (1 + 1e-9))
+        return Threshold.on(evidence, self._promise(evidence, band, coverage), threshold)
 
-    def _at_tolerance(
-        self, evidence: Evidence, ladder: Ladder, tolerance: float, delta: float
-    ) -> Threshold | None:
-        hits = Band(tolerance, self.relative).hits(evidence.y, evidence.rows.prediction)
-        if (threshold := ladder.climb(hits, self.reliability, delta)) is None:
-            return None
-        return Threshold.on(
-            evidence, self._promise(evidence, tolerance, ladder.coverage(threshold)), threshold
-        )
+    def _hits(self, evidence: Evidence) -> Array:
+        hits = self.band.hits(evidence.y, evidence.rows.prediction)
+        return hits if evidence.others is None else hits & (evidence.others <= self.band.size)
 
     def refusal(self, evidence: Evidence, offers: list[Threshold]) -> Threshold:
         """The policy that declines every row, with a note on what would help."""
@@ -120,12 +147,13 @@ class Binomial:
             ends = dict.fromkeys(offer.promise for offer in (offers[0], offers[-1]))
             options = (f"{promise.band} on {promise.coverage:.0%} of rows" for promise in ends)
             advice.append(f"It could promise {', or '.join(options)}: see retarget.")
-        promise = self._promise(evidence, inf if self.tolerance is None else self.tolerance, 0.0)
+        promise = self._promise(evidence, self.band, 0.0)
         return Threshold.on(evidence, replace(promise, certified=False, note=" ".join(advice)), -inf)
 
     def _advice(self, evidence: Evidence, offered: bool) -> list[str]:
-        rows, familiar = len(evidence), max(int(evidence.rows.familiar.sum()), 1)
-        coverage, delta = 1.0 if self.tolerance is not None else self.coverage or COVERAGE, self._delta(rows)
+        rows, familiar = len(evidence), max(float(evidence.rows.familiar.sum()), 1)
+        familiar = familiar * evidence.worth / rows if rows else 1
+        coverage, delta = self._share, self._delta(evidence.worth)
 
         def needed(delta: float) -> int:
             return ceil(rows_needed(self.reliability, delta) / coverage * max(rows, 1) / familiar)
@@ -136,19 +164,22 @@ class Binomial:
                 f"{zeros:,} of the {rows:,} true values are 0, and no prediction is within a share of 0. "
                 "Give the tolerance in the target's units, or leave those rows out."
             )
+        if evidence.pool:
+            advice.append(
+                f"Weighted to resemble the pool, the labels are worth {evidence.worth:,.0f} effective rows."
+            )
         if rows < needed(delta):
-            delta = self._delta(needed(delta))
+            delta = self._delta(needed(delta) * evidence.worth / max(rows, 1))
             advice.append(
                 f"That needs at least {rows_needed(self.reliability, delta):,} answered rows, "
                 f"so {needed(delta):,} "
                 f"independent calibration rows: {needed(delta) - rows:,} more than there are."
             )
-            most = int(100 * self._delta(rows) ** (1 / max(int(coverage * familiar), 1))) / 100
-            if not (offered or advice[1:]) and 0.5 <= most < self.reliability:
+            most = int(100 * self._delta(evidence.worth) ** (1 / max(int(coverage * familiar), 1))) / 100
+            if not (offered or (self.relative and zeros)) and 0.5 <= most < self.reliability:
                 advice.append(f"These rows can support a reliability of {percent(most)} at most.")
         elif self.tolerance is not None:
-            hits = Band(self.tolerance, self.relative).hits(evidence.y, evidence.rows.prediction)
-            if more := _ladder(evidence).rows_to_show(hits, self.reliability, delta):
+            if more := _ladder(evidence).rows_to_show(self._hits(evidence), self.reliability, delta):
                 advice.append(f"Roughly {more:,.0f} calibration rows might show it; there are {rows:,}.")
         return advice
 

@@ -1,6 +1,7 @@
 """Checking a promise against new rows, without crying wolf and without false comfort."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy import special, stats
 from demur._base import Array
 from demur.data.units import Units
 from demur.linalg.spectrum import effective_rows
-from demur.promises.promise import Promise, percent
+from demur.promises.policy import Claim
+from demur.promises.promise import Statement, percent
 
 # A drift warning comes unasked with every batch, so it must be rare by chance and large enough to matter.
 DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05
@@ -50,10 +52,10 @@ class Check:
         """The verdict in a person's words."""
         return "falls short" if self.broken else "too few to tell" if self.too_few else self.verdict
 
-    def sentence(self, promise: Promise) -> str:
+    def sentence(self, promise: Statement) -> str:
         if not self.answered:
             return "Untested: no row was answered."
-        counts = f"{self.within:,} of {self.answered:,} answers were within the tolerance"
+        counts = f"{self.within:,} of {self.answered:,} answers were {promise.right}"
         bound = (
             f"With {percent(promise.confidence)} confidence the long-run share is at least "
             f"{floor(self.lower_bound)}"
@@ -134,31 +136,47 @@ def judged(checks: list[Check], confidence: float) -> list[Check]:
     return checks
 
 
-def audit(promise: Promise, answers: Answers, labels: Array | None = None) -> tuple[Check, list[Check]]:
-    """Test the promise on all rows, and on those with each label. Broken labels come first."""
-    terms = promise.reliability, promise.confidence
-    (overall,) = judged([answers.check("all rows", np.arange(len(answers.y)), *terms)], promise.confidence)
-    if labels is None:
-        return overall, []
+def audit(
+    promise: Statement, answers: Answers, claims: Sequence[Claim] = (), rivals: int = 1
+) -> tuple[Check, list[Check]]:
+    """Test the promise on all rows, and each of its `claims`. It is one of `rivals` under one verdict."""
+    claims = [Claim("all rows", np.ones(len(answers.y), dtype=bool), promise.least_reliability), *claims]
+    checks = [
+        answers.check(c.label, np.flatnonzero(c.rows), c.reliability, promise.confidence) for c in claims
+    ]
+    overall, *parts = judged(checks, 1 - (1 - promise.confidence) / rivals)
+    return overall, _broken_first(parts)
+
+
+def by_label(promise: Statement, answers: Answers, labels: Array) -> list[Check]:
+    """Test the rows of each label as if the promise were for them, which it need not be."""
+    terms = promise.least_reliability, promise.confidence
     names, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
     checks = [answers.check(str(name), rows, *terms) for name, rows in zip(names, members, strict=True)]
-    return overall, sorted(judged(checks, promise.confidence), key=lambda one: (not one.broken, -one.rows))
+    return _broken_first(judged(checks, promise.confidence))
 
 
-def drifted(promise: Promise, answered: int, rows: int) -> bool:
+def _broken_first(checks: list[Check]) -> list[Check]:
+    return sorted(checks, key=lambda one: (not one.broken, -one.rows))
+
+
+def drifted(promise: Statement, answered: int, rows: int) -> bool:
     """Whether the share answered is too far from the promised one for the rows to be like the old ones.
 
     The promised share is itself an estimate, so this is Fisher's exact test of two samples.
     """
-    if not (promise.certified and rows) or abs(answered / rows - promise.coverage) < DRIFT_GAP:
+    if (
+        not (promise.certified and rows and promise.rows)
+        or abs(answered / rows - promise.coverage) < DRIFT_GAP
+    ):
         return False
     before = round(promise.coverage * promise.rows)
     law = stats.hypergeom(promise.rows + rows, before + answered, promise.rows)
     return bool(2 * min(law.cdf(before), law.sf(before - 1)) <= DRIFT_LEVEL)
 
 
-def drift_sentence(promise: Promise, answered: int, rows: int) -> str:
+def drift_sentence(promise: Statement, answered: int, rows: int) -> str:
     share = answered / rows
     moved = (
         "has collapsed"

@@ -10,11 +10,20 @@ from demur._base import Array
 from demur.linalg.spectrum import effective_rows
 from demur.promises.ladder import Ladder, Reading
 from demur.promises.promise import APPROXIMATE, note_on
+from demur.promises.tolerance import Band
 from demur.scores.scorer import Assessment
 
 # Held-out results come from overlapping fits, so their mean scatters more than the binomial law says.
 # Each p-value is multiplied by this, which benchmarks/promises.py shows to be enough.
 LOO_MARGIN = 2.5
+
+
+@dataclass(frozen=True)
+class Pool:
+    """What was said of unlabelled `rows` that a promise is for. A share `beyond` has no labelled row near."""
+
+    rows: Assessment
+    beyond: float
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Evidence:
     held_out : for rows that trained the model too
         Rows with the same features will be scored alike, so `rows` gives them the fitted model's score.
         That score has seen their errors. This has the scores that have not, and a promise must pass by both.
+    pool, weight : the rows that the promise is for if they differ, and how much more often each row is there
+    others : with several targets, the size of this one's tolerance at which the others' would be met
     """
 
     y: Array
@@ -40,14 +51,32 @@ class Evidence:
     reference: Assessment
     assumptions: tuple[str, ...]
     held_out: Assessment | None = None
+    pool: Pool | None = None
+    weight: Array | None = None
+    others: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, index: Any) -> "Evidence":
-        held_out = self.held_out and self.held_out[index]
-        parts = {name: getattr(self, name)[index] for name in ("y", "rows", "size", "position")}
-        return replace(self, held_out=held_out, **parts)
+        names = ("y", "rows", "size", "position", "held_out", "weight", "others")
+        parts = {name: part[index] for name in names if (part := getattr(self, name)) is not None}
+        return replace(self, **parts)
+
+    def where(self, test: Callable[[Assessment], Array]) -> "Evidence":
+        """The evidence on those rows, of any table, that pass a test."""
+        pool = self.pool and replace(self.pool, rows=self.pool.rows[test(self.pool.rows)])
+        return replace(self[test(self.rows)], reference=self.reference[test(self.reference)], pool=pool)
+
+    @property
+    def worth(self) -> float:
+        """How many rows of the kind promised on these are worth."""
+        return len(self) if self.weight is None or not len(self) else effective_rows(self.weight)
+
+    def needed(self, band: Band) -> Array:
+        """The least size of this band at which each row would be right."""
+        needed = band.needed(self.y, self.rows.prediction)
+        return needed if self.others is None else np.maximum(needed, self.others)
 
     @property
     def per(self) -> str:
@@ -60,23 +89,29 @@ class Evidence:
     @property
     def terms(self) -> dict[str, Any]:
         """The fields of a promise that come from its evidence."""
+        note, worth = note_on(self.assumptions, self.per), self.worth if self.pool else None
+        if self.pool:
+            note += (
+                f" Weighted so, the {len(self):,} calibration rows are worth {worth:,.0f} effective rows. "
+                "It assumes that the target depends on the columns in the pool as it does in those rows."
+            )
+            if self.pool.beyond >= 0.02:
+                note += f" It says nothing of the {self.pool.beyond:.0%} of the pool that lies beyond them."
         exact = not APPROXIMATE.keys() & self.assumptions
-        return {
-            "exact": exact,
-            "rows": len(self),
-            "note": note_on(self.assumptions, self.per),
-            "per": self.per,
-        }
+        return {"exact": exact, "rows": len(self), "note": note, "per": self.per, "effective_rows": worth}
 
     def ladder(self, rank: Callable[[Assessment], Array]) -> Ladder:
         """The nested sets of rows that `rank` answers. A row that it ranks at infinity is in none."""
-        scores, ones = rank(self.rows), np.ones(len(self))
+        scores, weights = rank(self.rows), np.ones(len(self)) if self.weight is None else self.weight
         orders = [scores]
         if self.held_out is not None:
             # The same scores, dealt to the rows in the other order, so that one threshold serves both.
             orders.append(np.sort(scores)[np.argsort(np.argsort(rank(self.held_out), kind="stable"))])
-        readings = [Reading(order, ones) for order in orders]
+        readings = [Reading(order, weights) for order in orders]
         if len(self) and np.ptp(self.size):
-            readings += [Reading(order, self.size, lenient=True) for order in orders]
+            readings += [Reading(order, weights * self.size, lenient=True) for order in orders]
         margin = LOO_MARGIN if "loo" in self.assumptions else 1.0
-        return Ladder(scores, self.size, rank(self.reference), readings, margin)
+        if self.pool is None:
+            return Ladder(scores, self.size, rank(self.reference), readings, margin)
+        pool = rank(self.pool.rows)
+        return Ladder(pool, np.ones(len(pool)), pool, readings, margin)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from demur._base import Array
+from demur.linalg.spectrum import effective_rows
 
 LEVELS = np.arange(2, 21) / 20
 _STARTS, _SPACING = 5, 1.6
@@ -26,6 +27,8 @@ def thresholds(scores: Array, coverages: Array, ties_in: bool = True) -> Array:
     The rows below an order statistic are a fair sample of what lies below it; the row on it is not.
     Rows that tie across the quantile are all answered, or all declined.
     """
+    if not len(scores):
+        return np.full(len(coverages), _ALL)
     ordered, counts = np.append(np.sort(scores), inf), np.maximum(np.ceil(coverages * len(scores) - 1e-9), 1)
     counts = np.minimum(counts.astype(int), len(scores))
     if ties_in:
@@ -106,7 +109,7 @@ class Ladder:
 
     def rows_to_show(self, hits: Array, reliability: float, delta: float) -> float | None:
         """About how many rows would certify the best rung, if its share of hits is high enough to hope."""
-        answered = self.scores[:, None] <= self.rungs
+        answered = self.readings[0].scores[:, None] <= self.rungs
         counts = answered.sum(axis=0)
         spare = np.where(
             counts >= rows_needed(reliability, delta),
@@ -123,7 +126,8 @@ class Ladder:
 
     def _starts(self, reliability: float, delta: float) -> Array:
         """Rungs spaced geometrically from the first with rows enough. Close ones would only waste a share."""
-        expected = LEVELS * len(self.scores) * np.isfinite(self.reference).mean()
+        weights, ranked = self.readings[0].weights, np.isfinite(self.reference)
+        expected = LEVELS * (len(weights) and effective_rows(weights)) * ranked.sum() / (len(ranked) or 1)
         for count in range(_STARTS, 0, -1):
             needed = 1.5 * rows_needed(reliability, delta / count)
             first = LEVELS[min(int(np.searchsorted(expected, needed)), len(LEVELS) - 1)]

@@ -10,6 +10,7 @@ from demur._base import Array, DemurWarning
 from demur.data.encoded import Reason, reasons
 from demur.promises.evidence import Evidence
 from demur.promises.promise import Promise
+from demur.promises.tolerance import Tolerance
 from demur.scores.scorer import Assessment
 
 NOISY = Reason("noisy", "the error expected on rows like this is too large for the promise")
@@ -22,11 +23,24 @@ class UncertifiedWarning(DemurWarning):
 
 @dataclass(frozen=True)
 class Ruling:
-    """Which rows are answered, why the other familiar ones are not, and each interval's width in scales."""
+    """Which rows are answered, why the other familiar ones are not, and each interval's width in scales.
+
+    `verdict` is what the answer says of a limit, if there is one.
+    """
 
     accepted: Array
     reason: Array
     width: Array
+    verdict: Array | None = None
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A part of a promise that must hold by itself: a share `reliability` of the answers to these `rows`."""
+
+    label: str
+    rows: Array
+    reliability: float
 
 
 class Policy(Protocol):
@@ -40,14 +54,33 @@ class Policy(Protocol):
     def hits(self, rows: Assessment, y: Array) -> Array:
         """Whether each row's answer would be right."""
 
+    def claims(self, rows: Assessment) -> list[Claim]:
+        """The parts of the promise, if it says more than one thing of all the answers together."""
+
 
 class Certifier(Protocol):
     """A request, made before the evidence was seen."""
+
+    @property
+    def confidence(self) -> float: ...
+
+    @property
+    def fewest_rows(self) -> float:
+        """The rows with which it could just be certified."""
 
     def certify(self, evidence: Evidence) -> Policy: ...
 
     def shortfalls(self, policy: Any, evidence: Evidence) -> list[str]:
         """Where a certified policy is not what was asked for."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What `retarget` asks for: a tolerance or a coverage, and a reliability."""
+
+    tolerance: Tolerance | None
+    coverage: float | None
+    reliability: float
 
 
 @dataclass(frozen=True)
@@ -61,9 +94,7 @@ class Threshold:
     @classmethod
     def on(cls, evidence: Evidence, promise: Promise, threshold: float) -> "Threshold":
         answered = evidence.rows.uncertainty <= threshold
-        sides = (answered, evidence.rows.familiar & ~answered)
-        inside, outside = (conformal_width(evidence[side], promise.reliability) for side in sides)
-        return cls(promise, threshold, (inside, outside))
+        return cls(promise, threshold, conformal_widths(evidence, answered, promise.reliability))
 
     def rule(self, rows: Assessment) -> Ruling:
         accepted = rows.uncertainty <= self.threshold
@@ -73,9 +104,23 @@ class Threshold:
     def hits(self, rows: Assessment, y: Array) -> Array:
         return self.promise.kept(y, rows.prediction)
 
+    def claims(self, rows: Assessment) -> list[Claim]:
+        return []
 
-def conformal_width(evidence: Evidence, level: float) -> float:
-    """The half-width, in units of each row's scale, that holds a share `level` of true values."""
+
+def conformal_widths(evidence: Evidence, answered: Array, level: float) -> tuple[float, float]:
+    """The half-widths, in scales, that hold a share `level` of true values: answered, and declined as noisy."""
     ratios = np.abs(evidence.y - evidence.rows.prediction) / evidence.rows.scale
-    rank = ceil((len(ratios) + 1) * level - 1e-9)
-    return float(np.sort(ratios)[rank - 1]) if rank <= len(ratios) else inf
+    weights = np.ones(len(ratios)) if evidence.weight is None else evidence.weight
+    sides = (answered, evidence.rows.familiar & ~answered)
+    inside, outside = (conformal_width(ratios[side], weights[side], level) for side in sides)
+    return inside, outside
+
+
+def conformal_width(ratios: Array, weights: Array, level: float) -> float:
+    """The quantile of the ratios, and of one more row, of a typical weight, that lies beyond them all."""
+    order, total = np.argsort(ratios), weights.sum()
+    rank = np.searchsorted(
+        np.cumsum(weights[order]), (total + weights @ weights / (total or 1)) * level - 1e-9
+    )
+    return float(ratios[order[rank]]) if rank < len(ratios) else inf

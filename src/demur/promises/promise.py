@@ -1,13 +1,13 @@
 """A promise as data, and its wording."""
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
 from demur._base import Array
-from demur.promises.tolerance import Band
+from demur.promises.tolerance import Band, Tolerance
 
 # What a promise can rest on, by code. Any of the first kind makes it approximate.
 APPROXIMATE = {
@@ -16,6 +16,7 @@ APPROXIMATE = {
     "drift": "the rows seem to come in time order, and it assumes no drift",
     "unsure": "equal rows may be copies or may be chance",
     "sampled groups": "its groups were met in a sample of the rows, which favours large ones",
+    "like": "the labelled rows were weighted to resemble the pool, and the weights are estimates",
     "memorised": (
         "the frozen model seems to have been trained on these rows, and if it was, the promise is false"
     ),
@@ -25,7 +26,39 @@ REMARKS = {
     "groups": "Each group counts once.",
     "copies": "Copies of a row count once.",
     "chance": "Equal rows are taken to be equal by chance, and each counts.",
+    "weights": "Weights shaped the fit, but the promise is per row, whatever its weight.",
+    "gaps": "It assumes that the rows with a true value are like those without.",
+    "together": "An answer is right only if every target is within its tolerance.",
 }
+_OF_UNITS = ("groups", "copies", "chance")
+
+
+class Statement(Protocol):
+    """What every kind of promise has. It prints in sentences."""
+
+    @property
+    def coverage(self) -> float: ...
+    @property
+    def confidence(self) -> float: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def certified(self) -> bool: ...
+    @property
+    def note(self) -> str: ...
+    @property
+    def per(self) -> str: ...
+
+    @property
+    def least_reliability(self) -> float:
+        """The share of all answers together that is right."""
+
+    @property
+    def right(self) -> str:
+        """What a right answer is, in a few words."""
+
+    def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
+        """This one, changed to what `promises` imply together. Each is for a share of the rows."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +67,7 @@ class Promise:
 
     Attributes
     ----------
-    tolerance : float
+    tolerance : float, or (under, over)
         In the units of y, or a share of the true value if `relative`.
     coverage : float
         The share of rows that it expects to answer. This is an estimate, and no part of the guarantee.
@@ -48,9 +81,13 @@ class Promise:
         If false, every row is declined, and `note` says what would help.
     per : "row", "group" or "distinct row"
         What the share counts. A group counts once whatever its size, by a random row of it.
+    scope : str
+        The rows that it is about, if not all of them together.
+    effective_rows : float or None
+        With `like`, how many rows of the pool the calibration rows are worth.
     """
 
-    tolerance: float
+    tolerance: Tolerance
     coverage: float
     reliability: float
     confidence: float
@@ -60,6 +97,19 @@ class Promise:
     certified: bool = True
     note: str = ""
     per: str = "row"
+    scope: str = ""
+    effective_rows: float | None = None
+
+    right = "within the tolerance"
+
+    @property
+    def least_reliability(self) -> float:
+        return self.reliability
+
+    def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
+        bands = [promise.band for promise in promises if promise.certified] or [self.band]
+        coverage = float(np.dot(shares, [promise.coverage for promise in promises]))
+        return replace(self, tolerance=max(bands, key=lambda band: band.size).tolerance, coverage=coverage)
 
     @property
     def band(self) -> Band:
@@ -71,34 +121,35 @@ class Promise:
 
     def __str__(self) -> str:
         share, sure = percent(self.reliability), f"({percent(self.confidence)} confidence)"
-        within = f"within {self.band}" if math.isfinite(self.band.size) else "within a tolerance"
-        if not self.certified:
-            claim = f"Declines every row: it cannot certify that {share} of answers are {within} {sure}."
+        if self.certified:
+            claim = f"Answers about {self.coverage:.0%} of {rows_like(self.effective_rows)}. "
+            claim += f"{at_least(share, 'answers', self.per, self.scope)} are {self.band.claim} {sure}."
         else:
-            claim = f"Answers about {self.coverage:.0%} of rows like these. "
-            claim += f"{at_least(share, 'answers', self.per)} are {within} {sure}."
+            claim = (
+                f"Declines every row: it cannot certify that {share} of answers are {self.band.claim} {sure}."
+            )
         return f"{claim} {self.note}".strip()
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:g}%"
+    return f"{100 * share:.6g}%"
 
 
-def at_least(share: str, answers: str, per: str) -> str:
+def rows_like(effective_rows: float | None) -> str:
+    return "rows like these" if effective_rows is None else "rows like the pool"
+
+
+def at_least(share: str, answers: str, per: str, scope: str) -> str:
     """The subject of a claim, which says what is counted."""
-    if per == "row":
-        return f"In the long run at least {share} of its {answers}"
-    return (
-        f"Counting each {per} once, however many rows it has, "
-        f"in the long run at least {share} of those {answers}"
-    )
+    counting = f"counting each {per} once, however many rows it has" * (per != "row")
+    subject = f"in the long run at least {share} of {'those' if counting else 'its'} {answers}"
+    text = ", ".join(filter(None, [scope, counting, subject]))
+    return text[0].upper() + text[1:]
 
 
 def note_on(assumptions: Iterable[str], per: str) -> str:
     doubts = [APPROXIMATE[code] for code in assumptions if code in APPROXIMATE]
     kind = f"The guarantee is approximate: {'; '.join(doubts)}." if doubts else "The guarantee is exact."
-    remarks = [
-        REMARKS[code] for code in assumptions if code in REMARKS and (per == "row" or code == "frozen")
-    ]
+    said = [code for code in assumptions if code in REMARKS and (per == "row" or code not in _OF_UNITS)]
     uneven = [f"Some {per}s have far more rows than others, so the share of all answered rows can be lower."]
-    return " ".join([kind, *remarks, *uneven * (per != "row")])
+    return " ".join([kind, *(REMARKS[code] for code in said), *uneven * (per != "row")])

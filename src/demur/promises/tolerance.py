@@ -1,39 +1,91 @@
 """What counts as a miss."""
 
 import math
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from demur._base import Array
+from demur._base.checks import positive
+
+Tolerance = float | tuple[float, float]
 
 
-class Tolerance(Protocol):
-    def hits(self, y: Array, prediction: Array) -> Array:
-        """Whether each answer is right."""
+def check_tolerance(tolerance: Any) -> Tolerance:
+    if not isinstance(tolerance, tuple | list | np.ndarray):
+        return positive("tolerance", tolerance)
+    if len(tolerance) != 2 or not all(isinstance(side, Real) and float(side) > 0 for side in tolerance):
+        raise ValueError(
+            f"tolerance must be a number above 0, or a pair of them (under, over), not {tolerance!r}."
+        )
+    if min(tolerance) == math.inf:
+        raise ValueError("tolerance frees both sides, so it promises nothing. Give one of them a number.")
+    return float(tolerance[0]), float(tolerance[1])
 
 
 @dataclass(frozen=True)
 class Band:
-    """How far a prediction may be from the true value: in its units, or as a share of it if `relative`."""
+    """How far a prediction may be from the true value: in its units, or as a share of it if `relative`.
 
-    size: float
+    A pair is how far below it and how far above.
+    """
+
+    tolerance: Tolerance
     relative: bool
 
+    @property
+    def sides(self) -> tuple[float, float]:
+        return self.tolerance if isinstance(self.tolerance, tuple) else (self.tolerance, self.tolerance)
+
+    @property
+    def size(self) -> float:
+        """The wider side that is not free."""
+        return max(filter(math.isfinite, self.sides), default=math.inf)
+
+    def resized(self, size: float) -> "Band":
+        """A band of the same shape."""
+        if not isinstance(self.tolerance, tuple):
+            return replace(self, tolerance=size)
+        under, over = (side if math.isinf(side) else size * (side / self.size) for side in self.tolerance)
+        return replace(self, tolerance=(under, over))
+
+    def holds(self, other: "Band") -> bool:
+        return all(own >= side for own, side in zip(self.sides, other.sides, strict=True))
+
     def hits(self, y: Array, prediction: Array) -> Array:
-        return self.needed(y, prediction) <= self.size
+        excess, (under, over) = self._excess(y, prediction), self.sides
+        return (excess >= -under) & (excess <= over)
 
     def needed(self, y: Array, prediction: Array) -> Array:
         """The least `size` at which each answer would be right."""
-        error = np.abs(y - prediction)
+        excess = self._excess(y, prediction)
+        side = np.where(excess > 0, *self.resized(1.0).sides[::-1])
+        return np.divide(np.abs(excess), side, out=np.zeros(side.shape), where=np.isfinite(side))
+
+    def _excess(self, y: Array, prediction: Array) -> Array:
+        error = prediction - y
         if not self.relative:
             return error
-        return np.divide(error, np.abs(y), out=np.where(error > 0, np.inf, 0.0), where=y != 0)
+        unbounded = np.where(error == 0, 0.0, np.copysign(np.inf, error))
+        return np.divide(error, np.abs(y), out=unbounded, where=y != 0)
 
     @property
     def short(self) -> str:
-        return f"±{rounded_up(self.size, self.relative)}"
+        under, over = (rounded_up(side, self.relative) for side in self.sides)
+        if under == over:
+            return f"±{over}"
+        return " to ".join(text for text in (f"-{under}", f"+{over}") if "inf" not in text)
+
+    @property
+    def claim(self) -> str:
+        """What is said of the answers that are right."""
+        under, over = (rounded_up(side, self.relative) for side in self.sides)
+        if under == over:
+            return f"within {self}" if math.isfinite(self.size) else "within a tolerance"
+        sides = (f"at most {text}" for text in (f"{under} below", f"{over} above") if "inf" not in text)
+        return f"{' and '.join(sides)} the true value"
 
     def __str__(self) -> str:
         return self.short + " of the true value" * self.relative

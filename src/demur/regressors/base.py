@@ -12,24 +12,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from demur._base import Array
 from demur._base.checks import seed_from
 from demur.criteria.path import Path
+from demur.data.batch import check_weights
 from demur.data.cluster import is_lazy, lazy_call, lazy_columns
 from demur.data.folds import folds, others
 from demur.data.rows import Rows
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
-
-
-def check_weights(sample_weight: Any, rows: int) -> Array:
-    if sample_weight is None:
-        return np.ones(rows)
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(rows, sample_weight)
-    w = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
-    if w.shape != (rows,):
-        raise ValueError(f"sample_weight must have one value for each of {rows} rows, not shape {w.shape}.")
-    if w.min() < 0 or w.max() == 0:
-        raise ValueError("sample_weight must not be negative, and must not be all zero.")
-    return w
 
 
 class Regressor(RegressorMixin, BaseEstimator):

@@ -39,6 +39,7 @@ class Core(Reach):
     basis : gives the fitted centres, or None for a linear model
     left_out : the signals of some training rows, each without its group, from the factorisation; or None
     fit_stream : fits a stream, and gives the signals of some of its rows, each as if unseen; or None
+    with_rows : gives a regressor that has learned more rows, with no new factorisation; or None
     max_rows : the most rows that it takes, if there is a limit
     fixed_centers : whether its class is the span of the centres, so that h vanishes far from them
     """
@@ -52,5 +53,6 @@ class Core(Reach):
     basis: Callable[[], Basis | None]
     left_out: Callable[[Rows, Array, Array], Signals] | None = None
     fit_stream: Callable[[Stream, Rows], Signals] | None = None
+    with_rows: Callable[[Rows], Any] | None = None
     max_rows: int | None = None
     fixed_centers: bool = False

@@ -8,11 +8,12 @@ from sklearn.utils import Tags
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import one_of
+from demur.data.batch import check_weights
 from demur.data.rows import Rows
 from demur.kernels.formulas import STATIONARY
 from demur.kernels.kernel import FAMILIES, Kernel
 from demur.kernels.length_scales import ANY_ALPHA, Span, Tuning, tune
-from demur.regressors.base import Regressor, check_weights
+from demur.regressors.base import Regressor
 
 
 class KernelRegressor(Regressor):

@@ -1,5 +1,6 @@
 """Kernel ridge regression: the LS-SVM, and the mean and deviation of a Gaussian process."""
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import ceil
@@ -16,14 +17,14 @@ from demur.data.folds import folds
 from demur.data.rows import Rows, Stream, sample_positions
 from demur.kernels.centers import choose_centers
 from demur.kernels.kernel import Basis, Kernel
-from demur.linalg.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve
-from demur.linalg.features import FeatureFactor, nystrom_factor
+from demur.linalg.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve, solve_all
+from demur.linalg.features import FeatureFactor, nystrom_factors
 from demur.linalg.spectrum import Solution
 from demur.linalg.summary import Moments
 from demur.regressors.core import Core, Signals
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
-from demur.regressors.ridge import RidgeRegressor
+from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
 
 _EXACT_ROWS = 8_000
 _CENTERS = 3_000
@@ -61,8 +62,9 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
 
     Attributes
     ----------
-    dual_coef_ : (centres,) array
-    intercept_, alpha_, objective_ : float
+    dual_coef_ : (centres,) array, or (centres, k) for several targets
+        If they have gaps in different rows, this and the kernel's attributes are tuples by target.
+    intercept_, alpha_, objective_ : float, or (k,) arrays
     kernel_ : the family's name, or the callable
     length_scale_ : (d,) array, in the units of `length_scale`; None for "precomputed"
     path_ : `.alphas` and `.scores`; None for a single `alpha` with no `criterion` named.
@@ -101,6 +103,8 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         """
         if not return_std:
             return super().predict(X)
+        if self._targets:
+            return self.predict(X), np.column_stack([one.predict(X, True)[1] for one in self._targets.models])
         if is_lazy(X):
             check_columns(self, X)
             ask = partial(KernelRidge.predict, return_std=True)
@@ -139,7 +143,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
             require_exact(count, "Lower n_centers.", _MAX_CENTERS, copies=12)
         return min(int(count), rows)
 
-    def _fit(self, rows: Stream) -> None:
+    def _fit_each(self, rows: Stream) -> list[Self]:
         count, seed, _ = self._center_count(len(rows)), seed_from(self.random_state), self._power
         sample, self._seed = rows.sample(_SAMPLE, seed).copy(), seed
         self.n_features_in_ = sample.X.shape[1]
@@ -147,7 +151,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self.kernel_ = kernel.family
         unit = sample.scaling()[1] if self.standardize else 1.0
         self.length_scale_ = None if self._precomputed else kernel.scale / unit
-        self._fit_kernel(kernel, rows, sample, count)
+        return self._fit_kernel(kernel, rows, sample, count)
 
     def _extend(self, rows: Rows) -> None:
         if not isinstance(fit := self._optimum, ExactSolution):
@@ -156,13 +160,12 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         count = _CENTERS if isinstance(self.n_centers, str) else self._center_count(len(rows))
         self._fit_kernel(self._basis.kernel, rows, rows.sample(_SAMPLE, self._seed), count)
 
-    def _fit_kernel(self, kernel: Kernel, rows: Stream, sample: Rows, count: int) -> None:
+    def _fit_kernel(self, kernel: Kernel, rows: Stream, sample: Rows, count: int) -> list[Self]:
         if count < len(rows):
             self._basis = choose_centers(kernel, sample, count, self._seed)
-            self._fit_summary(self._summarise(rows), sample)
-        else:
-            self._basis = Basis(kernel, self._columns if self._precomputed else sample.X)
-            self._fit_exact(ExactProblem(self._basis, sample, bool(self.fit_intercept), self._power))
+            return self._fit_summary(self._summarise(rows), sample)
+        self._basis = Basis(kernel, self._columns if self._precomputed else sample.X)
+        return self._fit_exact(ExactProblem(self._basis, sample, bool(self.fit_intercept), self._power))
 
     def _choose(self, rows: Rows, family: Any, search: Rows) -> tuple[Kernel, Any]:
         options = (self.length_scale, self.standardize, self.fit_intercept, self._seed)
@@ -171,20 +174,32 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         alphas = candidates(self.alpha, lambda: np.array([least, np.inf]), zero=True) ** (1 / self._power)
         return choose_kernel(rows, family, *options, search=search, alphas=(alphas[0], alphas[-1]))
 
-    def _fit_exact(self, problem: ExactProblem) -> None:
+    def _fit_exact(self, problem: ExactProblem) -> list[Self]:
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
-        criterion, loo = self._criterion(), len(problem.rows) <= 1000
+        criterion, loo, problems = self._criterion(), len(problem.rows) <= LOO_ROWS, problem.each()
         tuned = problem.merged() if self.criterion == "auto" and criterion else problem
-        factor = (
-            ExactFactor(tuned, vectors=criterion == "loo" or (criterion == "auto" and loo))
-            if criterion
-            else None
-        )
-        self._tune(criterion, factor, lambda train: ExactFactor(tuned.part(train), True), tuned.rows, loo)
-        self._summary = None
-        fit = factor.solve(self.alpha_) if factor and tuned is problem else solve(problem, self.alpha_)
-        self._check_floor(fit.alpha, fit.objective, np.square(problem.target).sum())
-        self._adopt(fit)
+        several = len(problems) > 1
+        vectors = criterion == "loo" or (criterion == "auto" and loo) or (several and problem.power == 2)
+        factor, choices = ExactFactor(tuned, vectors) if criterion else None, []
+        for own, each in zip(tuned.each(), factor.each() if factor else [None] * len(problems), strict=True):
+            self._tune(criterion, each, partial(_refactorise, own), own.rows, loo)
+            choices.append((self.alpha_, self.path_))
+        if tuned is not problem:
+            factor = None
+        if not several:
+            fits = [factor.solve(self.alpha_) if factor else solve(problems[0], self.alpha_)]
+        elif criterion is None:
+            fits = solve_all(problem, self.alpha_)
+        else:
+            fits = (factor or ExactFactor(problem, problem.power == 2)).solve_each(
+                np.array([a for a, _ in choices])
+            )
+        self._summary, fitted = None, []
+        for fit, (self.alpha_, self.path_) in zip(fits, choices, strict=True):
+            self._check_floor(fit.alpha, fit.objective, np.square(fit.problem.target).sum())
+            self._adopt(fit)
+            fitted.append(copy(self))
+        return fitted
 
     def _sample_size(self, features: int) -> int:
         return _SAMPLE
@@ -192,9 +207,9 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     def _summarise(self, stream: Stream) -> Moments:
         return stream.reduce(partial(_moments, self._basis), len(self._basis))
 
-    def _factorise(self, summary: Moments, sample: Rows) -> FeatureFactor:
+    def _factorise(self, summary: Moments, sample: Rows) -> list[FeatureFactor]:
         centered = bool(self.fit_intercept)
-        return nystrom_factor(summary, self._basis, sample, fit_intercept=centered, power=self._power)
+        return nystrom_factors(summary, self._basis, sample, fit_intercept=centered, power=self._power)
 
     def _adopt(self, solution: Solution) -> None:
         super()._adopt(solution)
@@ -203,11 +218,11 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     def _predict(self, X: Array) -> Array:
         return self._basis.combine(X, self.dual_coef_) + self.intercept_
 
-    def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
-        if not new:
+    def _moved(self, X: Array, coef: Array, new: Array, intercept: float) -> Self:
+        if not new.any():
             return self._with(dual_coef_=coef, intercept_=intercept)
-        self._basis.kernel.diagonal(x[None])  # refuses a precomputed kernel
-        basis = self._basis.extended(x[None])
+        self._basis.kernel.diagonal(X)  # refuses a precomputed kernel
+        basis = self._basis.extended(X)
         return self._with(_basis=basis, dual_coef_=np.append(coef, new), intercept_=intercept)
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
@@ -241,6 +256,10 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
                 fresh["leverage"] * level,
             )
         return signals
+
+
+def _refactorise(problem: ExactProblem, train: Array) -> ExactFactor:
+    return ExactFactor(problem.part(train), True)
 
 
 def _moments(basis: Basis, rows: Rows) -> Moments:

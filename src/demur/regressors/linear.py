@@ -9,7 +9,7 @@ from demur._base import Array
 from demur._base.checks import seed_from
 from demur._base.resources import require_memory
 from demur.data.rows import Rows, Stream
-from demur.linalg.features import FeatureFactor, linear_factor
+from demur.linalg.features import FeatureFactor, linear_factors
 from demur.linalg.spectrum import Solution
 from demur.linalg.summary import Triangle
 from demur.regressors.ridge import RidgeRegressor
@@ -35,8 +35,8 @@ class LeastSquares(RidgeRegressor):
 
     Attributes
     ----------
-    coef_ : (d,) array
-    intercept_, alpha_, objective_ : float
+    coef_ : (d,) array, or (k, d) for several targets
+    intercept_, alpha_, objective_ : float, or (k,) arrays
     path_ : `.alphas` and `.scores`; None for a single `alpha` with no `criterion` named.
     """
 
@@ -57,10 +57,10 @@ class LeastSquares(RidgeRegressor):
         self.standardize = standardize
         self.random_state = random_state
 
-    def _fit(self, rows: Stream) -> None:
+    def _fit_each(self, rows: Stream) -> list[Self]:
         self.n_features_in_ = rows.sample(1, 0).X.shape[1]
         sample = rows.sample(self._sample_size(self.n_features_in_), seed_from(self.random_state))
-        self._fit_summary(self._summarise(rows), sample.copy())
+        return self._fit_summary(self._summarise(rows), sample.copy())
 
     def _sample_size(self, features: int) -> int:
         return int(np.clip(2**21 // features, 5_000, 100_000))
@@ -70,8 +70,8 @@ class LeastSquares(RidgeRegressor):
         require_memory(8.0 * width * min(width, len(stream)), "Least squares", "Use fewer columns.")
         return stream.reduce(_triangle, width)
 
-    def _factorise(self, summary: Triangle, sample: Rows) -> FeatureFactor:
-        return linear_factor(
+    def _factorise(self, summary: Triangle, sample: Rows) -> list[FeatureFactor]:
+        return linear_factors(
             summary,
             sample,
             fit_intercept=bool(self.fit_intercept),
@@ -87,7 +87,7 @@ class LeastSquares(RidgeRegressor):
         # einsum sums each row alike whatever the batch; a BLAS product does not.
         return np.einsum("ij,j->i", X, self.coef_) + self.intercept_
 
-    def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
+    def _moved(self, X: Array, coef: Array, new: Array, intercept: float) -> Self:
         return self._with(coef_=coef, intercept_=intercept)
 
 

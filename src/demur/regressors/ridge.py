@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import one_of, positive, seed_from
@@ -14,6 +15,8 @@ from demur.bounds.rules import slack
 from demur.criteria import spectral
 from demur.criteria.path import Path, best, candidates
 from demur.criteria.ridge import CRITERIA, Curves, cross_validate
+from demur.data.batch import check_targets, check_weights, count_rows, is_several, target_names
+from demur.regressors.targets import Targets, same_rows
 from demur.data.cluster import is_lazy
 from demur.data.rows import Rows, Stream
 from demur.linalg.features import FeatureFactor, FeatureSolution
@@ -21,6 +24,9 @@ from demur.linalg.spectrum import Factor, Solution
 from demur.regressors.base import Regressor
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import lazy_rows
+
+
+LOO_ROWS = 1_000  # past this GCV agrees with leave-one-out, and is cheaper
 
 
 class RidgeRegressor(Regressor):
@@ -31,6 +37,44 @@ class RidgeRegressor(Regressor):
     noise_variance: float | None
     _solution: Solution | None
     _summary: Any
+    _targets: Targets | None = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Tune the model and fit it.
+
+        Parameters
+        ----------
+        X : (n, d) numbers
+        y : (n,) numbers, or (n, k) for several targets, with NaN where one was not measured
+            Each target gets its own penalty. Those on the same rows share a kernel and its factorisation.
+        sample_weight : (n,) numbers, optional
+            Each row's loss is multiplied by its weight. Weight 0 is the same as leaving the row out.
+        """
+        vars(self).pop("_targets", None)
+        if is_lazy(X) or not is_several(y):
+            return super().fit(X, y, sample_weight)
+        Y = check_targets(y, count_rows(X))
+        weights = check_weights(sample_weight, len(Y))
+        shares, models = same_rows(Y, weights, target_names(y)), {}
+        for share in shares:
+            known = ~np.isnan(Y[:, share[0]])
+            rows = self._rows(X, np.zeros(len(Y)), weights * known)
+            fitted = self._fit_each(replace(rows, y=Y[np.ix_(known & (weights > 0), share)]))
+            models |= dict(zip(share, fitted, strict=True))
+        self._targets = Targets(tuple(models[j] for j in range(Y.shape[1])), shares)
+        vars(self).update(self._targets.attributes(), _solution=None)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Predict each row of X (m, d), giving (m,) finite values, or (m, k) for several targets."""
+        return super().predict(X) if self._targets is None else self._targets.predict(self._matrix(X))
+
+    def bound(self, X: Any, confidence: float = 0.95, risk_bound: Any = "auto") -> Array:
+        if self._targets is None:
+            return super().bound(X, confidence, risk_bound)
+        return np.column_stack([model.bound(X, confidence, risk_bound) for model in self._targets.models])
+
+    bound.__doc__ = Regressor.bound.__doc__
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those already seen, and choose the penalty again.
@@ -38,6 +82,8 @@ class RidgeRegressor(Regressor):
         The first rows settle a kernel and its length scales for good. Its centres are settled once
         there are more rows than `n_centers` (3,000 for "auto"); until then the fit is exact.
         """
+        if self._targets or is_several(y):
+            raise ValueError("partial_fit takes one target. Use a model for each.")
         if self.__sklearn_is_fitted__():
             self._extend(self._rows(X, y, sample_weight, reset=False))
         else:
@@ -47,11 +93,18 @@ class RidgeRegressor(Regressor):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     @property
     def core(self) -> Core:
         streams = None if get_tags(self).input_tags.pairwise else self._fit_stream
         left_out = lambda *rows: self._left_out_signals(self._optimum, *rows)  # noqa: E731
-        return replace(super().core, left_out=left_out, fit_stream=streams)
+        return replace(
+            super().core, left_out=left_out, fit_stream=streams, with_rows=streams and self._with_rows
+        )
 
     def _fit_stream(self, stream: Stream, some: Rows) -> Signals:
         self._fit(stream)
@@ -74,6 +127,10 @@ class RidgeRegressor(Regressor):
         return super()._rows(X, y, sample_weight, reset)
 
     def _fit(self, rows: Stream) -> None:
+        self._fit_each(rows)
+
+    def _fit_each(self, rows: Stream) -> list[Self]:
+        """Fit each target in turn, and return a copy of the model as each left it."""
         raise NotImplementedError
 
     def _sample_size(self, features: int) -> int:
@@ -83,7 +140,7 @@ class RidgeRegressor(Regressor):
     def _summarise(self, stream: Stream) -> Any:
         raise NotImplementedError
 
-    def _factorise(self, summary: Any, sample: Rows) -> FeatureFactor:
+    def _factorise(self, summary: Any, sample: Rows) -> list[FeatureFactor]:
         raise NotImplementedError
 
     def _adopt(self, solution: Solution) -> None:
@@ -99,26 +156,28 @@ class RidgeRegressor(Regressor):
                 stacklevel=2,
             )
 
-    def _fit_summary(self, summary: Any, sample: Rows) -> None:
-        factor = self._factorise(summary, sample)
+    def _fit_summary(self, summary: Any, sample: Rows) -> list[Self]:
+        factors = self._factorise(summary, sample)
         criterion, whole = self._criterion(), len(sample) == summary.count
         if criterion == "cv" and not whole:
             raise ValueError(f"criterion='cv' takes at most {len(sample):,} rows here. Use 'gcv' or 'loo'.")
+        originals = sample.originals() if criterion == "auto" and whole else None
+        memo: Any = {} if len(factors) > 1 else None
+        loo, fitted = whole and (memo is None or len(sample) <= LOO_ROWS), []
+        for factor in factors:
+            rows, tuned = factor.sample, factor.merged(*originals) if originals else factor
 
-        def refactorise(train: Array) -> Factor:
-            return self._factorise(self._summarise(sample[train]), sample[train])
+            def refactorise(train: Array, rows: Rows = rows) -> Factor:
+                return self._factorise(self._summarise(rows[train]), rows[train])[0]
 
-        self._tune(
-            criterion,
-            factor.merged() if criterion == "auto" and whole else factor,
-            refactorise,
-            sample,
-            whole,
-        )
-        self._summary = summary
-        fit, spectrum = factor.solve(self.alpha_), factor.spectrum
-        self._check_floor(fit.alpha, fit.objective, spectrum.u @ spectrum.u + spectrum.rest)
-        self._adopt(fit)
+            tuned = replace(tuned, spectrum=replace(tuned.spectrum, memo=memo)) if criterion else tuned
+            self._tune(criterion, tuned, refactorise, rows, loo)
+            self._summary = summary if memo is None else None
+            fit, spectrum = factor.solve(self.alpha_), factor.spectrum
+            self._adopt(fit)
+            self._check_floor(fit.alpha, self.objective_, spectrum.u @ spectrum.u + spectrum.rest)
+            fitted.append(copy(self))
+        return fitted
 
     def _criterion(self) -> str | None:
         """The criterion to compute, or None when there is neither a choice to make nor a request."""
@@ -155,6 +214,8 @@ class RidgeRegressor(Regressor):
 
     @property
     def _optimum(self) -> Solution:
+        if self._targets:
+            raise ValueError("This works on a model of one target. Fit one to the target that you want.")
         if self._solution is None:
             raise ValueError("A constrained fit only predicts. Ask the model that it came from.")
         return self._solution
@@ -179,20 +240,29 @@ class RidgeRegressor(Regressor):
     def _constrained(self, x: Array, value: float) -> Self:
         # The fit moves along h(x, ·) by just enough to reach the value (Lemma 5.2).
         fit, row = self._optimum, x[None]
-        coef, new, intercept = fit.direction(x)
-        height = self._moved(x, coef, new, intercept).core.predict(row)[0]
+        coef, new, intercept = fit.direction(row, np.ones(1))
+        height = self._moved(row, coef, new, intercept).core.predict(row)[0]
         gap = value - self._predict(row)[0]
         if gap and height <= 0:
             raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
         step = gap / height if gap else 0.0
-        moved = self._moved(x, fit.coef + step * coef, step * new, fit.intercept + step * intercept)
+        moved = self._moved(row, fit.coef + step * coef, step * new, fit.intercept + step * intercept)
         moved.__dict__.update(
             _solution=None, objective_=fit.objective + (gap and gap**2 / fit.leverage(row)[0])
         )
         return moved
 
-    def _moved(self, x: Array, coef: Array, new: float, intercept: float) -> Self:
-        """A copy with these coefficients, and a centre of weight `new` at x."""
+    def _with_rows(self, rows: Rows) -> Self:
+        """The fit at this penalty to its own rows and these, with no new factorisation. It only predicts."""
+        fit = self._optimum
+        spread = fit.covariance(rows.X)(slice(None)) + np.diag(1 / rows.w)
+        coef, new, intercept = fit.direction(rows.X, np.linalg.solve(spread, rows.y - self._predict(rows.X)))
+        moved = self._moved(rows.X, fit.coef + coef, new, fit.intercept + intercept)
+        moved.__dict__.update(_solution=None, _summary=None)
+        return moved
+
+    def _moved(self, X: Array, coef: Array, new: Array, intercept: float) -> Self:
+        """A copy with these coefficients, and centres of weights `new` at X."""
         raise NotImplementedError
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:

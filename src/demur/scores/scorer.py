@@ -1,7 +1,7 @@
 """From a row and its signals to the error expected of it, its rank, and whether it is familiar."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,19 +24,22 @@ _ALONE = 1e12  # the held-out leverage of a row that alone fixes a coefficient i
 class Assessment:
     """What a fitted model says of rows, before any promise is applied.
 
-    `scale` is the size of error to expect, and `score` ranks the rows: lower is surer.
+    `scale` is the size of error to expect, and `score` ranks the rows: lower is surer. `segment` has the
+    codes of `Segments`, if the model has any.
     """
 
     prediction: Array
     scale: Array
     score: Array
     familiar: Array
+    segment: Any = None
 
     def __len__(self) -> int:
         return len(self.prediction)
 
     def __getitem__(self, index: Any) -> "Assessment":
-        return Assessment(*(getattr(self, field.name)[index] for field in fields(self)))
+        parts: list[Any] = [None if part is None else part[index] for part in vars(self).values()]
+        return Assessment(*parts)
 
     @property
     def uncertainty(self) -> Array:
@@ -74,7 +77,9 @@ class Scorer:
         """Learn from held-out signals. Also assess each row by parts that did not see its unit."""
         gate, distance = Gate.learn(batch.X, schema, units, 50_000 if ranking.by == "neighbor" else 2_000)
         signals = signals | {"distance": distance}
-        error_scale, scale = ErrorScale.learn(batch.rows, signals, units, seed)
+        error_scale, scale = ErrorScale.learn(
+            replace(batch.rows, w=np.ones(len(units))), signals, units, seed
+        )
         familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _ALONE)
         held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
         return cls(gate, error_scale, ranking), held_out

@@ -1,6 +1,6 @@
 """A Dask array or frame as a `Source`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from demur._base import Array
 from demur.columns.schema import Schema
 from demur.data.batch import Batch, take
-from demur.data.cluster import Partitions, Subtotal, require
+from demur.data.cluster import Partitions, Subtotal, is_lazy, require
 from demur.data.rows import sample_positions
 from demur.sources import source
 
@@ -28,15 +28,27 @@ class OnDask:
 
     def draw(self, seed: int) -> source.Sample:
         parts, *columns = zip(*self._table.draw(source.SAMPLE, seed, _pick), strict=True)
-        join = np.concatenate if hasattr(self.X, "chunks") else require("dask.dataframe.dispatch").concat
-        X, total = join(list(parts)), len(self._table)
+        X, total = _join(self.X, parts), len(self._table)
         given: list[Any] = [None if column[0] is None else np.concatenate(column) for column in columns]
         batch = Batch.labelled(X, **dict(zip(self.columns, given, strict=True)))
         batch = replace(batch, position=sample_positions(total, source.SAMPLE, seed))
-        return source.Sample.of(batch, Schema.infer(X), total)
+        return source.Sample.of(batch, Schema.infer(X), total).named(self.columns["y"])
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return self._table.total(partial(_summarise, list(self.columns), summarise))
+
+
+def drawn(X: Any, size: int, seed: int) -> Any:
+    """X if it is in memory, and else a sample of its rows."""
+    if not is_lazy(X):
+        return X
+    return _join(X, [piece[0] for piece in Partitions.of(X).draw(size, seed, _pick)])
+
+
+def _join(X: Any, parts: Iterable[Any]) -> Any:
+    return (np.concatenate if hasattr(X, "chunks") else require("dask.dataframe.dispatch").concat)(
+        list(parts)
+    )
 
 
 def _pick(piece: tuple[Any, ...], index: Array) -> list[Any]:

@@ -32,14 +32,17 @@ class SetAside:
         # A row that others equal by chance is known by its position alone.
         own = np.unique(hashes[held][units.sharing(hashes)[held] == 1])
         groups = None if sample.group is None else np.unique(sample.group[held])
-        after = None if sample.time is None else np.delete(sample.time, held).max()
+        after = None
+        if sample.time is not None:
+            earlier = np.setdiff1d(np.flatnonzero(sample.calibrates), held)
+            after = sample.time[earlier].max() if len(earlier) else sample.time[held].min()
         return cls(sample.position[held], own, groups, after)
 
     def holds(self, batch: Batch, hashes: Array) -> Array:
         found = _among(batch.position, self.positions) | _among(hashes, self.hashes)
         if self.groups is not None:
             found |= _among(batch.group, self.groups)
-        return found if batch.time is None else found | (batch.time > self.after)
+        return found if batch.time is None else found | ((batch.time > self.after) & batch.calibrates)
 
 
 def _among(values: Any, ascending: Array) -> Array:
@@ -87,6 +90,7 @@ def _summarise(
     batch = batch.with_encoding(schema.encode(batch.table))
     features, labelled = hashes_of(batch.X, batch.y)
     kept = is_readable(batch) & ~aside.holds(batch, labelled)
+    kept &= batch.rows.w > 0
     if not kept.any():
         return Subtotal()
     rows, bloom = (

@@ -1,7 +1,7 @@
 """What a fit asks of its rows, and the one rule for those that are faulty."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from demur._base import Array
 from demur._base.options import option
 from demur.columns.schema import Schema
-from demur.data.batch import Batch
+from demur.data.batch import Batch, check_weights, target_names
 from demur.data.cluster import Subtotal
 from demur.data.encoded import Fault
 from demur.sources.origin import Origin
@@ -21,7 +21,7 @@ SAMPLE = 200_000  # the most rows of a file or a cluster that are held in memory
 class Sample:
     """Readable rows, encoded and in their order: all of a source's, or a random sample of about `total`.
 
-    `doubts` are what the user should hear about them.
+    `doubts` are what the user should hear about them. `targets` name the columns of y, if there are several.
     """
 
     batch: Batch
@@ -29,10 +29,15 @@ class Sample:
     total: int
     doubts: tuple[str, ...] = ()
     origin: Origin | None = None
+    targets: tuple[Any, ...] = ()
+    assumptions: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, batch: Batch, schema: Schema, total: int) -> "Sample":
         """Encode rows that were drawn from `total`, and leave out those that cannot be read."""
+        if batch.weight is not None and not batch.weight.all():
+            check_weights(batch.weight, len(batch))
+            batch, total = batch[batch.weight > 0], round(total * (batch.weight > 0).mean())
         batch = batch.with_encoding(schema.encode(batch.table))
         good, problems = is_readable(batch), batch.encoded.problems
         if good.all():
@@ -45,6 +50,9 @@ class Sample:
         why = f"that could not be read, the first because {problems[~good][0].detail}"
         doubts = dropped(batch.position[~good], why, len(good) < total)
         return cls(batch[good], schema, round(total * good.mean()), doubts)
+
+    def named(self, y: Any) -> "Sample":
+        return replace(self, targets=target_names(y)) if self.batch.y.ndim == 2 else self
 
     @property
     def whole(self) -> bool:
@@ -70,7 +78,7 @@ class InMemory:
 
     def draw(self, seed: int) -> Sample:
         schema, batch = Schema.infer(self.X), Batch.labelled(self.X, **self.columns)
-        return Sample.of(batch, schema, len(batch))
+        return Sample.of(batch, schema, len(batch)).named(self.columns["y"])
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return summarise(Batch.labelled(self.X, **self.columns))

@@ -1,0 +1,94 @@
+"""Pass or fail against a limit, where the model is sure enough."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from demur._base.checks import share
+from demur._base.options import option
+from demur.estimators.certified import Certified, per_target
+from demur.promises.limit import VERDICTS, Limit, PassOrFail
+from demur.scores.scorer import Ranking
+
+
+class LimitChecker(Certified):
+    """Say that a row passes a limit, that it fails, or neither.
+
+    The promise is that a share `reliability` of the passes truly meet the limit, and that as many of the
+    fails truly do not. It is about the long run, on rows drawn independently and like the calibration rows.
+    `decide(X).verdict` is "pass", "fail", or "" for a declined row.
+
+    Parameters
+    ----------
+    estimator : regressor, optional
+        As for `SelectiveRegressor`.
+    at_least, at_most : float
+        One of them or both. A value on the limit passes. For several targets each may be a dict by name.
+    reliability : float or (passes, fails)
+    confidence : float
+        The chance that both claims are true.
+    calibration, each, copies, gate, exempt, random_state
+        As for `SelectiveRegressor`.
+
+    Attributes
+    ----------
+    promise_
+        It prints as a sentence. `.shares` are those of rows that it expects to pass and to fail.
+    promises_, estimator_
+        As for `SelectiveRegressor`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        at_least: Any = None,
+        at_most: Any = None,
+        reliability: Any = 0.95,
+        confidence: float = 0.95,
+        calibration: str = "auto",
+        each: Any = None,
+        copies: bool | None = None,
+        gate: float = 1.0,
+        exempt: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.at_least = at_least
+        self.at_most = at_most
+        self.reliability = reliability
+        self.confidence = confidence
+        self.calibration = calibration
+        self.each = each
+        self.copies = copies
+        self.gate = gate
+        self.exempt = exempt
+        self.random_state = random_state
+
+    def _requests(self, names: Sequence[Any]) -> list[PassOrFail]:
+        terms = _reliabilities(self.reliability), share("confidence", self.confidence)
+        ends = (per_target(end, getattr(self, end), names) for end in ("at_least", "at_most"))
+        return [PassOrFail(_limit(*given), *terms) for given in zip(names, *ends, strict=True)]
+
+    def _ranking(self) -> Ranking:
+        return Ranking("learned", False)
+
+
+def _reliabilities(given: Any) -> tuple[float, float]:
+    if isinstance(given, Mapping) and set(given) == set(VERDICTS):
+        given = [given[verdict] for verdict in VERDICTS]
+    passes, fails = given if isinstance(given, tuple | list) and len(given) == 2 else (given, given)
+    return share("reliability", passes), share("reliability", fails)
+
+
+def _limit(name: Any, at_least: Any, at_most: Any) -> Limit:
+    low, high = -math.inf if at_least is None else at_least, math.inf if at_most is None else at_most
+    ends, which = f"{option('at_least')}, {option('at_most')} or both", f" for {name!r}" * (name is not None)
+    if not (isinstance(low, Real) and isinstance(high, Real) and (math.isfinite(low) or math.isfinite(high))):
+        raise ValueError(f"There is no limit{which}. Give a number as {ends}.")
+    if not float(low) < float(high):
+        raise ValueError(
+            f"No value{which} can pass from {low} to {high}. Make {option('at_least')} the smaller."
+        )
+    return Limit(float(low), float(high))

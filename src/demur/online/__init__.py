@@ -1,0 +1,1 @@
+"""Learning from labels as they arrive, under a promise that assumes nothing about them."""

@@ -1,0 +1,115 @@
+"""A model that follows a stream: it is corrected after every label, and refitted when that pays."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from demur._base import Array
+from demur.columns.schema import Schema
+from demur.data.batch import Batch
+from demur.data.encoded import Fault
+from demur.data.units import Units
+from demur.estimators.model import Model, train
+from demur.learners.learner import Learner, Training
+from demur.learners.own import extended
+from demur.online.correction import Correction
+from demur.online.history import History
+from demur.online.window import ROWS, Window
+from demur.promises.tolerance import Band
+from demur.scores.scorer import Assessment, Ranking
+
+FEWEST_KEPT, MOST_KEPT = 3_000, 20_000
+_INTERVAL, _LONGEST_INTERVAL = 336, 1_000
+_WORSE, _GROWN, _STRANGE = 1.1, 1.25, 0.05
+
+
+@dataclass(frozen=True)
+class Tracker:
+    """Everything that is learned from labels, as distinct from what is owed for answers.
+
+    Attributes
+    ----------
+    trained : the rows that the model was fitted to
+    since : the rows since then, those of them that were unfamiliar, and their errors over their scales
+    """
+
+    model: Model
+    correction: Correction
+    window: Window
+    history: History
+    trained: int
+    since: tuple[int, int, float] = (0, 0, 0.0)
+
+    @classmethod
+    def fit(
+        cls,
+        learner: Learner,
+        ranking: Ranking,
+        schema: Schema,
+        history: History,
+        seed: int,
+        old: "Tracker | None" = None,
+    ) -> "Tracker":
+        """Fit to the history, with more weight on later rows. `old` hands on its window and its trust."""
+        batch, count = history.batch(), len(history)
+        schema, lone = schema.narrowed(batch.table).allowing(batch.table)
+        weight = 0.5 ** (np.arange(count)[::-1] / max(1500, 0.4 * count))
+        batch = replace(batch, encoded=schema.encode(batch.table), weight=weight if learner.weighs else None)
+        # Neighbours in time resemble each other, so they are held out together.
+        blocks = Units(np.arange(count) // int(np.clip(count // 100, 1, 24)))
+        found = train(learner, ranking, schema, Training(batch, blocks, seed), lone)
+        correction = Correction.start(batch.X, batch.y, found.held_out, old and old.correction)
+        return cls(found.model, correction, old.window if old else Window.empty(), history, count)
+
+    def assess(self, batch: Batch) -> tuple[Assessment, Array]:
+        rows, unfamiliar = self.model.assess(batch)
+        return self.correction(batch.X, rows).rows, unfamiliar
+
+    def replayed(self, batch: Batch, band: Band, lag: int) -> Window:
+        """How it would have fared on labelled rows, learning nothing."""
+        batch = batch.with_encoding(self.model.read(batch.table).encoded)
+        rows = self.correction(batch.X, self.model.assess(batch)[0], lag).rows
+        needed = np.where(rows.familiar, band.needed(batch.y, rows.prediction), np.inf)
+        return Window(rows.uncertainty, needed, np.abs(batch.y - rows.prediction) / rows.scale)
+
+    def after(self, batch: Batch, band: Band, lag: int, room: int) -> tuple["Tracker", Window]:
+        """Learn from labelled rows that were decided `lag` labels ago. Also give the familiar ones' results."""
+        batch = batch.with_encoding(self.model.read(batch.table).encoded)
+        said = self.model.assess(batch)[0]
+        familiar, wild = said.familiar, said.familiar & self.correction.wild(said, batch.y)
+        X, y, rows = batch.X[familiar], batch.y[familiar], said[familiar]
+        adjusted = self.correction(X, rows, lag)
+        final = adjusted.rows
+        found = Window(
+            final.score, band.needed(y, final.prediction), np.abs(y - final.prediction) / final.scale
+        )
+        usable = batch[~wild & (batch.encoded.faults < Fault.UNREADABLE)]
+        errors = np.minimum(np.abs(y - rows.prediction) / rows.scale, 10).sum()
+        seen, strange, total = self.since
+        return replace(
+            self,
+            model=replace(self.model, predictor=extended(self.model.predictor, batch.rows[familiar & ~wild])),
+            correction=self.correction.after(X, y, rows, adjusted),
+            window=(self.window + found)[-ROWS:],
+            history=self.history.extended(usable, self.model.schema).latest(room),
+            since=(seen + len(batch), strange + int((~familiar).sum()), total + float(errors)),
+        ), found
+
+    def refit_pays(self, first: int) -> bool:
+        """Whether it is time, and the errors have grown, or many rows are unfamiliar, or there are many more.
+
+        A fit to more rows than the `first` one costs more, and so waits longer.
+        """
+        seen, strange, errors = self.since
+        size = len(self.history)
+        if seen < max(np.clip(0.8 * _INTERVAL * size / first, _INTERVAL, _LONGEST_INTERVAL), size / 12):
+            return False
+        if size < 30 or np.ptp(self.history.y) == 0:
+            return False
+        stale = seen > 3 * max(size, FEWEST_KEPT)
+        return bool(
+            errors > _WORSE * (seen - strange)
+            or strange > _STRANGE * seen
+            or size > _GROWN * self.trained
+            or stale
+        )

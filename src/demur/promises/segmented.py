@@ -1,0 +1,191 @@
+"""A promise of any kind for each segment, with the chance of error shared so that all hold at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from demur._base import Array
+from demur.columns.names import listing
+from demur.data.encoded import Reason, reasons
+from demur.promises.evidence import Evidence
+from demur.promises.policy import Claim, Policy, Ruling, Target
+from demur.scores.scorer import Assessment
+from demur.scores.segments import UNSEEN, Segments
+
+_ROOM = 1.3  # a segment stands alone if it can expect this many times the fewest rows that might do
+
+
+@dataclass(frozen=True)
+class PerSegment:
+    """The segment with each code follows `policies[homes[code]]`. One that training never had is declined."""
+
+    promise: Any
+    segments: Segments
+    homes: Array
+    policies: tuple[Policy, ...]
+
+    def rule(self, rows: Assessment) -> Ruling:
+        name, homes = self.segments.name, self._homes(rows)
+        unseen = Reason("uncertified", f"there is no promise for a value of {name!r} that is new", name)
+        small = Reason("uncertified", f"there is no promise for this value of {name!r}", name)
+        whole = self.policies[0].rule(rows)
+        whole.accepted[:], whole.reason[:], whole.width[:] = False, reasons(1, unseen), np.inf
+        if whole.verdict is not None:
+            whole.verdict[:] = ""
+        for home in np.unique(homes[homes != UNSEEN]):
+            policy, own = self.policies[home], homes == home
+            ruling = policy.rule(rows[own])
+            for field in fields(ruling):
+                if (values := getattr(ruling, field.name)) is not None:
+                    getattr(whole, field.name)[own] = values
+            if not policy.promise.certified:
+                whole.reason[own] = reasons(1, small)
+        return whole
+
+    def hits(self, rows: Assessment, y: Array) -> Array:
+        hits, homes = np.zeros(len(rows), dtype=bool), self._homes(rows)
+        for home in np.unique(homes[homes != UNSEEN]):
+            hits[homes == home] = self.policies[home].hits(rows[homes == home], y[homes == home])
+        return hits
+
+    def claims(self, rows: Assessment) -> list[Claim]:
+        found, homes = [], self._homes(rows)
+        for home, policy in enumerate(self.policies):
+            name, own = _name(self.segments, self.homes == home), homes == home
+            parts = [Claim(f"{name}: {c.label}", c.rows & own, c.reliability) for c in policy.claims(rows)]
+            found += parts or [Claim(name, own, policy.promise.least_reliability)]
+        return found
+
+    def promise_for(self, value: Any) -> Any:
+        if (code := self.segments.code(value)) == UNSEEN:
+            raise KeyError(f"No training row had {value!r} for {self.segments.name!r}, so it has no promise.")
+        return self.policies[self.homes[code]].promise
+
+    def _homes(self, rows: Assessment) -> Array:
+        return np.append(self.homes, UNSEEN)[rows.segment]
+
+
+@dataclass(frozen=True)
+class Segmented:
+    """One `request`, made of each segment. Those with too few rows are pooled."""
+
+    request: Any
+    segments: Segments
+
+    @property
+    def confidence(self) -> float:
+        return float(self.request.confidence)
+
+    @property
+    def fewest_rows(self) -> float:
+        return float(self.request.fewest_rows)
+
+    def certify(self, evidence: Evidence) -> PerSegment:
+        return self._each(evidence, self._homes(evidence), lambda request, own, _: request.certify(own))
+
+    def shortfalls(self, policy: PerSegment, evidence: Evidence) -> list[str]:
+        found = self._remarks(evidence, policy.homes, policy.policies)
+        return found or list(filter(None, self.request.shortfalls(policy, evidence)))
+
+    def offers(self, evidence: Evidence, first: PerSegment, reliability: float) -> list[PerSegment]:
+        """There is no one tolerance to list. `pick` chooses for each segment from its own offers."""
+        return []
+
+    def pick(self, evidence: Evidence, first: PerSegment, target: Target) -> PerSegment:
+        return self._each(
+            evidence, first.homes, lambda request, own, home: request.pick(own, first.policies[home], target)
+        )
+
+    def aimed(self, target: Target) -> "Segmented":
+        return replace(self, request=self.request.aimed(target))
+
+    def _shared(self, parts: int) -> Any:
+        return replace(self.request, confidence=1 - (1 - self.confidence) / parts)
+
+    def _expected(self, evidence: Evidence) -> Array:
+        """The rows that each segment can expect. For an exact promise it must not look at the evidence."""
+        if evidence.pool:
+            assert evidence.weight is not None
+            sums, squares = (self._counts(evidence.rows, evidence.weight**power) for power in (1, 2))
+            return sums**2 / np.where(squares > 0, squares, 1) * (self._counts(evidence.pool.rows) > 0)
+        return self._counts(evidence.reference) / len(evidence.reference) * len(evidence)
+
+    def _counts(self, rows: Assessment, weights: Array | None = None) -> Array:
+        return np.bincount(rows.segment + 1, weights, len(self.segments.values) + 1)[1:]
+
+    def _homes(self, evidence: Evidence) -> Array:
+        """As many of the largest segments as can stand alone do, and the rest share the last home."""
+        expected = self._expected(evidence)
+        order, alone = np.argsort(-expected, kind="stable"), 0
+        while alone < len(order) and expected[order[alone]] >= self._enough(min(alone + 2, len(order))):
+            alone += 1
+        homes = np.full(len(order), alone)
+        homes[np.sort(order[:alone])] = np.arange(alone)
+        return homes
+
+    def _enough(self, parts: int) -> float:
+        return _ROOM * float(self._shared(parts).fewest_rows)
+
+    def _each(
+        self, evidence: Evidence, homes: Array, find: Callable[[Any, Evidence, int], Any]
+    ) -> PerSegment:
+        count, name, policies, shares = int(homes.max()) + 1, self.segments.name, [], []
+        drawn = evidence.pool.rows if evidence.pool else evidence.rows
+        for home in range(count):
+            codes = np.flatnonzero(homes == home)
+            own = evidence.where(lambda rows, codes=codes: np.isin(rows.segment, codes))  # type: ignore[misc]
+            policy, values = find(self._shared(count), own, home), self._values(homes == home)
+            scope = (
+                f"where {name!r} is {values}" if len(codes) == 1 else f"over {values} of {name!r} together"
+            )
+            policies.append(
+                replace(policy, promise=replace(policy.promise, scope=scope, confidence=self.confidence))
+            )
+            shares.append(np.isin(drawn.segment, codes).mean())
+        promises = [policy.promise for policy in policies]
+        best = max(promises, key=lambda promise: (promise.certified, promise.rows))
+        terms, remarks = evidence.terms, self._remarks(evidence, homes, tuple(policies))
+        if best.certified:
+            kind = "value" if self.segments.edges is None else "band"
+            scope = f"for each {kind} of {name!r}{' that stands alone' * (count < len(homes))}, all at once"
+            varied = (
+                len({getattr(promise, "tolerance", None) for promise in promises if promise.certified}) > 1
+            )
+            note = " ".join([*["That is the widest of their tolerances."] * varied, *remarks, terms["note"]])
+        else:
+            scope, note = "", f"No value of {name!r} has a promise. For the commonest: {best.note}"
+        if any(promise.per != "row" for promise in promises if promise.certified):
+            terms["per"] = next(
+                promise.per for promise in promises if promise.certified and promise.per != "row"
+            )
+        whole = replace(best.joined(promises, shares), **terms | {"note": note, "scope": scope})
+        return PerSegment(whole, self.segments, homes, tuple(policies))
+
+    def _remarks(self, evidence: Evidence, homes: Array, policies: tuple[Policy, ...]) -> list[str]:
+        """Which segments are pooled or declined, and how many more labels would do."""
+        expected, sizes, found = self._expected(evidence), np.bincount(homes), []
+        certified = np.array([policy.promise.certified for policy in policies])[homes]
+        enough = self._enough(min(len(policies) + 1, len(homes)))
+        fates = {
+            "are pooled, and the promise is for them together, not for each": certified & (sizes[homes] > 1),
+            "have no promise, and are declined": ~certified,
+        }
+        for fate, chosen in fates.items():
+            if chosen.any():
+                found.append(f"Rows with {self._values(chosen)} for {self.segments.name!r} {fate}.")
+                if (few := chosen & (expected < enough)).any():
+                    ends = (f"{ceil(enough - rows):,}" for rows in (expected[few].max(), expected[few].min()))
+                    more = " to ".join(dict.fromkeys(ends))
+                    found.append(f"To stand alone, each needs at least {more} more calibration rows.")
+        return found
+
+    def _values(self, chosen: Array) -> str:
+        return listing([str(self.segments.values[code]) for code in np.flatnonzero(chosen)], 8)
+
+
+def _name(segments: Segments, chosen: Array) -> str:
+    codes = np.flatnonzero(chosen)
+    return str(segments.values[codes[0]]) if len(codes) == 1 else f"{len(codes):,} pooled"

@@ -1,0 +1,76 @@
+"""Weights that make the calibration rows resemble a pool of unlabelled rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from demur._base import Array
+from demur._base.options import option
+from demur.data.folds import folds, others
+from demur.data.rows import Rows
+from demur.promises.evidence import Evidence, Pool
+from demur.scores.scorer import Assessment
+from demur.trees.forest import grow_forest
+
+POOL_ROWS, _FEWEST = 5_000, 30
+_MOST_BEYOND = 0.1  # of the pool's familiar rows
+_FEWEST_FAMILIAR = 0.2
+_STRENGTHS = (0.003, 0.03, 0.3, 3.0)
+
+
+def reweighted(evidence: Evidence, X: Array, pool: Assessment, X_pool: Array, seed: int) -> Evidence:
+    """The evidence for a promise about the pool. X and X_pool are the features behind the two assessments."""
+    ours, theirs = evidence.rows.familiar, pool.familiar
+    if len(pool) < _FEWEST:
+        raise ValueError(
+            f"{option('like')} has {len(pool)} rows, too few to show a pool. Give {_FEWEST} or more."
+        )
+    if theirs.mean() < _FEWEST_FAMILIAR or min(theirs.sum(), ours.sum()) < 10:
+        raise _apart(f"{1 - theirs.mean():.0%} of its rows would be declined as unlike the training rows")
+    features = np.vstack([_features(X[ours], evidence.rows[ours]), _features(X_pool[theirs], pool[theirs])])
+    in_pool = np.arange(len(features)) >= ours.sum()
+    odds = _log_odds(features, in_pool, seed)
+    own = odds[~in_pool]
+    # Even of a pool like the labelled rows, one row in n + 1 would lie beyond them.
+    beyond = max(float((odds[in_pool] > own.max()).mean()) - 2 / len(own), 0.0)
+    if beyond > _MOST_BEYOND:
+        raise _apart(f"{beyond:.0%} of its rows lie beyond all the calibration rows")
+    weight = np.zeros(len(evidence))
+    weight[ours] = len(own) * special.softmax(own)
+    assumptions = (*evidence.assumptions, "like")
+    return replace(evidence, pool=Pool(pool, beyond), weight=weight, assumptions=assumptions)
+
+
+def _apart(how: str) -> ValueError:
+    return ValueError(
+        f"The pool given as {option('like')} has too little overlap with the labelled rows: {how}. "
+        "Label a random sample of the pool, and fit or calibrate on that."
+    )
+
+
+def _features(X: Array, rows: Assessment) -> Array:
+    # What matters is a shift towards rows that miss, and the expected error points that way.
+    return np.column_stack([X, rows.prediction, np.log(rows.scale)])
+
+
+def _log_odds(features: Array, in_pool: Array, seed: int) -> Array:
+    """Of each row's being in the pool, from a linear and a forest classifier that did not see it.
+
+    A penalty shrinks the odds, which would leave part of the shift uncorrected. A last fit undoes that.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    count = len(features)
+    table = Rows(features, in_pool.astype(float), np.ones(count))
+    mean, unit = table.scaling()
+    Z, linear = np.clip((features - mean) / unit, -6, 6), np.empty((len(_STRENGTHS), count))
+    for test in folds(count, 5, seed):
+        train, model = others(count, test), LogisticRegression(max_iter=1000, warm_start=True)
+        for odds, strength in zip(linear, _STRENGTHS, strict=True):
+            odds[test] = model.set_params(C=strength).fit(Z[train], in_pool[train]).decision_function(Z[test])
+    best = linear[np.logaddexp(0, np.where(in_pool, -linear, linear)).sum(axis=1).argmin()]
+    leaf = max(10, round(count**0.5 / 2))
+    trees = grow_forest(table, np.arange(count), trees=150, min_leaf=leaf, feature_share=0.5, seed=seed)[1]
+    both = np.column_stack([best, special.logit(np.clip(trees, 1 / count, 1 - 1 / count))])
+    return np.asarray(LogisticRegression(C=10).fit(both, in_pool).decision_function(both))
