@@ -1,23 +1,50 @@
 """Writing a file so that a crash leaves the old one whole."""
 
 import os
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, and move it there if the block succeeds."""
-    final = Path(path)
+    """Yield a scratch path, and move it to `path` if the block succeeds.
+
+    As with a plain write, a link is followed and a file that is replaced keeps its permissions.
+    """
+    final = Path(os.path.realpath(path))
     if not final.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {final}: the folder {final.parent} does not exist. Create it.")
-    scratch = final.with_name(f".{uuid.uuid4().hex[:12]}.{final.name}")
+        raise FileNotFoundError(f"Cannot write {path}: the folder {final.parent} does not exist. Create it.")
+    old = final.stat() if final.exists() else None
+    if old and not stat.S_ISREG(old.st_mode):
+        raise OSError(f"Cannot write to {path}, which is not an ordinary file. Give a file's name.")
+    scratch = final.with_name(f".{uuid.uuid4().hex[:12]}.part")
     try:
+        scratch.touch(0o600 if old else 0o666, exist_ok=False)
         yield scratch
         with open(scratch, "rb+") as written:
             os.fsync(written.fileno())
+        if old:
+            _inherit(scratch, old)
         os.replace(scratch, final)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        named = type(error)(f"Cannot write {path}: {error.strerror}. Make room, or choose another place.")
+        named.errno = error.errno
+        raise named from error
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def _inherit(path: Path, old: os.stat_result) -> None:
+    if hasattr(os, "chown"):
+        # Anyone may choose among their own groups, but only root may give a file away.
+        with suppress(OSError):
+            os.chown(path, -1, old.st_gid)
+            os.chown(path, old.st_uid, -1)
+    # What the old group was allowed must not pass to another.
+    path.chmod(stat.S_IMODE(old.st_mode) & ~(0 if path.stat().st_gid == old.st_gid else stat.S_IRWXG))

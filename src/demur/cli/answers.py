@@ -10,11 +10,12 @@ import pyarrow as pa
 
 import demur
 from demur._base import Array
+from demur._base.options import option
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, origin_of, tell_notes
 from demur.cli.promises import terms
 from demur.estimators.decisions import tally
-from demur.files.opened import Layout
+from demur.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.files.write import check_suffix, write_table
 from demur.promises.checks import drift_sentence, drifted
 
@@ -24,10 +25,13 @@ _BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
 Batch = tuple[pa.Table, dict[str, Array]]
 
 
-def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path | None) -> Summary:
+def predict(
+    voice: Voice, path: Path, file: Path, layout: Layout, output: Path | None, keep_dialect: bool = False
+) -> Summary:
     _check(output, [path, file])
     model = load_model(path)
     source = open_for(model.schema_, origin_of(model), file, layout)
+    dialect = _dialect(voice, source, layout, output, keep_dialect)
     width = len(source.names) + len(model.schema_.names)
     rows, reasons, example = 0, Counter[str](), ""
     trained = np.zeros(2, dtype=int)  # the rows that trained the model, and those of them answered
@@ -52,7 +56,7 @@ def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path |
             yield frame, {name: getattr(decisions, name) for name in RESULTS}
 
     with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
-        _write(voice, output, decided())
+        _write(voice, output, decided(), dialect)
     tell_notes(voice, file, source.notes)
     answered = rows - reasons.total()
     voice.note(f"Answered {answered:,} of {count(rows)}" + (f" ({answered / rows:.0%})." if rows else "."))
@@ -81,7 +85,15 @@ def warn_of_drift(voice: Voice, model: Any, answered: int, rows: int) -> bool:
     return drift
 
 
-def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output: Path | None) -> Summary:
+def suggest(
+    voice: Voice,
+    path: Path,
+    file: Path,
+    layout: Layout,
+    n: int,
+    output: Path | None,
+    keep_dialect: bool = False,
+) -> Summary:
     _check(output, [path, file])
     model = load_model(path)
     source = open_for(model.schema_, origin_of(model), file, layout)
@@ -91,7 +103,8 @@ def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with voice.working(f"Picking {n:,} of {count(len(pool))}"):
         picked = np.asarray(demur.suggest(model, as_spelled(pool, layout), n))
-    _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})])
+    dialect = _dialect(voice, source, layout, output, keep_dialect)
+    _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
     if output:
         voice.note(f"Wrote {output}")
     voice.warn(
@@ -101,15 +114,30 @@ def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output
 
 
 def _check(output: Path | None, inputs: list[Path]) -> None:
-    check_outputs([output], inputs)
+    check_outputs([output], inputs, rows=True)
     if output:
         check_suffix(output)
 
 
-def _write(voice: Voice, output: Path | None, batches: Iterable[Batch]) -> None:
+def _dialect(voice: Voice, source: OpenFile, layout: Layout, output: Path | None, keep: bool) -> Dialect:
+    """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
+    if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
+        return PLAIN
+    own = source.own_dialect(layout.decimal)
+    if keep:
+        return own
+    if found := ["semicolons"] * (own.delimiter == ";") + ["decimal commas"] * (own.decimal == ","):
+        voice.note(
+            f"The input has {' and '.join(found)}, and the output will not. For a spreadsheet that expects "
+            f"them, add {option('keep_dialect', True)}, or write .xlsx."
+        )
+    return PLAIN
+
+
+def _write(voice: Voice, output: Path | None, batches: Iterable[Batch], dialect: Dialect) -> None:
     """Standard output holds either the rows or the JSON summary."""
     if output or not voice.as_json:
-        write_table(output, batches)
+        write_table(output, batches, dialect)
     else:
         deque(batches, maxlen=0)
         voice.note("With --json, the rows themselves are written only to -o.")

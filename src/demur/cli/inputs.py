@@ -25,25 +25,32 @@ from demur.files.write import SUFFIXES
 from demur.report.outcome import MOST_VALUES
 from demur.sources.origin import Origin
 from demur.sources.source import dropped
+from demur.storage.archive import check_replaceable
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None], rows: bool = False) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input.
+
+    The outputs are tables if `rows`. If not, they are models or reports, which replace only their own kind.
+    """
     written, read = [path for path in outputs if path], [path for path in inputs if path]
-    if len({path.resolve() for path in written}) < len(written):
+    if len(set(map(os.path.realpath, written))) < len(written):
         raise ValueError(f"Two outputs are both called {written[0]}. Give each its own name.")
     for path in written:
         if str(path) == "-" or (path.exists() and not path.is_file()):
             raise ValueError(f"Cannot write to {path}, which is not an ordinary file. Give a file's name.")
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}. Create it.")
-        if not os.access(path.parent, os.W_OK):
+        folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
+        if not folder.is_dir():
+            raise FileNotFoundError(f"Cannot write {path}: there is no folder {folder}. Create it.")
+        if not os.access(folder, os.W_OK):
             raise PermissionError(f"Cannot write {path}: its folder is read-only. Choose another.")
         for source in read:
             if _same(path, source):
                 raise ValueError(f"{path} is an input, and demur never overwrites one. Choose another name.")
             if path.name.lower().endswith(SUFFIXES) and source.resolve() in path.resolve().parents:
                 raise ValueError(f"{path} would become part of the input {source}. Write it elsewhere.")
+        if not rows and path.suffix.lower() not in (".html", ".htm"):
+            check_replaceable(path)
 
 
 def _same(path: Path, source: Path) -> bool:

@@ -49,7 +49,8 @@ class Speller:
                     yield from found.values()
 
     @cached_property
-    def _table_mark(self) -> str | None:
+    def table_mark(self) -> str | None:
+        """The decimal mark that the opening rows prove, if any."""
         marks = {number.mark for number in self._samples(parse_number)} - {""}
         return marks.pop() if len(marks) == 1 else None
 
@@ -71,7 +72,7 @@ class Speller:
         doubtful = [text for text, number in numbers.items() if number.ambiguous]
         mark = self._decimal or (min(marks) if len(marks) == 1 else None)
         if not mark and not marks:
-            mark = self._table_mark
+            mark = self.table_mark
         notes = [self._assume_point(name, doubtful, numbers, bool(marks))] if doubtful and not mark else []
         mark = mark or "."
         other = "," if mark == "." else "."

@@ -1,11 +1,12 @@
 """An opened table, and the user's say in how it is read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from demur.columns.spelling import check_decimal
+from demur.columns.cells import Table
+from demur.columns.spelling import Speller, check_decimal
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,18 @@ class Layout:
         check_decimal(self.decimal)
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """How delimited text is written. `marked` text has a byte-order mark, by which Excel knows UTF-8."""
+
+    delimiter: str = ","
+    decimal: str = "."
+    marked: bool = False
+
+
+PLAIN = Dialect()
+
+
 @dataclass
 class OpenFile:
     """A table that can be read many times. `notes` gains the skipped and ragged rows after a full pass."""
@@ -32,6 +45,7 @@ class OpenFile:
     read: Callable[[int], Iterator[pa.Table]]
     # A temporary copy of a stream lives as long as its source does.
     spool: object = field(default=None, repr=False)
+    dialect: Dialect = PLAIN
 
     def batches(self, rows: int) -> Iterator[pa.Table]:
         """Frames of at most `rows` rows, in order. A table with no rows gives one empty frame."""
@@ -43,6 +57,12 @@ class OpenFile:
             yield batch
         if empty:
             yield pa.table({name: pa.array([], pa.string()) for name in self.names})
+
+    def own_dialect(self, decimal: str | None) -> Dialect:
+        """The dialect with its decimal mark, which the opening rows show unless `decimal` gives it."""
+        usual = "," if self.dialect.delimiter == ";" else "."
+        shown = decimal or Speller(Table(next(self.batches(1000)))).table_mark
+        return replace(self.dialect, decimal=shown or usual)
 
     def whole(self) -> pa.Table:
         try:

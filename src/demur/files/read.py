@@ -199,4 +199,4 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
                 yield batch.select(order).rename_columns(names)
             notes.extend([f"{file}: {n}" for n in part.notes if {n, f"{file}: {n}"}.isdisjoint(notes)])
 
-    return OpenFile(names, notes, read)
+    return OpenFile(names, notes, read, dialect=parts[0][1].dialect)

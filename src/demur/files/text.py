@@ -1,5 +1,6 @@
 """Text files, plain or gzipped: delimited, JSON Lines and LIBSVM."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -25,7 +26,7 @@ from demur.columns.names import tidy
 from demur.columns.numbers import parse_number
 from demur.files.grid import grid_source
 from demur.files.header import Row
-from demur.files.opened import Layout, OpenFile
+from demur.files.opened import Dialect, Layout, OpenFile
 
 Lines = Callable[[], Iterator[str]]
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
@@ -51,7 +52,10 @@ def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> O
         data = [line.strip() for line in opening if not line.startswith("#")]
         if any(":" in line for line in data) and all(map(_LIBSVM.fullmatch, data)):
             return _libsvm(path, name, expect)
-    return _delimited(name, lines, opening, layout, expect, notes)
+    source = _delimited(name, lines, opening, layout, expect, notes)
+    with open_bytes(path, name) as file:
+        marked = codecs.lookup(encoding).name != "utf-8" or file.read(3) == codecs.BOM_UTF8
+    return replace(source, dialect=replace(source.dialect, marked=marked))
 
 
 def _not_text(name: str, encoding: str) -> ValueError:
@@ -132,7 +136,7 @@ def _delimited(
     found = [f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}", *notes]
     source = grid_source(name, rows, layout.header, expect, found)
     if delimiter != ",":
-        return source
+        return source if delimiter == " " else replace(source, dialect=Dialect(delimiter))
     marked = {COMMA_SEPARATED: b""}
     return replace(source, read=lambda size: (t.replace_schema_metadata(marked) for t in source.read(size)))
 

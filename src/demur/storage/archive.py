@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -44,9 +45,12 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     ------
     TypeError
         If the model holds a foreign estimator or a callable. Use joblib or skops for those.
+    FileExistsError
+        If `path` holds something other than a model, and its name does not end in ``.demur``.
     """
     if not isinstance(model, BaseEstimator):
         raise TypeError(f"save takes a model and then a path, not a {type(model).__name__} first.")
+    check_replaceable(path)
     packer = Packer()
     tree = packer.pack(model, type(model).__name__)
     fields = {"format": "demur", "version": VERSION, "written_by": version("demur"), "model": tree}
@@ -65,6 +69,18 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
                 digest.update(chunk)
                 member.write(chunk)
         archive.writestr(zipfile.ZipInfo(DIGEST), digest.hexdigest())
+
+
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    """Refuse a file that is someone's data: one that is not empty, not a model and not named as one."""
+    if not os.path.isfile(path) or not os.path.getsize(path) or os.path.realpath(path).endswith(".demur"):
+        return
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if HEADER in archive.namelist():
+            return
+    raise FileExistsError(
+        f"{path} exists and is not a demur model, so it is not overwritten. Choose another name, or delete it."
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import BaseEstimator
 
 from demur._base import Array
@@ -13,6 +14,7 @@ from demur.storage.parts import HOMES, attributes_of, part_name
 
 ALIGNMENT = 64
 DTYPES = ("|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "<f2", "<f4", "<f8")
+_ROUTED = ("fit", "partial_fit", "predict", "score")
 
 
 class UnknownPartError(ValueError):
@@ -64,6 +66,8 @@ class Packer:
             known = {*arguments, *attributes.values()}
             extras = {key: item for key, item in state.items() if key not in known and key[0] != "_"}
             fields = {"arguments": packed(arguments), "extras": packed(extras)}
+            if requests := _requests(part):
+                fields["requests"] = packed(requests)
         held = {field: key for field, key in attributes.items() if key in state}
         return fields | {field: self.pack(state[key], f"{where}.{key}") for field, key in held.items()}
 
@@ -81,6 +85,13 @@ class Packer:
             self.size += flat.nbytes + padding
             self._packed[id(array)] = array, entry
         return self._packed[id(array)][1]
+
+
+def _requests(estimator: BaseEstimator) -> dict[str, dict[str, Any]]:
+    """For each method, what `set_fit_request` and its like have asked scikit-learn to route to it."""
+    routing = vars(estimator).get("_metadata_request")
+    asked = {method: dict(getattr(routing, method).requests) for method in _ROUTED if routing}
+    return {method: aliases for method, aliases in asked.items() if set(aliases.values()) - {None}}
 
 
 def _stored(array: Any) -> str:
@@ -129,12 +140,16 @@ def build(name: str, fields: dict[str, Any]) -> Any:
     is_estimator = issubclass(kind, BaseEstimator)
     arguments: dict[str, Any] = fields.pop("arguments", {}) if is_estimator else {}
     extras: dict[str, Any] = fields.pop("extras", {}) if is_estimator else {}
+    requests: dict[str, Any] = fields.pop("requests", {}) if is_estimator else {}
     if unknown := fields.keys() - attributes.keys():
         raise UnknownPartError(f"{name}.{min(unknown)}"[:60])
     state = {attributes[field]: value for field, value in fields.items()}
     if not is_estimator:
         return kind(**state)
     estimator = kind(**arguments)
+    with config_context(enable_metadata_routing=True):
+        for method in requests.keys() & _ROUTED:
+            getattr(estimator, f"set_{method}_request")(**requests[method])
     for key in extras:
         shadowed = inspect.getattr_static(kind, key, None)
         if key.startswith("__") or callable(shadowed) or hasattr(shadowed, "__get__"):
