@@ -51,6 +51,9 @@ Rows = Annotated[
     Path | None,
     Option("--output", "-o", help="A .csv, .tsv, .xlsx or .parquet file to write.", metavar="FILE"),
 ]
+KeepDialect = Annotated[
+    bool, Option("--keep-dialect", help="Write CSV with the input's separator and decimal mark.")
+]
 Report = Annotated[Path | None, Option(help="Also write a self-contained HTML report.", metavar="FILE")]
 Target = Annotated[
     str | None, Option(help="The column of true values, if not named as in training.", metavar="COLUMN")
@@ -218,7 +221,12 @@ def retarget(
 
 @command("demur predict model.demur new.csv -o answers.xlsx", "cat new.csv | demur predict model.demur -")
 def predict(
-    voice: Voice, layout: Any, model: Model, file: Annotated[Path, _table("New rows")], output: Rows = None
+    voice: Voice,
+    layout: Any,
+    model: Model,
+    file: Annotated[Path, _table("New rows")],
+    output: Rows = None,
+    keep_dialect: KeepDialect = False,
 ) -> Summary:
     """Answer or decline each row.
 
@@ -228,7 +236,7 @@ def predict(
     """
     from demur.cli import answers
 
-    return answers.predict(voice, model, file, layout, output)
+    return answers.predict(voice, model, file, layout, output, keep_dialect)
 
 
 @command(
@@ -263,11 +271,12 @@ def suggest(
     file: Annotated[Path, _table("Rows that could be labelled")],
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
     output: Rows = None,
+    keep_dialect: KeepDialect = False,
 ) -> Summary:
     """Pick the rows whose labels would teach the model most."""
     from demur.cli import answers
 
-    return answers.suggest(voice, model, file, layout, n, output)
+    return answers.suggest(voice, model, file, layout, n, output, keep_dialect)
 
 
 @command("demur show model.demur", "demur show model.demur --json")

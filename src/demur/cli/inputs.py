@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,12 @@ def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) 
     # With no header and one column fewer than in training, the one that is absent is the target.
     names = [name for name in origin.names if name != origin.target.name]
     notes = [f"no header, so the columns are taken to be the training file's without {origin.target.name!r}"]
-    return OpenFile(names, notes, lambda rows: (batch.rename_columns(names) for batch in source.read(rows)))
+    return replace(
+        source,
+        names=names,
+        notes=notes,
+        read=lambda rows: (batch.rename_columns(names) for batch in source.read(rows)),
+    )
 
 
 def as_spelled(frame: pa.Table, layout: Layout) -> pa.Table:
