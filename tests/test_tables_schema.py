@@ -70,11 +70,11 @@ def test_times_and_zones():
 
 def test_ambiguity_is_settled_by_a_flag_or_another_column_or_refused():
     for cells in ["1,234", "2,345"], ["950", "1.200"]:
-        with pytest.raises(ValueError, match=r"'a'.*--decimal"):
+        with pytest.raises(ValueError, match=r"'a'.*decimal="):
             Schema.infer(frame(a=cells))
     assert Schema.infer(frame(a=["1,234"]), decimal=",").columns[0].low == 1.234
     assert Schema.infer(frame(a=["1.234"], b=["2,5"])).columns[0].low == 1234
-    with pytest.raises(ValueError, match=r"'a'.*--day-first"):
+    with pytest.raises(ValueError, match=r"'a'.*day_first="):
         Schema.infer(frame(a=["01/02/2024"]))
     assert Schema.infer(frame(a=["01/02/2024"]), day_first=False).columns[0].low == day("2024-01-02")
     assert Schema.infer(frame(a=["01/02/2024"], b=["13/02/2024"])).columns[0].low == day("2024-02-01")
@@ -86,14 +86,14 @@ def test_one_row_is_read_as_in_training_or_declined():
     point, comma = (Schema.infer(frame(a=[f"0{mark}5", "2000"])) for mark in ".,")
     assert first(point, "2,6") == first(comma, "2.6") == 2.6
     assert first(point, "1.234") == first(comma, "1,234") == 1.234
-    assert "--decimal" in first(point, "1,234")
-    assert "--decimal" in first(comma, "1.234")
+    assert "decimal=" in first(point, "1,234")
+    assert "decimal=" in first(comma, "1.234")
     assert first(point, "1,234", decimal=".") == 1234
     assert "no unit" in first(point, "25%")
     assert "in 'kg'" in first(Schema.infer(frame(a=["1 kg", "900 kg"])), "5 g")
     british, iso = Schema.infer(frame(a=["31/01/2024"])), Schema.infer(frame(a=["2024-01-31"]))
     assert first(british, "01/02/2024") == first(british, "2024-02-01") == day("2024-02-01")
-    assert "--day-first" in first(iso, "01/02/2024")
+    assert "day_first=" in first(iso, "01/02/2024")
     assert "unfamiliar" in first(iso, "2042-01-01")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from demur._base import Array
 from demur.columns.names import find_column, fold
+from demur.data.arrow import python_values
+from demur.data.given import unmasked
 
 # The reader puts this before each cell of a row with too many cells, which may be in the wrong columns.
 RAGGED = "#RAGGED "
@@ -44,7 +47,9 @@ def as_text(value: Any) -> str:
         return value
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if isinstance(value, float | np.floating):
+    if isinstance(value, timedelta | np.timedelta64):
+        value = value / np.timedelta64(1, "s") if isinstance(value, np.timedelta64) else value.total_seconds()
+    if isinstance(value, float | np.floating | Decimal):
         text = str(value).removesuffix(".0")
         return "" if text == "nan" else text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
     return "" if value is None else str(value)
@@ -53,13 +58,19 @@ def as_text(value: Any) -> str:
 class Cells:
     """One column: `numbers` (days since 1970 if `dated`) where its type says so, and text in any case.
 
-    `levels` is true if the frame declares it categorical.
+    `levels` is true if the frame declares it categorical, and `zoned` if its times had a zone.
     """
 
     def __init__(
-        self, name: str, content: Array | list[str], dated: bool = False, levels: bool = False
+        self,
+        name: str,
+        content: Array | list[str],
+        dated: bool = False,
+        levels: bool = False,
+        zoned: bool = False,
     ) -> None:
         self.name, self.dated, self.levels, self._content = name, dated, levels, content
+        self.zoned = zoned
         self.numbers = np.asarray(content, dtype=float) if isinstance(content, np.ndarray) else None
 
     def __len__(self) -> int:
@@ -109,7 +120,7 @@ def spelled(frame: Any, decimal: str | None, day_first: bool | None) -> Any:
 
 
 class Table:
-    """A frame or a 2-D array. `matrix` is set when it is an array of numbers."""
+    """A frame, an array of records or a 2-D array. `matrix` is set when it is an array of numbers."""
 
     def __init__(self, X: Any) -> None:
         self.matrix: Array | None = None
@@ -119,13 +130,17 @@ class Table:
         self.day_first: bool | None = None
         if hasattr(X, "tocsr"):
             raise TypeError("Sparse input is not supported: dense data is required. Pass X.toarray().")
+        if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
+            self._records, self.named, self.rows = X, True, len(X)
+            self.names = self.labels = list(X.dtype.names)
+            return
         frame = X if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
         if isinstance(frame, nw.LazyFrame):
             raise TypeError("X is a lazy frame. Collect it first.")
         self.named = isinstance(frame, nw.DataFrame)
         if isinstance(frame, nw.DataFrame):
-            self._frame, self._labels = frame, frame.columns
-            self.names, self.rows = [str(name) for name in self._labels], len(frame)
+            self._frame, self.labels = frame, frame.columns
+            self.names, self.rows = [str(name) for name in self.labels], len(frame)
             if frame.implementation.is_pyarrow():
                 marks = frame.to_native().schema.metadata or {}
                 self.comma_separated, self.decimal = (
@@ -145,20 +160,16 @@ class Table:
 
     def cells(self, position: int, limit: int | None = None) -> Cells:
         name = self.names[position].strip()
-        if self.named:
-            series = self._frame.get_column(self._labels[position])
+        if self._frame is not None:
+            series = self._frame.get_column(self.labels[position])
             return _from_series(name, series if limit is None else series.head(limit))
-        column = self._array[:limit, position]
-        if column.dtype.kind == "M":
-            return _from_dates(name, column)
-        return Cells(name, column) if self.matrix is not None else _from_objects(name, column.tolist())
+        column = self._records[self.labels[position]] if self.named else self._array[:, position]
+        return _from_array(name, unmasked(column[:limit]))
 
 
 def _as_array(X: Any) -> Array:
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float), np.nan)
     try:
-        array = np.asarray(X)
+        array = np.asarray(unmasked(X))
     except ValueError as error:
         raise ValueError("The rows of X differ in length. Give every row the same columns.") from error
     if array.dtype.kind in "US" and isinstance(X, list | tuple):
@@ -175,9 +186,19 @@ def _as_array(X: Any) -> Array:
     return np.asarray(array, dtype=float) if array.dtype.kind in "biuf" else array
 
 
-def _from_dates(name: str, stamps: Array) -> Cells:
+def _from_array(name: str, column: Array) -> Cells:
+    if column.dtype.kind == "M":
+        return _from_dates(name, column)
+    if column.dtype.kind == "m":
+        return Cells(name, column / np.timedelta64(1, "s"))
+    if column.dtype.kind in "iuf" and column.ndim == 1:
+        return Cells(name, column)
+    return _from_objects(name, (column.astype(str) if column.dtype.kind == "S" else column).tolist())
+
+
+def _from_dates(name: str, stamps: Array, zoned: bool = False) -> Cells:
     since = stamps.astype("datetime64[us]") - np.datetime64(0, "us")
-    return Cells(name, since / np.timedelta64(1, "D"), dated=True)
+    return Cells(name, since / np.timedelta64(1, "D"), dated=True, zoned=zoned)
 
 
 def _from_objects(name: str, values: Sequence[Any]) -> Cells:
@@ -191,6 +212,8 @@ def _from_objects(name: str, values: Sequence[Any]) -> Cells:
 
 def _from_series(name: str, series: Any) -> Cells:
     dtype = series.dtype
+    if dtype in (nw.Int128, nw.UInt128) and not series.null_count():
+        return Cells(name, np.array(series.to_list(), dtype=object))
     # Arrow refuses to cast an integer that a float cannot hold exactly.
     if dtype.is_integer() and (series.implementation.is_pyarrow() or not series.null_count()):
         return Cells(name, series.to_numpy())
@@ -200,10 +223,10 @@ def _from_series(name: str, series: Any) -> Cells:
         # Instants in any zone are compared in UTC, as text with an offset is.
         if dtype.time_zone:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return _from_dates(name, series.to_numpy())
+        return _from_dates(name, series.to_numpy(), bool(dtype.time_zone))
     if dtype == nw.Duration:
-        return Cells(name, series.to_numpy() / np.timedelta64(1, "s"))
-    values = series.to_list()
+        return _from_array(name, series.to_numpy())
+    values = python_values(series.to_native()) if series.implementation.is_pyarrow() else series.to_list()
     levels = dtype in (nw.Categorical, nw.Enum)
     if levels or dtype.is_nested() or dtype == nw.String:
         return Cells(name, [v if type(v) is str else as_text(v) for v in values], levels=levels)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +12,14 @@ import numpy as np
 from demur._base import Array
 from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, date_text, is_missing, label
-from demur.columns.dates import parse_date
+from demur.columns.dates import has_zone, parse_date
+from demur.columns.marks import DIGITS, form, unbounded
 from demur.columns.numbers import is_currency, parse_number
 from demur.data.encoded import BadCells, Fault, Reason
 
 KINDS = ("number", "category", "date", "ignored")
 MAX_LEVELS = 50
+_MAX_MARKS = 10
 _LARGEST = float(np.finfo(float).max)
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
@@ -29,7 +32,10 @@ class Column:
     are its range and median; the range is None if it had no values. `levels` are commonest first, after ""
     for a gap. `cycles` name the `PERIODS` that a date gets a sine and cosine of. `missing` are numbers
     that stand for a gap. `years` marks a number that is a calendar year. `reach` widens the familiar range,
-    and where it is infinite every readable cell is familiar.
+    and where it is infinite every readable cell is familiar. `zoned` says whether its times had a zone, if
+    they agreed. `marks` has an example of each form of cell, such as <0.01, that is flagged and not refused.
+
+    Besides `KINDS` there is "text", which only a user's own estimator can read.
     """
 
     name: str
@@ -48,6 +54,8 @@ class Column:
     missing: tuple[float, ...] = ()
     years: bool = False
     reach: float = 1.0
+    zoned: bool | None = None
+    marks: tuple[str, ...] = ()
 
     @cached_property
     def features(self) -> list[str]:
@@ -58,7 +66,9 @@ class Column:
             own = [f"{self.name}={level or '(empty)'}" for level in self.levels[:MAX_LEVELS]]
             return own + [f"{self.name}=(other)"] * (len(self.levels) > MAX_LEVELS)
         waves = [f"{self.name} ({cycle} {wave})" for cycle in self.cycles for wave in ("sin", "cos")]
-        return [self.name, *waves] + [f"{self.name} (empty)"] * self.gaps
+        marks = [f"{self.name} (like {mark})" for mark in self.marks[:_MAX_MARKS]]
+        marks += [f"{self.name} (other marks)"] * (len(self.marks) > _MAX_MARKS)
+        return [self.name, *waves, *marks] + [f"{self.name} (empty)"] * self.gaps
 
     @property
     def is_clock(self) -> bool:
@@ -68,7 +78,7 @@ class Column:
     @cached_property
     def limits(self) -> tuple[float, float]:
         """The finite values that count as familiar."""
-        if math.isinf(self.reach):
+        if math.isinf(self.reach) or self.kind == "text":
             return -_LARGEST, _LARGEST
         return (
             (math.inf, -math.inf)
@@ -86,22 +96,63 @@ class Column:
     def _slots(self) -> dict[str, int]:
         return {label(level): min(i, MAX_LEVELS) for i, level in enumerate(self.levels)}
 
+    @cached_property
+    def _mark_slots(self) -> dict[str, int]:
+        return {form(mark): min(i, _MAX_MARKS) for i, mark in enumerate(self.marks)}
+
+    def is_stray(self, text: str) -> bool:
+        """Whether a cell is something other than a gap or a value of the column's kind and unit."""
+        if is_missing(text) or text.startswith(RAGGED):
+            return False
+        if self.kind == "date":
+            return parse_date(text) is None
+        number = parse_number(text)
+        return number is None or not self._accepts(number.unit)
+
+    def _mark(self, text: str) -> int:
+        slot = self._mark_slots.get(form(text), -1) if self.marks else -1
+        return slot if slot >= 0 and self.is_stray(text) else -1
+
+    def marked(self, cells: Cells) -> Array:
+        """For each cell, which of the features for `marks` it sets, or -1."""
+        if not self.marks or cells.numbers is not None:
+            return np.broadcast_to(-1, len(cells))
+        texts, codes = cells.distinct
+        return np.array([self._mark(text) for text in texts], dtype=np.intp)[codes]
+
     def values(self, cells: Cells) -> Array:
-        """The cells of a number or date column as floats: NaN for a gap, infinite where unreadable."""
+        """The cells as floats: NaN for a gap or a mark with no number, and infinite where unreadable."""
         values = self._read(cells)
-        return np.where(np.isin(values, self.missing), np.nan, values) if self.missing else values
+        if not self.missing:
+            return values
+        # A code such as -9.99 is another number in a column of single precision.
+        single = np.clip(self.missing, -3e38, 3e38).astype(np.float32)
+        return np.where(np.isin(values, [*self.missing, *single.tolist()]), np.nan, values)
 
     def _read(self, cells: Cells) -> Array:
         dated = self.kind == "date"
+        if self.kind == "text":
+            return np.array([_sketch(text) for text in cells.distinct[0]])[cells.distinct[1]]
         if cells.numbers is not None:
-            return (
-                cells.numbers if cells.dated == dated else np.where(np.isnan(cells.numbers), np.nan, np.inf)
-            )
-        if not dated and self.decimal == "." and cells.plain is not None:
+            alike = cells.dated == dated and self.zoned in (None, cells.zoned)
+            return cells.numbers if alike else np.where(np.isnan(cells.numbers), np.nan, np.inf)
+        if not dated and self.decimal == "." and not self.marks and cells.plain is not None:
             return cells.plain
         texts, codes = cells.distinct
-        read = self._date if dated else self._number
-        return np.array([math.nan if is_missing(text) else read(text) for text in texts], dtype=float)[codes]
+        return np.array([self._value(text) for text in texts], dtype=float)[codes]
+
+    def _value(self, text: str) -> float:
+        if is_missing(text):
+            return math.nan
+        value = self._date(text) if self.kind == "date" else self._number(text)
+        if math.isfinite(value) or self._mark(text) < 0:
+            return value
+        if self.kind == "number":
+            # The number in 12A still counts, but not that in 5 g among kilograms.
+            text = unbounded(text).strip()
+            leading = DIGITS.match(text) if len(DIGITS.findall(text)) == 1 and not self.unit else None
+            value = self._number(leading[0] if leading else text)
+        return value if math.isfinite(value) else math.nan
 
     def _number(self, text: str) -> float:
         number = parse_number(text)
@@ -123,6 +174,8 @@ class Column:
         date = parse_date(text)
         if date is None or (date.ambiguous and self.day_first is None):
             return math.inf
+        if self.zoned is not None and self.zoned != has_zone(text):
+            return math.inf
         return date.day_first if (self.day_first if date.order is None else date.order) else date.month_first
 
     def encode(self, cells: Cells, out: Array) -> list[BadCells]:
@@ -139,20 +192,23 @@ class Column:
             values = np.full(len(keys), math.nan)
         else:
             values = self.values(cells)
-            finite = np.isfinite(values)
+            finite, marks = np.isfinite(values), self.marked(cells)
             out[0] = np.where(finite, values, self.fill)
             for i, cycle in enumerate(self.cycles):
                 angle = 2 * np.pi * (out[0] / PERIODS[cycle] % 1)
                 out[2 * i + 1], out[2 * i + 2] = np.sin(angle), np.cos(angle)
+            if self.marks:
+                rows = np.flatnonzero(marks >= 0)
+                out[1 + 2 * len(self.cycles) + marks[rows], rows] = 1.0
             if self.gaps:
-                out[-1] = ~finite
+                out[-1] = ~finite & (marks < 0)
             if (inside := (values >= self.limits[0]) & (values <= self.limits[1])).all():
                 return []
             keys, unreadable = values if cells.numbers is not None else cells.distinct[1], np.isinf(values)
             fault = Fault.NEW if self.low == self.high else Fault.FAR
             novel = {
                 _kind_of_range(self.low, self.high): (fault, finite & ~inside),
-                "gap": (Fault.NEW, np.isnan(values) & (not self.gaps)),
+                "gap": (Fault.NEW, np.isnan(values) & (marks < 0) & (not self.gaps)),
             }
 
         def reason(row: int) -> Reason:
@@ -167,7 +223,7 @@ class Column:
 
     def lone(self, cells: Cells) -> Iterator[tuple[str, Array]]:
         """The training rows that would be unfamiliar here had they been left out, by kind of novelty."""
-        if math.isinf(self.reach):
+        if math.isinf(self.reach) or self.kind == "text":
             return
         if self.kind == "category":
             texts, codes = cells.distinct
@@ -175,7 +231,7 @@ class Column:
             yield "level", np.flatnonzero(np.bincount(levels)[levels] == 1)
             return
         values = self.values(cells)
-        if len(gaps := np.flatnonzero(np.isnan(values))) == 1:
+        if len(gaps := np.flatnonzero(np.isnan(values) & (self.marked(cells) < 0))) == 1:
             yield "gap", gaps
         if len(known := values[np.isfinite(values)]) > 2:
             low, second, last_but_one, high = np.partition(known, [0, 1, -2, -1])[[0, 1, -2, -1]].tolist()
@@ -208,12 +264,13 @@ class Column:
             if re.fullmatch(r"\s*\d{5}([.,]\d+)?\s*", text):
                 # Spreadsheets count from 1900 or from 1904, and the number does not say which.
                 return "which looks like a spreadsheet's serial number: format the column as dates"
-            either = (date := parse_date(text)) and date.ambiguous
-            return (
-                f"which needs {option('day_first', True)} or {option('day_first', False)}"
-                if either
-                else "not a date"
-            )
+            if (date := parse_date(text)) is None:
+                return "not a date"
+            if date.ambiguous and self.day_first is None:
+                return f"which needs {option('day_first', True)} or {option('day_first', False)}"
+            if self.zoned:
+                return "with no time zone, but training had one: give the zone"
+            return "with a time zone, but training had none: give the local time alone"
         number = parse_number(text)
         if number and not self._accepts(number.unit):
             return f"but training was in {self.unit!r}" if self.unit else "but training had no unit"
@@ -222,6 +279,11 @@ class Column:
             if number and number.ambiguous
             else "not a number"
         )
+
+
+def _sketch(text: str) -> float:
+    """A text's length, with a fraction that tells it from other texts, which are no copies of it."""
+    return len(text) + zlib.crc32(text.encode(errors="replace")) / 2**32
 
 
 def _kind_of_range(low: float | None, high: float | None) -> str:

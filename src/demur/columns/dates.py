@@ -11,6 +11,7 @@ from demur.columns.cells import EPOCH
 _CLOCK = re.compile(
     r"(?:^|[ T,]+)(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([AP])M)?(?: ?UTC|Z)?$", re.I
 )
+_ZONE = re.compile(r":\d\d(?:[.,]\d+)? ?(?:[AP]M ?)?(?:Z|UTC|[-+]\d\d(?::?\d\d)*)\s*$", re.I)
 _NAMED = [
     form.replace("M", month)
     for month in ("%b", "%B")
@@ -32,6 +33,10 @@ class Date(NamedTuple):
     def order(self) -> bool | None:
         """Whether this cell proves that the day comes first (True) or the month (False)."""
         return True if math.isnan(self.month_first) else False if math.isnan(self.day_first) else None
+
+
+def has_zone(text: str) -> bool:
+    return bool(_ZONE.search(text))
 
 
 def parse_date(text: str) -> Date | None:

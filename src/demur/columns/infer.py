@@ -13,26 +13,31 @@ from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, label
 from demur.columns.column import MAX_LEVELS, Column, quote
 from demur.columns.dates import parse_date
+from demur.columns.debris import counts_rows, identifier, is_internal
+from demur.columns.marks import find_marks, unbounded
 from demur.columns.numbers import parse_number
 from demur.columns.spelling import Speller, parsed, present
 
-_ID_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|uid|pid|uuid)$|^id[\W_]|^unnamed: 0$|^row[\W_]?names?$)|[a-z]I[dD]$"
-)
-# A column that counts 1, 2, 3 may be a dose or a day, so its name must agree that it only counts rows.
-_COUNTER_NAME = re.compile(
-    r"|#|n|i|column1|(?:.*[\W_])?(?:no|nr|index|idx|counter)\.?"
-    r"|(?:row|line|obs|observation|record|case|sample|serial|order|entry|instant|key)[\W_]?(?:num|number)?",
-    re.I,
-)
 _YEAR_NAME = re.compile(r"year|yr|jahr|ann[eéo]|año", re.I)
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
 
 
 def infer_column(
-    cells: Cells, speller: Speller, kind: str | None, named: bool, missing: tuple[float, ...]
+    cells: Cells,
+    speller: Speller,
+    kind: str | None,
+    named: bool,
+    missing: tuple[float, ...],
+    unnamed: bool = False,
 ) -> Column:
-    """Type a column, or learn its details if `kind` is given. Only a `named` one can be an integer id."""
+    """Type a column, or learn its details if `kind` is given. Only a `named` one can be an integer id.
+
+    It is `unnamed` if its table is named, but its own name is a program's stand-in for none.
+    """
+    if kind is None and is_internal(cells.name):
+        return Column(cells.name, "ignored", "a library's own index")
+    if kind is None and unnamed and 0 < 10 * sum(present(cells).values()) < len(cells):
+        return Column(cells.name, "ignored", "no name, and few values")
     if kind == "ignored":
         return Column(cells.name, "ignored", "left out as asked")
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
@@ -48,11 +53,17 @@ def infer_column(
             f"Column {cells.name!r} has no {kind}s, only the likes of {example}. "
             f"Drop {option('kinds', kind)}."
         )
+    if (column := with_marks(column, cells, values)).marks:
+        if kind is None and _are_labels(column, cells, known):
+            return _category(cells, asked=False)
+        values = column.values(cells)
     if kind is None and named:
         if not known.size:
             return Column(cells.name, "ignored", "no values")
-        if column.kind == "number" and (note := _identifier(cells.name, known)):
+        if column.kind == "number" and (note := identifier(cells.name, known, unnamed)):
             return Column(cells.name, "ignored", note)
+        if column.kind == "number" and known[0] in (0, 1) and counts_rows(known):
+            column = replace(column, note=f"perhaps a row counter (if so, {option('kinds', 'ignored')})")
         if column.kind == "number" and _DATE_NAME.search(cells.name) and (abs(known - 40_000) < 20_000).all():
             column = replace(column, note="perhaps serial dates; to use them as dates, format them so")
         if column.kind == "number" and _are_years(cells.name, known):
@@ -68,12 +79,16 @@ def _are_years(name: str, values: Array) -> bool:
 def spell(cells: Cells, speller: Speller, kind: str | None = None) -> Column | None:
     """The column's spelling as a number or date; None if it is neither, and `kind` does not insist."""
     if cells.dated:
-        return Column(cells.name, kind or "date")
+        return Column(cells.name, kind or "date", zoned=cells.zoned)
     if kind != "date" and speller.is_plain(cells):
         return Column(cells.name, "number")
     counts = present(cells)
     if kind != "date":
         numbers = parsed(counts, parse_number)
+        if numbers:
+            numbers |= parsed(
+                {t: n for t, n in counts.items() if t not in numbers}, lambda t: parse_number(unbounded(t))
+            )
         units = Counter(number.unit for number in numbers.values() if number.unit)
         # Different words after the numbers make addresses or labels, not measurements.
         usual = {"", *(unit for unit, _ in units.most_common(1))}
@@ -107,24 +122,33 @@ def _codes(texts: Mapping[str, object]) -> bool:
     return len(widths) == 1 or (len(padded) > 1 and min(widths) >= min(padded))
 
 
-def _identifier(name: str, values: Array) -> str:
-    like_id = _ID_NAME.search(name)
-    if len(values) < 5 or not (like_id or _COUNTER_NAME.fullmatch(name)) or (values % 1).any():
-        return ""
-    distinct = np.unique(values)
-    if len(distinct) < len(values):
-        return ""
-    if like_id:
-        return "identifier: every value differs"
-    counts = len(values) >= 10 and distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(values) - 1
-    return "identifier: it counts the rows" if counts else ""
+def with_marks(column: Column, cells: Cells, values: Array | None = None) -> Column:
+    """A spelled column, with the marks that its cells have. `values` are the cells as it reads them."""
+    values = column.values(cells) if values is None else values
+    if cells.numbers is not None or not (np.isinf(values).any() and np.isfinite(values).any()):
+        return column
+    texts, codes = cells.distinct
+    counts = Counter(texts[code] for code in codes[np.isinf(values)])
+    return replace(
+        column, marks=find_marks({t: n for t, n in counts.items() if column.is_stray(t)}, len(cells))
+    )
+
+
+def _are_labels(column: Column, cells: Cells, known: Array) -> bool:
+    """Whether the column is a few whole numbers and codes like them, as in 1, 2, 2A, 3."""
+    codes = [m for m in column.marks if re.search(r"\d", m) and unbounded(m) == m and not parse_number(m)]
+    few = len(cells.distinct[0]) <= min(MAX_LEVELS, len(cells) / 2) if codes else False
+    return column.kind == "number" and few and not (known % 1).any()
 
 
 def measure(column: Column, cells: Cells, values: Array) -> Column:
     """Add the range, the median and the count of gaps and strays to a spelled column."""
     known, strays = values[np.isfinite(values)], np.flatnonzero(np.isinf(values))
-    gaps = len(values) - len(known) - len(strays)
+    marked = column.marked(cells) >= 0
+    gaps = int(np.count_nonzero(np.isnan(values) & ~marked))
     notes = [column.note, f"{gaps} missing" if gaps else ""]
+    if column.marks:
+        notes.append(f"{marked.sum()} marked, such as {quote(column.marks[0])}")
     if strays.size:
         notes.append(f"{strays.size} unreadable, such as {quote(cells[int(strays[0])])}")
     column = replace(column, gaps=gaps > 0, note="; ".join(filter(None, notes)))

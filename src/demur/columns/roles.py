@@ -1,6 +1,5 @@
 """Columns with a role other than feature: the target, the order and the groups."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -104,17 +103,6 @@ def date_in_row_order(schema: Schema, batch: Batch) -> str | None:
             days = batch.X[:, np.searchsorted(schema.sources, index)]
             if len(np.unique(days)) > 5 and abs(_ranks(days) @ _ranks(batch.position)) > 0.95:
                 return column.name
-    return None
-
-
-def gap_code(values: Array) -> float | None:
-    """A number such as −200 or 9999 that is repeated at one end of a column, far from all the others."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    for end, next_in in ((0, 1), (-1, -2)) if len(distinct) > 10 else ():
-        code = float(distinct[end])
-        round_ = re.fullmatch(r"-\d00+|-?99+(\.9+)?", f"{code:.10g}")
-        if round_ and counts[end] > 1 and (code < 0) == (end == 0) and distinct[next_in] / code < 0.5:
-            return code
     return None
 
 

@@ -1,22 +1,26 @@
 """From a table's columns to a matrix, the same way in training and afterwards."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from demur._base import Array
+from demur._base import Array, DemurWarning
 from demur._base.options import option
 from demur.columns.cells import Table
 from demur.columns.column import KINDS, Column
+from demur.columns.debris import UNNAMED
 from demur.columns.infer import infer_column, remeasure
-from demur.columns.names import find_column, fold
-from demur.columns.spelling import Speller
+from demur.columns.names import find_column, fold, listing
+from demur.columns.spelling import Speller, present
 from demur.data.encoded import Encoded
+from demur.data.given import select
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
 # A row is then allowed as many novel cells as all but `_RARELY` of the training rows have.
@@ -27,12 +31,14 @@ _FEW, _OFTEN, _RARELY = 5, 0.03, 0.01
 class Schema:
     """The columns of a training table. `named` is false if it was an array.
 
-    `allowed` says how many novel cells of a kind a row may have, and still be familiar.
+    `allowed` says how many novel cells of a kind a row may have, and still be familiar. `padded` has,
+    by position, the names that had spaces round them.
     """
 
     columns: tuple[Column, ...]
     named: bool = True
     allowed: Mapping[str, int] = field(default_factory=dict)
+    padded: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def infer(
@@ -57,17 +63,36 @@ class Schema:
             if kind not in KINDS:
                 raise ValueError(f"The kind of {name!r} must be one of {', '.join(KINDS)}, not {kind!r}.")
         speller = Speller(table, decimal, day_first)
+        unnamed = [bool(UNNAMED.fullmatch(name.strip())) for name in table.names]
         columns = tuple(
-            infer_column(table.cells(i), speller, asked.get(name), table.named, missing)
+            infer_column(
+                table.cells(i),
+                speller,
+                asked.get(name),
+                table.named,
+                missing,
+                unnamed[i] and not all(unnamed),
+            )
             for i, name in enumerate(table.names)
         )
         if len({column.name for column in columns}) < len(columns):
             raise ValueError("Two columns have the same name but for padding. Rename one.")
         if all(column.kind == "ignored" for column in columns):
-            why = ", ".join(f"{column.name!r} ({column.note})" for column in columns[:8])
+            # A user's own estimator may read text, and its rows must then be told apart by that.
+            texts = [name not in asked and _is_text(table, i) for i, name in enumerate(table.names)]
+            columns = tuple(
+                replace(c, kind="text") if text else c for c, text in zip(columns, texts, strict=True)
+            )
+            if not any(texts):
+                cls(columns).require_features()
+        return cls(columns, table.named, padded={i: n for i, n in enumerate(table.names) if n != n.strip()})
+
+    def require_features(self) -> None:
+        """Refuse a table that has nothing for demur's own regressors."""
+        if all(column.kind in ("ignored", "text") for column in self.columns):
+            why = ", ".join(f"{column.name!r} ({column.note})" for column in self.columns[:8])
             ways = f"{option('kinds', 'number')} or {option('kinds', 'category')}"
             raise ValueError(f"No column can be used: {why}. Keep one with {ways}.")
-        return cls(columns, table.named)
 
     def narrowed(self, X: Any) -> "Schema":
         """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
@@ -127,6 +152,14 @@ class Schema:
         """Encode each row by itself. The matrix may share memory with X."""
         table = Table(X)
         positions = self._positions(table, owner)
+        if self.named and not table.named and any(c.name != str(i) for i, c in enumerate(self.columns)):
+            warnings.warn(
+                f"X has no column names, but {owner} was fitted with them. Its columns are taken to be "
+                f"{listing([column.name for column in self.columns])}, in that order. "
+                "Pass a frame to match by name.",
+                DemurWarning,
+                stacklevel=4,
+            )
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))
@@ -144,6 +177,30 @@ class Schema:
             rows.blame(cells, cells.rows[counts[cells.kind][cells.rows] > self.allowed.get(cells.kind, 0)])
         return rows
 
+    def arranged(self, X: Any) -> Any:
+        """X with the training table's columns in their order, for code that may go by position.
+
+        They get their training names too. An ignored column that X lacks is left out.
+        """
+        table = Table(X)
+        if not self._by_name(table):
+            return X
+        found, where = self._positions(table), {name: i for i, name in enumerate(table.names)}
+        for i, column in enumerate(self.columns):
+            if i not in found:
+                with suppress(ValueError):
+                    found[i] = where[column.name] if column.name in where else self._find(table, column.name)
+        given = [table.labels[found[i]] for i in sorted(found)]
+        if isinstance(X, np.ndarray):
+            return X[given]
+        return select(
+            X, given, [self._label(i, label) for i, label in zip(sorted(found), given, strict=True)]
+        )
+
+    def _label(self, index: int, given: Any) -> Any:
+        name = self.padded.get(index, self.columns[index].name)
+        return given if str(given) == name else name
+
     def _respelled(self, index: int, table: Table) -> Column:
         """A column, as it is read in a table that says it is spelled otherwise."""
         column = self.columns[index]
@@ -151,10 +208,15 @@ class Schema:
             column = replace(column, decimal=table.decimal, grouped=True)
         return column if table.day_first is None else replace(column, day_first=table.day_first)
 
+    def _by_name(self, table: Table) -> bool:
+        return table.named and (
+            self.named or {c.name for c in self.columns if c.features} <= set(table.names)
+        )
+
     def _positions(self, table: Table, owner: str = "the model") -> dict[int, int]:
         """Where in the table each column that the model uses is."""
         used = {i: column.name for i, column in enumerate(self.columns) if column.kind != "ignored"}
-        if table.named and (self.named or set(used.values()) <= set(table.names)):
+        if self._by_name(table):
             where = {name: i for i, name in enumerate(table.names)}
             return {i: where[name] if name in where else self._find(table, name) for i, name in used.items()}
         if len(table.names) != len(self.columns):
@@ -174,3 +236,8 @@ class Schema:
         except ValueError as error:
             message = str(error).partition(" The columns are")[0]
             raise ValueError(f"The model needs a column that it cannot find. {message}") from None
+
+
+def _is_text(table: Table, position: int) -> bool:
+    cells = table.cells(position)
+    return cells.plain is None and bool(present(cells))

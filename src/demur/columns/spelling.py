@@ -11,7 +11,7 @@ import numpy as np
 from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, Table, is_missing
 from demur.columns.column import Column, quote
-from demur.columns.dates import Date, parse_date
+from demur.columns.dates import Date, has_zone, parse_date
 from demur.columns.numbers import Number, is_currency, parse_number
 
 T = TypeVar("T")
@@ -117,7 +117,11 @@ class Speller:
                 f"Say which with {option('day_first', True)} or {option('day_first', False)}."
             )
         note = "" if order is None else ("day first" if order else "month first") + why
-        return Column(name, "date", note, day_first=order)
+        zones = set(map(has_zone, dates))
+        notes = [note] * bool(note) + ["the times with no zone taken as UTC"] * (len(zones) > 1)
+        return Column(
+            name, "date", "; ".join(notes), day_first=order, zoned=min(zones) if len(zones) == 1 else None
+        )
 
 
 def _monthly(dates: list[Date]) -> bool | None:

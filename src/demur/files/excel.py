@@ -4,6 +4,7 @@ import io
 import math
 import re
 import tempfile
+import traceback
 from collections.abc import Iterator
 from datetime import date, datetime
 from itertools import chain
@@ -12,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import xlsxwriter
 
 from demur.columns.cells import as_text
 from demur.files.printing import printable
@@ -23,8 +25,6 @@ _FIRST_DAY = "1900-03-01"  # before it, Excel counts a 29 February that never wa
 
 
 def write_workbook(path: Path, tables: Iterator[pa.Table]) -> None:
-    import xlsxwriter
-
     # XlsxWriter leaves its zip open when a write fails, so the zip is made in memory.
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory(prefix="demur-") as folder:
@@ -32,6 +32,7 @@ def write_workbook(path: Path, tables: Iterator[pa.Table]) -> None:
             with xlsxwriter.Workbook(packed, _OPTIONS | {"tmpdir": folder, "use_zip64": True}) as book:
                 _fill(book, tables)
         except xlsxwriter.exceptions.FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # closes the zip while `packed` is open
             raise error.args[0] from None
     path.write_bytes(packed.getbuffer())
 

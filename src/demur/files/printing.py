@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from demur.columns.cells import as_text
+from demur.data.arrow import python_values
 
 _AS_THEY_ARE = (
     pa.types.is_integer,
@@ -27,7 +28,7 @@ def printable(column: Any) -> Any:
         return pa.array(np.asarray(column) / np.timedelta64(1, "s"), from_pandas=True)
     if any(is_kind(column.type) for is_kind in _AS_THEY_ARE):
         return column
-    return pa.array(map(_text, column.to_pylist()), pa.string())
+    return pa.array(map(_text, python_values(column)), pa.string())
 
 
 def _text(value: Any) -> str:

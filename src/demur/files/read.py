@@ -19,14 +19,16 @@ from demur._base import DemurWarning
 from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, Table, label
 from demur.columns.column import quote
-from demur.columns.infer import spell
+from demur.columns.infer import spell, with_marks
 from demur.columns.names import fold, listing, tidy
 from demur.columns.spelling import Speller
+from demur.data.arrow import solid
 from demur.files.opened import Layout, OpenFile
 from demur.files.text import open_bytes, open_text
 from demur.files.workbook import open_workbook
 
 _TEXT = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_VERSIONED = {"a Delta": "_delta_log", "a Hudi": ".hoodie", "an Iceberg": "metadata/*.metadata.json"}
 _AUTOMATIC = Layout()
 
 
@@ -47,8 +49,8 @@ def read_table(
     Parameters
     ----------
     path : str or path-like
-        CSV or TSV (plain or gzipped), Excel, Parquet, JSON Lines or LIBSVM text; a folder of CSV or Parquet
-        files; or ``"-"`` for standard input.
+        CSV or TSV (plain or gzipped), Excel, Parquet, ARFF, JSON Lines or LIBSVM text; a folder of CSV or
+        Parquet files; or ``"-"`` for standard input.
     sheet : str or int, optional
         A workbook's sheet, by name or by position from 1.
     header : bool, optional
@@ -66,7 +68,9 @@ def read_table(
     -------
     pyarrow.Table
         Numbers as float64, dates as timestamps, other cells as stripped text, and gaps as nulls. Parquet
-        columns other than text keep their types. Convert it with ``.to_pandas()`` or ``polars.from_arrow``.
+        columns other than text keep their types. Times with an offset are in UTC. A column with marks such
+        as ``<0.01`` stays text, which the declining estimators read. Convert the table with
+        ``.to_pandas()`` or ``polars.from_arrow``.
 
     Raises
     ------
@@ -82,7 +86,7 @@ def read_table(
     frame = source.whole()
     table = Table(frame)
     speller = Speller(table, decimal, day_first)
-    doubts = [note for note in source.notes if "cells, " in note or "skipped the last" in note]
+    doubts = [note for note in source.notes if "cells, " in note or note.startswith("skipped the ")]
     columns = [
         _typed(table.cells(i), speller, doubts) if column.type in (pa.string(), pa.large_string()) else column
         for i, column in enumerate(frame.columns)
@@ -94,7 +98,7 @@ def read_table(
 
 def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
     column = spell(cells, speller)
-    if column is None:
+    if column is None or with_marks(column, cells).marks:
         texts, codes = cells.distinct
         kept = [text.strip() if label(text) and not text.startswith(RAGGED) else None for text in texts]
         return pa.array(kept, pa.string()).take(codes)
@@ -106,7 +110,7 @@ def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
     if column.kind == "number":
         return pa.array(values, mask=gaps)
     milliseconds = np.round(np.where(gaps, 0, values) * 86_400_000).astype(np.int64)
-    return pa.array(milliseconds, pa.timestamp("ms"), mask=gaps)
+    return pa.array(milliseconds, pa.timestamp("ms", "UTC" if column.zoned else None), mask=gaps)
 
 
 def open_table(
@@ -155,16 +159,25 @@ def _open_parquet(path: Path, name: str) -> OpenFile:
     def read(size: int) -> Iterator[pa.Table]:
         with open_bytes(path, name), pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             for batch in file.iter_batches(size):
-                yield pa.table([batch.column(i) for i in kept], names=names)
+                yield solid(pa.table([batch.column(i) for i in kept], names=names))
 
     return OpenFile(names, ["Parquet"], read)
 
 
+def _table_roots(folder: Path) -> Iterator[Path]:
+    while "=" in folder.name or folder.name == "data":
+        yield (folder := folder.parent)
+
+
 def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFile:
     """Join the files in order of name. A subfolder called year=2024 gives its files that column."""
-    if any(folder.rglob("_delta_log")):
-        raise ValueError(f"{folder} is a Delta table, whose files keep deleted rows. Export it to Parquet.")
     root = folder.resolve()
+    for kind, log in _VERSIONED.items():
+        # A partition's folder has the log above it, and Iceberg's data folder has it alongside.
+        if any(root.rglob(log)) or any(any(above.glob(log)) for above in _table_roots(root)):
+            raise ValueError(
+                f"{folder} holds {kind} table, whose files keep deleted rows. Export it to Parquet."
+            )
     found = sorted(map(Path, ds.dataset(root, schema=pa.schema([])).files))
     files = [p.relative_to(root) for p in found if p.name.lower().endswith(_TEXT) or _is_parquet(p, str(p))]
     if not files:
@@ -190,6 +203,8 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
             )
         parts.append((file, part, keys, order))
     notes = [f"{len(files)} file{'s' * (len(files) != 1)}, in order of name", *parts[0][1].notes]
+    if others := sorted({str(p.relative_to(root)) for p in found} - set(map(str, files))):
+        notes.append(f"skipped the files that are not CSV or Parquet: {listing(others, 4)}")
 
     def read(size: int) -> Iterator[pa.Table]:
         for file, part, keys, order in parts:

@@ -1,4 +1,4 @@
-"""Text files, plain or gzipped: delimited, JSON Lines and LIBSVM."""
+"""Text files, plain or gzipped: delimited, ARFF, JSON Lines and LIBSVM."""
 
 import codecs
 import csv
@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, filterfalse, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,12 @@ import numpy as np
 import pyarrow as pa
 
 from demur._base.options import option
-from demur.columns.cells import COMMA_SEPARATED, as_text
+from demur.columns.cells import COMMA_SEPARATED, as_text, is_missing
 from demur.columns.names import tidy
 from demur.columns.numbers import parse_number
+from demur.files.arff import is_arff, open_arff
 from demur.files.grid import grid_source
-from demur.files.header import Row
+from demur.files.header import Row, is_value, reach
 from demur.files.opened import Dialect, Layout, OpenFile
 
 Lines = Callable[[], Iterator[str]]
@@ -45,6 +47,8 @@ def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> O
     otherwise = "" if layout.encoding else f" (else {option('encoding')})"
     notes = [] if encoding == "utf_8" else [f"encoding {encoding}{otherwise}"]
     if opening and not layout.delimiter:
+        if is_arff(lines()):
+            return open_arff(name, lines, notes)
         if re.match(r"\s*\[\s*(\{|$)", opening[0]):
             raise ValueError(f"{name} is a JSON array. Save it as JSON Lines, one object a line, or as CSV.")
         if re.match(r'\s*\{\s*("|$)', opening[0]):
@@ -142,28 +146,49 @@ def _delimited(
 
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
-    lines = map(str.strip, lines) if delimiter == " " else lines
+    lines = (line.replace("\t", " ").strip() for line in lines) if delimiter == " " else lines
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _delimiter(opening: list[str]) -> str:
     """The separator that splits the most lines into the same number of cells."""
     best, most = ",", 0.0
+    splits: dict[str, list[Row]] = {}
     for delimiter in _DELIMITERS:
-        rows: list[Row] = []
+        rows = splits[delimiter] = []
         with suppress(csv.Error):
             rows.extend(_split(opening, delimiter))
-        count = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+        count = _commonest_width(rows)[1]
         cells = [cell for row in rows for cell in row]
         if delimiter == " " and (most or 3 * sum(bool(parse_number(c)) for c in cells) < len(cells)):
             continue
         # Decimal commas split lines evenly too, so a later candidate must do clearly better.
         if count > 1.5 * most and (3 * count >= len(rows) or delimiter == ","):
             best, most = delimiter, count
+    if best == "\t" and _tabs_are_padding(splits["\t"], splits[" "]):
+        return " "
     if best in ", " and len(opening) > 1 and best not in opening[0] and all(map(parse_number, opening[1:])):
         # One name over cells such as 2,6 is a single column.
         return ";"
     return best
+
+
+def _commonest_width(rows: list[Row]) -> tuple[int, int]:
+    """The usual number of cells in a row that has several, and how many rows have it."""
+    return max(Counter(len(row) for row in rows if len(row) > 1).items(), key=itemgetter(1), default=(0, 0))
+
+
+def _tabs_are_padding(by_tabs: list[Row], by_blanks: list[Row]) -> bool:
+    """Whether any run of blanks splits the lines as evenly as tabs, which leave cells joined or too many."""
+    (width, even), blanks_even = _commonest_width(by_tabs), _commonest_width(by_blanks)[1]
+    joined = sum(any(map(_is_several_numbers, row)) for row in by_tabs)
+    doubled = blanks_even == len(by_tabs) and any(reach(row) > width for row in by_tabs)
+    return doubled or (blanks_even >= even and 2 * joined > len(by_tabs))
+
+
+def _is_several_numbers(cell: str) -> bool:
+    words = cell.split()
+    return len(words) > 1 and not is_value(cell) and all(is_missing(w) or parse_number(w) for w in words)
 
 
 def _json_lines(name: str, lines: Lines, notes: list[str]) -> OpenFile:

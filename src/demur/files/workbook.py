@@ -1,15 +1,18 @@
 """Excel and OpenDocument workbooks."""
 
 import re
+import warnings
 from collections.abc import Sequence
-from datetime import timedelta
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from xlsxwriter.utility import xl_rowcol_to_cell
 
+from demur._base import DemurWarning
 from demur._base.options import option
 from demur.columns.cells import as_text
 from demur.columns.names import fold, listing
+from demur.files.formulas import Place, uncalculated
 from demur.files.grid import grid_source
 from demur.files.header import Row, is_value
 from demur.files.opened import Layout, OpenFile
@@ -19,21 +22,40 @@ def open_workbook(path: Path, name: str, layout: Layout, expect: Sequence[str]) 
     try:
         with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
             titles = _candidates(book, name, layout.sheet)
-            sheets = {title: _rows(book, title) for title in titles}
+            sheets, corners = {}, {}
+            for title in titles:
+                sheet = book.get_sheet_by_name(title)
+                sheets[title], corners[title] = _rows(sheet), sheet.start or (0, 0)
     except CalamineError as error:
         raise ValueError(
             f"{name} cannot be opened as a workbook ({error}). Save it as .xlsx or CSV, with no password."
         ) from error
     title = _choose(sheets, name, expect)
     rows = sheets[title]
+    _blank_uncalculated(rows, corners[title], uncalculated(path, title), f"Sheet {title!r} of {name}")
     others = [other for other in titles if other != title]
     note = f"sheet {title!r}" + (f" ({option('sheet')} chooses {listing(others)})" if others else "")
     return grid_source(f"Sheet {title!r} of {name}", lambda: iter(rows), layout.header, expect, [note])
 
 
-def _rows(book: CalamineWorkbook, title: str) -> list[Row]:
-    rows = book.get_sheet_by_name(title).to_python()
-    return [[as_text(c.total_seconds() if isinstance(c, timedelta) else c) for c in row] for row in rows]
+def _blank_uncalculated(rows: list[Row], corner: Place, places: list[Place], name: str) -> None:
+    """Make a gap of each such formula, with a warning. `rows` start at the cell `corner`."""
+    for row, column in places:
+        if 0 <= (i := row - corner[0]) < len(rows) and 0 <= (j := column - corner[1]) < len(rows[i]):
+            rows[i][j] = ""
+    if places:
+        warnings.warn(
+            f"{name} has formulas that were never calculated ({len(places):,}, the first in "
+            f"{xl_rowcol_to_cell(*places[0])}), which are read as gaps. To give them values, "
+            "recalculate the workbook in a spreadsheet and save it.",
+            DemurWarning,
+            stacklevel=2,
+        )
+
+
+def _rows(sheet: CalamineSheet) -> list[Row]:
+    rows = sheet.to_python()
+    return [list(map(as_text, row)) for row in rows]
 
 
 def _candidates(book: CalamineWorkbook, name: str, sheet: str | int | None) -> list[str]:

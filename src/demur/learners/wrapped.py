@@ -1,7 +1,8 @@
-"""A user's own estimator as a learner. It sees the table as it was given."""
+"""A user's own estimator as a learner. It sees the table's own cells, in the training table's columns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from demur._base import Array
 from demur.data.batch import Batch, take
 from demur.data.folds import folds, others
+from demur.data.given import in_fitted_order, unmasked
 from demur.data.rows import Rows, sample_positions
 from demur.learners.learner import Learned, Training
 from demur.regressors.core import Signals
@@ -31,15 +33,20 @@ def ask(function: Callable[[Any], Any], X: Any, wanted: Array) -> Array:
     return values
 
 
+def _predict(estimator: Any, X: Any) -> Any:
+    # A frozen model was trained elsewhere, perhaps with its columns in another order.
+    return estimator.predict(in_fitted_order(estimator, unmasked(X)))
+
+
 @dataclass(frozen=True)
 class WrappedPredictor:
     estimator: Any
 
     def predict(self, batch: Batch) -> Array:
-        return ask(self.estimator.predict, batch.table, np.ones(len(batch), dtype=bool))
+        return ask(partial(_predict, self.estimator), batch.table, np.ones(len(batch), dtype=bool))
 
     def signals(self, batch: Batch) -> Signals:
-        return {"prediction": ask(self.estimator.predict, batch.table, batch.encoded.faults == 0)}
+        return {"prediction": ask(partial(_predict, self.estimator), batch.table, batch.encoded.faults == 0)}
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         inside = [self.estimator, *self.estimator.get_params().values()]
@@ -73,13 +80,13 @@ class WrappedLearner:
     template: Any
 
     def fit(self, training: Training) -> Learned:
-        X, y = training.batch.table, training.batch.y
+        X, y = unmasked(training.batch.table), training.batch.y
         training.warn_if_sampled(self.template, len(y))
         predictions = np.empty(len(y))
         for test in folds(training.units.codes, 10 if len(y) < 5000 else 5, training.seed):
             train = others(len(y), test)
             fold = clone(self.template).fit(take(X, train), y[train])
-            predictions[test] = ask(fold.predict, take(X, test), np.ones(len(test), dtype=bool))
+            predictions[test] = ask(partial(_predict, fold), take(X, test), np.ones(len(test), dtype=bool))
         estimator = clone(self.template)
         estimator.fit(X, y)
         return Learned(WrappedPredictor(estimator), np.arange(len(y)), {"prediction": predictions})

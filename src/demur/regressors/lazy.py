@@ -7,6 +7,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from demur.data.cluster import Cluster, Partitions, no_rows
+from demur.data.given import as_numbers, in_fitted_order
 from demur.data.rows import Rows
 
 
@@ -14,13 +15,17 @@ def check_columns(model: Any, X: Any, reset: bool = False) -> None:
     """Record the number and names of X's columns, or compare them with the record. No row is read."""
     if not reset:
         check_is_fitted(model)
-    validate_data(model, no_rows(X), reset=reset, skip_check_array=True)
+    validate_data(
+        model, no_rows(X) if reset else in_fitted_order(model, no_rows(X)), reset=reset, skip_check_array=True
+    )
 
 
 def lazy_rows(model: Any, X: Any, y: Any, sample_weight: Any, reset: bool) -> Cluster:
     if get_tags(model).input_tags.pairwise:
         raise ValueError("kernel='precomputed' needs its matrix in memory. Pass X.compute().")
     check_columns(model, X, reset)
+    if not reset and hasattr(X, "columns"):
+        X = X[list(in_fitted_order(model, no_rows(X)).columns)]
     table = Partitions.of(X, y, sample_weight)
     rows = Cluster.converted(table, _rows, recount=sample_weight is not None)
     if not len(rows):
@@ -29,8 +34,8 @@ def lazy_rows(model: Any, X: Any, y: Any, sample_weight: Any, reset: bool) -> Cl
 
 
 def _rows(piece: tuple[Any, Any, Any], start: int) -> Rows:
-    X, y = check_X_y(*piece[:2], dtype=np.float64, order="C", y_numeric=True)
-    w = 1.0 if piece[2] is None else piece[2]
+    X, y = check_X_y(*map(as_numbers, piece[:2]), dtype=np.float64, order="C", y_numeric=True)
+    w = 1.0 if piece[2] is None else as_numbers(piece[2])
     w = check_array(np.full(len(y), w) if np.isscalar(w) else w, dtype=np.float64, ensure_2d=False)
     if w.shape != y.shape or w.min() < 0:
         raise ValueError("sample_weight must have one value for each row, and none may be negative.")

@@ -79,7 +79,7 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
         if HEADER in archive.namelist():
             return
     raise FileExistsError(
-        f"{path} exists and is not a demur model, so it is not overwritten. Choose another name, or delete it."
+        f"{path} is not a demur model, so it is not overwritten. Choose another name, or delete it."
     )
 
 

@@ -1,0 +1,44 @@
+"""Arrow's types that its own functions do not all take, as ordinary ones. PyArrow loads only when used."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def solid(table: Any) -> Any:
+    """A table with no views or run-end encodings, whose rows Arrow cannot pick."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    swaps = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    for i, field in enumerate(table.schema):
+        if pa.types.is_run_end_encoded(field.type):
+            table = table.set_column(i, field.name, pc.run_end_decode(table[i]))
+        elif (kind := _swapped(field.type, swaps)) != field.type:
+            table = table.set_column(i, field.name, table[i].cast(kind))
+    return table
+
+
+def python_values(column: Any) -> list[Any]:
+    """A column's cells, with times cut to the microseconds that Python's own types hold."""
+    import pyarrow as pa
+
+    swaps = {kind("ns"): kind("us") for kind in (pa.time64, pa.timestamp, pa.duration)}
+    swaps[pa.timestamp("ns", "UTC")] = pa.timestamp("us", "UTC")
+    kind = _swapped(column.type, swaps)
+    return (column if kind == column.type else column.cast(kind, safe=False)).to_pylist()
+
+
+def _swapped(kind: Any, swaps: Mapping[Any, Any]) -> Any:
+    """A type with `swaps` made in it at any depth."""
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_swapped(field.type, swaps)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return (
+            kind if (inner := _swapped(kind.value_type, swaps)) == kind.value_type else pa.large_list(inner)
+        )
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _swapped(kind.value_type, swaps), kind.ordered)
+    # An extension type may have no hash.
+    return next((new for old, new in swaps.items() if old == kind), kind)

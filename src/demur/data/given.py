@@ -1,0 +1,112 @@
+"""What a caller's arrays and frames say besides their values: gaps, and the labels of rows and columns."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from demur._base import DemurWarning
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array with NaN, NaT or None for its masked cells. Anything else is returned as it is."""
+    if not isinstance(values, np.ma.MaskedArray) or values.dtype.names:
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    kind = values.dtype.kind
+    plain = values.data.astype(values.dtype if kind in "fcmM" else float if kind in "biu" else object)
+    plain[values.mask] = None
+    return plain
+
+
+def as_numbers(values: Any) -> Any:
+    """Values for scikit-learn's checks, with NaN for every kind of gap, so that none passes as a number."""
+    values = unmasked(values)
+    given = (
+        values
+        if isinstance(values, np.ndarray)
+        else nw.from_native(values, pass_through=True, allow_series=True)
+    )
+    if isinstance(given, nw.DataFrame):
+        odd = [_whole(given.get_column(name)) for name, dtype in given.schema.items() if _is_odd(dtype)]
+        wide = [column.cast(nw.Float64) for column in odd if column.dtype.is_integer()]
+        return given.with_columns(wide).to_native() if wide else values
+    if isinstance(given, nw.Series) and given.dtype.is_numeric():
+        return given.cast(nw.Float64).to_numpy() if _is_odd(given.dtype) else values
+    if isinstance(given, nw.Series) and given.dtype == nw.Datetime:
+        _whole(given)
+    if not isinstance(given, np.ndarray | nw.Series) and not _is_flat(values):
+        return values
+    array = np.asarray(values)
+    if array.dtype.kind in "mM":
+        return np.where(np.isnat(array), np.nan, array.astype(np.int64))
+    if array.dtype == object:
+        return np.where(np.vectorize(_is_gap, [bool])(array), np.nan, array)
+    return values
+
+
+def _is_odd(dtype: Any) -> bool:
+    """Whether NumPy would turn a gap of this type into a number, or has no such type."""
+    return bool(dtype.is_temporal() or dtype in (nw.Int128, nw.UInt128, nw.Object))
+
+
+def _whole(column: Any) -> Any:
+    if column.null_count():
+        name = f"Column {column.name!r}" if column.name else "A column"
+        raise ValueError(f"{name} contains NaN or NaT. Fill it in, or drop those rows.")
+    return column
+
+
+def _is_flat(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return bool(values) and np.ndim(values[0]) == 0
+    return getattr(values, "ndim", 1) == 1 and hasattr(values, "to_numpy")
+
+
+def _is_gap(value: Any) -> bool:
+    # pandas' NA is neither equal nor unequal to itself.
+    same = value is not None and value is not np.ma.masked and value == value
+    return not isinstance(same, np.ndarray) and same is not True and same is not np.True_
+
+
+def beside(X: Any, name: str, values: Any) -> Any:
+    """A value for each row of X, in X's order. pandas' labels count where both have labels of their own."""
+    if not (hasattr(X, "iloc") and hasattr(values, "iloc")) or X.index.equals(values.index):
+        return unmasked(values)
+    ours, theirs = X.index, values.index
+    if len(ours) != len(theirs) or not (ours.is_unique and theirs.is_unique and ours.isin(theirs).all()):
+        return values
+    if not any(index.tolist() == list(range(len(index))) for index in (ours, theirs)):
+        return values.loc[ours]
+    # An index of 0, 1, 2, ... may be the rows' labels, or what was left when they were lost.
+    warnings.warn(
+        f"X and {name} have the same index in different orders, and are paired by position. "
+        f"Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if position is right.",
+        DemurWarning,
+        stacklevel=4,
+    )
+    return values
+
+
+def select(X: Any, labels: Sequence[Any], names: Sequence[Any] | None = None) -> Any:
+    """These columns of a frame, in this order, as a frame of the same type. `names` renames them."""
+    frame = nw.from_native(X)
+    names = list(labels if names is None else names)
+    if frame.columns == list(labels) == names:
+        return X
+    chosen = frame[:, [frame.columns.index(label) for label in labels]]
+    return chosen.rename({old: new for old, new in zip(labels, names, strict=True) if old != new}).to_native()
+
+
+def in_fitted_order(estimator: Any, X: Any) -> Any:
+    """The columns that an estimator was fitted to, if X has them all by name. If not, X as it is."""
+    wanted = list(getattr(estimator, "feature_names_in_", ()))
+    frame = X if isinstance(X, np.ndarray) or not wanted else nw.from_native(X, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return X
+    # LightGBM records a name with underscores for its spaces.
+    labels = {str(label).replace(" ", "_"): label for label in frame.columns} | {c: c for c in frame.columns}
+    return select(X, [labels[name] for name in wanted]) if labels.keys() >= set(wanted) else X
