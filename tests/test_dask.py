@@ -71,8 +71,9 @@ def test_frames_keep_names_and_index(client):
     mean, deviation = dask.compute(*model.predict(table[list("abc")], return_std=True))
     assert_array_equal(mean.index, kept.index)
     assert_allclose([mean, deviation], expected, atol=1e-8)
+    assert_allclose(model.predict(table[list("cba")]).compute(), expected[0], atol=1e-8)
     with pytest.raises(ValueError, match="feature names"):
-        model.predict(table[list("cba")])
+        model.predict(table[list("cb")])
 
 
 def test_a_shuffle_keeps_each_target_with_its_row(client):

@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
 from demur._base import Array
+from demur.data.arrow import solid
 from demur.data.encoded import Encoded
+from demur.data.given import as_numbers, beside, unmasked
 from demur.data.rows import Rows
 
 
@@ -36,6 +38,7 @@ class Batch:
     @classmethod
     def labelled(cls, X: Any, y: Any, groups: Any = None, order: Any = None, start: int = 0) -> "Batch":
         """Check the arguments of a `fit`. `start` is the position of the first row."""
+        y, groups, order = beside(X, "y", y), beside(X, "groups", groups), beside(X, "order", order)
         y = check_target(y, count_rows(X))
         group = None if groups is None else one_each("groups", groups, len(y)).astype(str)
         time = None if order is None else _check_order(one_each("order", order, len(y)))
@@ -72,14 +75,14 @@ def take(X: Any, index: Any) -> Any:
     """Some rows of an array or frame, still of the type given."""
     frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
-        return frame[index].to_native()
+        return (nw.from_native(solid(X)) if frame.implementation.is_pyarrow() else frame)[index].to_native()
     if isinstance(X, list | tuple):  # as an array, rows of numbers and text would become all text
         return [X[row] for row in np.arange(len(X))[index]]
     return np.asanyarray(X)[index]
 
 
 def one_each(name: str, values: Any, rows: int) -> Array:
-    values = np.asarray(values)
+    values = np.asarray(unmasked(values))
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
     return values
@@ -88,7 +91,7 @@ def one_each(name: str, values: Any, rows: int) -> Array:
 def check_target(y: Any, rows: int | None = None) -> Array:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = column_or_1d(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"), warn=True)
+    y = column_or_1d(check_array(as_numbers(y), dtype=np.float64, ensure_2d=False, input_name="y"), warn=True)
     if rows is not None and len(y) != rows:
         raise ValueError(f"X has {rows} rows and y has {len(y)}. Give one value of y for each row.")
     return y

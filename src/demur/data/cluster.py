@@ -17,6 +17,7 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.resources import on_one_core
+from demur.data.given import unmasked
 from demur.data.rows import Rows, sample_positions
 
 _FAN_IN = 4  # summaries that one task holds at once
@@ -179,7 +180,7 @@ def _paired(by_index: list[bool], X: Any, *columns: Any) -> tuple[Any, ...]:
             reordered = not same and len(X) == len(column) and X.index.isin(column.index).all()
             if reordered or (needed and not (same and X.index.is_unique)):
                 raise ValueError(_UNPAIRED)
-    return X, *columns
+    return tuple(map(unmasked, (X, *columns)))
 
 
 def _recut(column: Any, parts: list[Any], counts: list[int], sizes: Array) -> list[Any]:
@@ -189,7 +190,7 @@ def _recut(column: Any, parts: list[Any], counts: list[int], sizes: Array) -> li
     if (length := sum(counts) if parts else len(column)) != ends[-1]:
         raise ValueError(f"X has {ends[-1]:,} rows, but a column given with it has {length:,}. Match them.")
     if not parts:
-        return np.split(np.asarray(column), ends[:-1])
+        return np.split(np.asarray(unmasked(column)), ends[:-1])
     if np.array_equal(counts, sizes):
         return parts
     edges, cut = np.cumsum([0, *counts]), []
@@ -200,7 +201,7 @@ def _recut(column: Any, parts: list[Any], counts: list[int], sizes: Array) -> li
 
 
 def _span(start: int, stop: int, *pieces: Any) -> Array:
-    return np.concatenate(pieces)[start:stop] if pieces else np.zeros(0)
+    return np.concatenate(list(map(unmasked, pieces)))[start:stop] if pieces else np.zeros(0)
 
 
 def _together(*pieces: Any) -> tuple[Any, ...]:

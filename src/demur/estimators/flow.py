@@ -18,6 +18,7 @@ from demur.data.units import Units, find_units
 from demur.estimators.model import Model, train
 from demur.estimators.split import set_aside
 from demur.learners.learner import Learner, Training
+from demur.learners.own import OwnLearner
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Certifier, Policy, UncertifiedWarning
 from demur.promises.promise import APPROXIMATE
@@ -60,6 +61,8 @@ def fit(source: Source, plan: Plan) -> Fitted:
     sample = source.draw(plan.seed)
     warn(sample.doubts)
     batch, schema = sample.batch, sample.schema
+    if isinstance(plan.learner, OwnLearner):
+        schema.require_features()
     units = find_units(batch.X, batch.y, batch.group, plan.copies)
     _check_learnable(batch, units)
     assumptions = _of_rows(sample, units)
@@ -120,6 +123,7 @@ def calibrate(fitted: Fitted, batch: Batch, plan: Plan) -> Fitted:
             raise ValueError(f"{found}. Calibrate on fresh rows.")
         warn([f"{found}, and are left out of the calibration."])
     batch, units = batch[fresh], units[np.flatnonzero(fresh)]
+    batch = model.arranged(batch)
     # Rows that came in time order still do, whatever new rows are given.
     lasting = tuple(code for code in fitted.evidence.assumptions if code in ("order", "drift"))
     assumptions = lasting + _of_units(units) + model.predictor.assumptions(batch)

@@ -12,6 +12,7 @@ from demur.data.batch import Batch
 from demur.data.encoded import reasons
 from demur.data.rows import fingerprints
 from demur.learners.learner import Learner, Predictor, Training
+from demur.learners.own import OwnPredictor
 from demur.scores.scorer import Assessment, Ranking, Scorer
 
 _CELL = 3  # units with the same features, from which new rows will be scored as they are
@@ -29,13 +30,19 @@ class Model:
         return Batch(X, encoded=self.schema.encode(X))
 
     def predict(self, batch: Batch) -> Array:
-        return self.predictor.predict(batch) if len(batch) else np.zeros(0)
+        return self.predictor.predict(self.arranged(batch)) if len(batch) else np.zeros(0)
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""
         if not len(batch):
             return Assessment(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool)), reasons(0)
+        batch = self.arranged(batch)
         return self.scorer.assess(batch, self.predictor.signals(batch))
+
+    def arranged(self, batch: Batch) -> Batch:
+        """A user's own estimator or ranking reads the table, and may go by position."""
+        theirs = not isinstance(self.predictor, OwnPredictor) or callable(self.scorer.ranking.by)
+        return replace(batch, table=self.schema.arranged(batch.table)) if theirs else batch
 
 
 @dataclass(frozen=True)

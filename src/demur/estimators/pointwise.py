@@ -78,6 +78,7 @@ class PointwiseRegressor(Declining):
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
         schema, y = Schema.infer(X), Batch.labelled(X, y).y
+        schema.require_features()
         matrix = schema.encode(X).matrix
         estimator.fit(matrix, y)
         self.epsilon_, self._count = epsilon or float(np.std(y)) / 10 or 1.0, len(y)

@@ -12,9 +12,10 @@ from demur._base import Array
 from demur._base.options import option
 from demur.columns.cells import spelled
 from demur.columns.column import Column
-from demur.columns.names import find_column, listing
-from demur.columns.roles import gap_code, giveaways, order_column, read_keys, read_numbers, read_order
+from demur.columns.names import find_column
+from demur.columns.roles import giveaways, order_column, read_keys, read_numbers, read_order
 from demur.columns.schema import Schema
+from demur.columns.sentinels import sentinel_doubts
 from demur.data.batch import Batch
 from demur.data.cluster import Subtotal
 from demur.files import passes
@@ -160,19 +161,7 @@ def _doubts(sample: source.Sample, target: Column, drawn: int) -> list[str]:
         f"drop it ({ignore})."
         for name in giveaways(schema, matrix, y)
     ]
-    firsts = np.searchsorted(schema.sources, range(len(schema.columns)))
-    numbers = {
-        c.name: matrix[:, j] for c, j in zip(schema.columns, firsts, strict=True) if c.kind == "number"
-    }
-    codes = {name: gap_code(values) for name, values in ({target.name: y} | numbers).items()}
-    for code in sorted({code for code in codes.values() if code is not None}):
-        names, given = (
-            listing([name for name in codes if codes[name] == code], 4),
-            int(code) if code % 1 == 0 else code,
-        )
-        doubts.append(
-            f"{given} in {names} may stand for a missing value. If so, add {option('missing', [given])}."
-        )
+    doubts += sentinel_doubts(schema, sample.batch, target.name)
     if len(y) < 0.9 * drawn:
         doubts.append(
             f"{1 - len(y) / drawn:.0%} of the rows were dropped. The promise is for rows like the rest."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur._base import Array
+from demur.data.given import as_numbers
 from demur.promises.tolerance import Band
 
 # What a promise can rest on, by code. Any of the first kind makes it approximate.
@@ -67,7 +68,7 @@ class Promise:
 
     def kept(self, y: Array, prediction: Array) -> Array:
         """Whether each prediction is within the tolerance of the true value."""
-        return self.band.hits(np.asarray(y, dtype=float), np.asarray(prediction))
+        return self.band.hits(np.asarray(as_numbers(y), dtype=float), np.asarray(prediction))
 
     def __str__(self) -> str:
         share, sure = percent(self.reliability), f"({percent(self.confidence)} confidence)"

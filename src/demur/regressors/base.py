@@ -14,6 +14,7 @@ from demur._base.checks import seed_from
 from demur.criteria.path import Path
 from demur.data.cluster import is_lazy, lazy_call, lazy_columns
 from demur.data.folds import folds, others
+from demur.data.given import as_numbers, beside, in_fitted_order
 from demur.data.rows import Rows
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
@@ -24,7 +25,7 @@ def check_weights(sample_weight: Any, rows: int) -> Array:
         return np.ones(rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
-    w = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    w = check_array(as_numbers(sample_weight), dtype=np.float64, ensure_2d=False, input_name="sample_weight")
     if w.shape != (rows,):
         raise ValueError(f"sample_weight must have one value for each of {rows} rows, not shape {w.shape}.")
     if w.min() < 0 or w.max() == 0:
@@ -93,6 +94,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
         Its `objective_` is the training objective that it reaches. This model is not changed.
         """
+        x = x.to_frame().T if hasattr(x, "iloc") and x.ndim == 1 else x
         row = self._matrix(x if np.ndim(x) == 2 else np.reshape(x, (1, -1)))
         if len(row) != 1 or not np.isfinite(value):
             raise ValueError("constrained takes one row x and one finite value.")
@@ -118,6 +120,8 @@ class Regressor(RegressorMixin, BaseEstimator):
         )
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
+        y, sample_weight = as_numbers(beside(X, "y", y)), beside(X, "sample_weight", sample_weight)
+        X = as_numbers(X if reset else in_fitted_order(self, X))
         X, y = validate_data(self, X, y, dtype=np.float64, order="C", y_numeric=True, reset=reset)
         # None and the text "inf" pass the check above, and only then become numbers.
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
@@ -126,7 +130,9 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _matrix(self, X: Any) -> Array:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float64, order="C", reset=False)
+        return validate_data(
+            self, as_numbers(in_fitted_order(self, X)), dtype=np.float64, order="C", reset=False
+        )
 
     def _fit(self, rows: Rows) -> None:
         raise NotImplementedError

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from demur._base import Array
+from demur.data.given import as_numbers
 
 
 def curve(y_true: Any, y_pred: Any, uncertainty: Any) -> tuple[Array, Array, float]:
     """Each coverage k/n, the RMSE of the k surest rows, and its mean from 10% coverage up."""
-    y, prediction, score = (np.asarray(values, dtype=float) for values in (y_true, y_pred, uncertainty))
+    y, prediction, score = (
+        np.asarray(as_numbers(values), dtype=float) for values in (y_true, y_pred, uncertainty)
+    )
     if not (y.ndim == 1 and len(y) and y.shape == prediction.shape == score.shape):
         raise ValueError("y_true, y_pred and uncertainty must each have one value for each of the same rows.")
     if not np.isfinite(y - prediction).all() or np.isnan(score).any():

@@ -33,7 +33,7 @@ class OnDask:
         given: list[Any] = [None if column[0] is None else np.concatenate(column) for column in columns]
         batch = Batch.labelled(X, **dict(zip(self.columns, given, strict=True)))
         batch = replace(batch, position=sample_positions(total, source.SAMPLE, seed))
-        return source.Sample.of(batch, Schema.infer(X), total)
+        return source.Sample.of(batch, Schema.infer(X), total).screened()
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return self._table.total(partial(_summarise, list(self.columns), summarise))

@@ -1,7 +1,7 @@
 """What a fit asks of its rows, and the one rule for those that are faulty."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from demur._base import Array
 from demur._base.options import option
 from demur.columns.schema import Schema
+from demur.columns.sentinels import sentinel_doubts
 from demur.data.batch import Batch
 from demur.data.cluster import Subtotal
 from demur.data.encoded import Fault
@@ -43,8 +44,15 @@ class Sample:
                 f"No row can be read. The first is {problems[0]}. Mend that column, or drop it ({ignore})."
             )
         why = f"that could not be read, the first because {problems[~good][0].detail}"
+        if column := problems[~good][0].column:
+            why += f"; reading {column!r} as a category ({option('kinds', 'category')}) or leaving it out "
+            why += f"({option('kinds', 'ignored')}) would keep it"
         doubts = dropped(batch.position[~good], why, len(good) < total)
         return cls(batch[good], schema, round(total * good.mean()), doubts)
+
+    def screened(self) -> "Sample":
+        """The same, with a doubt for each number that may stand for a gap."""
+        return replace(self, doubts=self.doubts + sentinel_doubts(self.schema, self.batch))
 
     @property
     def whole(self) -> bool:
@@ -70,7 +78,7 @@ class InMemory:
 
     def draw(self, seed: int) -> Sample:
         schema, batch = Schema.infer(self.X), Batch.labelled(self.X, **self.columns)
-        return Sample.of(batch, schema, len(batch))
+        return Sample.of(batch, schema, len(batch)).screened()
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return summarise(Batch.labelled(self.X, **self.columns))
