@@ -71,7 +71,7 @@ def test_far_rows_are_as_uncertain_as_under_the_exact_model(intercept):
 def test_leaving_out_groups_equals_refitting_on_the_same_centres():
     model, groups = KernelRidge(0.3, **FIXED), np.r_[np.arange(145) % 6, 6:11]
     signals, A = model._fit_held_out(model._rows(X, Y, W), groups), features(model, X)
-    signals[:, 1] -= (1 - np.sum(A**2, axis=1)) / 0.3
+    signals["leverage"] -= (1 - np.sum(A**2, axis=1)) / 0.3
     for held in (groups == code for code in range(11)):
         ridge = LeastSquares(0.3, standardize=False).fit(A[~held], Y[~held], W[~held])
         for name, refitted in ridge._signals(A[held]).items():

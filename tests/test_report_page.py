@@ -84,7 +84,7 @@ class Page(HTMLParser):
     def __init__(self, found, folder):
         super().__init__()
         self.tags, self.text, self.path = [], "", folder / "report.html"
-        write_page(found, self.path)
+        write_page([found], self.path)
         self.html = self.path.read_text(encoding="utf-8")
         self.feed(self.html)
         self.sections = [attrs["id"] for tag, attrs in self.tags if tag == "section"]

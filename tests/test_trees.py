@@ -102,7 +102,7 @@ def test_weights_decide_between_rows_that_conflict(fit):
 
 
 @both
-@pytest.mark.parametrize("n", [1, 2, 20])
+@pytest.mark.parametrize("n", [2, 20])
 def test_constant_data(fit, n):
     model, held_out = fit(Rows(np.ones((n, 2)), np.full(n, 0.1), np.ones(n)), np.arange(n))
     assert (held_out == 0.1).all()

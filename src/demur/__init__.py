@@ -10,12 +10,11 @@ if TYPE_CHECKING:
     from demur.estimators.active import suggest as suggest
     from demur.estimators.decisions import Decisions as Decisions
     from demur.estimators.limit import LimitChecker as LimitChecker
-    from demur.online.adaptive import AdaptiveRegressor as AdaptiveRegressor
-    from demur.report.backtest import backtest as backtest
     from demur.estimators.pointwise import PointwiseRegressor as PointwiseRegressor
     from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
     from demur.files.labelled import LabelledFile as LabelledFile
     from demur.files.read import read_table as read_table
+    from demur.online.adaptive import AdaptiveRegressor as AdaptiveRegressor
     from demur.promises.promise import Promise as Promise
     from demur.regressors.blend import BlendedRegressor as BlendedRegressor
     from demur.regressors.epsilon import EpsilonSVR as EpsilonSVR
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from demur.regressors.kernel_ridge import KernelRidge as KernelRidge
     from demur.regressors.linear import LeastSquares as LeastSquares
     from demur.regressors.sparse import SparseKernelRegressor as SparseKernelRegressor
+    from demur.report.backtest import backtest as backtest
     from demur.report.curve import risk_coverage as risk_coverage
     from demur.report.evaluation import evaluate as evaluate
     from demur.storage import load as load

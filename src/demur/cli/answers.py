@@ -10,78 +10,103 @@ import pyarrow as pa
 
 import demur
 from demur._base import Array
+from demur._base.options import option
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, origin_of, tell_notes
 from demur.cli.promises import terms
 from demur.estimators.decisions import tally
-from demur.files.opened import Layout
+from demur.estimators.several import heads_of
+from demur.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.files.write import check_suffix, write_table
 from demur.promises.checks import drift_sentence, drifted
 
-RESULTS = ("prediction", "lower", "upper", "accepted", "reason")
+RESULTS = ("verdict", "prediction", "lower", "upper", "accepted", "reason", "learned")
 _LOOKED_FOR = 1_000_000  # the first rows, among which training rows are looked for
 _BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
 Batch = tuple[pa.Table, dict[str, Array]]
 
 
-def predict(voice: Voice, path: Path, file: Path, layout: Layout, output: Path | None) -> Summary:
+def predict(
+    voice: Voice, path: Path, file: Path, layout: Layout, output: Path | None, keep_dialect: bool = False
+) -> Summary:
     _check(output, [path, file])
     model = load_model(path)
     source = open_for(model.schema_, origin_of(model), file, layout)
+    dialect = _dialect(voice, source, layout, output, keep_dialect)
     width = len(source.names) + len(model.schema_.names)
+    heads = heads_of(model.parts_) if hasattr(model, "parts_") else ()
     rows, reasons, example = 0, Counter[str](), ""
-    trained = np.zeros(2, dtype=int)  # the rows that trained the model, and those of them answered
+    # For each target: the rows answered, the rows that trained the model, and those of them answered.
+    counts = np.zeros((max(len(heads), 1), 3), dtype=int)
 
     def decided() -> Iterator[Batch]:
         nonlocal rows, example
         for frame in source.batches(min(_BATCH_ROWS, _BATCH_CELLS // width + 1)):
-            X = as_spelled(frame, layout)
-            if not len(frame):
-                yield frame, {name: np.empty(0, kind) for name, kind in zip(RESULTS, "ddd?O", strict=True)}
-                continue
-            decisions = model.decide(X)
+            decisions = model.decide(X := as_spelled(frame, layout))
             for (kind, column), number in tally(decisions.reason).items():
                 reasons[f"{kind}: {column!r}" if column else kind] += number
-            unreadable = (why.detail for why in decisions.reason if why and why.kind == "unreadable")
-            example = example or next(unreadable, "")
-            if hasattr(model, "parts_") and rows < _LOOKED_FOR:
-                known = model.parts_.seen.feature_overlap(model.schema_.encode(X).matrix).rows
-                trained[:] += known.sum(), decisions.accepted[known].sum()
+            unreadable = (why.detail for why in decisions.reason.flat if why and why.kind == "unreadable")
+            example, accepted = (
+                example or next(unreadable, ""),
+                decisions.accepted.reshape(len(frame), len(counts)).T,
+            )
+            counts[:, 0] += accepted.sum(axis=1)
+            for head, own, total in zip(heads if rows < _LOOKED_FOR else (), accepted, counts, strict=False):
+                known = head.seen.feature_overlap(head.model.read(X).X).rows
+                total[1:] += known.sum(), own[known].sum()
             rows += len(frame)
             progress(count(rows))
-            yield frame, {name: getattr(decisions, name) for name in RESULTS}
+            yield frame, decisions.columns_of([name for name in RESULTS if name in decisions.entries])
 
     with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
-        _write(voice, output, decided())
+        _write(voice, output, decided(), dialect)
     tell_notes(voice, file, source.notes)
-    answered = rows - reasons.total()
-    voice.note(f"Answered {answered:,} of {count(rows)}" + (f" ({answered / rows:.0%})." if rows else "."))
+    names = [f"{name}: " for name in model.parts_.names] if len(heads) > 1 else [""]
+    for name, answered in zip(names, counts[:, 0], strict=True):
+        voice.note(
+            f"{name}Answered {answered:,} of {count(rows)}" + (f" ({answered / rows:.0%})." if rows else ".")
+        )
     if reasons:
         voice.note(grid(("declined", "reason"), [(f"{n:,}", why) for why, n in reasons.most_common(8)], "><"))
     if example:
         voice.warn(f"Some rows could not be read, the first because {example}.")
     if output:
         voice.note(f"Wrote {output}")
-    summary = {"output": output and str(output), "rows": rows, "answered": answered, "reasons": dict(reasons)}
+    totals = counts[:, 0].tolist()
+    summary = {"output": output and str(output), "rows": rows, "reasons": dict(reasons)}
+    summary["answered"] = (
+        dict(zip(map(str, model.parts_.names), totals, strict=True)) if len(heads) > 1 else totals[0]
+    )
     if hasattr(model, "promise_"):
         voice.note(str(model.promise_))
-        if trained[0]:
-            voice.note(f"{trained[0]:,} of these rows trained the model. The promise is for new rows.")
-        drift = warn_of_drift(voice, model, answered - trained[1], rows - trained[0])
-        summary |= {"promise": terms(model.promise_), "drift": drift}
+        if trained := counts[:, 1].max():
+            voice.note(f"{trained:,} of these rows trained the model. The promise is for new rows.")
+        drift = [
+            warn_of_drift(voice, head.policy.promise, answered - both, rows - known, name)
+            for head, name, (answered, known, both) in zip(heads, names, counts.tolist(), strict=False)
+        ]
+        summary |= {"promise": terms(model.promise_), "drift": any(drift)}
     return summary
 
 
-def warn_of_drift(voice: Voice, model: Any, answered: int, rows: int) -> bool:
-    if not model.promise_.certified:
-        voice.warn("This model has no certified promise, so it declines every row. See `demur show`.")
-    if drift := drifted(model.promise_, answered, rows):
+def warn_of_drift(voice: Voice, promise: Any, answered: int, rows: int, name: str) -> bool:
+    if not promise.certified:
+        voice.warn(f"{name}This model has no certified promise, so it declines every row. See `demur show`.")
+    if drift := drifted(promise, answered, rows):
         advice = "Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
-        voice.warn(f"{drift_sentence(model.promise_, answered, rows)} {advice}")
+        voice.warn(f"{name}{drift_sentence(promise, answered, rows)} {advice}")
     return drift
 
 
-def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output: Path | None) -> Summary:
+def suggest(
+    voice: Voice,
+    path: Path,
+    file: Path,
+    layout: Layout,
+    n: int,
+    output: Path | None,
+    keep_dialect: bool = False,
+) -> Summary:
     _check(output, [path, file])
     model = load_model(path)
     source = open_for(model.schema_, origin_of(model), file, layout)
@@ -91,7 +116,8 @@ def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with voice.working(f"Picking {n:,} of {count(len(pool))}"):
         picked = np.asarray(demur.suggest(model, as_spelled(pool, layout), n))
-    _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})])
+    dialect = _dialect(voice, source, layout, output, keep_dialect)
+    _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
     if output:
         voice.note(f"Wrote {output}")
     voice.warn(
@@ -101,15 +127,30 @@ def suggest(voice: Voice, path: Path, file: Path, layout: Layout, n: int, output
 
 
 def _check(output: Path | None, inputs: list[Path]) -> None:
-    check_outputs([output], inputs)
+    check_outputs([output], inputs, rows=True)
     if output:
         check_suffix(output)
 
 
-def _write(voice: Voice, output: Path | None, batches: Iterable[Batch]) -> None:
+def _dialect(voice: Voice, source: OpenFile, layout: Layout, output: Path | None, keep: bool) -> Dialect:
+    """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
+    if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
+        return PLAIN
+    own = source.own_dialect(layout.decimal)
+    if keep:
+        return own
+    if found := ["semicolons"] * (own.delimiter == ";") + ["decimal commas"] * (own.decimal == ","):
+        voice.note(
+            f"The input has {' and '.join(found)}, and the output will not. For a spreadsheet that expects "
+            f"them, add {option('keep_dialect', True)}, or write .xlsx."
+        )
+    return PLAIN
+
+
+def _write(voice: Voice, output: Path | None, batches: Iterable[Batch], dialect: Dialect) -> None:
     """Standard output holds either the rows or the JSON summary."""
     if output or not voice.as_json:
-        write_table(output, batches)
+        write_table(output, batches, dialect)
     else:
         deque(batches, maxlen=0)
         voice.note("With --json, the rows themselves are written only to -o.")

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from demur import __version__
 from demur.cli.console import Summary, Voice
-from demur.cli.options import Tolerance, promised, tolerance_of, typed, wrapped
+from demur.cli.options import promised, wrapped
 
 
 def _examples(*lines: str) -> str:
@@ -51,9 +51,12 @@ Rows = Annotated[
     Path | None,
     Option("--output", "-o", help="A .csv, .tsv, .xlsx or .parquet file to write.", metavar="FILE"),
 ]
+KeepDialect = Annotated[
+    bool, Option("--keep-dialect", help="Write CSV with the input's separator and decimal mark.")
+]
 Report = Annotated[Path | None, Option(help="Also write a self-contained HTML report.", metavar="FILE")]
 Target = Annotated[
-    str | None, Option(help="The column of true values, if not named as in training.", metavar="COLUMN")
+    list[str] | None, Option(help="The column of true values, if not named as in training.", metavar="COLUMN")
 ]
 Group = Annotated[
     str | None, Option(help="Rows that share this column's value are not independent.", metavar="COLUMN")
@@ -69,11 +72,17 @@ Copies = Annotated[
 By = Annotated[
     str | None, Option(help="Give results for each value or band of this column too.", metavar="COLUMN")
 ]
-Within = Annotated[
-    Tolerance | None,
-    promised("The largest error you accept, in the target's units or as a share: 10%.", "T", tolerance_of),
+Like = Annotated[
+    Path | None,
+    Option(
+        help="Make the promise for rows like these unlabelled ones.",
+        metavar="FILE",
+        rich_help_panel="The promise",
+    ),
 ]
-Coverage = Annotated[float | None, promised("The share of rows to answer, such as 0.8 or 80%.", "C")]
+Order = Annotated[
+    str | None, Option(help="The number or date that puts the rows in time order.", metavar="COLUMN")
+]
 
 
 @app.callback()
@@ -101,49 +110,37 @@ def demo(
 @command(
     "demur fit train.csv --target price -o model.demur",
     "demur fit sales.xlsx --target price --tolerance 10% -o m.demur --report r.html",
-    "demur fit assays.csv --target yield --coverage 60% --group batch -o m.demur",
+    "demur fit sales.csv --target price --over 10% --each district -o m.demur",
+    "demur fit mixes.csv --target strength --at-least 30 -o m.demur",
+    "demur fit plant.csv --target nox --adaptive --order time -o m.demur",
 )
 def fit(
     voice: Voice,
     layout: Any,
+    request: Any,
+    types: Any,
     file: Annotated[Path, _table("Rows with known values")],
-    target: Annotated[str, Option(help="The column to predict.", metavar="COLUMN")],
+    target: Annotated[
+        list[str], Option(help="The column to predict. Repeat it for several.", metavar="COLUMN")
+    ],
     output: NewModel,
-    tolerance: Within = None,
-    coverage: Coverage = None,
-    relative: Annotated[
-        bool, Option("--relative", help="State the tolerance as a share.", rich_help_panel="The promise")
-    ] = False,
-    reliability: Annotated[float, promised("The share of answers within the tolerance.", "R")] = 0.9,
-    confidence: Annotated[float, promised("How sure the promise must be.", "C")] = 0.95,
-    holdout: Annotated[
-        bool, Option("--holdout", help="Set rows aside, for an exact promise.", rich_help_panel="The promise")
-    ] = False,
     calibration: Annotated[
         Path | None,
         Option(help="Set the promise on these rows.", metavar="FILE", rich_help_panel="The promise"),
     ] = None,
-    model: Annotated[
-        Literal["blend", "kernel", "linear", "huber", "epsilon", "sparse"], Option(help="The regressor.")
-    ] = "blend",
+    like: Like = None,
     group: Group = None,
-    order: Annotated[
-        str | None, Option(help="Calibrate on the latest rows, by this number or date.", metavar="COLUMN")
+    order: Order = None,
+    weight: Annotated[
+        str | None, Option(help="How much each row counts in the fit.", metavar="COLUMN")
+    ] = None,
+    train_only: Annotated[
+        Path | None, Option(help="More rows, which train but do not calibrate.", metavar="FILE")
     ] = None,
     copies: Copies = None,
-    gate: Annotated[
-        float,
-        Option(help="Answer rows this many times further from the training rows; inf for any.", metavar="N"),
-    ] = 1.0,
-    exempt: Annotated[list[str] | None, typed("Let no value in this column make a row unfamiliar.")] = None,
     report: Report = None,
     by: By = None,
     scheduler: Annotated[str | None, Option(help="Fit on this Dask cluster.", metavar="ADDRESS")] = None,
-    number: Annotated[list[str] | None, typed("Read this column as numbers.")] = None,
-    date: Annotated[list[str] | None, typed("Read this column as dates.")] = None,
-    category: Annotated[list[str] | None, typed("Read this column as categories.")] = None,
-    ignore: Annotated[list[str] | None, typed("Leave this column out.")] = None,
-    missing: Annotated[list[float] | None, typed("Read this number, such as -999, as a gap.", "CODE")] = None,
 ) -> Summary:
     """Fit a model to a table, and certify a promise.
 
@@ -151,36 +148,90 @@ def fit(
 
     With neither, about 80% of rows are answered.
     """
-    _not_both(tolerance, coverage)
-    if holdout and calibration:
+    from demur.cli.requests import estimator_for, refuse
+
+    if request.holdout and calibration:
         raise typer.BadParameter("--calibration gives the rows that --holdout would set aside. Drop one.")
     if by and not report:
         raise typer.BadParameter("--by divides the report's results. Add --report FILE.")
-    from demur import SelectiveRegressor
+    if request.adaptive:
+        given = {
+            "calibration": calibration,
+            "like": like,
+            "group": group,
+            "weight": weight,
+            "train_only": train_only,
+        }
+        refuse(given, "does not go with --adaptive, which is calibrated by each row's label as it comes.")
+        refuse({"report": report}, "does not go with --adaptive, whose report comes from `demur backtest`.")
+    model = estimator_for(request, copies)
     from demur.cli import training
 
-    selective = SelectiveRegressor(
-        training.regressor(model),
-        tolerance=tolerance.value if tolerance else None,
-        coverage=coverage,
-        relative=relative or bool(tolerance and tolerance.relative),
-        reliability=reliability,
-        confidence=confidence,
-        calibration="holdout" if holdout else "auto",
-        copies=copies,
-        gate=gate,
-        exempt=exempt or None,
-    )
-    kinds = training.kinds_of({"number": number, "date": date, "category": category, "ignored": ignore})
-    columns: dict[str, Any] = {
+    columns = {
         "target": target,
         "groups": group,
         "order": order,
-        "kinds": kinds,
-        "missing": missing or (),
+        "sample_weight": weight,
+        "train_only": train_only,
     }
-    columns["scheduler"] = scheduler
-    return training.fit(voice, selective, file, layout, columns, output, report, by, calibration)
+    columns |= training.typing_of(types) | {"scheduler": scheduler}
+    return training.fit(voice, model, file, layout, columns, output, report, by, calibration, like)
+
+
+@command(
+    "demur backtest plant.csv --target nox --order time --adaptive --report how.html",
+    "demur backtest plant.csv --target nox --order time --tolerance 9 --delay 168",
+)
+def backtest(
+    voice: Voice,
+    layout: Any,
+    request: Any,
+    types: Any,
+    file: Annotated[Path, _table("History, with known values")],
+    target: Annotated[str, Option(help="The column to predict.", metavar="COLUMN")],
+    order: Order = None,
+    start: Annotated[float, Option(help="The rows to fit to first, or their share.", metavar="N")] = 0.3,
+    step: Annotated[int, Option(help="The rows decided between updates.", metavar="N", min=1)] = 24,
+    delay: Annotated[
+        int, Option(help="The further rows decided before a label comes.", metavar="N", min=0)
+    ] = 0,
+    labelled: Annotated[float, promised("The share of rows whose labels the model gets.", "S")] = 1.0,
+    output: Rows = None,
+    report: Report = None,
+) -> Summary:
+    """Replay history, to see how a model would have fared.
+
+    With --adaptive it learns from each label. Without, it stays as first fitted.
+    """
+    from demur.cli.requests import estimator_for
+
+    model = estimator_for(request)
+    from demur.cli import streams, training
+
+    columns = {"target": target, "order": order} | training.typing_of(types)
+    pace = {"start": start, "step": step, "delay": delay, "labelled": labelled}
+    return streams.backtest(voice, model, file, layout, columns, pace, output, report)
+
+
+@command("demur update model.demur answers.csv measured.csv --key sample")
+def update(
+    voice: Voice,
+    layout: Any,
+    model: Model,
+    answers: Annotated[
+        Path, Argument(help="What `demur predict` wrote, or a folder of that.", metavar="ANSWERS")
+    ],
+    truth: Annotated[Path, Argument(help="A table of keys and true values.", metavar="TRUTH")],
+    key: Annotated[str, Option(help="The column that names a row in both.", metavar="COLUMN")],
+    target: Target = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write here, and leave MODEL as it is.", metavar="FILE")
+    ] = None,
+) -> Summary:
+    """Teach an adaptive model the true values of rows that it decided. None is counted twice."""
+    from demur.cli import streams
+
+    return streams.update(voice, model, answers, truth, layout, key, target, output)
 
 
 @command("demur calibrate model.demur labelled.csv -o new.demur")
@@ -193,11 +244,12 @@ def calibrate(
     target: Target = None,
     group: Group = None,
     copies: Copies = None,
+    like: Like = None,
 ) -> Summary:
     """Set the promise afresh on new labelled rows, with no refit."""
     from demur.cli import promises
 
-    return promises.calibrate(voice, model, file, layout, output, target, group, copies)
+    return promises.calibrate(voice, model, file, layout, output, target, group, copies, like)
 
 
 @command(
@@ -205,20 +257,34 @@ def calibrate(
     "demur retarget model.demur --tolerance 7.5 -o new.demur",
 )
 def retarget(
-    voice: Voice, model: Model, output: NewModel, tolerance: Within = None, coverage: Coverage = None
+    voice: Voice,
+    aim: Any,
+    model: Model,
+    output: NewModel,
+    reliability: Annotated[float | None, promised("The share of answers within the tolerance.", "R")] = None,
 ) -> Summary:
     """Switch to another of the promises on offer, with no refit."""
-    _not_both(tolerance, coverage)
-    if tolerance is None and coverage is None:
-        raise typer.BadParameter("Give --tolerance or --coverage. `demur show` lists what is on offer.")
+    from demur.cli.requests import tolerance_in
+
+    tolerance, relative = tolerance_in(aim)
+    if tolerance is None and aim.coverage is None and reliability is None:
+        raise typer.BadParameter(
+            "Give --tolerance or --coverage, or --reliability. `demur show` lists what is on offer."
+        )
     from demur.cli import promises
 
-    return promises.retarget(voice, model, tolerance, coverage, output)
+    target = {"tolerance": tolerance, "coverage": aim.coverage, "reliability": reliability}
+    return promises.retarget(voice, model, target, relative, output)
 
 
 @command("demur predict model.demur new.csv -o answers.xlsx", "cat new.csv | demur predict model.demur -")
 def predict(
-    voice: Voice, layout: Any, model: Model, file: Annotated[Path, _table("New rows")], output: Rows = None
+    voice: Voice,
+    layout: Any,
+    model: Model,
+    file: Annotated[Path, _table("New rows")],
+    output: Rows = None,
+    keep_dialect: KeepDialect = False,
 ) -> Summary:
     """Answer or decline each row.
 
@@ -228,7 +294,7 @@ def predict(
     """
     from demur.cli import answers
 
-    return answers.predict(voice, model, file, layout, output)
+    return answers.predict(voice, model, file, layout, output, keep_dialect)
 
 
 @command(
@@ -263,11 +329,12 @@ def suggest(
     file: Annotated[Path, _table("Rows that could be labelled")],
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
     output: Rows = None,
+    keep_dialect: KeepDialect = False,
 ) -> Summary:
     """Pick the rows whose labels would teach the model most."""
     from demur.cli import answers
 
-    return answers.suggest(voice, model, file, layout, n, output)
+    return answers.suggest(voice, model, file, layout, n, output, keep_dialect)
 
 
 @command("demur show model.demur", "demur show model.demur --json")
@@ -276,8 +343,3 @@ def show(voice: Voice, model: Model) -> Summary:
     from demur.cli import promises
 
     return promises.show(voice, model)
-
-
-def _not_both(tolerance: Tolerance | None, coverage: float | None) -> None:
-    if tolerance is not None and coverage is not None:
-        raise typer.BadParameter("Give --tolerance or --coverage, not both: each decides the other.")

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,37 +14,47 @@ import pyarrow as pa
 import demur
 from demur._base import Array
 from demur.cli.console import Voice
+from demur.columns.bands import MOST_VALUES
 from demur.columns.cells import Table, spelled
 from demur.columns.infer import spell
-from demur.columns.names import find_column, fold, tidy
+from demur.columns.names import find_column, fold, listing, tidy
 from demur.columns.roles import read_labels, read_numbers
 from demur.columns.schema import Schema
 from demur.columns.spelling import Speller
+from demur.estimators.several import Several, heads_of
+from demur.files import passes
 from demur.files.opened import Layout, OpenFile
 from demur.files.read import open_table
 from demur.files.write import SUFFIXES
-from demur.report.outcome import MOST_VALUES
+from demur.promises.shift import POOL_ROWS
 from demur.sources.origin import Origin
 from demur.sources.source import dropped
+from demur.storage.archive import check_replaceable
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None], rows: bool = False) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input.
+
+    The outputs are tables if `rows`. If not, they are models or reports, which replace only their own kind.
+    """
     written, read = [path for path in outputs if path], [path for path in inputs if path]
-    if len({path.resolve() for path in written}) < len(written):
+    if len(set(map(os.path.realpath, written))) < len(written):
         raise ValueError(f"Two outputs are both called {written[0]}. Give each its own name.")
     for path in written:
         if str(path) == "-" or (path.exists() and not path.is_file()):
             raise ValueError(f"Cannot write to {path}, which is not an ordinary file. Give a file's name.")
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}. Create it.")
-        if not os.access(path.parent, os.W_OK):
+        folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
+        if not folder.is_dir():
+            raise FileNotFoundError(f"Cannot write {path}: there is no folder {folder}. Create it.")
+        if not os.access(folder, os.W_OK):
             raise PermissionError(f"Cannot write {path}: its folder is read-only. Choose another.")
         for source in read:
             if _same(path, source):
                 raise ValueError(f"{path} is an input, and demur never overwrites one. Choose another name.")
             if path.name.lower().endswith(SUFFIXES) and source.resolve() in path.resolve().parents:
                 raise ValueError(f"{path} would become part of the input {source}. Write it elsewhere.")
+        if not rows and path.suffix.lower() not in (".html", ".htm"):
+            check_replaceable(path)
 
 
 def _same(path: Path, source: Path) -> bool:
@@ -56,6 +67,11 @@ def load_model(path: Path, *, promising: bool = False) -> Any:
     """A fitted model that can decline, and if `promising`, one with a promise."""
     model = demur.load(path)
     name = type(model).__name__
+    if promising and hasattr(model, "update"):
+        raise ValueError(
+            f"{path} holds an adaptive model, which tests and resets its own promise. Give it true values with "
+            "`demur update`, and read its ledger with `demur show`."
+        )
     if not hasattr(model, "decide") or (promising and not hasattr(model, "calibrate")):
         raise ValueError(f"{path} holds a {name}, which makes no promise. Use a SelectiveRegressor.")
     if not hasattr(model, "schema_"):
@@ -64,19 +80,40 @@ def load_model(path: Path, *, promising: bool = False) -> Any:
 
 
 def origin_of(model: Any) -> Origin | None:
-    return model.parts_.origin if hasattr(model, "parts_") else None
+    if hasattr(model, "parts_"):
+        return heads_of(model.parts_)[0].origin
+    return model.stream_.origin if hasattr(model, "stream_") else None
+
+
+def targets_of(model: Any, given: list[str] | None) -> list[str] | None:
+    """The columns of true values, unless the training file is to name them."""
+    if not isinstance(parts := getattr(model, "parts_", None), Several):
+        if given and len(given) > 1:
+            raise ValueError("The model has one target. Give --target once.")
+        return given
+    if given and len(given) != len(parts.names):
+        raise ValueError(
+            f"The model's targets are {listing(parts.names)}. Give --target for each, in that order."
+        )
+    return given or [str(name) for name in parts.names]
 
 
 def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) -> OpenFile:
     """Open a table that should have a model's columns."""
     own = [column.name for column in schema.columns]
     source = open_table(path, layout, expect=origin.names if origin else own)
-    if origin is None or source.names != tidy([""] * (len(origin.names) - 1)):
+    targets = [column.name for column in origin.targets or [origin.target]] if origin else []
+    if origin is None or source.names != tidy([""] * (len(origin.names) - len(targets))):
         return source
     # With no header and one column fewer than in training, the one that is absent is the target.
-    names = [name for name in origin.names if name != origin.target.name]
-    notes = [f"no header, so the columns are taken to be the training file's without {origin.target.name!r}"]
-    return OpenFile(names, notes, lambda rows: (batch.rename_columns(names) for batch in source.read(rows)))
+    names = [name for name in origin.names if name not in targets]
+    notes = [f"no header, so the columns are taken to be the training file's without {listing(targets)}"]
+    return replace(
+        source,
+        names=names,
+        notes=notes,
+        read=lambda rows: (batch.rename_columns(names) for batch in source.read(rows)),
+    )
 
 
 def as_spelled(frame: pa.Table, layout: Layout) -> pa.Table:
@@ -114,13 +151,14 @@ def read_labelled(
     origin: Origin | None,
     path: Path,
     layout: Layout,
-    target: str | None = None,
+    targets: list[str] | None = None,
     group: str | None = None,
 ) -> Labelled:
-    if not (target := target or (origin.target.name if origin else None)):
+    spellings = origin.targets or (origin.target,) if origin else ()
+    if not (targets := targets or [column.name for column in spellings]):
         raise ValueError("This model does not record its target's name. Give the column with --target.")
     source = open_for(schema, origin, path, layout)
-    target = find_column(source.names, target)
+    targets = [find_column(source.names, name) for name in targets]
     if origin and origin.group and not group:
         if fold(origin.group) not in map(fold, source.names):
             raise ValueError(
@@ -129,17 +167,29 @@ def read_labelled(
             )
         group = origin.group
     frame = source.whole()
-    like = origin.target if origin else None
-    y = read_numbers(frame, target, like=like, decimal=layout.decimal)[0]
-    known = np.isfinite(y)
+    pairs, named = zip_longest(targets, spellings), " or ".join(map(repr, targets))
+    Y = np.column_stack(
+        [read_numbers(frame, name, like=like, decimal=layout.decimal)[0] for name, like in pairs]
+    )
+    y, known = Y if len(targets) > 1 else Y[:, 0], np.isfinite(Y).any(axis=1)
     if not known.any():
-        raise ValueError(f"No row of {path} has a readable {target!r}. Give rows with known values.")
-    notes = [*source.notes, *dropped(np.flatnonzero(~known), f"with no readable {target!r}")]
+        raise ValueError(f"No row of {path} has a readable {named}. Give rows with known values.")
+    notes = [*source.notes, *dropped(np.flatnonzero(~known), f"with no readable {named}")]
     tell_notes(voice, path, notes)
     frame = frame.filter(known)
     groups = read_labels(frame, group) if group else None
     # A model fitted to an array takes its columns by position, so the others must be out of the way.
-    features = frame.drop_columns([target])
+    features = frame.drop_columns(targets)
     if group and not schema.named:
         features = features.drop_columns([find_column(features.column_names, group)])
-    return Labelled(frame, as_spelled(features, layout), y[known], target, groups, notes)
+    return Labelled(frame, as_spelled(features, layout), y[known], targets[0], groups, notes)
+
+
+def read_pool(voice: Voice, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout) -> Any:
+    """A sample of the rows that a promise is to be for."""
+    if path is None:
+        return None
+    source = open_for(schema, origin, path, layout)
+    frame = passes.sample(source, POOL_ROWS)[0]
+    tell_notes(voice, path, source.notes)
+    return as_spelled(frame, layout)

@@ -5,7 +5,8 @@ import math
 import warnings
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Annotated, Any, NamedTuple
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 from typer import Option
@@ -22,32 +23,47 @@ class Status(IntEnum):
     UNTESTED = 4
 
 
-class Tolerance(NamedTuple):
+class Amount(NamedTuple):
+    """A number, whether it had a %, and the target that it is for if it was written NAME=NUMBER."""
+
     value: float
     relative: bool
+    name: str = ""
 
 
-def _number(text: str) -> Tolerance:
-    text = str(text).strip()
+class Usual(float):
+    """A default, as distinct from the same number typed."""
+
+
+def _number(text: str) -> Amount:
+    name, _, text = str(text).strip().rpartition("=")
     percent = text.endswith("%")
     try:
-        return Tolerance(float(text.removesuffix("%")) / (100 if percent else 1), percent)
+        return Amount(float(text.removesuffix("%")) / (100 if percent else 1), percent, name)
     except ValueError:
-        return Tolerance(math.nan, percent)
+        return Amount(math.nan, percent, name)
 
 
-def tolerance_of(text: str) -> Tolerance:
+def tolerance_of(text: str) -> Amount:
     tolerance = _number(text)
     if not 0 < tolerance.value < math.inf:
         raise typer.BadParameter(f"give a positive number such as 2.5, or a share such as 10%, not {text!r}.")
     return tolerance
 
 
+def limit_of(text: str) -> Amount:
+    if not math.isfinite((limit := _number(text)).value):
+        raise typer.BadParameter(f"give a number in the target's units, not {text!r}.")
+    return limit
+
+
 def share_of(text: str) -> float:
-    share = _number(text).value
-    if not 0 < share <= 1:
+    if isinstance(text, Usual):
+        return text
+    share = _number(text)
+    if not 0 < share.value <= 1 or share.name:
         raise typer.BadParameter(f"give a share between 0 and 1, such as 0.8 or 80%, not {text!r}.")
-    return share
+    return share.value
 
 
 def promised(text: str, metavar: str, parser: Callable[[str], Any] = share_of) -> Any:
@@ -70,13 +86,69 @@ _LAYOUT = {
     "decimal": Annotated[str | None, _reading("The decimal mark: . or ,", metavar="MARK")],
     "day_first": Annotated[bool | None, _reading("How to read 01/02/2024.", "--day-first/--month-first")],
 }
+
+
+def _switch(name: str, text: str) -> Any:
+    return Annotated[bool, Option(name, help=text, rich_help_panel="The promise")]
+
+
+def _amounts(text: str, metavar: str = "T", parser: Callable[[str], Any] = tolerance_of) -> Any:
+    return Annotated[list[Amount] | None, promised(text, metavar, parser)]
+
+
+_AIM = {
+    "tolerance": _amounts(
+        "The largest error you accept, in the target's units or as a share: 10%. For one of several targets, NAME=T."
+    ),
+    "under": _amounts("How far below the true value a prediction may be. Alone, it frees the other side."),
+    "over": _amounts("How far above the true value a prediction may be."),
+    "coverage": Annotated[float | None, promised("The share of rows to answer, such as 0.8 or 80%.", "C")],
+}
+_REQUEST = _AIM | {
+    "relative": _switch("--relative", "State the tolerance as a share."),
+    "at_least": _amounts("Say whether each row passes: is the target at least this?", "LIMIT", limit_of),
+    "at_most": _amounts("The same for an upper limit.", "LIMIT", limit_of),
+    "reliability": Annotated[
+        float, promised("The share of answers that are right; with a limit, 0.95 by default.", "R")
+    ],
+    "fail_reliability": Annotated[
+        float | None, promised("With a limit, that of the fails, if it differs.", "R")
+    ],
+    "confidence": Annotated[float, promised("How sure the promise must be.", "C")],
+    "each": Annotated[
+        str | None,
+        promised("Promise it for each value of this column, or band of: prediction.", "COLUMN", str),
+    ],
+    "together": _switch("--together", "Answer only where all the targets are within tolerance together."),
+    "holdout": _switch("--holdout", "Set rows aside, for an exact promise."),
+    "adaptive": _switch("--adaptive", "Keep the promise through drift, by learning from `demur update`."),
+    "model": Annotated[
+        Literal["blend", "kernel", "linear", "huber", "epsilon", "sparse"], Option(help="The regressor.")
+    ],
+    "gate": Annotated[
+        float,
+        Option(help="Answer rows this many times further from the training rows; inf for any.", metavar="N"),
+    ],
+    "exempt": Annotated[list[str] | None, typed("Let no value in this column make a row unfamiliar.")],
+}
+_TYPES = {
+    "number": Annotated[list[str] | None, typed("Read this column as numbers.")],
+    "date": Annotated[list[str] | None, typed("Read this column as dates.")],
+    "category": Annotated[list[str] | None, typed("Read this column as categories.")],
+    "ignore": Annotated[list[str] | None, typed("Leave this column out.")],
+    "missing": Annotated[list[float] | None, typed("Read this number, such as -999, as a gap.", "CODE")],
+}
+# A command with one of these parameters gets all of that group's options.
+_GROUPS: dict[str, dict[str, Any]] = {"aim": _AIM, "request": _REQUEST, "types": _TYPES, "layout": _LAYOUT}
+_DEFAULTS = {"reliability": Usual(0.9), "confidence": Usual(0.95), "model": "blend", "gate": 1.0}
+_DEFAULTS |= dict.fromkeys(("relative", "together", "holdout", "adaptive", "as_json", "quiet"), False)
 _OUTPUT = {
     "as_json": Annotated[bool, Option("--json", help="Print a summary for programs instead.")],
     "quiet": Annotated[bool, Option("--quiet", "-q", help="Print no notes or progress.")],
 }
 
 
-_FLAGS = {"groups": "group", "sample_weight": "weight"}
+_FLAGS = {"groups": "group", "sample_weight": "weight", "keys": "key"}
 _SWITCHES = {
     ("header", False): "--no-header",
     ("day_first", False): "--month-first",
@@ -99,10 +171,10 @@ def as_flag(name: str, value: object) -> str:
 
 
 def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
-    """Put the shared options in place of a command's `voice` and `layout`, and report its errors."""
+    """Put the shared options in place of a command's `voice` and groups, and report its errors."""
     own = dict(inspect.signature(command).parameters)
     del own["voice"]
-    reads = own.pop("layout", None) is not None
+    groups = {name: options for name, options in _GROUPS.items() if own.pop(name, None)}
 
     def run(as_json: bool, quiet: bool, **given: Any) -> None:
         from demur._base.options import spelled_by  # its package loads NumPy, which --help must not
@@ -112,10 +184,12 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
             warnings.showwarning = lambda message, *_, **__: voice.warn(str(message))
             warnings.simplefilter("always", UserWarning)
             try:
-                if reads:
+                for group, options in groups.items():
+                    given[group] = SimpleNamespace(**{name: given.pop(name) for name in options})
+                if "layout" in groups:
                     from demur.files.opened import Layout
 
-                    given["layout"] = Layout(**{name: given.pop(name) for name in _LAYOUT})
+                    given["layout"] = Layout(**vars(given["layout"]))
                 summary = command(voice=voice, **given)
             except BrokenPipeError:
                 raise
@@ -128,8 +202,10 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
         raise typer.Exit(int(status))
 
     shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        for options, default in ((_LAYOUT if reads else {}, None), (_OUTPUT, False))
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=_DEFAULTS.get(name), annotation=annotation
+        )
+        for options in (*groups.values(), _OUTPUT)
         for name, annotation in options.items()
     ]
     parameters = [*own.values(), *shared]

@@ -1,20 +1,36 @@
 """Stating a model's promise and changing it: `demur show`, `calibrate` and `retarget`."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import demur
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import Labelled, check_outputs, load_model, origin_of, read_labelled
-from demur.cli.options import Tolerance
-from demur.columns.column import Column
+from demur.cli.inputs import (
+    Labelled,
+    check_outputs,
+    load_model,
+    origin_of,
+    read_labelled,
+    read_pool,
+    targets_of,
+)
+from demur.columns.names import listing
 from demur.columns.schema import Schema
+from demur.estimators.flow import Fitted
+from demur.estimators.selective import offers_of
+from demur.estimators.several import Several, heads_of
 from demur.files.opened import Layout
+from demur.promises.lookup import SegmentPromises
 from demur.promises.policy import UncertifiedWarning
-from demur.promises.promise import Promise
+from demur.promises.promise import percent
+from demur.promises.segmented import PerSegment
 from demur.report.gather import describe, retarget_command
+from demur.sources.origin import Origin
 
 _TERMS = (
     "certified",
@@ -26,16 +42,28 @@ _TERMS = (
     "exact",
     "rows",
     "per",
+    "effective_rows",
+    "shares",
 )
-_OFFERS_SHOWN = 7
+_OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 
 
-def terms(promise: Promise) -> Summary:
-    return {"text": str(promise)} | {name: getattr(promise, name) for name in _TERMS}
+def terms(promise: Any) -> Summary:
+    if isinstance(promise, Mapping):
+        return {"text": str(promise), "targets": {str(name): terms(own) for name, own in promise.items()}}
+    return {"text": str(promise)} | {
+        name: getattr(promise, name) for name in _TERMS if hasattr(promise, name)
+    }
 
 
-def columns_table(schema: Schema, target: Column | None) -> str:
-    columns = [replace(target, kind="target")] if target else []
+def ledger_terms(ledger: Any) -> Summary:
+    return asdict(ledger) | {"allowance": ledger.allowance, "left": ledger.left}
+
+
+def columns_table(schema: Schema, origin: Origin | None) -> str:
+    columns = (
+        [replace(target, kind="target") for target in origin.targets or [origin.target]] if origin else []
+    )
     cells = [(column.name, column.kind, column.note) for column in (*columns, *schema.columns)]
     plain = [row for row in cells if row[1:] == ("number", "")]
     if len(plain) > 20:
@@ -46,22 +74,54 @@ def columns_table(schema: Schema, target: Column | None) -> str:
 
 def announce(voice: Voice, model: Any, path: Path) -> Summary:
     """Print the promise and the others on offer, and return all that is known of the model."""
-    promise, offers = model.promise_, model.offers_
-    voice.say()
-    voice.say(str(promise), "bold")
-    if any(offer != promise for offer in offers):
+    summary = _contents(model) | {"promise": terms(model.promise_)}
+    if hasattr(model, "ledger_"):
+        voice.say(f"\n{model.promise_}", "bold")
+        voice.say(str(model.ledger_))
+        return summary | {"ledger": ledger_terms(model.ledger_)}
+    if not isinstance(parts := model.parts_, Several):
+        return summary | _announce_one(voice, parts, path, "")
+    heads = zip(map(str, parts.names), parts.heads, strict=True)
+    return summary | {"targets": {name: _announce_one(voice, head, path, name) for name, head in heads}}
+
+
+def _announce_one(voice: Voice, head: Fitted, path: Path, name: str) -> Summary:
+    promise, offers = head.policy.promise, offers_of(head)
+    voice.say(f"\n{f'{name}: ' * bool(name)}{promise}", "bold")
+    segments = dict(SegmentPromises(head.policy)) if isinstance(head.policy, PerSegment) else {}
+    if isinstance(head.policy, PerSegment):
+        voice.say("\n" + _segments_table(head.policy))
+    if any(offer != promise for offer in offers) and not name:
         steps = min(len(offers), _OFFERS_SHOWN) - 1
         shown = [offers[round(i * (len(offers) - 1) / (steps or 1))] for i in range(steps + 1)]
         voice.say(
-            f"\nOn offer, with at least {100 * promise.reliability:g}% of answers within the tolerance:"
+            f"\nOn offer, with at least {percent(promise.reliability)} of answers within the tolerance:"
         )
         cells = [(f"{offer.coverage:.0%}", offer.band.short) for offer in shown]
         voice.say(grid(("rows answered", "tolerance"), cells, ">>"))
         voice.say("These hold all at once, so you may pick any.")
         voice.say(f"To switch: {retarget_command(path, next(offer for offer in offers if offer != promise))}")
     if not promise.certified:
-        voice.warn("No promise could be certified, so this model declines every row.")
-    return _contents(model) | {"promise": terms(promise), "offers": [terms(offer) for offer in offers]}
+        voice.warn(
+            f"No promise could be certified{f' for {name!r}' * bool(name)}, so this model declines every row."
+        )
+    return {
+        "offers": [terms(offer) for offer in offers],
+        "segments": {str(v): terms(p) for v, p in segments.items()},
+    }
+
+
+def _segments_table(policy: PerSegment) -> str:
+    cells, pooled = [], np.bincount(policy.homes) > 1
+    for value, home in zip(policy.segments.values, policy.homes, strict=True):
+        own = policy.policies[home].promise
+        state = "pooled" * bool(pooled[home]) if own.certified else "declined"
+        band = own.band.short if own.certified and hasattr(own, "band") else ""
+        cells.append((str(value) or "(empty)", f"{own.coverage:.0%}", band, state))
+    cells.sort(key=lambda row: bool(row[3]))
+    rest = f"\n  and {len(cells) - _SEGMENTS_SHOWN:,} more (see --json)" * (len(cells) > _SEGMENTS_SHOWN)
+    header = (policy.segments.name, "rows answered", "tolerance" * hasattr(policy.promise, "band"), "")
+    return grid(header, cells[:_SEGMENTS_SHOWN], "<>><") + rest
 
 
 def _contents(model: Any) -> Summary:
@@ -85,19 +145,21 @@ def show(voice: Voice, path: Path) -> Summary:
     origin = origin_of(model)
     voice.say(describe(model))
     if origin:
-        voice.say(f"Predicts {origin.target.name!r}, from {count(origin.rows)}.")
+        voice.say(
+            f"Predicts {listing([c.name for c in origin.targets or [origin.target]])}, from {count(origin.rows)}."
+        )
         for note in origin.notes:
             voice.say(f"  {note}")
     if hasattr(model, "schema_"):
-        voice.say("\n" + columns_table(model.schema_, origin.target if origin else None))
+        voice.say("\n" + columns_table(model.schema_, origin))
     summary = announce(voice, model, path) if hasattr(model, "promise_") else _contents(model)
     return {"model": str(path), "rows": origin and origin.rows} | summary
 
 
-def recalibrate(voice: Voice, model: Any, rows: Labelled) -> None:
+def recalibrate(voice: Voice, model: Any, rows: Labelled, pool: Any) -> None:
     leave_promise_to_announce()
     with voice.working(f"Calibrating on {count(len(rows.y))}"):
-        model.calibrate(rows.features, rows.y, rows.groups)
+        model.calibrate(rows.features, rows.y, rows.groups, like=pool)
 
 
 def calibrate(
@@ -106,33 +168,38 @@ def calibrate(
     file: Path,
     layout: Layout,
     output: Path,
-    target: str | None,
+    target: list[str] | None,
     group: str | None,
     copies: bool | None,
+    like: Path | None,
 ) -> Summary:
-    check_outputs([output], [path, file])
+    check_outputs([output], [path, file, like])
     model = load_model(path, promising=True)
     if copies is not None:
         model.set_params(copies=copies)
-    recalibrate(
-        voice, model, read_labelled(voice, model.schema_, origin_of(model), file, layout, target, group)
-    )
+    known = model.schema_, origin_of(model)
+    rows = read_labelled(voice, *known, file, layout, targets_of(model, target), group)
+    recalibrate(voice, model, rows, read_pool(voice, *known, like, layout))
     return _saved(voice, model, output)
 
 
 def retarget(
-    voice: Voice, path: Path, tolerance: Tolerance | None, coverage: float | None, output: Path
+    voice: Voice, path: Path, target: dict[str, Any], relative: bool | None, output: Path
 ) -> Summary:
     check_outputs([output], [path])
     model = load_model(path, promising=True)
-    if tolerance and tolerance.relative != model.promise_.relative:
+    if not hasattr(model, "retarget"):
+        raise ValueError(
+            f"{path} checks a limit, and no other promise was certified with its own. Fit it again with the new terms."
+        )
+    if relative not in (None, heads_of(model.parts_)[0].policy.promise.relative):
         raise ValueError(
             "This model's tolerance is in the target's units. Drop the %, or fit again with that tolerance."
-            if tolerance.relative
+            if relative
             else "This model's tolerance is a share of the true value. Write it with a %, such as 10%."
         )
     leave_promise_to_announce()
-    model.retarget(tolerance=tolerance.value if tolerance else None, coverage=coverage)
+    model.retarget(**target)
     return _saved(voice, model, output)
 
 

@@ -1,5 +1,6 @@
 """`demur fit`: from a file to a saved model."""
 
+import shlex
 import warnings
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -9,25 +10,20 @@ from typing import Any
 import numpy as np
 
 import demur
+from demur._base import Array
 from demur.cli.console import Summary, Voice, abruptly, count
-from demur.cli.inputs import check_outputs, read_by, read_labelled, tell_notes
+from demur.cli.inputs import Labelled, check_outputs, read_by, read_labelled, read_pool, tell_notes
 from demur.cli.promises import announce, columns_table, leave_promise_to_announce, recalibrate
 from demur.cli.verdict import report_calibration
 from demur.columns.names import find_column, fold
+from demur.estimators.several import heads_of
 from demur.files.opened import Layout
 
-REGRESSORS = {
-    "blend": "BlendedRegressor",
-    "kernel": "KernelRidge",
-    "linear": "LeastSquares",
-    "huber": "HuberSVR",
-    "epsilon": "EpsilonSVR",
-    "sparse": "SparseKernelRegressor",
-}
 
-
-def regressor(name: str) -> Any:
-    return getattr(demur, REGRESSORS[name])(**{"alpha": "auto"} if name == "linear" else {})
+def typing_of(types: Any) -> dict[str, Any]:
+    """The arguments of `LabelledFile` for the flags that type columns."""
+    flags = {"number": types.number, "date": types.date, "category": types.category, "ignored": types.ignore}
+    return {"kinds": kinds_of(flags), "missing": types.missing or ()}
 
 
 def kinds_of(flags: dict[str, list[str] | None]) -> dict[str, str]:
@@ -37,6 +33,16 @@ def kinds_of(flags: dict[str, list[str] | None]) -> dict[str, str]:
         if twice := [name for name in names or () if kinds[fold(name)][1] != kind]:
             raise ValueError(f"{twice[0]!r} is given two types. Drop one of the flags.")
     return dict(kinds.values())
+
+
+def read(voice: Voice, path: Path, layout: Layout, columns: dict[str, Any]) -> Any:
+    """`columns` are the arguments of `LabelledFile` that are not in `layout`."""
+    with voice.working("Reading"):
+        data = demur.LabelledFile(path, **columns, **asdict(layout))
+    sample = data.draw()
+    tell_notes(voice, path, [note for note in data.notes if note not in sample.doubts])
+    voice.note(columns_table(sample.schema, sample.origin))
+    return data
 
 
 def fit(
@@ -49,18 +55,17 @@ def fit(
     report: Path | None = None,
     by: str | None = None,
     calibration: Path | None = None,
+    like: Path | None = None,
 ) -> Summary:
-    """`columns` are the arguments of `LabelledFile` that are not in `layout`."""
-    check_outputs([output, report], [path, calibration])
+    check_outputs([output, report], [path, calibration, like, extra := columns.get("train_only")])
     if calibration and calibration.resolve() == path.resolve():
         raise ValueError("--calibration needs rows that the model is not fitted to. Give another file.")
-    with voice.working("Reading"):
-        data = demur.LabelledFile(path, **columns, **asdict(layout))
-    sample, by = data.draw(), by and find_column(data.file.names, by)
-    assert sample.origin is not None
-    tell_notes(voice, path, [note for note in data.notes if note not in sample.doubts])
-    voice.note(columns_table(sample.schema, sample.origin.target))
+    if extra and extra.resolve() == path.resolve():
+        raise ValueError("--train-only takes more rows, in a file of their own. Give another file.")
+    data = read(voice, path, layout, columns)
+    sample, by = data.draw(), by and find_column(data.names, by)
     fresh = read_labelled(voice, sample.schema, sample.origin, calibration, layout) if calibration else None
+    pool = read_pool(voice, sample.schema, sample.origin, like, layout)
     if fresh:
         sample.schema.encode(fresh.features)  # to find the file's faults before the long work
         if sample.whole and not columns.get("order"):
@@ -69,20 +74,37 @@ def fit(
     # A stream's temporary copy has to be cleared up, so only then does Ctrl-C wait its turn.
     with voice.working(step), nullcontext() if data.file.spool else abruptly(), warnings.catch_warnings():
         leave_promise_to_announce()
-        model.fit(data)
+        model.fit(data, **{} if fresh or pool is None else {"like": pool})
     if fresh:
-        recalibrate(voice, model, fresh)
+        recalibrate(voice, model, fresh, pool)
     demur.save(model, output)
     voice.note(f"Wrote {output}")
     if report:
-        position = model.parts_.evidence.position
-        if fresh:
-            frame, features = fresh.frame.take(position), fresh.features.take(position)
-        else:
-            frame = data.frame.take(np.searchsorted(data.positions, position))
-            features = sample.batch[np.searchsorted(sample.batch.position, position)].table
-        report_calibration(
-            voice, model, output, features, by, read_by(frame, by, layout) if by else None, report
-        )
+        rows = [_calibration_rows(data, fresh, head.evidence.position) for head in heads_of(model.parts_)]
+        labels = [read_by(frame, by, layout) if by else None for frame, _ in rows]
+        report_calibration(voice, model, output, [features for _, features in rows], by, labels, report)
     counts = {"rows": sample.total, "dropped": data.total - sample.total}
-    return {"model": str(output), **counts, "report": report and str(report)} | announce(voice, model, output)
+    summary = {"model": str(output), **counts, "report": report and str(report)} | announce(
+        voice, model, output
+    )
+    if order := columns.get("order"):
+        adaptive, target = hasattr(model, "update"), sample.origin.target.name
+        line = shlex.join(
+            ["demur", "backtest", str(path), "--target", target, "--order", order, *["--adaptive"] * adaptive]
+        )
+        voice.note(f"\nTo see how it would have fared over time: {line}")
+        if not adaptive:
+            voice.note(
+                "This promise fails if the rows drift. Add --adaptive, there and here, for one that does not."
+            )
+    return summary
+
+
+def _calibration_rows(data: Any, fresh: Labelled | None, position: Array) -> tuple[Any, Any]:
+    """The rows at these positions as the file has them, and their features."""
+    if fresh:
+        return fresh.frame.take(position), fresh.features.take(position)
+    batch = data.draw().batch
+    return data.frame.take(np.searchsorted(data.positions, position)), batch[
+        np.searchsorted(batch.position, position)
+    ].table

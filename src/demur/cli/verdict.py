@@ -9,14 +9,15 @@ import demur
 from demur._base import Array
 from demur.cli.answers import warn_of_drift
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import check_outputs, load_model, origin_of, read_by, read_labelled
+from demur.cli.inputs import check_outputs, load_model, origin_of, read_by, read_labelled, targets_of
 from demur.cli.options import Status
 from demur.cli.promises import terms
 from demur.columns.names import find_column
+from demur.estimators.several import heads_of
 from demur.files.opened import Layout
 from demur.promises.checks import Check, floor
-from demur.promises.promise import Promise
-from demur.report.evaluation import Evaluation
+from demur.promises.promise import percent
+from demur.report.evaluation import Evaluation, evaluation_of
 from demur.report.outcome import calibrated
 
 _GROUPS_SHOWN = 30
@@ -30,13 +31,15 @@ def evaluate(
     layout: Layout,
     by: str | None = None,
     report: Path | None = None,
-    target: str | None = None,
+    target: list[str] | None = None,
     group: str | None = None,
     copies: bool | None = None,
 ) -> Summary:
     check_outputs([report], [path, file])
     model = load_model(path, promising=True)
-    rows = read_labelled(voice, model.schema_, origin_of(model), file, layout, target, group)
+    rows = read_labelled(
+        voice, model.schema_, origin_of(model), file, layout, targets_of(model, target), group
+    )
     by = by and find_column(rows.frame.column_names, by)
     labels = read_by(rows.frame, by, layout) if by else None
     with voice.working(f"Deciding {count(len(rows.y))}"):
@@ -44,40 +47,57 @@ def evaluate(
     if report:
         outcome.target, outcome.by = rows.target, by or ""
         _write(voice, outcome, path, [f"{file.name}: {note}" for note in rows.notes], report)
-    promise, overall = model.promise_, outcome.overall
-    voice.say(f"\n{promise}\n", "bold")
-    voice.say(_beside(promise, overall))
-    if by:
-        voice.say("\n" + _by_group(by, outcome.groups))
-    remedy = " Set it afresh on rows like these with `demur calibrate`." * overall.broken
-    voice.say(f"\n{overall.sentence(promise)}{remedy}", "bold")
-    if short := [check.label or "(empty)" for check in outcome.groups if check.broken]:
-        voice.warn(
-            f"For {by!r} = {', '.join(short[:10])}, more answers missed than chance can explain. "
-            "The promise is for all rows together, not for each group."
-        )
-    return {
-        "verdict": overall.verdict,
-        "status": _STATUS[overall.verdict],
-        "promise": terms(promise),
-        **{key: value for key, value in asdict(overall).items() if key != "label"},
-        "drift": warn_of_drift(voice, model, overall.answered, overall.rows),
-        "groups": [asdict(check) for check in outcome.groups],
+    found = {str(name): _tell(voice, own, by, f"{name}: ") for name, own in outcome.targets.items()}
+    summary = {"targets": found} if found else _tell(voice, outcome, by, "")
+    return summary | {
+        "verdict": outcome.verdict,
+        "status": _STATUS[outcome.verdict],
         "report": report and str(report),
     }
 
 
-def _beside(promise: Promise, check: Check) -> str:
+def _tell(voice: Voice, outcome: Evaluation, by: str | None, name: str) -> Summary:
+    promise, overall = outcome.promise, outcome.overall
+    voice.say(f"\n{name}{promise}\n", "bold")
+    voice.say(_beside(promise, overall))
+    for heading, checks in (("part of the promise", outcome.claims), (by or "", outcome.groups)):
+        if checks:
+            voice.say(
+                "\n" + _by_group(heading, checks, "within tolerance" if hasattr(promise, "band") else "right")
+            )
+    remedy = " Set it afresh on rows like these with `demur calibrate`." * (outcome.verdict == "broken")
+    voice.say(f"\n{outcome.sentence}{remedy}", "bold")
+    if short := [check.label or "(empty)" for check in outcome.groups if check.broken]:
+        voice.warn(
+            f"{name}For {by!r} = {', '.join(short[:10])}, more answers missed than chance can explain. "
+            "The promise is for all rows together, not for each group. To promise each, fit with --each."
+        )
+    return {
+        "verdict": outcome.verdict,
+        "promise": terms(promise),
+        **{key: value for key, value in asdict(overall).items() if key != "label"},
+        "drift": warn_of_drift(voice, promise, overall.answered, overall.rows, name),
+        "claims": [asdict(check) for check in outcome.claims],
+        "groups": [asdict(check) for check in outcome.groups],
+    }
+
+
+def _beside(promise: Any, check: Check) -> str:
     cells = [("rows answered", f"about {promise.coverage:.0%}", _share(check.answered, check.rows))]
     if check.answered:
-        least = f"at least {100 * promise.reliability:g}%"
-        cells.append((f"answers within {promise.band.short}", least, _share(check.within, check.answered)))
+        right = (
+            f"within {promise.band.short}"
+            if hasattr(promise, "band") and not promise.scope
+            else promise.right
+        )
+        least = f"at least {percent(promise.least_reliability)}"
+        cells.append((f"answers {right}", least, _share(check.within, check.answered)))
         cells.append(("RMSE of the answers", "", _error(check.rmse_answered)))
     cells.append(("RMSE if all were answered", "", _error(check.rmse_all)))
     return grid(("", "promised", "on these rows"), cells, "<<<")
 
 
-def _by_group(by: str, checks: list[Check]) -> str:
+def _by_group(by: str, checks: list[Check], right: str) -> str:
     cells = [
         (
             check.label or "(empty)",
@@ -90,7 +110,7 @@ def _by_group(by: str, checks: list[Check]) -> str:
         for check in checks[:_GROUPS_SHOWN]
     ]
     rest = f"\n  and {len(checks) - len(cells):,} more (see --json)" * (len(checks) > len(cells))
-    return grid((by, "answered", "within tolerance", "at least", "RMSE", ""), cells, "<<<>><") + rest
+    return grid((by, "answered", right, "at least", "RMSE", ""), cells, "<<<>><") + rest
 
 
 def _share(part: int, whole: int) -> str:
@@ -102,11 +122,25 @@ def _error(value: float) -> str:
 
 
 def report_calibration(
-    voice: Voice, model: Any, path: Path, features: Any, by: str | None, labels: Array | None, report: Path
+    voice: Voice,
+    model: Any,
+    path: Path,
+    features: list[Any],
+    by: str | None,
+    labels: list[Array | None],
+    report: Path,
 ) -> None:
-    """Report on the rows that set the promise, whose `features` and `labels` these are."""
-    outcome = calibrated(model.parts_, model.schema_.encode(features).matrix, labels)
-    _write(voice, Evaluation(model, outcome, model.parts_.origin.target.name, by or ""), path, [], report)
+    """Report on the rows that set the promise, whose `features` and `labels` these are for each target."""
+    heads, origin = heads_of(model.parts_), origin_of(model)
+    matrices = [head.model.read(own).X for head, own in zip(heads, features, strict=True)]
+    outcomes = calibrated(model.parts_, matrices, labels)
+    _write(
+        voice,
+        evaluation_of(model, outcomes, origin.target.name if origin else "", by or ""),
+        path,
+        [],
+        report,
+    )
 
 
 def _write(voice: Voice, evaluation: Evaluation, path: Path, notes: list[str], report: Path) -> None:

@@ -37,7 +37,8 @@ class Kept:
             if content.dtype == object or column.kind != "date":
                 return pa.array(content, pa.string() if content.dtype == object else None)
             gaps = np.isnan(content)
-            return pa.array(np.round(np.where(gaps, 0, content) * 864e8).astype("datetime64[us]"), mask=gaps)
+            ticks = np.round(np.where(gaps, 0, content) * 864e8).astype(np.int64)
+            return pa.array(ticks, pa.timestamp("us", "UTC" if column.zoned else None), mask=gaps)
 
         return pa.table(
             {c.name: array(c, content) for c, content in zip(self.columns, self.contents, strict=True)}
@@ -46,7 +47,7 @@ class Kept:
 
 def _content(column: Column, cells: Cells) -> Array:
     numbers = cells.plain if column.kind == "number" and column.decimal == "." else cells.numbers
-    return _texts(cells) if numbers is None or column.kind == "category" else numbers.copy()
+    return _texts(cells) if numbers is None or column.kind in ("category", "text") else numbers.copy()
 
 
 def _texts(cells: Cells) -> Array:
@@ -57,5 +58,8 @@ def _texts(cells: Cells) -> Array:
 def _joined(column: Column, *contents: Array) -> Array:
     if contents[0].dtype != contents[1].dtype:
         dated = column.kind == "date"
-        contents = tuple(c if c.dtype == object else _texts(Cells(column.name, c, dated)) for c in contents)
+        contents = tuple(
+            c if c.dtype == object else _texts(Cells(column.name, c, dated, zoned=bool(column.zoned)))
+            for c in contents
+        )
     return np.concatenate(contents)

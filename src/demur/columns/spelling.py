@@ -11,7 +11,7 @@ import numpy as np
 from demur._base.options import option
 from demur.columns.cells import RAGGED, Cells, Table, is_missing
 from demur.columns.column import Column, quote
-from demur.columns.dates import Date, parse_date
+from demur.columns.dates import Date, has_zone, parse_date
 from demur.columns.numbers import Number, is_currency, parse_number
 
 T = TypeVar("T")
@@ -49,7 +49,8 @@ class Speller:
                     yield from found.values()
 
     @cached_property
-    def _table_mark(self) -> str | None:
+    def table_mark(self) -> str | None:
+        """The decimal mark that the opening rows prove, if any."""
         marks = {number.mark for number in self._samples(parse_number)} - {""}
         return marks.pop() if len(marks) == 1 else None
 
@@ -71,7 +72,7 @@ class Speller:
         doubtful = [text for text, number in numbers.items() if number.ambiguous]
         mark = self._decimal or (min(marks) if len(marks) == 1 else None)
         if not mark and not marks:
-            mark = self._table_mark
+            mark = self.table_mark
         notes = [self._assume_point(name, doubtful, numbers, bool(marks))] if doubtful and not mark else []
         mark = mark or "."
         other = "," if mark == "." else "."
@@ -116,7 +117,11 @@ class Speller:
                 f"Say which with {option('day_first', True)} or {option('day_first', False)}."
             )
         note = "" if order is None else ("day first" if order else "month first") + why
-        return Column(name, "date", note, day_first=order)
+        zones = set(map(has_zone, dates))
+        notes = [note] * bool(note) + ["the times with no zone taken as UTC"] * (len(zones) > 1)
+        return Column(
+            name, "date", "; ".join(notes), day_first=order, zoned=min(zones) if len(zones) == 1 else None
+        )
 
 
 def _monthly(dates: list[Date]) -> bool | None:

@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
 from demur._base import Array
+from demur.data.arrow import solid
 from demur.data.encoded import Encoded
+from demur.data.given import as_numbers, beside, unmasked
 from demur.data.rows import Rows
 
 
@@ -49,7 +51,11 @@ class Batch:
         start: int = 0,
     ) -> "Batch":
         """Check the arguments of a `fit`. `start` is the position of the first row."""
-        rows = count_rows(X)
+        rows, names = count_rows(X), ("y", "groups", "order", "sample_weight", "train_only")
+        y, groups, order, sample_weight, train_only = (
+            beside(X, *given)
+            for given in zip(names, (y, groups, order, sample_weight, train_only), strict=True)
+        )
         y = check_targets(y, rows) if is_several(y) else check_target(y, rows)
         group = None if groups is None else one_each("groups", groups, rows).astype(str)
         time = None if order is None else _check_order(one_each("order", order, rows))
@@ -83,32 +89,36 @@ class Batch:
 
 
 def count_rows(X: Any) -> int:
-    return (
-        X.shape[0] if len(getattr(X, "shape", ())) else len(X if hasattr(X, "__len__") else np.atleast_1d(X))
-    )
+    if len(getattr(X, "shape", ())):
+        return int(X.shape[0])
+    return len(X if hasattr(X, "__len__") else np.atleast_1d(np.asarray(X)))
 
 
 def take(X: Any, index: Any) -> Any:
     """Some rows of an array or frame, still of the type given."""
     frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
-        return frame[index].to_native()
+        return (nw.from_native(solid(X)) if frame.implementation.is_pyarrow() else frame)[index].to_native()
     if isinstance(X, list | tuple):  # as an array, rows of numbers and text would become all text
         return [X[row] for row in np.arange(len(X))[index]]
     return np.asanyarray(X)[index]
 
 
 def one_each(name: str, values: Any, rows: int) -> Array:
-    values = np.asarray(values)
+    values = np.asarray(unmasked(values))
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
     return values
 
 
-def check_target(y: Any, rows: int | None = None) -> Array:
+def check_target(y: Any, rows: int | None = None, gaps: bool = False) -> Array:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = column_or_1d(check_array(y, dtype=np.float64, ensure_2d=False, input_name="y"), warn=True)
+    finite = "allow-nan" if gaps else True
+    y = check_array(
+        as_numbers(y), dtype=np.float64, ensure_2d=False, ensure_all_finite=finite, input_name="y"
+    )
+    y = column_or_1d(y, warn=True)
     if rows is not None and len(y) != rows:
         raise ValueError(f"X has {rows} rows and y has {len(y)}. Give one value of y for each row.")
     return y
@@ -132,12 +142,8 @@ def target_names(y: Any) -> tuple[Any, ...]:
 def check_targets(Y: Any, rows: int) -> Array:
     frame = nw.from_native(Y, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
-        if wrong := [name for name, kind in frame.schema.items() if kind.is_temporal()]:
-            raise ValueError(f"The target {wrong[0]!r} holds times. Turn it into numbers.")
-        Y = np.column_stack([series.cast(nw.Float64).to_numpy() for series in frame.iter_columns()])
-    elif isinstance(Y, np.ma.MaskedArray):
-        Y = Y.astype(float).filled(np.nan)
-    Y = check_array(Y, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
+        Y = np.column_stack([check_target(column.to_native(), gaps=True) for column in frame.iter_columns()])
+    Y = check_array(as_numbers(Y), dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
     if len(Y) != rows:
         raise ValueError(f"X has {rows} rows and y has {len(Y)}. Give one row of y for each.")
     return np.asarray(Y)
@@ -149,7 +155,7 @@ def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
         return np.ones(rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
-    w = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    w = check_array(as_numbers(sample_weight), dtype=np.float64, ensure_2d=False, input_name="sample_weight")
     if w.shape != (rows,):
         raise ValueError(f"sample_weight must have one value for each of {rows} rows, not shape {w.shape}.")
     if w.min() < 0 or (some and w.max() == 0):

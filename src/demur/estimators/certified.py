@@ -11,19 +11,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array
 from demur._base.checks import one_of, seed_from
+from demur._base.options import option
+from demur.columns.names import find_column
 from demur.columns.schema import Schema
-from demur.data.batch import Batch
 from demur.data.cluster import is_lazy
 from demur.estimators import fitting, flow
 from demur.estimators.decisions import Decisions, side_by_side
 from demur.estimators.declining import Declining
+from demur.estimators.several import Assessed, Parts, Several, assess_with, heads_of
 from demur.estimators.split import CALIBRATIONS
 from demur.learners.learner import Learner
 from demur.learners.own import OwnLearner
 from demur.learners.wrapped import WrappedLearner
-from demur._base.options import option
-from demur.columns.names import find_column
-from demur.estimators.several import Assessed, Parts, Several, assess_with, heads_of
 from demur.promises.lookup import SegmentPromises, TargetPromises
 from demur.promises.segmented import PerSegment
 from demur.regressors.base import Regressor

@@ -1,7 +1,7 @@
 """What a declining regressor says about each row."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from typing import Any, ClassVar, Self
@@ -60,15 +60,12 @@ class Decisions:
     def entries(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @property
-    def columns(self) -> dict[str, Array]:
-        """The arrays as the columns of a table. With several targets each name starts with its target's."""
+    def columns_of(self, names: Iterable[str]) -> dict[str, Array]:
+        """Some arrays as the columns of a table. With several targets each name starts with its target's."""
+        own = {name: self.entries[name] for name in names}
         if not self.targets:
-            return self.entries
-        own = self.entries.items()
-        return {
-            f"{target}_{name}": entry[:, j] for j, target in enumerate(self.targets) for name, entry in own
-        }
+            return own
+        return {f"{target}_{name}": own[name][:, j] for j, target in enumerate(self.targets) for name in own}
 
     def described(self, targets: tuple[Any, ...], index: Any = None) -> Self:
         vars(self).update(targets=targets, index=index)
@@ -78,13 +75,15 @@ class Decisions:
         return self.described(self.targets, X.index if hasattr(X, "iloc") else None)
 
     def to_frame(self, backend: Any = None) -> Any:
-        """The `columns` as a "pandas", "polars" or "pyarrow" frame: by default the first installed.
+        """The arrays as a "pandas", "polars" or "pyarrow" frame: by default the first installed.
 
         A pandas frame has the index of the one that was decided, so it joins to that.
         """
-        backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
-        columns = {name: list(map(str, v)) if v.dtype == object else v for name, v in self.columns.items()}
-        frame = nw.from_dict(columns, backend=backend).to_native()
+        columns = {
+            name: list(map(str, v)) if v.dtype == object else v
+            for name, v in self.columns_of(self.entries).items()
+        }
+        frame = as_frame(columns, backend)
         return frame.set_axis(self.index) if self.index is not None and hasattr(frame, "iloc") else frame
 
 
@@ -93,6 +92,11 @@ class Verdicts(Decisions):
     """`Decisions` against a limit. `verdict` is "pass", "fail", or "" where declined."""
 
     verdict: Array
+
+
+def as_frame(columns: Mapping[str, Any], backend: Any) -> Any:
+    backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
+    return nw.from_dict(columns, backend=backend).to_native()
 
 
 def join(parts: Sequence[Decisions]) -> Decisions:

@@ -76,6 +76,7 @@ def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
     batch, schema = sample.batch, sample.schema
     if plan.each is not None:
         Segments.find(plan.each, schema)
+    plan.learner.check(schema)
     units = find_units(batch.X, batch.y, batch.group, plan.copies)
     check_learnable(batch, units)
     aside = set_aside(sample, units, plan.calibration, plan.seed)
@@ -132,6 +133,7 @@ def retest(fitted: Fitted, batch: Batch, plan: Plan) -> Tested:
             raise ValueError(f"{found}. Calibrate on fresh rows.")
         warn([f"{found}, and are left out of the calibration."])
     batch, units = batch[fresh], units[np.flatnonzero(fresh)]
+    batch = model.arranged(batch)
     # Rows that came in time order still do, whatever new rows are given.
     lasting = tuple(code for code in fitted.evidence.assumptions if code in _LASTING)
     assumptions = lasting + _of_units(units) + model.predictor.assumptions(batch)

@@ -31,14 +31,15 @@ class Model:
         return Batch(X, encoded=self.schema.encode(X, owner))
 
     def predict(self, batch: Batch) -> Array:
-        return self.predictor.predict(batch) if len(batch) else np.zeros(0)
+        return self.predictor.predict(self.arranged(batch)) if len(batch) else np.zeros(0)
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""
         if not len(batch):
             none = np.zeros(0)
             return Assessment(none, none, none, none.astype(bool), none.astype(int)), reasons(0)
-        rows, unfamiliar = self.scorer.assess(batch, self.predictor.signals(batch))
+        arranged = self.arranged(batch)
+        rows, unfamiliar = self.scorer.assess(arranged, self.predictor.signals(arranged))
         return self.placed(batch, rows), unfamiliar
 
     def placed(self, batch: Batch, rows: Assessment) -> Assessment:
@@ -46,6 +47,11 @@ class Model:
         if self.segments is None:
             return rows
         return replace(rows, segment=self.segments(self.schema, batch, rows.prediction))
+
+    def arranged(self, batch: Batch) -> Batch:
+        """A user's own estimator or ranking reads the table, and may go by position."""
+        theirs = self.predictor.reads_table or callable(self.scorer.ranking.by)
+        return replace(batch, table=self.schema.arranged(batch.table)) if theirs else batch
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from demur.columns.schema import Schema
 from demur.data.batch import Batch, check_target, check_weights, count_rows
 from demur.data.cluster import is_lazy, lazy_call, no_rows
 from demur.data.encoded import Fault, Reason, reasons
+from demur.data.given import beside
 from demur.data.rows import group_codes, row_keys
 from demur.estimators.decisions import Decisions
 from demur.estimators.declining import Declining
@@ -80,9 +81,10 @@ class PointwiseRegressor(Declining):
         share("confidence", self.confidence)
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
-        schema, y = Schema.infer(X), check_target(y, count_rows(X))
+        schema, y = Schema.infer(X), check_target(beside(X, "y", y), count_rows(X))
+        schema.require_features()
         matrix = schema.encode(X).matrix
-        w = check_weights(sample_weight, len(y))
+        w = check_weights(beside(X, "sample_weight", sample_weight), len(y))
         estimator.fit(matrix, y, **{} if sample_weight is None else {"sample_weight": w})
         spread = np.sqrt(np.average(np.square(y - np.average(y, weights=w)), weights=w))
         self.epsilon_, self._count = epsilon or float(spread) / 10 or 1.0, int(np.count_nonzero(w))

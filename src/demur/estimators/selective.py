@@ -1,22 +1,22 @@
 """Regression that answers a row only under a promise about the true value."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from demur._base.checks import one_of, positive, share
+from demur._base.checks import one_of, share
+from demur._base.options import option
+from demur.columns.names import listing
 from demur.estimators import flow
 from demur.estimators.certified import Certified, per_target
-from demur.promises.binomial import Binomial
 from demur.estimators.several import Several, naming
+from demur.promises.binomial import Binomial
 from demur.promises.policy import Target
 from demur.promises.segmented import PerSegment
 from demur.promises.tolerance import check_tolerance
-from demur._base.options import option
-from demur.columns.names import listing
-from collections.abc import Sequence
-from contextlib import nullcontext
 from demur.regressors.base import Regressor
 from demur.scores.scorer import RANKINGS, Ranking
 

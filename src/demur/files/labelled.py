@@ -1,7 +1,7 @@
 """A file of labelled rows as a `Source`."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,12 +12,14 @@ from demur._base import Array
 from demur._base.options import option
 from demur.columns.cells import spelled
 from demur.columns.column import Column
-from demur.columns.names import find_column, listing
-from demur.columns.roles import gap_code, giveaways, order_column, read_keys, read_numbers, read_order
+from demur.columns.names import find_column
+from demur.columns.roles import giveaways, order_column, read_keys, read_numbers, read_order
 from demur.columns.schema import Schema
+from demur.columns.sentinels import sentinel_doubts
 from demur.data.batch import Batch
 from demur.data.cluster import Subtotal
 from demur.files import passes
+from demur.files.followed import LATER, followed
 from demur.files.opened import Layout
 from demur.files.read import open_table
 from demur.sources import source
@@ -33,10 +35,12 @@ class LabelledFile:
     ----------
     path : str or path-like
         Anything that `read_table` takes.
-    target : str
-        The column to predict.
-    groups, order : str, optional
+    target : str, or a list of them
+        The column to predict, or several. A row needs only one of several.
+    groups, order, sample_weight : str, optional
         The columns for those arguments of `fit`. They are not features, unless `kinds` names them.
+    train_only : str or path-like, optional
+        Another table with the same columns, whose rows train but do not calibrate.
     kinds : dict, optional
         For any column, "number", "date", "category" or "ignored".
     missing : numbers
@@ -55,10 +59,12 @@ class LabelledFile:
     def __init__(
         self,
         path: str | os.PathLike[str],
-        target: str,
+        target: str | Sequence[str],
         *,
         groups: str | None = None,
         order: str | None = None,
+        sample_weight: str | None = None,
+        train_only: str | os.PathLike[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Iterable[float] = (),
         scheduler: str | None = None,
@@ -69,25 +75,35 @@ class LabelledFile:
         decimal: str | None = None,
         day_first: bool | None = None,
     ) -> None:
-        self.file = file = open_table(path, Layout(sheet, header, delimiter, encoding, decimal, day_first))
-        target, missing, self._scheduler = find_column(file.names, target), tuple(missing), scheduler
-        groups, order = (name and find_column(file.names, name) for name in (groups, order))
-        kinds = {find_column(file.names, name): kind for name, kind in (kinds or {}).items()}
-        if kinds.pop(target, "number") != "number" or target in (groups, order):
-            raise ValueError(
-                f"{target!r} is the target, so it can have no other role or type. Drop that one."
-            )
+        layout = Layout(sheet, header, delimiter, encoding, decimal, day_first)
+        file, missing, self._scheduler = open_table(path, layout), tuple(missing), scheduler
+        self.names = names = file.names
+        targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
+        groups, order, weight = (name and find_column(names, name) for name in (groups, order, sample_weight))
+        kinds = {find_column(names, name): kind for name, kind in (kinds or {}).items()}
+        for name in targets:
+            if kinds.pop(name, "number") != "number" or [*targets, groups, order, weight].count(name) > 1:
+                raise ValueError(
+                    f"{name!r} is the target, so it can have no other role or type. Drop that one."
+                )
+        if train_only is not None:
+            file = followed(file, open_table(train_only, layout, expect=names), str(train_only))
+        self.file = file
         with passes.connected(scheduler):
             self.frame, self.positions, self.total = passes.sample(file, source.SAMPLE)
-        _check_shape(frame := self.frame)
+        _check_shape(frame := self.frame, len(names) - len(targets))
 
-        timed = order_column(frame, order, decimal=decimal, day_first=day_first) if order else None
-        column = read_numbers(frame, target, decimal=decimal, missing=missing)[1]
-        self._reader = _Reader(column, groups, timed, decimal, day_first)
+        self.order = timed = (
+            order_column(frame, order, decimal=decimal, day_first=day_first) if order else None
+        )
+        columns = tuple(read_numbers(frame, name, decimal=decimal, missing=missing)[1] for name in targets)
+        weights = read_numbers(frame, weight, decimal=decimal)[1] if weight else None
+        self._reader = _Reader(columns, groups, timed, weights, decimal, day_first)
         batch, sampled = self._reader(frame, self.positions), self.total > len(frame)
         unlabelled = np.setdiff1d(self.positions, batch.position)
         # New rows come from new groups and later times, so as features these would make every row unfamiliar.
-        roles = {name: f"{role} the rows" for role, name in (("groups", groups), ("orders", order)) if name}
+        given = (("groups", groups), ("orders", order), ("weighs", weight))
+        roles = {name: f"{role} the rows" for role, name in given if name}
         roles = {name: note for name, note in roles.items() if name not in kinds}
         kinds = dict.fromkeys(roles, "ignored") | kinds
         schema = Schema.infer(batch.table, kinds=kinds, decimal=decimal, day_first=day_first, missing=missing)
@@ -103,10 +119,13 @@ class LabelledFile:
             )
         elif scheduler:
             self.notes.append(f"{self.total:,} rows fit in memory, so the cluster is not needed")
-        self.notes += [*source.dropped(unlabelled, f"with no readable {target!r}", sampled), *sample.doubts]
-        doubts = _doubts(sample, column, len(frame))
-        origin = Origin(column, tuple(file.names), sample.total, (*self.notes, *doubts), groups)
-        self._sample = replace(sample, doubts=(*sample.doubts, *doubts), origin=origin)
+        why = f"with no readable {' or '.join(map(repr, targets))}"
+        self.notes += [*source.dropped(unlabelled, why, sampled), *sample.doubts]
+        doubts, several = _doubts(sample, columns, len(frame)), columns * (len(columns) > 1)
+        origin = Origin(columns[0], tuple(names), sample.total, (*self.notes, *doubts), groups, several)
+        self._sample = replace(
+            sample, doubts=(*sample.doubts, *doubts), origin=origin, targets=tuple(c.name for c in several)
+        )
 
     def draw(self, seed: int = 0) -> source.Sample:
         return self._sample
@@ -121,20 +140,36 @@ class LabelledFile:
 class _Reader:
     """From a frame of the file to its labelled rows."""
 
-    target: Column
+    targets: tuple[Column, ...]
     group: str | None
     order: Column | None
+    weight: Column | None
     decimal: str | None
     day_first: bool | None
 
     def __call__(self, frame: pa.Table, positions: Array) -> Batch:
-        y = read_numbers(frame, self.target.name, like=self.target, decimal=self.decimal)[0]
-        if not (known := np.isfinite(y)).all():
-            frame, y, positions = frame.filter(known), y[known], positions[known]
+        Y = np.column_stack([self._numbers(frame, target) for target in self.targets])
+        if not (known := np.isfinite(Y).any(axis=1)).all():
+            frame, Y, positions = frame.filter(known), Y[known], positions[known]
         group = read_keys(frame, self.group) if self.group else None
         time = read_order(frame, self.order, positions) if self.order else None
-        features = spelled(frame.drop_columns([self.target.name]), self.decimal, self.day_first)
-        return Batch(features, y, group, time, positions)
+        weight = self._numbers(frame, self.weight) if self.weight else None
+        if self.weight and weight is not None and len(bad := positions[~(weight >= 0)]):
+            raise ValueError(
+                f"Column {self.weight.name!r} weighs the rows, so each needs a number from 0, and data row "
+                f"{bad[0] + 1} has none. Fill it in."
+            )
+        later = frame[LATER].to_numpy() if LATER in frame.column_names else None
+        features = frame.drop_columns(
+            [target.name for target in self.targets] + [LATER] * (later is not None)
+        )
+        y = Y if len(self.targets) > 1 else Y[:, 0]
+        return Batch(
+            spelled(features, self.decimal, self.day_first), y, group, time, positions, None, weight, later
+        )
+
+    def _numbers(self, frame: pa.Table, column: Column) -> Array:
+        return read_numbers(frame, column.name, like=column, decimal=self.decimal)[0]
 
 
 def _summarise(
@@ -143,41 +178,31 @@ def _summarise(
     return summarise(reader(frame, start + np.arange(len(frame))))
 
 
-def _check_shape(frame: pa.Table) -> None:
+def _check_shape(frame: pa.Table, features: int) -> None:
     if not len(frame):
         raise ValueError("The table has names but no rows of data. Give it some rows.")
-    if frame.num_columns < 2:
+    if not features:
         raise ValueError(
             f"The table has only the target. Add columns to predict it from, or give {option('delimiter')}."
         )
 
 
-def _doubts(sample: source.Sample, target: Column, drawn: int) -> list[str]:
+def _doubts(sample: source.Sample, targets: tuple[Column, ...], drawn: int) -> list[str]:
     schema, matrix, y = sample.schema, sample.batch.X, sample.batch.y
     ignore = option("kinds", "ignored")
     doubts = [
         f"{name!r} all but gives the target away. If it will not be known when you predict, "
         f"drop it ({ignore})."
-        for name in giveaways(schema, matrix, y)
+        for name in dict.fromkeys(
+            name for own in y.reshape(len(y), -1).T for name in giveaways(schema, matrix, own)
+        )
     ]
-    firsts = np.searchsorted(schema.sources, range(len(schema.columns)))
-    numbers = {
-        c.name: matrix[:, j] for c, j in zip(schema.columns, firsts, strict=True) if c.kind == "number"
-    }
-    codes = {name: gap_code(values) for name, values in ({target.name: y} | numbers).items()}
-    for code in sorted({code for code in codes.values() if code is not None}):
-        names, given = (
-            listing([name for name in codes if codes[name] == code], 4),
-            int(code) if code % 1 == 0 else code,
-        )
-        doubts.append(
-            f"{given} in {names} may stand for a missing value. If so, add {option('missing', [given])}."
-        )
+    doubts += sentinel_doubts(schema, sample.batch, [target.name for target in targets])
     if len(y) < 0.9 * drawn:
         doubts.append(
             f"{1 - len(y) / drawn:.0%} of the rows were dropped. The promise is for rows like the rest."
         )
-    if target.unit == "%":
+    for target in (target for target in targets if target.unit == "%"):
         doubts.append(
             f"{target.name!r} is read as a fraction, "
             "so 2 percentage points are 0.02 in tolerances and predictions. "

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from demur._base import Array, DemurWarning
+from demur.columns.schema import Schema
 from demur.data.batch import Batch
 from demur.data.rows import sample_positions
 from demur.data.units import Units
@@ -41,6 +42,10 @@ class Training:
 
 class Predictor(Protocol):
     @property
+    def reads_table(self) -> bool:
+        """Whether it sees the table as it was given, and not the encoded matrix."""
+
+    @property
     def estimator(self) -> Any:
         """The fitted regressor."""
 
@@ -70,5 +75,8 @@ class Learner(Protocol):
     @property
     def weighs(self) -> bool:
         """Whether it can take weights."""
+
+    def check(self, schema: Schema) -> None:
+        """Refuse a table that it cannot learn from."""
 
     def fit(self, training: Training) -> Learned: ...

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import clone
 
 from demur._base import Array
+from demur.columns.schema import Schema
 from demur.data.batch import Batch
 from demur.data.rows import Rows
 from demur.learners.learner import Learned, Predictor, Training
@@ -19,6 +20,7 @@ _EXTRA_ROWS = 400
 @dataclass(frozen=True)
 class OwnPredictor:
     estimator: Regressor
+    reads_table = False
 
     def predict(self, batch: Batch) -> Array:
         return self.estimator.core.predict(_tamed(batch.X))
@@ -37,6 +39,7 @@ class Extended:
     base: OwnPredictor
     rows: Rows
     estimator: Regressor
+    reads_table = False
 
     def predict(self, batch: Batch) -> Array:
         return self.estimator.core.predict(_tamed(batch.X))
@@ -67,6 +70,9 @@ def _tamed(X: Array) -> Array:
 class OwnLearner:
     template: Regressor
     weighs = True
+
+    def check(self, schema: Schema) -> None:
+        schema.require_features()
 
     def fit(self, training: Training) -> Learned:
         estimator, rows = clone(self.template), training.batch.rows

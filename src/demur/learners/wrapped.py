@@ -1,17 +1,22 @@
-"""A user's own estimator as a learner. It sees the table as it was given."""
+"""A user's own estimator as a learner. It sees the table's own cells, in the training table's columns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import stats
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import has_fit_parameter
 
 from demur._base import Array
+from demur.columns.schema import Schema
 from demur.data.batch import Batch, take
 from demur.data.folds import folds, others
+from demur.data.given import in_fitted_order, unmasked
 from demur.data.rows import Rows, sample_positions
 from demur.learners.learner import Learned, Training
 from demur.regressors.core import Signals
@@ -31,15 +36,21 @@ def ask(function: Callable[[Any], Any], X: Any, wanted: Array) -> Array:
     return values
 
 
+def _predict(estimator: Any, X: Any) -> Any:
+    # A frozen model was trained elsewhere, perhaps with its columns in another order.
+    return estimator.predict(in_fitted_order(estimator, unmasked(X)))
+
+
 @dataclass(frozen=True)
 class WrappedPredictor:
     estimator: Any
+    reads_table = True
 
     def predict(self, batch: Batch) -> Array:
-        return ask(self.estimator.predict, batch.table, np.ones(len(batch), dtype=bool))
+        return ask(partial(_predict, self.estimator), batch.table, np.ones(len(batch), dtype=bool))
 
     def signals(self, batch: Batch) -> Signals:
-        return {"prediction": ask(self.estimator.predict, batch.table, batch.encoded.faults == 0)}
+        return {"prediction": ask(partial(_predict, self.estimator), batch.table, batch.encoded.faults == 0)}
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         inside = [self.estimator, *self.estimator.get_params().values()]
@@ -72,14 +83,39 @@ def _has_memorised(batch: Batch, prediction: Array) -> bool:
 class WrappedLearner:
     template: Any
 
+    @property
+    def weighs(self) -> bool:
+        return _weight_argument(self.template) is not None
+
+    def check(self, schema: Schema) -> None:
+        """It may read columns that demur cannot."""
+
     def fit(self, training: Training) -> Learned:
-        X, y = training.batch.table, training.batch.y
+        X, y = unmasked(training.batch.table), training.batch.y
+        weights, argument = training.batch.weight, _weight_argument(self.template)
+        if weights is not None and argument is None:
+            raise ValueError(f"{type(self.template).__name__} takes no sample_weight. Leave the weights out.")
+
+        def fitted(table: Any, rows: Any) -> Any:
+            estimator = clone(self.template)
+            estimator.fit(table, y[rows], **{} if weights is None else {argument: weights[rows]})
+            return estimator
+
         training.warn_if_sampled(self.template, len(y))
         predictions = np.empty(len(y))
         for test in folds(training.units.codes, 10 if len(y) < 5000 else 5, training.seed):
             train = others(len(y), test)
-            fold = clone(self.template).fit(take(X, train), y[train])
-            predictions[test] = ask(fold.predict, take(X, test), np.ones(len(test), dtype=bool))
-        estimator = clone(self.template)
-        estimator.fit(X, y)
-        return Learned(WrappedPredictor(estimator), np.arange(len(y)), {"prediction": predictions})
+            fold = fitted(take(X, train), train)
+            predictions[test] = ask(partial(_predict, fold), take(X, test), np.ones(len(test), dtype=bool))
+        return Learned(
+            WrappedPredictor(fitted(X, slice(None))), np.arange(len(y)), {"prediction": predictions}
+        )
+
+
+def _weight_argument(estimator: Any) -> str | None:
+    """The name by which its `fit` takes weights, if it does."""
+    if not hasattr(estimator, "steps") or isinstance(estimator, FrozenEstimator):
+        return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+    name, last = estimator.steps[-1]
+    inner = _weight_argument(last)
+    return inner and (inner if get_config()["enable_metadata_routing"] else f"{name}__{inner}")

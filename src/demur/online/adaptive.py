@@ -13,6 +13,7 @@ from demur._base.options import option
 from demur._base.progress import report
 from demur.columns.schema import Schema
 from demur.data.batch import Batch, check_target, count_rows, is_several, one_each
+from demur.data.given import beside
 from demur.data.rows import fingerprints
 from demur.data.units import find_units
 from demur.estimators import flow
@@ -134,6 +135,7 @@ class AdaptiveRegressor(Declining):
         flow.check_learnable(batch, units)
         schema = sample.schema.loosened(check_gate(self.gate), plain_names(self.exempt))
         learner, ranking = learner_for(self.estimator, seed), Ranking("learned", bool(self.relative))
+        learner.check(schema)
         band = Band(math.inf if target.tolerance is None else target.tolerance, ranking.relative)
 
         def fitted(rows: int, old: Tracker | None) -> Tracker:
@@ -181,7 +183,7 @@ class AdaptiveRegressor(Declining):
         batch = self._read(X)
         if is_several(y):
             raise ValueError("y must have one value for each row, as it had in training.")
-        batch = replace(batch, y=check_target(y, count, gaps=True))
+        batch = replace(batch, y=check_target(beside(X, "y", y), count, gaps=True))
         said = Said.of(self.decide(X) if decisions is None else decisions, count)
         known = np.flatnonzero(~np.isnan(batch.y))
         if keys is not None:

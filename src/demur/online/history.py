@@ -21,7 +21,11 @@ class History:
 
     @classmethod
     def of(cls, batch: Batch, schema: Schema, as_given: bool) -> "History":
-        table = take(batch.table, np.arange(len(batch))) if as_given else Kept.of(schema, batch.table)
+        table = (
+            take(schema.arranged(batch.table), np.arange(len(batch)))
+            if as_given
+            else Kept.of(schema, batch.table)
+        )
         return cls(table, batch.y.copy())
 
     def __len__(self) -> int:
@@ -39,7 +43,11 @@ class History:
         if not len(batch):
             return self
         own = self.table
-        table = own + Kept.of(schema, batch.table) if isinstance(own, Kept) else _stacked(own, batch.table)
+        table = (
+            own + Kept.of(schema, batch.table)
+            if isinstance(own, Kept)
+            else _stacked(own, schema.arranged(batch.table))
+        )
         return History(table, np.r_[self.y, batch.y])
 
     def batch(self) -> Batch:

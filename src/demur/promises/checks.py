@@ -52,6 +52,11 @@ class Check:
         """The verdict in a person's words."""
         return "falls short" if self.broken else "too few to tell" if self.too_few else self.verdict
 
+    @property
+    def line(self) -> str:
+        counts = f" ({self.within:,} of {self.answered:,} within, at least {floor(self.lower_bound)})"
+        return f"{self.label or '(empty)'}: {self.finding}{counts * bool(self.answered)}"
+
     def sentence(self, promise: Statement) -> str:
         if not self.answered:
             return "Untested: no row was answered."
@@ -75,7 +80,7 @@ class Check:
         if promise.per != "row":
             counted += f", as the promise counts each {promise.per} once"
         sides = f" Of the misses, {self.too_high:,} were too high and {self.too_low:,} too low."
-        return f"{found} {bound}{counted}.{sides * (self.within < self.answered)}"
+        return f"{found} {bound}{counted}.{sides * bool(self.too_high + self.too_low)}"
 
 
 def floor(share: float) -> str:
@@ -85,18 +90,22 @@ def floor(share: float) -> str:
 
 @dataclass(frozen=True)
 class Answers:
-    """Labelled rows with their predictions, whether each was answered, and whether that answer is right."""
+    """Labelled rows with their predictions, whether each was answered, and whether that answer is right.
+
+    Where targets go together, `hits` is for them all and `own_hits` for this one.
+    """
 
     y: Array
     prediction: Array
     accepted: Array
     hits: Array
     units: Units
+    own_hits: Array | None = None
 
     def check(self, label: str, rows: Array, reliability: float, confidence: float) -> Check:
         """Test some of the rows by the one-sided binomial test, on one random row of each unit."""
         answers, errors = rows[self.accepted[rows]], self.prediction - self.y
-        missed = errors[answers[~self.hits[answers]]]
+        missed = errors[answers[~(self.hits if self.own_hits is None else self.own_hits)[answers]]]
         units = self.units[rows]
         chosen = units.representatives(0)
         chosen = chosen[self.accepted[rows[chosen]]]
@@ -113,7 +122,7 @@ class Answers:
             label,
             len(rows),
             len(answers),
-            len(answers) - len(missed),
+            int(self.hits[answers].sum()),
             _root_mean_square(errors[answers]),
             _root_mean_square(errors[rows]),
             round(size),

@@ -1,7 +1,7 @@
 """What the flow asks of a certifier, and of the policy that it returns."""
 
 from dataclasses import dataclass
-from math import ceil, inf
+from math import inf
 from typing import Any, Protocol
 
 import numpy as np

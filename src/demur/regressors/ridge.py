@@ -16,15 +16,15 @@ from demur.criteria import spectral
 from demur.criteria.path import Path, best, candidates
 from demur.criteria.ridge import CRITERIA, Curves, cross_validate
 from demur.data.batch import check_targets, check_weights, count_rows, is_several, target_names
-from demur.regressors.targets import Targets, same_rows
 from demur.data.cluster import is_lazy
+from demur.data.given import beside
 from demur.data.rows import Rows, Stream
 from demur.linalg.features import FeatureFactor, FeatureSolution
 from demur.linalg.spectrum import Factor, Solution
 from demur.regressors.base import Regressor
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import lazy_rows
-
+from demur.regressors.targets import Targets, same_rows
 
 LOO_ROWS = 1_000  # past this GCV agrees with leave-one-out, and is cheaper
 
@@ -53,8 +53,8 @@ class RidgeRegressor(Regressor):
         vars(self).pop("_targets", None)
         if is_lazy(X) or not is_several(y):
             return super().fit(X, y, sample_weight)
-        Y = check_targets(y, count_rows(X))
-        weights = check_weights(sample_weight, len(Y))
+        Y = check_targets(beside(X, "y", y), count_rows(X))
+        weights = check_weights(beside(X, "sample_weight", sample_weight), len(Y))
         shares, models = same_rows(Y, weights, target_names(y)), {}
         for share in shares:
             known = ~np.isnan(Y[:, share[0]])

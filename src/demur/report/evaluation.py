@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
 from demur._base.checks import one_of
+from demur.data.batch import is_several
 from demur.estimators.certified import Certified
-from demur.promises.checks import drift_sentence, drifted, floor
+from demur.estimators.several import Several, heads_of
+from demur.promises.checks import Check
 from demur.report.findings import Findings
-from demur.report.gather import findings
+from demur.report.gather import Subject, findings
 from demur.report.outcome import Outcome, fresh
 
 _GROUPS_SHOWN = 12
@@ -39,35 +41,46 @@ class Evaluation:
         The counts `.rows`, `.answered`, `.within`, `.too_high` and `.too_low`; `.lower_bound` on the share
         within, and whether the answers are `.too_few` to tell; `.rmse_answered`, `.rmse_all`, `.p_value`,
         `.verdict`.
+    claims : list
+        The same for each part of the promise: its segments, or its passes and its fails. A broken one makes
+        the verdict "broken".
     groups : list
         The same for each `.label` of `by`, any broken ones first.
+    targets : dict
+        With several targets, an evaluation of each. The other attributes are then the worst one's.
     target, by : str
         What the report calls those columns.
     drift : bool
         Whether the share answered is far from the one expected.
     """
 
-    def __init__(self, model: Certified, outcome: Outcome, target: str, by: str) -> None:
-        self._model, self._outcome, self.target, self.by = model, outcome, target, by
-        self.verdict, self.overall, self.groups = outcome.overall.verdict, outcome.overall, outcome.groups
-        self.drift = drifted(model.promise_, self.overall.answered, self.overall.rows)
+    def __init__(self, subjects: list[Subject], by: str) -> None:
+        self._subjects, self.by = subjects, by
+        self._worst = worst = min(subjects, key=_standing)
+        self.target, outcome = worst.target, worst.outcome
+        self.verdict, self.overall = outcome.verdict, outcome.overall
+        self.claims, self.groups = outcome.claims, outcome.groups
+        self.drift = any(subject.drift for subject in subjects)
+        self.targets = {s.name: Evaluation([s], by) for s in subjects} if len(subjects) > 1 else {}
 
     def __repr__(self) -> str:
-        promise, overall = self._model.promise_, self.overall
-        lines = [
-            overall.sentence(promise),
-            *[drift_sentence(promise, overall.answered, overall.rows)] * self.drift,
-        ]
+        if self.targets:
+            return "\n".join(f"{name}: {own}" for name, own in self.targets.items())
+        lines = [self.sentence, *filter(None, [self._worst.drift]), *_listed(self.claims)]
         if short := sum(group.broken for group in self.groups):
             lines.append(f"It falls short for {short} of {len(self.groups)} values of {self.by or 'by'!r}.")
-        for group in self.groups[:_GROUPS_SHOWN]:
-            counts = f"{group.within:,} of {group.answered:,} within, at least {floor(group.lower_bound)}"
-            lines.append(
-                f"  {group.label or '(empty)'}: {group.finding}" + f" ({counts})" * bool(group.answered)
-            )
-        return "\n".join(
-            lines + [f"  and {len(self.groups) - _GROUPS_SHOWN:,} more"] * (len(self.groups) > _GROUPS_SHOWN)
-        )
+        return "\n".join(lines + _listed(self.groups))
+
+    @property
+    def promise(self) -> Any:
+        return self._worst.head.policy.promise
+
+    @property
+    def sentence(self) -> str:
+        """The verdict, with its counts."""
+        if self.overall.broken or not (broken := [claim for claim in self.claims if claim.broken]):
+            return self.overall.sentence(self.promise)
+        return broken[0].sentence(self.promise).replace("Broken", f"Broken for {broken[0].label!r}", 1)
 
     def plot(self, name: str, ax: Any = None) -> Any:
         """Draw one of the report's plots on Matplotlib axes, and return them.
@@ -87,11 +100,32 @@ class Evaluation:
         """Write the report as one self-contained page. Its commands name `model_file`."""
         from demur.report.page import write_page
 
-        write_page(findings(self._model, self._outcome, model_file, self.target, self.by, list(notes)), path)
+        subjects = self._subjects if self.targets else [replace(self._worst, target=self.target)]
+        write_page(
+            [findings(s, model_file, self.by, list(notes)) for s in subjects if len(s.outcome.answers.y)],
+            path,
+        )
 
     @cached_property
     def _findings(self) -> Findings:
-        return findings(self._model, self._outcome, "model.demur", self.target, self.by, [])
+        return findings(replace(self._worst, target=self.target), "model.demur", self.by, [])
+
+
+def _standing(subject: Subject) -> tuple[int, float]:
+    outcome = subject.outcome
+    return ("broken", "kept", "untested").index(outcome.verdict), outcome.overall.p_value
+
+
+def _listed(checks: list[Check]) -> list[str]:
+    more = [f"  and {len(checks) - _GROUPS_SHOWN:,} more"] * (len(checks) > _GROUPS_SHOWN)
+    return [f"  {check.line}" for check in checks[:_GROUPS_SHOWN]] + more
+
+
+def evaluation_of(model: Certified, outcomes: list[Outcome], target: str, by: str) -> Evaluation:
+    parts, kind = model.parts_, type(model).__name__
+    names = parts.names if isinstance(parts, Several) else (target,)
+    subjects = zip(names, heads_of(parts), outcomes, strict=True)
+    return Evaluation([Subject(name, str(name), kind, head, outcome) for name, head, outcome in subjects], by)
 
 
 def evaluate(
@@ -103,9 +137,9 @@ def evaluate(
 
     Parameters
     ----------
-    model : fitted SelectiveRegressor
+    model : fitted SelectiveRegressor or LimitChecker
     X : (m, d) array or frame
-    y : (m,) numbers
+    y : (m,) numbers, or (m, k) with gaps for several targets
     by : (m,) labels, optional
         Test the rows of each label too. More than 12 different numbers are cut into five bands.
     groups : (m,) labels, optional
@@ -113,10 +147,13 @@ def evaluate(
     copies : bool, optional
         Whether equal rows are copies, if that is not as the model's argument says.
     """
+    if hasattr(model, "update"):
+        raise ValueError(
+            "An adaptive model keeps its own count. Read its ledger_, or replay history with backtest."
+        )
     if not isinstance(model, Certified):
         raise ValueError(f"A {type(model).__name__} makes no promise to test. Give a SelectiveRegressor.")
     check_is_fitted(model)
-    target, column = (str(getattr(given, "name", "") or "") for given in (y, by))
-    outcome = fresh(model.parts_, X, y, by, groups, model.copies if copies is None else copies)
-    # The copy keeps the plots from changing if the model is retargeted or fitted again.
-    return Evaluation(copy(model), outcome, target or "the target", column)
+    target, column = (str("" if is_several(given) else getattr(given, "name", "") or "") for given in (y, by))
+    outcomes = fresh(model.parts_, X, y, by, groups, model.copies if copies is None else copies)
+    return evaluation_of(model, outcomes, target or "the target", column)

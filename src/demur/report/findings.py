@@ -1,10 +1,11 @@
 """What a report says, as plain data that is already computed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from demur._base import Array
 from demur.promises.checks import Check
-from demur.promises.promise import Promise
+from demur.promises.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,7 @@ class Offer:
     """One entry of the simultaneously certified grid, and the `demur retarget` line that selects it."""
 
     coverage: float
-    tolerance: float
+    tolerance: Tolerance
     command: str
 
 
@@ -46,10 +47,12 @@ class Findings:
         The model, in one line.
     drift : str
         A sentence, if the share answered is far from the one expected.
+    claims, segments : list of Check, list of str
+        The results for each part of the promise, and each segment's own promise.
     """
 
     target: str
-    promise: Promise
+    promise: Any
     evidence: str
     independent: bool
     overall: Check
@@ -74,3 +77,9 @@ class Findings:
     notes: list[str]
     model: str
     drift: str = ""
+    claims: list[Check] = field(default_factory=list)
+    segments: list[str] = field(default_factory=list)
+
+    @property
+    def broken(self) -> bool:
+        return self.overall.broken or any(claim.broken for claim in self.claims)

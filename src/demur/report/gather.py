@@ -1,16 +1,20 @@
-"""From a fitted `SelectiveRegressor` and labelled rows to what the report says."""
+"""From a fitted model and labelled rows to what the report says."""
 
 import math
 import os
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from demur._base import Array
+from demur.columns.schema import Schema
+from demur.estimators.flow import Fitted
+from demur.estimators.selective import offers_of
 from demur.promises.checks import drift_sentence, drifted
 from demur.promises.promise import Promise
+from demur.promises.segmented import PerSegment
 from demur.regressors.base import Regressor
 from demur.report.curve import risk_coverage
 from demur.report.findings import Findings, Offer
@@ -21,15 +25,38 @@ _WORDS = {
     "noisy": "Too large an error is expected",
     "unfamiliar": "Unlike the training rows",
     "unreadable": "A cell could not be read",
+    "paused": "Paused after too many misses",
+    "borderline": "Too near the limit",
     "uncertified": "There is no promise to answer under",
 }
+
+
+@dataclass(frozen=True)
+class Subject:
+    """How one target fared. `name` is its key, `target` what to call it, and `kind` the model's class."""
+
+    name: Any
+    target: str
+    kind: str
+    head: Fitted
+    outcome: Outcome
+
+    @property
+    def estimator(self) -> Any:
+        return self.head.model.predictor.estimator
+
+    @property
+    def drift(self) -> str:
+        """A sentence, if the share answered is far from the one expected."""
+        counts = self.head.policy.promise, self.outcome.overall.answered, self.outcome.overall.rows
+        return drift_sentence(*counts) if self.outcome.independent and drifted(*counts) else ""
 
 
 def describe(model: Any) -> str:
     """The model in one line."""
     inner = getattr(model, "estimator_", None)
-    around = f" around {type(inner).__name__}" if inner is not None else ""
-    return type(model).__name__ + around
+    inner = next(iter(inner.values())) if isinstance(inner, dict) else inner
+    return type(model).__name__ + f" around {type(inner).__name__}" * (inner is not None)
 
 
 def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
@@ -47,69 +74,76 @@ def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
     )
 
 
-def findings(
-    model: Any, outcome: Outcome, path: str | os.PathLike[str], target: str, by: str | None, notes: list[str]
-) -> Findings:
-    """Everything on the page about `model`, which is saved at `path`."""
-    promise, origin, rows = model.promise_, model.parts_.origin, len(outcome.answers.y)
+def findings(subject: Subject, path: str | os.PathLike[str], by: str | None, notes: list[str]) -> Findings:
+    """Everything on the page about one target of the model that is saved at `path`."""
+    head, outcome, estimator = subject.head, subject.outcome, subject.estimator
+    promise: Any = head.policy.promise
+    origin, rows = head.origin, len(outcome.answers.y)
     curve = risk_coverage(outcome.answers.y, outcome.answers.prediction, outcome.uncertainty)
     steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
-    tuning = model.estimator_.path_ if isinstance(model.estimator_, Regressor) else None
-    leverage, residuals, limit = _williams(model, outcome)
+    tuning = estimator.path_ if isinstance(estimator, Regressor) else None
+    leverage, residuals, limit = _williams(estimator, outcome)
     if len(outcome.groups) > _GROUPS:
         notes = [*notes, f"{by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}"]
-    if promise.certified:
+    if promise.certified and not promise.scope:
         notes = [*notes, promise.note]
+    if head.evidence.pool and not outcome.independent:
+        notes = [
+            *notes,
+            "The figures here count each calibration row once. The promise weighs them as the pool does.",
+        ]
     which = "new rows with known values" if outcome.independent else "calibration rows"
     # The page is sent to other people, who have no use for the folders on this machine.
     name = os.path.basename(path)
     return Findings(
-        target=target,
-        promise=replace(promise, note="") if promise.certified else promise,
+        target=subject.target,
+        promise=replace(promise, note="") if promise.certified and not promise.scope else promise,
         evidence=f"These figures come from {rows:,} {which}.",
         independent=outcome.independent,
         overall=outcome.overall,
-        drift=drift_sentence(promise, outcome.overall.answered, rows)
-        * drifted(promise, outcome.overall.answered, rows)
-        if outcome.independent
-        else "",
+        drift=subject.drift,
+        claims=outcome.claims[:_GROUPS],
+        segments=[str(policy.promise) for policy in head.policy.policies]
+        if isinstance(head.policy, PerSegment)
+        else [],
         group_column=by,
         groups=outcome.groups[:_GROUPS],
-        offers=[Offer(o.coverage, o.tolerance, retarget_command(name, o)) for o in model.offers_],
+        offers=[Offer(o.coverage, o.tolerance, retarget_command(name, o)) for o in offers_of(head)],
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
         actual=outcome.answers.y,
         predicted=outcome.answers.prediction,
         accepted=outcome.answers.accepted,
-        reasons=[(_in_words(*reason), count) for reason, count in outcome.reasons.most_common(20)],
+        reasons=[(in_words(*reason), count) for reason, count in outcome.reasons.most_common(20)],
         criterion=tuning.criterion.replace("auto", "vote") if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
-        alpha=model.estimator_.alpha_ if tuning else None,
-        importance=_importance(model, outcome),
+        alpha=estimator.alpha_ if tuning else None,
+        importance=_importance(estimator, head.model.schema, outcome),
         leverage=leverage,
         standardized_residuals=residuals,
         leverage_limit=limit,
-        columns=[(column.name, column.kind, column.note) for column in model.schema_.columns],
+        columns=[(column.name, column.kind, column.note) for column in head.model.schema.columns],
         notes=[*(f"Training file: {note}" for note in (origin.notes if origin else ())), *notes],
-        model=describe(model) + (f", fitted to {origin.rows:,} rows" if origin else ""),
+        model=f"{subject.kind} around {type(estimator).__name__}"
+        + (f", fitted to {origin.rows:,} rows" if origin else ""),
     )
 
 
-def _in_words(kind: str, column: str | None) -> str:
+def in_words(kind: str, column: str | None) -> str:
     return _WORDS.get(kind, kind) + f" ({column!r})" * bool(column)
 
 
-def _importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
+def _importance(estimator: Any, schema: Schema, outcome: Outcome) -> list[tuple[str, float]]:
     """The rise in RMSE, as a share, when each column is shuffled among the familiar rows.
 
     The change that shuffling makes is added to the out-of-sample prediction. On fresh rows that is plain
     permutation importance; on training rows it keeps a model that nearly interpolates from inflating it.
     """
     familiar = np.flatnonzero(np.isfinite(outcome.uncertainty))
-    if outcome.matrix is None or len(familiar) < 10 or not isinstance(model.estimator_, Regressor):
+    if outcome.matrix is None or len(familiar) < 10 or not isinstance(estimator, Regressor):
         return []
-    schema, rng = model.schema_, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     used = np.unique(schema.sources)
     size = min(_SHUFFLED_ROWS, max(50, _SHUFFLED_CELLS // len(used)))
     rows = np.resize(rng.permutation(familiar), size)
@@ -117,19 +151,19 @@ def _importance(model: Any, outcome: Outcome) -> list[tuple[str, float]]:
     if not (error := np.linalg.norm(residuals)):
         return []
     donors = outcome.matrix[rng.choice(familiar, size)]
-    before, rises = model.estimator_.predict(matrix), []
+    before, rises = estimator.predict(matrix), []
     for index in used:
-        change = model.estimator_.predict(np.where(schema.sources == index, donors, matrix)) - before
+        change = estimator.predict(np.where(schema.sources == index, donors, matrix)) - before
         rises.append((schema.columns[index].name, float(np.linalg.norm(residuals - change) / error - 1)))
     return sorted(rises, key=lambda pair: -pair[1])
 
 
-def _williams(model: Any, outcome: Outcome) -> tuple[Array | None, Array | None, float | None]:
+def _williams(estimator: Any, outcome: Outcome) -> tuple[Array | None, Array | None, float | None]:
     """Leverages, residuals over their root mean square, and the usual limit of three mean leverages."""
-    if outcome.matrix is None or len(outcome.answers.y) < 10 or not isinstance(model.estimator_, Regressor):
+    if outcome.matrix is None or len(outcome.answers.y) < 10 or not isinstance(estimator, Regressor):
         return None, None, None
     rows = np.random.default_rng(0).permutation(len(outcome.answers.y))[:_WILLIAMS_ROWS]
-    leverage = model.estimator_.core.leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))
+    leverage = estimator.core.leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))
     residuals, finite = (outcome.answers.y - outcome.answers.prediction)[rows], np.isfinite(leverage)
     if not finite.any() or not residuals.any():
         return None, None, None

@@ -2,26 +2,28 @@
 
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from demur._base import Array, DemurWarning
+from demur.columns.bands import banded
 from demur.data.batch import Batch, one_each
 from demur.data.encoded import Reason, reasons
+from demur.data.given import beside
 from demur.data.units import Units, find_units
 from demur.estimators.decisions import Decisions, tally
+from demur.estimators.fitting import labelled_for
 from demur.estimators.flow import Fitted
-from demur.promises.checks import Answers, Check, audit
+from demur.estimators.several import Parts, Several, assess_with, heads_of
+from demur.promises.checks import Answers, Check, audit, by_label
 from demur.scores.scorer import Assessment
-
-_BANDS, MOST_VALUES = 5, 12
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`independent` is false for the calibration rows. `matrix` is None if the features were not kept."""
+    """For one target. `independent` is false for the calibration rows. `claims` are the promise's parts."""
 
     independent: bool
     matrix: Array | None
@@ -29,66 +31,93 @@ class Outcome:
     uncertainty: Array
     reasons: Counter[tuple[str, str | None]]
     overall: Check
+    claims: list[Check]
     groups: list[Check]
 
+    @property
+    def verdict(self) -> str:
+        return "broken" if any(claim.broken for claim in self.claims) else self.overall.verdict
 
-def fresh(fitted: Fitted, X: Any, y: Any, by: Any, groups: Any, copies: bool | None) -> Outcome:
-    """The outcome on new rows. Those of one of `groups` count once, and so do copies of a row."""
-    batch = Batch.labelled(X, y, groups).with_encoding(fitted.model.read(X).encoded)
+
+@dataclass(frozen=True)
+class _Rows:
+    """Labelled rows, what was said of them, and whether each answer would be right."""
+
+    matrix: Array | None
+    y: Array
+    said: Assessment
+    unfamiliar: Array
+    units: Units
+    by: Array | None
+    hits: Array
+
+
+def fresh(parts: Parts, X: Any, y: Any, by: Any, groups: Any, copies: bool | None) -> list[Outcome]:
+    """The outcome on new rows, for each target. Those of one of `groups` count once, and so do copies."""
+    whole, heads, found = labelled_for(parts, X, y, groups), heads_of(parts), []
+    labels = None if by is None else banded(one_each("by", beside(X, "by", by), len(whole)))
+    Y = whole.y.reshape(len(whole), -1)
+    known = np.isfinite(Y).all(axis=1, keepdims=True) & np.isfinite(Y) if _together(parts) else np.isfinite(Y)
+    for head, (read, said, unfamiliar), y, own in zip(
+        heads, assess_with(parts, X), Y.T, known.T, strict=True
+    ):
+        batch = replace(whole, y=y, encoded=read.encoded)[own]
+        units, hits = _independent(head, batch, copies), head.policy.hits(said[own], batch.y)
+        found.append(
+            _Rows(
+                batch.X,
+                batch.y,
+                said[own],
+                unfamiliar[own],
+                units,
+                None if labels is None else labels[own],
+                hits,
+            )
+        )
+    return _judged(parts, True, found)
+
+
+def calibrated(parts: Parts, matrices: list[Array], by: list[Array | None]) -> list[Outcome]:
+    """The outcome on each target's calibration rows, whose features and labels these are."""
+    found = []
+    for head, matrix, labels in zip(heads_of(parts), matrices, by, strict=True):
+        y, said = head.evidence.y, head.evidence.rows
+        unfamiliar = np.where(said.familiar, reasons(1), reasons(1, Reason("unfamiliar", "")))
+        units, labels = Units(np.arange(len(y))), None if labels is None else banded(labels)
+        found.append(_Rows(matrix, y, said, unfamiliar, units, labels, head.policy.hits(said, y)))
+    return _judged(parts, False, found)
+
+
+def _together(parts: Parts) -> bool:
+    return isinstance(parts, Several) and bool(parts.yardsticks)
+
+
+def _independent(head: Fitted, batch: Batch, copies: bool | None) -> Units:
+    if not len(batch):
+        return Units(np.zeros(0, dtype=int))
     units = find_units(batch.X, batch.y, batch.group, copies)
-    if (overlap := fitted.seen.overlap(batch.X, batch.y, units)).rows.any():
+    if (overlap := head.seen.overlap(batch.X, batch.y, units)).rows.any():
         found = f"{overlap.rows.sum():,} of these {len(batch):,} rows equal rows that trained the model"
         if overlap.share > 0.5:
             raise ValueError(f"{found}, so they cannot test it. Evaluate on fresh rows.")
         warnings.warn(
-            f"{found}. Unless that is chance, these results flatter it.", DemurWarning, stacklevel=3
+            f"{found}. Unless that is chance, these results flatter it.", DemurWarning, stacklevel=4
         )
-    rows, unfamiliar = fitted.model.assess(batch)
-    labels = None if by is None else one_each("by", by, len(batch))
-    return _judged(fitted, True, batch.X, batch.y, rows, unfamiliar, units, labels)
+    return units
 
 
-def calibrated(fitted: Fitted, matrix: Array | None, by: Array | None) -> Outcome:
-    """The outcome on the calibration rows, whose features and labels these are."""
-    evidence = fitted.evidence
-    unfamiliar = np.where(evidence.rows.familiar, reasons(1), reasons(1, Reason("unfamiliar", "")))
-    return _judged(
-        fitted, False, matrix, evidence.y, evidence.rows, unfamiliar, Units(np.arange(len(evidence))), by
-    )
-
-
-def _judged(
-    fitted: Fitted,
-    independent: bool,
-    matrix: Array | None,
-    y: Array,
-    rows: Assessment,
-    unfamiliar: Array,
-    units: Units,
-    by: Array | None,
-) -> Outcome:
-    policy = fitted.policy
-    decisions = Decisions.of(rows, unfamiliar, policy.rule(rows))
-    answers = Answers(y, rows.prediction, decisions.accepted, policy.hits(rows, y), units)
-    checks = audit(policy.promise, answers, None if by is None else labelled(by))
-    return Outcome(independent, matrix, answers, rows.uncertainty, tally(decisions.reason), *checks)
-
-
-def labelled(values: Array) -> Array:
-    """Each value as text, or its band of five if they are many different numbers."""
-    if values.dtype.kind not in "iuf" or len(np.unique(known := values[np.isfinite(values)])) <= MOST_VALUES:
-        return values.astype(str)
-    edges = np.unique(np.quantile(known, np.arange(1, _BANDS) / _BANDS, method="higher"))
-    bands = np.searchsorted(edges, known, "right")
-    ends = {band: (known[bands == band].min(), known[bands == band].max()) for band in np.unique(bands)}
-    digits = next(
-        (d for d in range(4, 17) if len({f"{low:.{d}g}" for low, _ in ends.values()}) == len(ends)), 17
-    )
-
-    def show(value: float) -> str:
-        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:,.{digits}g}"
-
-    names = {band: " to ".join(dict.fromkeys(map(show, pair))) for band, pair in ends.items()}
-    labels = np.full(len(values), "", dtype=object)
-    labels[np.isfinite(values)] = [names[band] for band in bands]
-    return labels.astype(str)
+def _judged(parts: Parts, independent: bool, targets: list[_Rows]) -> list[Outcome]:
+    outcomes, together = [], _together(parts)
+    for head, rows in zip(heads_of(parts), targets, strict=True):
+        policy, said = head.policy, rows.said
+        decisions = Decisions.of(said, rows.unfamiliar, policy.rule(said))
+        hits = np.all([one.hits for one in targets], axis=0) if together else rows.hits
+        answers = Answers(rows.y, said.prediction, decisions.accepted, hits, rows.units, rows.hits)
+        checks = audit(policy.promise, answers, policy.claims(said), 1 if together else len(targets))
+        groups = [] if rows.by is None else by_label(policy.promise, answers, rows.by)
+        outcomes.append(
+            Outcome(
+                independent, rows.matrix, answers, said.uncertainty, tally(decisions.reason), *checks, groups
+            )
+        )
+    return outcomes

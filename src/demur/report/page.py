@@ -8,7 +8,9 @@ import base64
 import io
 import math
 import os
+from contextlib import AbstractContextManager
 from decimal import ROUND_CEILING, Context, Decimal
+from typing import Any
 
 import jinja2
 import matplotlib.style
@@ -19,6 +21,7 @@ from matplotlib.transforms import BboxTransformTo
 
 from demur._base.files import atomic
 from demur.promises.checks import floor
+from demur.promises.tolerance import Band, Tolerance
 from demur.report import plots
 from demur.report.findings import Findings
 
@@ -27,8 +30,20 @@ _STYLE = {"svg.hashsalt": "demur", "font.size": 10, "axes.edgecolor": "#aab4bf",
 _MISSING = "–"
 
 
-def write_page(findings: Findings, path: str | os.PathLike[str]) -> None:
-    """Write the report, replacing any file at `path` only once the new one is whole."""
+def write_page(targets: list[Findings], path: str | os.PathLike[str]) -> None:
+    """Write the report on each of the targets."""
+    with plain_style():
+        parts = [_part(findings) for findings in targets]
+    render("page.html", path, parts=parts, max_points=plots.MAX_POINTS)
+
+
+def plain_style() -> AbstractContextManager[None]:
+    """The page must look the same whatever style the caller has set; theirs is back on leaving the block."""
+    return matplotlib.style.context(["default", _STYLE])
+
+
+def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
+    """Write a page, replacing any file at `path` only once the new one is whole."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("demur.report"),
         autoescape=True,
@@ -41,22 +56,23 @@ def write_page(findings: Findings, path: str | os.PathLike[str]) -> None:
         floor=floor,
         number=_number,
         percent=_percent,
-        tolerance=lambda value: _tolerance(value, findings.promise.relative),
+        tolerance=_tolerance,
     )
-    # The page must look the same whatever style the caller has set; theirs is back on leaving the block.
-    with matplotlib.style.context(["default", _STYLE]):
-        curve, markers = _curve(findings)
-        images = {"curve": curve, **_images(findings)}
-    gaps = [abs(offer.coverage - findings.promise.coverage) for offer in findings.offers]
-    html = templates.get_template("page.html").render(
-        f=findings,
-        images=images,
-        markers=markers,
-        start=int(np.argmin(gaps)) if gaps else 0,
-        max_points=plots.MAX_POINTS,
-    )
+    html = templates.get_template(template).render(**values)
     with atomic(path) as scratch:
         scratch.write_text(html, encoding="utf-8", errors="replace")
+
+
+def _part(findings: Findings) -> dict[str, Any]:
+    curve, markers = _curve(findings)
+    gaps = [abs(offer.coverage - findings.promise.coverage) for offer in findings.offers]
+    start = int(np.argmin(gaps)) if gaps else 0
+    return {
+        "f": findings,
+        "images": {"curve": curve, **_images(findings)},
+        "markers": markers,
+        "start": start,
+    }
 
 
 def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
@@ -76,7 +92,7 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
             color=plots.GREY,
         )
     # Drawing settles the layout, so it has to come before the positions are read.
-    image = _embedded(ax)
+    image = embedded(ax)
     to_image = ax.transLimits + BboxTransformTo(ax.get_position())
     order = np.argsort(coverage)
     points = [(o.coverage, np.interp(o.coverage, coverage[order], risk[order])) for o in f.offers]
@@ -86,14 +102,14 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
 def _images(f: Findings) -> dict[str, str]:
     heights = {"predicted": 4.3, "penalty": 3.3, "williams": 3.6}
     drawers = plots.drawers(f)
-    return {name: _embedded(drawers[name](ax=_blank(heights[name]))) for name in heights if name in drawers}
+    return {name: embedded(drawers[name](ax=_blank(heights[name]))) for name in heights if name in drawers}
 
 
 def _blank(height: float = 3.6) -> Axes:
     return Figure(figsize=(5.2, height), layout="constrained").add_subplot()
 
 
-def _embedded(ax: Axes) -> str:
+def embedded(ax: Axes) -> str:
     figure, svg = ax.figure, io.BytesIO()
     assert isinstance(figure, Figure)
     figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
@@ -117,8 +133,10 @@ def _percent(share: float, decimals: int = 1) -> str:
     return f"{shown + 0.0:,g}%"
 
 
-def _tolerance(value: float, relative: bool) -> str:
+def _tolerance(value: Tolerance, relative: bool) -> str:
     """A tolerance as it was typed if that is short, else rounded up, so as never to overstate the promise."""
+    if isinstance(value, tuple):
+        return Band(value, relative).short
     if not math.isfinite(value):
         return _MISSING
     shown = Decimal(f"{100 * value if relative else value:.12g}").normalize()

@@ -11,6 +11,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from demur._base import Array
+from demur.promises.limit import LimitPromise
+from demur.promises.tolerance import Band, Tolerance
 from demur.report.findings import Findings
 
 BLUE, ORANGE, GREY = "#1d5f99", "#c2570c", "#5b6672"
@@ -27,15 +29,17 @@ def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
     if len(f.curve_risk):
         found["risk_coverage"] = partial(risk_coverage, f.curve_coverage, f.curve_risk)
     if len(f.actual):
-        band: dict[str, Any] = (
-            {"tolerance": promise.tolerance, "relative": promise.relative} if promise.certified else {}
-        )
+        band: dict[str, Any] = {}
+        if isinstance(promise, LimitPromise):
+            band = {"limits": (promise.limit.at_least, promise.limit.at_most)}
+        elif promise.certified:
+            band = {"tolerance": promise.tolerance, "relative": promise.relative}
         found["predicted"] = partial(predicted_actual, f.actual, f.predicted, f.accepted, **band)
     if f.reasons:
         found["reasons"] = partial(reasons, *zip(*f.reasons, strict=True))
     if f.groups:
         shares = [(g.label, g.answered / g.rows, g.within / (g.answered or np.nan)) for g in f.groups]
-        found["groups"] = partial(groups, *zip(*shares, strict=True), reliability=promise.reliability)
+        found["groups"] = partial(groups, *zip(*shares, strict=True), reliability=promise.least_reliability)
     if f.alphas is not None and f.scores is not None and np.isfinite(f.scores).sum() > 1:
         found["penalty"] = partial(criterion_path, f.alphas, f.scores, alpha=f.alpha, criterion=f.criterion)
     if f.importance:
@@ -70,8 +74,9 @@ def predicted_actual(
     accepted: ArrayLike,
     *,
     ax: Axes | None = None,
-    tolerance: float | None = None,
+    tolerance: Tolerance | None = None,
     relative: bool = False,
+    limits: Sequence[float] = (),
 ) -> Axes:
     """Plot predictions against true values, with the declined rows marked and the tolerance shaded."""
     ax = _axes(ax, "Actual value", "Predicted value")
@@ -91,11 +96,15 @@ def predicted_actual(
         low, high = near.min(initial=low) - width / 25, near.max(initial=high) + width / 25
         line = np.array([low, np.clip(0, low, high), high])
         ax.plot(line, line, color=GREY, linewidth=1)
-        if tolerance is not None and np.isfinite(tolerance):
-            half = tolerance * np.abs(line) if relative else tolerance
+        if tolerance is not None and np.isfinite((band := Band(tolerance, relative)).size):
+            unit = np.abs(line) if relative else 1.0
+            under, over = (side * unit if np.isfinite(side) else high - low for side in band.sides)
             ax.fill_between(
-                line, line - half, line + half, color=BLUE, alpha=0.13, linewidth=0, label="Tolerance"
+                line, line - under, line + over, color=BLUE, alpha=0.13, linewidth=0, label="Tolerance"
             )
+        for limit in filter(np.isfinite, limits):
+            for draw in (ax.axhline, ax.axvline):
+                draw(limit, color=GREY, linestyle="--", linewidth=1)
         ax.set(xlim=(low, high), ylim=(low, high))
         if hidden := np.count_nonzero((y < low) | (y > high)):
             note = f"{hidden:,} declined off the scale"
@@ -182,6 +191,36 @@ def williams(
         ax.axvline(limit, color=GREY, linestyle="--", linewidth=1)
     _legend(ax)
     return ax
+
+
+def over_time(
+    periods: dict[str, Array], ends: Array, ledgers: Sequence[Any], reliability: float, *, axes: Any = None
+) -> Any:
+    """Plot a backtest: the shares answered and right in each period, and the ledger after each step."""
+    if axes is None:
+        from matplotlib import pyplot
+
+        axes = pyplot.subplots(2, sharex=True, layout="constrained")[1]
+    shares, debts = _axes(axes[0], "", "Share"), _axes(axes[1], "Rows replayed", "Misses")
+    edges = np.r_[0, np.cumsum(periods["rows"])]
+    shares.stairs(periods["within"], edges, baseline=None, color=BLUE, linewidth=2, label="Answers right")
+    shares.stairs(periods["answered"], edges, baseline=None, color=GREY, linewidth=2, label="Rows answered")
+    shares.axhline(reliability, color=BLUE, linestyle="--", linewidth=1, label="Promised")
+    shares.set_ylim(0, 1.03)
+    shares.yaxis.set_major_formatter(PercentFormatter(1))
+    for name, style in (
+        ("debt", {"color": ORANGE, "linewidth": 2}),
+        ("allowance", {"color": GREY, "linestyle": "--"}),
+    ):
+        debts.plot(
+            *_thinned(ends, np.array([getattr(ledger, name) for ledger in ledgers])),
+            label=name.title(),
+            **style,
+        )
+    debts.xaxis.set_major_formatter(_IN_FULL)
+    _legend(shares)
+    _legend(debts)
+    return axes
 
 
 def _axes(ax: Axes | None, xlabel: str, ylabel: str = "") -> Axes:

@@ -9,6 +9,7 @@ import numpy as np
 from demur._base import Array
 from demur._base.options import option
 from demur.columns.schema import Schema
+from demur.columns.sentinels import sentinel_doubts
 from demur.data.batch import Batch, check_weights, target_names
 from demur.data.cluster import Subtotal
 from demur.data.encoded import Fault
@@ -48,11 +49,18 @@ class Sample:
                 f"No row can be read. The first is {problems[0]}. Mend that column, or drop it ({ignore})."
             )
         why = f"that could not be read, the first because {problems[~good][0].detail}"
+        if column := problems[~good][0].column:
+            why += f"; reading {column!r} as a category ({option('kinds', 'category')}) or leaving it out "
+            why += f"({option('kinds', 'ignored')}) would keep it"
         doubts = dropped(batch.position[~good], why, len(good) < total)
         return cls(batch[good], schema, round(total * good.mean()), doubts)
 
     def named(self, y: Any) -> "Sample":
         return replace(self, targets=target_names(y)) if self.batch.y.ndim == 2 else self
+
+    def screened(self) -> "Sample":
+        """The same, with a doubt for each number that may stand for a gap."""
+        return replace(self, doubts=self.doubts + sentinel_doubts(self.schema, self.batch))
 
     @property
     def whole(self) -> bool:
@@ -78,10 +86,24 @@ class InMemory:
 
     def draw(self, seed: int) -> Sample:
         schema, batch = Schema.infer(self.X), Batch.labelled(self.X, **self.columns)
-        return Sample.of(batch, schema, len(batch)).named(self.columns["y"])
+        return Sample.of(batch, schema, len(batch)).named(self.columns["y"]).screened()
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return summarise(Batch.labelled(self.X, **self.columns))
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Rows that have been read and typed already."""
+
+    sample: Sample
+
+    def draw(self, seed: int) -> Sample:
+        batch = self.sample.batch
+        return replace(self.sample, batch=batch.with_encoding(self.sample.schema.encode(batch.table)))
+
+    def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
+        return summarise(self.sample.batch)
 
 
 def is_readable(batch: Batch) -> Array:

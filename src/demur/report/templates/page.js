@@ -1,25 +1,25 @@
 "use strict";
-const byId = (id) => document.getElementById(id);
-const slider = byId("slider");
 
-// The slider reads from the table of offers, so no text from the user's file enters this script.
-function showOffer() {
-  const row = byId("offers").querySelector("tbody").rows[slider.valueAsNumber];
-  const [coverage, tolerance, command] = Array.from(row.cells, (cell) => cell.textContent);
-  byId("coverage").textContent = coverage;
-  byId("tolerance").textContent = tolerance;
-  byId("command").textContent = command;
-  slider.setAttribute("aria-valuetext", `${coverage} of rows, within ${tolerance}`);
-  const marker = byId("marker");
-  if (marker) {
-    marker.style.left = `${row.dataset.left}%`;
-    marker.style.bottom = `${row.dataset.bottom}%`;
-    marker.hidden = false;
-  }
-}
-
-if (slider) {
+// A slider reads from the table of offers, so no text from the user's file enters this script.
+for (const slider of document.querySelectorAll("input[type=range]")) {
+  const byId = (id) => document.getElementById(slider.id.replace("slider", id));
+  const showOffer = () => {
+    const row = byId("offers").querySelector("tbody").rows[slider.valueAsNumber];
+    const [coverage, tolerance, command] = Array.from(row.cells, (cell) => cell.textContent);
+    byId("coverage").textContent = coverage;
+    byId("tolerance").textContent = tolerance;
+    byId("command").textContent = command;
+    slider.setAttribute("aria-valuetext", `${coverage} of rows, within ${tolerance}`);
+    const marker = byId("marker");
+    if (marker) {
+      marker.style.left = `${row.dataset.left}%`;
+      marker.style.bottom = `${row.dataset.bottom}%`;
+      marker.hidden = false;
+    }
+  };
   slider.addEventListener("input", showOffer);
+  // After Back, the browser restores the thumb only once the page has loaded.
+  addEventListener("pageshow", showOffer);
   byId("chooser").hidden = false;
   byId("offers").open = false;
   showOffer();

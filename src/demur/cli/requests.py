@@ -1,0 +1,98 @@
+"""From the flags that ask for a promise to an estimator."""
+
+import math
+from typing import Any
+
+import typer
+
+import demur
+from demur.cli.options import Amount, Usual
+
+REGRESSORS = {
+    "blend": "BlendedRegressor",
+    "kernel": "KernelRidge",
+    "linear": "LeastSquares",
+    "huber": "HuberSVR",
+    "epsilon": "EpsilonSVR",
+    "sparse": "SparseKernelRegressor",
+}
+_NOT_WITH_A_LIMIT = ("tolerance", "under", "over", "coverage", "relative", "together", "adaptive")
+_NOT_ADAPTIVE = ("each", "together", "holdout", "confidence")
+
+
+def refuse(given: dict[str, Any], why: str) -> None:
+    """Refuse the first of these flags that was given."""
+    for name, value in given.items():
+        if value and not isinstance(value, Usual):
+            raise typer.BadParameter(f"--{name.replace('_', '-')} {why} Drop one.")
+
+
+def tolerance_in(aim: Any) -> tuple[Any, bool | None]:
+    """The argument `tolerance`, and whether it is relative. Both are None if no flag gave one."""
+    amounts = [*(aim.tolerance or ()), *(aim.under or ()), *(aim.over or ())]
+    if not amounts:
+        return None, None
+    if aim.coverage is not None:
+        raise typer.BadParameter("Give --tolerance or --coverage, not both: each decides the other.")
+    if len(kinds := {amount.relative for amount in amounts}) > 1:
+        raise typer.BadParameter("Some tolerances are shares and some are not. Write all with a %, or none.")
+    both, under, over = map(_by_name, (aim.tolerance, aim.under, aim.over))
+
+    def of(name: str) -> Any:
+        usual = both.get(name, both.get("", math.inf))
+        sides = tuple(side.get(name, side.get("", usual)) for side in (under, over))
+        return sides[0] if sides[0] == sides[1] else sides
+
+    return _named({name: of(name) for name in both | under | over}), kinds.pop()
+
+
+def estimator_for(request: Any, copies: bool | None = None) -> Any:
+    flags, (tolerance, relative) = vars(request), tolerance_in(request)
+    limited = bool(request.at_least or request.at_most)
+    if limited:
+        refuse(
+            {name: flags[name] for name in _NOT_WITH_A_LIMIT},
+            "does not go with a limit, whose answers are right or wrong however close.",
+        )
+    elif request.fail_reliability:
+        raise typer.BadParameter("--fail-reliability is for a limit. Add --at-least or --at-most.")
+    if request.adaptive:
+        why = "does not go with --adaptive, which keeps one ledger of all its answers and holds for certain."
+        refuse({name: flags[name] for name in _NOT_ADAPTIVE}, why)
+    regressor = getattr(demur, REGRESSORS[request.model])(
+        **{"alpha": "auto"} if request.model == "linear" else {}
+    )
+    common = {"gate": request.gate, "exempt": request.exempt or None}
+    terms = {
+        "tolerance": tolerance,
+        "coverage": request.coverage,
+        "relative": request.relative or bool(relative),
+    }
+    if request.adaptive:
+        return demur.AdaptiveRegressor(regressor, **terms, reliability=float(request.reliability), **common)
+    calibration = "holdout" if request.holdout else "auto"
+    common |= {
+        "confidence": float(request.confidence),
+        "calibration": calibration,
+        "each": request.each,
+        "copies": copies,
+    }
+    if limited:
+        passes = 0.95 if isinstance(request.reliability, Usual) else request.reliability
+        ends = {end: _named(_by_name(flags[end])) for end in ("at_least", "at_most")}
+        return demur.LimitChecker(
+            regressor, **ends, reliability=(passes, request.fail_reliability or passes), **common
+        )
+    return demur.SelectiveRegressor(
+        regressor, **terms, reliability=float(request.reliability), together=request.together, **common
+    )
+
+
+def _by_name(amounts: list[Amount] | None) -> dict[str, float]:
+    return {amount.name: amount.value for amount in amounts or ()}
+
+
+def _named(values: dict[str, Any]) -> Any:
+    if "" in values and len(values) > 1:
+        raise typer.BadParameter("Give one value for all the targets, or NAME=VALUE for each.")
+    return values.get("", values or None)
