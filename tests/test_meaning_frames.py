@@ -112,6 +112,13 @@ def test_a_bare_array_gets_a_warning(bare):
         linear().fit(X, y).decide(bare(X.to_numpy()))
 
 
+@pytest.mark.parametrize("model", [linear(), LeastSquares()], ids=repr)
+def test_numbered_columns_out_of_order_get_a_warning(model):
+    X, y = rooms()
+    with pytest.warns(DemurWarning, match="numbered out of order"):
+        model.fit(X.to_numpy(), y).predict(X.set_axis([0, 1], axis=1)[[1, 0]])
+
+
 def test_pandas_rows_are_paired_by_label_or_with_a_warning():
     X, y = rooms()
     with pytest.warns(DemurWarning, match="paired by position"):
@@ -165,8 +172,11 @@ def test_masks_survive_in_text_weights_and_order():
     assert Schema.infer(np.ma.array([["a"], ["b"]], mask=[[0], [1]])).columns[0].levels == ("", "a")
     with pytest.raises(ValueError, match="NaN"):
         LeastSquares().fit(*rooms(), sample_weight=MASKED)
-    with pytest.raises(ValueError, match="no gaps"):
-        linear().fit(*rooms(), order=MASKED)
+    with pytest.raises(ValueError, match="NaN"):
+        LeastSquares().fit(list(MASKED[:, None]), rooms()[1])
+    for order in MASKED, GAPPY["NA"], GAPPY["zoned"]:
+        with pytest.raises(ValueError, match="no gaps"):
+            linear().fit(*rooms(), order=order)
 
 
 def test_a_duration_is_seconds_in_any_form():
@@ -227,10 +237,16 @@ def test_uncommon_types_are_read():
     )
     model = linear(calibration="holdout").fit(table, y)
     assert [c.kind for c in model.schema_.columns[2:]] == ["category", "category", "ignored", "category"]
+    views = X.assign(side=pd.arrays.ArrowExtensionArray(table["view"]))
+    assert (
+        linear(calibration="holdout").fit(views, y).schema_.columns[2].levels
+        == model.schema_.columns[2].levels
+    )
     wide = pl.DataFrame({"a": pl.Series([2**70 * i for i in range(120)], dtype=pl.Int128)})
     target = pl.Series(range(120), dtype=pl.Int128)
     for model in linear(), LeastSquares():
         assert_allclose(model.fit(wide, target).predict(wide), range(120), atol=1e-6)
+    assert linear().fit(X, y, groups=wide["a"]).promise_.rows == 120
 
 
 def test_routing_requests_are_saved(tmp_path):
@@ -260,6 +276,7 @@ def test_a_counter_may_have_lost_rows_but_a_measurement_stays():
     assert kind_of("No.", np.arange(3, 50_000, 40)) == "ignored"
     assert kind_of("Unnamed: 5", ["check this"] + [None] * 59) == "ignored"
     assert kind_of("Unnamed: 5", np.linspace(0, 1, 60)) == "number"
+    assert kind_of("column4", np.arange(60) ** 2 + 500) == "number"
     assert kind_of("n", 2 ** np.arange(12)) == kind_of("dose", np.arange(60)) == "number"
 
 

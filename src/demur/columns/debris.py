@@ -32,9 +32,10 @@ def counts_rows(values: Array) -> bool:
 
 def identifier(name: str, values: Array, unnamed: bool) -> str:
     """Why a column of these numbers is no feature, or "". It is `unnamed` if the others have names."""
-    index = unnamed or _INDEX_NAME.fullmatch(name)
+    # An index is exported first. Further right, a column with no name is as likely to be a measurement.
+    index = (unnamed and not re.search(r"[1-9]\d$|[a-z_ ][2-9]$", name)) or _INDEX_NAME.fullmatch(name)
     sure = index or _ID_NAME.search(name)
-    if len(values) < 5 or not (sure or _COUNTER_NAME.fullmatch(name)) or (values % 1).any():
+    if len(values) < 5 or not (sure or unnamed or _COUNTER_NAME.fullmatch(name)) or (values % 1).any():
         return ""
     if index and counts_rows(values):
         return "identifier: it counts the rows"

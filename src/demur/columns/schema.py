@@ -20,7 +20,7 @@ from demur.columns.infer import infer_column, remeasure
 from demur.columns.names import find_column, fold, listing
 from demur.columns.spelling import Speller, present
 from demur.data.encoded import Encoded
-from demur.data.given import select
+from demur.data.given import select, warn_if_shuffled
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
 # A row is then allowed as many novel cells as all but `_RARELY` of the training rows have.
@@ -160,6 +160,8 @@ class Schema:
                 DemurWarning,
                 stacklevel=4,
             )
+        if table.named and not self._by_name(table):
+            warn_if_shuffled(table.names)
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))

@@ -3,13 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
+from narwhals.dependencies import is_pyarrow_table
+
 
 def solid(table: Any) -> Any:
-    """A table with no views or run-end encodings, whose rows Arrow cannot pick."""
+    """A frame with none of Arrow's views or run-end encodings, whose rows Arrow cannot pick."""
+    backed = {}
+    if hasattr(table, "iloc"):
+        backed = {name: dtype for name, dtype in table.dtypes.items() if hasattr(dtype, "pyarrow_dtype")}
+    if not (backed or is_pyarrow_table(table)):
+        return table
     import pyarrow as pa
     import pyarrow.compute as pc
 
     swaps = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    if backed:
+        table = table.copy(deep=False)
+        for name, old in backed.items():
+            if (kind := _swapped(old.pyarrow_dtype, swaps)) != old.pyarrow_dtype:
+                table[name] = type(table[name].array)(pa.array(table[name].array).cast(kind))
+        return table
     for i, field in enumerate(table.schema):
         if pa.types.is_run_end_encoded(field.type):
             table = table.set_column(i, field.name, pc.run_end_decode(table[i]))

@@ -7,11 +7,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from demur._base import DemurWarning
+from demur._base import Array, DemurWarning
 
 
 def unmasked(values: Any) -> Any:
     """A masked array with NaN, NaT or None for its masked cells. Anything else is returned as it is."""
+    if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
+        values = np.ma.array(values)
     if not isinstance(values, np.ma.MaskedArray) or values.dtype.names:
         return values
     if not np.ma.is_masked(values):
@@ -20,6 +22,13 @@ def unmasked(values: Any) -> Any:
     plain = values.data.astype(values.dtype if kind in "fcmM" else float if kind in "biu" else object)
     plain[values.mask] = None
     return plain
+
+
+def as_array(values: Any) -> Array:
+    """One column as an array, with its gaps, and with integers too wide for NumPy as Python's own."""
+    series = nw.from_native(values, pass_through=True, allow_series=True)
+    wide = isinstance(series, nw.Series) and series.dtype in (nw.Int128, nw.UInt128)
+    return np.asarray(series.to_list() if wide else unmasked(values))
 
 
 def as_numbers(values: Any) -> Any:
@@ -44,7 +53,7 @@ def as_numbers(values: Any) -> Any:
     if array.dtype.kind in "mM":
         return np.where(np.isnat(array), np.nan, array.astype(np.int64))
     if array.dtype == object:
-        return np.where(np.vectorize(_is_gap, [bool])(array), np.nan, array)
+        return np.where(np.vectorize(is_gap, [bool])(array), np.nan, array)
     return values
 
 
@@ -66,7 +75,7 @@ def _is_flat(values: Any) -> bool:
     return getattr(values, "ndim", 1) == 1 and hasattr(values, "to_numpy")
 
 
-def _is_gap(value: Any) -> bool:
+def is_gap(value: Any) -> bool:
     # pandas' NA is neither equal nor unequal to itself.
     same = value is not None and value is not np.ma.masked and value == value
     return not isinstance(same, np.ndarray) and same is not True and same is not np.True_
@@ -101,9 +110,23 @@ def select(X: Any, labels: Sequence[Any], names: Sequence[Any] | None = None) ->
     return chosen.rename({old: new for old, new in zip(labels, names, strict=True) if old != new}).to_native()
 
 
+def warn_if_shuffled(labels: Sequence[Any]) -> None:
+    """Warn of columns that are numbered from 0 but out of order, when they are to be taken by position."""
+    numbers, given = list(map(str, range(len(labels)))), list(map(str, labels))
+    if given != numbers and set(given) == set(numbers):
+        warnings.warn(
+            "X's columns are numbered out of order, and are taken by position because the model has no "
+            "names for them. Put them in the training order, or fit with names that are text.",
+            DemurWarning,
+            stacklevel=4,
+        )
+
+
 def in_fitted_order(estimator: Any, X: Any) -> Any:
     """The columns that an estimator was fitted to, if X has them all by name. If not, X as it is."""
     wanted = list(getattr(estimator, "feature_names_in_", ()))
+    if not wanted:
+        warn_if_shuffled(getattr(X, "columns", ()) if hasattr(X, "iloc") else ())
     frame = X if isinstance(X, np.ndarray) or not wanted else nw.from_native(X, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return X

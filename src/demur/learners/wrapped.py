@@ -35,7 +35,8 @@ def ask(function: Callable[[Any], Any], X: Any, wanted: Array) -> Array:
 
 def _predict(estimator: Any, X: Any) -> Any:
     # A frozen model was trained elsewhere, perhaps with its columns in another order.
-    return estimator.predict(in_fitted_order(estimator, unmasked(X)))
+    named = hasattr(estimator, "feature_names_in_")
+    return estimator.predict(unmasked(in_fitted_order(estimator, X) if named else X))
 
 
 @dataclass(frozen=True)
