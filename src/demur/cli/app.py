@@ -34,7 +34,7 @@ def command(*examples: str) -> Callable[[Callable[..., Summary]], Any]:
 
 
 def _table(what: str) -> Any:
-    formats = "CSV, Excel, Parquet, JSON Lines or LIBSVM; a folder; or - for standard input"
+    formats = "CSV, Excel, Parquet, ARFF, JSON Lines or LIBSVM; a folder; or - for standard input"
     return Argument(help=f"{what}: {formats}.", metavar="FILE")
 
 

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from demur._base import Array
 from demur.data.arrow import solid
 from demur.data.encoded import Encoded
-from demur.data.given import as_numbers, beside, unmasked
+from demur.data.given import as_array, as_numbers, beside, is_gap
 from demur.data.rows import Rows
 
 
@@ -75,14 +75,14 @@ def take(X: Any, index: Any) -> Any:
     """Some rows of an array or frame, still of the type given."""
     frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
-        return (nw.from_native(solid(X)) if frame.implementation.is_pyarrow() else frame)[index].to_native()
+        return nw.from_native(solid(X))[index].to_native()
     if isinstance(X, list | tuple):  # as an array, rows of numbers and text would become all text
         return [X[row] for row in np.arange(len(X))[index]]
     return np.asanyarray(X)[index]
 
 
 def one_each(name: str, values: Any, rows: int) -> Array:
-    values = np.asarray(unmasked(values))
+    values = as_array(values)
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
     return values
@@ -99,7 +99,7 @@ def check_target(y: Any, rows: int | None = None) -> Array:
 
 def _check_order(order: Array) -> Array:
     text = order.dtype.kind in "US" or (
-        order.dtype == object and any(isinstance(v, str | None) for v in order)
+        order.dtype == object and any(isinstance(v, str) or is_gap(v) for v in order)
     )
     if text or (order != order).any():
         raise ValueError("order must hold numbers or dates, with no gaps. Parse text into dates first.")

@@ -10,6 +10,7 @@ import numpy as np
 from demur._base import Array, DemurWarning
 from demur.data.batch import Batch, one_each
 from demur.data.encoded import Reason, reasons
+from demur.data.given import beside
 from demur.data.units import Units, find_units
 from demur.estimators.decisions import Decisions, tally
 from demur.estimators.flow import Fitted
@@ -44,7 +45,7 @@ def fresh(fitted: Fitted, X: Any, y: Any, by: Any, groups: Any, copies: bool | N
             f"{found}. Unless that is chance, these results flatter it.", DemurWarning, stacklevel=3
         )
     rows, unfamiliar = fitted.model.assess(batch)
-    labels = None if by is None else one_each("by", by, len(batch))
+    labels = None if by is None else one_each("by", beside(X, "by", by), len(batch))
     return _judged(fitted, True, batch.X, batch.y, rows, unfamiliar, units, labels)
 
 
