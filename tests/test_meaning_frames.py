@@ -280,6 +280,17 @@ def test_a_counter_may_have_lost_rows_but_a_measurement_stays():
     assert kind_of("n", 2 ** np.arange(12)) == kind_of("dose", np.arange(60)) == "number"
 
 
+@pytest.mark.parametrize(
+    ("value", "other"), [("jan.csv", "feb.csv"), (3, 4), (pd.Timestamp("2024-01-31", tz="UTC"), pd.NaT)]
+)
+def test_a_constant_is_checked_but_not_required(value, other):
+    X, y = rooms()
+    model = linear().fit(stamped := X.assign(export=value), y)
+    with pytest.warns(DemurWarning, match="no column 'export'"):
+        assert_array_equal(model.decide(X).prediction, model.decide(stamped).prediction)
+    assert not model.accept(X.assign(export=other)).any()
+
+
 SPREAD = np.linspace(0.1, 1, 100)
 
 

@@ -75,6 +75,19 @@ class Column:
         """Whether new rows are nearly always later in it than the training rows."""
         return self.kind == "date" or self.years
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether every training row had the same value, as with an export's date or its file's name."""
+        if self.kind == "category":
+            return len(self.levels) == 1
+        return self.low is not None and self.low == self.high and not (self.gaps or self.marks)
+
+    def repeated(self, rows: int) -> Cells:
+        """The cells of a constant column."""
+        if self.kind == "category":
+            return Cells(self.name, list(self.levels) * rows)
+        return Cells(self.name, np.full(rows, self.low), self.kind == "date", zoned=bool(self.zoned))
+
     @cached_property
     def limits(self) -> tuple[float, float]:
         """The finite values that count as familiar."""

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from demur._base import Array, DemurWarning
 from demur._base.options import option
-from demur.columns.cells import Table
+from demur.columns.cells import Cells, Table
 from demur.columns.column import KINDS, Column
 from demur.columns.debris import UNNAMED
 from demur.columns.infer import infer_column, remeasure
@@ -167,9 +167,12 @@ class Schema:
             return Encoded.sound(np.ascontiguousarray(given))
         features = np.zeros((len(self.names), table.rows))
         found, start = [], 0
-        for index, position in positions.items():
-            stop = start + len(self.columns[index].features)
-            found += self._respelled(index, table).encode(table.cells(position), features[start:stop])
+        for index, column in enumerate(self.columns):
+            if not column.features:
+                continue
+            stop = start + len(column.features)
+            own = table.cells(positions[index]) if index in positions else _assumed(column, table.rows)
+            found += self._respelled(index, table).encode(own, features[start:stop])
             start = stop
         rows = Encoded.sound(np.ascontiguousarray(features.T))
         counts = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int))
@@ -220,7 +223,12 @@ class Schema:
         used = {i: column.name for i, column in enumerate(self.columns) if column.kind != "ignored"}
         if self._by_name(table):
             where = {name: i for i, name in enumerate(table.names)}
-            return {i: where[name] if name in where else self._find(table, name) for i, name in used.items()}
+            found, varied = {}, not all(self.columns[i].is_constant for i in used)
+            for i, name in used.items():
+                # A constant taught the model nothing, so it is checked only where it is given.
+                with suppress(ValueError) if varied and self.columns[i].is_constant else nullcontext():
+                    found[i] = where[name] if name in where else self._find(table, name)
+            return found
         if len(table.names) != len(self.columns):
             raise ValueError(
                 f"X has {len(table.names)} features, but {owner} is expecting {len(self.columns)} "
@@ -238,6 +246,16 @@ class Schema:
         except ValueError as error:
             message = str(error).partition(" The columns are")[0]
             raise ValueError(f"The model needs a column that it cannot find. {message}") from None
+
+
+def _assumed(column: Column, rows: int) -> Cells:
+    warnings.warn(
+        f"There is no column {column.name!r}. It is taken to be {column.repeated(1)[0]!r}, "
+        "as in every training row.",
+        DemurWarning,
+        stacklevel=5,
+    )
+    return column.repeated(rows)
 
 
 def _is_text(table: Table, position: int) -> bool:
