@@ -119,7 +119,7 @@ def test_fit_reports_dropped_rows_and_giveaways():
     assert re.search(r"no readable 'price' \(data row 3\).*'huge'.*\(data row 7\)", " ".join(found["notes"]))
     assert any("'tax' all but gives" in warning for warning in found["warnings"])
     found = summary(f"{FIT} -o m.demur --ignore TAX --category day")
-    assert not found["warnings"]
+    assert [warning.split(" that")[0] for warning in found["warnings"]] == ["dropped 1 row"]
     assert [column["kind"] for column in found["columns"][-2:]] == ["category", "ignored"]
 
 

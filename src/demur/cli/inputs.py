@@ -69,7 +69,8 @@ def load_model(path: Path, *, promising: bool = False) -> Any:
     name = type(model).__name__
     if promising and hasattr(model, "update"):
         raise ValueError(
-            f"{path} holds an adaptive model, which tests and resets its own promise. Give it true values with "
+            f"{path} holds an adaptive model, which tests and resets its own promise. "
+            "Give it true values with "
             "`demur update`, and read its ledger with `demur show`."
         )
     if not hasattr(model, "decide") or (promising and not hasattr(model, "calibrate")):

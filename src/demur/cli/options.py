@@ -98,7 +98,8 @@ def _amounts(text: str, metavar: str = "T", parser: Callable[[str], Any] = toler
 
 _AIM = {
     "tolerance": _amounts(
-        "The largest error you accept, in the target's units or as a share: 10%. For one of several targets, NAME=T."
+        "The largest error you accept, in the target's units or as a share: 10%. "
+        "For one of several targets, NAME=T."
     ),
     "under": _amounts("How far below the true value a prediction may be. Alone, it frees the other side."),
     "over": _amounts("How far above the true value a prediction may be."),

@@ -146,7 +146,8 @@ def show(voice: Voice, path: Path) -> Summary:
     voice.say(describe(model))
     if origin:
         voice.say(
-            f"Predicts {listing([c.name for c in origin.targets or [origin.target]])}, from {count(origin.rows)}."
+            f"Predicts {listing([c.name for c in origin.targets or [origin.target]])}, "
+            f"from {count(origin.rows)}."
         )
         for note in origin.notes:
             voice.say(f"  {note}")
@@ -190,7 +191,8 @@ def retarget(
     model = load_model(path, promising=True)
     if not hasattr(model, "retarget"):
         raise ValueError(
-            f"{path} checks a limit, and no other promise was certified with its own. Fit it again with the new terms."
+            f"{path} checks a limit, and no other promise was certified with its own. "
+            "Fit it again with the new terms."
         )
     if relative not in (None, heads_of(model.parts_)[0].policy.promise.relative):
         raise ValueError(

@@ -9,6 +9,7 @@ import pyarrow as pa
 import demur
 from demur._base import Array
 from demur.cli import training
+from demur.cli.answers import RESULTS
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_spelled, check_outputs, load_model, origin_of, targets_of, tell_notes
 from demur.cli.promises import leave_promise_to_announce, ledger_terms, terms
@@ -46,7 +47,8 @@ def update(
         raise ValueError(f"No {key!r} in {truth} is in {answers}. Check --key, and the files.")
     if unknown := sorted(values.keys() - set(keys[rows])):
         voice.warn(
-            f"{count(len(unknown), 'key')} of {truth} not in {answers}, and so left out: {listing(unknown, 5)}."
+            f"{count(len(unknown), 'key')} of {truth} not in {answers}, and so left out: "
+            f"{listing(unknown, 5)}."
         )
     said, keys = said.take(rows), keys[rows]
     decisions = _decisions(said, answers)
@@ -68,7 +70,8 @@ def update(
     voice.say(str(model.ledger_), "bold")
     if paused := model.stream_.follower.paused:
         voice.warn(
-            "It has missed too often, so it declines every row until later labels show that it is right again."
+            "It has missed too often, "
+            "so it declines every row until later labels show that it is right again."
         )
     counts = {"learned": new, "repeated": again, "unmatched": len(unknown), "paused": paused}
     return {
@@ -120,15 +123,11 @@ def _decisions(said: pa.Table, path: Path) -> dict[str, Array]:
 
 def _features(said: pa.Table) -> pa.Table:
     """The input's columns. One that had the name of a result was renamed, and gets its name back."""
-    renamed = {name.removesuffix(KEPT_ASIDE) for name in said.column_names if name.endswith(KEPT_ASIDE)}
-    ours = [name for name in said.column_names if fold(name) in map(fold, renamed)]
-    said = said.drop_columns(ours)
-    return said.rename_columns(
-        [
-            name.removesuffix(KEPT_ASIDE) if fold(name.removesuffix(KEPT_ASIDE)) in ours else name
-            for name in said.column_names
-        ]
-    )
+    renamed = {name: name.removesuffix(KEPT_ASIDE) for name in said.column_names if name.endswith(KEPT_ASIDE)}
+    renamed = {name: old for name, old in renamed.items() if fold(old) in RESULTS}
+    return said.drop_columns(
+        [fold(old) for old in renamed.values() if fold(old) in said.column_names]
+    ).rename_columns(renamed)
 
 
 def backtest(

@@ -13,7 +13,7 @@ from demur.columns.schema import Schema
 
 @dataclass(frozen=True)
 class Kept:
-    """The cells of the `columns` that a model uses: floats where they were numbers or dates, and else text."""
+    """The cells of the `columns` that a model uses: floats for numbers and dates, and else text."""
 
     columns: tuple[Column, ...]
     contents: tuple[Array, ...]

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from demur.columns.infer import infer_column, remeasure
 from demur.columns.names import find_column, fold, listing
 from demur.columns.spelling import Speller, present
 from demur.data.encoded import Encoded
-from demur.data.given import select
+from demur.data.given import select, warn_if_shuffled
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
 # A row is then allowed as many novel cells as all but `_RARELY` of the training rows have.
@@ -160,14 +160,19 @@ class Schema:
                 DemurWarning,
                 stacklevel=4,
             )
+        if table.named and not self._by_name(table):
+            warn_if_shuffled(table.names)
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))
         features = np.zeros((len(self.names), table.rows))
         found, start = [], 0
-        for index, position in positions.items():
-            stop = start + len(self.columns[index].features)
-            found += self._respelled(index, table).encode(table.cells(position), features[start:stop])
+        for index, column in enumerate(self.columns):
+            if not column.features:
+                continue
+            stop = start + len(column.features)
+            own = table.cells(positions[index]) if index in positions else _assumed(column, table.rows)
+            found += self._respelled(index, table).encode(own, features[start:stop])
             start = stop
         rows = Encoded.sound(np.ascontiguousarray(features.T))
         counts = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int))
@@ -225,7 +230,12 @@ class Schema:
         used = {i: c.name for i, c in enumerate(self.columns) if c.kind != "ignored" or i in wanted}
         if self._by_name(table):
             where = {name: i for i, name in enumerate(table.names)}
-            return {i: where[name] if name in where else self._find(table, name) for i, name in used.items()}
+            found, varied = {}, not all(self.columns[i].is_constant for i in used)
+            for i, name in used.items():
+                # A constant taught the model nothing, so it is checked only where it is given.
+                with suppress(ValueError) if varied and self.columns[i].is_constant else nullcontext():
+                    found[i] = where[name] if name in where else self._find(table, name)
+            return found
         if len(table.names) != len(self.columns):
             raise ValueError(
                 f"X has {len(table.names)} features, but {owner} is expecting {len(self.columns)} "
@@ -243,6 +253,16 @@ class Schema:
         except ValueError as error:
             message = str(error).partition(" The columns are")[0]
             raise ValueError(f"The model needs a column that it cannot find. {message}") from None
+
+
+def _assumed(column: Column, rows: int) -> Cells:
+    warnings.warn(
+        f"There is no column {column.name!r}. It is taken to be {column.repeated(1)[0]!r}, "
+        "as in every training row.",
+        DemurWarning,
+        stacklevel=5,
+    )
+    return column.repeated(rows)
 
 
 def _is_text(table: Table, position: int) -> bool:

@@ -175,7 +175,7 @@ class Certified(Declining):
             None if self.copies is None else bool(self.copies),
             check_gate(self.gate),
             plain_names(self.exempt),
-            self.each,
+            int(self.each) if isinstance(self.each, np.integer) else self.each,
             seed_from(self.random_state),
         )
 

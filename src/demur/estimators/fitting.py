@@ -31,7 +31,7 @@ def fit(source: Source, plan: Plan, ask: Requests, together: bool, like: Any) ->
     names, pool = sample.targets, _pool(like, sample.schema, plan.seed)
     requests = ask(names or [None])
     if not names:
-        return flow.certify(*_like([flow.learn(source, sample, plan)], (), pool, plan.seed), *requests)
+        return flow.certify(_like([flow.learn(source, sample, plan)], (), pool, plan.seed)[0], requests[0])
     if together and plan.each is not None and Segments.find(plan.each, sample.schema) is None:
         raise ValueError(
             f"Targets that go {option('together')} have no one prediction to cut into bands. "
@@ -59,7 +59,7 @@ def calibrate(parts: Parts, plan: Plan, ask: Requests, X: Any, y: Any, groups: A
     """The same models, certified anew on fresh rows."""
     batch, pool = labelled_for(parts, X, y, groups), _pool(like, heads_of(parts)[0].model.schema, plan.seed)
     if not isinstance(parts, Several):
-        return flow.certify(*_like([flow.retest(parts, batch, plan)], (), pool, plan.seed), *ask([None]))
+        return flow.certify(_like([flow.retest(parts, batch, plan)], (), pool, plan.seed)[0], ask([None])[0])
     requests, yardsticks, tested = ask(parts.names), parts.yardsticks, []
     for index, (name, head) in enumerate(zip(parts.names, parts.heads, strict=True)):
         with naming(name):
@@ -77,7 +77,7 @@ def calibrate(parts: Parts, plan: Plan, ask: Requests, X: Any, y: Any, groups: A
 
 
 def labelled_for(parts: Parts, X: Any, y: Any, groups: Any) -> Batch:
-    """New labelled rows, with a column of y for each of the model's targets, matched by name if they have any."""
+    """New labelled rows, with a column of y for each target, matched by name where there are names."""
     names = parts.names if isinstance(parts, Several) else ()
     if is_several(y) != bool(names):
         wanted = f"a column for each of {listing(names)}" if names else "one value for each row"

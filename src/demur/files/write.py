@@ -23,6 +23,7 @@ from demur.files.opened import PLAIN, Dialect
 from demur.files.printing import printable
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+KEPT_ASIDE = "_input"  # follows the name of an input column that a result has too
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = (
     r"^ *[-+](?:-*|inf|[ $€£¥]*[.,]?\d[\d.,' \x{a0}\x{202f}]*(?:[eE][-+]?\d+)?[ %$€£°\pL]{0,5}) *$"
@@ -74,7 +75,7 @@ def _joined(frame: Any, extra: Mapping[str, Array]) -> pa.Table:
     for name in table.column_names:
         if fold(name) in ours:
             while fold(name) in taken:
-                name += "_input"
+                name += KEPT_ASIDE
             taken.add(fold(name))
         names.append(name)
     added = [

@@ -54,7 +54,7 @@ class Extended:
 def extended(predictor: Predictor, rows: Rows) -> Predictor:
     """The predictor having learned these rows too, if it can without a refit."""
     if isinstance(predictor, Extended):
-        predictor, rows = predictor.base, predictor.rows + rows
+        rows, predictor = predictor.rows + rows, predictor.base
     if not (
         isinstance(predictor, OwnPredictor) and len(rows) and (learn := predictor.estimator.core.with_rows)
     ):

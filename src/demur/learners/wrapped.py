@@ -38,7 +38,8 @@ def ask(function: Callable[[Any], Any], X: Any, wanted: Array) -> Array:
 
 def _predict(estimator: Any, X: Any) -> Any:
     # A frozen model was trained elsewhere, perhaps with its columns in another order.
-    return estimator.predict(in_fitted_order(estimator, unmasked(X)))
+    named = hasattr(estimator, "feature_names_in_")
+    return estimator.predict(unmasked(in_fitted_order(estimator, X) if named else X))
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class WrappedLearner:
 
         def fitted(table: Any, rows: Any) -> Any:
             estimator = clone(self.template)
-            estimator.fit(table, y[rows], **{} if weights is None else {argument: weights[rows]})
+            estimator.fit(table, y[rows], **{} if weights is None else {str(argument): weights[rows]})
             return estimator
 
         training.warn_if_sampled(self.template, len(y))

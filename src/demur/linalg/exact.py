@@ -172,7 +172,7 @@ def solve(problem: ExactProblem, alpha: float) -> "ExactSolution":
 
 
 def solve_all(problem: ExactProblem, alpha: float) -> list["ExactSolution"]:
-    """Fit each target at one penalty, by Cholesky. A penalty below the rounding error of K̃ is raised to it."""
+    """Fit each target at one penalty, by Cholesky. One below the rounding error of K̃ is raised to it."""
     K, means, trace = problem.matrix()
     alpha, problems = max(alpha, problem.floor(trace)), problem.each()
     targets = np.column_stack([one.target for one in problems])

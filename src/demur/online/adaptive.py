@@ -189,11 +189,10 @@ class AdaptiveRegressor(Declining):
         if keys is not None:
             fresh, counted = stream.counted.by_key(one_each("keys", keys, count)[known])
         else:
-            told = (
-                [batch.y]
-                if decisions is None
-                else [batch.y, said.prediction, *[said.learned] * (said.learned is not None)]
-            )
+            told = [
+                batch.y,
+                *(part for part in vars(said).values() if decisions is not None and part is not None),
+            ]
             hashes = fingerprints(np.column_stack([_steady(self.schema_, batch.X), *told]).astype(float))
             fresh, counted = stream.counted.by_content(hashes[known], decisions is not None)
             if not fresh.all():

@@ -101,7 +101,7 @@ class Correction:
         return np.asarray(np.abs(y - rows.prediction - middle) > _WILD * typical * rows.scale)
 
     def after(self, X: Array, y: Array, rows: Assessment, adjusted: Adjusted) -> "Correction":
-        """Learn from familiar rows, of which `rows` is what the model said and `adjusted` what was made of it."""
+        """Learn from familiar rows: what the model said of them, and how that was `adjusted`."""
         error, typical = y - rows.prediction, self._typical(len(self.error))[1]
         ratio = np.minimum(np.abs(y - adjusted.rows.prediction) / rows.scale, _CLIP * typical)
         # Each row counts as in Huber's loss, so that a wild one cannot settle what is trusted.
@@ -112,17 +112,15 @@ class Correction:
             len(y) * np.log(adjusted.factors),
             np.full(len(_POWERS), len(y)),
         ]
-        return Correction(
-            self.center,
-            self.unit,
-            np.vstack([self.design, self._design(X, rows)])[-_KEPT:],
-            *(
-                np.r_[old, new][-_KEPT:]
-                for old, new in ((self.error, error), (self.scale, rows.scale), (self.ratio, ratio))
-            ),
-            fade * self.gram + guides.T @ guides,
-            fade * self.cross + guides.T @ (error / noise),
-            fade * self.fit + np.array(fit),
+        return replace(
+            self,
+            design=np.vstack([self.design, self._design(X, rows)])[-_KEPT:],
+            error=np.r_[self.error, error][-_KEPT:],
+            scale=np.r_[self.scale, rows.scale][-_KEPT:],
+            ratio=np.r_[self.ratio, ratio][-_KEPT:],
+            gram=fade * self.gram + guides.T @ guides,
+            cross=fade * self.cross + guides.T @ (error / noise),
+            fit=fade * self.fit + np.array(fit),
         )
 
     def _design(self, X: Array, rows: Assessment) -> Array:

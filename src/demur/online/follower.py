@@ -122,11 +122,11 @@ class Follower:
             alarm=alarm,
         )
         if self.spell is not None:
-            return now._waiting(batch, found, int(missed.sum()), lag)
+            return now.waiting(batch, found, int(missed.sum()), lag)
         if now.rise > _MOST_RISE or alarm > _ALARM or ledger.spent:
             late = int(max(now.rise - _MOST_RISE, 1 - ledger.left, 0))
             paused = replace(now, spell=Spell(Window.empty(), Window.empty()))
-            return paused._waiting(batch, found, min(late, int(missed.sum())), lag)
+            return paused.waiting(batch, found, min(late, int(missed.sum())), lag)
         if alarm < _CALM and ledger.rows >= self.probation:
             return replace(now, anchor=Anchor(tracker, ledger.rows, pressure))
         return now
@@ -140,7 +140,7 @@ class Follower:
     def _rate(self) -> float:
         return 1 - self.ledger.reliability
 
-    def _waiting(self, batch: Batch, found: Window, late: int, lag: int) -> "Follower":
+    def waiting(self, batch: Batch, found: Window, late: int, lag: int) -> "Follower":
         """Judge the answers that were not given, and resume if they are good again."""
         old = self.spell
         assert old is not None
@@ -160,7 +160,7 @@ class Follower:
             # The world is as it was, so what was learned in between is best forgotten.
             cleared = replace(spell, severe=False, rupture=False)
             back = replace(self, tracker=anchor.tracker, pressure=anchor.pressure, spell=cleared, probation=0)
-            return back._resumed()
+            return back.resumed()
         recovered = len(live) >= 2 * _TRIAL / 3 and live.threshold(size, self._rate) > -inf
         if (spell.rupture and not old.rupture) or (recovered and worse > 0.9 and not spell.rupture):
             # The old rows say nothing of the new ones.
@@ -174,9 +174,9 @@ class Follower:
         probation = self.ledger.rows + _PROBATION if spell.rupture else self.probation
         return replace(
             self, tracker=replace(tracker, window=window), spell=spell, probation=probation
-        )._resumed()
+        ).resumed()
 
-    def _resumed(self) -> "Follower":
+    def resumed(self) -> "Follower":
         assert self.spell is not None
         ledger = self.ledger
         if ledger.left < _MOST_RISE and self.spell.rows > _PATIENCE:

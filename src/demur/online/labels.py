@@ -80,7 +80,8 @@ class Counted:
         """Which rows are new, and the memory with them in it."""
         if len(keys) > MOST_KEYS:
             raise ValueError(
-                f"A model remembers {MOST_KEYS:,} keys, so it cannot tell which of {len(keys):,} labelled rows "
+                f"A model remembers {MOST_KEYS:,} keys, "
+                f"so it cannot tell which of {len(keys):,} labelled rows "
                 "it has counted. Leave out the oldest."
             )
         hashes = np.array([_hash(key) for key in keys.tolist()], dtype=np.uint64)

@@ -104,8 +104,11 @@ class RunningPromise:
 
     def __str__(self) -> str:
         return (
-            f"At least {percent(self.reliability)} of its labelled answers are {self.band.claim}, whatever the "
-            f"data do, but for an allowance of {START} + √(labelled rows/2) misses and for answers given while "
-            "labels were outstanding. It declines every row before it would overspend. Nothing is promised of "
+            f"At least {percent(self.reliability)} of its labelled answers are {self.band.claim}, "
+            "whatever the "
+            "data do, "
+            f"but for an allowance of {START} + √(labelled rows/2) misses and for answers given while "
+            "labels were outstanding. It declines every row before it would overspend. "
+            "Nothing is promised of "
             f"answers that never get a label. At present it answers about {self.coverage:.0%} of rows."
         )

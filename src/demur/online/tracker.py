@@ -58,7 +58,7 @@ class Tracker:
         # Neighbours in time resemble each other, so they are held out together.
         blocks = Units(np.arange(count) // int(np.clip(count // 100, 1, 24)))
         found = train(learner, ranking, schema, Training(batch, blocks, seed), lone)
-        correction = Correction.start(batch.X, batch.y, found.held_out, old and old.correction)
+        correction = Correction.start(batch.X, batch.y, found.held_out, old.correction if old else None)
         return cls(found.model, correction, old.window if old else Window.empty(), history, count)
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
@@ -73,7 +73,7 @@ class Tracker:
         return Window(rows.uncertainty, needed, np.abs(batch.y - rows.prediction) / rows.scale)
 
     def after(self, batch: Batch, band: Band, lag: int, room: int) -> tuple["Tracker", Window]:
-        """Learn from labelled rows that were decided `lag` labels ago. Also give the familiar ones' results."""
+        """Learn from rows that were decided `lag` labels ago. Also give the familiar ones' results."""
         batch = batch.with_encoding(self.model.read(batch.table).encoded)
         said = self.model.assess(batch)[0]
         familiar, wild = said.familiar, said.familiar & self.correction.wild(said, batch.y)

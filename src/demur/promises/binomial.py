@@ -55,7 +55,7 @@ class Binomial:
         if reliability != self.reliability and len(self._levels(evidence.worth)):
             others = [other for other in RELIABILITIES if other != self.reliability]
             for other in [other for other in others if other >= reliability][:1]:
-                found += replace(self, reliability=other)._few(evidence, _RELIABILITIES / len(others))
+                found += replace(self, reliability=other).few(evidence, _RELIABILITIES / len(others))
         return [
             Threshold.on(evidence, replace(offer.promise, reliability=reliability), offer.threshold)
             if offer.promise.reliability > reliability
@@ -103,7 +103,7 @@ class Binomial:
         delta = _COVERAGES * (1 - self.confidence) / (len(levels) or 1)
         return list(filter(None, (self._at_coverage(evidence, ladder, float(c), delta) for c in levels)))
 
-    def _few(self, evidence: Evidence, share: float) -> list[Threshold]:
+    def few(self, evidence: Evidence, share: float) -> list[Threshold]:
         """The request and five coverages, with this share of the chance of error between them."""
         ladder, delta = _ladder(evidence), share * (1 - self.confidence) / 2
         grid = (self._at_coverage(evidence, ladder, fifths / 5, delta / 5) for fifths in range(1, 6))
@@ -178,9 +178,10 @@ class Binomial:
             most = int(100 * self._delta(evidence.worth) ** (1 / max(int(coverage * familiar), 1))) / 100
             if not (offered or (self.relative and zeros)) and 0.5 <= most < self.reliability:
                 advice.append(f"These rows can support a reliability of {percent(most)} at most.")
-        elif self.tolerance is not None:
-            if more := _ladder(evidence).rows_to_show(self._hits(evidence), self.reliability, delta):
-                advice.append(f"Roughly {more:,.0f} calibration rows might show it; there are {rows:,}.")
+        elif self.tolerance is not None and (
+            more := _ladder(evidence).rows_to_show(self._hits(evidence), self.reliability, delta)
+        ):
+            advice.append(f"Roughly {more:,.0f} calibration rows might show it; there are {rows:,}.")
         return advice
 
 

@@ -74,7 +74,7 @@ class Check:
             found = f"Too few to tell: {counts}."
         else:
             found = (
-                f"Kept{', as far as these rows can tell' * (self.lower_bound < promise.reliability)}: "
+                f"Kept{', as far as these rows can tell' * (self.lower_bound < promise.least_reliability)}: "
                 f"{counts}."
             )
         if promise.per != "row":

@@ -98,7 +98,7 @@ class LimitPromise:
             which = f"that a row is {self.limit.words(0)}, or that it is not"
             return f"Declines every row: it cannot certify {which} {sure}. {self.note}".strip()
         claims: list[str] = []
-        for side in np.flatnonzero(self.shares):
+        for side in np.flatnonzero(self.shares).tolist():
             share, plural = percent(self.reliability[side]), _PLURALS[side]
             subject = (
                 f"at least {share} of its {plural}"
@@ -108,7 +108,8 @@ class LimitPromise:
             claims.append(f"{subject} are truly {self.limit.words(side)}")
         return (
             f"Decides about {self.coverage:.0%} of {rows_like(self.effective_rows)}: "
-            f"{self.shares[0]:.0%} pass and {self.shares[1]:.0%} fail. {', and '.join(claims)} {sure}. {self.note}"
+            f"{self.shares[0]:.0%} pass and {self.shares[1]:.0%} fail. {', and '.join(claims)} {sure}. "
+            f"{self.note}"
         ).strip()
 
 

@@ -109,7 +109,7 @@ class Threshold:
 
 
 def conformal_widths(evidence: Evidence, answered: Array, level: float) -> tuple[float, float]:
-    """The half-widths, in scales, that hold a share `level` of true values: answered, and declined as noisy."""
+    """The half-widths in scales that hold a share `level` of true values, if answered and if not."""
     ratios = np.abs(evidence.y - evidence.rows.prediction) / evidence.rows.scale
     weights = np.ones(len(ratios)) if evidence.weight is None else evidence.weight
     sides = (answered, evidence.rows.familiar & ~answered)

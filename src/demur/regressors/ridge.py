@@ -50,19 +50,19 @@ class RidgeRegressor(Regressor):
         sample_weight : (n,) numbers, optional
             Each row's loss is multiplied by its weight. Weight 0 is the same as leaving the row out.
         """
-        vars(self).pop("_targets", None)
+        self.__dict__.pop("_targets", None)
         if is_lazy(X) or not is_several(y):
             return super().fit(X, y, sample_weight)
         Y = check_targets(beside(X, "y", y), count_rows(X))
         weights = check_weights(beside(X, "sample_weight", sample_weight), len(Y))
-        shares, models = same_rows(Y, weights, target_names(y)), {}
+        shares, models = same_rows(Y, weights, target_names(y)), dict[int, Any]()
         for share in shares:
             known = ~np.isnan(Y[:, share[0]])
             rows = self._rows(X, np.zeros(len(Y)), weights * known)
-            fitted = self._fit_each(replace(rows, y=Y[np.ix_(known & (weights > 0), share)]))
+            fitted = self._fit_each(replace(rows, y=Y[known & (weights > 0)][:, share]))
             models |= dict(zip(share, fitted, strict=True))
         self._targets = Targets(tuple(models[j] for j in range(Y.shape[1])), shares)
-        vars(self).update(self._targets.attributes(), _solution=None)
+        self.__dict__.update(self._targets.attributes(), _solution=None)
         return self
 
     def predict(self, X: Any) -> Array:

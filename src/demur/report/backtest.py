@@ -102,7 +102,7 @@ def _in_order(X: Any, y: Any, order: Any) -> tuple[Sample | None, Batch]:
 
 
 def _first(start: Any, rows: int) -> int:
-    first = round(start * rows) if isinstance(start, Real) and 0 < float(start) < 1 else start
+    first = round(float(start) * rows) if isinstance(start, Real) and 0 < float(start) < 1 else start
     if not isinstance(first, Real) or float(first) % 1 or not 0 <= float(first) < rows:
         raise ValueError(
             f"{option('start')} must be a share, or a number of rows under {rows:,}, not {start!r}."

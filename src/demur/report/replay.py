@@ -109,10 +109,16 @@ class Backtest:
         )
 
     def __repr__(self) -> str:
-        found = f"After {self.start:,} rows to start from, it answered {self.answered:.1%} of the next {len(self.y):,}."
+        found = (
+            f"After {self.start:,} rows to start from, "
+            f"it answered {self.answered:.1%} of the next {len(self.y):,}."
+        )
         if math.isnan(self.within):
             return found
-        promised = f"{self.within:.1%} of those answers were right, against {100 * self.ledger.reliability:g}% promised."
+        promised = (
+            f"{self.within:.1%} of those answers were right, "
+            f"against {100 * self.ledger.reliability:g}% promised."
+        )
         frozen = "A frozen model does not keep to the allowance, and this one overspent it."
         overspent = not self.adaptive and any(ledger.left < 0 for ledger in self.ledgers)
         return " ".join([found, promised, str(self.ledger), *[frozen] * overspent])

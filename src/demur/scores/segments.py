@@ -1,4 +1,4 @@
-"""Which segment a row is in. That must be known when deciding, so it goes by a column or by the prediction."""
+"""Which segment a row is in. That must be known when deciding, so a column or the prediction says."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -37,8 +37,8 @@ class Sample:
     def of(cls, batch: Batch, schema: Schema, total: int) -> "Sample":
         """Encode rows that were drawn from `total`, and leave out those that cannot be read."""
         if batch.weight is not None and not batch.weight.all():
-            check_weights(batch.weight, len(batch))
-            batch, total = batch[batch.weight > 0], round(total * (batch.weight > 0).mean())
+            counted = check_weights(batch.weight, len(batch)) > 0
+            batch, total = batch[counted], round(total * counted.mean())
         batch = batch.with_encoding(schema.encode(batch.table))
         good, problems = is_readable(batch), batch.encoded.problems
         if good.all():

@@ -109,7 +109,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{path} is not a demur model. Give a file from `demur fit` or `demur.save`.")
         try:
             with zipfile.ZipFile(file) as archive:
-                model = unpack(*_contents(archive, os.fstat(file.fileno()).st_size))
+                model = unpack(*_contents(archive, os.fstat(file.fileno()).st_size), {})
             if not isinstance(model, BaseEstimator):
                 raise ValueError("it holds no estimator")
         except _NewerError as error:

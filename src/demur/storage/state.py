@@ -98,27 +98,30 @@ def _stored(array: Any) -> str:
     return array.dtype.newbyteorder("<").str
 
 
-def unpack(tree: Any, data: Array, builder: Callable[[str, dict[str, Any]], Any]) -> Any:
+def unpack(
+    tree: Any, data: Array, builder: Callable[[str, dict[str, Any]], Any], views: dict[str, Array]
+) -> Any:
     """Rebuild a value. Its arrays are views of the bytes `data`, so no tree can make them take more room."""
     match tree:
         case None | bool() | int() | float() | str():
             return tree
         case list():
-            return [unpack(item, data, builder) for item in tree]
+            return [unpack(item, data, builder, views) for item in tree]
         case {"float": "nan" | "inf" | "-inf" as text}:
             return float(text)
         case {"tuple": list(items)}:
-            return tuple(unpack(items, data, builder))
+            return tuple(unpack(items, data, builder, views))
         case {"dict": list(pairs)}:
-            return dict(unpack(pairs, data, builder))
+            return dict(unpack(pairs, data, builder, views))
         case {"cells": {"shape": list(shape), "values": list(values)}}:
-            return np.fromiter(unpack(values, data, builder), object, len(values)).reshape(shape)
+            return np.fromiter(unpack(values, data, builder, views), object, len(values)).reshape(shape)
         case {"scalar": [str(dtype), value]} if dtype in DTYPES:
-            return np.array(unpack(value, data, builder), dtype).reshape(())[()]
+            return np.array(unpack(value, data, builder, views), dtype).reshape(())[()]
         case {"array": dict(entry)}:
-            return _view(data, **entry)
+            # An array that was shared stays so, and is saved once again.
+            return views.setdefault(repr(entry), _view(data, **entry))
         case {"part": [str(name), dict(state)]}:
-            return builder(name, {key: unpack(item, data, builder) for key, item in state.items()})
+            return builder(name, {key: unpack(item, data, builder, views) for key, item in state.items()})
     raise ValueError("it has a value that is not in the format")
 
 
