@@ -5,8 +5,8 @@ among new rows, counted here and not by demur, is under the reliability. Simulat
 4,000 rows with 25 true values each, and a real table on up to 10,000 rows that were not drawn.
 
 The requests: 80% coverage; a tolerance, at which the best 60% of rows are 96% right in a pilot fit; that
-tolerance on the high side alone; a limit at the median, at 90%; and the worst of every promise that `retarget`
-can reach.
+tolerance on the high side alone; a limit at the median, at 80%; and the worst of all the promises that
+`retarget` can reach at 90% and 80%. The reliability is otherwise 90%.
 
 A "holdout" guarantee is conditional on the fit, so each such fit serves `--draws` trials: its own, and the
 rest by `calibrate` on as many fresh rows. The last column is what the margin on "loo" adds to the tolerance.
@@ -67,9 +67,9 @@ def judge(parts, rows, Y, tolerance, limit):
         right = (over[:, answered] >= -below) & (over[:, answered] <= above)
         return right.size > 0 and right.mean() < policy.promise.reliability, answered.mean()
 
-    verdict = PassOrFail(Limit(limit, inf), (0.9, 0.9), 0.95).certify(evidence).rule(rows).verdict
+    verdict = PassOrFail(Limit(limit, inf), (0.8, 0.8), 0.95).certify(evidence).rule(rows).verdict
     sides = [(Y[:, verdict == "pass"] >= limit), (Y[:, verdict == "fail"] < limit)]
-    offers = [offer for r in (0.9, 0.8, 0.95) for offer in request.offers(evidence, parts.first, r)]
+    offers = [offer for r in (0.9, 0.8) for offer in request.offers(evidence, parts.first, r)]
     with mock.patch("demur.promises.evidence.LOO_MARGIN", 1.0):
         bare = request.certify(evidence).promise.tolerance
     return [
@@ -78,7 +78,7 @@ def judge(parts, rows, Y, tolerance, limit):
             outcome(replace(request, tolerance=t).certify(evidence))
             for t in (tolerance, (inf, 0.7 * tolerance))
         ),
-        (any(side.size and side.mean() < 0.9 for side in sides), (verdict != "").mean()),
+        (any(side.size and side.mean() < 0.8 for side in sides), (verdict != "").mean()),
         (any(outcome(offer)[0] for offer in [parts.first, *offers]), np.nan),
         (parts.first.promise.tolerance / bare - 1, np.nan),
     ]
@@ -113,7 +113,7 @@ def main():
             found = np.concatenate(
                 parallel(trials, [(*case, seed, draws, *fixed) for seed in range(args.trials // draws)])
             )
-            cells = [f"{b:.1%}" + f" ({a:.0%})" * (a == a) for b, a in found[:, :-1].mean(axis=0)]
+            cells = [f"{b:.1%}" + f" ({a:.0%})" * (a == a) for b, a in found[:, :-1].mean(axis=0).tolist()]
             lines.append(
                 [name, calibration, *cells, f"{np.nanmean(found[:, -1, 0]):.1%}" * (calibration == "loo")]
             )

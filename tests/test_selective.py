@@ -228,7 +228,7 @@ def test_a_pipeline_gets_the_frame_untouched(frozen):
         ({}, {"groups": [1, 2]}, "groups must have"),
         ({}, {"y": np.ones(50)}, "nothing to learn"),
         ({}, {"y": np.full(50, np.nan)}, "y contains NaN"),
-        ({}, {"y": np.ones((50, 2))}, "y should be a 1d array"),
+        ({}, {"y": np.ones((50, 2))}, "Target 0.*nothing to learn"),
     ],
 )
 def test_bad_arguments_are_named(options, arguments, message):

@@ -179,7 +179,7 @@ class Segmented:
                 if (few := chosen & (expected < enough)).any():
                     ends = (f"{ceil(enough - rows):,}" for rows in (expected[few].max(), expected[few].min()))
                     more = " to ".join(dict.fromkeys(ends))
-                    found.append(f"To stand alone, each needs at least {more} more calibration rows.")
+                    found[-1] += f" To stand alone, each needs at least {more} more calibration rows."
         return found
 
     def _values(self, chosen: Array) -> str:
