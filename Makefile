@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PINS := pyproject.toml constraints.txt
+EXTRAS := dask,onnx,serve,chem
 PYTEST := -m pytest -n 2
 
 .PHONY: demo test lint wheel lowest
@@ -30,7 +31,7 @@ wheel: .venv/.lint
 lowest: .venv/.pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/lowest
-	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[dask]' --group test
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable '.[$(EXTRAS)]' --group test
 	OMP_NUM_THREADS=1 build/lowest/bin/python $(PYTEST)
 
 .venv/.pip:
@@ -44,7 +45,7 @@ lowest: .venv/.pip
 	touch $@
 
 .venv/.test: .venv/.pip $(PINS)
-	$(INSTALL) --editable '.[dask]' --group test
+	$(INSTALL) --editable '.[$(EXTRAS)]' --group test
 	touch $@
 
 .venv/.lint: .venv/.pip $(PINS)

@@ -12,6 +12,11 @@ from joblib import Parallel, delayed
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 LIBSVM = "abalone bodyfat cadata cpusmall eunite2001 housing mg mpg space_ga yearmsd_subset12".split()  # noqa: SIM905
+SETS = [
+    *("abalone", "airfoil", "ames", "bank-8fm", "bank-8nh", "cadata", "concrete", "cpusmall", "diamonds"),
+    *("energy", "esol", "insurance", "kin-8nm", "kin40k", "mg", "mpg", "power_plant", "protein"),
+    *("qsar_fish", "space_ga", "wine_red"),
+]
 
 
 def arguments(description, data=True, **defaults):
@@ -38,6 +43,18 @@ def matrix(data, name):
     X, y = frame(data, name)
     X = pd.get_dummies(X, dtype=float, drop_first=True)
     return np.ascontiguousarray(X.fillna(X.median()), dtype=float), y
+
+
+def split(data, name, rows, seed):
+    """X and y to train on, then to test on: 70% and the rest, capped unless `rows` is 0."""
+    X, y = matrix(data, name)
+    groups = np.unique(X, axis=0, return_inverse=True)[1]
+    rank = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+    order = np.argsort(rank, kind="stable")
+    first = rank[order[min(int(0.7 * len(y)), rows or len(y))]]
+    train, test = order[rank[order] < first], order[rank[order] >= first][: 3000 if rows else None]
+    y = y / y.std()
+    return X[train], y[train], X[test], y[test]
 
 
 def timed(work, repeats=1):

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import arguments, matrix, parallel, show, timed
+from common import SETS, arguments, parallel, show, split, timed
 from crepes.extras import DifficultyEstimator
 from lightgbm import LGBMRegressor
 from mapie.regression import ConformalizedQuantileRegressor
@@ -28,24 +28,7 @@ from sklearn.preprocessing import StandardScaler
 
 import demur
 
-SETS = [
-    *("abalone", "airfoil", "ames", "bank-8fm", "bank-8nh", "cadata", "concrete", "cpusmall", "diamonds"),
-    *("energy", "esol", "insurance", "kin-8nm", "kin40k", "mg", "mpg", "power_plant", "protein"),
-    *("qsar_fish", "space_ga", "wine_red"),
-]
 LARGE = ["protein", "cadata", "diamonds", "kin40k"]
-
-
-def split(data, name, rows, seed):
-    """X and y to train on, then to test on: 70% and the rest, capped unless `rows` is 0."""
-    X, y = matrix(data, name)
-    groups = np.unique(X, axis=0, return_inverse=True)[1]
-    rank = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
-    order = np.argsort(rank, kind="stable")
-    first = rank[order[min(int(0.7 * len(y)), rows or len(y))]]
-    train, test = order[rank[order] < first], order[rank[order] >= first][: 3000 if rows else None]
-    y = y / y.std()
-    return X[train], y[train], X[test], y[test]
 
 
 def spread(forest, new):

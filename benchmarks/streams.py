@@ -1,8 +1,8 @@
 """The promise over time, on four real streams: the share answered, and the share of answers within tolerance.
 
 The first 2,500 rows train. The rest are decided 24 at a time, and their labels follow. Beside the adaptive
-model are the frozen one; the same, recalibrated every 336 rows on the last 336; and MAPIE's adaptive conformal
-intervals on the same regressor, answering where the half-width is within tolerance.
+model are the frozen one; the same, recalibrated every 336 rows on the last 336; and MAPIE's adaptive
+conformal intervals on the same regressor, answering where the half-width is within tolerance.
 """
 
 import time

@@ -5,10 +5,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from demur import BlendedRegressor, KernelRidge
 from demur.data.rows import Rows
-from demur.kernels.directions import gradient_metric
-from demur.regressors.blend import _weights
 from demur.regressors.directional import fit_directional
+from demur.regressors.directions import gradient_metric
 from demur.regressors.warp import Warp
+from demur.regressors.weighing import best_weights as _weights
 from demur.trees.contrasts import contrasts
 
 

@@ -14,7 +14,8 @@ import demur
 
 ROOT = Path(__file__).parents[1]
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text())
-NEEDED = [*SETTINGS["project"]["dependencies"], *SETTINGS["project"]["optional-dependencies"]["dask"]]
+EXTRAS = [line for extra in SETTINGS["project"]["optional-dependencies"].values() for line in extra]
+NEEDED = [*SETTINGS["project"]["dependencies"], *EXTRAS]
 
 
 def imported(folder):
@@ -31,7 +32,7 @@ def declared(lines):
 
 
 def test_the_dependencies_are_those_that_the_source_imports():
-    assert imported(ROOT / "src") - {"dask", "distributed"} == declared(NEEDED) - {"dask"}
+    assert imported(ROOT / "src") | declared(EXTRAS) == declared(NEEDED)
 
 
 def test_make_installs_what_the_tests_import():

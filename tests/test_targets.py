@@ -100,9 +100,8 @@ def test_targets_that_go_together_are_right_together(calibration, tolerance):
     model.fit(X, Y)
     assert 0.895 < right_together().mean() < 0.97
     assert demur.evaluate(model, new, truth).overall.within == right_together().sum()
-    assert (
-        model.calibrate(*assays(1500, 2, gaps=0.1)).retarget(coverage=0.5) and right_together().mean() > 0.895
-    )
+    model.calibrate(*assays(1500, 2, gaps=0.1)).retarget(coverage=0.5)
+    assert right_together().mean() > 0.895
     assert "every target is within" in str(model.promise_)
     model.set_params(together=False, tolerance=None, coverage=0.8).fit(X, Y)
     sizes = [promise.tolerance for promise in model.promises_.values()]

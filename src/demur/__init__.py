@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from demur.estimators.limit import LimitChecker as LimitChecker
     from demur.estimators.pointwise import PointwiseRegressor as PointwiseRegressor
     from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
+    from demur.exchange.export import export as export
     from demur.files.labelled import LabelledFile as LabelledFile
     from demur.files.read import read_table as read_table
     from demur.online.adaptive import AdaptiveRegressor as AdaptiveRegressor
@@ -50,6 +51,7 @@ _HOMES = {
     "backtest": "report.backtest",
     "basic": "criteria.basic",
     "evaluate": "report.evaluation",
+    "export": "exchange.export",
     "load": "storage",
     "read_table": "files.read",
     "risk_coverage": "report.curve",

@@ -1,11 +1,12 @@
 """Write a small model file of each kind, with what it decides, for later releases to reproduce.
 
 Run it as `python tests/saved/make.py`. Files that a release wrote stay as they are, so this writes only those
-that are absent.
+that are absent. Those of format version 1 are in this folder, and each later version has its own.
 """
 
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +17,7 @@ from typer.testing import CliRunner
 
 import demur
 from demur.cli.app import app
+from demur.storage.archive import VERSION
 
 HERE = Path(__file__).parent
 
@@ -83,11 +85,42 @@ def shaped():
         return linear().fit(pa.table(columns), y), later
 
     return {
+        **{name: partial(_later, name) for name in later_kinds()},
         "dates-and-categories": dated,
         "groups": lambda: (linear().fit(X, y, groups=np.arange(140) // 2), asked.tolist()),
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
         "streamed": lambda: (streamed(), {"a": asked[:, 0].tolist(), "b": asked[:, 1].tolist()}),
     }
+
+
+def later_kinds():
+    """Each is a model, and what else its `fit` is given."""
+    (X, y), linear = rows(150, seed=6), demur.LeastSquares("auto")
+    Y = np.c_[y, np.where(np.arange(150) % 9, X[:, 0] - y, np.nan)]
+    loose = {"reliability": 0.7, "confidence": 0.8}
+    return {
+        "sides-each-like": (
+            demur.SelectiveRegressor(
+                linear, tolerance=(np.inf, 0.1), relative=True, each="prediction", **loose
+            ),
+            {"like": X + np.array([0.1, 0])},
+        ),
+        "limit": (demur.LimitChecker(linear, at_least=10, **loose), {}),
+        "together": (demur.SelectiveRegressor(linear, together=True, **loose), {"y": Y}),
+        "kernel-targets": (demur.KernelRidge(n_centers=12), {"y": Y}),
+        "adaptive": (demur.AdaptiveRegressor(linear, tolerance=1.0), {}),
+        "adaptive-paused": (demur.AdaptiveRegressor(linear, tolerance=1.0), {}),
+        "many-levels": (demur.SelectiveRegressor(linear), {"X": pa.table(calendar(150, 6)[0])}),
+    }
+
+
+def _later(name):
+    (X, y), (model, given) = rows(150, seed=6), later_kinds()[name]
+    model.fit(**{"X": X, "y": y} | given)
+    if name.startswith("adaptive"):
+        new, truth = rows(48, seed=7)
+        model.update(new, truth + 9 * name.endswith("paused"), keys=np.arange(48))
+    return model, calendar(16, 4)[0] if "X" in given else [[40.0, 0.0], *rows(15, seed=1)[0].tolist()]
 
 
 def fitted_by_command(columns, *flags):
@@ -112,7 +145,7 @@ def results(model, given):
         return {"prediction": model.predict(X).tolist(), "bound": model.bound(X).tolist()}
     decisions = model.decide(X)
     found = {name: getattr(decisions, name).tolist() for name in ("prediction", "lower", "upper", "accepted")}
-    return found | {"reason": [reason.partition(":")[0] for reason in decisions.reason]}
+    return found | {"reason": [reason.partition(":")[0] for reason in decisions.reason.flat]}
 
 
 def make(name):
@@ -128,8 +161,9 @@ def make(name):
 
 
 def main():
+    (HERE / f"version-{VERSION}").mkdir(exist_ok=True)
     for name in [*kinds(), "command-line", *shaped()]:
-        path = HERE / f"{name}.demur"
+        path = HERE / f"version-{VERSION}" / f"{name}.demur"
         if path.exists():
             continue
         model, given = make(name)

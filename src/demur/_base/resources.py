@@ -1,10 +1,13 @@
 """Cores and memory: how work is cut into blocks, spread over threads, and refused when too large."""
 
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 from threadpoolctl import ThreadpoolController
@@ -13,6 +16,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 BLOCK_BYTES = 32 * 2**20
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# For each version: the limit, the use, and the part of that which is cached files and can be had back.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
 _in_worker = ContextVar("in_worker", default=False)
 
 
@@ -23,11 +32,43 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+class _OneBlasThread:
+    """Holds BLAS to one thread while any caller is inside. The setting is the process's, so they share it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._limit: Any = None
+        self._before = 1
+
+    def threads(self) -> int:
+        """What BLAS may use when no one holds it."""
+        with self._lock:
+            return self._before if self._inside else self._now()
+
+    def _now(self) -> int:
+        return min(
+            (library.num_threads for library in _blas().lib_controllers), default=psutil.cpu_count() or 1
+        )
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._before, self._limit = self._now(), _blas().limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 def cores() -> int:
     """As many as BLAS may use, so that OMP_NUM_THREADS and threadpoolctl govern our threads too."""
-    if _in_worker.get():
-        return 1
-    return min((library.num_threads for library in _blas().lib_controllers), default=psutil.cpu_count() or 1)
+    return 1 if _in_worker.get() else _one_blas_thread.threads()
 
 
 def blocks(rows: int, width: int, budget: int = BLOCK_BYTES) -> list[slice]:
@@ -48,7 +89,7 @@ def threaded(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
     context = copy_context()
     pool = ThreadPoolExecutor(threads)
-    with _blas().limit(limits=1):
+    with _one_blas_thread:
         try:
             return list(pool.map(lambda item: context.copy().run(run, item), items))
         finally:
@@ -62,9 +103,41 @@ def on_one_core(work: Callable[..., R], *arguments: object) -> R:
     return context.run(work, *arguments)
 
 
+def free_memory() -> float:
+    """The bytes that this process can still have: the machine's, or fewer under a container's limit."""
+    free = float(psutil.virtual_memory().available)
+    for folder in _control_groups():
+        for limit, used, idle in _CGROUP_FILES:
+            with suppress(OSError, ValueError):  # no such version, or "max"
+                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+                free = min(free, room + _statistic(folder, idle))
+    return max(free, 0.0)
+
+
+def _control_groups() -> list[Path]:
+    """The folders of this process's control groups, and of all those above them."""
+    own = [""]
+    with suppress(OSError):
+        lines = (line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines())
+        own += [path for _, kinds, path in lines if not kinds or "memory" in kinds.split(",")]
+    inner = [Path(path.lstrip("/")) for path in own]
+    return [
+        root / step
+        for root in (_CGROUPS, _CGROUPS / "memory")
+        for path in inner
+        for step in (path, *path.parents)
+    ]
+
+
+def _statistic(folder: Path, name: str) -> int:
+    with suppress(OSError):
+        return int(dict(map(str.split, (folder / "memory.stat").read_text().splitlines())).get(name, 0))
+    return 0
+
+
 def require_memory(doubles: float, task: str, remedy: str) -> None:
     """Refuse a task before it allocates more than the machine has free."""
-    if 8 * doubles > 2**28 and 8 * doubles > (free := psutil.virtual_memory().available):
+    if 8 * doubles > 2**28 and 8 * doubles > (free := free_memory()):
         raise MemoryError(
             f"{task} needs about {8 * doubles / 2**30:.1f} GB and {free / 2**30:.1f} GB is free. {remedy}"
         )

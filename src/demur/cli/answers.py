@@ -12,16 +12,17 @@ import demur
 from demur._base import Array
 from demur._base.options import option
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, origin_of, tell_notes
-from demur.cli.promises import terms
+from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
 from demur.estimators.decisions import tally
 from demur.estimators.several import heads_of
+from demur.estimators.summary import origin_of, terms
 from demur.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.files.write import check_suffix, write_table
 from demur.promises.checks import drift_sentence, drifted
 
 RESULTS = ("verdict", "prediction", "lower", "upper", "accepted", "reason", "learned")
 _LOOKED_FOR = 1_000_000  # the first rows, among which training rows are looked for
+_JSON_ROWS = 1_000_000
 _BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
 Batch = tuple[pa.Table, dict[str, Array]]
 
@@ -36,6 +37,7 @@ def predict(
     width = len(source.names) + len(model.schema_.names)
     heads = heads_of(model.parts_) if hasattr(model, "parts_") else ()
     rows, reasons, example = 0, Counter[str](), ""
+    records: list[Summary] = []
     # For each target: the rows answered, the rows that trained the model, and those of them answered.
     counts = np.zeros((max(len(heads), 1), 3), dtype=int)
 
@@ -55,6 +57,8 @@ def predict(
                 known = head.seen.feature_overlap(head.model.read(X).X).rows
                 total[1:] += known.sum(), own[known].sum()
             rows += len(frame)
+            if voice.as_json and not output and rows <= _JSON_ROWS:
+                records.extend(decisions.to_records())
             progress(count(rows))
             yield frame, decisions.columns_of([name for name in RESULTS if name in decisions.entries])
 
@@ -73,10 +77,14 @@ def predict(
     if output:
         voice.note(f"Wrote {output}")
     totals = counts[:, 0].tolist()
-    summary = {"output": output and str(output), "rows": rows, "reasons": dict(reasons)}
+    summary: Summary = {"output": output and str(output), "rows": rows, "reasons": dict(reasons)}
     summary["answered"] = (
         dict(zip(map(str, model.parts_.names), totals, strict=True)) if len(heads) > 1 else totals[0]
     )
+    if voice.as_json and not output and rows <= _JSON_ROWS:
+        summary["decisions"] = records
+    elif voice.as_json and not output:
+        voice.warn(f"--json includes the decisions only up to {_JSON_ROWS:,} rows. Write these with -o.")
     if hasattr(model, "promise_"):
         voice.note(str(model.promise_))
         if trained := counts[:, 1].max():
@@ -153,4 +161,3 @@ def _write(voice: Voice, output: Path | None, batches: Iterable[Batch], dialect:
         write_table(output, batches, dialect)
     else:
         deque(batches, maxlen=0)
-        voice.note("With --json, the rows themselves are written only to -o.")

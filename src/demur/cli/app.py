@@ -10,6 +10,22 @@ from typer import Argument, Option
 from demur import __version__
 from demur.cli.console import Summary, Voice
 from demur.cli.options import promised, wrapped
+from demur.cli.parameters import (
+    By,
+    Copies,
+    Group,
+    KeepDialect,
+    Key,
+    Labelled,
+    Like,
+    Model,
+    NewModel,
+    Order,
+    Report,
+    Rows,
+    Target,
+    table,
+)
 
 
 def _examples(*lines: str) -> str:
@@ -33,56 +49,10 @@ def command(*examples: str) -> Callable[[Callable[..., Summary]], Any]:
     return lambda work: app.command(epilog=_examples(*examples))(wrapped(work))
 
 
-def _table(what: str) -> Any:
-    formats = "CSV, Excel, Parquet, ARFF, JSON Lines or LIBSVM; a folder; or - for standard input"
-    return Argument(help=f"{what}: {formats}.", metavar="FILE")
-
-
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"demur {__version__}")
         raise typer.Exit
-
-
-Model = Annotated[Path, Argument(help="A file from `demur fit` or `demur.save`.", metavar="MODEL")]
-Labelled = Annotated[Path, _table("Rows with known values that the model has not seen")]
-NewModel = Annotated[Path, Option("--output", "-o", help="The model file to write.", metavar="FILE")]
-Rows = Annotated[
-    Path | None,
-    Option("--output", "-o", help="A .csv, .tsv, .xlsx or .parquet file to write.", metavar="FILE"),
-]
-KeepDialect = Annotated[
-    bool, Option("--keep-dialect", help="Write CSV with the input's separator and decimal mark.")
-]
-Report = Annotated[Path | None, Option(help="Also write a self-contained HTML report.", metavar="FILE")]
-Target = Annotated[
-    list[str] | None, Option(help="The column of true values, if not named as in training.", metavar="COLUMN")
-]
-Group = Annotated[
-    str | None, Option(help="Rows that share this column's value are not independent.", metavar="COLUMN")
-]
-Copies = Annotated[
-    bool | None,
-    Option(
-        "--copies/--no-copies",
-        help="Whether equal rows are copies, or are equal by chance.",
-        show_default=False,
-    ),
-]
-By = Annotated[
-    str | None, Option(help="Give results for each value or band of this column too.", metavar="COLUMN")
-]
-Like = Annotated[
-    Path | None,
-    Option(
-        help="Make the promise for rows like these unlabelled ones.",
-        metavar="FILE",
-        rich_help_panel="The promise",
-    ),
-]
-Order = Annotated[
-    str | None, Option(help="The number or date that puts the rows in time order.", metavar="COLUMN")
-]
 
 
 @app.callback()
@@ -119,7 +89,7 @@ def fit(
     layout: Any,
     request: Any,
     types: Any,
-    file: Annotated[Path, _table("Rows with known values")],
+    file: Annotated[Path, table("Rows with known values")],
     target: Annotated[
         list[str], Option(help="The column to predict. Repeat it for several.", metavar="COLUMN")
     ],
@@ -134,6 +104,7 @@ def fit(
     weight: Annotated[
         str | None, Option(help="How much each row counts in the fit.", metavar="COLUMN")
     ] = None,
+    key: Key = None,
     train_only: Annotated[
         Path | None, Option(help="More rows, which train but do not calibrate.", metavar="FILE")
     ] = None,
@@ -174,7 +145,7 @@ def fit(
         "sample_weight": weight,
         "train_only": train_only,
     }
-    columns |= training.typing_of(types) | {"scheduler": scheduler}
+    columns |= training.typing_of(types) | {"scheduler": scheduler, "key": key}
     return training.fit(voice, model, file, layout, columns, output, report, by, calibration, like)
 
 
@@ -187,7 +158,7 @@ def backtest(
     layout: Any,
     request: Any,
     types: Any,
-    file: Annotated[Path, _table("History, with known values")],
+    file: Annotated[Path, table("History, with known values")],
     target: Annotated[str, Option(help="The column to predict.", metavar="COLUMN")],
     order: Order = None,
     start: Annotated[float, Option(help="The rows to fit to first, or their share.", metavar="N")] = 0.3,
@@ -282,7 +253,7 @@ def predict(
     voice: Voice,
     layout: Any,
     model: Model,
-    file: Annotated[Path, _table("New rows")],
+    file: Annotated[Path, table("New rows")],
     output: Rows = None,
     keep_dialect: KeepDialect = False,
 ) -> Summary:
@@ -311,14 +282,21 @@ def evaluate(
     target: Target = None,
     group: Group = None,
     copies: Copies = None,
+    truth: Annotated[
+        Path | None, Option(help="Take the true values from this table, by --key.", metavar="FILE")
+    ] = None,
+    key: Key = None,
 ) -> Summary:
     """Test the promise on new labelled rows.
 
     Exits with 3 if more answers missed than chance can explain, and with 4 if there were none to test.
     """
+    if bool(truth) != bool(key):
+        raise typer.BadParameter("--truth and --key go together. Give both.")
     from demur.cli import verdict
 
-    return verdict.evaluate(voice, model, file, layout, by, report, target, group, copies)
+    joined = (truth, key) if truth and key else None
+    return verdict.evaluate(voice, model, file, layout, by, report, target, group, copies, joined)
 
 
 @command("demur suggest model.demur pool.csv -n 20 -o to-measure.csv")
@@ -326,7 +304,7 @@ def suggest(
     voice: Voice,
     layout: Any,
     model: Model,
-    file: Annotated[Path, _table("Rows that could be labelled")],
+    file: Annotated[Path, table("Rows that could be labelled")],
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
     output: Rows = None,
     keep_dialect: KeepDialect = False,
@@ -343,3 +321,51 @@ def show(voice: Voice, model: Model) -> Summary:
     from demur.cli import promises
 
     return promises.show(voice, model)
+
+
+@command("demur explain model.demur new.csv --row 7 --row 12")
+def explain(
+    voice: Voice,
+    layout: Any,
+    model: Model,
+    file: Annotated[Path, table("Rows")],
+    row: Annotated[
+        list[int] | None, Option(help="A data row, from 1. Repeat it for more.", metavar="N", min=1)
+    ] = None,
+    neighbors: Annotated[int, Option(help="How many similar training rows to list.", metavar="N", min=0)] = 5,
+) -> Summary:
+    """Say what moved a row's prediction and its expected error, and list training rows like it."""
+    from demur.cli import deploying
+
+    return deploying.explain(voice, model, file, layout, row, neighbors)
+
+
+@command("demur export model.demur -o model.onnx")
+def export(
+    voice: Voice,
+    model: Model,
+    output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.", metavar="FILE")],
+) -> Summary:
+    """Write the whole decision as ONNX, to run with no Python."""
+    from demur.cli import deploying
+
+    return deploying.export(voice, model, output)
+
+
+@command(
+    "demur serve model.demur", "DEMUR_TOKEN=... demur serve model.demur --host 0.0.0.0 --log decisions.jsonl"
+)
+def serve(
+    voice: Voice,
+    model: Model,
+    host: Annotated[str, Option(help="The address to listen on.", metavar="ADDRESS")] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port; 0 takes a free one.", metavar="N", min=0, max=65535)] = 8000,
+    log: Annotated[
+        Path | None, Option(help="Append each decision to this .jsonl file.", metavar="FILE")
+    ] = None,
+    max_bytes: Annotated[int, Option(help="The largest request.", metavar="N", min=1)] = 2**20,
+) -> Summary:
+    """Decide rows over HTTP. If DEMUR_TOKEN is set, requests need it. A replaced MODEL is picked up."""
+    from demur.cli import deploying
+
+    return deploying.serve(voice, model, host, port, log, max_bytes)

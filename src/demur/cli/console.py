@@ -1,7 +1,6 @@
 """Where words go: results to standard output, and notes, warnings and progress to standard error."""
 
 import json
-import math
 import re
 import signal
 import sys
@@ -50,7 +49,9 @@ class Voice:
 
     def finish(self, summary: Summary) -> None:
         if self.as_json:
-            print(json.dumps(_strict(summary | {"warnings": self.warnings}), indent=2))
+            from demur._base.strict import strict  # its package loads NumPy, which --help must not
+
+            print(json.dumps(strict(summary | {"warnings": self.warnings}), indent=2))
 
     @contextmanager
     def working(self, text: str, live: bool = True) -> Iterator[Callable[[str], None]]:
@@ -115,13 +116,3 @@ def _printable(text: str, console: Console) -> str:
     if not console.encoding.startswith("utf"):
         text = text.replace("±", "+/-")
     return text.encode(console.encoding, "replace").decode(console.encoding)
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, and knows nothing of NumPy's scalars."""
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    value = value.item() if hasattr(value, "item") else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value

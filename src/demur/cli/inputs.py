@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +13,15 @@ import pyarrow as pa
 import demur
 from demur._base import Array
 from demur.cli.console import Voice
+from demur.cli.joining import inputs_of, matched, read_targets, true_values
 from demur.columns.bands import MOST_VALUES
 from demur.columns.cells import Table, spelled
 from demur.columns.infer import spell
 from demur.columns.names import find_column, fold, listing, tidy
-from demur.columns.roles import read_labels, read_numbers
+from demur.columns.roles import read_labels
 from demur.columns.schema import Schema
 from demur.columns.spelling import Speller
-from demur.estimators.several import Several, heads_of
+from demur.estimators.several import Several
 from demur.files import passes
 from demur.files.opened import Layout, OpenFile
 from demur.files.read import open_table
@@ -80,12 +80,6 @@ def load_model(path: Path, *, promising: bool = False) -> Any:
     return model
 
 
-def origin_of(model: Any) -> Origin | None:
-    if hasattr(model, "parts_"):
-        return heads_of(model.parts_)[0].origin
-    return model.stream_.origin if hasattr(model, "stream_") else None
-
-
 def targets_of(model: Any, given: list[str] | None) -> list[str] | None:
     """The columns of true values, unless the training file is to name them."""
     if not isinstance(parts := getattr(model, "parts_", None), Several):
@@ -97,6 +91,16 @@ def targets_of(model: Any, given: list[str] | None) -> list[str] | None:
             f"The model's targets are {listing(parts.names)}. Give --target for each, in that order."
         )
     return given or [str(name) for name in parts.names]
+
+
+def target_names(origin: Origin | None, given: list[str] | None) -> list[str]:
+    if not (given or origin):
+        raise ValueError("This model does not record its target's name. Give the column with --target.")
+    return (
+        given or [column.name for column in origin.targets or [origin.target]]
+        if origin
+        else list(given or ())
+    )
 
 
 def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) -> OpenFile:
@@ -154,12 +158,11 @@ def read_labelled(
     layout: Layout,
     targets: list[str] | None = None,
     group: str | None = None,
+    joined: tuple[Path, str] | None = None,
 ) -> Labelled:
-    spellings = origin.targets or (origin.target,) if origin else ()
-    if not (targets := targets or [column.name for column in spellings]):
-        raise ValueError("This model does not record its target's name. Give the column with --target.")
-    source = open_for(schema, origin, path, layout)
-    targets = [find_column(source.names, name) for name in targets]
+    """`joined` is another table that has the true values, and the key to them."""
+    targets = target_names(origin, targets)
+    source = open_table(path, layout) if joined else open_for(schema, origin, path, layout)
     if origin and origin.group and not group:
         if fold(origin.group) not in map(fold, source.names):
             raise ValueError(
@@ -168,10 +171,14 @@ def read_labelled(
             )
         group = origin.group
     frame = source.whole()
-    pairs, named = zip_longest(targets, spellings), " or ".join(map(repr, targets))
-    Y = np.column_stack(
-        [read_numbers(frame, name, like=like, decimal=layout.decimal)[0] for name, like in pairs]
-    )
+    if joined:
+        truths = true_values(voice, joined[0], layout, joined[1], targets, origin)
+        rows, _, Y, _ = matched(voice, frame, path, truths, *joined)
+        frame, present = inputs_of(frame.take(rows)), []
+    else:
+        present = targets = [find_column(source.names, name) for name in targets]
+        Y = read_targets(frame, targets, origin, layout)
+    named = " or ".join(map(repr, targets))
     y, known = Y if len(targets) > 1 else Y[:, 0], np.isfinite(Y).any(axis=1)
     if not known.any():
         raise ValueError(f"No row of {path} has a readable {named}. Give rows with known values.")
@@ -180,7 +187,7 @@ def read_labelled(
     frame = frame.filter(known)
     groups = read_labels(frame, group) if group else None
     # A model fitted to an array takes its columns by position, so the others must be out of the way.
-    features = frame.drop_columns(targets)
+    features = frame.drop_columns(present)
     if group and not schema.named:
         features = features.drop_columns([find_column(features.column_names, group)])
     return Labelled(frame, as_spelled(features, layout), y[known], targets[0], groups, notes)

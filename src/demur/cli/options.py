@@ -130,12 +130,16 @@ _REQUEST = _AIM | {
         float,
         Option(help="Answer rows this many times further from the training rows; inf for any.", metavar="N"),
     ],
+    "lowest": Annotated[float | None, Option(help="The least value that the target can take.", metavar="Y")],
+    "highest": Annotated[float | None, Option(help="The greatest.", metavar="Y")],
     "exempt": Annotated[list[str] | None, typed("Let no value in this column make a row unfamiliar.")],
 }
 _TYPES = {
     "number": Annotated[list[str] | None, typed("Read this column as numbers.")],
     "date": Annotated[list[str] | None, typed("Read this column as dates.")],
     "category": Annotated[list[str] | None, typed("Read this column as categories.")],
+    "text": Annotated[list[str] | None, typed("Read this column as free text.")],
+    "molecule": Annotated[list[str] | None, typed("Read this column as SMILES.")],
     "ignore": Annotated[list[str] | None, typed("Leave this column out.")],
     "missing": Annotated[list[float] | None, typed("Read this number, such as -999, as a gap.", "CODE")],
 }
@@ -165,6 +169,8 @@ def as_flag(name: str, value: object) -> str:
         return " ".join(as_flag(name, item) for item in value)
     if (name, value) in _SWITCHES:
         return _SWITCHES[name, value]
+    if name == "target_range":
+        return "--lowest or --highest"
     if name == "kinds":
         return f"--{value}"
     flag = "--" + _FLAGS.get(name, name).replace("_", "-")

@@ -1,8 +1,7 @@
 """Stating a model's promise and changing it: `demur show`, `calibrate` and `retarget`."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from demur.cli.inputs import (
     Labelled,
     check_outputs,
     load_model,
-    origin_of,
     read_labelled,
     read_pool,
     targets_of,
@@ -24,6 +22,7 @@ from demur.columns.schema import Schema
 from demur.estimators.flow import Fitted
 from demur.estimators.selective import offers_of
 from demur.estimators.several import Several, heads_of
+from demur.estimators.summary import ledger_terms, origin_of, terms
 from demur.files.opened import Layout
 from demur.promises.lookup import SegmentPromises
 from demur.promises.policy import UncertifiedWarning
@@ -32,32 +31,7 @@ from demur.promises.segmented import PerSegment
 from demur.report.gather import describe, retarget_command
 from demur.sources.origin import Origin
 
-_TERMS = (
-    "certified",
-    "tolerance",
-    "relative",
-    "coverage",
-    "reliability",
-    "confidence",
-    "exact",
-    "rows",
-    "per",
-    "effective_rows",
-    "shares",
-)
 _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
-
-
-def terms(promise: Any) -> Summary:
-    if isinstance(promise, Mapping):
-        return {"text": str(promise), "targets": {str(name): terms(own) for name, own in promise.items()}}
-    return {"text": str(promise)} | {
-        name: getattr(promise, name) for name in _TERMS if hasattr(promise, name)
-    }
-
-
-def ledger_terms(ledger: Any) -> Summary:
-    return asdict(ledger) | {"allowance": ledger.allowance, "left": ledger.left}
 
 
 def columns_table(schema: Schema, origin: Origin | None) -> str:

@@ -63,6 +63,7 @@ def estimator_for(request: Any, copies: bool | None = None) -> Any:
         **{"alpha": "auto"} if request.model == "linear" else {}
     )
     common = {"gate": request.gate, "exempt": request.exempt or None}
+    common["target_range"] = None if (ends := (request.lowest, request.highest)) == (None, None) else ends
     terms = {
         "tolerance": tolerance,
         "coverage": request.coverage,
@@ -79,9 +80,9 @@ def estimator_for(request: Any, copies: bool | None = None) -> Any:
     }
     if limited:
         passes = 0.95 if isinstance(request.reliability, Usual) else request.reliability
-        ends = {end: _named(_by_name(flags[end])) for end in ("at_least", "at_most")}
+        limit = {end: _named(_by_name(flags[end])) for end in ("at_least", "at_most")}
         return demur.LimitChecker(
-            regressor, **ends, reliability=(passes, request.fail_reliability or passes), **common
+            regressor, **limit, reliability=(passes, request.fail_reliability or passes), **common
         )
     return demur.SelectiveRegressor(
         regressor, **terms, reliability=float(request.reliability), together=request.together, **common

@@ -9,16 +9,17 @@ import pyarrow as pa
 import demur
 from demur._base import Array
 from demur.cli import training
-from demur.cli.answers import RESULTS
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import as_spelled, check_outputs, load_model, origin_of, targets_of, tell_notes
-from demur.cli.promises import leave_promise_to_announce, ledger_terms, terms
+from demur.cli.inputs import as_spelled, check_outputs, load_model, target_names, targets_of
+from demur.cli.joining import inputs_of, matched, true_values
+from demur.cli.promises import leave_promise_to_announce
 from demur.columns.cells import label
-from demur.columns.names import find_column, fold, listing
+from demur.columns.names import fold, listing
 from demur.columns.roles import read_keys, read_numbers
+from demur.estimators.summary import ledger_terms, origin_of, terms
 from demur.files.opened import Layout
 from demur.files.read import open_table
-from demur.files.write import KEPT_ASIDE, check_suffix, write_table
+from demur.files.write import check_suffix, write_table
 
 _SAID = ("prediction", "accepted", "learned")
 
@@ -37,28 +38,23 @@ def update(
     model = load_model(path)
     if not hasattr(model, "update"):
         raise ValueError(f"{path} is not adaptive. Fit with --adaptive, or use `demur calibrate`.")
-    values = _true_values(voice, truth, layout, key, targets_of(model, target), origin_of(model))
     said = open_table(answers, Layout(decimal=layout.decimal, day_first=layout.day_first)).whole()
     if lacking := [name for name in _SAID if name not in map(fold, said.column_names)]:
         raise ValueError(f"{answers} has no {listing(lacking)}. Give the file that `demur predict` wrote.")
-    keys = _keys(said, key, answers)
-    rows = np.flatnonzero(np.isin(keys, list(values)))
-    if not len(rows):
-        raise ValueError(f"No {key!r} in {truth} is in {answers}. Check --key, and the files.")
-    if unknown := sorted(values.keys() - set(keys[rows])):
-        voice.warn(
-            f"{count(len(unknown), 'key')} of {truth} not in {answers}, and so left out: "
-            f"{listing(unknown, 5)}."
-        )
-    said, keys = said.take(rows), keys[rows]
+    truths = true_values(
+        voice, truth, layout, key, target_names(origin_of(model), targets_of(model, target)), origin_of(model)
+    )
+    rows, keys, Y, unknown = matched(voice, said, answers, truths, truth, key)
+    said = said.take(rows)
     decisions = _decisions(said, answers)
     if len(np.unique(keys)) < len(keys):
         voice.warn(f"Some keys were decided more than once in {answers}. The first decision counts.")
     first = np.argsort(decisions["learned"], kind="stable")
-    before, X = model.ledger_.rows, as_spelled(_features(said), layout).take(first)
+    before, X = model.ledger_.rows, as_spelled(inputs_of(said), layout).take(first)
     with voice.working(f"Learning from {count(len(rows))}"):
-        y = np.array([values[one] for one in keys[first]])
-        model.update(X, y, {name: column[first] for name, column in decisions.items()}, keys=keys[first])
+        model.update(
+            X, Y[first, 0], {name: column[first] for name, column in decisions.items()}, keys=keys[first]
+        )
     new = model.ledger_.rows - before
     if new or output != path:
         demur.save(model, output)
@@ -73,41 +69,13 @@ def update(
             "It has missed too often, "
             "so it declines every row until later labels show that it is right again."
         )
-    counts = {"learned": new, "repeated": again, "unmatched": len(unknown), "paused": paused}
+    counts = {"learned": new, "repeated": again, "unmatched": unknown, "paused": paused}
     return {
         "model": str(output),
         **counts,
         "promise": terms(model.promise_),
         "ledger": ledger_terms(model.ledger_),
     }
-
-
-def _keys(frame: pa.Table, key: str, path: Path) -> Array:
-    try:
-        return read_keys(frame, key)
-    except ValueError as error:
-        raise ValueError(f"In {path}: {error}") from None
-
-
-def _true_values(
-    voice: Voice, path: Path, layout: Layout, key: str, targets: list[str] | None, origin: Any
-) -> dict[str, float]:
-    if not (targets or origin):
-        raise ValueError("This model does not record its target's name. Give the column with --target.")
-    source = open_table(path, layout)
-    frame, name = source.whole(), find_column(source.names, targets[0] if targets else origin.target.name)
-    tell_notes(voice, path, source.notes)
-    y, keys = (
-        read_numbers(frame, name, like=origin and origin.target, decimal=layout.decimal)[0],
-        _keys(frame, key, path),
-    )
-    if skipped := int((~(known := np.isfinite(y) & (keys != ""))).sum()):
-        voice.note(f"{path}: {count(skipped)} with no key or no readable {name!r}, left for a later update")
-    values: dict[str, float] = {}
-    for one, value in zip(keys[known].tolist(), y[known].tolist(), strict=True):
-        if values.setdefault(one, value) != value:
-            raise ValueError(f"{path} gives two true values for {key!r} = {one!r}. Keep one.")
-    return values
 
 
 def _decisions(said: pa.Table, path: Path) -> dict[str, Array]:
@@ -119,15 +87,6 @@ def _decisions(said: pa.Table, path: Path) -> dict[str, Array]:
     accepted = np.isin(words, ("true", "1"))
     prediction = read_numbers(said, "prediction")[0] if accepted.any() else np.full(len(said), np.nan)
     return {"accepted": accepted, "prediction": prediction, "learned": read_numbers(said, "learned")[0]}
-
-
-def _features(said: pa.Table) -> pa.Table:
-    """The input's columns. One that had the name of a result was renamed, and gets its name back."""
-    renamed = {name: name.removesuffix(KEPT_ASIDE) for name in said.column_names if name.endswith(KEPT_ASIDE)}
-    renamed = {name: old for name, old in renamed.items() if fold(old) in RESULTS}
-    return said.drop_columns(
-        [fold(old) for old in renamed.values() if fold(old) in said.column_names]
-    ).rename_columns(renamed)
 
 
 def backtest(

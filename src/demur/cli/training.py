@@ -15,6 +15,7 @@ from demur.cli.console import Summary, Voice, abruptly, count
 from demur.cli.inputs import Labelled, check_outputs, read_by, read_labelled, read_pool, tell_notes
 from demur.cli.promises import announce, columns_table, leave_promise_to_announce, recalibrate
 from demur.cli.verdict import report_calibration
+from demur.columns.column import KINDS
 from demur.columns.names import find_column, fold
 from demur.estimators.several import heads_of
 from demur.files.opened import Layout
@@ -22,7 +23,7 @@ from demur.files.opened import Layout
 
 def typing_of(types: Any) -> dict[str, Any]:
     """The arguments of `LabelledFile` for the flags that type columns."""
-    flags = {"number": types.number, "date": types.date, "category": types.category, "ignored": types.ignore}
+    flags = {kind: getattr(types, "ignore" if kind == "ignored" else kind) for kind in KINDS}
     return {"kinds": kinds_of(flags), "missing": types.missing or ()}
 
 

@@ -9,11 +9,11 @@ import demur
 from demur._base import Array
 from demur.cli.answers import warn_of_drift
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import check_outputs, load_model, origin_of, read_by, read_labelled, targets_of
+from demur.cli.inputs import check_outputs, load_model, read_by, read_labelled, targets_of
 from demur.cli.options import Status
-from demur.cli.promises import terms
 from demur.columns.names import find_column
 from demur.estimators.several import heads_of
+from demur.estimators.summary import origin_of, terms
 from demur.files.opened import Layout
 from demur.promises.checks import Check, floor
 from demur.promises.promise import percent
@@ -34,11 +34,12 @@ def evaluate(
     target: list[str] | None = None,
     group: str | None = None,
     copies: bool | None = None,
+    joined: tuple[Path, str] | None = None,
 ) -> Summary:
-    check_outputs([report], [path, file])
+    check_outputs([report], [path, file, joined[0] if joined else None])
     model = load_model(path, promising=True)
     rows = read_labelled(
-        voice, model.schema_, origin_of(model), file, layout, targets_of(model, target), group
+        voice, model.schema_, origin_of(model), file, layout, targets_of(model, target), group, joined
     )
     by = by and find_column(rows.frame.column_names, by)
     labels = read_by(rows.frame, by, layout) if by else None

@@ -14,6 +14,8 @@ from demur._base import Array
 from demur.columns.names import find_column, fold
 from demur.data.arrow import python_values
 from demur.data.given import unmasked
+from demur.data.records import Records
+from demur.data.sparse import as_sparse
 
 # The reader puts this before each cell of a row with too many cells, which may be in the wrong columns.
 RAGGED = "#RAGGED "
@@ -71,6 +73,8 @@ class Cells:
     ) -> None:
         self.name, self.dated, self.levels, self._content = name, dated, levels, content
         self.zoned = zoned
+        self.sparse: Any = None  # for a column that holds a whole sparse matrix
+        self.unreadable: Any = None
         self.numbers = np.asarray(content, dtype=float) if isinstance(content, np.ndarray) else None
 
     def __len__(self) -> int:
@@ -125,14 +129,21 @@ class Table:
     def __init__(self, X: Any) -> None:
         self.matrix: Array | None = None
         self._frame: Any = None
+        self._records: Any = None
         self.comma_separated = False
         self.decimal: str | None = None
         self.day_first: bool | None = None
-        if hasattr(X, "tocsr"):
-            raise TypeError("Sparse input is not supported: dense data is required. Pass X.toarray().")
+        self.sparse = as_sparse(X) if hasattr(X, "tocsr") else None
+        if self.sparse is not None:
+            self.named, self.rows, self.names = False, X.shape[0], ["X"]
+            return
         if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
             self._records, self.named, self.rows = X, True, len(X)
             self.names = self.labels = list(X.dtype.names)
+            return
+        if isinstance(X, Records):
+            self._records, self.named, self.rows, self.labels = X, True, len(X), X.labels
+            self.names = list(map(str, self.labels))
             return
         frame = X if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
         if isinstance(frame, nw.LazyFrame):
@@ -160,9 +171,15 @@ class Table:
 
     def cells(self, position: int, limit: int | None = None) -> Cells:
         name = self.names[position].strip()
+        if self.sparse is not None:
+            cells = Cells(name, [""] * self.rows)
+            cells.sparse, cells.unreadable = self.sparse, np.zeros(self.rows, dtype=bool)
+            return cells
         if self._frame is not None:
             series = self._frame.get_column(self.labels[position])
             return _from_series(name, series if limit is None else series.head(limit))
+        if self.named and isinstance(self._records, Records):
+            return _from_objects(name, self._records.column(self.labels[position])[:limit])
         column = self._records[self.labels[position]] if self.named else self._array[:, position]
         return _from_array(name, unmasked(column[:limit]))
 

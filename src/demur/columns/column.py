@@ -11,13 +11,15 @@ import numpy as np
 
 from demur._base import Array
 from demur._base.options import option
+from demur.columns import molecules
 from demur.columns.cells import RAGGED, Cells, date_text, is_missing, label
 from demur.columns.dates import has_zone, parse_date
 from demur.columns.marks import DIGITS, form, unbounded
 from demur.columns.numbers import is_currency, parse_number
+from demur.columns.pairs import among, matrix_of
 from demur.data.encoded import BadCells, Fault, Reason
 
-KINDS = ("number", "category", "date", "ignored")
+KINDS = ("number", "category", "date", "text", "molecule", "ignored")
 MAX_LEVELS = 50
 _MAX_MARKS = 10
 _LARGEST = float(np.finfo(float).max)
@@ -35,7 +37,9 @@ class Column:
     and where it is infinite every readable cell is familiar. `zoned` says whether its times had a zone, if
     they agreed. `marks` has an example of each form of cell, such as <0.01, that is flagged and not refused.
 
-    Besides `KINDS` there is "text", which only a user's own estimator can read.
+    A `learned` column has an `Effect` too, and in an `open` one a new level is ordinary. Text that is not
+    learned is only for a user's own estimator. Besides `KINDS` there is "sparse", a whole matrix of `width`
+    columns, of which those `kept` are features.
     """
 
     name: str
@@ -56,12 +60,21 @@ class Column:
     reach: float = 1.0
     zoned: bool | None = None
     marks: tuple[str, ...] = ()
+    learned: bool = False
+    open: bool = False
+    kept: tuple[int, ...] = ()
+    width: int | None = None
 
     @cached_property
     def features(self) -> list[str]:
         """The names of its matrix columns."""
+        return self._own_features() + [f"{self.name} (effect)", f"{self.name} (support)"] * self.learned
+
+    def _own_features(self) -> list[str]:
         if self.kind == "ignored":
             return []
+        if self.kind in ("molecule", "sparse"):
+            return [f"{self.name} ({part})" for part in self.kept or molecules.NAMES]
         if self.kind == "category":
             own = [f"{self.name}={level or '(empty)'}" for level in self.levels[:MAX_LEVELS]]
             return own + [f"{self.name}=(other)"] * (len(self.levels) > MAX_LEVELS)
@@ -69,6 +82,11 @@ class Column:
         marks = [f"{self.name} (like {mark})" for mark in self.marks[:_MAX_MARKS]]
         marks += [f"{self.name} (other marks)"] * (len(self.marks) > _MAX_MARKS)
         return [self.name, *waves, *marks] + [f"{self.name} (empty)"] * self.gaps
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether every table that a model takes has a cell of it."""
+        return self.kind not in ("ignored", "sparse") and not self.is_constant
 
     @property
     def is_clock(self) -> bool:
@@ -199,15 +217,19 @@ class Column:
 
     def encode(self, cells: Cells, out: Array) -> list[BadCells]:
         """Fill `out` (features × rows, zeroed), and return the cells that are unreadable or unfamiliar."""
+        if self.kind in ("molecule", "sparse"):
+            return self._encode_whole(cells, out)
         if self.kind == "category":
             texts, keys = cells.distinct
             slots = np.array([self._slots.get(label(text), -1) for text in texts], dtype=np.intp)[keys]
             known = np.flatnonzero(slots >= 0)
             out[slots[known], known] = 1.0
+            if self.open:
+                out[MAX_LEVELS, slots < 0] = 1.0
             if len(known) == len(slots):
                 return []
             unreadable = np.array([text.startswith(RAGGED) for text in texts])[keys]
-            novel = {"level": (Fault.NEW, (slots < 0) & ~unreadable)}
+            novel = {"level": (Fault.NEW, (slots < 0) & ~unreadable & (not self.open))}
             values = np.full(len(keys), math.nan)
         else:
             values = self.values(cells)
@@ -226,7 +248,7 @@ class Column:
             keys, unreadable = values if cells.numbers is not None else cells.distinct[1], np.isinf(values)
             fault = Fault.NEW if self.low == self.high else Fault.FAR
             novel = {
-                _kind_of_range(self.low, self.high): (fault, finite & ~inside),
+                kind_of_range(self.low, self.high): (fault, finite & ~inside),
                 "gap": (Fault.NEW, np.isnan(values) & (marks < 0) & (not self.gaps)),
             }
 
@@ -240,9 +262,52 @@ class Column:
             if bad.any()
         ]
 
+    def _encode_whole(self, cells: Cells, out: Array) -> list[BadCells]:
+        """Whether such a row is familiar is left to the gate."""
+        if self.kind == "sparse":
+            matrix, bad = matrix_of(cells)
+            out[: len(self.kept)] = among(np.array(self.kept), matrix).T.toarray()
+        else:
+            found = [molecules.described(cells[row].strip()) for row in range(len(cells))]
+            bad = np.array([own is None for own in found], dtype=bool)
+            for row in np.flatnonzero(~bad):
+                out[found[row][0], row] = found[row][1]  # type: ignore[index]
+
+        def reason(row: int) -> Reason:
+            what = (
+                f"{quote(cells[row])}, not a molecule"
+                if self.kind == "molecule"
+                else "not all finite numbers"
+            )
+            return Reason("unreadable", f"{self.name!r} is {what}", self.name)
+
+        return [
+            BadCells("unreadable", Fault.UNREADABLE, np.flatnonzero(bad), np.arange(len(bad)), reason)
+        ] * bool(bad.any())
+
+    def plain(self, cell: object) -> list[float]:
+        """The features of one familiar number, level or gap, as `encode` gives them. Else empty."""
+        features = [0.0] * len(self.features)
+        gap = cell is None or (isinstance(cell, float) and math.isnan(cell))
+        if self.learned:
+            return []
+        if self.kind == "category" and (gap or isinstance(cell, str)):
+            if (slot := self._slots.get(label("" if gap else str(cell)))) is None:
+                return []
+            features[slot] = 1.0
+        elif self.kind == "number" and gap and self.gaps:
+            features[0], features[-1] = self.fill, 1.0
+        elif self.kind == "number" and isinstance(cell, int | float) and not isinstance(cell, bool):
+            if not self.limits[0] <= cell <= self.limits[1] or cell in self.missing:
+                return []
+            features[0] = float(cell)
+        else:
+            return []
+        return features
+
     def lone(self, cells: Cells) -> Iterator[tuple[str, Array]]:
         """The training rows that would be unfamiliar here had they been left out, by kind of novelty."""
-        if math.isinf(self.reach) or self.kind == "text":
+        if math.isinf(self.reach) or self.open or self.kind in ("text", "molecule", "sparse"):
             return
         if self.kind == "category":
             texts, codes = cells.distinct
@@ -257,7 +322,7 @@ class Column:
             for end, rest in ((low, (second, high)), (high, (low, last_but_one))):
                 below, above = self._widened(*rest)
                 if not below <= end <= above:
-                    yield _kind_of_range(*rest), np.flatnonzero(values == end)
+                    yield kind_of_range(*rest), np.flatnonzero(values == end)
 
     def _complaint(self, text: str, value: float) -> tuple[str, str, str | None]:
         """The fields of the `Reason` for a bad cell."""
@@ -305,7 +370,7 @@ def _sketch(text: str) -> float:
     return len(text) + zlib.crc32(text.encode(errors="replace")) / 2**32
 
 
-def _kind_of_range(low: float | None, high: float | None) -> str:
+def kind_of_range(low: float | None, high: float | None) -> str:
     """Bits are counted apart from measurements, so that a thousand of them excuse no odd measurement."""
     return "flag" if low == high or (low, high) == (0, 1) else "number"
 

@@ -8,8 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from demur._base import Array
+from demur._base import Array, extras
 from demur._base.options import option
+from demur.columns import molecules, pairs
 from demur.columns.cells import RAGGED, Cells, label
 from demur.columns.column import MAX_LEVELS, Column, quote
 from demur.columns.dates import parse_date
@@ -18,6 +19,7 @@ from demur.columns.marks import find_marks, unbounded
 from demur.columns.numbers import parse_number
 from demur.columns.spelling import Speller, parsed, present
 
+_FEWEST_TEXTS = 50
 _YEAR_NAME = re.compile(r"year|yr|jahr|ann[eéo]|año", re.I)
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
 
@@ -40,6 +42,16 @@ def infer_column(
         return Column(cells.name, "ignored", "no name, and few values")
     if kind == "ignored":
         return Column(cells.name, "ignored", "left out as asked")
+    if cells.sparse is not None or cells.name == pairs.COLUMN:
+        return _sparse(cells)
+    if kind == "text":
+        return _text(cells)
+    if kind == "molecule" or (
+        kind is None and cells.numbers is None and molecules.look_like_smiles(cells.distinct[0])
+    ):
+        if kind or molecules.available():
+            return Column(cells.name, "molecule", "SMILES")
+        return Column(cells.name, "ignored", f"SMILES, which need RDKit. {extras.install('chem')}")
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
     if column is None:
         return _category(cells, asked=kind is not None)
@@ -69,6 +81,16 @@ def infer_column(
         if column.kind == "number" and _are_years(cells.name, known):
             column = replace(column, years=True)
     return measure(column, cells, values)
+
+
+def _sparse(cells: Cells) -> Column:
+    kept, more = pairs.commonest(matrix := pairs.matrix_of(cells)[0])
+    note = f"{len(kept):,} columns by themselves" + ", and all through a linear model" * more
+    return Column(cells.name, "sparse", note, learned=more, kept=kept, width=matrix.shape[1])
+
+
+def _text(cells: Cells) -> Column:
+    return Column(cells.name, "text", "free text", learned=True)
 
 
 def _are_years(name: str, values: Array) -> bool:
@@ -164,6 +186,8 @@ def remeasure(column: Column, cells: Cells) -> Column:
     """A column that is already typed, as other cells have it. Its note stays, being about the whole file."""
     if column.kind == "category":
         return replace(_category(cells, asked=True), name=column.name, note=column.note)
+    if column.kind in ("molecule", "sparse") or column.learned:
+        return replace(_sparse(cells), width=column.width) if column.kind == "sparse" else column
     blank = replace(column, low=None, high=None, fill=0.0, cycles=())
     return replace(measure(blank, cells, column.values(cells)), note=column.note)
 
@@ -194,17 +218,24 @@ def _category(cells: Cells, asked: bool) -> Column:
     if not asked and filled >= 5:
         words = sum(key.count(" ") + 1 for key in counts) / len(counts)
         if words > 4 and levels > max(filled / 2, 4):
-            return Column(cells.name, "ignored", "free text")
+            return (
+                _text(cells)
+                if filled >= _FEWEST_TEXTS
+                else Column(cells.name, "ignored", "free text, too little to learn from")
+            )
         if levels == filled:
             return Column(cells.name, "ignored", "identifier: every value differs")
-        if levels > 0.9 * filled or levels > max(MAX_LEVELS, 0.7 * filled):
+        if levels > 0.9 * filled or MAX_LEVELS < 0.7 * filled < levels < 1000:
             return Column(cells.name, "ignored", "identifier: most values differ")
     order = sorted(counts, key=lambda key: (key != "", -counts[key], key))
     notes = [f"{levels} level{'s' * (levels != 1)}"]
-    notes += [f"the rarest {len(order) - MAX_LEVELS} pooled"] * (len(order) > MAX_LEVELS)
+    notes += ["each with a learned effect"] * (many := len(order) > MAX_LEVELS)
     notes += [f"{gaps} missing"] * bool(gaps)
     if not (asked or cells.levels) and 2 * sum(n for key, n in counts.items() if parse_number(key)) > filled:
         notes.append(f"many look like numbers ({option('kinds', 'number')} reads them so)")
+    # About as many new rows will have a new level as there are levels with one row.
+    new = many and list(counts.values()).count(1) >= 0.01 * filled
+    shown_levels = tuple(shown[key] for key in order)
     return Column(
-        cells.name, "category", "; ".join(notes), gaps=gaps > 0, levels=tuple(shown[k] for k in order)
+        cells.name, "category", "; ".join(notes), gaps=gaps > 0, levels=shown_levels, learned=many, open=new
     )

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from demur._base import Array
-from demur.columns.cells import Cells, Table
+from demur.columns.cells import Cells
 from demur.columns.column import Column
+from demur.columns.pairs import as_pairs
 from demur.columns.schema import Schema
 
 
@@ -20,7 +21,7 @@ class Kept:
 
     @classmethod
     def of(cls, schema: Schema, X: Any) -> "Kept":
-        table = Table(X)
+        table = schema.table(X)
         used = {schema.columns[i]: table.cells(at) for i, at in schema.positions(table).items()}
         return cls(tuple(used), tuple(map(_content, used, used.values())))
 
@@ -46,6 +47,8 @@ class Kept:
 
 
 def _content(column: Column, cells: Cells) -> Array:
+    if cells.sparse is not None:
+        return np.array(as_pairs(cells.sparse), dtype=object)
     numbers = cells.plain if column.kind == "number" and column.decimal == "." else cells.numbers
     return _texts(cells) if numbers is None or column.kind in ("category", "text") else numbers.copy()
 

@@ -10,17 +10,21 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_array
 
 from demur._base import Array, DemurWarning
 from demur._base.options import option
 from demur.columns.cells import Cells, Table
 from demur.columns.column import KINDS, Column
 from demur.columns.debris import UNNAMED
+from demur.columns.effects import Effect, terms_of
 from demur.columns.infer import infer_column, remeasure
 from demur.columns.names import find_column, fold, listing
 from demur.columns.spelling import Speller, present
-from demur.data.encoded import Encoded
-from demur.data.given import select, warn_if_shuffled
+from demur.data.encoded import BadCells, Encoded
+from demur.data.given import as_frame, select, warn_if_shuffled
+from demur.data.records import Records
+from demur.data.sparse import as_sparse
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
 # A row is then allowed as many novel cells as all but `_RARELY` of the training rows have.
@@ -32,13 +36,15 @@ class Schema:
     """The columns of a training table. `named` is false if it was an array.
 
     `allowed` says how many novel cells of a kind a row may have, and still be familiar. `padded` has,
-    by position, the names that had spaces round them.
+    by position, the names that had spaces round them, and `effects` what was learned of the columns that
+    have too many levels or words for a feature each.
     """
 
     columns: tuple[Column, ...]
     named: bool = True
     allowed: Mapping[str, int] = field(default_factory=dict)
     padded: Mapping[int, str] = field(default_factory=dict)
+    effects: Mapping[int, Effect] = field(default_factory=dict)
 
     @classmethod
     def infer(
@@ -89,16 +95,21 @@ class Schema:
 
     def require_features(self) -> None:
         """Refuse a table that has nothing for demur's own regressors."""
-        if all(column.kind in ("ignored", "text") for column in self.columns):
+        if all(
+            column.kind == "ignored" or (column.kind == "text" and not column.learned)
+            for column in self.columns
+        ):
             why = ", ".join(f"{column.name!r} ({column.note})" for column in self.columns[:8])
             ways = f"{option('kinds', 'number')} or {option('kinds', 'category')}"
             raise ValueError(f"No column can be used: {why}. Keep one with {ways}.")
 
     def narrowed(self, X: Any) -> "Schema":
         """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
-        table = Table(X)
+        table = self.table(X)
         found = {i: remeasure(self.columns[i], table.cells(at)) for i, at in self.positions(table).items()}
-        return replace(self, columns=tuple(found.get(i, column) for i, column in enumerate(self.columns)))
+        return replace(
+            self, columns=tuple(found.get(i, column) for i, column in enumerate(self.columns)), effects={}
+        )
 
     def loosened(self, reach: float, exempt: Collection[str | int]) -> "Schema":
         """The same with wider familiar ranges, and none at all for the columns `exempt`."""
@@ -148,9 +159,20 @@ class Schema:
             return None
         return np.array([column.limits for column in self.columns]).T.copy()
 
+    def table(self, X: Any, owner: str = "the model") -> Table:
+        """X as sparse or dense as the training table was."""
+        if self.named or self.columns[0].kind != "sparse" or getattr(X, "column_names", ()) == ["X"]:
+            return Table(X.toarray() if hasattr(X, "tocsr") and X.shape[1] == len(self.columns) else X)
+        X = X if hasattr(X, "tocsr") else check_array(X, ensure_all_finite=False, ensure_min_samples=0)
+        if X.shape[1] != (width := self.columns[0].width):
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {owner} is expecting {width} features as input"
+            )
+        return Table(as_sparse(X))
+
     def encode(self, X: Any, owner: str = "the model") -> Encoded:
         """Encode each row by itself. The matrix may share memory with X."""
-        table = Table(X)
+        table = self.table(X, owner)
         positions = self.positions(table, owner)
         if self.named and not table.named and any(c.name != str(i) for i, c in enumerate(self.columns)):
             warnings.warn(
@@ -165,6 +187,8 @@ class Schema:
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))
+        if isinstance(X, Records) and len(X) == 1 and (row := self._plain_row(X[0], table, positions)):
+            return Encoded.sound(np.array([row]))
         features = np.zeros((len(self.names), table.rows))
         found, start = [], 0
         for index, column in enumerate(self.columns):
@@ -172,7 +196,7 @@ class Schema:
                 continue
             stop = start + len(column.features)
             own = table.cells(positions[index]) if index in positions else _assumed(column, table.rows)
-            found += self._respelled(index, table).encode(own, features[start:stop])
+            found += self._encode_column(index, self._respelled(index, table), own, features[start:stop])
             start = stop
         rows = Encoded.sound(np.ascontiguousarray(features.T))
         counts = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int))
@@ -182,9 +206,32 @@ class Schema:
             rows.blame(cells, cells.rows[counts[cells.kind][cells.rows] > self.allowed.get(cells.kind, 0)])
         return rows
 
+    def features_of(self, index: int, texts: list[str]) -> Array:
+        """What one column makes of each of these cells."""
+        features = np.zeros((len(self.columns[index].features), len(texts)))
+        self._encode_column(index, self.columns[index], Cells(self.columns[index].name, texts), features)
+        return features.T
+
+    def _encode_column(self, index: int, column: Column, cells: Cells, out: Array) -> list[BadCells]:
+        if index in self.effects:
+            out[-2:] = self.effects[index](terms_of(column.kind, cells))
+        return column.encode(cells, out)
+
+    def _plain_row(self, record: Mapping[Any, Any], table: Table, positions: dict[int, int]) -> list[float]:
+        """One row's features, without the cost of an array for each cell. Empty if a cell needs more care."""
+        row: list[float] = []
+        for index, column in enumerate(self.columns):
+            if column.features:
+                if index not in positions or not (
+                    own := column.plain(record[table.labels[positions[index]]])
+                ):
+                    return []
+                row += own
+        return row
+
     def cells(self, X: Any, index: int) -> Cells:
         """One of the columns as X has it, whether or not it is a feature."""
-        table = Table(X)
+        table = self.table(X)
         return table.cells(self.positions(table, wanted=[index])[index])
 
     def arranged(self, X: Any) -> Any:
@@ -192,6 +239,9 @@ class Schema:
 
         They get their training names too. An ignored column that X lacks is left out.
         """
+        if isinstance(X, Records):
+            X = as_frame({label: X.column(label) for label in X.labels}, None)
+            X = X if self.named else X.to_numpy()
         table = Table(X)
         if not self._by_name(table):
             return X

@@ -4,12 +4,12 @@ Throughout, Q = K + diag(d), `e` weighs |c|, `u` bounds |c|, and `a` is the equa
 """
 
 import numpy as np
-from numba import njit
 
 from demur._base import Array
+from demur._base.compiled import compiled
 
 JITTER = 1e-13  # on the factor's diagonal only: it shortens steps, and does not move the optimum
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+_compiled = compiled(fastmath={"reassoc", "contract", "nsz"})
 
 
 @_compiled
@@ -208,7 +208,7 @@ def _remove(R: Array, free: Array, m: int, gone: int) -> None:
             upper[k], lower[k] = cos * upper[k] + sin * lower[k], cos * lower[k] - sin * upper[k]
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def triangle(K: Array, index: Array) -> Array:
     """The upper triangle of K[index, index], and zeros below: all that Cholesky reads, in one copy."""
     block = np.zeros((len(index), len(index)))

@@ -5,12 +5,14 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from demur._base import Array
 from demur.data.arrow import solid
 from demur.data.encoded import Encoded
 from demur.data.given import as_array, as_numbers, beside, is_gap
+from demur.data.records import Records
 from demur.data.rows import Rows
 
 
@@ -28,6 +30,7 @@ class Batch:
     encoded : the features as a matrix, with each row's faults
     weight : how much each row counts in training
     train_only : which rows must not calibrate
+    key : what the user calls each row, if not by its position
     """
 
     table: Any
@@ -38,6 +41,7 @@ class Batch:
     encoded: Any = None
     weight: Array | None = None
     train_only: Array | None = None
+    key: Array | None = None
 
     @classmethod
     def labelled(
@@ -61,7 +65,7 @@ class Batch:
         time = None if order is None else _check_order(one_each("order", order, rows))
         weight = None if sample_weight is None else check_weights(sample_weight, rows, some=False)
         mask = None if train_only is None else _check_mask(one_each("train_only", train_only, rows))
-        return cls(X, y, group, time, start + np.arange(rows), None, weight, mask)
+        return cls(X, y, group, time, start + np.arange(rows), None, weight, mask, _own_index(X))
 
     def __len__(self) -> int:
         return count_rows(self.table)
@@ -96,6 +100,10 @@ def count_rows(X: Any) -> int:
 
 def take(X: Any, index: Any) -> Any:
     """Some rows of an array or frame, still of the type given."""
+    if isinstance(X, Records):
+        return Records(X[row] for row in np.arange(len(X))[index])
+    if sparse.issparse(X):
+        return X.tocsr()[index]
     frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         return nw.from_native(solid(X))[index].to_native()
@@ -161,6 +169,12 @@ def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
     if w.min() < 0 or (some and w.max() == 0):
         raise ValueError("sample_weight must not be negative, and must not be all zero.")
     return w
+
+
+def _own_index(X: Any) -> Array | None:
+    if not hasattr(X, "iloc") or (X.index.dtype.kind == "i" and np.array_equal(X.index, np.arange(len(X)))):
+        return None
+    return np.asarray(X.index if X.index.dtype.kind in "iu" else X.index.map(str))
 
 
 def _check_mask(mask: Array) -> Array:

@@ -9,13 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial, reduce
-from importlib import import_module
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from demur._base import Array
+from demur._base import Array, extras
 from demur._base.resources import on_one_core
 from demur.data.given import unmasked
 from demur.data.rows import Rows, sample_positions
@@ -25,12 +24,7 @@ _FAN_IN = 4  # summaries that one task holds at once
 
 def require(module: str) -> Any:
     """Import a part of Dask."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"This needs {module}. Install it with: pip install '.[dask]', in a clone of demur"
-        ) from error
+    return extras.require(module, "dask")
 
 
 def is_lazy(X: Any) -> bool:
@@ -130,6 +124,23 @@ class Cluster(Partitions):
 
     def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
         return self.total(partial(_subtotal, summarise, width)).value
+
+    def scattered(self, summarise: Callable[[Rows], Any], needed: bool) -> list[Any] | None:
+        """Each piece's summary, delayed, if it is worth leaving those on the workers."""
+        return self.map(partial(_value, partial(_subtotal, summarise, 256))) if has_workers(needed) else None
+
+
+def has_workers(needed: bool) -> bool:
+    """Whether there is a cluster with several workers or, if one is `needed`, with any."""
+    try:
+        workers = len(require("distributed").default_client().nthreads())
+    except (ImportError, ValueError):
+        return False
+    return workers > (not needed)
+
+
+def _value(work: Callable[[Any, int], Subtotal], piece: Any, start: int) -> Any:
+    return work(piece, start).value
 
 
 def _subtotal(summarise: Callable[[Rows], Any], width: int, rows: Rows, start: int) -> Subtotal:

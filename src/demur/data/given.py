@@ -1,7 +1,8 @@
 """What a caller's arrays and frames say besides their values: gaps, and the labels of rows and columns."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import narwhals as nw
@@ -133,3 +134,9 @@ def in_fitted_order(estimator: Any, X: Any) -> Any:
     # LightGBM records a name with underscores for its spaces.
     labels = {str(label).replace(" ", "_"): label for label in frame.columns} | {c: c for c in frame.columns}
     return select(X, [labels[name] for name in wanted]) if labels.keys() >= set(wanted) else X
+
+
+def as_frame(columns: Mapping[Any, Any], backend: Any) -> Any:
+    """A "pandas", "polars" or "pyarrow" frame: by default the first that is installed."""
+    backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
+    return nw.from_dict(columns, backend=backend).to_native()

@@ -11,6 +11,7 @@ import numpy as np
 from demur._base import Array
 from demur._base.progress import report
 from demur._base.resources import blocks, cores, threaded
+from demur.data.sparse import Sparse, dense, moments, sketch
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,16 @@ class Rows:
         """Rows that a model can keep, whatever the caller then does to its arrays."""
         return Rows(self.X.copy(), self.y.copy(), self.w.copy())
 
+    def densified(self) -> "Rows":
+        return Rows(dense(self.X), self.y, self.w)
+
     def each(self) -> list["Rows"]:
         """The same rows for each column of a 2-D y."""
         return [Rows(self.X, y, self.w) for y in np.array(self.y.T, order="C")]
 
     def copies(self) -> Array:
         """A code for each row, shared by those that agree in X and y."""
-        return group_codes(row_keys(np.c_[self.X, self.y]))
+        return group_codes(row_keys(np.c_[sketch(self.X), self.y]))
 
     def distinct(self) -> tuple[Array, Array]:
         """The first of each set of copies, in order, and each set's total weight."""
@@ -52,7 +56,7 @@ class Rows:
         first, weights = self.distinct()
         if len(first) == len(self):
             return first, weights
-        place = group_codes(row_keys(self.X))
+        place = group_codes(row_keys(sketch(self.X)))
         rows, values = np.bincount(place), np.bincount(place[first])
         if 5 * len(first) < len(self) or np.mean(values[rows > values] > 1) > 0.5:
             return np.arange(len(self)), self.w
@@ -80,8 +84,11 @@ class Rows:
     def scaling(self) -> tuple[Array, Array]:
         """Each column's weighted mean and deviation; a constant column has deviation 1."""
         share = self.w / self.w.sum()
-        mean = self.X[0] + share @ (self.X - self.X[0])
-        deviation = np.sqrt(share @ np.square(self.X - mean))
+        if isinstance(self.X, Sparse):
+            mean, deviation = moments(self.X, share)
+        else:
+            mean = self.X[0] + share @ (self.X - self.X[0])
+            deviation = np.sqrt(share @ np.square(self.X - mean))
         return mean, np.where(deviation > 1e-15 * np.abs(mean), deviation, 1.0)
 
 

@@ -8,10 +8,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numba import njit
 from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array
+from demur._base.compiled import compiled
 from demur._base.resources import require_memory
 from demur.data.encoded import Fault
 from demur.estimators.declining import Declining
@@ -123,7 +123,7 @@ def _pick(core: Core, X: Array, leverage: Array, n: int, witnesses: int, pool: i
     return picks
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _condition(across: Array, update: Array) -> Array:
     """Take the last pick's part out of `across`, and sum each column's squares off the diagonal."""
     sums = np.zeros(len(update))

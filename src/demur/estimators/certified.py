@@ -1,8 +1,6 @@
 """What the presets of the flow share. They decide from `parts_`, and never from their arguments."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base import Array
 from demur._base.checks import one_of, seed_from
-from demur._base.options import option
-from demur.columns.names import find_column
 from demur.columns.schema import Schema
 from demur.data.cluster import is_lazy
+from demur.data.records import as_rows
 from demur.estimators import fitting, flow
+from demur.estimators.arguments import check_gate, plain_names
 from demur.estimators.decisions import Decisions, side_by_side
 from demur.estimators.declining import Declining
+from demur.estimators.explanation import explained
 from demur.estimators.several import Assessed, Parts, Several, assess_with, heads_of
 from demur.estimators.split import CALIBRATIONS
 from demur.learners.learner import Learner
@@ -48,23 +47,6 @@ def source_of(X: Any, **columns: Any) -> Source:
     return X
 
 
-def per_target(argument: str, value: Any, names: Sequence[Any]) -> list[Any]:
-    """An argument's value for each target. It is one for all, or a dict by name."""
-    if not isinstance(value, Mapping):
-        return [value] * len(names)
-    if list(names) == [None]:
-        if len(value) != 1:
-            raise ValueError(f"{option(argument)} is given by name, but there is one target. Give one value.")
-        return list(value.values())
-    known = [str(name) for name in names]
-    given = {find_column(known, str(name)): item for name, item in value.items()}
-    return [given.get(name) for name in known]
-
-
-def plain_names(exempt: Any) -> tuple[str | int, ...]:
-    return (exempt,) if isinstance(exempt, str | int) else () if exempt is None else tuple(exempt)
-
-
 class Certified(Declining):
     """A subclass gives the certifiers and the ranking."""
 
@@ -74,6 +56,7 @@ class Certified(Declining):
     each: Any
     gate: float
     exempt: Any
+    target_range: Any
     random_state: Any
     parts_: Parts
 
@@ -115,9 +98,20 @@ class Certified(Declining):
     def calibrate(self, X: Any, y: Any, groups: Any = None, *, like: Any = None) -> Self:
         """Certify the promise anew, in place, on fresh rows: not trained on, and not chosen by `suggest`."""
         check_is_fitted(self)
-        self._read(X)
+        X = self._read(X).table
         self.parts_ = fitting.calibrate(self.parts_, self._plan(), self._requests, X, y, groups, like)
         return self
+
+    def explain(self, X: Any, neighbors: int = 5) -> Any:
+        """For each row: what moved its prediction and its expected error, and the training rows most like it.
+
+        The result is a list with one for each row, or with several targets a dict of such lists by name.
+        """
+        check_is_fitted(self)
+        parts, X = self.parts_, as_rows(X)
+        pairs = zip(heads_of(parts), assess_with(parts, X, type(self).__name__), strict=True)
+        found = [explained(head.model, X, said[1], _decided(head, said), neighbors) for head, said in pairs]
+        return dict(zip(parts.names, found, strict=True)) if isinstance(parts, Several) else found[0]
 
     @property
     def promise_(self) -> Any:
@@ -176,6 +170,7 @@ class Certified(Declining):
             check_gate(self.gate),
             plain_names(self.exempt),
             int(self.each) if isinstance(self.each, np.integer) else self.each,
+            self.target_range,
             seed_from(self.random_state),
         )
 
@@ -188,13 +183,13 @@ class Certified(Declining):
         return decided(self.parts_, assess_with(self.parts_, X, type(self).__name__))
 
 
-def check_gate(gate: Any) -> float:
-    if not (isinstance(gate, Real) and 1 <= float(gate) <= math.inf):
-        raise ValueError(f"gate must be a number from 1, or inf to turn it off, not {gate!r}.")
-    return float(gate)
-
-
 def decided(parts: Parts, assessed: list[Assessed]) -> Decisions:
-    pairs = zip(heads_of(parts), assessed, strict=True)
-    found = [Decisions.of(rows, unfamiliar, head.policy.rule(rows)) for head, (_, rows, unfamiliar) in pairs]
+    found = list(map(_decided, heads_of(parts), assessed))
     return side_by_side(found, parts.names) if isinstance(parts, Several) else found[0]
+
+
+def _decided(head: flow.Fitted, assessed: Assessed) -> Decisions:
+    batch, rows, unfamiliar = assessed
+    decisions = Decisions.of(rows, unfamiliar, head.policy.rule(rows), head.model.range)
+    head.model.scorer.blame(batch.X, decisions.reason)
+    return decisions

@@ -1,15 +1,16 @@
 """What a declining regressor says about each row."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
-import narwhals as nw
 import numpy as np
 
 from demur._base import Array
+from demur.data.given import as_frame
+from demur.estimators.arguments import ANY_VALUE, Range
 from demur.promises.policy import Ruling
 from demur.scores.scorer import Assessment
 
@@ -41,11 +42,15 @@ class Decisions:
     index: ClassVar[Any] = None
 
     @staticmethod
-    def of(rows: Assessment, unfamiliar: Array, ruling: Ruling) -> "Decisions":
+    def of(rows: Assessment, unfamiliar: Array, ruling: Ruling, limits: Range = ANY_VALUE) -> "Decisions":
         accepted, half = ruling.accepted, np.where(rows.familiar, ruling.width * rows.scale, np.inf)
         reason = np.where(rows.familiar & ~accepted, ruling.reason, unfamiliar)
         answer = np.where(accepted, rows.prediction, np.nan)
-        said = answer, accepted, reason, rows.uncertainty, rows.prediction - half, rows.prediction + half
+        lower, upper = (
+            np.where(rows.familiar, end.clip(*limits), end)
+            for end in (rows.prediction - half, rows.prediction + half)
+        )
+        said = answer, accepted, reason, rows.uncertainty, lower, upper
         return Decisions(*said) if ruling.verdict is None else Verdicts(*said, ruling.verdict)
 
     def __len__(self) -> int:
@@ -74,6 +79,17 @@ class Decisions:
     def indexed_as(self, X: Any) -> Self:
         return self.described(self.targets, X.index if hasattr(X, "iloc") else None)
 
+    def to_records(self) -> list[dict[str, Any]]:
+        """A dict for each row, as strict JSON: NaN and infinity are None. Several targets nest by name."""
+
+        def plain(cell: Any) -> Any:
+            if isinstance(cell, list):
+                return dict(zip(map(str, self.targets), map(plain, cell), strict=True))
+            return str(cell) if isinstance(cell, str) else cell if math.isfinite(cell) else None
+
+        columns = (entry.tolist() for entry in self.entries.values())
+        return [dict(zip(self.entries, map(plain, row), strict=True)) for row in zip(*columns, strict=True)]
+
     def to_frame(self, backend: Any = None) -> Any:
         """The arrays as a "pandas", "polars" or "pyarrow" frame: by default the first installed.
 
@@ -92,11 +108,6 @@ class Verdicts(Decisions):
     """`Decisions` against a limit. `verdict` is "pass", "fail", or "" where declined."""
 
     verdict: Array
-
-
-def as_frame(columns: Mapping[str, Any], backend: Any) -> Any:
-    backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
-    return nw.from_dict(columns, backend=backend).to_native()
 
 
 def join(parts: Sequence[Decisions]) -> Decisions:

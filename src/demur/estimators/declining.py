@@ -11,6 +11,7 @@ from demur._base import Array
 from demur.columns.schema import Schema
 from demur.data.batch import Batch, count_rows, take
 from demur.data.cluster import is_lazy, lazy_call, no_rows
+from demur.data.records import as_rows
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.lazy import decide_lazily
 
@@ -21,8 +22,12 @@ class Declining(RegressorMixin, BaseEstimator):
     """A regressor that answers some rows and declines the rest."""
 
     def decide(self, X: Any) -> Decisions:
-        """Answer or decline each row of X (m, d), each by itself."""
-        check_is_fitted(self)
+        """Answer or decline each row of X (m, d), each by itself.
+
+        X may also be one row as a dict or a Series, or a list of dicts.
+        """
+        self._check_fitted()
+        X = as_rows(X)
         if is_lazy(X):
             return decide_lazily(self, X, self._lazily(X))
         if (count := count_rows(X)) <= _BATCH:
@@ -36,7 +41,7 @@ class Declining(RegressorMixin, BaseEstimator):
         if is_lazy(X):
             self._lazily(X)
             return lazy_call(self, "predict", X, "prediction")
-        return self._predict(X)
+        return self._predict(as_rows(X))
 
     def accept(self, X: Any) -> Array:
         """Whether each row is answered."""
@@ -48,7 +53,8 @@ class Declining(RegressorMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.schema_.columns)
+        first, schema = self.schema_.columns[0], self.schema_
+        return first.width if first.width and not schema.named else len(schema.columns)
 
     @property
     def feature_names_in_(self) -> Array:
@@ -63,7 +69,7 @@ class Declining(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -75,6 +81,10 @@ class Declining(RegressorMixin, BaseEstimator):
     def _predict(self, X: Any) -> Array:
         raise NotImplementedError
 
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # scikit-learn's own check takes as long as deciding a row
+            check_is_fitted(self)
+
     def _lazily(self, X: Any) -> Decisions:
         """The decisions on none of the rows. So a missing column is reported now, and not on computing."""
         if (none := self._decide(no_rows(X))).targets:
@@ -85,4 +95,4 @@ class Declining(RegressorMixin, BaseEstimator):
         return none
 
     def _read(self, X: Any) -> Batch:
-        return Batch(X, encoded=self.schema_.encode(X, type(self).__name__))
+        return Batch(X := as_rows(X), encoded=self.schema_.encode(X, type(self).__name__))

@@ -12,6 +12,7 @@ from demur.columns.schema import Schema
 from demur.data.batch import Batch, count_rows, is_several, take, target_names
 from demur.data.rows import sample_positions
 from demur.estimators import flow, several
+from demur.estimators.arguments import per_target
 from demur.estimators.flow import Plan, Tested
 from demur.estimators.several import Parts, Several, heads_of, naming
 from demur.promises.shift import POOL_ROWS
@@ -30,8 +31,14 @@ def fit(source: Source, plan: Plan, ask: Requests, together: bool, like: Any) ->
     flow.warn(sample.doubts)
     names, pool = sample.targets, _pool(like, sample.schema, plan.seed)
     requests = ask(names or [None])
+    plans = [
+        replace(plan, target_range=own)
+        for own in per_target("target_range", plan.target_range, names or [None])
+    ]
     if not names:
-        return flow.certify(_like([flow.learn(source, sample, plan)], (), pool, plan.seed)[0], requests[0])
+        return flow.certify(
+            _like([flow.learn(source, sample, plans[0])], (), pool, plan.seed)[0], requests[0]
+        )
     if together and plan.each is not None and Segments.find(plan.each, sample.schema) is None:
         raise ValueError(
             f"Targets that go {option('together')} have no one prediction to cut into bands. "
@@ -41,7 +48,7 @@ def fit(source: Source, plan: Plan, ask: Requests, together: bool, like: Any) ->
     for index, name in enumerate(names):
         with naming(name):
             own = OneTarget(source, sample, index, together)
-            tested.append(flow.learn(own, own.draw(plan.seed), plan))
+            tested.append(flow.learn(own, own.draw(plan.seed), plans[index]))
     yardsticks: tuple[float, ...] = ()
     if together:
         bands = [request.band for request in requests]

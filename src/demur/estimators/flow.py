@@ -10,11 +10,13 @@ import numpy as np
 from demur._base import Array, DemurWarning
 from demur._base.options import option
 from demur._base.progress import report
+from demur.columns.learning import with_effects
 from demur.columns.roles import date_in_row_order
 from demur.data.batch import Batch
 from demur.data.rows import sample_positions
 from demur.data.seen import Seen
 from demur.data.units import Units, find_units
+from demur.estimators.arguments import range_of
 from demur.estimators.model import Model, train
 from demur.estimators.split import set_aside
 from demur.learners.learner import Learner, Training
@@ -44,6 +46,7 @@ class Plan:
     gate: float = 1.0
     exempt: tuple[str | int, ...] = ()
     each: str | int | None = None
+    target_range: Any = None
     seed: int = 0
 
 
@@ -80,6 +83,7 @@ def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
     units = find_units(batch.X, batch.y, batch.group, plan.copies)
     check_learnable(batch, units)
     aside = set_aside(sample, units, plan.calibration, plan.seed)
+    limits = range_of(plan.target_range, batch.y if plan.target_range is not None else batch.y[~aside])
     assumptions = _of_rows(sample, units)
     kept, held = np.flatnonzero(~aside), np.flatnonzero(aside)
 
@@ -87,17 +91,20 @@ def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
     table = batch[~aside].table
     schema = (schema.narrowed(table) if len(held) else schema).loosened(plan.gate, plan.exempt)
     schema, lone = schema.allowing(table)
-    batch = batch.with_encoding(schema.encode(batch.table))
-    training = Training(batch[~aside], units[kept], plan.seed)
+    schema, own = with_effects(schema, batch[~aside], units[kept].codes, plan.seed)
+    batch = batch.with_encoding(schema.encode(batch.table)) if len(held) or schema.effects else own
+    training = Training(own, units[kept], plan.seed)
     if not sample.whole:
         later = len(held) * (sample.total / len(batch) if units.grouped or batch.time is not None else 1)
         left, count = SetAside.of(batch, units, held), round(sample.total - later)
         training = replace(training, stream=Remainder(source, schema, left, count, training.batch.rows))
 
-    trained = train(plan.learner, plan.ranking, schema, training, lone, plan.each)
+    trained = train(plan.learner, plan.ranking, schema, training, lone, plan.each, limits)
     model, used = trained.model, kept[trained.index]
     whole = next(iter(training.stream.passed), None) if training.stream else None
-    seen = Seen.learn(batch.X, batch.y, units, kept if whole else used, whole, sample.total)
+    seen = Seen.learn(
+        batch.X, batch.y, units, kept if whole or trained.saw_all else used, whole, sample.total
+    )
     typical = _one_of_each(units[used], batch.calibrates[used] | ~batch.calibrates[used].any(), plan.seed)
     reference = trained.as_new[typical[sample_positions(len(typical), _REFERENCE_ROWS, plan.seed)]]
     assumptions += model.predictor.assumptions(batch)
@@ -109,9 +116,11 @@ def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
         )
     else:
         rival = None if trained.as_new is trained.held_out else trained.held_out
-        sizes, codes = units.counting(batch.calibrates), ("loo", *assumptions)
-        evidence = Evidence(batch.y, trained.as_new, sizes, batch.position, reference, codes, rival)[typical]
-        X = batch.X[typical]
+        sizes, codes = units.counting(batch.calibrates)[used], ("loo", *assumptions)
+        evidence = Evidence(
+            batch.y[used], trained.as_new, sizes, batch.position[used], reference, codes, rival
+        )
+        evidence, X = evidence[typical], own.X[used[typical]]
     return Tested(model, seen, evidence, X, sample.origin)
 
 
@@ -222,20 +231,14 @@ def _of_rows(sample: Sample, units: Units) -> tuple[str, ...]:
 
 
 def _of_units(units: Units) -> tuple[str, ...]:
-    merged = len(units.codes) - units.count
-    if units.equal == "unsure" and merged:
-        ways = (
-            f"Give {option('copies', True)} if they are copies, "
-            f"or {option('copies', False)} if they are independent."
+    # A few equal rows among many change nothing, however they are read.
+    matters = units.equal == "chance" or len(units.codes) - units.count > 0.01 * len(units.codes)
+    if matters and units.equal == "unsure":
+        warn(
+            [
+                "Some rows equal others, and the table does not show whether they are copies or equal by "
+                f"chance. The promise allows for both, which can widen it. Give {option('copies', True)} if "
+                f"they are copies, or {option('copies', False)} if they are independent."
+            ]
         )
-        found = (
-            "Some rows equal others, and the table does not show whether they are copies or equal by chance."
-        )
-        warn([f"{found} The promise allows for both, which can widen it. {ways}"])
-    merged_many = units.equal == "copies" and merged > 0.01 * len(units.codes)
-    equal = (
-        (units.equal,)
-        if units.equal == "chance" or merged_many or (units.equal == "unsure" and merged)
-        else ()
-    )
-    return ("groups",) * units.grouped + equal
+    return ("groups",) * units.grouped + (units.equal,) * bool(matters and units.equal)

@@ -7,7 +7,8 @@ from typing import Any
 
 from demur._base.checks import share
 from demur._base.options import option
-from demur.estimators.certified import Certified, per_target
+from demur.estimators.arguments import per_target
+from demur.estimators.certified import Certified
 from demur.promises.limit import VERDICTS, Limit, PassOrFail
 from demur.scores.scorer import Ranking
 
@@ -28,7 +29,7 @@ class LimitChecker(Certified):
     reliability : float or (passes, fails)
     confidence : float
         The chance that both claims are true.
-    calibration, each, copies, gate, exempt, random_state
+    calibration, each, copies, gate, exempt, target_range, random_state
         As for `SelectiveRegressor`.
 
     Attributes
@@ -52,6 +53,7 @@ class LimitChecker(Certified):
         copies: bool | None = None,
         gate: float = 1.0,
         exempt: Any = None,
+        target_range: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.estimator = estimator
@@ -64,6 +66,7 @@ class LimitChecker(Certified):
         self.copies = copies
         self.gate = gate
         self.exempt = exempt
+        self.target_range = target_range
         self.random_state = random_state
 
     def _requests(self, names: Sequence[Any]) -> list[PassOrFail]:

@@ -11,7 +11,10 @@ from demur.columns.schema import Schema
 from demur.data.batch import Batch
 from demur.data.encoded import reasons
 from demur.data.rows import fingerprints
+from demur.estimators.arguments import ANY_VALUE, Range
 from demur.learners.learner import Learner, Predictor, Training
+from demur.regressors.core import Signals
+from demur.scores.examples import Examples
 from demur.scores.scorer import Assessment, Ranking, Scorer
 from demur.scores.segments import Segments
 
@@ -26,12 +29,14 @@ class Model:
     predictor: Predictor
     scorer: Scorer
     segments: Segments | None = None
+    range: Range = ANY_VALUE
+    examples: Examples | None = None
 
     def read(self, X: Any, owner: str = "the model") -> Batch:
         return Batch(X, encoded=self.schema.encode(X, owner))
 
     def predict(self, batch: Batch) -> Array:
-        return self.predictor.predict(self.arranged(batch)) if len(batch) else np.zeros(0)
+        return self.predictor.predict(self.arranged(batch)).clip(*self.range) if len(batch) else np.zeros(0)
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""
@@ -39,8 +44,11 @@ class Model:
             none = np.zeros(0)
             return Assessment(none, none, none, none.astype(bool), none.astype(int)), reasons(0)
         arranged = self.arranged(batch)
-        rows, unfamiliar = self.scorer.assess(arranged, self.predictor.signals(arranged))
+        rows, unfamiliar = self.scorer.assess(arranged, self.signals(arranged))
         return self.placed(batch, rows), unfamiliar
+
+    def signals(self, arranged: Batch) -> Signals:
+        return _within(self.range, self.predictor.signals(arranged, self.scorer.reads_leverage))
 
     def placed(self, batch: Batch, rows: Assessment) -> Assessment:
         """The same, with each row's segment."""
@@ -62,6 +70,7 @@ class Trained:
     index: Array
     held_out: Assessment
     as_new: Assessment
+    saw_all: bool
 
 
 def train(
@@ -71,24 +80,33 @@ def train(
     training: Training,
     lone: Array,
     each: str | int | None = None,
+    limits: Range = ANY_VALUE,
 ) -> Trained:
     """Fit a predictor, and learn where it errs. Rows marked `lone` would be unfamiliar if left out."""
     learned = learner.fit(training)
-    index = learned.index
+    learned, index = replace(learned, signals=_within(limits, learned.signals)), learned.index
     batch, units = training.batch if len(index) == len(lone) else training.batch[index], training.units[index]
     report("learning where the model errs", len(index))
-    scorer, held_out = Scorer.learn(ranking, schema, batch, learned.signals, units.codes, training.seed)
+    scorer, held_out = Scorer.learn(ranking, schema, batch, learned, units.codes, training.seed)
     segments = None if each is None else Segments.learn(each, schema, batch, held_out.prediction)
-    model = Model(schema, learned.predictor, scorer, segments)
+    everyone = training.batch if learned.saw_all else batch
+    examples = Examples.keep(
+        everyone, everyone.y if learned.saw_all else held_out.prediction, learned.predictor.reads_table
+    )
+    model = Model(schema, learned.predictor, scorer, segments, limits, examples)
     held_out = model.placed(batch, replace(held_out, familiar=held_out.familiar & ~lone[index]))
 
     cells = fingerprints(batch.X)
     if not len(shared := np.flatnonzero(units.sharing(cells) >= _CELL)):
-        return Trained(model, index, held_out, held_out)
+        return Trained(model, index, held_out, held_out, learned.saw_all)
     _, first, cell = np.unique(cells[shared], return_index=True, return_inverse=True)
     fitted = model.assess(batch[shared[first]])[0]
     as_new = held_out[np.arange(len(index))]
     as_new.score[shared], as_new.scale[shared] = fitted.score[cell], fitted.scale[cell]
     if segments:
         as_new.segment[shared] = fitted.segment[cell]
-    return Trained(model, index, held_out, as_new)
+    return Trained(model, index, held_out, as_new, learned.saw_all)
+
+
+def _within(limits: Range, signals: Signals) -> Signals:
+    return signals | {"prediction": signals["prediction"].clip(*limits)}

@@ -11,7 +11,8 @@ from demur._base.checks import one_of, share
 from demur._base.options import option
 from demur.columns.names import listing
 from demur.estimators import flow
-from demur.estimators.certified import Certified, per_target
+from demur.estimators.arguments import per_target
+from demur.estimators.certified import Certified
 from demur.estimators.several import Several, naming
 from demur.promises.binomial import Binomial
 from demur.promises.policy import Target
@@ -59,6 +60,8 @@ class SelectiveRegressor(Certified):
         How many times further than usual a row may be from the training rows. inf turns that test off.
     exempt : list of columns, optional
         No value in these makes a row unfamiliar.
+    target_range : (lowest, highest), optional
+        Answers and intervals stay within it. By default it starts at 0 if no true value is negative.
     random_state : int
 
     Attributes
@@ -90,6 +93,7 @@ class SelectiveRegressor(Certified):
         copies: bool | None = None,
         gate: float = 1.0,
         exempt: Any = None,
+        target_range: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.estimator = estimator
@@ -105,6 +109,7 @@ class SelectiveRegressor(Certified):
         self.copies = copies
         self.gate = gate
         self.exempt = exempt
+        self.target_range = target_range
         self.random_state = random_state
 
     def retarget(

@@ -13,7 +13,8 @@ from demur._base.options import option
 from demur.columns.cells import spelled
 from demur.columns.column import Column
 from demur.columns.names import find_column
-from demur.columns.roles import giveaways, order_column, read_keys, read_numbers, read_order
+from demur.columns.pairs import WANTED
+from demur.columns.roles import giveaways, order_column, read_keys, read_labels, read_numbers, read_order
 from demur.columns.schema import Schema
 from demur.columns.sentinels import sentinel_doubts
 from demur.data.batch import Batch
@@ -39,10 +40,12 @@ class LabelledFile:
         The column to predict, or several. A row needs only one of several.
     groups, order, sample_weight : str, optional
         The columns for those arguments of `fit`. They are not features, unless `kinds` names them.
+    key : str, optional
+        The column by which `explain` names a row. It is not a feature.
     train_only : str or path-like, optional
         Another table with the same columns, whose rows train but do not calibrate.
     kinds : dict, optional
-        For any column, "number", "date", "category" or "ignored".
+        For any column, "number", "date", "category", "text", "molecule" or "ignored".
     missing : numbers
         Codes that stand for a gap, such as -999.
     scheduler : str, optional
@@ -64,6 +67,7 @@ class LabelledFile:
         groups: str | None = None,
         order: str | None = None,
         sample_weight: str | None = None,
+        key: str | None = None,
         train_only: str | os.PathLike[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Iterable[float] = (),
@@ -76,10 +80,11 @@ class LabelledFile:
         day_first: bool | None = None,
     ) -> None:
         layout = Layout(sheet, header, delimiter, encoding, decimal, day_first)
-        file, missing, self._scheduler = open_table(path, layout), tuple(missing), scheduler
+        file, missing, self._scheduler = open_table(path, layout, expect=[WANTED]), tuple(missing), scheduler
         self.names = names = file.names
         targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
         groups, order, weight = (name and find_column(names, name) for name in (groups, order, sample_weight))
+        key = key and find_column(names, key)
         kinds = {find_column(names, name): kind for name, kind in (kinds or {}).items()}
         for name in targets:
             if kinds.pop(name, "number") != "number" or [*targets, groups, order, weight].count(name) > 1:
@@ -100,9 +105,10 @@ class LabelledFile:
         weights = read_numbers(frame, weight, decimal=decimal)[1] if weight else None
         self._reader = _Reader(columns, groups, timed, weights, decimal, day_first)
         batch, sampled = self._reader(frame, self.positions), self.total > len(frame)
+        batch = replace(batch, key=read_labels(batch.table, key)) if key else batch
         unlabelled = np.setdiff1d(self.positions, batch.position)
         # New rows come from new groups and later times, so as features these would make every row unfamiliar.
-        given = (("groups", groups), ("orders", order), ("weighs", weight))
+        given = (("groups", groups), ("orders", order), ("weighs", weight), ("names", key))
         roles = {name: f"{role} the rows" for role, name in given if name}
         roles = {name: note for name, note in roles.items() if name not in kinds}
         kinds = dict.fromkeys(roles, "ignored") | kinds

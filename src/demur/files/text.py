@@ -22,6 +22,7 @@ import numpy as np
 import pyarrow as pa
 
 from demur._base.options import option
+from demur.columns import pairs
 from demur.columns.cells import COMMA_SEPARATED, as_text, is_missing
 from demur.columns.names import tidy
 from demur.columns.numbers import parse_number
@@ -35,7 +36,7 @@ _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ":
 _LIBSVM = re.compile(r"[-+.\deE]+(?:[ \t]+(?:qid|\d+):[-+.\deE]+)*\s*(?:#.*)?")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE = 1 << 22
-_MAX_FEATURES = 20_000
+_DENSE_FEATURES, _MAX_FEATURES = 500, 20_000  # the most that get a column each: to fit to, and in a table
 
 
 def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
@@ -228,10 +229,11 @@ def _libsvm(path: Path, name: str, expect: Sequence[str]) -> OpenFile:
     expected = [int(column[1:]) for column in expect if re.fullmatch(r"x[0-9]+", column)]
     first = 0 if 0 in expected or 0 in X.indices else 1
     width = max([X.shape[1], *(index + 1 for index in expected)])
-    if width > _MAX_FEATURES:
-        raise ValueError(
-            f"{name} has {width:,} features, too many to hold densely. Keep under {_MAX_FEATURES:,}."
-        )
+    if pairs.COLUMN in expect or width > (_DENSE_FEATURES if pairs.WANTED in expect else _MAX_FEATURES):
+        if expected:
+            X, width = X[:, : max(expected) + 1], max(expected) + 1
+        else:
+            return _sparse(X, y)
     X.resize(len(y), width)
     names = ["target", *(f"x{index}" for index in range(first, width))]
     notes = ["LIBSVM text; absent features are 0"]
@@ -244,3 +246,15 @@ def _libsvm(path: Path, name: str, expect: Sequence[str]) -> OpenFile:
             yield pa.table([y[start : start + size], *features[first:]], names=names)
 
     return OpenFile(names, notes, read)
+
+
+def _sparse(X: Any, y: Any) -> OpenFile:
+    def read(size: int) -> Iterator[pa.Table]:
+        for start in range(0, len(y), size):
+            yield pa.table(
+                {"target": y[start : start + size], pairs.COLUMN: pairs.as_pairs(X[start : start + size])}
+            )
+
+    return OpenFile(
+        ["target", pairs.COLUMN], [f"LIBSVM text with {X.shape[1]:,} features, kept sparse"], read
+    )

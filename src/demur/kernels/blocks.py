@@ -1,69 +1,146 @@
-"""Evaluation of a kernel block. Every stationary kernel value in demur comes from this file."""
+"""Evaluation of a kernel block. Every stationary kernel value in demur comes from this file.
+
+`columns` are the centres transposed, (d, m). A row's values do not depend on the rows that come with it.
+"""
 
 import numpy as np
-from numba import njit
 
 from demur._base import Array
+from demur._base.compiled import compiled
 from demur._base.resources import blocks, on_one_core, threaded
-from demur.kernels.formulas import profile, slope
+from demur.kernels.formulas import ORDER, profile, profile_and_slope
 
-_TILE_BYTES = 2**18  # a tile and its temporaries stay in the second-level cache
+_TILE = 2**15  # doubles of the centres that stay in the second-level cache while rows pass by
 _SHARE_BYTES = 2**22  # less work than this is not worth a thread
-_STEP = 64  # rows in each step of the staircase that covers a triangle
+BAND = 32  # rows that pass together
+
+
+def transposed(Z: Array) -> Array:
+    return np.array(Z.T, dtype=float, order="C")
 
 
 def evaluate(family: str | None, X: Array, Z: Array) -> Array:
     """Return the (len(X), len(Z)) kernel block, or the squared distances when `family` is None."""
-    X, columns = np.ascontiguousarray(X), np.ascontiguousarray(Z.T)
-    out = np.empty((len(X), len(Z)))
-
-    def fill(share: slice) -> None:
-        rows, values = X[share], out[share]
-        for tile in blocks(len(rows), len(Z), _TILE_BYTES):
-            _squared_distances(rows[tile], columns, values[tile])
-            if family is not None:
-                profile(family, values[tile])
-
-    threaded(fill, blocks(len(X), len(Z), _SHARE_BYTES))
+    X, columns, out = plain(X), transposed(Z), np.empty((len(X), len(Z)))
+    threaded(lambda some: _fill(ORDER[family], X[some], columns, out[some]), shares(X, columns.shape[1]))
     return out
 
 
-def with_slopes(family: str, X: Array) -> tuple[Array, Array]:
-    """The kernel among the rows of X, and its `slope`. Only the upper triangles are sure to be filled."""
-    X = np.ascontiguousarray(X)
+def weighted_sums(family: str, X: Array, columns: Array, coef: Array) -> Array:
+    """Σ coefᵢ k(x, zᵢ) for each row, with no block held in memory."""
+    X, out = plain(X), np.empty(len(X))
+    threaded(
+        lambda some: _sums(ORDER[family], X[some], columns, coef, out[some]), shares(X, columns.shape[1])
+    )
+    return out
+
+
+def nearest(X: Array, columns: Array) -> Array:
+    """The first of the nearest centres to each row."""
+    X, out = plain(X), np.empty(len(X), dtype=np.int64)
+    threaded(lambda some: _nearest(X[some], columns, out[some]), shares(X, columns.shape[1]))
+    return out
+
+
+def with_slopes(family: str, X: Array, whole: bool = False) -> tuple[Array, Array]:
+    """The kernel among the rows of X, and −2 dk/ds. Unless `whole`, only the upper triangles are sure."""
+    X, columns = plain(X), transposed(X)
     values, slopes = np.zeros((2, len(X), len(X)))
 
-    def fill(share: slice) -> None:
-        rows, right = X[share], slice(share.start, None)
-        columns = np.ascontiguousarray(X[right].T)
-        for tile in blocks(len(rows), columns.shape[1], _TILE_BYTES):
-            squares = np.empty((len(rows[tile]), columns.shape[1]))
-            _squared_distances(rows[tile], columns, squares)
-            profile(family, k := squares.copy())
-            values[share, right][tile], slopes[share, right][tile] = k, slope(family, squares, k)
+    def fill(some: slice) -> None:
+        _fill_with_slopes(
+            ORDER[family], X[some], columns, 0 if whole else some.start, values[some], slopes[some]
+        )
 
-    shares = blocks(len(X), 1, 8 * _STEP)
+    bands = blocks(len(X), 1, 8 * 2 * BAND)
     if 4 * len(X) ** 2 < _SHARE_BYTES:
-        on_one_core(threaded, fill, shares)
+        on_one_core(threaded, fill, bands)
     else:
-        threaded(fill, shares)
+        threaded(fill, bands)
     return values, slopes
 
 
-@njit(cache=True, nogil=True)
-def _squared_distances(X: Array, columns: Array, out: Array) -> None:
-    # Differences, not ‖x‖² + ‖z‖² − 2xᵀz: near points lose no digits, and no row depends on its batch.
+def from_squares(family: str, squares: Array) -> Array:
+    """Overwrite a block of squared distances with the kernel's values."""
+    profile(ORDER[family], squares.reshape(-1))
+    return squares
+
+
+def plain(X: Array) -> Array:
+    return np.require(X, float, ["C", "W"])  # any other kind of array would be compiled for anew
+
+
+def shares(X: Array, centers: int) -> list[slice]:
+    return blocks(len(X), centers, _SHARE_BYTES)
+
+
+@compiled(fastmath={"contract"})
+def distances(X: Array, columns: Array, first: int, out: Array) -> None:
+    # Differences, not ‖x‖² + ‖z‖² − 2xᵀz: near points lose no digits.
     features, width = columns.shape
-    whole = features - features % 4
+    whole, tile = features - features % 4, max(_TILE // max(features, 1), 256)
+    for start in range(first, width, tile):
+        # Unsigned places cannot be negative, so the loops over them need no test and are vectorised.
+        low, high = np.uint64(start), np.uint64(min(start + tile, width))
+        for i in range(len(X)):
+            row = out[i]
+            for m in range(low, high):
+                row[m] = 0.0
+            for j in range(0, whole, 4):
+                a, b, c, d = X[i, j], X[i, j + 1], X[i, j + 2], X[i, j + 3]
+                p, q, r, s = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
+                for m in range(low, high):
+                    row[m] += ((a - p[m]) ** 2 + (b - q[m]) ** 2) + ((c - r[m]) ** 2 + (d - s[m]) ** 2)
+            for j in range(whole, features):
+                a, p = X[i, j], columns[j]
+                for m in range(low, high):
+                    row[m] += (a - p[m]) ** 2
+
+
+@compiled()
+def _fill(order: int, X: Array, columns: Array, out: Array) -> None:
+    for start in range(0, len(X), BAND):
+        distances(X[start : start + BAND], columns, 0, out[start : start + BAND])
+        for i in range(start, min(start + BAND, len(X))):
+            profile(order, out[i])
+
+
+@compiled()
+def _fill_with_slopes(order: int, X: Array, columns: Array, first: int, values: Array, slopes: Array) -> None:
+    distances(X, columns, first, values)
     for i in range(len(X)):
-        row = out[i]
-        row[:] = 0.0
-        for j in range(0, whole, 4):
-            a, b, c, d = X[i, j], X[i, j + 1], X[i, j + 2], X[i, j + 3]
-            p, q, r, s = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
-            for m in range(width):
-                row[m] += ((a - p[m]) ** 2 + (b - q[m]) ** 2) + ((c - r[m]) ** 2 + (d - s[m]) ** 2)
-        for j in range(whole, features):
-            a, p = X[i, j], columns[j]
-            for m in range(width):
-                row[m] += (a - p[m]) ** 2
+        profile_and_slope(order, values[i, first:], slopes[i, first:])
+
+
+@compiled(fastmath={"reassoc", "contract"})
+def dot(values: Array, coef: Array) -> float:
+    total = 0.0
+    for m in range(len(values)):
+        total += values[m] * coef[m]
+    return total
+
+
+@compiled()
+def _sums(order: int, X: Array, columns: Array, coef: Array, out: Array) -> None:
+    band = np.empty((min(BAND, len(X)), columns.shape[1]))
+    for start in range(0, len(X), BAND):
+        rows = X[start : start + BAND]
+        _fill(order, rows, columns, band[: len(rows)])
+        for i in range(len(rows)):
+            out[start + i] = dot(band[i], coef)
+
+
+@compiled()
+def _nearest(X: Array, columns: Array, out: Array) -> None:
+    band = np.empty((min(BAND, len(X)), columns.shape[1]))
+    for start in range(0, len(X), BAND):
+        rows = X[start : start + BAND]
+        distances(rows, columns, 0, band[: len(rows)])
+        for i in range(len(rows)):
+            # Squares are in the order of their bits, and the least of integers is the faster to find.
+            bits, least, at = band[i].view(np.int64), np.iinfo(np.int64).max, 0
+            for m in range(len(bits)):
+                least = min(least, bits[m])
+            while bits[at] != least:
+                at += 1
+            out[start + i] = at

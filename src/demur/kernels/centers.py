@@ -4,9 +4,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from demur._base import Array
-from demur._base.resources import blocks, threaded
 from demur.data.rows import Rows
-from demur.kernels.blocks import evaluate
+from demur.kernels.blocks import nearest, transposed
 from demur.kernels.formulas import STATIONARY
 from demur.kernels.kernel import Basis, Kernel
 
@@ -14,7 +13,7 @@ from demur.kernels.kernel import Basis, Kernel
 def choose_centers(kernel: Kernel, sample: Rows, count: int, seed: int) -> Basis:
     """Start from `count` random rows, and drop any centre that the others span to within rounding."""
     centers = sample.sample(count, seed).X
-    if kernel.family in STATIONARY and len(sample) > count:
+    if kernel.family in STATIONARY and isinstance(centers, np.ndarray) and len(sample) > count:
         centers = _settle(kernel, centers.copy(), sample.sample(8 * count, seed).X)
     K = kernel(centers, centers)
     _, order, rank, _ = lapack.dpstrf(K.T, tol=1e-7 * K.diagonal().max(), lower=1, overwrite_a=1)
@@ -26,12 +25,8 @@ def _settle(kernel: Kernel, centers: Array, X: Array) -> Array:
     # Rounding hides the last-digit differences that other units make, which would break ties.
     points = np.round(kernel.place(X), 6)
 
-    def nearest(placed: Array) -> Array:
-        pieces = blocks(len(X), len(placed), 2**22)
-        return np.concatenate(threaded(lambda b: evaluate(None, points[b], placed).argmin(axis=1), pieces))
-
     for _ in range(3):
-        owner, sums = nearest(np.round(kernel.place(centers), 6)), np.zeros_like(centers)
+        owner, sums = nearest(points, transposed(np.round(kernel.place(centers), 6))), np.zeros_like(centers)
         np.add.at(sums, owner, X - centers[owner])
         centers += sums / np.maximum(np.bincount(owner, minlength=len(centers)), 1)[:, None]
     return centers

@@ -67,10 +67,12 @@ def tune(
     centered: bool,
     scales: Array | None = None,
     alphas: Span = ANY_ALPHA,
+    near: Tuning | None = None,
 ) -> Tuning:
     """Choose among `families`, and learn the length scales unless they are given.
 
     The penalty stays within `alphas`: scales that suit a penalty far below the one used would underfit.
+    `near` is what like rows gave, from which a few steps are enough.
     """
     # Copies of a row would pass for proof that there is no noise.
     first, weights = rows.originals()
@@ -83,8 +85,9 @@ def tune(
     start = np.log(
         np.full(len(unit), np.sqrt(2.0 * max(varying.sum(), 1))) if scales is None else scales / unit
     )
+    start = start if near is None else np.log(near.scales / unit)
     low, high = np.log(np.clip(np.divide(alphas, weight), 1e-6, 1e3))
-    theta = np.append(start[varying], np.clip(np.log(0.05), low, high))
+    theta = np.append(start[varying], np.clip(np.log(near.alpha / weight if near else 0.05), low, high))
     family = families[len(families) // 2]
     if len(rows) > 3 and varying.any() and y.size:
         # Rounding hides the last-digit differences that other units make, which a search would amplify.
@@ -93,7 +96,7 @@ def tune(
             np.round(y / np.sqrt(np.mean(y**2, axis=0)), 6),
         )
         family, theta = _search(
-            Rows(X, y, rows.w / weight), families, centered, theta, scales is None, (low, high)
+            Rows(X, y, rows.w / weight), families, centered, theta, scales is None, (low, high), bool(near)
         )
     start[varying] = theta[:-1]
     return Tuning(
@@ -102,7 +105,7 @@ def tune(
 
 
 def _search(
-    rows: Rows, families: tuple[str, ...], centered: bool, theta: Array, free: bool, span: Span
+    rows: Rows, families: tuple[str, ...], centered: bool, theta: Array, free: bool, span: Span, near: bool
 ) -> tuple[str, Array]:
     limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [span]
 
@@ -133,6 +136,8 @@ def _search(
             )
         return found.fun * size, found.x
 
+    if near:
+        return families[0], descend(families[0], rows, theta, 4)[1]
     few = rows.sample(_SCREEN, 0)
     middle = families[len(families) // 2]
     found = {middle: descend(middle, few, theta, 40)}

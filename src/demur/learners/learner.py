@@ -33,8 +33,8 @@ class Training:
         if self.stream is not None:
             warnings.warn(
                 f"{type(estimator).__name__} cannot learn from a stream, so it is trained on a sample of "
-                f"{rows:,} of the {len(self.stream):,} training rows, on this machine. The linear and kernel "
-                "models, LeastSquares and KernelRidge, use them all.",
+                f"{rows:,} of the {len(self.stream):,} training rows, on this machine. The default "
+                "model, LeastSquares and KernelRidge use them all.",
                 DemurWarning,
                 stacklevel=2,
             )
@@ -51,8 +51,11 @@ class Predictor(Protocol):
 
     def predict(self, batch: Batch) -> Array: ...
 
-    def signals(self, batch: Batch) -> Signals:
-        """What it says of rows that are familiar in every cell. For the rest, any finite values will do."""
+    def signals(self, batch: Batch, leverage: bool) -> Signals:
+        """What it says of rows that are familiar in every cell. For the rest, any finite values will do.
+
+        `leverage` says whether that one is wanted.
+        """
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         """What it adds to the assumptions of a promise that these labelled rows calibrate."""
@@ -60,11 +63,17 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Learned:
-    """A predictor, and the `signals` of the training rows `index`, each as if its unit had been unseen."""
+    """A predictor, and the `signals` of the training rows `index`, each as if its unit had been unseen.
+
+    With `dear_leverage`, the error to expect must not be learned from that one. `saw_all` says that the rows
+    outside `index` trained it too.
+    """
 
     predictor: Predictor
     index: Array
     signals: Signals
+    dear_leverage: bool = False
+    saw_all: bool = False
 
 
 class Learner(Protocol):

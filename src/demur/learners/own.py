@@ -11,7 +11,7 @@ from demur.data.batch import Batch
 from demur.data.rows import Rows
 from demur.learners.learner import Learned, Predictor, Training
 from demur.regressors.base import Regressor
-from demur.regressors.core import Signals
+from demur.regressors.core import LARGE, Signals
 
 _SCORE_ROWS = 50_000  # the rows of a stream that teach the score
 _EXTRA_ROWS = 400
@@ -25,8 +25,8 @@ class OwnPredictor:
     def predict(self, batch: Batch) -> Array:
         return self.estimator.core.predict(_tamed(batch.X))
 
-    def signals(self, batch: Batch) -> Signals:
-        return self.estimator.core.signals(_tamed(batch.X))
+    def signals(self, batch: Batch, leverage: bool) -> Signals:
+        return self.estimator.core.signals(_tamed(batch.X), leverage)
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         return ()
@@ -44,8 +44,8 @@ class Extended:
     def predict(self, batch: Batch) -> Array:
         return self.estimator.core.predict(_tamed(batch.X))
 
-    def signals(self, batch: Batch) -> Signals:
-        return self.base.signals(batch) | {"prediction": self.predict(batch)}
+    def signals(self, batch: Batch, leverage: bool) -> Signals:
+        return self.base.signals(batch, leverage) | {"prediction": self.predict(batch)}
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         return ()
@@ -77,6 +77,9 @@ class OwnLearner:
     def fit(self, training: Training) -> Learned:
         estimator, rows = clone(self.template), training.batch.rows
         core = estimator.core
+        if core.fit_large and (training.stream is not None or len(rows) > LARGE):
+            index, signals = core.fit_large(training.stream or rows, rows, training.units.codes)
+            return Learned(OwnPredictor(estimator), index, signals, core.dear_leverage, saw_all=True)
         if training.stream is not None and core.fit_stream:
             index = training.some(_SCORE_ROWS)
             signals = core.fit_stream(training.stream, rows[index])
@@ -86,4 +89,4 @@ class OwnLearner:
             signals = core.fit_held_out(
                 rows if len(index) == len(rows) else rows[index], training.units[index].codes
             )
-        return Learned(OwnPredictor(estimator), index, signals)
+        return Learned(OwnPredictor(estimator), index, signals, core.dear_leverage)

@@ -50,7 +50,7 @@ class WrappedPredictor:
     def predict(self, batch: Batch) -> Array:
         return ask(partial(_predict, self.estimator), batch.table, np.ones(len(batch), dtype=bool))
 
-    def signals(self, batch: Batch) -> Signals:
+    def signals(self, batch: Batch, leverage: bool) -> Signals:
         return {"prediction": ask(partial(_predict, self.estimator), batch.table, batch.encoded.faults == 0)}
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:

@@ -239,6 +239,10 @@ class ExactSolution:
             V[:, band] = V[:, : band.stop] @ self._inverse[band, : band.stop].T
         return V
 
+    def embedding(self) -> Array:
+        """The matrix that takes a row's kernel values, less `means`, to M·k̃ₓ."""
+        return self._forward(np.diag(self.problem.root))
+
     def _back(self, u: Array) -> Array:
         """Mᵀu."""
         return u @ self._inverse - (u @ self._along) * self.problem.axis

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 from scipy.linalg import lapack
 
 from demur._base import Array
+from demur._base.compiled import compiled
 
 _STEPS = 100  # for each eigenvalue; two or three are usual
 
@@ -39,7 +39,7 @@ def rotate(matrix: Array, vectors: Array) -> tuple[Array, Array, Callable[[Array
     return k[order] * size, u[order], solve
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _reflect(reflectors: Array, tau: Array, u: Array, back: bool) -> Array:
     for i in range(len(tau)):
         j = len(tau) - 1 - i if back else i
@@ -55,7 +55,7 @@ def _reflect(reflectors: Array, tau: Array, u: Array, back: bool) -> Array:
     return u
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled()
 def _implicit_ql(d: Array, e: Array, u: Array, steps: int) -> bool:
     """Turn d into the eigenvalues and rotate u, in place. Return whether all of them converged."""
     # LAPACK offers all the eigenvectors or none. Turning a vector instead costs O(n²) in all.

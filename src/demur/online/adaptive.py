@@ -14,12 +14,15 @@ from demur._base.progress import report
 from demur.columns.schema import Schema
 from demur.data.batch import Batch, check_target, count_rows, is_several, one_each
 from demur.data.given import beside
+from demur.data.records import as_rows
 from demur.data.rows import fingerprints
 from demur.data.units import find_units
 from demur.estimators import flow
-from demur.estimators.certified import check_gate, learner_for, plain_names, source_of
+from demur.estimators.arguments import check_gate, plain_names, range_of
+from demur.estimators.certified import learner_for, source_of
 from demur.estimators.decisions import Decisions
 from demur.estimators.declining import Declining
+from demur.estimators.explanation import Explanations, explained
 from demur.estimators.selective import check_request
 from demur.learners.own import OwnLearner
 from demur.online.follower import Follower
@@ -68,7 +71,7 @@ class AdaptiveRegressor(Declining):
     coverage : float, optional
         Or settle the tolerance at `fit`, so that about this share of the latest rows would have been
         answered. The tolerance then stays fixed, and the share moves. With neither, it is 0.8.
-    relative, reliability, gate, exempt, random_state
+    relative, reliability, gate, exempt, target_range, random_state
         As for `SelectiveRegressor`.
 
     Attributes
@@ -92,6 +95,7 @@ class AdaptiveRegressor(Declining):
         reliability: float = 0.9,
         gate: float = 1.0,
         exempt: Any = None,
+        target_range: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.estimator = estimator
@@ -101,6 +105,7 @@ class AdaptiveRegressor(Declining):
         self.reliability = reliability
         self.gate = gate
         self.exempt = exempt
+        self.target_range = target_range
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, order: Any = None) -> Self:
@@ -138,9 +143,11 @@ class AdaptiveRegressor(Declining):
         learner.check(schema)
         band = Band(math.inf if target.tolerance is None else target.tolerance, ranking.relative)
 
+        stated = None if self.target_range is None else range_of(self.target_range, batch.y)
+
         def fitted(rows: int, old: Tracker | None) -> Tracker:
             history = History.of(batch[:rows], schema, not isinstance(learner, OwnLearner))
-            return Tracker.fit(learner, ranking, schema, history, seed, old)
+            return Tracker.fit(learner, ranking, schema, history, stated, seed, old)
 
         start, room = count - min(int(0.3 * count), _REHEARSED), max(count, FEWEST_KEPT)
         tracker, results = fitted(start, None), Window.empty()
@@ -177,7 +184,8 @@ class AdaptiveRegressor(Declining):
             One for each row, so that a row given again is not counted again.
         """
         check_is_fitted(self)
-        stream, count = self.stream_, count_rows(X)
+        stream, count = self.stream_, count_rows(X := as_rows(X))
+        y, keys = ([given] if np.isscalar(given) else given for given in (y, keys))
         if not count:
             return self
         batch = self._read(X)
@@ -201,6 +209,12 @@ class AdaptiveRegressor(Declining):
         new = known[fresh]
         self.stream_ = _learn(replace(stream, counted=counted), batch[new], said[new])
         return self
+
+    def explain(self, X: Any, neighbors: int = 5) -> Explanations:
+        """As `SelectiveRegressor.explain`. The correction for the latest errors is part of the baseline."""
+        X, tracker = as_rows(X), self.stream_.follower.tracker
+        decisions = self.decide(X)
+        return explained(tracker.model, X, tracker.assess(self._read(X))[0], decisions, neighbors)
 
     @property
     def promise_(self) -> RunningPromise:
@@ -227,12 +241,13 @@ class AdaptiveRegressor(Declining):
     def _predict(self, X: Any) -> Array:
         tracker, batch = self.stream_.follower.tracker, self._read(X)
         prediction, unused = tracker.model.predict(batch), np.ones(len(batch))
-        return tracker.correction(batch.X, Assessment(prediction, unused, unused, unused)).rows.prediction
+        return tracker.adjusted(batch.X, Assessment(prediction, unused, unused, unused)).rows.prediction
 
     def _decide(self, X: Any) -> Decisions:
         follower = self.stream_.follower
-        rows, unfamiliar = follower.tracker.assess(self._read(X))
-        said = Decisions.of(rows, unfamiliar, follower.rule(rows))
+        rows, unfamiliar = follower.tracker.assess(batch := self._read(X))
+        said = Decisions.of(rows, unfamiliar, follower.rule(rows), follower.tracker.range)
+        follower.tracker.model.scorer.blame(batch.X, said.reason)
         return Stamped(*said.entries.values(), np.full(len(rows), follower.ledger.rows))  # type: ignore[call-arg]
 
 
@@ -268,11 +283,8 @@ def _learn(stream: Stream, batch: Batch, said: Said) -> Stream:
         follower = follower.after(batch[some], missed[some][said.accepted[some]], lag)
         report("learning", min(start + step, count), count)
     if follower.refit_pays(stream.first):
-        old, learner = follower.tracker, learner_for(stream.template, stream.seed)
-        report("refitting", len(old.history))
-        tracker = Tracker.fit(
-            learner, old.model.scorer.ranking, old.model.schema, old.history, stream.seed, old
-        )
+        report("refitting", len(follower.tracker.history))
+        tracker = follower.tracker.refitted(learner_for(stream.template, stream.seed), stream.seed)
         follower = replace(follower, tracker=tracker)
     dry = 0 if said.accepted.any() or stream.follower.paused else stream.dry + count
     if dry >= 10 and count and (1 - stream.follower.coverage) ** dry < 1e-4:

@@ -14,8 +14,9 @@ from demur.data.encoded import Reason, reasons
 from demur.online.ledger import CREDIT, Ledger, running_sum
 from demur.online.tracker import Tracker
 from demur.online.window import Window
-from demur.promises.policy import NOISY, Ruling
+from demur.promises.policy import Ruling
 from demur.promises.tolerance import Band
+from demur.scores.causes import NOISY
 from demur.scores.scorer import Assessment
 
 PAUSED = Reason("paused", "it has missed too many of the latest labelled rows, and waits for better ones")
@@ -156,7 +157,7 @@ class Follower:
         spell = Spell(
             live, frozen, old.rows + len(batch), old.late + late, old.severe or worse > 0.6, rupture
         )
-        if spell.severe and worse < 0.15 and len(frozen) == _TRIAL:
+        if (spell.severe or self.ledger.rows < self.probation) and worse < 0.15 and len(frozen) == _TRIAL:
             # The world is as it was, so what was learned in between is best forgotten.
             cleared = replace(spell, severe=False, rupture=False)
             back = replace(self, tracker=anchor.tracker, pressure=anchor.pressure, spell=cleared, probation=0)

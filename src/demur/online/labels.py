@@ -33,7 +33,11 @@ class Said:
 
     @classmethod
     def of(cls, decisions: Any, rows: int) -> "Said":
-        """From `Decisions`, or from a frame or a dict of their columns."""
+        """From `Decisions`, or from their records, or a frame or dict of their columns."""
+        if isinstance(decisions, list):
+            decisions = {
+                name: [row[name] for row in decisions] for name in (decisions[0] if decisions else ())
+            }
         frame = nw.from_native(decisions, eager_only=True, pass_through=True)
         columns = (
             frame.to_dict() if isinstance(frame, nw.DataFrame) else getattr(decisions, "entries", decisions)

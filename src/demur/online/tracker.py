@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from demur._base import Array
+from demur.columns.learning import with_effects
 from demur.columns.schema import Schema
 from demur.data.batch import Batch
 from demur.data.encoded import Fault
 from demur.data.units import Units
+from demur.estimators.arguments import ANY_VALUE, Range, range_of
 from demur.estimators.model import Model, train
 from demur.learners.learner import Learner, Training
-from demur.learners.own import extended
-from demur.online.correction import Correction
+from demur.learners.own import Extended, extended
+from demur.online.correction import Adjusted, Correction
 from demur.online.history import History
 from demur.online.window import ROWS, Window
 from demur.promises.tolerance import Band
@@ -30,6 +32,7 @@ class Tracker:
     Attributes
     ----------
     trained : the rows that the model was fitted to
+    range : of the target. Unless it was `stated`, it lasts until a true value is negative
     since : the rows since then, those of them that were unfamiliar, and their errors over their scales
     """
 
@@ -38,6 +41,8 @@ class Tracker:
     window: Window
     history: History
     trained: int
+    range: Range
+    stated: bool
     since: tuple[int, int, float] = (0, 0, 0.0)
 
     @classmethod
@@ -47,6 +52,7 @@ class Tracker:
         ranking: Ranking,
         schema: Schema,
         history: History,
+        stated: Range | None,
         seed: int,
         old: "Tracker | None" = None,
     ) -> "Tracker":
@@ -54,21 +60,54 @@ class Tracker:
         batch, count = history.batch(), len(history)
         schema, lone = schema.narrowed(batch.table).allowing(batch.table)
         weight = 0.5 ** (np.arange(count)[::-1] / max(1500, 0.4 * count))
-        batch = replace(batch, encoded=schema.encode(batch.table), weight=weight if learner.weighs else None)
         # Neighbours in time resemble each other, so they are held out together.
         blocks = Units(np.arange(count) // int(np.clip(count // 100, 1, 24)))
+        batch = replace(batch, weight=weight if learner.weighs else None)
+        schema, batch = with_effects(schema, batch, blocks.codes, seed)
         found = train(learner, ranking, schema, Training(batch, blocks, seed), lone)
+        examples = found.model.examples
+        assert examples is not None
+        examples = replace(
+            examples, y=history.truth[examples.position], position=examples.position + history.total - count
+        )
+        limits = stated or (old.range if old else range_of(None, batch.y))
         correction = Correction.start(batch.X, batch.y, found.held_out, old.correction if old else None)
-        return cls(found.model, correction, old.window if old else Window.empty(), history, count)
+        return cls(
+            replace(found.model, examples=examples),
+            correction,
+            old.window if old else Window.empty(),
+            history,
+            count,
+            limits,
+            bool(stated),
+        )
+
+    def refitted(self, learner: Learner, seed: int) -> "Tracker":
+        model = self.model
+        if isinstance(model.predictor, Extended):
+            model = replace(model, predictor=model.predictor.base)
+        return self.fit(
+            learner,
+            model.scorer.ranking,
+            model.schema,
+            self.history.levelled(model),
+            self.range if self.stated else None,
+            seed,
+            self,
+        )
+
+    def adjusted(self, X: Array, rows: Assessment, lag: int = 0) -> Adjusted:
+        found = self.correction(X, rows, lag)
+        return replace(found, rows=replace(found.rows, prediction=found.rows.prediction.clip(*self.range)))
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         rows, unfamiliar = self.model.assess(batch)
-        return self.correction(batch.X, rows).rows, unfamiliar
+        return self.adjusted(batch.X, rows).rows, unfamiliar
 
     def replayed(self, batch: Batch, band: Band, lag: int) -> Window:
         """How it would have fared on labelled rows, learning nothing."""
         batch = batch.with_encoding(self.model.read(batch.table).encoded)
-        rows = self.correction(batch.X, self.model.assess(batch)[0], lag).rows
+        rows = self.adjusted(batch.X, self.model.assess(batch)[0], lag).rows
         needed = np.where(rows.familiar, band.needed(batch.y, rows.prediction), np.inf)
         return Window(rows.uncertainty, needed, np.abs(batch.y - rows.prediction) / rows.scale)
 
@@ -78,7 +117,7 @@ class Tracker:
         said = self.model.assess(batch)[0]
         familiar, wild = said.familiar, said.familiar & self.correction.wild(said, batch.y)
         X, y, rows = batch.X[familiar], batch.y[familiar], said[familiar]
-        adjusted = self.correction(X, rows, lag)
+        adjusted = self.adjusted(X, rows, lag)
         final = adjusted.rows
         found = Window(
             final.score, band.needed(y, final.prediction), np.abs(y - final.prediction) / final.scale
@@ -90,6 +129,7 @@ class Tracker:
             self,
             model=replace(self.model, predictor=extended(self.model.predictor, batch.rows[familiar & ~wild])),
             correction=self.correction.after(X, y, rows, adjusted),
+            range=self.range if self.stated or usable.y.min(initial=0) >= 0 else ANY_VALUE,
             window=(self.window + found)[-ROWS:],
             history=self.history.extended(usable, self.model.schema).latest(room),
             since=(seen + len(batch), strange + int((~familiar).sum()), total + float(errors)),

@@ -11,9 +11,9 @@ from demur.data.encoded import Reason, reasons
 from demur.promises.evidence import Evidence
 from demur.promises.promise import Promise
 from demur.promises.tolerance import Tolerance
+from demur.scores.causes import NOISY
 from demur.scores.scorer import Assessment
 
-NOISY = Reason("noisy", "the error expected on rows like this is too large for the promise")
 UNCERTIFIED = Reason("uncertified", "the model has no promise to answer under")
 
 

@@ -6,17 +6,21 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from demur._base import Array
 from demur._base.checks import seed_from
+from demur._base.resources import blocks
 from demur.criteria.path import Path
 from demur.data.batch import check_weights
 from demur.data.cluster import is_lazy, lazy_call, lazy_columns
 from demur.data.folds import folds, others
 from demur.data.given import as_numbers, beside, in_fitted_order
 from demur.data.rows import Rows
+from demur.data.sparse import as_sparse, dense
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
 
@@ -49,7 +53,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         if is_lazy(X):
             check_columns(self, X)
             return lazy_call(self, "predict", X, "prediction")
-        return self._predict(self._matrix(X))
+        return self._by_blocks(self._predict, self._matrix(X))
 
     def bound(self, X: Any, confidence: float = 0.95, risk_bound: Any = "auto") -> Array:
         """How far each prediction can be from that of the best model of the class.
@@ -74,8 +78,8 @@ class Regressor(RegressorMixin, BaseEstimator):
             return lazy_columns(
                 self, partial(_bound, self._slack(confidence, risk_bound)), X, {"bound": float}
             )["bound"]
-        X = self._matrix(X)
-        return np.maximum(*self._reach(X, self._slack(confidence, risk_bound)))
+        X, slack = self._matrix(X), self._slack(confidence, risk_bound)
+        return self._by_blocks(lambda rows: np.maximum(*self._reach(rows, slack)), X)
 
     def constrained(self, x: Any, value: float) -> Self:
         """The best fit that passes through `value` at the row `x` (d,), as a fitted regressor.
@@ -86,7 +90,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         row = self._matrix(x if np.ndim(x) == 2 else np.reshape(x, (1, -1)))
         if len(row) != 1 or not np.isfinite(value):
             raise ValueError("constrained takes one row x and one finite value.")
-        return self._constrained(row[0], float(value))
+        return self._constrained(self._suited(row), float(value))
 
     @property
     def core(self) -> Core:
@@ -96,7 +100,7 @@ class Regressor(RegressorMixin, BaseEstimator):
             self._slack,
             self._reach,
             self._within,
-            validate=self._matrix,
+            validate=lambda X: self._suited(self._matrix(X)),
             signals=self._signals,
             fit=self._fit,
             fit_held_out=self._fit_held_out,
@@ -110,7 +114,10 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
         y, sample_weight = as_numbers(beside(X, "y", y)), beside(X, "sample_weight", sample_weight)
         X = as_numbers(X if reset else in_fitted_order(self, X))
-        X, y = validate_data(self, X, y, dtype=np.float64, order="C", y_numeric=True, reset=reset)
+        X, y = validate_data(
+            self, X, y, accept_sparse=self._sparse, dtype=np.float64, order="C", y_numeric=True, reset=reset
+        )
+        X = as_sparse(X) if sparse.issparse(X) else X
         # None and the text "inf" pass the check above, and only then become numbers.
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         rows = Rows(X, y, check_weights(sample_weight, len(X)))
@@ -118,9 +125,30 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _matrix(self, X: Any) -> Array:
         check_is_fitted(self)
-        return validate_data(
-            self, as_numbers(in_fitted_order(self, X)), dtype=np.float64, order="C", reset=False
-        )
+        X = as_numbers(in_fitted_order(self, X))
+        X = validate_data(self, X, accept_sparse=self._sparse, dtype=np.float64, order="C", reset=False)
+        return as_sparse(X) if sparse.issparse(X) else X
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = bool(self._sparse)
+        return tags
+
+    @property
+    def _sparse(self) -> str | bool:
+        """The sparse format that it takes, if any."""
+        return False
+
+    def _suited(self, X: Any) -> Any:
+        """Validated rows, in the form in which this model was fitted."""
+        return dense(X)
+
+    def _by_blocks(self, work: Callable[[Array], Array], X: Any) -> Array:
+        """So that a sparse matrix is never dense all at once."""
+        if not sparse.issparse(X):
+            return work(self._suited(X))
+        width = first.shape[1] if isinstance(first := self._suited(X[:1]), np.ndarray) else 1
+        return np.concatenate([work(self._suited(X[some])) for some in blocks(len(X), width)])
 
     def _fit(self, rows: Rows) -> None:
         raise NotImplementedError
@@ -137,7 +165,7 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _slack(self, confidence: float, risk_bound: Any) -> float:
         raise NotImplementedError
 
-    def _constrained(self, x: Array, value: float) -> Self:
+    def _constrained(self, row: Array, value: float) -> Self:
         raise NotImplementedError
 
     def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
@@ -150,7 +178,7 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _within(self, X: Array, epsilon: float, slack: float) -> Array:
         return np.maximum(*self._reach(X, slack)) < epsilon
 
-    def _signals(self, X: Array) -> Signals:
+    def _signals(self, X: Array, leverage: bool = True) -> Signals:
         return {"prediction": self._predict(X), "leverage": self._leverage(X)}
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
@@ -163,7 +191,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         for test in held:
             core = clone(self).core
             core.fit(rows[others(len(rows), test)])
-            parts.append(core.signals(rows.X[test]))
+            parts.append(core.signals(rows.X[test], True))
         order = np.argsort(np.concatenate(held))
         return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 

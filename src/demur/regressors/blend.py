@@ -1,27 +1,40 @@
 """The default model: two kernel models and two kinds of trees, weighted by their held-out errors."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import optimize
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import seed_from
+from demur._base.progress import report
+from demur.columns.learning import with_effects
+from demur.columns.schema import Schema
+from demur.data.batch import Batch
+from demur.data.cluster import is_lazy
 from demur.data.folds import folds, others
-from demur.data.rows import Rows
+from demur.data.rows import Rows, Stream, fingerprints, group_codes
+from demur.data.sparse import Sparse, dense
+from demur.kernels.survey import Survey
 from demur.regressors.base import Regressor
-from demur.regressors.core import Core, Signals
-from demur.regressors.directional import fit_directional, project
+from demur.regressors.core import LARGE, Core, Signals
+from demur.regressors.directional import fit_directional, project, shortened
+from demur.regressors.fingerprints import fingerprint_columns
 from demur.regressors.kernel_ridge import KernelRidge
+from demur.regressors.lazy import lazy_rows
 from demur.regressors.warp import Warp
+from demur.regressors.weighing import best_weights, emphasis_on
 from demur.trees.boosting import boost
 from demur.trees.contrasts import contrasts
-from demur.trees.forest import MAX_NODES, grow_forest
+from demur.trees.forest import Grid, grow_forest
+from demur.trees.histogram import boost_stream
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
+_KERNEL_ROWS, _CENTERS, _FOREST_ROWS = 30_000, 700, 100_000  # of large data
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 
 
@@ -38,9 +51,10 @@ class BlendedRegressor(Regressor):
     Parameters
     ----------
     n_trees : int
-        The size of the forest.
+        The most trees in the forest. More rows get fewer.
     n_rounds : int
-        The most rounds of boosting. Held-out rows decide how many are used.
+        The most rounds of boosting. Held-out rows decide how many are used. Past 50,000 rows it is 2.5 times
+        this.
     n_centers : "auto" or int
         As in `KernelRidge`, for the kernel part.
     random_state : int
@@ -53,6 +67,10 @@ class BlendedRegressor(Regressor):
     alpha_, path_, objective_ : the kernel part's
     """
 
+    _parts: Any
+    _surveys: tuple[Survey, ...] = ()
+    _schema: Schema | None = None
+
     def __init__(
         self, *, n_trees: int = 200, n_rounds: int = 400, n_centers: Any = "auto", random_state: Any = 0
     ) -> None:
@@ -63,106 +81,195 @@ class BlendedRegressor(Regressor):
 
     @property
     def core(self) -> Core:
-        return replace(super().core, basis=lambda: self._kernel_part.core.basis())
+        basis = lambda: self._kernel_part.core.basis()  # noqa: E731
+        return replace(super().core, basis=basis, dear_leverage=True, fit_large=self._fit_large)
 
-    def _fit(self, rows: Rows) -> None:
-        # Copies of a row become one row, so that a weight of 2 and a repeat give the same model.
-        table, copy = np.unique(np.column_stack([rows.X, rows.y]), axis=0, return_inverse=True)
-        X, y = np.ascontiguousarray(table[:, :-1]), table[:, -1].copy()
-        groups = np.r_[0, np.cumsum((X[1:] != X[:-1]).any(axis=1))]
-        self._fit_parts(Rows(X, y, np.bincount(copy.ravel(), rows.w)), groups, signals=False)
+    @property
+    def _sparse(self) -> str | bool:
+        return "csr"
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Any:
+        if is_lazy(X):
+            return lazy_rows(self, X, y, sample_weight, reset)
+        return super()._rows(X, y, sample_weight, reset)
+
+    def _suited(self, X: Any) -> Any:
+        return dense(X) if self._schema is None else self._schema.encode(X).matrix
+
+    def _fit(self, rows: Stream) -> None:
+        self.__dict__.pop("_schema", None)
+        if isinstance(rows, Rows) and isinstance(rows.X, Sparse):
+            seed, groups = seed_from(self.random_state), rows.copies()
+            schema, batch = with_effects(Schema.infer(rows.X), Batch(rows.X, rows.y), groups, seed)
+            self._fit(replace(rows, X=batch.X))
+            self._schema, self.n_features_in_ = schema, rows.X.shape[1]
+        elif len(rows) > LARGE:
+            sample = rows.sample(200_000, seed_from(self.random_state))
+            self._fit_large(rows, sample, group_codes(fingerprints(sample.X)))
+        else:
+            # Copies of a row become one row, so that a weight of 2 and a repeat give the same model.
+            rows = rows.sample(LARGE, 0)
+            table, copy = np.unique(np.column_stack([rows.X, rows.y]), axis=0, return_inverse=True)
+            X, y = np.ascontiguousarray(table[:, :-1]), table[:, -1].copy()
+            groups = np.r_[0, np.cumsum((X[1:] != X[:-1]).any(axis=1))]
+            self._fit_parts(Rows(X, y, np.bincount(copy.ravel(), rows.w)), groups, signals=False)
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         return self._fit_parts(rows, groups, signals=True)
 
-    def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
-        with warnings.catch_warnings():
-            # A part whose penalty runs off its grid is judged by its held-out error like any other.
-            warnings.filterwarnings("ignore", "The best penalty", DemurWarning)
-            return self._fit_and_weigh(rows, groups, signals)
-
-    def _fit_and_weigh(self, rows: Rows, groups: Array, signals: bool) -> Signals:
+    def _begin(self, rows: Rows, centers: Any) -> tuple[int, Rows, Array, KernelRidge]:
+        """The seed, the rows as the kernels see them, a fingerprint's columns, and the kernel part."""
         for name in ("n_trees", "n_rounds"):
             if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
                 raise ValueError(f"{name} must be a whole number from 8, not {count!r}.")
-        seed, (n, d) = seed_from(self.random_state), rows.X.shape
-        self.n_features_in_ = d
-        self._warp = Warp.over(rows.X)
-        warped = Rows(self._warp(rows.X), rows.y, rows.w)
-        kernel = KernelRidge("auto" if n > 1 else 1.0, n_centers=self.n_centers, random_state=seed)
-        self.weights_, self._parts = np.array(_KERNEL_ONLY), None
-        if (few := groups.max() + 1 < _FEWEST) and not signals:
-            kernel.core.fit(warped)
-            own: Signals = {}
-        else:
-            own = kernel.core.fit_held_out(warped, groups)
-        self._kernel_part, self.objective_ = kernel, kernel.objective_
-        self.alpha_, self.path_ = kernel.alpha_, kernel.path_
-        if few:
-            return own
+        seed, bits, self.n_features_in_ = (
+            seed_from(self.random_state),
+            fingerprint_columns(rows.X),
+            rows.X.shape[1],
+        )
+        self._warp = Warp.over(rows.X, bits)
+        warped = Rows(shortened(self._warp(rows.X)), rows.y, rows.w)
+        self._contrasts = contrasts(warped.sample(20_000, seed).X * ~bits)
+        kernel = KernelRidge("auto" if len(rows) > 1 else 1.0, n_centers=centers, random_state=seed)
+        if bits.any():
+            kernel.set_params(kernel="tanimoto", length_scale=np.where(bits, 1.0, 1e100))
+        return seed, warped, bits, kernel
 
-        directional, by_directional = fit_directional(warped, groups, seed)
-        self._contrasts = contrasts(warped.sample(20_000, seed).X)
-        table = Rows(self._table(rows.X, warped.X), rows.y, rows.w)
+    def _adopt(self, kernel: KernelRidge, parts: Any) -> None:
+        self._kernel_part, self._parts, self.weights_ = kernel, parts, np.array(_KERNEL_ONLY)
+        self.alpha_, self.path_, self.objective_ = kernel.alpha_, kernel.path_, kernel.objective_
+        self._surveys = (
+            (Survey(alpha=max(kernel.alpha_, 1e-6)), Survey.of_crowding(parts[0].basis)) if parts else ()
+        )
+
+    def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
+        (seed, warped, bits, kernel), n = self._begin(rows, self.n_centers), len(rows)
+        with _any_penalty():
+            if (few := groups.max() + 1 < _FEWEST) and not signals:
+                kernel.core.fit(warped)
+                own: Signals = {}
+            else:
+                own = kernel.core.fit_held_out(warped, groups)
+            if few:
+                self._adopt(kernel, None)
+                return own
+            directional, by_directional = fit_directional(warped, groups, seed, bits)
+        table = Rows(self._table(rows.X), rows.y, rows.w)
         width, large = table.X.shape[1], n > 5000
-        # Past the limit on nodes, fewer trees cost less accuracy than shallower ones.
-        trees = min(self.n_trees, max(80, int(MAX_NODES / (1.8 * n))))
-        share, bag = float(np.clip(24 / width, 0.3, 0.8)), 0.88 if large else 0.8
+        shared: dict[str, Any] = {
+            "seed": seed,
+            "grid": Grid.over(table.X, int(np.clip(2**14 // width, 63, 1023))),
+        }
+        # Fewer trees cost less accuracy than shallower ones.
+        trees, bag = min(self.n_trees, max(48, 160_000 // n)), 0.88 if large else 0.8
         forest, by_forest, spread = grow_forest(
-            table, groups, trees=trees, feature_share=share, bag=bag, seed=seed
+            table, groups, trees=trees, feature_share=_share(width), bag=bag, **shared
         )
         boosted, by_boosted = boost(
             table,
             groups,
-            folds=6 if large else 8,
+            folds=4 if large else 5 if n > 1000 else 8,
+            refits=2,
             rounds=self.n_rounds,
             rate=0.08 if large else 0.06,
             depth=9 if large else 6,
             feature_share=min(0.5, 1.5 / np.sqrt(width)),
-            seed=seed,
+            **shared,
         )
-        self._parts = (directional, forest, boosted)
+        self._adopt(kernel, (directional, forest, boosted))
         parts = np.column_stack([own["prediction"], by_directional, by_forest, by_boosted])
-        errors = parts - rows.y[:, None]
-        doubts = np.column_stack([*_named(parts.mean(axis=1), parts, own["leverage"], spread).values()])
-        emphasis = _emphasis(Rows(doubts, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
+        doubts = {"leverage": own["leverage"], "spread": spread} | self._kernels(warped.X, groups)[1]
         # Out of bag the forest is a mean of few trees. New rows will not suffer that scatter.
-        scatter = np.outer(spread * np.sqrt(bag / (1 - bag) / trees), [0, 0, 1, 0])
-        errors, scatter = errors * emphasis, scatter * emphasis
-        self.weights_ = _weights(errors, scatter)
-        blended = np.empty(n)
-        for test in folds(groups, 10, seed):
-            train = others(n, test)
-            blended[test] = parts[test] @ _weights(errors[train], scatter[train])
-        return _named(blended, parts, own["leverage"], spread)
+        return self._weigh(rows, groups, parts, doubts, spread * np.sqrt(bag / (1 - bag) / trees), seed)
+
+    def _fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:
+        """Only the boosted trees learn from every row. Some of the sample is kept from all the parts."""
+        if groups.max() + 1 < _FEWEST:
+            groups = np.arange(len(sample))
+        held = folds(
+            groups, int(np.clip(len(sample) // 15_000, 10, groups.max() + 1)), seed_from(self.random_state)
+        )[0]
+        rest, test = sample[others(len(sample), held)], sample[held]
+        auto = isinstance(self.n_centers, str)
+        seed, warped, bits, kernel = self._begin(
+            rest.sample(_KERNEL_ROWS, 0), _CENTERS if auto else self.n_centers
+        )
+        wanted = partial(_not_among, np.setdiff1d(_hashes(test), _hashes(rest)))
+        table = partial(_table, self._warp, self._contrasts)
+        if stream is sample:
+            stream, wanted = rest, partial(_not_among, np.zeros(0, np.uint64))
+        boosted = boost_stream(stream, rest, test, table, wanted, round(2.5 * self.n_rounds), seed)
+        with _any_penalty():
+            report("fitting the kernels", len(warped))
+            kernel.core.fit(warped)
+            kernel.core.forget()
+            directional = fit_directional(warped, np.arange(len(warped)), seed, bits, held_out=False)[0]
+        some = rest.sample(_FOREST_ROWS, seed)
+        some = Rows(table(some.X), some.y, some.w)
+        options: dict[str, Any] = {"trees": min(self.n_trees, 32), "min_leaf": 3, "bag": 0.8, "seed": seed}
+        forest = grow_forest(some, np.arange(len(some)), feature_share=_share(some.X.shape[1]), **options)[0]
+        self._adopt(kernel, (directional, forest, boosted))
+        parts, doubts = self._each(test.X)
+        doubts = {"leverage": self._leverage(test.X)} | doubts
+        return held, self._weigh(test, group_codes(groups[held]), parts, doubts, np.zeros(len(test)), seed)
+
+    def _weigh(
+        self, rows: Rows, groups: Array, parts: Array, doubts: Signals, scatter: Array, seed: int
+    ) -> Signals:
+        """Set the weights, and give each row's signals under weights that were chosen without it."""
+        errors = parts - rows.y[:, None]
+        signs = np.column_stack([*_named(parts.mean(axis=1), parts, doubts).values()])
+        emphasis = emphasis_on(Rows(signs, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
+        errors, scatter = errors * emphasis, np.outer(scatter, [0, 0, 1, 0]) * emphasis
+        self.weights_, blended = best_weights(errors, scatter), np.empty(len(rows))
+        for test in folds(groups if groups.any() else len(rows), 10, seed):
+            train = others(len(rows), test)
+            blended[test] = parts[test] @ best_weights(errors[train], scatter[train])
+        return _named(blended, parts, doubts)
 
     def _predict(self, X: Array) -> Array:
-        Z = self._warp(X)
         if self._parts is None:
-            return self._kernel_part.core.predict(Z)
-        return self._blend(self._each(X, Z)[0])
+            return self._kernel_part.core.predict(self._warp(X))
+        return self._blend(self._each(X)[0])
 
-    def _each(self, X: Array, Z: Array) -> tuple[Array, Array]:
-        """The parts' predictions (n, 4), and the forest's spread."""
-        assert self._parts is not None
-        directional, forest, boosted = self._parts
-        table = self._table(X, Z)
+    @property
+    def _basis_in_use(self) -> Any:
+        return vars(self._kernel_part)["_basis"]  # asking its core would take longer than predicting a row
+
+    def _kernels(self, Z: Array, groups: Array | None = None) -> tuple[list[Array], Signals]:
+        """The two kernel parts' predictions and signs of doubt. `groups` are given for the training rows."""
+        kernel, directional = self._kernel_part, self._parts[0]
+        if not self._surveys:
+            return [kernel.core.predict(Z), directional.predict(Z)], {}
+        first, variance = self._surveys[0](self._basis_in_use, kernel.dual_coef_, Z, groups)
+        second, crowding = self._surveys[1](
+            directional.basis, directional.coef, directional.placed(Z), groups
+        )
+        return [first + kernel.intercept_, directional.finished(second)], {
+            "variance": variance,
+            "crowding": crowding,
+        }
+
+    def _each(self, X: Array) -> tuple[Array, Signals]:
+        """The parts' predictions (n, 4), and their signs of doubt."""
+        (_, forest, boosted), Z = self._parts, self._warp(X)
+        table, (kernels, doubts) = np.concatenate([X, project(Z, self._contrasts)], axis=1), self._kernels(Z)
         mean, spread = forest.predict(table)
-        parts = [self._kernel_part.core.predict(Z), directional.predict(Z), mean, boosted.predict(table)[0]]
-        return np.column_stack(parts), spread
+        return np.array([*kernels, mean, boosted.mean(table)]).T.copy(), {"spread": spread} | doubts
 
-    def _table(self, X: Array, Z: Array) -> Array:
-        return np.column_stack([X, project(Z, self._contrasts)])
+    def _table(self, X: Array) -> Array:
+        return _table(self._warp, self._contrasts, X)
 
     def _blend(self, parts: Array) -> Array:
         return (parts * self.weights_).sum(axis=1)
 
-    def _signals(self, X: Array) -> Signals:
-        Z = self._warp(X)
+    def _signals(self, X: Array, leverage: bool = True) -> Signals:
         if self._parts is None:
-            return self._kernel_part.core.signals(Z)
-        parts, spread = self._each(X, Z)
-        return _named(self._blend(parts), parts, self._kernel_part.core.leverage(Z), spread)
+            return self._kernel_part.core.signals(self._warp(X), True)
+        parts, doubts = self._each(X)
+        return _named(
+            self._blend(parts), parts, ({"leverage": self._leverage(X)} if leverage else {}) | doubts
+        )
 
     def _leverage(self, X: Array) -> Array:
         return self._kernel_part.core.leverage(self._warp(X))
@@ -179,41 +286,43 @@ class BlendedRegressor(Regressor):
         apart = np.abs(self._predict(X) - self._kernel_part.core.predict(Z))
         return below + apart, above + apart
 
-    def _constrained(self, x: Array, value: float) -> Self:
-        kernel = self._kernel_part.constrained(self._warp(x), value)
+    def _constrained(self, row: Array, value: float) -> Self:
+        kernel = self._kernel_part.constrained(self._warp(row), value)
         weights = np.array(_KERNEL_ONLY)
         return self._with(_kernel_part=kernel, objective_=kernel.objective_, weights_=weights, _parts=None)
 
 
-def _named(prediction: Array, parts: Array, leverage: Array, spread: Array) -> Signals:
-    """The prediction, the kernel's leverage, the forest's spread, and how the parts disagree."""
+def _named(prediction: Array, parts: Array, doubts: Signals) -> Signals:
+    """The prediction, the parts' own signs of doubt, and how they disagree."""
+    apart = parts - parts.sum(axis=1, keepdims=True) / 4
     return {
         "prediction": prediction,
-        "leverage": leverage,
-        "spread": spread,
-        "disagreement": parts.std(axis=1),
-        "kernels_over_trees": parts[:, :2].mean(axis=1) - parts[:, 2:].mean(axis=1),
+        **doubts,
+        "disagreement": np.sqrt((apart * apart).sum(axis=1) / 4),
+        "kernels_over_trees": (parts[:, 0] + parts[:, 1]) / 2 - (parts[:, 2] + parts[:, 3]) / 2,
     }
 
 
-def _emphasis(misses: Rows, groups: Array, seed: int) -> Array:
-    """√weight over the size of error expected near each row: the rows that get answered are quiet."""
-    expected = grow_forest(misses, groups, trees=60, min_leaf=10, feature_share=0.6, bag=0.5, seed=seed)[1]
-    return np.sqrt(misses.w) / (expected + (0.3 * expected.mean() or 1.0))
+def _table(warp: Warp, contrasts: Array, X: Array) -> Array:
+    """The columns that the trees see."""
+    return np.concatenate([X, project(warp(X), contrasts)], axis=1)
 
 
-def _weights(errors: Array, scatter: Array) -> Array:
-    """The w ≥ 0 with Σw = 1 that minimises ‖errors·w‖², less what `scatter` (n, parts) adds to it.
+def _share(width: int) -> float:
+    return float(np.clip(24 / width, min(0.3, 150 / width), 0.8))
 
-    The weights are shrunk towards equal by about one row's worth.
-    """
-    rows, parts = errors.shape
-    scale = np.linalg.norm(errors, axis=0).min()
-    if scale == 0:
-        return np.eye(parts)[np.argmin(np.abs(errors).max(axis=0))]
-    errors, scatter = errors / scale, scatter / scale
-    values, vectors = np.linalg.eigh(errors.T @ errors - np.diag(np.square(scatter).sum(axis=0)))
-    root = (vectors * np.sqrt(np.maximum(values, 0) + 1 / rows)).T
-    # The last row only sets the length of the solution, whose direction is that of the constrained one.
-    weights = optimize.nnls(np.vstack([root, np.ones(parts)]), np.r_[np.zeros(parts), 1.0])[0]
-    return weights / weights.sum()
+
+def _hashes(rows: Rows) -> Array:
+    return fingerprints(rows.y, fingerprints(rows.X))
+
+
+def _not_among(hashes: Array, rows: Rows) -> Array:
+    return ~np.isin(_hashes(rows), hashes) if len(hashes) else np.ones(len(rows), dtype=bool)
+
+
+@contextmanager
+def _any_penalty() -> Iterator[None]:
+    """A part whose penalty runs off its grid is judged by its held-out error like any other."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The best penalty", DemurWarning)
+        yield

@@ -257,7 +257,8 @@ class ConvexRegressor(KernelRegressor):
     def _within(self, X: Array, epsilon: float, slack: float) -> Array:
         return np.array(threaded(lambda x: within(self._rise(x), epsilon, slack), X), dtype=bool)
 
-    def _constrained(self, x: Array, value: float) -> Self:
+    def _constrained(self, row: Array, value: float) -> Self:
+        x = row[0]
         if (fit := self._through(x)(value)) is None:
             raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
         moved = self._with(

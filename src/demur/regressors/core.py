@@ -8,6 +8,7 @@ from demur._base import Array
 from demur.data.rows import Rows, Stream
 from demur.kernels.kernel import Basis
 
+LARGE = 50_000  # the rows from which `fit_large` is used
 # For each row the "prediction", and by name whatever else says how far off it may be, such as the "leverage".
 Signals = dict[str, Array]
 
@@ -34,18 +35,23 @@ class Core(Reach):
     Attributes
     ----------
     validate : from what a user gives to a matrix
+    signals : of a matrix. The leverage may be left out if it is dear and the second argument is false
     fit_held_out : fits rows in groups, and gives each row's signals as if its group had been unseen
     leverage, covariance : h(x), and bands of h(x, x′), as in `linalg.spectrum.Solution`
     basis : gives the fitted centres, or None for a linear model
     left_out : the signals of some training rows, each without its group, from the factorisation; or None
     fit_stream : fits a stream, and gives the signals of some of its rows, each as if unseen; or None
+    fit_large : fits a stream, given a sample of it in groups. It sets some of that aside, and gives their
+        places and signals. Or None
     with_rows : gives a regressor that has learned more rows, with no new factorisation; or None
+    forget : drops what only `partial_fit` needs
     max_rows : the most rows that it takes, if there is a limit
+    dear_leverage : whether its other signals are so good that a score should not wait for the leverage
     fixed_centers : whether its class is the span of the centres, so that h vanishes far from them
     """
 
     validate: Callable[[Any], Array]
-    signals: Callable[[Array], Signals]
+    signals: Callable[[Array, bool], Signals]
     fit: Callable[[Rows], None]
     fit_held_out: Callable[[Rows, Array], Signals]
     leverage: Callable[[Array], Array]
@@ -53,6 +59,9 @@ class Core(Reach):
     basis: Callable[[], Basis | None]
     left_out: Callable[[Rows, Array, Array], Signals] | None = None
     fit_stream: Callable[[Stream, Rows], Signals] | None = None
+    fit_large: Callable[[Stream, Rows, Array], tuple[Array, Signals]] | None = None
     with_rows: Callable[[Rows], Any] | None = None
+    forget: Callable[[], None] = lambda: None
     max_rows: int | None = None
+    dear_leverage: bool = False
     fixed_centers: bool = False

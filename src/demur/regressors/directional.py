@@ -1,14 +1,17 @@
 """A second kernel model for the blend: learned directions, and a warped target where it is skewed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from demur._base import Array
+from demur._base.compiled import compiled
+from demur._base.resources import blocks, threaded
 from demur.data.folds import folds, others
 from demur.data.rows import Rows, two_valued
-from demur.kernels.directions import FAMILY, gradient_metric, projection
+from demur.kernels.blocks import plain
 from demur.kernels.kernel import Basis
+from demur.regressors.directions import FAMILY, gradient_metric, projection
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.warp import Warp
 
@@ -29,14 +32,41 @@ class DirectionalKernel:
     limits: tuple[float, float]
 
     def predict(self, X: Array) -> Array:
-        warped = self.basis.combine(project(X, self.directions), self.coef) + self.intercept
-        return self.target.inverse(np.clip(warped, *self.limits))
+        return self.finished(self.basis.combine(self.placed(X), self.coef))
+
+    def placed(self, X: Array) -> Array:
+        return project(X, self.directions)
+
+    def finished(self, sums: Array) -> Array:
+        return self.target.inverse(
+            np.minimum(np.maximum(sums + self.intercept, self.limits[0]), self.limits[1])
+        )
 
 
 def project(X: Array, directions: Array) -> Array:
     """X·directions, where a vector stands for a diagonal matrix."""
-    # einsum sums each row alike whatever the batch; a BLAS product does not.
-    return np.einsum("ij,jk->ik", X, directions) if directions.ndim == 2 else X * directions
+    if directions.ndim == 1:
+        return X * directions
+    out = np.zeros((len(X), directions.shape[1]))
+    X, directions = plain(X), plain(directions)
+    threaded(lambda some: _product(X[some], directions, out[some]), blocks(len(X), directions.size, 2**25))
+    return out
+
+
+@compiled()
+def _product(X: Array, directions: Array, out: Array) -> None:
+    # This sums each row alike whatever the batch, which BLAS does not.
+    for i in range(len(X)):
+        row = out[i]
+        for j in range(X.shape[1]):
+            if x := X[i, j]:
+                for k in range(len(row)):
+                    row[k] += x * directions[j, k]
+
+
+def shortened(X: Array) -> Array:
+    """A wide matrix of centres rounded to single precision, which takes half the room in a model file."""
+    return X.astype(np.float32).astype(float) if X.shape[1] > 24 and X.size > 2**15 else X
 
 
 def _whitening(rows: Rows) -> Array:
@@ -53,8 +83,20 @@ def _whitening(rows: Rows) -> Array:
     return whitening / unit[:, None]
 
 
-def fit_directional(rows: Rows, groups: Array, seed: int) -> tuple[DirectionalKernel, Array]:
-    """Fit, and predict each row with its group left out of the directions and of the solve."""
+def fit_directional(
+    rows: Rows, groups: Array, seed: int, bits: Array | None = None, held_out: bool = True
+) -> tuple[DirectionalKernel, Array]:
+    """Fit and, if asked, predict each row with its group left out of the directions and of the solve.
+
+    The `bits` of a fingerprint are left to the other kernel, if there are other columns.
+    """
+    if bits is not None and bits.any() and (~bits).sum() >= 5:
+        fitted, predictions = fit_directional(
+            Rows(rows.X[:, ~bits], rows.y, rows.w), groups, seed, None, held_out
+        )
+        directions = np.zeros((len(bits), (~bits).sum()))
+        directions[~bits] = fitted.directions if fitted.directions.ndim == 2 else np.diag(fitted.directions)
+        return replace(fitted, directions=directions), predictions
     n, d = rows.X.shape
     target = Warp.over(rows.y[:, None])
     start = _whitening(rows.sample(20_000, seed))
@@ -62,7 +104,7 @@ def fit_directional(rows: Rows, groups: Array, seed: int) -> tuple[DirectionalKe
 
     def projected(metric: Array | None) -> tuple[Array, Rows]:
         directions = 0.5 / np.sqrt(d) * start if metric is None else start @ projection(metric, scaled.X)
-        return directions, Rows(project(rows.X, directions), scaled.y, rows.w)
+        return directions, Rows(shortened(project(rows.X, directions)), scaled.y, rows.w)
 
     def ridge(alpha: float | str) -> KernelRidge:
         centers = n if n <= _EXACT_ROWS else _CENTERS
@@ -70,27 +112,35 @@ def fit_directional(rows: Rows, groups: Array, seed: int) -> tuple[DirectionalKe
             alpha, kernel=FAMILY, length_scale=1.0, standardize=False, n_centers=centers, random_state=seed
         )
 
-    held = folds(groups, 4 if n <= 1000 else 3 if n <= _EXACT_ROWS else 2, seed)
+    held = folds(groups, 4 if n <= 1000 else 3 if n < 1700 else 2, seed)
     size = 1000 if n <= _EXACT_ROWS else 2500
     metrics = [gradient_metric(scaled[others(n, test)].sample(size, seed)) for test in held if d <= _WIDEST]
     directions, placed = projected(np.mean(metrics, axis=0) if metrics else None)
     model = ridge("auto")
+    if 1200 < n <= _EXACT_ROWS:
+        # The penalty is a ratio of noise to signal, which half of these rows tell as well as all.
+        pilot = ridge("auto").set_params(criterion="evidence")
+        pilot.core.fit(placed.sample(max(1100, n // 2), seed))
+        model = ridge(pilot.alpha_)
     # Directions that come from a small share of many rows leak too little to need learning again.
-    if not metrics or n > max(4 * size, 20 * d * d):
-        held_out = model.core.fit_held_out(placed, groups)["prediction"]
+    if not held_out:
+        model.core.fit(placed)
+        predictions = np.zeros(0)
+    elif not metrics or n > max(4 * size, 20 * d * d):
+        predictions = model.core.fit_held_out(placed, groups)["prediction"]
     else:
         model.core.fit(placed)
-        held_out = np.empty(n)
+        predictions = np.empty(n)
         for test, metric in zip(held, metrics, strict=True):
             other, placed = ridge(model.alpha_).core, projected(metric)[1]
             other.fit(placed)
             assert other.left_out is not None
-            held_out[test] = other.left_out(placed, groups, test)["prediction"]
+            predictions[test] = other.left_out(placed, groups, test)["prediction"]
 
-    # sinh would directions a small overshoot into a wild one.
+    # sinh would turn a small overshoot into a wild one.
     margin = 0.5 if target.bent[0] else 1e6
     limits = (float(scaled.y.min() - margin), float(scaled.y.max() + margin))
     basis = model.core.basis()
     assert basis is not None
     fitted = DirectionalKernel(directions, basis, model.dual_coef_, model.intercept_, target, limits)
-    return fitted, target.inverse(np.clip(held_out, *limits))
+    return fitted, target.inverse(np.clip(predictions, *limits))

@@ -8,11 +8,14 @@ from sklearn.utils import Tags
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import one_of
+from demur.criteria import spectral
 from demur.data.batch import check_weights
 from demur.data.rows import Rows
+from demur.data.sparse import Sparse, as_sparse, dense
 from demur.kernels.formulas import STATIONARY
-from demur.kernels.kernel import FAMILIES, Kernel
+from demur.kernels.kernel import FAMILIES, Basis, Kernel
 from demur.kernels.length_scales import ANY_ALPHA, Span, Tuning, tune
+from demur.linalg.exact import ExactFactor, ExactProblem
 from demur.regressors.base import Regressor
 
 
@@ -59,6 +62,7 @@ def choose_kernel(
     seed: int,
     search: Rows | None = None,
     alphas: Span = ANY_ALPHA,
+    near: Tuning | None = None,
 ) -> tuple[Kernel, Tuning | None]:
     """Return the kernel, and what was learned if anything was: from `search`, or else a sample of `rows`.
 
@@ -72,7 +76,12 @@ def choose_kernel(
         if scales is not None:
             raise ValueError("length_scale does not go with kernel='precomputed'. Leave it at 'auto'.")
         return Kernel(kernel, np.zeros(0), np.ones(0)), None
+    if kernel == "tanimoto":
+        # It compares which features are present, and so needs 0 to stay 0.
+        return Kernel(kernel, np.zeros(width), np.ones(width) if scales is None else scales), None
     mean, deviation = rows.scaling()
+    if isinstance(rows.X, Sparse):
+        return _for_sparse(rows, kernel, scales, deviation if standardize else np.ones(width), seed), None
     stationary = not callable(kernel) and kernel in ("auto", *STATIONARY)
     # A stationary kernel is blind to a shift, and centring spares it the digits that an offset would take.
     shift = mean if standardize or stationary else np.zeros(width)
@@ -89,9 +98,37 @@ def choose_kernel(
         search = rows.sample(tuning_size(len(rows)), seed)
     families = STATIONARY if kernel == "auto" else (kernel,)
     tuning = tune(
-        Rows((search.X - shift) / unit, search.y, search.w), families, bool(fit_intercept), scales, alphas
+        Rows((search.X - shift) / unit, search.y, search.w),
+        families,
+        bool(fit_intercept),
+        scales,
+        alphas,
+        near,
     )
     return Kernel(tuning.family, shift, unit * tuning.scales), tuning
+
+
+def _for_sparse(rows: Rows, family: Any, scales: Array | None, unit: Array, seed: int) -> Kernel:
+    """The columns are too many for a scale each. They go by their largest values, and share one."""
+    if callable(family):
+        raise ValueError("A kernel that is a function takes dense rows. Give the kernel by name.")
+    shift = np.zeros(len(unit))
+    if scales is not None or family in ("linear", "polynomial"):
+        return Kernel(
+            "matern32" if family == "auto" else family, shift, unit * (1 if scales is None else scales)
+        )
+    some = rows.sample(800, seed)
+    largest = dense(abs(as_sparse(rows.X)).max(axis=0)).ravel()
+    largest[largest == 0] = 1.0
+    radius = np.sqrt((some.X**2 @ largest**-2).sum() / len(some)) or 1.0
+    families = ("matern32", "rbf") if family == "auto" else (family,)
+    kernels = [Kernel(name, shift, largest * radius * times) for name in families for times in (0.7, 2, 6)]
+
+    def evidence(kernel: Kernel) -> float:
+        factor = ExactFactor(ExactProblem(Basis(kernel, some.X), some, True).each()[0], False)
+        return float(spectral.evidence(factor.spectrum, spectral.grid(factor.spectrum, factor.floor)).min())
+
+    return min(kernels + [Kernel("tanimoto", shift, largest)] * (family == "auto"), key=evidence)
 
 
 def _scales(length_scale: Any, width: int) -> Array | None:

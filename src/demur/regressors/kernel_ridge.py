@@ -15,6 +15,7 @@ from demur.criteria.path import candidates
 from demur.data.cluster import is_lazy, lazy_columns
 from demur.data.folds import folds
 from demur.data.rows import Rows, Stream, sample_positions
+from demur.data.sparse import Sparse, as_sparse, dense
 from demur.kernels.centers import choose_centers
 from demur.kernels.kernel import Basis, Kernel
 from demur.linalg.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve, solve_all
@@ -47,7 +48,8 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         Fit an unpenalised intercept.
     kernel : str or callable
         "auto" (chosen by the evidence), "rbf", "matern12", "matern32", "matern52", "linear",
-        "polynomial", "precomputed", or a callable (X, Z) -> matrix such as scikit-learn's kernel objects.
+        "polynomial", "tanimoto", "precomputed", or a callable (X, Z) -> matrix such as scikit-learn's
+        kernel objects.
     length_scale : "auto", float or (d,) floats
         "auto" learns one for each feature. It is in deviations of the feature if `standardize`.
     standardize : bool
@@ -110,7 +112,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
             ask = partial(KernelRidge.predict, return_std=True)
             both = lazy_columns(self, ask, X, {"prediction": float, "deviation": float})
             return both["prediction"], both["deviation"]
-        X = self._matrix(X)
+        X = self._suited(self._matrix(X))
         variance = self.noise_variance
         if variance is None:
             freedom = self._optimum.count - bool(self.fit_intercept)
@@ -122,6 +124,10 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     @property
     def core(self) -> Core:
         return replace(super().core, fixed_centers=self.penalty == "coef")
+
+    def _suited(self, X: Any) -> Any:
+        basis = self._targets.models[0].core.basis() if self._targets else self._basis
+        return as_sparse(X) if isinstance(basis.centers, Sparse) else dense(X)
 
     @property
     def _power(self) -> int:
@@ -149,7 +155,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self.n_features_in_ = sample.X.shape[1]
         kernel, self._tuning = self._choose(sample, self.kernel, sample.sample(tuning_size(len(rows)), seed))
         self.kernel_ = kernel.family
-        unit = sample.scaling()[1] if self.standardize else 1.0
+        unit = sample.scaling()[1] if self.standardize and kernel.family != "tanimoto" else 1.0
         self.length_scale_ = None if self._precomputed else kernel.scale / unit
         return self._fit_kernel(kernel, rows, sample, count)
 
@@ -167,12 +173,12 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self._basis = Basis(kernel, self._columns if self._precomputed else sample.X)
         return self._fit_exact(ExactProblem(self._basis, sample, bool(self.fit_intercept), self._power))
 
-    def _choose(self, rows: Rows, family: Any, search: Rows) -> tuple[Kernel, Any]:
+    def _choose(self, rows: Rows, family: Any, search: Rows, near: Any = None) -> tuple[Kernel, Any]:
         options = (self.length_scale, self.standardize, self.fit_intercept, self._seed)
         # A penalty α on the coefficients smooths as √α does on the norm, and reaches rounding error sooner.
         least = 0.0 if self._power == 1 else 1e-8
         alphas = candidates(self.alpha, lambda: np.array([least, np.inf]), zero=True) ** (1 / self._power)
-        return choose_kernel(rows, family, *options, search=search, alphas=(alphas[0], alphas[-1]))
+        return choose_kernel(rows, family, *options, search=search, alphas=(alphas[0], alphas[-1]), near=near)
 
     def _fit_exact(self, problem: ExactProblem) -> list[Self]:
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
@@ -237,12 +243,14 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         # The length scales have seen some rows. For each fold of those, learn them again without it.
         searched = groups[sample_positions(len(rows), size, seed)]
         seen = np.flatnonzero(np.isin(groups, searched))
-        count = min(5, ceil(len(seen) / max(len(rows) - size, len(rows) / 5)))
+        # Few length scales on many rows leak little, and a few steps from where they are undo most of that.
+        near = self._tuning if min(len(rows), size) > max(400, 30 * rows.X.shape[1]) else None
+        count = min(3 if near else 5, ceil(len(seen) / max(len(rows) - size, len(rows) / 5)))
         codes = np.unique(groups[seen], return_inverse=True)[1]
         for fold in folds(codes, count, seed) if codes.any() else []:
             held = seen[fold]
             search = rows[np.delete(np.arange(len(rows)), held)].sample(size, seed)
-            kernel, tuning = self._choose(rows, self.kernel_, search)
+            kernel, tuning = self._choose(rows, self.kernel_, search, near)
             ratio = 1.0 if tuning is None or self.path_ is None else tuning.alpha / self._tuning.alpha
             alpha = fit.alpha * float(np.clip(ratio, 0.1, 10))
             other = solve(replace(fit.problem, basis=Basis(kernel, rows.X)), alpha)

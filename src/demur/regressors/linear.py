@@ -1,5 +1,6 @@
 """Least squares and ridge."""
 
+from copy import copy
 from numbers import Real
 from typing import Any, Self
 
@@ -8,11 +9,15 @@ import numpy as np
 from demur._base import Array
 from demur._base.checks import seed_from
 from demur._base.resources import require_memory
+from demur.criteria.path import Path, best, candidates
+from demur.data.folds import folds, others
 from demur.data.rows import Rows, Stream
+from demur.data.sparse import Sparse, dense
 from demur.linalg.features import FeatureFactor, linear_factors
+from demur.linalg.iterative import solve_sparse
 from demur.linalg.spectrum import Solution
 from demur.linalg.summary import Triangle
-from demur.regressors.ridge import RidgeRegressor
+from demur.regressors.ridge import DENSE_COLUMNS, RidgeRegressor
 
 
 class LeastSquares(RidgeRegressor):
@@ -59,8 +64,36 @@ class LeastSquares(RidgeRegressor):
 
     def _fit_each(self, rows: Stream) -> list[Self]:
         self.n_features_in_ = rows.sample(1, 0).X.shape[1]
+        if isinstance(rows, Rows) and isinstance(rows.X, Sparse):
+            return [self._fit_sparse(own) for own in (rows.each() if rows.y.ndim == 2 else [rows])]
         sample = rows.sample(self._sample_size(self.n_features_in_), seed_from(self.random_state))
         return self._fit_summary(self._summarise(rows), sample.copy())
+
+    def _fit_sparse(self, rows: Rows) -> Self:
+        """With no factorisation there is no criterion, so a fifth of the rows choose the penalty."""
+        if self.criterion != "auto":
+            raise ValueError(f"On over {DENSE_COLUMNS:,} sparse columns, leave criterion at 'auto'.")
+        unit = rows.scaling()[1] if self.standardize else np.ones(rows.X.shape[1])
+        size = float((rows.X**2 @ unit**-2.0).sum() * rows.w.mean() / len(rows))
+        alphas = candidates(self.alpha, lambda: size * np.logspace(-3, 2, 8), zero=True)
+        self.alpha_, self.path_ = float(alphas[0]), None
+        if len(alphas) > 1:
+            test = folds(rows.copies(), 5, seed_from(self.random_state))[0]
+            train, held = rows[others(len(rows), test)], rows[test]
+            fits = (solve_sparse(train, unit, alpha, self.fit_intercept, rough=True) for alpha in alphas)
+            errors = [
+                np.average(np.square(held.X @ coef + b - held.y), weights=held.w) for coef, b, _ in fits
+            ]
+            self.path_ = Path(alphas, np.array(errors), "holdout")
+            self.alpha_ = best(self.path_)
+        self.coef_, self.intercept_, self.objective_ = solve_sparse(
+            rows, unit, self.alpha_, self.fit_intercept
+        )
+        self._solution = self._summary = None
+        return copy(self)
+
+    def _suited(self, X: Any) -> Any:
+        return X if X.shape[1] > DENSE_COLUMNS and self._solution is None else dense(X)
 
     def _sample_size(self, features: int) -> int:
         return int(np.clip(2**21 // features, 5_000, 100_000))
@@ -84,6 +117,8 @@ class LeastSquares(RidgeRegressor):
         self.coef_ = solution.coef
 
     def _predict(self, X: Array) -> Array:
+        if isinstance(X, Sparse):
+            return X @ self.coef_ + self.intercept_
         # einsum sums each row alike whatever the batch; a BLAS product does not.
         return np.einsum("ij,j->i", X, self.coef_) + self.intercept_
 

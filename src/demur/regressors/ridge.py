@@ -19,6 +19,7 @@ from demur.data.batch import check_targets, check_weights, count_rows, is_severa
 from demur.data.cluster import is_lazy
 from demur.data.given import beside
 from demur.data.rows import Rows, Stream
+from demur.data.sparse import ByBlocks, Sparse
 from demur.linalg.features import FeatureFactor, FeatureSolution
 from demur.linalg.spectrum import Factor, Solution
 from demur.regressors.base import Regressor
@@ -26,6 +27,7 @@ from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import lazy_rows
 from demur.regressors.targets import Targets, same_rows
 
+DENSE_COLUMNS = 2_000  # a sparse matrix that is no wider is made dense a block at a time
 LOO_ROWS = 1_000  # past this GCV agrees with leave-one-out, and is cheaper
 
 
@@ -59,7 +61,8 @@ class RidgeRegressor(Regressor):
         for share in shares:
             known = ~np.isnan(Y[:, share[0]])
             rows = self._rows(X, np.zeros(len(Y)), weights * known)
-            fitted = self._fit_each(replace(rows, y=Y[known & (weights > 0)][:, share]))
+            own, y = rows.rows if isinstance(rows, ByBlocks) else rows, Y[known & (weights > 0)][:, share]
+            fitted = self._fit_each(replace(own, y=y) if own is rows else ByBlocks(replace(own, y=y)))
             models |= dict(zip(share, fitted, strict=True))
         self._targets = Targets(tuple(models[j] for j in range(Y.shape[1])), shares)
         self.__dict__.update(self._targets.attributes(), _solution=None)
@@ -67,7 +70,11 @@ class RidgeRegressor(Regressor):
 
     def predict(self, X: Any) -> Array:
         """Predict each row of X (m, d), giving (m,) finite values, or (m, k) for several targets."""
-        return super().predict(X) if self._targets is None else self._targets.predict(self._matrix(X))
+        return (
+            super().predict(X)
+            if self._targets is None
+            else self._by_blocks(self._targets.predict, self._matrix(X))
+        )
 
     def bound(self, X: Any, confidence: float = 0.95, risk_bound: Any = "auto") -> Array:
         if self._targets is None:
@@ -103,7 +110,11 @@ class RidgeRegressor(Regressor):
         streams = None if get_tags(self).input_tags.pairwise else self._fit_stream
         left_out = lambda *rows: self._left_out_signals(self._optimum, *rows)  # noqa: E731
         return replace(
-            super().core, left_out=left_out, fit_stream=streams, with_rows=streams and self._with_rows
+            super().core,
+            forget=lambda: setattr(self, "_summary", None),
+            left_out=left_out,
+            fit_stream=streams,
+            with_rows=streams and self._with_rows,
         )
 
     def _fit_stream(self, stream: Stream, some: Rows) -> Signals:
@@ -124,7 +135,19 @@ class RidgeRegressor(Regressor):
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Any:
         if is_lazy(X):
             return lazy_rows(self, X, y, sample_weight, reset)
-        return super()._rows(X, y, sample_weight, reset)
+        rows = super()._rows(X, y, sample_weight, reset)
+        if not isinstance(rows.X, Sparse) or (reset and rows.X.shape[1] > DENSE_COLUMNS):
+            return rows
+        if rows.X.shape[1] > DENSE_COLUMNS:
+            raise ValueError(f"partial_fit takes at most {DENSE_COLUMNS:,} sparse columns. Use fit.")
+        # The fit is then that of the dense rows. Few enough to be a model's sample are dense in it anyway.
+        return (
+            ByBlocks(rows) if reset and len(rows) > self._sample_size(rows.X.shape[1]) else rows.densified()
+        )
+
+    @property
+    def _sparse(self) -> str | bool:
+        return "csr" if getattr(self, "kernel", "") != "precomputed" else False
 
     def _fit(self, rows: Stream) -> None:
         self._fit_each(rows)
@@ -217,7 +240,10 @@ class RidgeRegressor(Regressor):
         if self._targets:
             raise ValueError("This works on a model of one target. Fit one to the target that you want.")
         if self._solution is None:
-            raise ValueError("A constrained fit only predicts. Ask the model that it came from.")
+            raise ValueError(
+                "A constrained fit only predicts: ask the model that it came from. So does least squares on "
+                f"over {DENSE_COLUMNS:,} sparse columns: for that, use KernelRidge(kernel='linear')."
+            )
         return self._solution
 
     def _leverage(self, X: Array) -> Array:
@@ -237,9 +263,9 @@ class RidgeRegressor(Regressor):
             excess=fit.excess,
         )
 
-    def _constrained(self, x: Array, value: float) -> Self:
+    def _constrained(self, row: Array, value: float) -> Self:
         # The fit moves along h(x, ·) by just enough to reach the value (Lemma 5.2).
-        fit, row = self._optimum, x[None]
+        fit = self._optimum
         coef, new, intercept = fit.direction(row, np.ones(1))
         height = self._moved(row, coef, new, intercept).core.predict(row)[0]
         gap = value - self._predict(row)[0]

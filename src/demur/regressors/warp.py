@@ -25,14 +25,21 @@ class Warp:
     bent: Array
 
     @classmethod
-    def over(cls, X: Array) -> "Warp":
-        """The map that makes each column of X (n, d) most nearly normal, if that gains enough."""
-        center, width, bent = zip(*map(_choose, X.T), strict=True)
+    def over(cls, X: Array, counts: Array | None = None) -> "Warp":
+        """The map that makes each column of X (n, d) most nearly normal, if that gains enough.
+
+        The columns marked as `counts` keep their 0, and a second occurrence counts for less than the first.
+        """
+        chosen = (
+            (0.0, 1.0, True) if counts is not None and counts[j] else _choose(own)
+            for j, own in enumerate(X.T)
+        )
+        center, width, bent = zip(*chosen, strict=True)
         return cls(np.array(center), np.array(width), np.array(bent))
 
     def __call__(self, X: Array) -> Array:
         Z = (X - self.center) / self.width
-        return np.where(self.bent, np.arcsinh(Z), Z)
+        return np.arcsinh(Z, out=Z, where=self.bent & (Z != 0))
 
     def inverse(self, Z: Array) -> Array:
         with np.errstate(over="ignore"):

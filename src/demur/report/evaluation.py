@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._base.checks import one_of
 from demur.data.batch import is_several
+from demur.data.records import as_rows
 from demur.estimators.certified import Certified
 from demur.estimators.several import Several, heads_of
 from demur.promises.checks import Check
@@ -155,5 +156,5 @@ def evaluate(
         raise ValueError(f"A {type(model).__name__} makes no promise to test. Give a SelectiveRegressor.")
     check_is_fitted(model)
     target, column = (str("" if is_several(given) else getattr(given, "name", "") or "") for given in (y, by))
-    outcomes = fresh(model.parts_, X, y, by, groups, model.copies if copies is None else copies)
+    outcomes = fresh(model.parts_, as_rows(X), y, by, groups, model.copies if copies is None else copies)
     return evaluation_of(model, outcomes, target or "the target", column)

@@ -5,20 +5,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from demur._base import Array
+from demur.drawing.axes import BLUE, GREY, ORANGE, labelled, legend, literal, name_rows
 from demur.promises.limit import LimitPromise
 from demur.promises.tolerance import Band, Tolerance
 from demur.report.findings import Findings
 
-BLUE, ORANGE, GREY = "#1d5f99", "#c2570c", "#5b6672"
 MAX_POINTS = 20_000
 _MAX_VECTOR_POINTS = 2_000
-_MAX_LABEL = 40
 # Prices read better as 1,500,000 than as 1.5 with "1e6" in a corner.
 _IN_FULL = "{x:,.10g}"
 
@@ -53,7 +51,7 @@ def risk_coverage(
     coverage: ArrayLike, risk: ArrayLike, *, ax: Axes | None = None, label: str | None = None
 ) -> Axes:
     """Plot the error among answered rows against the share of rows answered. Named curves can share axes."""
-    ax = _axes(ax, "Share of rows answered", "Typical error of the answers (RMSE)")
+    ax = labelled(ax, "Share of rows answered", "Typical error of the answers (RMSE)")
     x, y = _thinned(np.asarray(coverage, float), np.asarray(risk, float))
     ax.plot(x, y, linewidth=2, color=BLUE if label is None else None, label=label)
     ax.update_datalim([(0, 0)])
@@ -63,7 +61,7 @@ def risk_coverage(
     ax.yaxis.set_major_formatter(_IN_FULL)
     if label is not None:
         for text in ax.legend(frameon=False).get_texts():
-            shown, style = _literal(text.get_text())
+            shown, style = literal(text.get_text())
             text.set(text=shown, **style)
     return ax
 
@@ -79,7 +77,7 @@ def predicted_actual(
     limits: Sequence[float] = (),
 ) -> Axes:
     """Plot predictions against true values, with the declined rows marked and the tolerance shaded."""
-    ax = _axes(ax, "Actual value", "Predicted value")
+    ax = labelled(ax, "Actual value", "Predicted value")
     x, y, answered = _thinned(
         np.asarray(actual, float), np.asarray(predicted, float), np.asarray(accepted, bool)
     )
@@ -109,14 +107,14 @@ def predicted_actual(
         if hidden := np.count_nonzero((y < low) | (y > high)):
             note = f"{hidden:,} declined off the scale"
             ax.text(0.98, 0.02, note, transform=ax.transAxes, ha="right", va="bottom", color=ORANGE)
-    _legend(ax)
+    legend(ax)
     return ax
 
 
 def reasons(labels: Sequence[str], counts: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Plot how many rows were declined for each reason."""
-    ax = _axes(ax, "Rows declined")
-    ax.barh(_name_rows(ax, labels), counts, height=0.6, color=ORANGE)
+    ax = labelled(ax, "Rows declined")
+    ax.barh(name_rows(ax, labels), counts, height=0.6, color=ORANGE)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return ax
 
@@ -130,15 +128,15 @@ def groups(
     reliability: float | None = None,
 ) -> Axes:
     """Plot how often each group was answered, and how often its answers were within the tolerance."""
-    ax = _axes(ax, "Share")
-    rows = _name_rows(ax, labels)
+    ax = labelled(ax, "Share")
+    rows = name_rows(ax, labels)
     ax.barh(rows - 0.19, answered, height=0.36, color="#aab4bf", label="Answered")
     ax.barh(rows + 0.19, within, height=0.36, color=BLUE, label="Within tolerance")
     if reliability is not None:
         ax.axvline(reliability, color=ORANGE, linestyle="--", label="Promised")
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend(ax)
+    legend(ax)
     return ax
 
 
@@ -151,8 +149,8 @@ def criterion_path(
     criterion: str | None = None,
 ) -> Axes:
     """Plot the tuning criterion against the penalty."""
-    ax = _axes(ax, "Penalty (alpha)")
-    name, style = _literal(criterion or "criterion")
+    ax = labelled(ax, "Penalty (alpha)")
+    name, style = literal(criterion or "criterion")
     ax.set_ylabel(f"Score by {name} (lower is better)", **style)
     x = np.asarray(alphas, float)
     if (x > 0).all():
@@ -163,14 +161,14 @@ def criterion_path(
     ax.plot(x, np.asarray(scores, float), color=BLUE, linewidth=2, marker="o", markersize=3)
     if alpha is not None:
         ax.axvline(alpha, color=ORANGE, linestyle="--", label=f"Chosen: {alpha:.3g}")
-    _legend(ax)
+    legend(ax)
     return ax
 
 
 def importance(labels: Sequence[str], rises: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Plot how much the error rises when each column is shuffled."""
-    ax = _axes(ax, "Rise in error when shuffled")
-    ax.barh(_name_rows(ax, labels), rises, height=0.6, color=BLUE)
+    ax = labelled(ax, "Rise in error when shuffled")
+    ax.barh(name_rows(ax, labels), rises, height=0.6, color=BLUE)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     return ax
 
@@ -179,7 +177,7 @@ def williams(
     leverage: ArrayLike, residuals: ArrayLike, *, ax: Axes | None = None, limit: float | None = None
 ) -> Axes:
     """Plot standardised residuals against leverage, marking the rows outside the usual limits."""
-    ax = _axes(ax, "Leverage (how unusual the row is)", "Standardised residual")
+    ax = labelled(ax, "Leverage (how unusual the row is)", "Standardised residual")
     x, y = np.asarray(leverage, float), np.asarray(residuals, float)
     outside = (np.abs(y) > 3) | (x > (np.inf if limit is None else limit))
     # The two kinds are thinned apart, so that rare outliers stay.
@@ -189,7 +187,7 @@ def williams(
         ax.axhline(level, color=GREY, linestyle="--", linewidth=1)
     if limit is not None:
         ax.axvline(limit, color=GREY, linestyle="--", linewidth=1)
-    _legend(ax)
+    legend(ax)
     return ax
 
 
@@ -201,7 +199,7 @@ def over_time(
         from matplotlib import pyplot
 
         axes = pyplot.subplots(2, sharex=True, layout="constrained")[1]
-    shares, debts = _axes(axes[0], "", "Share"), _axes(axes[1], "Rows replayed", "Misses")
+    shares, debts = labelled(axes[0], "", "Share"), labelled(axes[1], "Rows replayed", "Misses")
     edges = np.r_[0, np.cumsum(periods["rows"])]
     shares.stairs(periods["within"], edges, baseline=None, color=BLUE, linewidth=2, label="Answers right")
     shares.stairs(periods["answered"], edges, baseline=None, color=GREY, linewidth=2, label="Rows answered")
@@ -218,28 +216,9 @@ def over_time(
             **style,
         )
     debts.xaxis.set_major_formatter(_IN_FULL)
-    _legend(shares)
-    _legend(debts)
+    legend(shares)
+    legend(debts)
     return axes
-
-
-def _axes(ax: Axes | None, xlabel: str, ylabel: str = "") -> Axes:
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        _, ax = plt.subplots(layout="constrained")
-    ax.set(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(True, color=GREY, alpha=0.15)
-    return ax
-
-
-def _legend(ax: Axes) -> None:
-    """Put the legend above the axes, where it hides no data."""
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(
-            loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderpad=0, handletextpad=0.4
-        )
 
 
 def _thinned(*columns: Array) -> list[Array]:
@@ -258,35 +237,3 @@ def _scatter(ax: Axes, x: Array, y: Array, marked: Array, labels: tuple[str, str
     if marked.any():
         ax.scatter(x[marked], y[marked], color=ORANGE, marker="x", linewidths=1, label=labels[1], **style)
     ax.locator_params(nbins=5)
-
-
-def _name_rows(ax: Axes, labels: Sequence[str]) -> Array:
-    """Label one bar position per name, the first on top; equal names keep separate positions."""
-    rows = np.arange(len(labels))
-    literals = [_literal(label) for label in labels]
-    ax.set_yticks(rows, [text for text, _ in literals])
-    for tick, (_, style) in zip(ax.get_yticklabels(), literals, strict=True):
-        tick.set(**style)
-    ax.set_ylim(max(len(rows), 1) - 0.4, -0.6)
-    ax.grid(False, axis="y")
-    return rows
-
-
-def _literal(label: object) -> tuple[str, dict[str, Any]]:
-    """Return a user's text on one short line, and the properties that draw it as typed.
-
-    A character that the configured fonts lack is spelled as its escape: unlike an empty box, that keeps
-    names distinct, and it draws without a warning.
-    """
-    fonts = [
-        font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
-        for family in font_manager.FontProperties().get_family()
-    ]
-    text = "".join(
-        char if any(font.get_char_index(ord(char)) for font in fonts) else ascii(char)[1:-1]
-        for char in " ".join(str(label).split())
-    )
-    if len(text) > _MAX_LABEL:
-        # Long names often differ only at the end.
-        text = f"{text[: _MAX_LABEL - 13]}…{text[-12:]}"
-    return text, {"parse_math": False, "usetex": False}

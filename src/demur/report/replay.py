@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from demur._base import Array
-from demur.estimators.decisions import Decisions, as_frame, tally
+from demur.data.given import as_frame
+from demur.estimators.decisions import Decisions, tally
 from demur.online.ledger import Ledger
 from demur.report.gather import describe, in_words
 

@@ -1,6 +1,8 @@
 """The learned score: how large an error to expect on a row."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from sklearn import config_context
@@ -41,10 +43,10 @@ class ErrorScale:
         dither = np.random.default_rng(seed).standard_normal(len(rows)) * unit / np.sqrt(len(rows))
         columns = np.column_stack([*(signals | {"prediction": signals["prediction"] + dither}).values()])
         knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
-        ranks = _ranks(columns, knots)
+        ranks = _ranks(columns.T, map(rank_marks, knots))
         trend, level = _fit_trend(_terms(ranks), errors, groups, seed)
         table = Rows(np.column_stack([rows.X, ranks]), errors, rows.w)
-        trees = 300 if len(rows) < 10_000 else 100
+        trees = int(np.clip(200_000 // len(rows), 64, 160))
         leaf = max(5, round(len(rows) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
             table, groups, trees=trees, min_leaf=leaf, feature_share=0.5, seed=seed
@@ -53,27 +55,35 @@ class ErrorScale:
         return model, model._combine(level, held_out)
 
     def __call__(self, X: Array, signals: Signals) -> Array:
-        ranks = _ranks(np.column_stack([signals[name] for name in self.names]), self.knots)
+        ranks = _ranks([signals[name] for name in self.names], self._marks)
         level = np.einsum("ij,j->i", _terms(ranks), self.trend)
-        return self._combine(level, self.forest.predict(np.column_stack([X, ranks]))[0])
+        return self._combine(level, self.forest.mean(np.concatenate([X, ranks], axis=1)))
+
+    @cached_property
+    def _marks(self) -> list[tuple[Array, Array]]:
+        return list(map(rank_marks, self.knots))
 
     def _combine(self, level: Array, forest: Array) -> Array:
         return self.unit * ((forest + 1e-3) ** 0.7 * np.exp(0.3 * level))
 
 
-def _ranks(signals: Array, knots: Array) -> Array:
+def rank_marks(knots: Array) -> tuple[Array, Array]:
+    """A signal's quantiles and their ranks. Those that differ by rounding alone would make that a rank."""
+    distinct = np.r_[True, np.diff(knots) > 1e-12 * np.abs(knots[1:])]
+    return knots[distinct], _KNOTS[distinct]
+
+
+def _ranks(signals: Iterable[Array], marks: Iterable[tuple[Array, Array]]) -> Array:
     """Each signal as its place, from 0 to 1, among those of the training rows."""
-    columns = []
-    for signal, marks in zip(signals.T, knots, strict=True):
-        # Marks that differ by rounding alone would turn that rounding into a rank.
-        distinct = np.r_[True, np.diff(marks) > 1e-12 * np.abs(marks[1:])]
-        columns.append(np.interp(signal, marks[distinct], _KNOTS[distinct]))
-    return np.column_stack(columns)
+    return np.array([np.interp(signal, *own) for signal, own in zip(signals, marks, strict=True)]).T
 
 
 def _terms(ranks: Array) -> Array:
-    centred = 2 * ranks - 1
-    return np.column_stack([np.ones(len(ranks)), centred, centred**2 - 1 / 3, centred**3 - 0.6 * centred])
+    centred = np.ascontiguousarray(2 * ranks - 1)
+    square = centred * centred
+    return np.concatenate(
+        [np.ones((len(ranks), 1)), centred, square - 1 / 3, (square - 0.6) * centred], axis=1
+    )
 
 
 def _fit_trend(terms: Array, errors: Array, groups: Array, seed: int) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from demur._base.resources import blocks, threaded
 from demur.columns.schema import Schema
 from demur.data.encoded import Reason, reasons
 from demur.data.rows import Rows, sample_positions, two_valued
-from demur.kernels.blocks import evaluate
+from demur.kernels.blocks import evaluate, nearest, transposed
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Gate:
     names: tuple[str, ...]
 
     @classmethod
-    def learn(cls, matrix: Array, schema: Schema, groups: Array, size: int = 2000) -> tuple["Gate", Array]:
+    def learn(
+        cls, matrix: Array, schema: Schema, groups: Array, size: int | None = None
+    ) -> tuple["Gate", Array]:
         """The gate, and each row's distance to the nearest of `size` reference rows outside its group."""
         mean, unit = Rows(matrix, np.zeros(len(matrix)), np.ones(len(matrix))).scaling()
         binary = two_valued(matrix)
@@ -43,16 +46,16 @@ class Gate:
         free = np.array([column.is_clock or column.reach > reach for column in columns])
         Z, chosen = (
             (matrix - mean) / (unit := np.where(free, np.inf, unit)),
-            sample_positions(len(matrix), size, 0),
+            sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, 2000)), 0),
         )
-        points = Z[chosen]
+        points = Z[chosen] if size else Z[chosen].astype(np.float32).astype(float)  # half the room in a file
 
-        def nearest(block: slice) -> Array:
+        def apart(block: slice) -> Array:
             squares = evaluate(None, Z[block], points)
             squares[groups[block, None] == groups[chosen]] = np.inf
             return np.sqrt(squares.min(axis=1))
 
-        distance = np.concatenate(threaded(nearest, blocks(len(Z), len(points), 2**22)))
+        distance = np.concatenate(threaded(apart, blocks(len(Z), len(points), 2**22)))
         numeric = np.flatnonzero(~binary & ~free)
         if len(numeric) > 500 or groups.max() < 2 * len(numeric) + 10 or math.isinf(reach):
             numeric = numeric[:0]  # too few rows to tell a relation from chance
@@ -66,16 +69,19 @@ class Gate:
         spans, radius = reach * (3 * along.max(axis=0) + 1e-6), reach * max(2 * float(distance.max()), 3.0)
         return cls(mean, unit, points, radius, numeric, axes, spans, tuple(c.name for c in columns)), distance
 
+    @cached_property
+    def _columns(self) -> Array:
+        return transposed(self.reference)
+
+    def distance(self, matrix: Array) -> tuple[Array, Array, Array]:
+        """Each row's distance to the nearest reference row, the row as it is scaled, and the gap between."""
+        Z = (np.minimum(np.maximum(matrix, -1e100), 1e100) - self.mean) / self.unit
+        gaps = Z - self.reference[nearest(Z, self._columns)]
+        return np.sqrt(np.einsum("ij,ij->i", gaps, gaps)), Z, gaps
+
     def inspect(self, matrix: Array) -> tuple[Array, Array]:
-        """Each row's distance to the nearest reference row, and the reason to decline it, or ""."""
-        Z = (np.clip(matrix, -1e100, 1e100) - self.mean) / self.unit
-
-        def nearest(block: slice) -> Array:
-            return evaluate(None, Z[block], self.reference).argmin(axis=1)
-
-        closest = np.concatenate(threaded(nearest, blocks(len(Z), len(self.reference), 2**22)))
-        gaps = Z - self.reference[closest]
-        distance, problems = np.sqrt(np.square(gaps).sum(axis=1)), reasons(len(Z))
+        """Each row's distance, and the reason to decline it, or ""."""
+        (distance, Z, gaps), problems = self.distance(matrix), reasons(len(matrix))
         strain = np.abs(Z[:, self.numeric] @ self.axes) / self.spans
         for row in np.flatnonzero((strain > 1).any(axis=1)):
             leading = self.numeric[np.argsort(-np.abs(self.axes[:, strain[row].argmax()]))[:2]]

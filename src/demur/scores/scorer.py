@@ -10,8 +10,10 @@ from demur._base import Array
 from demur.columns.schema import Schema
 from demur.data.batch import Batch
 from demur.data.encoded import Reason, reasons
+from demur.learners.learner import Learned
 from demur.learners.wrapped import ask
 from demur.regressors.core import Signals
+from demur.scores.causes import NOISY, Causes
 from demur.scores.error_scale import ErrorScale
 from demur.scores.gate import Gate
 
@@ -69,20 +71,35 @@ class Scorer:
     gate: Gate
     error_scale: ErrorScale
     ranking: Ranking
+    causes: Causes | None = None
 
     @classmethod
     def learn(
-        cls, ranking: Ranking, schema: Schema, batch: Batch, signals: Signals, units: Array, seed: int
+        cls, ranking: Ranking, schema: Schema, batch: Batch, learned: Learned, units: Array, seed: int
     ) -> tuple["Scorer", Assessment]:
         """Learn from held-out signals. Also assess each row by parts that did not see its unit."""
-        gate, distance = Gate.learn(batch.X, schema, units, 50_000 if ranking.by == "neighbor" else 2_000)
-        signals = signals | {"distance": distance}
-        error_scale, scale = ErrorScale.learn(
-            replace(batch.rows, w=np.ones(len(units))), signals, units, seed
-        )
+        gate, distance = Gate.learn(batch.X, schema, units, 50_000 if ranking.by == "neighbor" else None)
+        signals = learned.signals | {"distance": distance}
+        read = {
+            name: signal
+            for name, signal in signals.items()
+            if name != "leverage" or not learned.dear_leverage
+        }
+        error_scale, scale = ErrorScale.learn(replace(batch.rows, w=np.ones(len(units))), read, units, seed)
         familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _ALONE)
         held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
-        return cls(gate, error_scale, ranking), held_out
+        learned_score = ranking.by in ("auto", "learned")
+        causes = Causes.learn(schema, batch.X, held_out.score) if learned_score else None
+        return cls(gate, error_scale, ranking, causes), held_out
+
+    @property
+    def reads_leverage(self) -> bool:
+        return "leverage" in self.error_scale.names or self.ranking.by == "bound"
+
+    def blame(self, X: Array, reasons: Array) -> None:
+        """Name the columns behind each noisy row's reason, in place."""
+        if self.causes and len(noisy := np.flatnonzero(reasons == NOISY)):
+            reasons[noisy] = self.causes.reasons(X[noisy])
 
     def assess(self, batch: Batch, signals: Signals) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""

@@ -10,7 +10,7 @@ import numpy as np
 from demur._base import Array
 from demur.columns.schema import Schema
 from demur.data.batch import Batch, take
-from demur.data.cluster import Partitions, Subtotal, is_lazy, require
+from demur.data.cluster import Partitions, Subtotal, has_workers, is_lazy, require
 from demur.data.rows import sample_positions
 from demur.sources import source
 
@@ -36,6 +36,14 @@ class OnDask:
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return self._table.total(partial(_summarise, list(self.columns), summarise))
+
+    def scattered(self, summarise: Callable[[Batch], Subtotal], needed: bool) -> list[Any] | None:
+        """Each partition's summary, delayed, if it is worth leaving those on the workers."""
+        return (
+            self._table.map(partial(_summarise, list(self.columns), summarise))
+            if has_workers(needed)
+            else None
+        )
 
 
 def drawn(X: Any, size: int, seed: int) -> Any:

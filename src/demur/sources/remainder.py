@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from demur._base import Array
 from demur.columns.schema import Schema
 from demur.data.batch import Batch
-from demur.data.cluster import Subtotal
+from demur.data.cluster import Subtotal, require
 from demur.data.rows import Rows
 from demur.data.seen import Bloom, hashes_of
 from demur.data.units import Units
@@ -82,6 +83,20 @@ class Remainder:
         total = self.source.reduce(work).value
         self.passed.append(total.bloom)
         return total.value
+
+    def scattered(self, summarise: Callable[[Rows], Any], needed: bool) -> list[Any] | None:
+        work = partial(_summarise, self.schema, self.aside, 2 * self.count, summarise, 256)
+        if not hasattr(self.source, "scattered") or (parts := self.source.scattered(work, needed)) is None:
+            return None
+        dask = require("dask")
+        parts = dask.persist(*parts)
+        blooms = dask.compute(*(dask.delayed(_part)(part, "bloom") for part in parts))
+        self.passed.append(reduce(add, filter(None, blooms)))
+        return [dask.delayed(_part)(part, "value") for part in parts]
+
+
+def _part(subtotal: Subtotal, name: str) -> Any:
+    return subtotal.value and getattr(subtotal.value, name)
 
 
 def _summarise(

@@ -22,7 +22,7 @@ _OF_REGRESSORS = {
     **{name: f"{name}_" for name in ("path", "objective", "intercept", "support", "weights")},
     **{name: f"{name}_" for name in ("threshold", "ignored", "epsilon")},
     **{name: f"_{name}" for name in ("summary", "solution", "basis", "columns", "seed", "training", "pilot")},
-    **{name: f"_{name}" for name in ("warp", "kernel_part", "contrasts", "targets")},
+    **{name: f"_{name}" for name in ("warp", "kernel_part", "contrasts", "targets", "surveys", "schema")},
 }
 _OF_POINTWISE = {"regressor": "estimator_", "epsilon": "epsilon_", "slack": "slack_"}
 _OF_FITS = {"penalty": "alpha", "coefficients": "coef"}
@@ -75,7 +75,7 @@ HOMES = {
     "tracker": Home("online.tracker.Tracker"),
     "correction": Home("online.correction.Correction"),
     "window": Home("online.window.Window"),
-    "history": Home("online.history.History", {"truth": "y"}),
+    "history": Home("online.history.History", {"levelled": "y"}),
     "kept": Home("columns.kept.Kept"),
     "extended": Home("learners.own.Extended", {"regressor": "estimator"}),
     "additive_bound": Home("bounds.rules.AdditiveBound"),
@@ -85,6 +85,9 @@ HOMES = {
     "scorer": Home("scores.scorer.Scorer"),
     "gate": Home("scores.gate.Gate"),
     "error_scale": Home("scores.error_scale.ErrorScale", {"signals": "names"}),
+    "causes": Home("scores.causes.Causes"),
+    "additive": Home("scores.additive.Additive", {"cut_points": "grid"}),
+    "examples": Home("scores.examples.Examples", {"truth": "y"}),
     "ranking": Home("scores.scorer.Ranking"),
     "seen": Home("data.seen.Seen", {"filter": "bloom"}),
     "bloom": Home("data.seen.Bloom"),
@@ -94,6 +97,7 @@ HOMES = {
     "threshold": Home("promises.policy.Threshold"),
     "promise": Home("promises.promise.Promise"),
     "schema": Home("columns.schema.Schema"),
+    "effect": Home("columns.effects.Effect"),
     "column": Home("columns.column.Column"),
     "origin": Home("sources.origin.Origin"),
     "rows": Home("data.rows.Rows", {"features": "X", "targets": "y", "weights": "w"}),
@@ -115,9 +119,11 @@ HOMES = {
     "triangle": Home("linalg.summary.Triangle"),
     "convex_fit": Home("convex.problems.Fit", _OF_FITS),
     "pilot": Home("convex.pilot.Pilot", _OF_FITS),
+    "survey": Home("kernels.survey.Survey"),
     "warp": Home("regressors.warp.Warp"),
     "directional_kernel": Home("regressors.directional.DirectionalKernel", _OF_FITS),
     "cut_points": Home("trees.forest.Grid"),
+    "packed_forest": Home("trees.packed.Packed", {"cut_points": "grid"}),
     "forest": Home("trees.forest.Forest", {"cut_points": "grid"}),
 }
 

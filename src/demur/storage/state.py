@@ -10,7 +10,10 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 
 from demur._base import Array
+from demur.data.sparse import Sparse
 from demur.storage.parts import HOMES, attributes_of, part_name
+from demur.trees.forest import Forest
+from demur.trees.packed import Packed
 
 ALIGNMENT = 64
 DTYPES = ("|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "<f2", "<f4", "<f8")
@@ -31,6 +34,7 @@ class Packer:
         self._packed: dict[int, tuple[Array, dict[str, Any]]] = {}
 
     def pack(self, value: Any, where: str) -> Any:
+        value = Packed.of(value) if type(value) is Forest else value
         kind = type(value)
         if value is None or kind in (bool, int) or isinstance(value, str):
             return value
@@ -41,11 +45,13 @@ class Packer:
             return items if kind is list else {"tuple": items}
         if kind is dict:
             return {"dict": [self.pack(list(pair), where) for pair in value.items()]}
+        if kind is Sparse:
+            return {"sparse": self.pack([value.data, value.indices, value.indptr, value.shape[1]], where)}
         if kind in (np.ndarray, np.memmap) and value.dtype.kind in "OU":
             cells = self.pack(value.ravel().tolist(), where)
             return {"cells": {"shape": list(value.shape), "values": cells}}
         if kind in (np.ndarray, np.memmap) and _stored(value) in DTYPES:
-            return {"array": self._place(value)}
+            return self._place(value)
         if isinstance(value, np.generic) and _stored(value) in DTYPES:
             return {"scalar": [_stored(value), self.pack(value.item(), where)]}
         if name := part_name(kind):
@@ -79,11 +85,13 @@ class Packer:
             )
             order: Any = "F" if by_column else "C"
             flat = np.ascontiguousarray(array.ravel(order), _stored(array))
-            entry = {"dtype": _stored(array), "shape": list(array.shape), "order": order, "offset": self.size}
+            form = "widened" if _stored(array) == "<f8" and flat.size > 256 and _is_single(flat) else "array"
+            flat = flat.astype("<f4") if form == "widened" else flat
+            entry = {"dtype": _stored(flat), "shape": list(array.shape), "order": order, "offset": self.size}
             padding = -flat.nbytes % ALIGNMENT
             self.chunks += [flat.view(np.uint8).data, memoryview(bytes(padding))]
             self.size += flat.nbytes + padding
-            self._packed[id(array)] = array, entry
+            self._packed[id(array)] = array, {form: entry}
         return self._packed[id(array)][1]
 
 
@@ -94,6 +102,11 @@ def _requests(estimator: BaseEstimator) -> dict[str, dict[str, Any]]:
     return {method: aliases for method, aliases in asked.items() if set(aliases.values()) - {None}}
 
 
+def _is_single(flat: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(part, part.astype(np.float32)) for part in (flat[:64], flat))
+
+
 def _stored(array: Any) -> str:
     return array.dtype.newbyteorder("<").str
 
@@ -101,7 +114,7 @@ def _stored(array: Any) -> str:
 def unpack(
     tree: Any, data: Array, builder: Callable[[str, dict[str, Any]], Any], views: dict[str, Array]
 ) -> Any:
-    """Rebuild a value. Its arrays are views of the bytes `data`, so no tree can make them take more room."""
+    """Rebuild a value. Its arrays are views of the bytes `data`, or take at most twice that room."""
     match tree:
         case None | bool() | int() | float() | str():
             return tree
@@ -120,6 +133,16 @@ def unpack(
         case {"array": dict(entry)}:
             # An array that was shared stays so, and is saved once again.
             return views.setdefault(repr(entry), _view(data, **entry))
+        case {"widened": {"dtype": "<f4"} as entry}:
+            if (key := f"widened {entry}") not in views:
+                views[key] = _view(data, **entry).astype(float)
+                if sum(view.nbytes for view in views.values() if view.base is None) > 2 * len(data):
+                    raise ValueError("its arrays overlap")
+            return views[key]
+        case {"sparse": [values, columns, ends, int(width)]}:
+            arrays = tuple(unpack([values, columns, ends], data, builder, views))
+            (matrix := Sparse(arrays, shape=(len(arrays[2]) - 1, width))).check_format()
+            return matrix
         case {"part": [str(name), dict(state)]}:
             return builder(name, {key: unpack(item, data, builder, views) for key, item in state.items()})
     raise ValueError("it has a value that is not in the format")
@@ -148,7 +171,7 @@ def build(name: str, fields: dict[str, Any]) -> Any:
         raise UnknownPartError(f"{name}.{min(unknown)}"[:60])
     state = {attributes[field]: value for field, value in fields.items()}
     if not is_estimator:
-        return kind(**state)
+        return Packed(**state).unpacked() if kind is Packed else kind(**state)
     estimator = kind(**arguments)
     with config_context(enable_metadata_routing=True):
         for method in requests.keys() & _ROUTED:

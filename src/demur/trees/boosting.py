@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from demur._base import Array
+from demur._base.compiled import compiled
 from demur._base.resources import threaded
 from demur.data.folds import folds as split
 from demur.data.folds import others
 from demur.data.rows import Rows
-from demur.trees.forest import Forest, Grid, Tree, one_tree, standardized
-from demur.trees.growth import grow
+from demur.trees.forest import Forest, Grid, Tree, standardized
+from demur.trees.growth import grow, one_tree
 
+STEP = 2.0**-14
 _STRIDE = 20  # rounds between looks at the held-out error
 _PATIENCE = 3  # looks without progress before stopping
 
@@ -39,7 +41,9 @@ def boost(
     feature_share: float = 0.5,
     row_share: float = 0.7,
     cuts: int = 2,
+    refits: int = 0,
     seed: int = 0,
+    grid: Grid | None = None,
 ) -> tuple[Forest, Array]:
     """Boost the squared error once for each fold of the groups, on the rows outside that fold.
 
@@ -49,12 +53,13 @@ def boost(
     Returns
     -------
     forest : Forest
-        The mean that it predicts is the average of the folds' models. Its spread means nothing.
+        The mean that it predicts is the average of the folds' models, or of `refits` models of all the
+        rows, which is quicker to walk. Its spread means nothing.
     held_out : (n,) array
         Each row's prediction by the model that saw none of its group.
     """
     n, d = rows.X.shape
-    grid = Grid.over(rows.X)
+    grid = grid or Grid.over(rows.X)
     codes = grid(rows.X)
     columns = np.ascontiguousarray(codes.T)
     y, w, center, unit = standardized(rows)
@@ -64,18 +69,12 @@ def boost(
 
     def begin(outside: Array, rng: np.random.Generator) -> _Fold:
         inside = others(n, outside)
-        stump = grow(columns, y, w, inside, 1, 0, 1, 1, 0.0, rng)
-        return _Fold(inside, outside, rng, one_tree(codes, stump)[0], [stump])
+        stump = grow(columns, y, w, inside, 1, 0, 1, 1, 0.0, 1.0, STEP, rng)
+        return _Fold(inside, outside, rng, one_tree(codes, *stump)[0], [stump])
 
     def advance(model: _Fold) -> None:
-        for _ in range(_STRIDE):
-            members = model.inside[model.rng.random(len(model.inside)) < row_share]
-            tree = grow(
-                columns, y - model.fitted, w, members, min_leaf, depth, features, cuts, 2.0, model.rng
-            )
-            tree[3][:] *= rate
-            model.fitted += one_tree(codes, tree)[0]
-            model.trees.append(tree)
+        shape = min_leaf, depth, features, cuts, rate, row_share
+        model.trees += _advance(columns, codes, y, w, model.inside, model.fitted, *shape, model.rng)
 
     def look() -> tuple[float, int, Array]:
         held_out = np.empty(n)
@@ -89,5 +88,35 @@ def boost(
         threaded(advance, models)
         if (latest := look())[0] < least * (1 - 5e-4):
             least, kept, held_out = latest
+    if refits:
+        models = [begin(np.zeros(0, dtype=int), stream) for stream in rng.spawn(refits)]
+        while len(models[0].trees) < kept:
+            threaded(advance, models)
     trees = [tree for model in models for tree in model.trees[:kept]]
     return Forest.join(grid, trees, center, unit * kept), center + unit * held_out
+
+
+@compiled()
+def _advance(
+    columns: Array,
+    codes: Array,
+    y: Array,
+    w: Array,
+    inside: Array,
+    fitted: Array,
+    min_leaf: int,
+    depth: int,
+    features: int,
+    cuts: int,
+    rate: float,
+    row_share: float,
+    rng: np.random.Generator,
+) -> list[Tree]:
+    """Grow `_STRIDE` more trees, and add them to `fitted`."""
+    trees = []
+    for _ in range(_STRIDE):
+        members = inside[rng.random(len(inside)) < row_share]
+        tree = grow(columns, y - fitted, w, members, min_leaf, depth, features, cuts, 2.0, rate, STEP, rng)
+        fitted += one_tree(codes, *tree)[0]
+        trees.append(tree)
+    return trees

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from demur._base import Array
 from demur._base.resources import blocks, require_memory, threaded
 from demur.data.rows import Rows
-from demur.trees.growth import LEAF, encode, grow, walk
+from demur.trees.growth import LEAF, encode, grow, one_tree, walk, words_of
 
-MAX_NODES = 8_000_000  # 14 bytes each
-_MAX_EDGES = 4096
+MAX_NODES = 8_000_000
+STEP = 2.0**-11  # leaves are multiples of it, so that most fit in two bytes
 _OFFSET = (5**0.5 - 1) / 2  # irrational, so that no edge falls on a round number
 
 Tree = tuple[Array, Array, Array, Array]
@@ -40,8 +41,8 @@ class Grid:
             raise ValueError("The trees' cut points are damaged. Fit the model again.")
 
     @classmethod
-    def over(cls, X: Array) -> "Grid":
-        edges = [_edges(column) for column in X.T]
+    def over(cls, X: Array, most: int = 1023) -> "Grid":
+        edges = [_edges(column, most) for column in X.T]
         return cls(np.concatenate(edges), np.cumsum([0, *map(len, edges)], dtype=np.int64))
 
     def __call__(self, X: Array) -> Array:
@@ -50,7 +51,7 @@ class Grid:
         return encode(np.array(X, dtype=float, order="C"), self.edges, self.ends)
 
 
-def _edges(column: Array) -> Array:
+def _edges(column: Array, most: int) -> Array:
     """Edges spaced evenly on a scale that is half rank and half value, so that skew does little harm."""
     values, counts = np.unique(column, return_counts=True)
     # Values that differ only by rounding are one value, as they may well be in other units.
@@ -61,7 +62,7 @@ def _edges(column: Array) -> Array:
         return np.empty(0)
     rank = np.cumsum(counts) - counts / 2
     position = sum((v - v[0]) / (v[-1] - v[0]) for v in (rank, values)) / 2
-    size = min(8 * len(values), _MAX_EDGES)
+    size = min(8 * len(values), most) if len(values) > 2 else 1
     return np.interp((np.arange(size) + _OFFSET) / size, position, values)
 
 
@@ -88,6 +89,8 @@ class Forest:
             if (
                 len(self.feature) == len(self.cut) == len(self.value) == size
                 and len(self.roots) > 0
+                and size < 2**26
+                and len(self.grid.ends) < 2**22
                 and ((self.roots >= 0) & (self.roots < size)).all()
                 and ((self.feature >= 0) & (self.feature < len(self.grid.ends) - 1)).all()
                 and np.where(
@@ -107,12 +110,23 @@ class Forest:
 
     def predict(self, X: Array) -> tuple[Array, Array]:
         """The mean and the deviation over the trees, each (n,), for X (n, d)."""
+        return self.moments(self._sums(X), len(self.roots))
+
+    def mean(self, X: Array) -> Array:
+        return self.center + self.unit * (self._sums(X)[0] / len(self.roots))
+
+    def _sums(self, X: Array) -> Array:
+        words, depths = self._words
 
         def block(rows: slice) -> Array:
-            return walk(self.grid(X[rows]), self.roots, self.feature, self.cut, self.left, self.value)
+            return walk(self.grid(X[rows]), self.roots, depths, words, self.value)
 
-        parts = threaded(block, blocks(len(X), max(X.shape[-1], 64), 2**21))
-        return self.moments(np.hstack([np.empty((2, 0)), *parts]), len(self.roots))
+        pieces = blocks(len(X), max(X.shape[-1], 256), 2**21)
+        return np.hstack(threaded(block, pieces)) if len(pieces) > 1 else block(slice(None))
+
+    @cached_property
+    def _words(self) -> tuple[Array, Array]:
+        return words_of(self.roots, self.feature, self.cut, self.left)
 
     def moments(self, sums: Array, count: int) -> tuple[Array, Array]:
         mean = sums[0] / count
@@ -130,11 +144,6 @@ def standardized(rows: Rows) -> tuple[Array, Array, float, float]:
     return y, w, center, unit
 
 
-def one_tree(codes: Array, tree: Tree) -> Array:
-    """A single tree's leaf values and their squares, (2, n)."""
-    return walk(codes, np.zeros(1, np.int32), *tree)
-
-
 def grow_forest(
     rows: Rows,
     groups: Array,
@@ -144,6 +153,7 @@ def grow_forest(
     feature_share: float = 1.0,
     bag: float = 0.7,
     seed: int = 0,
+    grid: Grid | None = None,
 ) -> tuple[Forest, Array, Array]:
     """Grow a forest, and predict each row from the trees that saw none of its group.
 
@@ -160,6 +170,8 @@ def grow_forest(
         The share of the columns tried at each split.
     bag : float
         The share of the trees that see each group, and so about the share of the groups in each tree.
+    grid : Grid, optional
+        The cut points, if other trees share them.
 
     Returns
     -------
@@ -171,7 +183,7 @@ def grow_forest(
         raise ValueError("A forest needs trees ≥ 2, min_leaf ≥ 1, 0 < bag < 1 and 0 < feature_share ≤ 1.")
     n, d = rows.X.shape
     require_memory(n * (d + trees / 4 + 16) + 4 * MAX_NODES, "The forest", "Fit on a sample of the rows.")
-    grid = Grid.over(rows.X)
+    grid = grid or Grid.over(rows.X, 255)
     codes = grid(rows.X)
     columns = np.ascontiguousarray(codes.T)
     y, w, center, unit = standardized(rows)
@@ -184,8 +196,8 @@ def grow_forest(
 
     def plant(t: int) -> tuple[Tree, Array, Array]:
         out = unseen[groups, t]
-        tree = grow(columns, y, w, np.flatnonzero(~out), min_leaf, n, features, 1, 0.0, streams[t])
-        return tree, out, one_tree(codes[out], tree)
+        tree = grow(columns, y, w, np.flatnonzero(~out), min_leaf, n, features, 1, 0.0, 1.0, STEP, streams[t])
+        return tree, out, one_tree(codes[out], *tree)
 
     grown, sums = [], np.zeros((2, n))
     for wave in blocks(trees, n):

@@ -5,15 +5,19 @@ A leaf is its own left child, with a cut that no code exceeds, so a walk needs n
 """
 
 import numpy as np
-from numba import njit
 
 from demur._base import Array
+from demur._base.compiled import compiled
 
 LEAF = 65535
-_LANES = 16  # rows walked side by side, so that their memory loads overlap
+_LANES = 32  # rows walked side by side, so that their memory loads overlap
+_BLOCK = 512  # rows that go through every tree before the next ones start
+# A node as one word, for walking: its cut in the low 16 bits, then 22 of feature, then its left child.
+_FEATURE, _LEFT = np.uint64(16), np.uint64(38)
+_CUTS, _FEATURES = np.uint64(2**16 - 1), np.uint64(2**22 - 1)
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"})
+@compiled(fastmath={"reassoc"})
 def _mass_below(codes: Array, wy: Array, w: Array, count: int, cut: np.uint16) -> tuple[int, float, float]:
     rows, total, weight = 0, 0.0, 0.0
     for i in range(count):
@@ -24,7 +28,7 @@ def _mass_below(codes: Array, wy: Array, w: Array, count: int, cut: np.uint16) -
     return rows, total, weight
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def grow(
     columns: Array,
     y: Array,
@@ -35,12 +39,14 @@ def grow(
     features: int,
     cuts: int,
     shrink: float,
+    rate: float,
+    step: float,
     rng: np.random.Generator,
 ) -> tuple[Array, Array, Array, Array]:
     """Fit the rows `members` of the codes `columns` (d, n); return feature, cut, left and value.
 
     Each node tries `cuts` random cuts in each of `features` random columns that vary in it, and keeps
-    the one that lowers the squared error most. A leaf holds Σwy / (Σw + shrink).
+    the one that lowers the squared error most. A leaf holds rate·Σwy / (Σw + shrink), to the nearest `step`.
     """
     d, n = len(columns), len(members)
     size = 2 * min(max(n // min_leaf, 1), 1 << min(max_depth, 40))
@@ -92,7 +98,7 @@ def grow(
                             best, chosen, at = gain, order[place], trial
                 place += 1
         if chosen < 0:
-            value[node] = total / (weight + shrink)
+            value[node] = np.round(rate * total / (weight + shrink) / step) * step
             continue
         column, middle = columns[chosen], 0
         for i in range(count):
@@ -107,36 +113,64 @@ def grow(
     return feature[:used].copy(), cut[:used].copy(), left[:used].copy(), value[:used].copy()
 
 
-@njit(cache=True, nogil=True)
-def walk(codes: Array, roots: Array, feature: Array, cut: Array, left: Array, value: Array) -> Array:
+@compiled()
+def words_of(roots: Array, feature: Array, cut: Array, left: Array) -> tuple[Array, Array]:
+    """The nodes as `walk` takes them, and each tree's depth."""
+    words, height = np.empty(len(cut), np.uint64), np.zeros(len(cut), np.int32)
+    for node in range(len(cut) - 1, -1, -1):
+        words[node] = (
+            np.uint64(cut[node]) | np.uint64(feature[node]) << _FEATURE | np.uint64(left[node]) << _LEFT
+        )
+        if cut[node] != LEAF:
+            height[node] = 1 + max(height[left[node]], height[left[node] + 1])
+    return words, height[roots]
+
+
+@compiled()
+def walk(codes: Array, roots: Array, depths: Array, words: Array, value: Array) -> Array:
     """Σ leaf and Σ leaf² over the trees, (2, n), for the rows of `codes` (n, d)."""
-    sums = np.zeros((2, len(codes)))
-    at = np.empty(_LANES, np.uint32)
-    for root in roots:
-        for start in range(0, len(codes), _LANES):
-            lanes = min(_LANES, len(codes) - start)
-            at[:] = root
-            moved = True
-            while moved:
-                moved = False
+    sums, flat, width = np.zeros((2, len(codes))), codes.ravel(), np.uint64(codes.shape[1])
+    at = np.empty(_LANES, np.uint64)
+    for block in range(0, len(codes), _BLOCK):
+        for tree in range(len(roots)):
+            for start in range(block, min(block + _BLOCK, len(codes)), _LANES):
+                lanes, level, busy = np.uint64(min(_LANES, len(codes) - start)), 0, True
+                at[:] = roots[tree]
+                while busy and level < depths[tree]:
+                    row, lowest = np.uint64(start) * width, _CUTS
+                    for lane in range(lanes):
+                        word = words[at[lane]]
+                        at[lane] = (word >> _LEFT) + np.uint64(
+                            flat[row + (word >> _FEATURE & _FEATURES)] > word & _CUTS
+                        )
+                        lowest &= word
+                        row += width
+                    level, busy = level + 1, lowest != _CUTS
                 for lane in range(lanes):
-                    node = at[lane]
-                    code = codes[np.uint64(start + lane), np.uint32(feature[node])]
-                    at[lane] = left[node] + (code > cut[node])
-                    moved |= at[lane] != node
-            for lane in range(lanes):
-                leaf = np.float64(value[at[lane]])
-                sums[0, start + lane] += leaf
-                sums[1, start + lane] += leaf * leaf
+                    leaf = np.float64(value[at[lane]])
+                    sums[0, start + lane] += leaf
+                    sums[1, start + lane] += leaf * leaf
     return sums
 
 
-@njit(cache=True, nogil=True)
+@compiled()
+def one_tree(codes: Array, feature: Array, cut: Array, left: Array, value: Array) -> Array:
+    """A single tree's leaf values and their squares, (2, n)."""
+    root = np.zeros(1, np.int32)
+    words, depths = words_of(root, feature, cut, left)
+    return walk(codes, root, depths, words, value)
+
+
+@compiled()
 def encode(X: Array, edges: Array, ends: Array) -> Array:
     """How many of its column's edges lie below each value, (n, d)."""
-    codes = np.empty(X.shape, np.uint16)
+    codes = np.zeros(X.shape, np.uint16)
     for j in range(X.shape[1]):
         own = edges[ends[j] : ends[j + 1]]
-        for i in range(len(X)):
-            codes[i, j] = np.searchsorted(own, X[i, j])
+        for i in range(len(X) * (len(own) > 0)):
+            low, span = 0, len(own)
+            while span > 1:  # a search with no branch to mispredict
+                low += (span // 2) * (own[np.uint64(low + span // 2 - 1)] < X[i, j])
+                span -= span // 2
+            codes[i, j] = low + (own[np.uint64(low)] < X[i, j])
     return codes

@@ -6,11 +6,12 @@ suits a target that depends on sums and differences of features. Each refit unde
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas, lapack
 
 from demur._base import Array
 from demur.data.rows import Rows
-from demur.kernels.blocks import evaluate
-from demur.kernels.formulas import profile, slope
+from demur.kernels.blocks import with_slopes
+from demur.linalg.tridiagonal import rotate
 
 FAMILY = "matern32"
 _LENGTH = 2.0  # the length scale, in root mean square distances from the centre
@@ -31,14 +32,13 @@ def gradient_metric(rows: Rows) -> Array:
     for _ in range(_ROUNDS):
         turn = projection(metric, X)
         Z = X @ turn
-        squares = evaluate(None, Z, Z)
-        K = squares.copy()
-        profile(FAMILY, K)
-        A = K * root * root[:, None]
+        A, pull = with_slopes(FAMILY, Z, whole=True)
+        if np.ptp(root):
+            A *= np.outer(root, root)
         A[np.diag_indices(len(A))] += _penalty(A[np.ix_(few, few)], y[few])
-        coef = root * linalg.cho_solve(linalg.cho_factor(A.T, lower=True, overwrite_a=True), y)
-        pull = slope(FAMILY, squares, K) * coef
-        gradients = root[:, None] * (pull @ Z - pull.sum(axis=1)[:, None] * Z) @ turn.T
+        coef = root * lapack.dposv(A.T, y, lower=1, overwrite_a=1)[1]
+        pulls = blas.dgemm(1.0, pull.T, np.c_[Z, np.ones(len(Z))] * coef[:, None])
+        gradients = root[:, None] * (pulls[:, :-1] - pulls[:, -1:] * Z) @ turn.T
         if (size := np.square(gradients).sum()) < 1e-18:
             break
         metric = gradients.T @ gradients / size
@@ -58,7 +58,7 @@ def projection(metric: Array, X: Array) -> Array:
 
 def _penalty(K: Array, y: Array) -> float:
     """The α with the greatest evidence."""
-    values, vectors = linalg.eigh(K, driver="evd")
+    values, rotated, _ = rotate(K, y[:, None])
     total = np.maximum(values, 0) + _ALPHAS[:, None]
-    fit = np.maximum((np.square(y @ vectors) / total).sum(axis=1), 1e-300)
+    fit = np.maximum((np.square(rotated.T) / total).sum(axis=1), 1e-300)
     return float(_ALPHAS[np.argmin(len(y) * np.log(fit) + np.log(total).sum(axis=1))])

@@ -1,0 +1,87 @@
+"""Putting a model to work: `demur explain`, `export` and `serve`."""
+
+import ipaddress
+import os
+import socket
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import demur
+from demur._base import extras
+from demur.cli.console import Summary, Voice, count
+from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
+from demur.estimators.summary import origin_of
+from demur.files.opened import Layout
+
+TOKEN = "DEMUR_TOKEN"
+_ROWS_SHOWN = 10
+
+
+def explain(
+    voice: Voice, path: Path, file: Path, layout: Layout, rows: list[int] | None, neighbors: int
+) -> Summary:
+    model = load_model(path)
+    if not hasattr(model, "explain"):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which has no expected error to explain.")
+    source = open_for(model.schema_, origin_of(model), file, layout)
+    frame = source.whole()
+    tell_notes(voice, file, source.notes)
+    if rows and max(rows) > len(frame):
+        raise ValueError(f"{file} has {count(len(frame), 'data row')}, so there is no row {max(rows):,}.")
+    if not rows and len(frame) > _ROWS_SHOWN:
+        voice.note(f"These are the first {_ROWS_SHOWN} of {count(len(frame))}. Choose others with --row.")
+    rows = rows or list(range(1, min(len(frame), _ROWS_SHOWN) + 1))
+    with voice.working(f"Explaining {count(len(rows))}"):
+        found = model.explain(as_spelled(frame.take(np.array(rows, dtype=int) - 1), layout), neighbors)
+    summaries = []
+    for place, row in enumerate(rows):
+        for target, own in (found if isinstance(found, dict) else {None: found}).items():
+            voice.say(f"\nRow {row}{f', {target}' * (target is not None)}. {own[place].text(first_row=1)}")
+            near = [one._replace(row=one.row + 1)._asdict() for one in own[place].neighbors]
+            summaries.append({"row": row, "target": target} | asdict(own[place]) | {"neighbors": near})
+    return {"rows": summaries}
+
+
+def export(voice: Voice, path: Path, output: Path) -> Summary:
+    check_outputs([output], [path], rows=True)
+    with voice.working("Exporting"):
+        agreement = demur.export(load_model(path), output)
+    voice.say(f"Wrote {output}. In ONNX Runtime it decided {agreement:.2%} of the trial rows alike.")
+    voice.note("The file holds training rows. Share it only as you would share the table.")
+    return {"output": str(output), "agreement": agreement}
+
+
+def serve(voice: Voice, path: Path, host: str, port: int, log: Path | None, most_bytes: int) -> Summary:
+    uvicorn, _ = (extras.require(module, "serve") for module in ("uvicorn", "fastapi"))
+    from demur.service.app import app_for
+    from demur.service.served import Log, Served
+
+    if log and log.suffix.lower() != ".jsonl":
+        raise ValueError(f"The log is JSON Lines, so end its name with .jsonl, not as in {log}.")
+    if (token := os.environ.get(TOKEN)) is not None and not token.strip():
+        raise ValueError(f"{TOKEN} is set but empty. Give it a value, or unset it.")
+    app = app_for(Served(path), token, most_bytes, Log(log) if log else None)
+    with _listening(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        if not token and not ipaddress.ip_address(address).is_loopback:
+            voice.warn(f"Anyone who can reach {address} can use this model. Set {TOKEN} to require a token.")
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        voice.note(f"Serving {path} at {url}, with its pages at {url}/docs")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    return {}
+
+
+def _listening(host: str, port: int) -> Any:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise OSError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

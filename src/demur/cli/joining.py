@@ -1,0 +1,69 @@
+"""Joining true values that came later to the rows that were decided, by a key."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from demur._base import Array
+from demur.cli.console import Voice, count
+from demur.columns.names import fold, listing
+from demur.columns.roles import read_keys, read_numbers
+from demur.files.opened import Layout
+from demur.files.read import open_table
+from demur.files.write import KEPT_ASIDE
+from demur.sources.origin import Origin
+
+
+def read_targets(frame: pa.Table, names: list[str], origin: Origin | None, layout: Layout) -> Array:
+    """A column for each target, spelled as in training, with NaN where it cannot be read."""
+    spellings = origin.targets or [origin.target] if origin else [None] * len(names)
+    pairs = zip(names, spellings, strict=True)
+    return np.column_stack(
+        [read_numbers(frame, name, like=like, decimal=layout.decimal)[0] for name, like in pairs]
+    )
+
+
+def true_values(
+    voice: Voice, path: Path, layout: Layout, key: str, names: list[str], origin: Origin | None
+) -> dict[str, Array]:
+    frame = open_table(path, layout).whole()
+    Y, keys = read_targets(frame, names, origin, layout), _keys(frame, key, path)
+    if skipped := int((~(known := np.isfinite(Y).any(axis=1) & (keys != ""))).sum()):
+        voice.note(f"{path}: left out {count(skipped)} with no key or no readable {listing(names)}")
+    values: dict[str, Array] = {}
+    for one, value in zip(keys[known].tolist(), Y[known], strict=True):
+        if (first := values.setdefault(one, value)) is not value and not np.array_equal(
+            first, value, equal_nan=True
+        ):
+            raise ValueError(f"{path} gives two true values for {key!r} = {one!r}. Keep one.")
+    return values
+
+
+def matched(
+    voice: Voice, frame: pa.Table, path: Path, values: dict[str, Array], truth: Path, key: str
+) -> tuple[Array, Array, Array, int]:
+    """The frame's rows that have true values, their keys, those values, and the number of keys left over."""
+    keys = _keys(frame, key, path)
+    if not len(rows := np.flatnonzero(np.isin(keys, list(values)))):
+        raise ValueError(f"No {key!r} in {truth} is in {path}. Check --key, and the files.")
+    if unknown := sorted(values.keys() - set(keys[rows].tolist())):
+        voice.warn(
+            f"Left out {count(len(unknown), 'key')} of {truth} that {path} lacks: {listing(unknown, 5)}."
+        )
+    return rows, keys[rows], np.array([values[one] for one in keys[rows].tolist()]), len(unknown)
+
+
+def inputs_of(said: pa.Table) -> pa.Table:
+    """Decided rows with the input's own names: a column that had the name of a result gets it back."""
+    names = set(said.column_names)
+    renamed = {name: name.removesuffix(KEPT_ASIDE) for name in names if name.endswith(KEPT_ASIDE)}
+    renamed = {name: old for name, old in renamed.items() if fold(old) in names}
+    return said.drop_columns([fold(old) for old in renamed.values()]).rename_columns(renamed)
+
+
+def _keys(frame: pa.Table, key: str, path: Path) -> Array:
+    try:
+        return read_keys(frame, key)
+    except ValueError as error:
+        raise ValueError(f"In {path}: {error}") from None

@@ -1,0 +1,1 @@
+"""Matplotlib axes in one style. Nothing here knows of models."""

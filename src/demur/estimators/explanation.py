@@ -1,0 +1,167 @@
+"""Why a model said what it did of a row."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from demur.data.encoded import Fault
+from demur.estimators.decisions import Decisions
+from demur.estimators.model import Model
+from demur.estimators.shapley import credits
+from demur.scores.scorer import Assessment
+
+_SHOWN, _MOST_ROWS = 5, 10_000
+
+
+class Neighbor(NamedTuple):
+    """A training row: its position from 0, its label in a pandas index or its key, and its true value."""
+
+    row: int
+    key: Any
+    value: float
+    distance: float
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What the model goes by in one row, which need not be what causes what. It prints as a short table.
+
+    Attributes
+    ----------
+    prediction, accepted, reason
+        The prediction is given even where the row is declined. It is NaN if the model cannot read the row.
+    baseline, effects
+        The prediction for typical training rows, and what each column adds, largest first. They add up to it.
+    expected_error, typical_error, factors
+        The size of error expected here and on typical rows, and what each column multiplies the second by.
+    neighbors : list of `.row`, `.key`, `.value` and `.distance`
+        The most similar training rows, nearest first.
+    cells : each column's cell, as text
+    """
+
+    prediction: float
+    accepted: bool
+    reason: str
+    baseline: float
+    effects: dict[str, float]
+    expected_error: float
+    typical_error: float
+    factors: dict[str, float]
+    neighbors: list[Neighbor]
+    cells: dict[str, str]
+
+    def text(self, first_row: int = 0) -> str:
+        """As it prints, with the training rows numbered from `first_row`."""
+        lines = ["Answered." if self.accepted else f"Declined, {self.reason}."]
+        if self.effects:
+            digits = max(0, 1 - math.floor(math.log10(self.expected_error)))
+            number = f"{{:,.{digits}f}}".format if digits < 8 else "{:.4g}".format
+            lines.append(
+                f"Prediction {number(self.prediction)}, where a typical row has {number(self.baseline)}:"
+            )
+            lines += self._listed(
+                {
+                    n: "+" * (e >= 0) + number(e)
+                    for n, e in self.effects.items()
+                    if float(number(e).replace(",", ""))
+                }
+            )
+            lines.append(
+                f"Expected error {number(self.expected_error)}, "
+                f"where a typical row has {number(self.typical_error)}:"
+            )
+            lines += self._listed({n: f"×{f:.2f}" for n, f in self.factors.items() if abs(f - 1) >= 0.005})
+        lines += ["Most similar training rows, and their true values:"] * bool(self.neighbors)
+        for near in self.neighbors:
+            lines.append(
+                f"  {f'row {near.row + first_row}' if near.key is None else near.key}: {near.value:,.7g}"
+            )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draw the effects on the first of two Matplotlib axes and the factors on the second. Return both."""
+        from demur.drawing.bars import explanation
+
+        effects, factors = (
+            {self._named(name): value for name, value in own.items()} for own in (self.effects, self.factors)
+        )
+        return explanation(effects, factors, axes)
+
+    def _named(self, name: str) -> str:
+        return f"{name} = {self.cells[name] or '(empty)'}" if name in self.cells else name
+
+    def _listed(self, values: dict[str, str]) -> list[str]:
+        shown = list(values.items())[:_SHOWN]
+        width = max((len(value) for _, value in shown), default=0)
+        return [f"  {value:>{width}}  {self._named(name)}" for name, value in shown]
+
+
+class Explanations(list[Explanation]):
+    def __repr__(self) -> str:
+        return (
+            str(self[0]) if len(self) == 1 else "\n\n".join(f"Row {i}. {one}" for i, one in enumerate(self))
+        )
+
+    def plot(self, row: int = 0, axes: Any = None) -> Any:
+        return self[row].plot(axes)
+
+
+def explained(model: Model, X: Any, rows: Assessment, decisions: Decisions, neighbors: int) -> Explanations:
+    if not isinstance(neighbors, Integral) or neighbors < 0:
+        raise ValueError(f"neighbors must be a whole number from 0, not {neighbors!r}.")
+    if (examples := model.examples) is None:
+        raise ValueError(
+            "This model is from demur's first release, which kept no rows to explain by. Fit it again."
+        )
+    if len(rows) > _MOST_ROWS:
+        raise ValueError(
+            f"explain takes at most {_MOST_ROWS:,} rows, not {len(rows):,}. Pick those of interest."
+        )
+    batch, schema, found = model.read(X), model.schema, Explanations()
+    if not len(batch):
+        return found
+    # A user's own estimator is not asked about a row with a faulty cell, as that could make it raise.
+    readable = batch.encoded.faults < (1 if model.predictor.reads_table else Fault.UNREADABLE)
+    names, shares = credits(model, batch[readable])
+    cells = {
+        c.name: schema.cells(X, i) for i, c in enumerate(schema.columns) if c.name in names and c.is_shown
+    }
+    order, distances = examples.nearest(batch.X, neighbors)
+    keys = [None] * len(examples.y) if examples.key is None else examples.key.tolist()
+    for row, place in enumerate(np.cumsum(readable) - 1):
+        moves, logs = shares[place].T if readable[row] else np.zeros((2, 0))
+        prediction, error = (
+            float(own[row]) if readable[row] else math.nan for own in (rows.prediction, rows.scale)
+        )
+        near = [
+            Neighbor(int(examples.position[i]), keys[i], float(examples.y[i]), float(d))
+            for i, d in zip(order[row], distances[row], strict=True)
+        ]
+        found.append(
+            Explanation(
+                prediction,
+                bool(decisions.accepted[row]),
+                str(decisions.reason[row]),
+                prediction - float(moves.sum()),
+                {names[j]: float(moves[j]) for j in np.argsort(-np.abs(moves), kind="stable")},
+                error,
+                error / math.exp(logs.sum()),
+                {names[j]: math.exp(logs[j]) for j in np.argsort(-np.abs(logs), kind="stable")},
+                near if batch.encoded.faults[row] < Fault.UNREADABLE else [],
+                {name: _brief(own[row]) for name, own in cells.items()},
+            )
+        )
+    return found
+
+
+def _brief(cell: str) -> str:
+    try:
+        return f"{float(cell):.6g}" if "." in cell and math.isfinite(float(cell)) else cell
+    except ValueError:
+        return cell.strip() if len(cell) <= 40 else cell[:39] + "…"
