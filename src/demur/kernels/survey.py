@@ -100,8 +100,9 @@ def _variance(order: int, squares: Array, columns: Array, alpha: float) -> float
     least, nearest = np.full(count, np.inf), np.zeros(count, np.int64)
     bar = np.inf
     for m in range(len(squares)):
-        if squares[np.uint64(m)] < bar and (tied := squares[m] * (1 + TIE * m)) < bar:
-            place = count - 1
+        square = squares[np.uint64(m)]
+        if square < bar and square * (1 + TIE * m) < bar:
+            tied, place = square * (1 + TIE * m), count - 1
             while place and least[place - 1] > tied:
                 least[place], nearest[place] = least[place - 1], nearest[place - 1]
                 place -= 1

@@ -59,7 +59,8 @@ def _product(X: Array, directions: Array, out: Array) -> None:
     for i in range(len(X)):
         row = out[i]
         for j in range(X.shape[1]):
-            if x := X[i, j]:
+            x = X[i, j]
+            if x != 0:
                 for k in range(len(row)):
                     row[k] += x * directions[j, k]
 
