@@ -15,7 +15,10 @@ from demur.estimators.active import _pick
 
 TARGET = 0.3
 LEARNERS = {"kernel": KernelRidge, "linear": LeastSquares}
-RULES = {"suggest": suggest, "widest": lambda model, X, n: _pick(model.core, X, model._leverage(X), n, 0, len(X))}
+RULES = {
+    "suggest": suggest,
+    "widest": lambda model, X, n: _pick(model.core, X, model._leverage(X), n, 0, len(X)),
+}
 
 
 def run(args, name, trial):

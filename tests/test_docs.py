@@ -1,11 +1,14 @@
 """The code in the README and the manual runs, and their links lead somewhere."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from demur.cli.demo import write_tables
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,10 +23,11 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
     """Python blocks run in order. Then come the `console` blocks' commands, which may use their files."""
+    write_tables(tmp_path / "demur-demo")
     script = tmp_path / "page.py"
     script.write_text(blocks(page, "python"), "utf-8")
     commands = [
-        line.split()[2:] for line in blocks(page, "console").splitlines() if line.startswith("$ demur")
+        shlex.split(line)[2:] for line in blocks(page, "console").splitlines() if line.startswith("$ demur")
     ]
     for arguments in [[script.name], *(["-m", "demur", *command] for command in commands)]:
         done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)

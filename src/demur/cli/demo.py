@@ -1,49 +1,104 @@
-"""`demur demo`: the other commands, run on the diabetes study that scikit-learn ships."""
+"""`demur demo`: what the product does, on the strength of concrete."""
 
 import shlex
+from dataclasses import asdict
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from sklearn.datasets import load_diabetes
+import pyarrow.csv
 
-from demur.cli import answers, training, verdict
+import demur
+from demur._base.files import atomic
 from demur.cli.console import Summary, Voice
-from demur.estimators.selective import SelectiveRegressor
-from demur.files.opened import Layout
+from demur.cli.options import Status
+from demur.estimators.summary import terms
 from demur.files.write import write_table
-from demur.regressors.blend import BlendedRegressor
 
-TARGET, BY = "progression", "sex"
-_NAMES = ("age", "sex", "bmi", "blood_pressure", "cholesterol", "ldl", "hdl", "hdl_ratio", "ltg", "glucose")
-_FILES = ("train.csv", "unseen.csv", "model.demur", "answers.csv", "report.html")
+TARGET, LIMIT, COVERAGE = "strength", 30, 0.7
+_FILES = ("train.csv", "unseen.csv", "NOTICE.txt", "model.demur", "limit.demur", "answers.csv", "report.html")
+
+
+def write_tables(folder: Path) -> None:
+    """Rows to learn from and rows to test on. Tests of the same mix at the same age stay together."""
+    data = files(__package__) / "demo_data"
+    table = pyarrow.csv.read_csv(pa.BufferReader((data / "concrete.csv").read_bytes()))
+    mixes = np.unique(np.column_stack(table.drop_columns(TARGET).columns), axis=0, return_inverse=True)[1]
+    turn = np.random.default_rng(0).permutation(len(table))[mixes]
+    order, cut = np.argsort(turn, kind="stable"), np.count_nonzero(turn < 0.75 * len(table))
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, rows in (("train.csv", order[:cut]), ("unseen.csv", order[cut:])):
+        write_table(folder / name, [(table.take(rows), {})])
+    with atomic(folder / "NOTICE.txt") as scratch:
+        scratch.write_bytes((data / "NOTICE.txt").read_bytes())
 
 
 def tour(voice: Voice, folder: Path) -> Summary:
-    train, unseen, model, answered, report = (folder / name for name in _FILES)
+    train, unseen, _, saved, limited, answers, report = (folder / name for name in _FILES)
     if folder.name != "demur-demo" and (taken := [name for name in _FILES if (folder / name).exists()]):
         raise ValueError(f"The demo would overwrite {folder / taken[0]}. Give -o a new folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    X, y = load_diabetes(return_X_y=True, scaled=False)
-    table = pa.table([*X.T, y], names=[*_NAMES, TARGET])
-    first, second = np.split(np.random.default_rng(0).permutation(len(y)), [round(0.7 * len(y))])
-    write_table(train, [(table.take(first), {})])
-    write_table(unseen, [(table.take(second), {})])
+    write_tables(folder)
+    data, new = demur.LabelledFile(train, TARGET), demur.read_table(unseen)
+    truth = new[TARGET].to_numpy()
     voice.say(
-        f"{len(y)} diabetes patients (Efron and others, 2004), and how far the disease went in a year.\n"
-        f"demur learns from {len(first)} of them, and is then tested on the other {len(second)}."
+        "How strong will this concrete be? The data are crushing tests in MPa (copyright I-Cheng Yeh, "
+        "1998).\n"
+        f"demur learns from {data.total} of them, and is then tested on {len(new)} that it has not seen."
     )
 
-    def heading(*words: object) -> None:
-        voice.say(f"\n$ demur {shlex.join(map(str, words))}", "cyan")
+    def heading(title: str, *words: object) -> None:
+        voice.say(f"\n{title}", "bold")
+        voice.say(f"$ demur {shlex.join(map(str, words))}", "cyan")
 
-    heading("fit", train, "--target", TARGET, "-o", model)
-    fitted = training.fit(
-        voice, SelectiveRegressor(BlendedRegressor()), train, Layout(), {"target": TARGET}, model
+    heading("1. A promise", "fit", train, "--target", TARGET, "--coverage", COVERAGE, "-o", saved)
+    with voice.working("Fitting"):
+        demur.save(model := demur.SelectiveRegressor(coverage=COVERAGE).fit(data), saved)
+    voice.say(str(model.promise_))
+
+    heading("2. Was it kept, and what did declining gain?", "evaluate", saved, unseen, "--report", report)
+    outcome, said = demur.evaluate(model, new, truth), model.decide(new)
+    write_table(answers, [(new, said.columns_of(("prediction", "lower", "upper", "accepted", "reason")))])
+    errors = model.predict(new) - truth
+    answered, declined = (np.sqrt(np.mean(errors[rows] ** 2)) for rows in (said.accepted, ~said.accepted))
+    voice.say(outcome.sentence)
+    voice.say(
+        f"The typical error (RMSE) is {answered:.1f} MPa on the rows answered, "
+        f"and {declined:.1f} MPa on those declined."
     )
-    heading("predict", model, unseen, "-o", answered)
-    predicted = answers.predict(voice, model, unseen, Layout(), answered)
-    heading("evaluate", model, unseen, "--by", BY, "--report", report)
-    evaluated = verdict.evaluate(voice, model, unseen, Layout(), BY, report)
-    voice.say(f"\nOpen {report} in a browser for the full report.")
-    return {"status": evaluated.pop("status"), "fit": fitted, "predict": predicted, "evaluate": evaluated}
+
+    heading(
+        f"3. Pass or fail at {LIMIT} MPa",
+        "fit",
+        train,
+        "--target",
+        TARGET,
+        "--at-least",
+        LIMIT,
+        "--reliability",
+        0.9,
+        "-o",
+        limited,
+    )
+    with voice.working("Fitting"):
+        demur.save(checker := demur.LimitChecker(at_least=LIMIT, reliability=0.9).fit(data), limited)
+    voice.say(str(checker.promise_))
+    for claim in demur.evaluate(checker, new, truth).claims:
+        voice.say(f"On the unseen rows, {claim.within} of its {claim.answered} {claim.label} were right.")
+
+    row = int(np.where(np.isfinite(said.uncertainty), said.uncertainty, 0).argmax())
+    heading("4. Why was this row declined?", "explain", saved, unseen, "--row", row + 1)
+    voice.say(model.explain(new.slice(row, 1), 3)[0].text(first_row=1))
+
+    outcome.target = TARGET
+    with voice.working("Drawing the report"):
+        outcome.to_html(report, model_file=str(saved))
+    voice.say(f"\nOpen {report} in a browser for the full report. Each row's decision is in {answers}.")
+    counts = {"rows": len(new), "answered": outcome.overall.answered}
+    return {
+        "status": Status.BROKEN if outcome.verdict == "broken" else Status.OK,
+        "fit": {"model": str(saved), "promise": terms(model.promise_)},
+        "predict": {"output": str(answers), **counts},
+        "evaluate": {"verdict": outcome.verdict, "report": str(report), **asdict(outcome.overall)},
+        "limit": {"model": str(limited), "promise": terms(checker.promise_)},
+    }

@@ -1,0 +1,108 @@
+"""One row at a time, reasons that name a cause, and `explain`."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from demur import AdaptiveRegressor, LeastSquares, SelectiveRegressor
+
+
+def homes(rows, seed):
+    """Old homes are noisy, and so are those in Hull."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {"area": rng.uniform(0, 10, rows), "age": rng.uniform(0, 100, rows), "idle": rng.random(rows)}
+    )
+    X["town"] = rng.choice(["Bath", "York", "Hull"], rows, p=[0.45, 0.45, 0.1])
+    X.loc[::9, "idle"] = np.nan
+    noise = 0.3 * np.where(X["age"] > 88, 6, 1) * np.where(X["town"] == "Hull", 6, 1) * rng.normal(size=rows)
+    return X.set_axis([f"home {i}" for i in range(rows)]), (20 + 3 * X["area"] + noise).to_numpy()
+
+
+def pipeline():
+    return make_pipeline(
+        make_column_transformer((OneHotEncoder(), ["town"]), ("passthrough", ["area"])), LinearRegression()
+    )
+
+
+@pytest.fixture(scope="module", params=["own", "wrapped"])
+def model(request):
+    return SelectiveRegressor(LeastSquares() if request.param == "own" else pipeline()).fit(*homes(1200, 0))
+
+
+def test_a_row_is_decided_alike_in_any_form(model):
+    X = homes(40, 1)[0]
+    X.loc["home 3", "area"], X.loc["home 4", "town"], X.loc["home 5", "age"] = 500, "Oslo", np.nan
+    expected, rows = model.decide(X).to_records(), X.to_dict("records")
+    forms = [
+        model.decide(rows).to_records(),
+        model.decide(X.to_dict("list")).to_records(),
+        [model.decide(dict(reversed(row.items()))).to_records()[0] for row in rows],
+        [model.decide(row).to_records()[0] for _, row in X.iterrows()],
+    ]
+    for found in forms:
+        assert found == [pytest.approx(record) for record in expected]
+    assert json.loads(json.dumps(expected, allow_nan=False))[3]["prediction"] is None
+    assert expected[3]["lower"] is expected[3]["uncertainty"] is None
+
+
+def test_a_bad_cell_costs_only_its_row(model):
+    row = {"area": 5, "age": "10", "idle": None, "town": "bath"}
+    reasons = model.decide([row | {"area": [1]}, row | {"town": "Bath"}, row | {"age": "old"}]).reason
+    assert [reason.split(" is ")[0] for reason in reasons] == ["unreadable: 'area'", "", "unreadable: 'age'"]
+    with pytest.raises(ValueError, match="no column 'age'"):
+        model.decide({"area": 5, "idle": 1, "town": "Bath"})
+
+
+def test_a_noisy_reason_names_the_true_cause(model):
+    X = homes(3000, 1)[0]
+    reasons, old, hull = model.decide(X).reason, X["age"] > 90, X["town"] == "Hull"
+
+    def named(rows):
+        return Counter(
+            reason.partition("for its ")[2] for reason in reasons[rows] if reason.startswith("noisy: ")
+        )
+
+    assert named(old & ~hull)["'age'"] > 0.9 * (old & ~hull).sum()
+    assert named(hull & (X["age"] < 80))["'town'"] > 0.9 * (hull & (X["age"] < 80)).sum()
+    assert set(named(old & hull)) <= {"'age' and 'town'", "'town' and 'age'"}
+
+
+def test_an_explanation_adds_up_and_finds_comparables(model):
+    (X, y), row = homes(1200, 0), {"area": 9.0, "age": 95, "idle": 0.5, "town": "York"}
+    (why,) = model.explain(row)
+    assert why.baseline + sum(why.effects.values()) == pytest.approx(model.predict(row)[0])
+    assert why.baseline == pytest.approx(y.mean(), rel=0.02)
+    assert why.effects["area"] == pytest.approx(3 * (9 - X["area"].mean()), rel=0.05)
+    assert (next(iter(why.factors)), why.accepted) == ("age", False)
+    assert why.typical_error * np.prod(list(why.factors.values())) == pytest.approx(model.uncertainty(row)[0])
+    for near in why.neighbors:
+        assert (near.key, near.value) == (X.index[near.row], y[near.row])
+        assert abs(X["area"].iloc[near.row] - 9) < 0.5
+    assert model.explain(X[17:18])[0].neighbors[0][:2] == (17, "home 17")
+    assert "area = 9" in str(why)
+    assert all(ax.has_data() for ax in why.plot(Figure().subplots(2)))
+
+
+def test_any_row_can_be_explained(model):
+    rows = homes(3, 1)[0].assign(area=[5, 900, "oops"])
+    found = model.explain(rows, neighbors=1)
+    assert [one.reason.partition(":")[0] for one in found][1:] == ["unfamiliar", "unreadable"]
+    assert (len(found[1].neighbors), found[2].effects) == (1, {})
+    assert str(found).count("Row ") == 3
+
+
+def test_an_adaptive_model_explains_too():
+    X, y = homes(400, 0)
+    model = AdaptiveRegressor(LeastSquares()).fit(X, y)
+    (why,) = model.explain(X[5:6])
+    assert (why.neighbors[0].row, why.neighbors[0].value) == (5, y[5])
+    assert why.prediction == pytest.approx(model.predict(X[5:6])[0])
