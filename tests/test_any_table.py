@@ -123,7 +123,7 @@ def test_many_levels_and_free_text_are_used(tmp_path):
     said = model.decide(X)
     assert said.accepted.mean() == pytest.approx(0.8, abs=0.07)
     assert model.promise_.kept(y, said.prediction)[said.accepted].mean() > 0.89
-    assert np.isfinite(model.uncertainty(X[:9].assign(postcode="ZZ9", remarks=None))).all()
+    assert np.isfinite(model.uncertainty(X[:9].assign(postcode="ZZ9"))).all()
 
 
 def test_their_encoding_does_not_leak_the_target():

@@ -17,7 +17,7 @@ import pytest
 from typer.testing import CliRunner
 
 import demur
-from demur.cli import answers, training
+from demur.cli import answers, requests
 from demur.cli.app import app
 
 FIT = "fit train.csv --target price --model linear"
@@ -209,7 +209,7 @@ def test_suggest_writes_rows_of_the_pool():
 def test_each_regressor_can_be_chosen(name):
     sales(60, 0)[["size", "price"]].to_csv("train.csv", index=False)
     run(f"fit train.csv --target price --model {name} -o m.demur")
-    assert type(demur.load("m.demur").estimator_).__name__ == training.REGRESSORS[name]
+    assert type(demur.load("m.demur").estimator_).__name__ == requests.REGRESSORS[name]
     assert summary("predict m.demur new.csv")["answered"] > 100
 
 

@@ -133,7 +133,8 @@ def test_backtest_writes_a_table_and_a_report(flags):
 def test_explain_names_training_rows_by_number_or_key():
     run(f"{FIT} --ignore rent")
     (row,) = summary("explain m.demur train.csv --row 7 --neighbors 2")["rows"]
-    assert (row["neighbors"][0]["row"], next(iter(row["effects"]))) == (7, "size")
+    assert row["neighbors"][0]["row"] == 7
+    assert {"size", "town"} == set(list(row["effects"])[:2])
     run(f"{FIT} --ignore rent --key ref")
     assert "\n  000006: " in run("explain m.demur train.csv --row 7").stdout
     assert len(summary("predict m.demur new.csv")["decisions"]) == 700

@@ -63,7 +63,7 @@ def assert_alike(model, X, path):
     "model",
     [
         SelectiveRegressor(BlendedRegressor(n_rounds=60)),
-        SelectiveRegressor(LeastSquares(), tolerance=(inf, 0.03), relative=True, each="town"),
+        SelectiveRegressor(LeastSquares(), tolerance=(inf, 0.07), relative=True, each="town"),
         SelectiveRegressor(
             LeastSquares("auto"), each="floor", rank_by="bound", exempt="area", target_range=(10, 30)
         ),

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 import demur
@@ -242,12 +243,19 @@ def test_bad_weights_are_named(model, w):
 
 
 @each()
-def test_several_targets_and_a_sparse_matrix_are_named(model):
+def test_several_targets_and_a_sparse_matrix_are_taken_or_named(model):
     X, y, _ = data()
-    with pytest.raises(ValueError, match=r"\by\b"):
-        model.fit(X, np.c_[y, y])
-    with pytest.raises((TypeError, ValueError), match=r"[Ss]parse"):
-        model.fit(sparse.csr_array(X), y)
+    tags = get_tags(model)
+    if tags.target_tags.multi_output:
+        np.testing.assert_allclose(*model.fit(X, np.c_[y, y]).predict(X).T)
+    else:
+        with pytest.raises(ValueError, match=r"\by\b"):
+            model.fit(X, np.c_[y, y])
+    if tags.input_tags.sparse:
+        assert model.fit(sparse.csr_array(X), y).score(X, y) > 0.5
+    else:
+        with pytest.raises((TypeError, ValueError), match=r"[Ss]parse"):
+            model.fit(sparse.csr_array(X), y)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.base import clone
 from test_calibration import FINE, assert_rare, assessed, broken, evidence, request
 
 import demur
@@ -178,7 +179,11 @@ def test_each_segment_keeps_its_own_promise(by_town):
 
 def test_an_unseen_segment_is_declined_and_a_broken_one_breaks_the_promise(by_town):
     X, y = homes(3000, 1)
-    assert set(by_town.decide(X.assign(town="Oslo")[:50]).reason) == {
+    ridge = clone(by_town).set_params(estimator__alpha=1.0)
+    with pytest.warns(DemurWarning, match="pooled"):
+        ridge.fit(X, y)
+    assert not by_town.accept(X.assign(town="Oslo")).any()
+    assert set(ridge.decide(X.assign(town="Oslo")[:50]).reason) == {
         "uncertified: there is no promise for a value of 'town' that is new"
     }
     assert "Oslo" not in by_town.promises_

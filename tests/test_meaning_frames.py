@@ -218,9 +218,9 @@ def test_a_pipeline_may_read_text(convert):
     model = SelectiveRegressor(own).fit(convert(X[:80]), y[:80])
     assert model.promise_.tolerance < 0.5
     assert np.asarray(model.accept(convert(X[80:]))).mean() > 0.5
-    for ours in linear(), PointwiseRegressor():
-        with pytest.raises(ValueError, match="No column can be used: 'advert'"):
-            ours.fit(X, y)
+    assert linear().fit(convert(X[:80]), y[:80]).score(convert(X[80:]), y[80:]) > 0.2
+    with pytest.raises(ValueError, match="No column can be used: 'advert'"):
+        PointwiseRegressor().fit(X, y)
 
 
 def test_uncommon_types_are_read():

@@ -4,7 +4,6 @@ import base64
 import io
 import os
 import re
-import shutil
 import subprocess
 import sys
 import warnings
@@ -117,7 +116,7 @@ def test_names_stay_text(awkward, tmp_path):
 
 
 def test_page_is_whole_and_self_contained(awkward):
-    expected = "promise results tradeoff predicted reasons groups penalty importance williams file"
+    expected = "promise results tradeoff predicted reasons groups importance file specialists"
     assert awkward.sections == expected.split()
     assert not re.search(r"https?:|url\(|@import", awkward.html)
     links = [attrs[key] for _, attrs in awkward.tags for key in ("src", "href") if key in attrs]
@@ -130,7 +129,7 @@ def test_page_is_whole_and_self_contained(awkward):
 
 def test_empty_sections_are_left_out(tmp_path):
     page = Page(findings(**BARE), tmp_path)
-    assert page.sections == ["promise", "results"]
+    assert page.sections == ["promise", "results", "specialists"]
     assert "None" not in page.text
 
 
@@ -231,21 +230,6 @@ def test_thinning_keeps_outliers(ax):
     assert len(ordinary.get_offsets()) == plots.MAX_POINTS
     assert ordinary.get_rasterized()
     assert marked.get_offsets().tolist() == [[0.9, 0], [0.1, -5]]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        give_up("Chromium is not on PATH")
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        give_up("playwright is not installed")
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
 
 def test_slider_shows_each_offer_on_the_curve(browser, awkward):

@@ -127,7 +127,10 @@ def assert_as_documented(value):
         for item in value.values() if isinstance(value, dict) else value:
             assert_as_documented(item)
     elif name := part_name(type(value)):
-        stored, arguments = attributes_of(name), value.get_params(deep=False) if hasattr(value, "fit") else ()
+        stored, arguments = (
+            attributes_of(name),
+            value.get_params(deep=False) if hasattr(value, "get_params") else (),
+        )
         caches = {key for key in vars(value) if isinstance(getattr(type(value), key, None), cached_property)}
         assert vars(value).keys() - {"memo"} <= {*stored.values(), *arguments, *caches}, (
             f"{name} has state that is lost"

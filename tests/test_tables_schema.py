@@ -8,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from scipy import sparse
 
 from demur.columns.cells import spelled
 from demur.columns.names import find_column
@@ -143,11 +142,11 @@ def test_kinds():
         Schema.infer(table, kinds={"style": "number"})
 
 
-def test_rare_levels_are_pooled():
+def test_rare_levels_share_a_flag_and_get_an_effect():
     table = frame(a=[f"v{i}" for i in range(60) for _ in range(3 if i < 50 else 2)])
     schema = Schema.infer(table)
     matrix, _, problems = astuple(schema.encode(table))
-    assert (schema.names[-1], matrix.shape[1], matrix[:, -1].sum()) == ("a=(other)", 51, 20)
+    assert (schema.names[50:], matrix[:, 50].sum()) == (["a=(other)", "a (effect)", "a (support)"], 20)
     assert not problems.any()
 
 
@@ -167,7 +166,6 @@ def test_arrays():
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (sparse.eye(3).tocsr(), "Sparse"),
         (np.ones(3), "Reshape"),
         (np.ones((2, 2)) * 1j, "Complex"),
         (pd.DataFrame({"a": [1j, 2j]}), "Complex"),

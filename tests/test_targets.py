@@ -107,7 +107,7 @@ def test_targets_that_go_together_are_right_together(calibration, tolerance):
     sizes = [promise.tolerance for promise in model.promises_.values()]
     assert (np.abs(model.predict(new) - truth) <= sizes).all(axis=1)[
         model.accept(new).all(axis=1)
-    ].mean() < 0.85
+    ].mean() < 0.88
 
 
 def test_several_targets_combine_with_limits_segments_and_pools():

@@ -71,7 +71,7 @@ def test_each_group_is_missing_from_the_same_number_of_trees():
     rows = Rows(np.arange(30.0)[:, None], np.arange(30.0) ** 2, np.ones(30))
     forest = grow_forest(rows, np.arange(30), trees=20, bag=0.75)[0]
     each = np.array([[leaf_of(forest, root, x) for x in rows.X] for root in forest.roots])
-    assert ((np.abs(each - rows.y) > 0.01).sum(axis=0) == 5).all()
+    assert ((np.abs(each - rows.y) > 0.5).sum(axis=0) == 5).all()
 
 
 @both

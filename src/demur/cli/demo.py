@@ -51,9 +51,9 @@ def tour(voice: Voice, folder: Path) -> Summary:
         voice.say(f"\n{title}", "bold")
         voice.say(f"$ demur {shlex.join(map(str, words))}", "cyan")
 
-    heading("1. A promise", "fit", train, "--target", TARGET, "--coverage", COVERAGE, "-o", saved)
+    heading("1. A promise", "fit", train, "--target", TARGET, "--coverage", COVERAGE, "--copies", "-o", saved)
     with voice.working("Fitting"):
-        demur.save(model := demur.SelectiveRegressor(coverage=COVERAGE).fit(data), saved)
+        demur.save(model := demur.SelectiveRegressor(coverage=COVERAGE, copies=True).fit(data), saved)
     voice.say(str(model.promise_))
 
     heading("2. Was it kept, and what did declining gain?", "evaluate", saved, unseen, "--report", report)
@@ -75,13 +75,12 @@ def tour(voice: Voice, folder: Path) -> Summary:
         TARGET,
         "--at-least",
         LIMIT,
-        "--reliability",
-        0.9,
+        "--copies",
         "-o",
         limited,
     )
     with voice.working("Fitting"):
-        demur.save(checker := demur.LimitChecker(at_least=LIMIT, reliability=0.9).fit(data), limited)
+        demur.save(checker := demur.LimitChecker(at_least=LIMIT, copies=True).fit(data), limited)
     voice.say(str(checker.promise_))
     for claim in demur.evaluate(checker, new, truth).claims:
         voice.say(f"On the unseen rows, {claim.within} of its {claim.answered} {claim.label} were right.")

@@ -140,7 +140,10 @@ def tell_notes(voice: Voice, path: Path, notes: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class Labelled:
-    """The rows of a file that have a true value. `features` is `frame` without that value."""
+    """The rows of a file that have a true value. `features` is `frame` without that value.
+
+    `positions` are their places in the file.
+    """
 
     frame: pa.Table
     features: pa.Table
@@ -148,6 +151,7 @@ class Labelled:
     target: str
     groups: Array | None
     notes: list[str]
+    positions: Array
 
 
 def read_labelled(
@@ -171,6 +175,7 @@ def read_labelled(
             )
         group = origin.group
     frame = source.whole()
+    rows = np.arange(len(frame))
     if joined:
         truths = true_values(voice, joined[0], layout, joined[1], targets, origin)
         rows, _, Y, _ = matched(voice, frame, path, truths, *joined)
@@ -190,7 +195,9 @@ def read_labelled(
     features = frame.drop_columns(present)
     if group and not schema.named:
         features = features.drop_columns([find_column(features.column_names, group)])
-    return Labelled(frame, as_spelled(features, layout), y[known], targets[0], groups, notes)
+    return Labelled(
+        frame, as_spelled(features, layout), y[known], targets[0], groups, notes, np.asarray(rows)[known]
+    )
 
 
 def read_pool(voice: Voice, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout) -> Any:

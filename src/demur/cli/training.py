@@ -83,7 +83,16 @@ def fit(
     if report:
         rows = [_calibration_rows(data, fresh, head.evidence.position) for head in heads_of(model.parts_)]
         labels = [read_by(frame, by, layout) if by else None for frame, _ in rows]
-        report_calibration(voice, model, output, [features for _, features in rows], by, labels, report)
+        report_calibration(
+            voice,
+            model,
+            output,
+            [features for _, features in rows],
+            by,
+            labels,
+            report,
+            fresh.positions if fresh else None,
+        )
     counts = {"rows": sample.total, "dropped": data.total - sample.total}
     summary = {"model": str(output), **counts, "report": report and str(report)} | announce(
         voice, model, output

@@ -47,7 +47,7 @@ def evaluate(
         outcome = demur.evaluate(model, rows.features, rows.y, by=labels, groups=rows.groups, copies=copies)
     if report:
         outcome.target, outcome.by = rows.target, by or ""
-        _write(voice, outcome, path, [f"{file.name}: {note}" for note in rows.notes], report)
+        _write(voice, outcome, path, [f"{file.name}: {note}" for note in rows.notes], report, rows.positions)
     found = {str(name): _tell(voice, own, by, f"{name}: ") for name, own in outcome.targets.items()}
     summary = {"targets": found} if found else _tell(voice, outcome, by, "")
     return summary | {
@@ -130,6 +130,7 @@ def report_calibration(
     by: str | None,
     labels: list[Array | None],
     report: Path,
+    positions: Array | None,
 ) -> None:
     """Report on the rows that set the promise, whose `features` and `labels` these are for each target."""
     heads, origin = heads_of(model.parts_), origin_of(model)
@@ -141,10 +142,13 @@ def report_calibration(
         path,
         [],
         report,
+        positions,
     )
 
 
-def _write(voice: Voice, evaluation: Evaluation, path: Path, notes: list[str], report: Path) -> None:
+def _write(
+    voice: Voice, evaluation: Evaluation, path: Path, notes: list[str], report: Path, positions: Array | None
+) -> None:
     with voice.working("Drawing the report"):
-        evaluation.to_html(report, model_file=str(path), notes=notes)
+        evaluation.to_html(report, model_file=str(path), notes=notes, positions=positions)
     voice.note(f"Wrote {report}")

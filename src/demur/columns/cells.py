@@ -52,7 +52,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, timedelta | np.timedelta64):
         value = value / np.timedelta64(1, "s") if isinstance(value, np.timedelta64) else value.total_seconds()
     if isinstance(value, float | np.floating | Decimal):
-        text = str(value).removesuffix(".0")
+        text = str(value or abs(value)).removesuffix(".0")  # −0 is 0
         return "" if text == "nan" else text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
     return "" if value is None else str(value)
 

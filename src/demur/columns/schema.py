@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_array
 
 from demur._base import Array, DemurWarning
 from demur._base.options import option
@@ -163,6 +162,8 @@ class Schema:
         """X as sparse or dense as the training table was."""
         if self.named or self.columns[0].kind != "sparse" or getattr(X, "column_names", ()) == ["X"]:
             return Table(X.toarray() if hasattr(X, "tocsr") and X.shape[1] == len(self.columns) else X)
+        from sklearn.utils.validation import check_array
+
         X = X if hasattr(X, "tocsr") else check_array(X, ensure_all_finite=False, ensure_min_samples=0)
         if X.shape[1] != (width := self.columns[0].width):
             raise ValueError(

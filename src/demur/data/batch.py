@@ -100,6 +100,8 @@ def count_rows(X: Any) -> int:
 
 def take(X: Any, index: Any) -> Any:
     """Some rows of an array or frame, still of the type given."""
+    if isinstance(index, slice) and index.step is None:  # Arrow does not clip a slice to its rows
+        index = slice(*index.indices(count_rows(X))[:2])
     if isinstance(X, Records):
         return Records(X[row] for row in np.arange(len(X))[index])
     if sparse.issparse(X):

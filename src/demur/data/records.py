@@ -30,7 +30,7 @@ def as_rows(X: Any) -> Any:
         if not all(isinstance(row, Mapping) for row in X):
             raise ValueError("Some rows are dicts and some are not. Give each as a dict of its columns.")
         return Records(X)
-    if not isinstance(X, Mapping):
+    if not isinstance(X, Mapping) or hasattr(X, "tocsr"):
         return X
     if not (
         X

@@ -46,7 +46,8 @@ def moments(X: Any, share: Array) -> tuple[Array, Array]:
         np.bincount(X.indices, w, X.shape[1])
         for w in (weights, weights * np.square(X.data - mean[X.indices]))
     )
-    return mean, np.sqrt(squares + np.maximum(1 - stored, 0) * (1 - stored > 1e-12) * mean**2)
+    deviation = np.sqrt(squares + np.maximum(1 - stored, 0) * (1 - stored > 1e-12) * mean**2)
+    return mean, deviation * (deviation > 1e-12 * np.abs(mean))  # the mean of a constant is rounded
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,14 @@ def legend(ax: Axes) -> None:
     """Put the legend above the axes, where it hides no data."""
     if ax.get_legend_handles_labels()[0]:
         ax.legend(
-            loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderpad=0, handletextpad=0.4
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=3,
+            frameon=False,
+            borderpad=0,
+            handletextpad=0.3,
+            handlelength=1.1,
+            columnspacing=0.8,
         )
 
 

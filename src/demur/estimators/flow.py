@@ -201,7 +201,7 @@ def _gather(
 
 
 def check_learnable(batch: Batch, units: Units) -> None:
-    if units.count < 5:
+    if units.count < (5 if units.grouped or len(batch) < 10 else 4):
         remedy = f" If equal rows are independent, give {option('copies', False)}." * bool(units.equal)
         raise ValueError(
             f"There is {units.count} sample(s), counting groups and copies once. Give at least 5.{remedy}"

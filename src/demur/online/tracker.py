@@ -22,6 +22,7 @@ from demur.scores.scorer import Assessment, Ranking
 
 FEWEST_KEPT, MOST_KEPT = 3_000, 20_000
 _INTERVAL, _LONGEST_INTERVAL = 336, 1_000
+_CHEAP = 1_000  # a fit to fewer rows costs about the same
 _WORSE, _GROWN, _STRANGE = 1.1, 1.25, 0.05
 
 
@@ -142,7 +143,8 @@ class Tracker:
         """
         seen, strange, errors = self.since
         size = len(self.history)
-        if seen < max(np.clip(0.8 * _INTERVAL * size / first, _INTERVAL, _LONGEST_INTERVAL), size / 12):
+        growth = size / max(first, _CHEAP)
+        if seen < max(np.clip(0.8 * _INTERVAL * growth, _INTERVAL, _LONGEST_INTERVAL), size / 12):
             return False
         if size < 30 or np.ptp(self.history.y) == 0:
             return False

@@ -1,8 +1,10 @@
 """Checking a promise against new rows, without crying wolf and without false comfort."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special, stats
@@ -25,7 +27,8 @@ class Check:
     Of the `rows`, some were `answered`. Those were `within` the tolerance, `too_high` or `too_low`.
     `tested` counts the independent answers, and `p_value` is the chance that so few of them would be within
     it if the promise were only just true. `lower_bound` is the least share within it that they leave room
-    for, at the promise's confidence. `rmse_answered` is NaN if nothing was answered.
+    for, at the promise's confidence. `rmse_answered` is NaN if nothing was answered. The `relative` ones are
+    of each error over its true value, where that is not 0. `declined` counts each kind of reason.
     """
 
     label: str
@@ -41,6 +44,9 @@ class Check:
     too_few: bool = False
     too_high: int = 0
     too_low: int = 0
+    relative_rmse_answered: float = math.nan
+    relative_rmse_all: float = math.nan
+    declined: dict[str, int] = field(default_factory=dict)
 
     @property
     def verdict(self) -> str:
@@ -101,12 +107,18 @@ class Answers:
     hits: Array
     units: Units
     own_hits: Array | None = None
+    reasons: Array | None = None
+
+    @cached_property
+    def relative_errors(self) -> Array:
+        """NaN where the true value is 0."""
+        return (self.prediction - self.y) / np.where(self.y == 0, np.nan, np.abs(self.y))
 
     def check(self, label: str, rows: Array, reliability: float, confidence: float) -> Check:
         """Test some of the rows by the one-sided binomial test, on one random row of each unit."""
         answers, errors = rows[self.accepted[rows]], self.prediction - self.y
         missed = errors[answers[~(self.hits if self.own_hits is None else self.own_hits)[answers]]]
-        units = self.units[rows]
+        units, why = self.units[rows], [] if self.reasons is None else self.reasons[rows].tolist()
         chosen = units.representatives(0)
         chosen = chosen[self.accepted[rows[chosen]]]
         # A group counts once, as the promise says. Merged rows keep their share, in case they are no copies.
@@ -131,6 +143,9 @@ class Answers:
             too_few=bool(len(answers)) and bound < reliability - min(_UNSURE, (1 - reliability) / 2),
             too_high=int((missed > 0).sum()),
             too_low=int((missed < 0).sum()),
+            relative_rmse_answered=_root_mean_square(self.relative_errors[answers]),
+            relative_rmse_all=_root_mean_square(self.relative_errors[rows]),
+            declined=dict(Counter(reason.kind for reason in why if reason).most_common()),
         )
 
 
@@ -202,4 +217,5 @@ def drift_sentence(promise: Statement, answered: int, rows: int) -> str:
 
 
 def _root_mean_square(errors: Array) -> float:
+    errors = errors[~np.isnan(errors)]
     return math.sqrt(np.square(errors).mean()) if len(errors) else math.nan

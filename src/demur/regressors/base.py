@@ -114,12 +114,12 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
         y, sample_weight = as_numbers(beside(X, "y", y)), beside(X, "sample_weight", sample_weight)
         X = as_numbers(X if reset else in_fitted_order(self, X))
+        if y is not None:  # validate_data would take the text "inf", and not say that a None is in y
+            y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_min_samples=0, input_name="y")
         X, y = validate_data(
             self, X, y, accept_sparse=self._sparse, dtype=np.float64, order="C", y_numeric=True, reset=reset
         )
         X = as_sparse(X) if sparse.issparse(X) else X
-        # None and the text "inf" pass the check above, and only then become numbers.
-        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         rows = Rows(X, y, check_weights(sample_weight, len(X)))
         return rows if rows.w.all() else rows[rows.w > 0]
 

@@ -107,15 +107,12 @@ class BlendedRegressor(Regressor):
             sample = rows.sample(200_000, seed_from(self.random_state))
             self._fit_large(rows, sample, group_codes(fingerprints(sample.X)))
         else:
-            # Copies of a row become one row, so that a weight of 2 and a repeat give the same model.
             rows = rows.sample(LARGE, 0)
-            table, copy = np.unique(np.column_stack([rows.X, rows.y]), axis=0, return_inverse=True)
-            X, y = np.ascontiguousarray(table[:, :-1]), table[:, -1].copy()
-            groups = np.r_[0, np.cumsum((X[1:] != X[:-1]).any(axis=1))]
-            self._fit_parts(Rows(X, y, np.bincount(copy.ravel(), rows.w)), groups, signals=False)
+            self._fit_parts(*_merged(rows, group_codes(fingerprints(rows.X)))[:2], signals=False)
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
-        return self._fit_parts(rows, groups, signals=True)
+        rows, groups, copy = _merged(rows, groups)
+        return {name: signal[copy] for name, signal in self._fit_parts(rows, groups, signals=True).items()}
 
     def _begin(self, rows: Rows, centers: Any) -> tuple[int, Rows, Array, KernelRidge]:
         """The seed, the rows as the kernels see them, a fingerprint's columns, and the kernel part."""
@@ -290,6 +287,18 @@ class BlendedRegressor(Regressor):
         kernel = self._kernel_part.constrained(self._warp(row), value)
         weights = np.array(_KERNEL_ONLY)
         return self._with(_kernel_part=kernel, objective_=kernel.objective_, weights_=weights, _parts=None)
+
+
+def _merged(rows: Rows, groups: Array) -> tuple[Rows, Array, Array]:
+    """The rows in a fixed order with each group's copies as one, their groups, and where each row went.
+
+    So a weight of 2 and a repeat give the same model, and so does any order of the rows.
+    """
+    order = np.lexsort((groups, hashes := _hashes(rows)))
+    new = np.r_[True, (hashes[order][1:] != hashes[order][:-1]) | (np.diff(groups[order]) != 0)]
+    copy, kept = (np.cumsum(new) - 1)[np.argsort(order)], order[new]
+    _, first, codes = np.unique(groups[kept], return_index=True, return_inverse=True)
+    return replace(rows[kept], w=np.bincount(copy, rows.w)), np.argsort(np.argsort(first))[codes], copy
 
 
 def _named(prediction: Array, parts: Array, doubts: Signals) -> Signals:

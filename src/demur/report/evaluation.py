@@ -96,14 +96,27 @@ class Evaluation:
         return available[name](ax=ax)
 
     def to_html(
-        self, path: str | os.PathLike[str], *, model_file: str = "model.demur", notes: Sequence[str] = ()
+        self,
+        path: str | os.PathLike[str],
+        *,
+        model_file: str = "model.demur",
+        notes: Sequence[str] = (),
+        positions: Any = None,
     ) -> None:
-        """Write the report as one self-contained page. Its commands name `model_file`."""
+        """Write the report as one self-contained page. Its commands name `model_file`.
+
+        It numbers the rows from 1. If they are some rows of a file, `positions` are their places in it, from
+        0.
+        """
         from demur.report.page import write_page
 
         subjects = self._subjects if self.targets else [replace(self._worst, target=self.target)]
         write_page(
-            [findings(s, model_file, self.by, list(notes)) for s in subjects if len(s.outcome.answers.y)],
+            [
+                findings(s, model_file, self.by, list(notes), positions)
+                for s in subjects
+                if len(s.outcome.answers.y)
+            ],
             path,
         )
 

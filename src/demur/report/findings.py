@@ -9,8 +9,19 @@ from demur.promises.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
+class Noted:
+    """A row that is worth a look, numbered from 1. `error` is as the promise measures it."""
+
+    number: int
+    actual: float
+    predicted: float
+    error: float
+    reason: str
+
+
+@dataclass(frozen=True)
 class Offer:
-    """One entry of the simultaneously certified grid, and the `demur retarget` line that selects it."""
+    """A certified promise, and the `demur retarget` line that selects it. The one in force has none."""
 
     coverage: float
     tolerance: Tolerance
@@ -49,6 +60,8 @@ class Findings:
         A sentence, if the share answered is far from the one expected.
     claims, segments : list of Check, list of str
         The results for each part of the promise, and each segment's own promise.
+    misses, oddities : list of Noted
+        The worst answers, and the rows that are least like the training rows.
     """
 
     target: str
@@ -79,6 +92,19 @@ class Findings:
     drift: str = ""
     claims: list[Check] = field(default_factory=list)
     segments: list[str] = field(default_factory=list)
+    misses: list[Noted] = field(default_factory=list)
+    oddities: list[Noted] = field(default_factory=list)
+
+    @property
+    def relative(self) -> bool:
+        """Whether errors are shown as shares of the true value."""
+        return bool(getattr(self.promise, "relative", False))
+
+    @property
+    def worst_group(self) -> Check | None:
+        """The one whose shortfall is least likely to be chance."""
+        tested = [group for group in self.groups if group.answered > group.within]
+        return min(tested, key=lambda group: (not group.broken, group.p_value), default=None)
 
     @property
     def broken(self) -> bool:

@@ -16,11 +16,13 @@ from demur.promises.checks import drift_sentence, drifted
 from demur.promises.promise import Promise
 from demur.promises.segmented import PerSegment
 from demur.regressors.base import Regressor
-from demur.report.curve import risk_coverage
+from demur.report.curve import RiskCoverage, risk_coverage
 from demur.report.findings import Findings, Offer
+from demur.report.notable import noted, oddest, worst_misses
 from demur.report.outcome import Outcome
 
 _SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 50
+_NO_CURVE = RiskCoverage(np.zeros(0), np.zeros(0), math.nan)
 _WORDS = {
     "noisy": "Too large an error is expected",
     "unfamiliar": "Unlike the training rows",
@@ -74,15 +76,30 @@ def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
     )
 
 
-def findings(subject: Subject, path: str | os.PathLike[str], by: str | None, notes: list[str]) -> Findings:
+def findings(
+    subject: Subject, path: str | os.PathLike[str], by: str | None, notes: list[str], positions: Any = None
+) -> Findings:
     """Everything on the page about one target of the model that is saved at `path`."""
     head, outcome, estimator = subject.head, subject.outcome, subject.estimator
     promise: Any = head.policy.promise
     origin, rows = head.origin, len(outcome.answers.y)
-    curve = risk_coverage(outcome.answers.y, outcome.answers.prediction, outcome.uncertainty)
+    answers = outcome.answers
+    errors = (
+        answers.relative_errors if getattr(promise, "relative", False) else answers.prediction - answers.y
+    )
+    known = np.isfinite(errors)
+    curve = (
+        risk_coverage(errors[known] * 0, errors[known], outcome.uncertainty[known])
+        if known.any()
+        else _NO_CURVE
+    )
+    numbers = 1 + (outcome.position if positions is None else np.asarray(positions)[outcome.position])
     steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
     tuning = estimator.path_ if isinstance(estimator, Regressor) else None
-    leverage, residuals, limit = _williams(estimator, outcome)
+    some = np.random.default_rng(0).permutation(rows)[:_WILLIAMS_ROWS]
+    leverage = _leverage(estimator, outcome, some)
+    ordinary, residuals, limit = _williams(leverage, (answers.y - answers.prediction)[some])
+    misses, oddities = worst_misses(answers, errors), oddest(head.model, outcome, some, leverage)
     if len(outcome.groups) > _GROUPS:
         notes = [*notes, f"{by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}"]
     if promise.certified and not promise.scope:
@@ -108,7 +125,9 @@ def findings(subject: Subject, path: str | os.PathLike[str], by: str | None, not
         else [],
         group_column=by,
         groups=outcome.groups[:_GROUPS],
-        offers=[Offer(o.coverage, o.tolerance, retarget_command(name, o)) for o in offers_of(head)],
+        offers=_offers(head, name),
+        misses=noted(answers, errors, numbers, misses),
+        oddities=noted(answers, errors, numbers, oddities),
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
         actual=outcome.answers.y,
@@ -120,7 +139,7 @@ def findings(subject: Subject, path: str | os.PathLike[str], by: str | None, not
         scores=tuning.scores if tuning else None,
         alpha=estimator.alpha_ if tuning else None,
         importance=_importance(estimator, head.model.schema, outcome),
-        leverage=leverage,
+        leverage=ordinary,
         standardized_residuals=residuals,
         leverage_limit=limit,
         columns=[(column.name, column.kind, column.note) for column in head.model.schema.columns],
@@ -130,7 +149,20 @@ def findings(subject: Subject, path: str | os.PathLike[str], by: str | None, not
     )
 
 
-def in_words(kind: str, column: str | None) -> str:
+def _offers(head: Fitted, name: str) -> list[Offer]:
+    """The promise in force is always among them, so that the page can start from it."""
+    own, others = head.policy.promise, offers_of(head)
+    found = [
+        Offer(offer.coverage, offer.tolerance, retarget_command(name, offer))
+        for offer in others
+        if not own.certified or round(100 * offer.coverage) != round(100 * own.coverage)
+    ]
+    if found and own.certified:
+        found.append(Offer(own.coverage, own.tolerance, ""))
+    return sorted(found, key=lambda offer: offer.coverage)
+
+
+def in_words(kind: str, column: str | None = None) -> str:
     return _WORDS.get(kind, kind) + f" ({column!r})" * bool(column)
 
 
@@ -158,14 +190,15 @@ def _importance(estimator: Any, schema: Schema, outcome: Outcome) -> list[tuple[
     return sorted(rises, key=lambda pair: -pair[1])
 
 
-def _williams(estimator: Any, outcome: Outcome) -> tuple[Array | None, Array | None, float | None]:
+def _leverage(estimator: Any, outcome: Outcome, rows: Array) -> Array | None:
+    if outcome.matrix is None or len(rows) < 10 or not isinstance(estimator, Regressor):
+        return None
+    return estimator.core.leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))
+
+
+def _williams(leverage: Array | None, residuals: Array) -> tuple[Array | None, Array | None, float | None]:
     """Leverages, residuals over their root mean square, and the usual limit of three mean leverages."""
-    if outcome.matrix is None or len(outcome.answers.y) < 10 or not isinstance(estimator, Regressor):
-        return None, None, None
-    rows = np.random.default_rng(0).permutation(len(outcome.answers.y))[:_WILLIAMS_ROWS]
-    leverage = estimator.core.leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))
-    residuals, finite = (outcome.answers.y - outcome.answers.prediction)[rows], np.isfinite(leverage)
-    if not finite.any() or not residuals.any():
+    if leverage is None or not (finite := np.isfinite(leverage)).any() or not residuals.any():
         return None, None, None
     standardized = residuals / np.sqrt(np.square(residuals).mean())
     return leverage[finite], standardized[finite], 3 * float(leverage[finite].mean())

@@ -33,6 +33,7 @@ class Outcome:
     overall: Check
     claims: list[Check]
     groups: list[Check]
+    position: Array
 
     @property
     def verdict(self) -> str:
@@ -50,6 +51,7 @@ class _Rows:
     units: Units
     by: Array | None
     hits: Array
+    position: Array
 
 
 def fresh(parts: Parts, X: Any, y: Any, by: Any, groups: Any, copies: bool | None) -> list[Outcome]:
@@ -72,6 +74,7 @@ def fresh(parts: Parts, X: Any, y: Any, by: Any, groups: Any, copies: bool | Non
                 units,
                 None if labels is None else labels[own],
                 hits,
+                batch.position,
             )
         )
     return _judged(parts, True, found)
@@ -84,7 +87,11 @@ def calibrated(parts: Parts, matrices: list[Array], by: list[Array | None]) -> l
         y, said = head.evidence.y, head.evidence.rows
         unfamiliar = np.where(said.familiar, reasons(1), reasons(1, Reason("unfamiliar", "")))
         units, labels = Units(np.arange(len(y))), None if labels is None else banded(labels)
-        found.append(_Rows(matrix, y, said, unfamiliar, units, labels, head.policy.hits(said, y)))
+        found.append(
+            _Rows(
+                matrix, y, said, unfamiliar, units, labels, head.policy.hits(said, y), head.evidence.position
+            )
+        )
     return _judged(parts, False, found)
 
 
@@ -112,12 +119,21 @@ def _judged(parts: Parts, independent: bool, targets: list[_Rows]) -> list[Outco
         policy, said = head.policy, rows.said
         decisions = Decisions.of(said, rows.unfamiliar, policy.rule(said))
         hits = np.all([one.hits for one in targets], axis=0) if together else rows.hits
-        answers = Answers(rows.y, said.prediction, decisions.accepted, hits, rows.units, rows.hits)
+        answers = Answers(
+            rows.y, said.prediction, decisions.accepted, hits, rows.units, rows.hits, decisions.reason
+        )
         checks = audit(policy.promise, answers, policy.claims(said), 1 if together else len(targets))
         groups = [] if rows.by is None else by_label(policy.promise, answers, rows.by)
         outcomes.append(
             Outcome(
-                independent, rows.matrix, answers, said.uncertainty, tally(decisions.reason), *checks, groups
+                independent,
+                rows.matrix,
+                answers,
+                said.uncertainty,
+                tally(decisions.reason),
+                *checks,
+                groups,
+                rows.position,
             )
         )
     return outcomes

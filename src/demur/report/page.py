@@ -9,7 +9,6 @@ import io
 import math
 import os
 from contextlib import AbstractContextManager
-from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
 import jinja2
@@ -24,10 +23,13 @@ from demur.promises.checks import floor
 from demur.promises.tolerance import Band, Tolerance
 from demur.report import plots
 from demur.report.findings import Findings
+from demur.report.gather import in_words
+from demur.report.headline import headline
 
 # A fixed salt gives the same bytes for the same findings.
-_STYLE = {"svg.hashsalt": "demur", "font.size": 10, "axes.edgecolor": "#aab4bf", "text.color": "#1c2530"}
+_STYLE = {"svg.hashsalt": "demur", "font.size": 11, "axes.edgecolor": "#aab4bf", "text.color": "#1c2530"}
 _MISSING = "–"
+WIDTH = 4.4  # inches: on a phone 390 px wide, the text is then 12 px high
 
 
 def write_page(targets: list[Findings], path: str | os.PathLike[str]) -> None:
@@ -57,6 +59,8 @@ def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
         number=_number,
         percent=_percent,
         tolerance=_tolerance,
+        error=_error,
+        in_words=in_words,
     )
     html = templates.get_template(template).render(**values)
     with atomic(path) as scratch:
@@ -65,10 +69,13 @@ def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
 
 def _part(findings: Findings) -> dict[str, Any]:
     curve, markers = _curve(findings)
-    gaps = [abs(offer.coverage - findings.promise.coverage) for offer in findings.offers]
+    gaps = [
+        abs(offer.coverage - findings.promise.coverage) + bool(offer.command) for offer in findings.offers
+    ]
     start = int(np.argmin(gaps)) if gaps else 0
     return {
         "f": findings,
+        "headline": headline(findings),
         "images": {"curve": curve, **_images(findings)},
         "markers": markers,
         "start": start,
@@ -81,7 +88,7 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
     if not known.any():
         return None, []
     coverage, risk = f.curve_coverage[known], f.curve_risk[known]
-    ax = plots.risk_coverage(coverage, risk, ax=_blank())
+    ax = plots.risk_coverage(coverage, risk, ax=_blank(), target=f.target, relative=f.relative)
     if f.promise.certified:
         ax.axvline(f.promise.coverage, color=plots.GREY, linestyle="--", linewidth=1)
         ax.annotate(
@@ -100,13 +107,13 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
 
 
 def _images(f: Findings) -> dict[str, str]:
-    heights = {"predicted": 4.3, "penalty": 3.3, "williams": 3.6}
+    heights = {"predicted": 4.0, "penalty": 3.2, "williams": 3.4}
     drawers = plots.drawers(f)
     return {name: embedded(drawers[name](ax=_blank(heights[name]))) for name in heights if name in drawers}
 
 
-def _blank(height: float = 3.6) -> Axes:
-    return Figure(figsize=(5.2, height), layout="constrained").add_subplot()
+def _blank(height: float = 3.5) -> Axes:
+    return Figure(figsize=(WIDTH, height), layout="constrained").add_subplot()
 
 
 def embedded(ax: Axes) -> str:
@@ -134,12 +141,9 @@ def _percent(share: float, decimals: int = 1) -> str:
 
 
 def _tolerance(value: Tolerance, relative: bool) -> str:
-    """A tolerance as it was typed if that is short, else rounded up, so as never to overstate the promise."""
-    if isinstance(value, tuple):
-        return Band(value, relative).short
-    if not math.isfinite(value):
-        return _MISSING
-    shown = Decimal(f"{100 * value if relative else value:.12g}").normalize()
-    if len(shown.as_tuple().digits) > 6:
-        shown = Context(prec=3, rounding=ROUND_CEILING).normalize(shown)
-    return f"±{float(shown):,.12g}{'%' if relative else ''}"
+    band = Band(value, relative)
+    return band.short if math.isfinite(band.size) else _MISSING
+
+
+def _error(value: float, relative: bool) -> str:
+    return _percent(value) if relative else _number(value)

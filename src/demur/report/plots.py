@@ -25,14 +25,18 @@ def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
     """The plots for which there are data, by name. Each takes `ax`."""
     promise, found = f.promise, dict[str, Callable[..., Axes]]()
     if len(f.curve_risk):
-        found["risk_coverage"] = partial(risk_coverage, f.curve_coverage, f.curve_risk)
+        found["risk_coverage"] = partial(
+            risk_coverage, f.curve_coverage, f.curve_risk, target=f.target, relative=f.relative
+        )
     if len(f.actual):
         band: dict[str, Any] = {}
         if isinstance(promise, LimitPromise):
             band = {"limits": (promise.limit.at_least, promise.limit.at_most)}
         elif promise.certified:
             band = {"tolerance": promise.tolerance, "relative": promise.relative}
-        found["predicted"] = partial(predicted_actual, f.actual, f.predicted, f.accepted, **band)
+        found["predicted"] = partial(
+            predicted_actual, f.actual, f.predicted, f.accepted, target=f.target, **band
+        )
     if f.reasons:
         found["reasons"] = partial(reasons, *zip(*f.reasons, strict=True))
     if f.groups:
@@ -48,17 +52,26 @@ def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
 
 
 def risk_coverage(
-    coverage: ArrayLike, risk: ArrayLike, *, ax: Axes | None = None, label: str | None = None
+    coverage: ArrayLike,
+    risk: ArrayLike,
+    *,
+    ax: Axes | None = None,
+    label: str | None = None,
+    target: str = "",
+    relative: bool = False,
 ) -> Axes:
     """Plot the error among answered rows against the share of rows answered. Named curves can share axes."""
-    ax = labelled(ax, "Share of rows answered", "Typical error of the answers (RMSE)")
+    ax = labelled(ax, "Share of rows answered")
+    name, style = literal(target or "the answers")
+    kind = "Typical relative error" if relative else "Typical error (RMSE)"
+    ax.set_ylabel(f"{kind}\nof {name}", **style)
     x, y = _thinned(np.asarray(coverage, float), np.asarray(risk, float))
     ax.plot(x, y, linewidth=2, color=BLUE if label is None else None, label=label)
     ax.update_datalim([(0, 0)])
     ax.set_xlim(0, 1.02)
     ax.set_ylim(0, 1.08 * ax.dataLim.ymax or 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.yaxis.set_major_formatter(_IN_FULL)
+    ax.yaxis.set_major_formatter(PercentFormatter(1) if relative else _IN_FULL)
     if label is not None:
         for text in ax.legend(frameon=False).get_texts():
             shown, style = literal(text.get_text())
@@ -75,9 +88,12 @@ def predicted_actual(
     tolerance: Tolerance | None = None,
     relative: bool = False,
     limits: Sequence[float] = (),
+    target: str = "value",
 ) -> Axes:
     """Plot predictions against true values, with the declined rows marked and the tolerance shaded."""
-    ax = labelled(ax, "Actual value", "Predicted value")
+    ax, (name, style) = labelled(ax, ""), literal(target)
+    ax.set_xlabel(f"Actual {name}", **style)
+    ax.set_ylabel(f"Predicted {name}", **style)
     x, y, answered = _thinned(
         np.asarray(actual, float), np.asarray(predicted, float), np.asarray(accepted, bool)
     )
@@ -201,8 +217,8 @@ def over_time(
         axes = pyplot.subplots(2, sharex=True, layout="constrained")[1]
     shares, debts = labelled(axes[0], "", "Share"), labelled(axes[1], "Rows replayed", "Misses")
     edges = np.r_[0, np.cumsum(periods["rows"])]
-    shares.stairs(periods["within"], edges, baseline=None, color=BLUE, linewidth=2, label="Answers right")
-    shares.stairs(periods["answered"], edges, baseline=None, color=GREY, linewidth=2, label="Rows answered")
+    shares.stairs(periods["within"], edges, baseline=None, color=BLUE, linewidth=2, label="Right")
+    shares.stairs(periods["answered"], edges, baseline=None, color=GREY, linewidth=2, label="Answered")
     shares.axhline(reliability, color=BLUE, linestyle="--", linewidth=1, label="Promised")
     shares.set_ylim(0, 1.03)
     shares.yaxis.set_major_formatter(PercentFormatter(1))
@@ -216,6 +232,7 @@ def over_time(
             **style,
         )
     debts.xaxis.set_major_formatter(_IN_FULL)
+    debts.locator_params(nbins=4)
     legend(shares)
     legend(debts)
     return axes
@@ -236,4 +253,4 @@ def _scatter(ax: Axes, x: Array, y: Array, marked: Array, labels: tuple[str, str
     ax.scatter(x[~marked], y[~marked], color=BLUE, linewidths=0, label=labels[0], zorder=3, **style)
     if marked.any():
         ax.scatter(x[marked], y[marked], color=ORANGE, marker="x", linewidths=1, label=labels[1], **style)
-    ax.locator_params(nbins=5)
+    ax.locator_params(nbins=4)

@@ -89,11 +89,11 @@ class Backtest:
         """Write the report as one self-contained page."""
         from matplotlib.figure import Figure
 
-        from demur.report.page import embedded, plain_style, render
+        from demur.report.page import WIDTH, embedded, plain_style, render
 
         with plain_style():
             image = embedded(
-                self.plot(Figure(figsize=(6, 5.6), layout="constrained").subplots(2, sharex=True))[0]
+                self.plot(Figure(figsize=(WIDTH, 5.4), layout="constrained").subplots(2, sharex=True))[0]
             )
         periods = [dict(zip(self.table, row, strict=True)) for row in zip(*self.table.values(), strict=True)]
         reasons = [

@@ -8,7 +8,10 @@ for (const slider of document.querySelectorAll("input[type=range]")) {
     const [coverage, tolerance, command] = Array.from(row.cells, (cell) => cell.textContent);
     byId("coverage").textContent = coverage;
     byId("tolerance").textContent = tolerance;
-    byId("command").textContent = command;
+    const own = !row.querySelector("code");
+    byId("command").textContent = own ? "" : command;
+    byId("switch").hidden = own;
+    byId("current").hidden = !own;
     slider.setAttribute("aria-valuetext", `${coverage} of rows, within ${tolerance}`);
     const marker = byId("marker");
     if (marker) {
@@ -23,6 +26,26 @@ for (const slider of document.querySelectorAll("input[type=range]")) {
   byId("chooser").hidden = false;
   byId("offers").open = false;
   showOffer();
+}
+
+for (const table of document.querySelectorAll("table.sortable")) {
+  const headings = Array.from(table.tHead.rows[0].cells);
+  headings.forEach((heading, column) => {
+    const button = document.createElement("button");
+    button.append(...heading.childNodes);
+    heading.append(button);
+    button.addEventListener("click", () => {
+      const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+      headings.forEach((other) => other.removeAttribute("aria-sort"));
+      heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+      const name = (row) => row.querySelector("bdi").textContent;
+      const value = (row) => parseFloat(row.cells[column].dataset.value);
+      const byName = (a, b) => sign * name(a).localeCompare(name(b), undefined, { numeric: true });
+      // A row with no figure goes last either way.
+      const byValue = (a, b) => isNaN(value(a)) - isNaN(value(b)) || sign * (value(a) - value(b)) || 0;
+      table.tBodies[0].append(...Array.from(table.tBodies[0].rows).sort(column ? byValue : byName));
+    });
+  });
 }
 
 // Paper cannot be unfolded.
