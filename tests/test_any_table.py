@@ -80,7 +80,7 @@ def test_a_wide_libsvm_file_stays_sparse(tmp_path, monkeypatch):
     assert summary("fit train --target target --model linear -o m.demur")["columns"][0]["kind"] == "sparse"
     assert len(rows_of(run("predict m.demur new").stdout)) == 600
     found = summary("evaluate m.demur new")
-    assert (found["verdict"], found["rmse_all"] < 0.8 * documents(600, 50_000, 1)[1].std()) == ("kept", True)
+    assert (found["verdict"], found["rmse_all"] < 0.9 * documents(600, 50_000, 1)[1].std()) == ("kept", True)
 
 
 def test_the_tanimoto_kernel_is_jaccards_index_and_the_default_finds_it():

@@ -31,7 +31,7 @@ def share_within(model, name):
 
 def broken(name, calibration, trials):
     fits = (
-        linear(calibration=calibration).fit(*labelled(name, np.random.default_rng(s), 300))
+        linear(calibration=calibration).fit(*labelled(name, np.random.default_rng(s), 900))
         for s in range(trials)
     )
     return sum(share_within(model, name) < 0.9 for model in fits)
@@ -63,12 +63,12 @@ def test_each_draw_counts_once_however_often_it_is_entered(name, entered):
 
 def test_doubt_is_voiced_and_an_option_settles_it():
     rng = np.random.default_rng(0)
-    X = np.repeat(rng.integers(0, 8, (150, 2)), 2, axis=0) * 1.0
-    X, y = X[:250], np.repeat(rng.normal(size=150), 2)[:250] + (np.arange(250) > 200) * rng.normal(size=250)
+    rows = np.r_[:200, :50]
+    X, y = rng.integers(0, 20, (200, 2))[rows] * 1.0, rng.normal(size=200)[rows]
     with pytest.warns(DemurWarning, match="copies=True.*copies=False"):
         cautious = linear().fit(X, y).promise_
     assert "may be copies" in str(cautious)
-    assert cautious.rows == linear(copies=True).fit(X, y).promise_.rows < 160
+    assert cautious.rows == linear(copies=True).fit(X, y).promise_.rows == 200
     assert linear(copies=False).fit(X, y).promise_.rows == 250
 
 

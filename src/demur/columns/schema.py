@@ -110,6 +110,13 @@ class Schema:
             self, columns=tuple(found.get(i, column) for i, column in enumerate(self.columns)), effects={}
         )
 
+    def unlearned(self) -> "Schema":
+        """The same with no feature that is learned from the target, and so with no text."""
+        plain = (
+            replace(c, learned=False, kind="ignored" if c.kind == "text" else c.kind) for c in self.columns
+        )
+        return replace(self, columns=tuple(plain), effects={})
+
     def loosened(self, reach: float, exempt: Collection[str | int]) -> "Schema":
         """The same with wider familiar ranges, and none at all for the columns `exempt`."""
         free = {self.position(name) for name in exempt}

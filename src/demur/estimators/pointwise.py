@@ -81,7 +81,8 @@ class PointwiseRegressor(Declining):
         share("confidence", self.confidence)
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
-        schema, y = Schema.infer(X), check_target(beside(X, "y", y), count_rows(X))
+        # The bound is for a class of models that is fixed before y is seen.
+        schema, y = Schema.infer(X).unlearned(), check_target(beside(X, "y", y), count_rows(X))
         schema.require_features()
         matrix = schema.encode(X).matrix
         w = check_weights(beside(X, "sample_weight", sample_weight), len(y))

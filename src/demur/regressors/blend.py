@@ -294,8 +294,9 @@ def _merged(rows: Rows, groups: Array) -> tuple[Rows, Array, Array]:
 
     So a weight of 2 and a repeat give the same model, and so does any order of the rows.
     """
-    order = np.lexsort((groups, hashes := _hashes(rows)))
-    new = np.r_[True, (hashes[order][1:] != hashes[order][:-1]) | (np.diff(groups[order]) != 0)]
+    order = np.lexsort((groups, rows.y, *rows.X.T[::-1]))
+    hashes = _hashes(rows)[order]
+    new = np.r_[True, (hashes[1:] != hashes[:-1]) | (np.diff(groups[order]) != 0)]
     copy, kept = (np.cumsum(new) - 1)[np.argsort(order)], order[new]
     _, first, codes = np.unique(groups[kept], return_index=True, return_inverse=True)
     return replace(rows[kept], w=np.bincount(copy, rows.w)), np.argsort(np.argsort(first))[codes], copy

@@ -17,7 +17,7 @@ from demur.convex.problems import Fit, Problem, scoring_tolerance
 from demur.criteria.basic import basic
 from demur.criteria.path import Path, best, candidates
 from demur.data.folds import folds, others
-from demur.data.rows import Rows, fingerprints
+from demur.data.rows import Rows
 from demur.kernels.kernel import Basis
 from demur.kernels.length_scales import ANY_ALPHA, Span
 from demur.linalg.exact import ExactProblem, ExactSolution, solve
@@ -157,15 +157,8 @@ class ConvexRegressor(KernelRegressor):
         centre = np.median(guide.fitted) * bool(self.fit_intercept)
         y, fitted = self._training.y - centre, guide.fitted - centre
         draws = int(np.clip(6000 // len(y), 6, 50))
-        # Each row gets the same draws wherever it stands in the table.
-        back = np.argsort(order := np.argsort(fingerprints(self._training.X), kind="stable"))
-        options: dict[str, Any] = {
-            "outliers": guide.outliers[order],
-            "n_draws": draws,
-            "random_state": self._seed,
-        }
-        rows = problem.K[np.ix_(order, order)], y[order], fitted[order], guide.residuals[order]
-        return basic(lambda targets: learner(targets[back])[:, order], *rows, wild=True, **options), fits
+        options: dict[str, Any] = {"outliers": guide.outliers, "n_draws": draws, "random_state": self._seed}
+        return basic(learner, problem.K, y, fitted, guide.residuals, wild=True, **options), fits
 
     def _cross_validate(self, problem: Problem, alphas: Array) -> Array:
         """The mean squared error of five folds, on the rows that the pilot trusts."""
@@ -179,7 +172,10 @@ class ConvexRegressor(KernelRegressor):
             fits = problem.subset(train).path(y[train], alphas, scoring_tolerance(len(y)))
             return np.array([w[test] @ np.square(y[test] - across @ f.coef - f.intercept) for f in fits])
 
-        return np.sum(threaded(error, folds(len(y), 5, self._seed)), axis=0) / w.sum()
+        order = np.lexsort(self._training.X.T)  # so that a row's fold does not depend on its place
+        return (
+            np.sum(threaded(error, [order[test] for test in folds(len(y), 5, self._seed)]), axis=0) / w.sum()
+        )
 
     def _predict(self, X: Array) -> Array:
         return self._basis.combine(X, self.dual_coef_) + self.intercept_
