@@ -18,6 +18,8 @@ from demur import BlendedRegressor, KernelRidge, LeastSquares, SelectiveRegresso
 from demur.data.rows import Rows
 from demur.kernels.kernel import Basis, Kernel
 from demur.kernels.survey import Survey
+from demur.linalg.exact import ExactProblem
+from demur.linalg.left_out import left_out
 from demur.trees.forest import grow_forest
 from demur.trees.histogram import boost_stream
 from demur.trees.packed import Packed
@@ -156,9 +158,9 @@ def test_the_signs_of_doubt_match_their_definitions():
     X, coef = rng.normal(size=(80, 3)), rng.normal(size=80)
     basis, K = Basis(Kernel("matern32", np.zeros(3), np.ones(3)), X), Matern(nu=1.5)(X)
     squares = np.where(groups[:, None] == groups, np.inf, cdist(X, X, "sqeuclidean"))
-    near = np.argsort(squares, axis=1)[:, :12]
+    near = np.argsort(squares, axis=1)[:, :10]
     variance = [
-        1 - K[i, j] @ np.linalg.solve(K[np.ix_(j, j)] + 0.1 * np.eye(12), K[j, i]) for i, j in enumerate(near)
+        1 - K[i, j] @ np.linalg.solve(K[np.ix_(j, j)] + 0.1 * np.eye(10), K[j, i]) for i, j in enumerate(near)
     ]
     assert_allclose(Survey(alpha=0.1)(basis, coef, X, groups), [K @ coef, variance])
     assert_allclose(Survey(epsilon=0.2)(basis, coef, X, groups)[1], ((squares + 0.2) ** -2).sum(axis=1))
@@ -216,3 +218,18 @@ def test_the_default_learns_from_rows_outside_its_sample(workers, monkeypatch, t
         model.calibrate(X[:999], y[:999])
     demur.save(model, tmp_path / "m")
     assert np.isfinite(demur.load(tmp_path / "m").estimator_.bound(new[:3])).all()
+
+
+def test_left_out_predictions_are_those_of_refits():
+    rng = np.random.default_rng(0)
+    rows, groups = (
+        Rows(rng.normal(size=(60, 3)), rng.normal(size=60), 1 + rng.random(60)),
+        rng.integers(0, 40, 60),
+    )
+    wanted = np.flatnonzero(groups % 2)
+    basis = Basis(Kernel("matern32", np.zeros(3), np.ones(3)), rows.X)
+    found = left_out(ExactProblem(basis, rows, True), 0.3, groups, wanted)
+    model = KernelRidge(0.3, kernel="matern32", length_scale=1.0, standardize=False)
+    for row, prediction in zip(wanted, found, strict=True):
+        rest = rows[groups != groups[row]]
+        assert prediction == pytest.approx(model.fit(rest.X, rest.y, rest.w).predict(rows.X[[row]])[0])

@@ -8,6 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.metrics.pairwise import linear_kernel, polynomial_kernel
 
 from demur.data.rows import Rows
+from demur.kernels import blocks
 from demur.kernels.formulas import STATIONARY
 from demur.kernels.kernel import Basis, Kernel
 from demur.kernels.length_scales import evidence, tune
@@ -84,3 +85,11 @@ def test_copies_of_rows_do_not_pass_for_an_absence_of_noise():
     once, twice = tune(rows, ("rbf",), True), tune(rows + rows, ("rbf",), True)
     assert_allclose(twice.scales, once.scales, rtol=1e-5)
     assert twice.alpha == pytest.approx(2 * once.alpha, rel=1e-5)
+
+
+@pytest.mark.parametrize("offset", [0.0, 1e7])
+def test_wide_distances_lose_no_digits(offset):
+    rng = np.random.default_rng(0)
+    Z = offset + rng.normal(size=(90, 70))
+    X = np.vstack([Z[:40] + 1e-7 * rng.normal(size=(40, 70)), Z[::-1] + 1])
+    np.testing.assert_allclose(blocks.evaluate(None, X, Z), np.square(X[:, None] - Z).sum(axis=2), rtol=1e-11)

@@ -298,7 +298,9 @@ class Column:
         elif self.kind == "number" and gap and self.gaps:
             features[0], features[-1] = self.fill, 1.0
         elif self.kind == "number" and isinstance(cell, int | float) and not isinstance(cell, bool):
-            if not self.limits[0] <= cell <= self.limits[1] or cell in self.missing:
+            if not self.limits[0] <= cell <= self.limits[1] or any(
+                math.isclose(cell, code, rel_tol=1e-6) for code in self.missing
+            ):
                 return []
             features[0] = float(cell)
         else:

@@ -22,7 +22,7 @@ from demur.columns.names import find_column, fold, listing
 from demur.columns.spelling import Speller, present
 from demur.data.encoded import BadCells, Encoded
 from demur.data.given import as_frame, select, warn_if_shuffled
-from demur.data.records import Records
+from demur.data.records import Records, lone_row
 from demur.data.sparse import as_sparse
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
@@ -180,6 +180,10 @@ class Schema:
 
     def encode(self, X: Any, owner: str = "the model") -> Encoded:
         """Encode each row by itself. The matrix may share memory with X."""
+        if self.named and (records := lone_row(X)):
+            table = Table(records)
+            if row := self._plain_row(records[0], table, self.positions(table, owner)):
+                return Encoded.sound(np.array([row]))
         table = self.table(X, owner)
         positions = self.positions(table, owner)
         if self.named and not table.named and any(c.name != str(i) for i, c in enumerate(self.columns)):
@@ -195,8 +199,6 @@ class Schema:
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))
-        if isinstance(X, Records) and len(X) == 1 and (row := self._plain_row(X[0], table, positions)):
-            return Encoded.sound(np.array([row]))
         features = np.zeros((len(self.names), table.rows))
         found, start = [], 0
         for index, column in enumerate(self.columns):

@@ -22,6 +22,15 @@ class Records(list[Mapping[Any, Any]]):
 _NESTED = (dict, list, set, tuple, complex, np.ndarray)
 
 
+def lone_row(X: Any) -> Records | None:
+    """X as `Records`, if it is one row of those or of a pandas frame."""
+    if isinstance(X, Records):
+        return X if len(X) == 1 else None
+    if not (hasattr(X, "iloc") and X.ndim == 2 and len(X) == 1 and X.columns.is_unique):
+        return None
+    return Records([dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))])
+
+
 def as_rows(X: Any) -> Any:
     """`Records` for a dict, a list of dicts or a pandas Series. Any other table is returned as it is."""
     if hasattr(X, "iloc") and X.ndim == 1 and not hasattr(X, "dask"):

@@ -12,7 +12,6 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from demur._base import DemurWarning
@@ -25,7 +24,6 @@ from demur.columns.spelling import Speller
 from demur.data.arrow import solid
 from demur.files.opened import Layout, OpenFile
 from demur.files.text import open_bytes, open_text
-from demur.files.workbook import open_workbook
 
 _TEXT = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _VERSIONED = {"a Delta": "_delta_log", "a Hudi": ".hoodie", "an Iceberg": "metadata/*.metadata.json"}
@@ -144,6 +142,8 @@ def _is_parquet(path: Path, name: str) -> bool:
 def _open_file(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
     with open(path, "rb") as file:
         if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            from demur.files.workbook import open_workbook
+
             return open_workbook(path, name, layout, expect)
     if layout.sheet is not None:
         raise ValueError(f"{name} is not a workbook, so it has no sheets. Drop {option('sheet')}.")
@@ -178,6 +178,8 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
             raise ValueError(
                 f"{folder} holds {kind} table, whose files keep deleted rows. Export it to Parquet."
             )
+    import pyarrow.dataset as ds
+
     found = sorted(map(Path, ds.dataset(root, schema=pa.schema([])).files))
     files = [p.relative_to(root) for p in found if p.name.lower().endswith(_TEXT) or _is_parquet(p, str(p))]
     if not files:

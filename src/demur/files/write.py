@@ -18,7 +18,6 @@ import pyarrow.parquet as pq
 from demur._base import Array
 from demur._base.files import atomic
 from demur.columns.names import fold
-from demur.files.excel import write_workbook
 from demur.files.opened import PLAIN, Dialect
 from demur.files.printing import printable
 
@@ -59,6 +58,8 @@ def write_table(
         if suffix == ".parquet":
             _parquet(scratch, tables)
         elif suffix == ".xlsx":
+            from demur.files.excel import write_workbook
+
             write_workbook(scratch, tables)
         else:
             with open(scratch, "wb") as raw:

@@ -1,6 +1,7 @@
 """Evaluation of a kernel block. Every stationary kernel value in demur comes from this file.
 
-`columns` are the centres transposed, (d, m). A row's values do not depend on the rows that come with it.
+`columns` are the centres transposed, (d, m). A row's values do not depend on the rows that come with it,
+but for rounding where there are over 48 features.
 """
 
 import numpy as np
@@ -12,7 +13,8 @@ from demur.kernels.formulas import ORDER, profile, profile_and_slope
 
 _TILE = 2**15  # doubles of the centres that stay in the second-level cache while rows pass by
 _SHARE_BYTES = 2**22  # less work than this is not worth a thread
-BAND = 32  # rows that pass together
+BAND = 64  # rows that pass together
+_WIDE = 48  # features
 
 
 def transposed(Z: Array) -> Array:
@@ -52,7 +54,7 @@ def with_slopes(family: str, X: Array, whole: bool = False) -> tuple[Array, Arra
             ORDER[family], X[some], columns, 0 if whole else some.start, values[some], slopes[some]
         )
 
-    bands = blocks(len(X), 1, 8 * 2 * BAND)
+    bands = blocks(len(X), 1, 8 * BAND)
     if 4 * len(X) ** 2 < _SHARE_BYTES:
         on_one_core(threaded, fill, bands)
     else:
@@ -75,9 +77,31 @@ def shares(X: Array, centers: int) -> list[slice]:
 
 
 @compiled(fastmath={"contract"})
+def _wide_distances(X: Array, columns: Array, out: Array) -> None:
+    """By a matrix product, which is several times faster. Pairs that lose digits so are done again."""
+    np.dot(X, columns, out)
+    lengths = np.zeros(columns.shape[1])
+    for j in range(len(columns)):
+        for m in range(len(lengths)):
+            lengths[m] += columns[j, m] ** 2
+    for i in range(len(X)):
+        own = 0.0
+        for j in range(len(columns)):
+            own += X[i, j] ** 2
+        for m in range(len(lengths)):
+            out[i, m] = own + lengths[m] - 2 * out[i, m]
+            if not out[i, m] > 1e-3 * (own + lengths[m]):
+                out[i, m] = 0.0
+                for j in range(len(columns)):
+                    out[i, m] += (X[i, j] - columns[j, m]) ** 2
+
+
+@compiled(fastmath={"contract"})
 def distances(X: Array, columns: Array, first: int, out: Array) -> None:
     # Differences, not ‖x‖² + ‖z‖² − 2xᵀz: near points lose no digits.
     features, width = columns.shape
+    if features > _WIDE and len(X) > 4:
+        return _wide_distances(X, columns, out)
     whole, tile = features - features % 4, max(_TILE // max(features, 1), 256)
     for start in range(first, width, tile):
         # Unsigned places cannot be negative, so the loops over them need no test and are vectorised.

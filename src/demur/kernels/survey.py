@@ -16,7 +16,7 @@ from demur.kernels.blocks import BAND, distances, dot, evaluate, plain, shares
 from demur.kernels.formulas import ORDER, profile
 from demur.kernels.kernel import Basis
 
-NEAR = 12
+NEAR, _LANES = 10, 64
 TIE = 1e-10  # of two centres equally near, the first is nearer by this share, however they were rounded
 
 
@@ -74,9 +74,10 @@ def _survey(
     groups: Array,
     out: Array,
 ) -> None:
-    band = np.empty((min(BAND, len(X)), columns.shape[1]))
-    for start in range(0, len(X), BAND):
-        rows = X[start : start + BAND]
+    step = min(BAND, max(len(columns), 4))  # few features are soon done, and then the band should stay cached
+    band = np.empty((min(step, len(X)), columns.shape[1]))
+    for start in range(0, len(X), step):
+        rows = X[start : start + step]
         distances(rows, columns, 0, band[: len(rows)])
         for i in range(len(rows)):
             squares = band[i]
@@ -95,33 +96,52 @@ def _crowding(squares: Array, epsilon: float) -> float:
 
 
 @compiled()
+def _nearest(squares: Array, nearest: Array) -> None:
+    """Fill in the places of the least squares, in order."""
+    # Squares are in the order of their bits. Vector steps find the least of each lane, and no lane whose
+    # least is beyond as many others' can hold one of the nearest.
+    count, bits, most = len(nearest), squares.view(np.int64), np.iinfo(np.int64).max
+    lanes, bar = np.full(_LANES, most), most
+    for start in range(0, len(bits), _LANES):
+        for m in range(np.uint64(min(_LANES, len(bits) - start))):
+            lanes[m] = min(lanes[m], bits[np.uint64(start) + m])
+    for a in range(_LANES):
+        rank = 0
+        for b in range(_LANES):
+            rank += lanes[b] <= lanes[a]
+        bar = min(bar, lanes[a] if rank >= count else bar)
+    bar += 2**36  # room for ties
+    least = np.full(count, np.inf)
+    for lane in range(_LANES):
+        for m in range(lane, len(bits) * (lanes[lane] <= bar), _LANES):
+            if bits[m] <= bar and squares[m] * (1 + TIE * m) < least[count - 1]:
+                tied, place = squares[m] * (1 + TIE * m), count - 1
+                while place and least[place - 1] > tied:
+                    least[place], nearest[place] = least[place - 1], nearest[place - 1]
+                    place -= 1
+                least[place], nearest[place] = tied, m
+
+
+@compiled()
 def _variance(order: int, squares: Array, columns: Array, alpha: float) -> float:
     count = min(NEAR, len(squares))
-    least, nearest = np.full(count, np.inf), np.zeros(count, np.int64)
-    bar = np.inf
-    for m in range(len(squares)):
-        square = squares[np.uint64(m)]
-        if square < bar and square * (1 + TIE * m) < bar:
-            tied, place = square * (1 + TIE * m), count - 1
-            while place and least[place - 1] > tied:
-                least[place], nearest[place] = least[place - 1], nearest[place - 1]
-                place -= 1
-            least[place], nearest[place] = tied, m
-            bar = least[count - 1]
+    nearest = np.zeros(count, np.int64)
+    _nearest(squares, nearest)
     # The kernel among those centres and, last, the row. Eliminating the centres leaves its variance.
     K, point = np.zeros((count + 1, count + 1)), np.empty(count)
     for j in range(len(columns)):
         for a in range(count):
             point[a] = columns[j, nearest[a]]
-        for a in range(count):
+        for a in range(np.uint64(count)):
             for b in range(a):
                 K[a, b] += (point[a] - point[b]) ** 2
     for a in range(count):
         K[count, a] = squares[nearest[a]]
     profile(order, K.reshape(-1))
     for a in range(count):
+        pivot = 1 / (K[a, a] + alpha)
         for b in range(a + 1, count + 1):
-            share = K[b, a] / (K[a, a] + alpha)
-            for c in range(a + 1, b + 1):
+            share = K[b, a] * pivot
+            for c in range(np.uint64(a + 1), np.uint64(b + 1)):
                 K[b, c] -= share * K[c, a]
     return K[count, count]

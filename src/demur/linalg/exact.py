@@ -177,7 +177,7 @@ def solve_all(problem: ExactProblem, alpha: float) -> list["ExactSolution"]:
     alpha, problems = max(alpha, problem.floor(trace)), problem.each()
     targets = np.column_stack([one.target for one in problems])
     right = targets if problem.power == 1 else K @ targets
-    lower = _cholesky(K, alpha, problem.power)
+    lower = cholesky(K, alpha, problem.power)
     duals = lapack.dpotrs(lower, right, lower=1)[0]
     lefts = duals if problem.power == 1 else lapack.dpotrs(lower, targets, lower=1)[0]
     found = [
@@ -196,7 +196,7 @@ def _solution(problem: ExactProblem, alpha: float, dual: Array, left: Array, mea
     return ExactSolution(problem, alpha, coef, float(problem.mean - means @ coef), objective, means)
 
 
-def _cholesky(K: Array, alpha: float, power: int) -> Array:
+def cholesky(K: Array, alpha: float, power: int) -> Array:
     A = K.T if power == 1 else blas.dsyrk(1.0, K.T, lower=1)
     A[np.diag_indices(len(A))] += alpha
     lower, failed = lapack.dpotrf(A, lower=1, overwrite_a=1)
@@ -219,7 +219,7 @@ class ExactSolution:
     @cached_property
     def _lower(self) -> Array:
         require_exact(self.count, "Use a machine with more memory.")
-        return _cholesky(self.problem.matrix()[0], self.alpha, self.problem.power)
+        return cholesky(self.problem.matrix()[0], self.alpha, self.problem.power)
 
     @cached_property
     def _inverse(self) -> Array:

@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from demur._base import Array, DemurWarning
 from demur._base.checks import seed_from
 from demur._base.progress import report
 from demur.columns.learning import with_effects
 from demur.columns.schema import Schema
+from demur.criteria.path import Path
 from demur.data.batch import Batch
 from demur.data.cluster import is_lazy
 from demur.data.folds import folds, others
@@ -35,6 +37,7 @@ from demur.trees.histogram import boost_stream
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _CENTERS, _FOREST_ROWS = 30_000, 700, 100_000  # of large data
+_LEAK = 150  # with this many rows for each length scale, those flatter the held-out errors by under 1%
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 
 
@@ -142,11 +145,13 @@ class BlendedRegressor(Regressor):
     def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
         (seed, warped, bits, kernel), n = self._begin(rows, self.n_centers), len(rows)
         with _any_penalty():
+            path = _settle(kernel, warped, seed) if _LEAK * rows.X.shape[1] <= n <= 4000 else None
             if (few := groups.max() + 1 < _FEWEST) and not signals:
                 kernel.core.fit(warped)
                 own: Signals = {}
             else:
                 own = kernel.core.fit_held_out(warped, groups)
+            kernel.path_ = path or kernel.path_
             if few:
                 self._adopt(kernel, None)
                 return own
@@ -158,14 +163,14 @@ class BlendedRegressor(Regressor):
             "grid": Grid.over(table.X, int(np.clip(2**14 // width, 63, 1023))),
         }
         # Fewer trees cost less accuracy than shallower ones.
-        trees, bag = min(self.n_trees, max(48, 160_000 // n)), 0.88 if large else 0.8
+        trees, bag = min(self.n_trees, max(48, 140_000 // n)), 0.88 if large else 0.8
         forest, by_forest, spread = grow_forest(
             table, groups, trees=trees, feature_share=_share(width), bag=bag, **shared
         )
         boosted, by_boosted = boost(
             table,
             groups,
-            folds=4 if large else 5 if n > 1000 else 8,
+            folds=4 if n > 1500 else 6 if n > 700 else 8,
             refits=2,
             rounds=self.n_rounds,
             rate=0.08 if large else 0.06,
@@ -287,6 +292,14 @@ class BlendedRegressor(Regressor):
         kernel = self._kernel_part.constrained(self._warp(row), value)
         weights = np.array(_KERNEL_ONLY)
         return self._with(_kernel_part=kernel, objective_=kernel.objective_, weights_=weights, _parts=None)
+
+
+def _settle(kernel: KernelRidge, rows: Rows, seed: int) -> Path | None:
+    """Fix the kernel and the penalty as half of the rows choose them, which is an eighth of the work."""
+    (pilot := clone(kernel)).core.fit(rows.sample(max(1200, len(rows) // 2), seed))
+    found = pilot.core.basis().kernel
+    kernel.set_params(alpha=pilot.alpha_, kernel=found.family, length_scale=found.scale, standardize=False)
+    return pilot.path_
 
 
 def _merged(rows: Rows, groups: Array) -> tuple[Rows, Array, Array]:

@@ -10,7 +10,9 @@ from demur._base.resources import blocks, threaded
 from demur.data.folds import folds, others
 from demur.data.rows import Rows, two_valued
 from demur.kernels.blocks import plain
-from demur.kernels.kernel import Basis
+from demur.kernels.kernel import Basis, Kernel
+from demur.linalg.exact import ExactProblem
+from demur.linalg.left_out import left_out
 from demur.regressors.directions import FAMILY, gradient_metric, projection
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.warp import Warp
@@ -134,6 +136,10 @@ def fit_directional(
         predictions = np.empty(n)
         for test, metric in zip(held, metrics, strict=True):
             other, placed = ridge(model.alpha_).core, projected(metric)[1]
+            if n <= _EXACT_ROWS:
+                problem = ExactProblem(Basis(Kernel(FAMILY, np.zeros(d), np.ones(d)), placed.X), placed, True)
+                predictions[test] = left_out(problem, model.alpha_, groups, test)
+                continue
             other.fit(placed)
             assert other.left_out is not None
             predictions[test] = other.left_out(placed, groups, test)["prediction"]

@@ -46,7 +46,7 @@ class ErrorScale:
         ranks = _ranks(columns.T, map(rank_marks, knots))
         trend, level = _fit_trend(_terms(ranks), errors, groups, seed)
         table = Rows(np.column_stack([rows.X, ranks]), errors, rows.w)
-        trees = int(np.clip(200_000 // len(rows), 64, 160))
+        trees = int(np.clip(144_000 // len(rows), 64, 160))
         leaf = max(5, round(len(rows) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
             table, groups, trees=trees, min_leaf=leaf, feature_share=0.5, seed=seed

@@ -46,7 +46,7 @@ class Gate:
         free = np.array([column.is_clock or column.reach > reach for column in columns])
         Z, chosen = (
             (matrix - mean) / (unit := np.where(free, np.inf, unit)),
-            sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, 2000)), 0),
+            sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, 1200)), 0),
         )
         points = Z[chosen] if size else Z[chosen].astype(np.float32).astype(float)  # half the room in a file
 

@@ -54,7 +54,8 @@ def boost(
     -------
     forest : Forest
         The mean that it predicts is the average of the folds' models, or of `refits` models of all the
-        rows, which is quicker to walk. Its spread means nothing.
+        rows, which is quicker to walk: no more of them than have `rounds` trees in all. Its spread means
+        nothing.
     held_out : (n,) array
         Each row's prediction by the model that saw none of its group.
     """
@@ -70,7 +71,7 @@ def boost(
     def begin(outside: Array, rng: np.random.Generator) -> _Fold:
         inside = others(n, outside)
         stump = grow(columns, y, w, inside, 1, 0, 1, 1, 0.0, 1.0, STEP, rng)
-        return _Fold(inside, outside, rng, one_tree(codes, *stump)[0], [stump])
+        return _Fold(inside, outside, rng, one_tree(codes, *stump), [stump])
 
     def advance(model: _Fold) -> None:
         shape = min_leaf, depth, features, cuts, rate, row_share
@@ -89,7 +90,10 @@ def boost(
         if (latest := look())[0] < least * (1 - 5e-4):
             least, kept, held_out = latest
     if refits:
-        models = [begin(np.zeros(0, dtype=int), stream) for stream in rng.spawn(refits)]
+        models = [
+            begin(np.zeros(0, dtype=int), stream)
+            for stream in rng.spawn(min(refits, max((rounds + 1) // kept, 1)))
+        ]
         while len(models[0].trees) < kept:
             threaded(advance, models)
     trees = [tree for model in models for tree in model.trees[:kept]]
@@ -117,6 +121,6 @@ def _advance(
     for _ in range(_STRIDE):
         members = inside[rng.random(len(inside)) < row_share]
         tree = grow(columns, y - fitted, w, members, min_leaf, depth, features, cuts, 2.0, rate, STEP, rng)
-        fitted += one_tree(codes, *tree)[0]
+        fitted += one_tree(codes, *tree)
         trees.append(tree)
     return trees

@@ -203,6 +203,6 @@ def grow_forest(
     for wave in blocks(trees, n):
         for tree, out, part in threaded(plant, range(trees)[wave]):
             grown.append(tree)
-            sums[:, out] += part
+            sums[:, out] += part, part * part
     forest = Forest.join(grid, grown, center, unit)
     return forest, *forest.moments(sums, absent)

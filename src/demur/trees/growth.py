@@ -10,8 +10,7 @@ from demur._base import Array
 from demur._base.compiled import compiled
 
 LEAF = 65535
-_LANES = 32  # rows walked side by side, so that their memory loads overlap
-_BLOCK = 512  # rows that go through every tree before the next ones start
+_SHALLOW = 8  # levels in which asking whether a walk has ended would cost more than it saves
 # A node as one word, for walking: its cut in the low 16 bits, then 22 of feature, then its left child.
 _FEATURE, _LEFT = np.uint64(16), np.uint64(38)
 _CUTS, _FEATURES = np.uint64(2**16 - 1), np.uint64(2**22 - 1)
@@ -126,39 +125,53 @@ def words_of(roots: Array, feature: Array, cut: Array, left: Array) -> tuple[Arr
     return words, height[roots]
 
 
+@compiled(inline="always")
+def _step(words: Array, codes: Array, row: np.uint64, node: np.uint64) -> np.uint64:
+    word = words[node]
+    return np.uint64((word >> _LEFT) + np.uint64(codes[row + (word >> _FEATURE & _FEATURES)] > word & _CUTS))
+
+
 @compiled()
 def walk(codes: Array, roots: Array, depths: Array, words: Array, value: Array) -> Array:
-    """Σ leaf and Σ leaf² over the trees, (2, n), for the rows of `codes` (n, d)."""
-    sums, flat, width = np.zeros((2, len(codes))), codes.ravel(), np.uint64(codes.shape[1])
-    at = np.empty(_LANES, np.uint64)
-    for block in range(0, len(codes), _BLOCK):
-        for tree in range(len(roots)):
-            for start in range(block, min(block + _BLOCK, len(codes)), _LANES):
-                lanes, level, busy = np.uint64(min(_LANES, len(codes) - start)), 0, True
-                at[:] = roots[tree]
-                while busy and level < depths[tree]:
-                    row, lowest = np.uint64(start) * width, _CUTS
-                    for lane in range(lanes):
-                        word = words[at[lane]]
-                        at[lane] = (word >> _LEFT) + np.uint64(
-                            flat[row + (word >> _FEATURE & _FEATURES)] > word & _CUTS
-                        )
-                        lowest &= word
-                        row += width
-                    level, busy = level + 1, lowest != _CUTS
-                for lane in range(lanes):
-                    leaf = np.float64(value[at[lane]])
-                    sums[0, start + lane] += leaf
-                    sums[1, start + lane] += leaf * leaf
+    """Σ leaf and Σ leaf² over the trees, (2, n), for the rows of `codes` (n, d).
+
+    Four trees are walked side by side, so that their memory loads overlap.
+    """
+    sums, flat, width, last = (
+        np.zeros((2, len(codes))),
+        codes.ravel(),
+        np.uint64(codes.shape[1]),
+        len(roots) - 1,
+    )
+    for tree in range(0, len(roots), 4):
+        second, third, fourth = min(tree + 1, last), min(tree + 2, last), min(tree + 3, last)
+        depth = max(depths[tree], depths[second], depths[third], depths[fourth])
+        for i in range(np.uint64(len(codes))):
+            a, b = np.uint64(roots[tree]), np.uint64(roots[second])
+            c, d, row = np.uint64(roots[third]), np.uint64(roots[fourth]), i * width
+            for level in range(depth):
+                before = a + b + c + d
+                a, b = _step(words, flat, row, a), _step(words, flat, row, b)
+                c, d = _step(words, flat, row, c), _step(words, flat, row, d)
+                if level > _SHALLOW and a + b + c + d == before:
+                    break
+            p, q = np.float64(value[a]), np.float64(value[b]) * (second > tree)
+            r, s = np.float64(value[c]) * (third > second), np.float64(value[d]) * (fourth > third)
+            sums[0, i] += (p + q) + (r + s)
+            sums[1, i] += (p * p + q * q) + (r * r + s * s)
     return sums
 
 
 @compiled()
 def one_tree(codes: Array, feature: Array, cut: Array, left: Array, value: Array) -> Array:
-    """A single tree's leaf values and their squares, (2, n)."""
-    root = np.zeros(1, np.int32)
-    words, depths = words_of(root, feature, cut, left)
-    return walk(codes, root, depths, words, value)
+    """A single tree's leaf for each row."""
+    found = np.empty(len(codes))
+    for i in range(len(codes)):
+        node = np.uint64(0)
+        while cut[node] != LEAF:
+            node = np.uint64(left[node] + (codes[i, np.uint64(feature[node])] > cut[node]))
+        found[i] = value[node]
+    return found
 
 
 @compiled()

@@ -76,7 +76,7 @@ def boost_stream(
     trees = _trees(booster.model_to_string())
     codes, fitted, errors = test[0].astype(np.uint16), np.zeros(len(held)), []
     for tree in trees:
-        fitted += one_tree(codes, *tree)[0]
+        fitted += one_tree(codes, *tree)
         errors.append(test[2] @ np.square(fitted - test[1]))
     kept = int(np.argmin(errors)) + 1
     return Forest.join(binner.grid, trees[:kept], center, binner.unit * kept)
