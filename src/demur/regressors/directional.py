@@ -68,7 +68,9 @@ def _product(X: Array, directions: Array, out: Array) -> None:
 
 
 def shortened(X: Array) -> Array:
-    """A wide matrix of centres rounded to single precision, which takes half the room in a model file."""
+    """Wide centres in single precision, and very wide ones in half, to take less room in a file."""
+    if X.shape[1] > _WIDEST and np.abs(X).max() < 6e4:
+        return X.astype(np.float16).astype(float)
     return X.astype(np.float32).astype(float) if X.shape[1] > 24 and X.size > 2**15 else X
 
 

@@ -31,7 +31,7 @@ class Warp:
         The columns marked as `counts` keep their 0, and a second occurrence counts for less than the first.
         """
         chosen = (
-            (0.0, 1.0, True) if counts is not None and counts[j] else _choose(own)
+            (0.0, 0.15, True) if counts is not None and counts[j] else _choose(own)
             for j, own in enumerate(X.T)
         )
         center, width, bent = zip(*chosen, strict=True)

@@ -11,6 +11,7 @@ from demur._base import Array
 from demur.data.folds import folds, others
 from demur.data.rows import Rows
 from demur.regressors.core import Signals
+from demur.regressors.fingerprints import fingerprint_columns
 from demur.trees.forest import Forest, grow_forest
 
 _KNOTS = np.linspace(0, 1, 33)
@@ -45,7 +46,11 @@ class ErrorScale:
         knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
         ranks = _ranks(columns.T, map(rank_marks, knots))
         trend, level = _fit_trend(_terms(ranks), errors, groups, seed)
-        table = Rows(np.column_stack([rows.X, ranks]), errors, rows.w)
+        # Among so many bits the forest would find only chance, and would overlook the signals.
+        bits = fingerprint_columns(rows.X)
+        table = Rows(
+            np.column_stack([rows.X * ~(bits & (bits.sum() > len(rows) / 2)), ranks]), errors, rows.w
+        )
         trees = int(np.clip(144_000 // len(rows), 64, 160))
         leaf = max(5, round(len(rows) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(

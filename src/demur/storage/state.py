@@ -85,8 +85,8 @@ class Packer:
             )
             order: Any = "F" if by_column else "C"
             flat = np.ascontiguousarray(array.ravel(order), _stored(array))
-            form = "widened" if _stored(array) == "<f8" and flat.size > 256 and _is_single(flat) else "array"
-            flat = flat.astype("<f4") if form == "widened" else flat
+            flat = _narrowed(flat) if _stored(array) == "<f8" and flat.size > 256 else flat
+            form = "array" if _stored(flat) == _stored(array) else "widened"
             entry = {"dtype": _stored(flat), "shape": list(array.shape), "order": order, "offset": self.size}
             padding = -flat.nbytes % ALIGNMENT
             self.chunks += [flat.view(np.uint8).data, memoryview(bytes(padding))]
@@ -102,9 +102,13 @@ def _requests(estimator: BaseEstimator) -> dict[str, dict[str, Any]]:
     return {method: aliases for method, aliases in asked.items() if set(aliases.values()) - {None}}
 
 
-def _is_single(flat: Array) -> bool:
+def _narrowed(flat: Array) -> Array:
+    """Doubles in the least precision that holds them exactly."""
     with np.errstate(over="ignore"):
-        return all(np.array_equal(part, part.astype(np.float32)) for part in (flat[:64], flat))
+        for kind in ("<f2", "<f4"):
+            if all(np.array_equal(part, part.astype(kind)) for part in (flat[:64], flat)):
+                return flat.astype(kind)
+    return flat
 
 
 def _stored(array: Any) -> str:
@@ -133,10 +137,10 @@ def unpack(
         case {"array": dict(entry)}:
             # An array that was shared stays so, and is saved once again.
             return views.setdefault(repr(entry), _view(data, **entry))
-        case {"widened": {"dtype": "<f4"} as entry}:
+        case {"widened": {"dtype": "<f2" | "<f4"} as entry}:
             if (key := f"widened {entry}") not in views:
                 views[key] = _view(data, **entry).astype(float)
-                if sum(view.nbytes for view in views.values() if view.base is None) > 2 * len(data):
+                if sum(view.nbytes for view in views.values() if view.base is None) > 4 * len(data):
                     raise ValueError("its arrays overlap")
             return views[key]
         case {"sparse": [values, columns, ends, int(width)]}:

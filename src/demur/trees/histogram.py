@@ -53,9 +53,8 @@ def boost_stream(
     center, unit = standardized(sample)[2:]
     binner = Binner(table, wanted, Grid.over(table(sample.sample(50_000, seed).X), 254), center, unit or 1.0)
     width, test = len(binner.grid.ends) - 1, binner.all(held)
-    settings = {
+    settings: dict[str, Any] = {
         "learning_rate": 0.1,
-        "num_leaves": int(np.clip(len(stream) ** 0.5 / 7, 31, 127)),
         "min_child_samples": 20,
         "min_data_in_bin": 1,
         "reg_lambda": 5.0,
@@ -64,6 +63,10 @@ def boost_stream(
         "random_state": seed % 2**31,
         "verbose": -1,
     }
+    some = binner.all(sample.sample(100_000, seed))
+    settings["num_leaves"] = min(
+        round(_leaves(some, test, settings) * (len(stream) / len(some[1])) ** 0.4), 255
+    )
     needed = len(stream) * (3 * width + 40)
     scattered = getattr(stream, "scattered", lambda *_: None)(binner, needed > free_memory())
     if scattered is None:
@@ -82,7 +85,26 @@ def boost_stream(
     return Forest.join(binner.grid, trees[:kept], center, binner.unit * kept)
 
 
-def _here(parts: Binned, test: tuple[Array, Array, Array], settings: dict[str, Any], rounds: int) -> Any:
+def _leaves(
+    some: tuple[Array, Array, Array], test: tuple[Array, Array, Array], settings: dict[str, Any]
+) -> int:
+    """The size of tree that suits a sample, by hasty fits. A sum of simple terms wants small ones."""
+    least, chosen = np.inf, 0
+    for leaves in (14, 50, 180):
+        booster = _here([some], test, settings | {"num_leaves": leaves, "learning_rate": 0.2}, 300, 10)
+        if (error := booster.best_score["valid_0"]["l2"]) > least:
+            break
+        least, chosen = error, leaves
+    return chosen
+
+
+def _here(
+    parts: Binned,
+    test: tuple[Array, Array, Array],
+    settings: dict[str, Any],
+    rounds: int,
+    patience: int = _PATIENCE,
+) -> Any:
     import lightgbm
 
     class Codes(lightgbm.Sequence):
@@ -103,7 +125,7 @@ def _here(parts: Binned, test: tuple[Array, Array, Array], settings: dict[str, A
     valid = lightgbm.Dataset(
         test[0].astype(np.float32), test[1], weight=test[2], reference=train, params=settings
     )
-    stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+    stop = lightgbm.early_stopping(patience, verbose=False)
     watch = lambda state: report("boosting", state.iteration + 1, rounds, "rounds")  # noqa: E731
     return lightgbm.train(settings, train, rounds, [valid], callbacks=[stop, watch])
 
