@@ -2,12 +2,14 @@
 
 The first three are simulated, and judged on 4,000 rows with 25 true values each. A pool is a real table drawn
 with odds exp(tilt·z), z being the standardised column with which the errors grow most; it is judged on 6,000
-such rows. A limit is at a table's median, beside the rows that a 95% conformal interval would decide.
+such rows. A limit is at a table's median, beside the rows that a 95% conformal interval would decide,
+and those of them whose verdict passes the same binomial test, with no margin.
 """
 
 import kinds
 import numpy as np
 from common import arguments, matrix, parallel, show
+from scipy import stats
 
 import demur
 
@@ -88,18 +90,27 @@ def limit(data, name, seed):
     width = np.quantile(
         np.abs(evidence.y - evidence.rows.prediction) / evidence.rows.scale, 0.95, method="higher"
     )
-    clear = rows.familiar & (np.abs(rows.prediction - level) > width * rows.scale)
-    return said.accepted.mean(), ((said.verdict == "pass") == met)[said.accepted].mean(), clear.mean()
+
+    def clear(rows, side):
+        return rows.familiar & (side * (rows.prediction - level) > width * rows.scale)
+
+    def certified(side):
+        wrong = ((evidence.y >= level) != (side > 0))[clear(evidence.rows, side)]
+        return stats.binom.cdf(wrong.sum(), len(wrong), 0.05) <= 0.025
+
+    shares = np.array([clear(rows, side).mean() for side in (1, -1)])
+    right = ((said.verdict == "pass") == met)[said.accepted].sum() / len(met)
+    return said.accepted.mean(), right, shares.sum(), shares @ [certified(1), certified(-1)]
 
 
 def main():
     args = arguments(
         __doc__,
         only=["simulated", "pools", "limits"],
-        trials=200,
+        trials=100,
         pools=["diamonds", "cadata", "protein", "kin-8nm"],
         tilt=1.0,
-        pool_trials=30,
+        pool_trials=20,
         limits=["concrete", "power_plant", "cadata", "abalone", "kin-8nm", "protein"],
         splits=2,
     )
@@ -126,8 +137,10 @@ def main():
             np.mean(parallel(limit, [(args.data, n, s) for s in range(args.splits)]), axis=0)
             for n in args.limits
         ]
+        for own in found:
+            own[1] /= own[0] or np.nan
         lines = [[name, *(f"{v:.1%}" for v in own)] for name, own in zip(args.limits, found, strict=True)]
-        show(["table", "decided", "rightly", "decided by the interval"], lines)
+        show(["table", "decided", "rightly", "by the interval", "and certified"], lines)
 
 
 if __name__ == "__main__":

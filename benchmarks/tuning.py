@@ -48,6 +48,16 @@ def main():
     Y = np.sin(X @ rng.normal(size=(X.shape[1], options.targets)) / 3) + rng.normal(
         size=(len(X), options.targets)
     ) * rng.random(options.targets)
+    K = np.exp(-gamma * cdist(X[train], X[train], "sqeuclidean"))
+    sic = KernelRidge(alphas, criterion="sic", **fixed)
+
+    def reduction(copy):
+        return timed(lambda: lapack.dsytrd(copy.T, lower=1, lwork=64 * len(K), overwrite_a=1))[0]
+
+    ours, bare = np.min([(measure(sic)[0], reduction(K.copy())) for _ in range(3)], axis=0)
+    print(f"SIC takes {ours / bare:.2f} times a bare dsytrd, each the best of three.\n")
+    if options.only == "reduction":
+        return
     lines = []
     for model in (
         KernelRidge(alphas, **fixed),
@@ -68,19 +78,17 @@ def main():
     show(["model", "one target, s", f"{options.targets} targets, s", "test RMSE", "ratio"], lines)
     if options.only == "targets":
         return
-    K = np.exp(-gamma * cdist(X[train], X[train], "sqeuclidean"))
-    bare = timed(lambda: lapack.dsytrd(K.T, lower=1, lwork=64 * len(K), overwrite_a=1))[0]
     results = {name: measure(model) for name, model in peers.items()}
-    table = [[f"{name}, 5-fold", *result, "", "", ""] for name, result in results.items()]
+    table = [[f"{name}, 5-fold", *result, "", ""] for name, result in results.items()]
     for criterion in options.criteria:
         seconds, error = measure(KernelRidge(alphas, criterion=criterion, **fixed))
         gains = [
             f"{theirs / seconds:.1f}" + (f" (target {target})" if target else "")
             for (theirs, _), target in zip(results.values(), TARGETS.get(criterion, (0, 0)), strict=True)
         ]
-        table.append([f"demur, {criterion}", seconds, error, *gains, seconds / bare])
+        table.append([f"demur, {criterion}", seconds, error, *gains])
     show(
-        ["tuner", "seconds", "test RMSE", *(f"times faster than {name}" for name in peers), "over dsytrd"],
+        ["tuner", "seconds", "test RMSE", *(f"times faster than {name}" for name in peers)],
         table,
     )
 
