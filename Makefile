@@ -10,7 +10,9 @@ PYTEST := -m pytest -n 2
 demo: .venv/.demo
 	$(BIN)/demur demo
 
+# Many tests start a process, which is quicker with the bytecode written.
 test: .venv/.test
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
 
 lint: .venv/.test .venv/.lint

@@ -1,6 +1,6 @@
-"""Growth with the rows: `decide`, `demur fit` on Parquet, the latency of one row, and Dask's speed-up.
+"""Growth with the rows: `decide`, `demur fit` on Parquet, and Dask's speed-up.
 
-python benchmarks/scale.py [--only decide file latency dask] [--shrink 0.01]
+python benchmarks/scale.py [--only decide file dask] [--shrink 0.01]
 """
 
 import os
@@ -13,7 +13,6 @@ from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -98,13 +97,6 @@ def file(shrink):
     ]
 
 
-def latency(shrink):
-    model, X = default_model(shrink), synthetic(300, FEATURES, False, seed=1)[0]
-    times = [1e3 * timed(lambda row=row: model.decide(row[None]))[0] for row in X]
-    median, slow = np.percentile(times, [50, 99])
-    return ["`decide`, one row", f"median {median:.2f} ms, 99th percentile {slow:.2f} ms", "", "", ""]
-
-
 def dask(shrink):
     import dask.array as da
     from distributed import Client, LocalCluster
@@ -127,7 +119,7 @@ def dask(shrink):
 
 
 def main():
-    cases = {case.__name__: case for case in (decide, file, latency, dask)}
+    cases = {case.__name__: case for case in (decide, file, dask)}
     given = arguments(__doc__, data=False, only=list(cases), shrink=1.0)
     if unknown := set(given.only) - set(cases):
         raise SystemExit(f"--only takes {', '.join(cases)}, not {', '.join(unknown)}.")

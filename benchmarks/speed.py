@@ -94,7 +94,7 @@ def ridge(data, shrink):
 
 
 def scales(data, shrink):
-    rows = max(int(1500 * shrink), 60)
+    rows = max(int(1000 * shrink), 60)  # up to here the search reads every row, as the peer does
     *given, truth = standardised(data, "kin-8nm", rows, 4000)
     prior = ConstantKernel() * Matern(np.ones(8), nu=1.5) + WhiteKernel(0.1)
     ours, peer = KernelRidge(kernel="matern32"), GaussianProcessRegressor(prior, normalize_y=True)
@@ -115,7 +115,7 @@ def nystrom(data, shrink):
 
 def against_peer(case, data, shrink, repeats):
     work, name, target, ours, peer, truth = case(data, shrink)
-    (fast, small, predict), (slow, large, other) = measured(ours, repeats), measured(peer)
+    (fast, small, predict), (slow, large, other) = measured(ours, repeats), measured(peer, repeats)
     error, theirs = (np.sqrt(np.mean((answer() - truth) ** 2)) for answer in (predict, other))
     met = slow / fast >= target and error <= 1.02 * theirs
     ratio = f"{slow / fast:.1f}× faster"

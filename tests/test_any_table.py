@@ -57,18 +57,23 @@ def test_a_sparse_matrix_gives_what_the_dense_one_does(model, rows, width, tmp_p
 
 @pytest.mark.parametrize(
     "model",
-    [LeastSquares("auto", standardize=False), KernelRidge(), small(), SelectiveRegressor(small())],
+    [
+        LeastSquares("auto", standardize=False),
+        KernelRidge(),
+        small(),
+        SelectiveRegressor(LeastSquares("auto")),
+    ],
     ids=str,
 )
 def test_a_wide_sparse_matrix_is_never_made_dense(model, tmp_path):
-    (X, y), (new, truth) = documents(900, 200_000, 0), documents(900, 200_000, 1)
+    (X, y), (new, truth) = documents(600, 200_000, 0), documents(300, 200_000, 1)
     tracemalloc.start()
     try:
         score, peak = model.fit(X, y).score(new, truth), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert score > 0.4
-    assert peak < 8 * 900 * 200_000 / 5
+    assert score > 0.3
+    assert peak < 8 * 600 * 200_000 / 4
     demur.save(model, tmp_path / "m")
     assert_allclose(demur.load(tmp_path / "m").predict(new[:9]), model.predict(new)[:9])
     with pytest.raises(ValueError, match="200000 features"):

@@ -149,7 +149,8 @@ def test_each_command_in_the_report_gives_its_offer():
         assert f'id="{section}"' in page
     assert re.search(r'Rise in error.*?"row">(\w+)', page, re.S)[1] == "size"
     commands = re.findall(r"<td><code>demur (.*?)</code>", page)
-    for offer, command in zip(offers, commands, strict=True):
+    others = [offer for offer in offers if offer["coverage"] != 0.8]  # the model's own needs no command
+    for offer, command in zip(others, commands, strict=True):
         assert summary(unescape(command))["promise"] == offer
 
 
@@ -301,6 +302,11 @@ def test_ctrl_c_leaves_no_partial_file(monkeypatch):
 
 def test_the_demo():
     shown = run("demo").stdout
-    assert re.search(r"promised +on these rows", shown)
+    answered, declined = map(
+        float, re.search(r"is (\S+) MPa on the rows answered, and (\S+) MPa", shown).groups()
+    )
+    assert answered < 0.7 * declined
+    for words in ("\nKept", "truly at least 30", "Declined, noisy", "I-Cheng Yeh"):
+        assert words in shown
     assert "How it fared on fresh rows" in Path("demur-demo/report.html").read_text()
-    assert len(rows_of(Path("demur-demo/answers.csv").read_text())) == 133
+    assert len(rows_of(Path("demur-demo/answers.csv").read_text())) == 253

@@ -1,12 +1,11 @@
 """The code in the README and the manual runs, and their links lead somewhere."""
 
 import re
-import shlex
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
+from test_cli import run
 
 from demur.cli.demo import write_tables
 
@@ -21,17 +20,14 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path):
+def test_the_code_runs(page, tmp_path, monkeypatch):
     """Python blocks run in order. Then come the `console` blocks' commands, which may use their files."""
-    write_tables(tmp_path / "demur-demo")
-    script = tmp_path / "page.py"
-    script.write_text(blocks(page, "python"), "utf-8")
-    commands = [
-        shlex.split(line)[2:] for line in blocks(page, "console").splitlines() if line.startswith("$ demur")
-    ]
-    for arguments in [[script.name], *(["-m", "demur", *command] for command in commands)]:
-        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(tmp_path)
+    write_tables(Path("demur-demo"))
+    Path("page.py").write_text(blocks(page, "python"), "utf-8")
+    runpy.run_path("page.py", run_name="__main__")
+    for command in re.findall(r"^\$ demur (.*)", blocks(page, "console"), re.MULTILINE):
+        run(command)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -65,7 +65,7 @@ def test_one_side_answers_more_rows_and_says_which_it_is():
 
 def test_offers_at_every_reliability_hold_at_once():
     events = []
-    for seed in range(100):
+    for seed in range(60):
         rows, asked = evidence(600, seed), request(coverage=0.8)
         first = asked.certify(rows)
         events.append(

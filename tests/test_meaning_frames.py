@@ -214,6 +214,7 @@ def test_a_pipeline_may_read_text(convert):
     y = X.advert.str.count("big").to_numpy() + rng.normal(0, 0.1, 160)
     own = make_pipeline(make_column_transformer((CountVectorizer(), "advert")), Ridge())
     if isinstance(convert(X), pa.Table):  # scikit-learn hands on Arrow's scalars, not text
+        pytest.importorskip("sklearn", "1.7", "ColumnTransformer takes no Arrow table")
         own.set_params(columntransformer__countvectorizer=CountVectorizer(preprocessor=str))
     model = SelectiveRegressor(own).fit(convert(X[:80]), y[:80])
     assert model.promise_.tolerance < 0.5

@@ -116,8 +116,9 @@ def test_threads_that_predict_at_once_leave_blas_as_it_was():
     X = np.random.default_rng(0).normal(size=(3000, 3))
     model = demur.KernelRidge(1.0, kernel="rbf", length_scale=1.0).fit(X[:600], X[:600, 0])
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(6) as pool:
+        before = threadpool_info()
         found = list(pool.map(model.predict, [X[: 1000 + 50 * i] for i in range(40)]))
-        assert {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"} == {2}
+        assert threadpool_info() == before
     assert all((own[:1000] == found[0]).all() for own in found)
 
 

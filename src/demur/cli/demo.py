@@ -24,7 +24,9 @@ def write_tables(folder: Path) -> None:
     """Rows to learn from and rows to test on. Tests of the same mix at the same age stay together."""
     data = files(__package__) / "demo_data"
     table = pyarrow.csv.read_csv(pa.BufferReader((data / "concrete.csv").read_bytes()))
-    mixes = np.unique(np.column_stack(table.drop_columns(TARGET).columns), axis=0, return_inverse=True)[1]
+    mixes = np.unique(np.column_stack(table.drop_columns(TARGET).columns), axis=0, return_inverse=True)[
+        1
+    ].ravel()
     turn = np.random.default_rng(0).permutation(len(table))[mixes]
     order, cut = np.argsort(turn, kind="stable"), np.count_nonzero(turn < 0.75 * len(table))
     folder.mkdir(parents=True, exist_ok=True)

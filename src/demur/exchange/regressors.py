@@ -82,7 +82,7 @@ def _variance(basis: Basis, X: Value, alpha: float) -> Value:
     )
     lengths = graph.op("ReduceSum", points * points, np.array([2]))
     squares = (
-        lengths + lengths.reshape(0, 1, -1) - 2 * (points @ graph.op("Transpose", points, perm=[0, 2, 1]))
+        lengths + lengths.reshape(0, 1, -1) - 2 * graph.op("Einsum", points, points, equation="nad,nbd->nab")
     )
     K = _profile(basis.kernel.family, squares.at_least(0) * (1 - np.eye(count + 1)))
     for a in range(count):

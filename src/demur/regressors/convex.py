@@ -172,7 +172,7 @@ class ConvexRegressor(KernelRegressor):
             fits = problem.subset(train).path(y[train], alphas, scoring_tolerance(len(y)))
             return np.array([w[test] @ np.square(y[test] - across @ f.coef - f.intercept) for f in fits])
 
-        order = np.lexsort(self._training.X.T)  # so that a row's fold does not depend on its place
+        order = np.lexsort((self._pilot.fitted, y))  # so that a row's fold does not depend on its place
         return (
             np.sum(threaded(error, [order[test] for test in folds(len(y), 5, self._seed)]), axis=0) / w.sum()
         )
