@@ -1,8 +1,9 @@
 """The default model beside CatBoost, on 2,000 rows of each table: error, time and size, in one run.
 
 CatBoost is five early-stopped folds (1,000 iterations, rate 0.06, 128 borders), averaged, with 100 extra
-trees on their absolute residuals as the score. Both use every core, and each is timed once after a warm-up.
-The area is that under RMSE against coverage, in deviations of the target. No test row copies a training row.
+trees on their absolute residuals as the score. Both use every core, after a warm-up. A fit is timed
+once, and `decide` is the best of three. The area is that under RMSE against coverage, in deviations
+of the target. No test row copies a training row.
 """
 
 import tempfile
@@ -54,7 +55,7 @@ def measure(model, X, y, new, truth):
     fit = timed(lambda: model.fit(X, y))[0]
     said = model.decide(new) if isinstance(model, CatBoost) else (model.predict(new), model.uncertainty(new))
     many = np.resize(new, (10_000, new.shape[1]))
-    return demur.risk_coverage(truth, *said).area, fit, timed(lambda: model.decide(many))[0]
+    return demur.risk_coverage(truth, *said).area, fit, timed(lambda: model.decide(many), 3)[0]
 
 
 def main():

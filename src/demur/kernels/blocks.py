@@ -102,23 +102,28 @@ def distances(X: Array, columns: Array, first: int, out: Array) -> None:
     features, width = columns.shape
     if features > _WIDE and len(X) > 4:
         return _wide_distances(X, columns, out)
-    whole, tile = features - features % 4, max(_TILE // max(features, 1), 256)
+    tile, point, zeros = max(_TILE // max(features, 1), 256), np.zeros(features + 4), np.zeros(width)
     for start in range(first, width, tile):
         # Unsigned places cannot be negative, so the loops over them need no test and are vectorised.
         low, high = np.uint64(start), np.uint64(min(start + tile, width))
         for i in range(len(X)):
             row = out[i]
-            for m in range(low, high):
-                row[m] = 0.0
-            for j in range(0, whole, 4):
-                a, b, c, d = X[i, j], X[i, j + 1], X[i, j + 2], X[i, j + 3]
-                p, q, r, s = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
-                for m in range(low, high):
-                    row[m] += ((a - p[m]) ** 2 + (b - q[m]) ** 2) + ((c - r[m]) ** 2 + (d - s[m]) ** 2)
-            for j in range(whole, features):
-                a, p = X[i, j], columns[j]
-                for m in range(low, high):
-                    row[m] += (a - p[m]) ** 2
+            for j in range(features):
+                point[j] = X[i, j]
+            for j in range(0, max(features, 1), 4):  # zeros make up the last four
+                a, b, c, d = point[j], point[j + 1], point[j + 2], point[j + 3]
+                p = columns[j] if j < features else zeros
+                q = columns[j + 1] if j + 1 < features else zeros
+                r = columns[j + 2] if j + 2 < features else zeros
+                s = columns[j + 3] if j + 3 < features else zeros
+                if j:
+                    for m in range(low, high):
+                        row[m] = (
+                            row[m] + (a - p[m]) ** 2 + (b - q[m]) ** 2 + (c - r[m]) ** 2 + (d - s[m]) ** 2
+                        )
+                else:
+                    for m in range(low, high):
+                        row[m] = (a - p[m]) ** 2 + (b - q[m]) ** 2 + (c - r[m]) ** 2 + (d - s[m]) ** 2
 
 
 @compiled()

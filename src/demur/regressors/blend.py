@@ -32,7 +32,7 @@ from demur.regressors.warp import Warp
 from demur.regressors.weighing import best_weights, emphasis_on
 from demur.trees.boosting import boost
 from demur.trees.contrasts import contrasts
-from demur.trees.forest import Grid, grow_forest
+from demur.trees.forest import Grid, affordable, grow_forest
 from demur.trees.histogram import boost_stream
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
@@ -171,7 +171,7 @@ class BlendedRegressor(Regressor):
             table,
             groups,
             folds=4 if n > 1500 else 6 if n > 700 else 8,
-            refits=2,
+            budget=self.n_rounds * affordable(width),
             rounds=self.n_rounds,
             rate=0.08 if large else 0.06,
             depth=9 if large else 6,

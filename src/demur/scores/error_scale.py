@@ -12,7 +12,7 @@ from demur.data.folds import folds, others
 from demur.data.rows import Rows
 from demur.regressors.core import Signals
 from demur.regressors.fingerprints import fingerprint_columns
-from demur.trees.forest import Forest, grow_forest
+from demur.trees.forest import Forest, affordable, grow_forest
 
 _KNOTS = np.linspace(0, 1, 33)
 
@@ -51,7 +51,7 @@ class ErrorScale:
         table = Rows(
             np.column_stack([rows.X * ~(bits & (bits.sum() > len(rows) / 2)), ranks]), errors, rows.w
         )
-        trees = int(np.clip(144_000 // len(rows), 64, 160))
+        trees = int(np.clip(144_000 * affordable(table.X.shape[1]) // len(rows), 64, 200))
         leaf = max(5, round(len(rows) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
             table, groups, trees=trees, min_leaf=leaf, feature_share=0.5, seed=seed

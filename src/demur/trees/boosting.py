@@ -41,7 +41,7 @@ def boost(
     feature_share: float = 0.5,
     row_share: float = 0.7,
     cuts: int = 2,
-    refits: int = 0,
+    budget: int = 0,
     seed: int = 0,
     grid: Grid | None = None,
 ) -> tuple[Forest, Array]:
@@ -53,9 +53,8 @@ def boost(
     Returns
     -------
     forest : Forest
-        The mean that it predicts is the average of the folds' models, or of `refits` models of all the
-        rows, which is quicker to walk: no more of them than have `rounds` trees in all. Its spread means
-        nothing.
+        The mean that it predicts is the average of the folds' models, or, given a `budget` of trees, of as
+        many models of all the rows as fit in it, from one to four. Its spread means nothing.
     held_out : (n,) array
         Each row's prediction by the model that saw none of its group.
     """
@@ -89,11 +88,9 @@ def boost(
         threaded(advance, models)
         if (latest := look())[0] < least * (1 - 5e-4):
             least, kept, held_out = latest
-    if refits:
-        models = [
-            begin(np.zeros(0, dtype=int), stream)
-            for stream in rng.spawn(min(refits, max((rounds + 1) // kept, 1)))
-        ]
+    if budget:
+        count = int(np.clip(budget // max(kept - 1, 1), 1, 4))
+        models = [begin(np.zeros(0, dtype=int), stream) for stream in rng.spawn(count)]
         while len(models[0].trees) < kept:
             threaded(advance, models)
     trees = [tree for model in models for tree in model.trees[:kept]]

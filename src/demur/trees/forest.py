@@ -134,6 +134,12 @@ class Forest:
         return self.center + self.unit * mean, self.unit * np.sqrt(variance)
 
 
+def affordable(width: int) -> int:
+    """How many times the usual trees to grow. Random trees differ more on a wide table, where walking them
+    is also the lesser part of a decision."""
+    return min(1 + width // 48, 4)
+
+
 def standardized(rows: Rows) -> tuple[Array, Array, float, float]:
     """Targets and weights free of units, then the targets' center and unit."""
     center = float(rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.w))
