@@ -250,3 +250,14 @@ def test_a_backtest_is_the_loop_that_a_user_would_write(model, tmp_path):
     result.to_html(tmp_path / "report.html")
     assert "Period by period" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert 60 < backtest(model, *stream(500, 2), start=0, labelled=0.2).ledger.rows - 500 < 140
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fitted_to_a_drifting_history_it_answers_about_the_share_that_it_states(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.random((1200, 2))
+    y = 5 * X[:, 0] + rng.normal(0, 0.1 + X[:, 1]) + np.arange(1200) / 300
+    model = demur.AdaptiveRegressor(demur.LeastSquares()).fit(X[:1100], y[:1100])
+    said = model.decide(X[1100:])
+    assert said.accepted.mean() == pytest.approx(model.promise_.coverage, abs=0.2)
+    assert model.promise_.kept(y[1100:], said.prediction)[said.accepted].mean() > 0.8

@@ -4,6 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import njit
+from numba.core import event
+
+from demur._base.progress import report
+
+
+class _Waiting(event.Listener):
+    """Says why the first run is slow. Numba sends no event for a loop that it finds in its cache."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("demur."):
+            report("compiling, which only the first run needs")
+
+    def on_end(self, ended: Any) -> None:
+        """The next report of progress replaces it."""
+
+
+event.register("numba:compile", _Waiting())
 
 
 def compiled(**options: Any) -> Callable[[Any], Any]:

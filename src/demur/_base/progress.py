@@ -18,6 +18,12 @@ def watching(hook: Hook | None) -> Iterator[None]:
         _hook.reset(token)
 
 
-def report(task: str, done: int, total: int | None = None, unit: str = "rows") -> None:
-    if hook := _hook.get():
-        hook(f"{task}, {done:,} {unit}" if total is None else f"{task}, {done:,} of {total:,} {unit}")
+def report(task: str, done: int | None = None, total: int | None = None, unit: str = "rows") -> None:
+    if not (hook := _hook.get()):
+        return
+    if done is None:
+        hook(task)
+    elif total is None:
+        hook(f"{task}, {done:,} {unit.removesuffix('s') if done == 1 else unit}")
+    else:
+        hook(f"{task}, {done:,} of {total:,} {unit}")

@@ -88,7 +88,10 @@ def predict(
     if hasattr(model, "promise_"):
         voice.note(str(model.promise_))
         if trained := counts[:, 1].max():
-            voice.note(f"{trained:,} of these rows trained the model. The promise is for new rows.")
+            voice.note(
+                f"{trained:,} of these rows trained the model, or equal one that did. "
+                "The promise is for new rows."
+            )
         drift = [
             warn_of_drift(voice, head.policy.promise, answered - both, rows - known, name)
             for head, name, (answered, known, both) in zip(heads, names, counts.tolist(), strict=False)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from demur import __version__
 from demur.cli.console import Summary, Voice
-from demur.cli.options import promised, wrapped
+from demur.cli.options import promised, rows_or_share, wrapped
 from demur.cli.parameters import (
     By,
     Copies,
@@ -161,7 +161,9 @@ def backtest(
     file: Annotated[Path, table("History, with known values")],
     target: Annotated[str, Option(help="The column to predict.", metavar="COLUMN")],
     order: Order = None,
-    start: Annotated[float, Option(help="The rows to fit to first, or their share.", metavar="N")] = 0.3,
+    start: Annotated[
+        float, Option(help="The rows to fit to first, or their share.", metavar="N", parser=rows_or_share)
+    ] = 0.3,
     step: Annotated[int, Option(help="The rows decided between updates.", metavar="N", min=1)] = 24,
     delay: Annotated[
         int, Option(help="The further rows decided before a label comes.", metavar="N", min=0)

@@ -1,14 +1,17 @@
 """Joining true values that came later to the rows that were decided, by a key."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from demur._base import Array
 from demur.cli.console import Voice, count
-from demur.columns.names import fold, listing
-from demur.columns.roles import read_keys, read_numbers
+from demur.columns.keys import as_key
+from demur.columns.names import find_column, fold, listing
+from demur.columns.roles import read_numbers
+from demur.data.arrow import python_values
 from demur.files.opened import Layout
 from demur.files.read import open_table
 from demur.files.write import KEPT_ASIDE
@@ -45,6 +48,7 @@ def matched(
 ) -> tuple[Array, Array, Array, int]:
     """The frame's rows that have true values, their keys, those values, and the number of keys left over."""
     keys = _keys(frame, key, path)
+    values = _recased(values, keys)
     if not len(rows := np.flatnonzero(np.isin(keys, list(values)))):
         raise ValueError(f"No {key!r} in {truth} is in {path}. Check --key, and the files.")
     if unknown := sorted(values.keys() - set(keys[rows].tolist())):
@@ -64,6 +68,20 @@ def inputs_of(said: pa.Table) -> pa.Table:
 
 def _keys(frame: pa.Table, key: str, path: Path) -> Array:
     try:
-        return read_keys(frame, key)
+        column = frame[find_column(frame.column_names, key)]
     except ValueError as error:
         raise ValueError(f"In {path}: {error}") from None
+    return np.array([as_key(value) for value in _cells(column)], dtype=str)
+
+
+def _recased(values: dict[str, Array], keys: Array) -> dict[str, Array]:
+    """The values under the spelling of `keys`, unless letter case tells two keys of either file apart."""
+    spelling = {fold(one): one for one in keys.tolist()}
+    if len(spelling) < len(np.unique(keys)) or len(set(map(fold, values))) < len(values):
+        return values
+    return {spelling.get(fold(one), one): value for one, value in values.items()}
+
+
+def _cells(column: pa.ChunkedArray) -> list[Any]:
+    """Times keep their nanoseconds, and come in UTC."""
+    return list(column.to_numpy()) if pa.types.is_timestamp(column.type) else python_values(column)

@@ -66,6 +66,13 @@ def share_of(text: str) -> float:
     return share.value
 
 
+def rows_or_share(text: str) -> float:
+    number = _number(str(text))
+    if number.name:
+        raise typer.BadParameter(f"give a number of rows, or a share such as 30%, not {text!r}.")
+    return number.value
+
+
 def promised(text: str, metavar: str, parser: Callable[[str], Any] = share_of) -> Any:
     return Option(help=text, metavar=metavar, parser=parser, rich_help_panel="The promise")
 

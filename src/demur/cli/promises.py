@@ -67,17 +67,24 @@ def _announce_one(voice: Voice, head: Fitted, path: Path, name: str) -> Summary:
         voice.say("\n" + _segments_table(head.policy))
     if any(offer != promise for offer in offers) and not name:
         steps = min(len(offers), _OFFERS_SHOWN) - 1
-        shown = [offers[round(i * (len(offers) - 1) / (steps or 1))] for i in range(steps + 1)]
+        spread = {round(i * (len(offers) - 1) / (steps or 1)) for i in range(steps + 1)}
+        shown = [offer for i, offer in enumerate(offers) if i in spread or offer == promise]
+        others = [offer for offer in shown if offer != promise]
+        nearest = min(others, key=lambda offer: abs(offer.coverage - promise.coverage))
         voice.say(
             f"\nOn offer, with at least {percent(promise.reliability)} of answers within the tolerance:"
         )
-        cells = [(f"{offer.coverage:.0%}", offer.band.short) for offer in shown]
-        voice.say(grid(("rows answered", "tolerance"), cells, ">>"))
+        cells = [
+            (f"{offer.coverage:.0%}", offer.band.short, "its own" * (offer == promise)) for offer in shown
+        ]
+        voice.say(grid(("rows answered", "tolerance", ""), cells, ">><"))
         voice.say("These hold all at once, so you may pick any.")
-        voice.say(f"To switch: {retarget_command(path, next(offer for offer in offers if offer != promise))}")
+        voice.say(f"To switch: {retarget_command(path, nearest)}")
     if not promise.certified:
         voice.warn(
-            f"No promise could be certified{f' for {name!r}' * bool(name)}, so this model declines every row."
+            f"No promise could be certified{f' for {name!r}' * bool(name)}, "
+            "so this model declines every row. "
+            "A lower --reliability asks for less."
         )
     return {
         "offers": [terms(offer) for offer in offers],

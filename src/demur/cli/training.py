@@ -103,6 +103,7 @@ def fit(
             ["demur", "backtest", str(path), "--target", target, "--order", order, *["--adaptive"] * adaptive]
         )
         voice.note(f"\nTo see how it would have fared over time: {line}")
+        voice.note("Add the flags that you gave here for the model and the promise.")
         if not adaptive:
             voice.note(
                 "This promise fails if the rows drift. Add --adaptive, there and here, for one that does not."

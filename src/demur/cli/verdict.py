@@ -63,9 +63,12 @@ def _tell(voice: Voice, outcome: Evaluation, by: str | None, name: str) -> Summa
     voice.say(_beside(promise, overall))
     for heading, checks in (("part of the promise", outcome.claims), (by or "", outcome.groups)):
         if checks:
-            voice.say(
-                "\n" + _by_group(heading, checks, "within tolerance" if hasattr(promise, "band") else "right")
-            )
+            voice.say("\n" + _by_group(heading, checks, promise))
+    if any(check.too_few for check in (*outcome.claims, *outcome.groups)):
+        voice.say(
+            '"At least" is a lower confidence bound. '
+            "Where it is well under the promise, there are too few to tell."
+        )
     remedy = " Set it afresh on rows like these with `demur calibrate`." * (outcome.verdict == "broken")
     voice.say(f"\n{outcome.sentence}{remedy}", "bold")
     if short := [check.label or "(empty)" for check in outcome.groups if check.broken]:
@@ -93,19 +96,22 @@ def _beside(promise: Any, check: Check) -> str:
         )
         least = f"at least {percent(promise.least_reliability)}"
         cells.append((f"answers {right}", least, _share(check.within, check.answered)))
-        cells.append(("RMSE of the answers", "", _error(check.rmse_answered)))
-    cells.append(("RMSE if all were answered", "", _error(check.rmse_all)))
+        cells.append(
+            ("RMSE of the answers", "", _rmse(promise, check.rmse_answered, check.relative_rmse_answered))
+        )
+    cells.append(("RMSE if all were answered", "", _rmse(promise, check.rmse_all, check.relative_rmse_all)))
     return grid(("", "promised", "on these rows"), cells, "<<<")
 
 
-def _by_group(by: str, checks: list[Check], right: str) -> str:
+def _by_group(by: str, checks: list[Check], promise: Any) -> str:
+    right = "within tolerance" if hasattr(promise, "band") else "right"
     cells = [
         (
             check.label or "(empty)",
             _share(check.answered, check.rows),
             _share(check.within, check.answered),
             floor(check.lower_bound) if check.answered else "-",
-            _error(check.rmse_answered),
+            _rmse(promise, check.rmse_answered, check.relative_rmse_answered),
             check.finding,
         )
         for check in checks[:_GROUPS_SHOWN]
@@ -116,6 +122,14 @@ def _by_group(by: str, checks: list[Check], right: str) -> str:
 
 def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%} ({part:,} of {whole:,})" if whole else "-"
+
+
+def _rmse(promise: Any, absolute: float, relative: float) -> str:
+    return (
+        f"{relative:.1%}"
+        if getattr(promise, "relative", False) and math.isfinite(relative)
+        else _error(absolute)
+    )
 
 
 def _error(value: float) -> str:

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from demur._base import Array
+from demur.data.given import as_labels
 
 MOST_VALUES = 12  # with no more different values than this, each stands alone
 _BANDS = 5
@@ -33,7 +34,7 @@ def band_names(edges: Array) -> list[str]:
 def banded(values: Array) -> Array:
     """Each value as text, or the name of its band if they are many different numbers."""
     if values.dtype.kind not in "iuf" or len(np.unique(values[np.isfinite(values)])) <= MOST_VALUES:
-        return values.astype(str)
+        return as_labels(values)
     edges = band_edges(values)
     return np.where(
         np.isfinite(values), np.array(band_names(edges))[np.searchsorted(edges, values, "right")], ""

@@ -1,6 +1,7 @@
 """Rows of a table, with a name for everything that travels with them."""
 
 from dataclasses import dataclass, fields, replace
+from numbers import Integral
 from typing import Any
 
 import narwhals as nw
@@ -11,7 +12,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from demur._base import Array
 from demur.data.arrow import solid
 from demur.data.encoded import Encoded
-from demur.data.given import as_array, as_numbers, beside, is_gap
+from demur.data.given import as_array, as_labels, as_numbers, beside, is_gap
 from demur.data.records import Records
 from demur.data.rows import Rows
 
@@ -61,11 +62,11 @@ class Batch:
             for given in zip(names, (y, groups, order, sample_weight, train_only), strict=True)
         )
         y = check_targets(y, rows) if is_several(y) else check_target(y, rows)
-        group = None if groups is None else one_each("groups", groups, rows).astype(str)
+        group = None if groups is None else as_labels(one_each("groups", groups, rows))
         time = None if order is None else _check_order(one_each("order", order, rows))
         weight = None if sample_weight is None else check_weights(sample_weight, rows, some=False)
         mask = None if train_only is None else _check_mask(one_each("train_only", train_only, rows))
-        return cls(X, y, group, time, start + np.arange(rows), None, weight, mask, _own_index(X))
+        return cls(X, y, group, time, start + np.arange(rows), None, weight, mask, own_index(X))
 
     def __len__(self) -> int:
         return count_rows(self.table)
@@ -94,6 +95,8 @@ class Batch:
 
 def count_rows(X: Any) -> int:
     if len(getattr(X, "shape", ())):
+        if not isinstance(X.shape[0], Integral):
+            raise TypeError("X is a lazy collection, which this does not take. Collect it first.")
         return int(X.shape[0])
     return len(X if hasattr(X, "__len__") else np.atleast_1d(np.asarray(X)))
 
@@ -115,6 +118,8 @@ def take(X: Any, index: Any) -> Any:
 
 
 def one_each(name: str, values: Any, rows: int) -> Array:
+    if isinstance(values, str):
+        raise ValueError(f"{name} takes a value for each row, not a column's name. Give X[{values!r}].")
     values = as_array(values)
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
@@ -173,7 +178,8 @@ def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
     return w
 
 
-def _own_index(X: Any) -> Array | None:
+def own_index(X: Any) -> Array | None:
+    """The labels of a pandas frame's rows, unless they are only its row numbers."""
     if not hasattr(X, "iloc") or (X.index.dtype.kind == "i" and np.array_equal(X.index, np.arange(len(X)))):
         return None
     return np.asarray(X.index if X.index.dtype.kind in "iu" else X.index.map(str))

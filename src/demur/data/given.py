@@ -32,6 +32,15 @@ def as_array(values: Any) -> Array:
     return np.asarray(series.to_list() if wide else unmasked(values))
 
 
+def as_labels(values: Array) -> Array:
+    """As text. NumPy alone would try to decode bytes, such as a UUID's."""
+    return (
+        np.array([str(value) for value in values.tolist()])
+        if values.dtype.kind in "OS"
+        else values.astype(str)
+    )
+
+
 def as_numbers(values: Any) -> Any:
     """Values for scikit-learn's checks, with NaN for every kind of gap, so that none passes as a number."""
     values = unmasked(values)
@@ -82,7 +91,7 @@ def is_gap(value: Any) -> bool:
     return not isinstance(same, np.ndarray) and same is not True and same is not np.True_
 
 
-def beside(X: Any, name: str, values: Any) -> Any:
+def beside(X: Any, name: str, values: Any, of: str = "X") -> Any:
     """A value for each row of X, in X's order. pandas' labels count where both have labels of their own."""
     if not (hasattr(X, "iloc") and hasattr(values, "iloc")) or X.index.equals(values.index):
         return unmasked(values)
@@ -93,8 +102,8 @@ def beside(X: Any, name: str, values: Any) -> Any:
         return values.loc[ours]
     # An index of 0, 1, 2, ... may be the rows' labels, or what was left when they were lost.
     warnings.warn(
-        f"X and {name} have the same index in different orders, and are paired by position. "
-        f"Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if position is right.",
+        f"{of} and {name} have the same index in different orders, and are paired by position. "
+        f"Pass {name}.loc[{of}.index] to pair them by label, or {name}.to_numpy() if position is right.",
         DemurWarning,
         stacklevel=4,
     )
@@ -109,6 +118,28 @@ def select(X: Any, labels: Sequence[Any], names: Sequence[Any] | None = None) ->
         return X
     chosen = frame[:, [frame.columns.index(label) for label in labels]]
     return chosen.rename({old: new for old, new in zip(labels, names, strict=True) if old != new}).to_native()
+
+
+def alike(X: Any, template: Any) -> Any:
+    """A frame in the library of another, and with its categorical columns and the codes of their levels."""
+    frame, model = (nw.from_native(table, eager_only=True, pass_through=True) for table in (X, template))
+    if not (isinstance(frame, nw.DataFrame) and isinstance(model, nw.DataFrame)):
+        return X
+    if frame.implementation != model.implementation:
+        frame = nw.from_arrow(
+            frame.to_arrow().select(list(map(str, frame.columns))), backend=model.implementation
+        )
+    levels = [
+        n for n, kind in model.schema.items() if kind in (nw.Categorical, nw.Enum) and n in frame.columns
+    ]
+    if not hasattr(template, "iloc"):
+        plain = [name for name in levels if frame.schema[name] == nw.String]
+        return (frame.with_columns(nw.col(plain).cast(nw.Categorical)) if plain else frame).to_native()
+    X = frame.to_native()
+    for name in (name for name in levels if X[name].dtype is not template[name].dtype):
+        old, own, X = template[name].cat, X[name].astype("category").cat, X.copy(deep=False)
+        X[name] = own.set_categories(list(dict.fromkeys([*old.categories, *own.categories])), old.ordered)
+    return X
 
 
 def warn_if_shuffled(labels: Sequence[Any]) -> None:

@@ -140,6 +140,11 @@ class Certified(Declining):
         return tags
 
     @property
+    def _target_names(self) -> Sequence[Any]:
+        check_is_fitted(self)
+        return self.parts_.names if isinstance(self.parts_, Several) else ()
+
+    @property
     def _together(self) -> bool:
         return False
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,11 +14,12 @@ from demur.data.cluster import is_lazy, lazy_call, no_rows
 from demur.data.records import as_rows
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.lazy import decide_lazily
+from demur.regressors.scoring import ScoredByName
 
 _BATCH = 32_768
 
 
-class Declining(RegressorMixin, BaseEstimator):
+class Declining(ScoredByName, BaseEstimator):
     """A regressor that answers some rows and declines the rest."""
 
     def decide(self, X: Any) -> Decisions:

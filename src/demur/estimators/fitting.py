@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from demur._base.options import option
-from demur.columns.names import find_column, listing
+from demur.columns.names import listing
 from demur.columns.schema import Schema
-from demur.data.batch import Batch, count_rows, is_several, take, target_names
+from demur.data.batch import Batch, count_rows, is_several, take
 from demur.data.rows import sample_positions
 from demur.estimators import flow, several
 from demur.estimators.arguments import per_target
 from demur.estimators.flow import Plan, Tested
 from demur.estimators.several import Parts, Several, heads_of, naming
 from demur.promises.shift import POOL_ROWS
+from demur.regressors.scoring import target_order
 from demur.scores.segments import Segments
 from demur.sources.lazy import drawn
 from demur.sources.source import Source
@@ -64,6 +65,7 @@ def fit(source: Source, plan: Plan, ask: Requests, together: bool, like: Any) ->
 
 def calibrate(parts: Parts, plan: Plan, ask: Requests, X: Any, y: Any, groups: Any, like: Any) -> Parts:
     """The same models, certified anew on fresh rows."""
+    _check_unchanged(heads_of(parts)[0], plan, groups, like)
     batch, pool = labelled_for(parts, X, y, groups), _pool(like, heads_of(parts)[0].model.schema, plan.seed)
     if not isinstance(parts, Several):
         return flow.certify(_like([flow.retest(parts, batch, plan)], (), pool, plan.seed)[0], ask([None])[0])
@@ -83,6 +85,25 @@ def calibrate(parts: Parts, plan: Plan, ask: Requests, X: Any, y: Any, groups: A
     return _certified(parts.names, _like(tested, yardsticks, pool, plan.seed), requests, yardsticks)
 
 
+def _check_unchanged(old: flow.Fitted, plan: Plan, groups: Any, like: Any) -> None:
+    """A new calibration must not drop, unnoticed, what the old one was given."""
+    segments, schema = old.model.segments, old.model.schema
+    asked = () if plan.each is None else (Segments.find(plan.each, schema),)
+    if asked != ((segments.column,) if segments else ()):
+        raise ValueError("each has changed, and segments are learned with the model. Fit it again.")
+    if groups is None and "groups" in old.evidence.assumptions:
+        flow.warn(
+            [f"The earlier rows had groups, and these count as independent. If not, give {option('groups')}."]
+        )
+    if like is None and old.evidence.pool:
+        flow.warn(
+            [
+                "The promise is now for rows like these, and not for the pool. For that, "
+                f"give {option('like')}."
+            ]
+        )
+
+
 def labelled_for(parts: Parts, X: Any, y: Any, groups: Any) -> Batch:
     """New labelled rows, with a column of y for each target, matched by name where there are names."""
     names = parts.names if isinstance(parts, Several) else ()
@@ -90,16 +111,7 @@ def labelled_for(parts: Parts, X: Any, y: Any, groups: Any) -> Batch:
         wanted = f"a column for each of {listing(names)}" if names else "one value for each row"
         raise ValueError(f"y must have {wanted}, as it had in training.")
     batch = Batch.labelled(X, y, groups)
-    if not names:
-        return batch
-    given = target_names(y)
-    if all(isinstance(name, str) for name in (*names, *given)):
-        return replace(batch, y=batch.y[:, [given.index(find_column(given, name)) for name in names]])
-    if len(given) != len(names):
-        raise ValueError(
-            f"y has {len(given)} columns, and the model has {len(names)} targets. Give one for each."
-        )
-    return batch
+    return replace(batch, y=batch.y[:, target_order(names, y)]) if names else batch
 
 
 def _pool(like: Any, schema: Schema, seed: int) -> Any:

@@ -10,6 +10,7 @@ from demur._base.progress import report
 from demur.columns.schema import Schema
 from demur.data.batch import Batch
 from demur.data.encoded import reasons
+from demur.data.given import alike
 from demur.data.rows import fingerprints
 from demur.estimators.arguments import ANY_VALUE, Range
 from demur.learners.learner import Learner, Predictor, Training
@@ -58,8 +59,11 @@ class Model:
 
     def arranged(self, batch: Batch) -> Batch:
         """A user's own estimator or ranking reads the table, and may go by position."""
-        theirs = self.predictor.reads_table or callable(self.scorer.ranking.by)
-        return replace(batch, table=self.schema.arranged(batch.table)) if theirs else batch
+        if not (self.predictor.reads_table or callable(self.scorer.ranking.by)):
+            return batch
+        return replace(
+            batch, table=alike(self.schema.arranged(batch.table), self.examples and self.examples.table)
+        )
 
 
 @dataclass(frozen=True)

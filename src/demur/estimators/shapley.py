@@ -14,6 +14,7 @@ from demur._base import Array
 from demur._base.progress import report
 from demur.data.batch import Batch, take
 from demur.data.encoded import Encoded
+from demur.data.given import alike
 from demur.estimators.model import Model
 
 _MOST_PLAYERS = 100
@@ -74,11 +75,6 @@ def _mixed(model: Model, row: Any, own: Array, sources: Array) -> Any:
     columns = {}
     for j, name in enumerate(frame.columns):
         cells = [*frame[name].to_list(), row[name].item(0) if name in row.columns else frame[name].item(0)]
-        both = nw.new_series(
-            name,
-            cells,
-            frame.schema[name] if frame.schema[name] == nw.Categorical else None,
-            backend=frame.implementation,
-        )
+        both = nw.new_series(name, cells, backend=frame.implementation)
         columns[name] = nw.maybe_reset_index(both[np.where(own[:, j], len(frame), sources)])
-    return nw.from_dict(columns, backend=frame.implementation).to_native()
+    return alike(nw.from_dict(columns, backend=frame.implementation).to_native(), background)

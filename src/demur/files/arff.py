@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import chain, count, islice
 from typing import Any
 
@@ -12,6 +13,7 @@ from demur.columns.names import tidy
 from demur.files.opened import OpenFile
 
 _DECLARATION = re.compile(r"""\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*?)\s*""", re.I)
+_DATE_PARTS = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
 
 
 def is_arff(lines: Iterator[str]) -> bool:
@@ -22,16 +24,29 @@ def is_arff(lines: Iterator[str]) -> bool:
 def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[str]) -> OpenFile:
     with _decoded(name, lines()) as content:
         names, kinds = zip(*content["attributes"], strict=True)
+    declared = filter(None, map(_DECLARATION.fullmatch, lines()))
+    forms = [_date_form(found[2]) for found in islice(declared, len(names))]
 
     def read(size: int) -> Iterator[pa.Table]:
         with _decoded(name, lines()) as content:
             while chunk := list(islice(content["data"], size)):
-                yield pa.table(list(map(_column, zip(*chunk, strict=True), kinds)), names=tidy(names))
+                yield pa.table(list(map(_column, zip(*chunk, strict=True), kinds, forms)), names=tidy(names))
 
     return OpenFile(tidy(names), ["ARFF", *notes], read)
 
 
-def _column(cells: tuple[Any, ...], kind: str | list[str]) -> pa.Array:
+def _date_form(kind: str) -> str | None:
+    """A declared date's Java pattern as `strptime` takes it, if it has only the usual letters."""
+    if not (found := re.fullmatch(r"(?i)date\s+([\"']?)(.+)\1", kind)):
+        return None
+    form = re.sub("|".join(_DATE_PARTS), lambda part: _DATE_PARTS[part[0]], found[2])
+    return None if re.search(r"(?<!%)[A-SU-Za-z]", form) else form.replace("'", "")
+
+
+def _column(cells: tuple[Any, ...], kind: str | list[str], form: str | None) -> pa.Array:
+    if form:
+        with suppress(ValueError):  # as text, the cells that do not fit are reported like any others
+            return pa.array([cell and datetime.strptime(cell, form) for cell in cells], pa.timestamp("s"))
     if isinstance(kind, list):
         return pa.array(cells, pa.string()).dictionary_encode()
     return pa.array(cells, pa.string() if kind == "STRING" else pa.float64())

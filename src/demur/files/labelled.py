@@ -82,7 +82,11 @@ class LabelledFile:
         layout = Layout(sheet, header, delimiter, encoding, decimal, day_first)
         file, missing, self._scheduler = open_table(path, layout, expect=[WANTED]), tuple(missing), scheduler
         self.names = names = file.names
-        targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
+        try:
+            targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
+        except ValueError as error:
+            headless = [f"The file has {note}." for note in file.notes if note.startswith("no header")]
+            raise ValueError(" ".join([str(error), *headless])) from None
         groups, order, weight = (name and find_column(names, name) for name in (groups, order, sample_weight))
         key = key and find_column(names, key)
         kinds = {find_column(names, name): kind for name, kind in (kinds or {}).items()}

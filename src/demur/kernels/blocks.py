@@ -98,6 +98,7 @@ def _wide_distances(X: Array, columns: Array, out: Array) -> None:
 
 @compiled(fastmath={"contract"})
 def distances(X: Array, columns: Array, first: int, out: Array) -> None:
+    # `first` is never a bare 0, for which this would be compiled again.
     # Differences, not ‖x‖² + ‖z‖² − 2xᵀz: near points lose no digits.
     features, width = columns.shape
     if features > _WIDE and len(X) > 4:
@@ -129,7 +130,7 @@ def distances(X: Array, columns: Array, first: int, out: Array) -> None:
 @compiled()
 def _fill(order: int, X: Array, columns: Array, out: Array) -> None:
     for start in range(0, len(X), BAND):
-        distances(X[start : start + BAND], columns, 0, out[start : start + BAND])
+        distances(X[start : start + BAND], columns, np.int64(0), out[start : start + BAND])
         for i in range(start, min(start + BAND, len(X))):
             profile(order, out[i])
 
@@ -164,7 +165,7 @@ def _nearest(X: Array, columns: Array, out: Array) -> None:
     band = np.empty((min(BAND, len(X)), columns.shape[1]))
     for start in range(0, len(X), BAND):
         rows = X[start : start + BAND]
-        distances(rows, columns, 0, band[: len(rows)])
+        distances(rows, columns, np.int64(0), band[: len(rows)])
         for i in range(len(rows)):
             # Squares are in the order of their bits, and the least of integers is the faster to find.
             bits, least, at = band[i].view(np.int64), np.iinfo(np.int64).max, 0

@@ -75,13 +75,15 @@ def _survey(
     out: Array,
 ) -> None:
     step = min(BAND, max(len(columns), 4))  # few features are soon done, and then the band should stay cached
-    band = np.empty((min(step, len(X)), columns.shape[1]))
+    band, apart = np.empty((min(step, len(X)), columns.shape[1])), np.empty(len(groups))
     for start in range(0, len(X), step):
         rows = X[start : start + step]
-        distances(rows, columns, 0, band[: len(rows)])
+        distances(rows, columns, np.int64(0), band[: len(rows)])
         for i in range(len(rows)):
             squares = band[i]
-            seen = np.where(groups == own[start + i], 1e100, squares) if len(groups) else squares
+            for m in range(len(groups)):
+                apart[m] = 1e100 if groups[m] == own[start + i] else squares[m]
+            seen = apart if len(groups) else squares
             out[start + i, 1] = _variance(order, seen, columns, alpha) if alpha else _crowding(seen, epsilon)
             profile(order, squares)
             out[start + i, 0] = dot(squares, coef)

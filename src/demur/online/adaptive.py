@@ -11,8 +11,9 @@ from demur._base import Array
 from demur._base.checks import seed_from
 from demur._base.options import option
 from demur._base.progress import report
+from demur.columns.keys import as_key
 from demur.columns.schema import Schema
-from demur.data.batch import Batch, check_target, count_rows, is_several, one_each
+from demur.data.batch import Batch, check_target, count_rows, is_several, one_each, own_index
 from demur.data.given import beside
 from demur.data.records import as_rows
 from demur.data.rows import fingerprints
@@ -191,11 +192,13 @@ class AdaptiveRegressor(Declining):
         batch = self._read(X)
         if is_several(y):
             raise ValueError("y must have one value for each row, as it had in training.")
-        batch = replace(batch, y=check_target(beside(X, "y", y), count, gaps=True))
-        said = Said.of(self.decide(X) if decisions is None else decisions, count)
+        keys = None if keys is None else one_each("keys", beside(X, "keys", keys), count)
+        y = check_target(beside(X, "y", y), count, gaps=True)
+        batch = replace(batch, y=y, key=own_index(X) if keys is None else _plain_keys(keys))
+        said = Said.of(self.decide(X) if decisions is None else decisions, X)
         known = np.flatnonzero(~np.isnan(batch.y))
         if keys is not None:
-            fresh, counted = stream.counted.by_key(one_each("keys", keys, count)[known])
+            fresh, counted = stream.counted.by_key(keys[known])
         else:
             told = [
                 batch.y,
@@ -249,6 +252,10 @@ class AdaptiveRegressor(Declining):
         said = Decisions.of(rows, unfamiliar, follower.rule(rows), follower.tracker.range)
         follower.tracker.model.scorer.blame(batch.X, said.reason)
         return Stamped(*said.entries.values(), np.full(len(rows), follower.ledger.rows))  # type: ignore[call-arg]
+
+
+def _plain_keys(keys: Array) -> Array:
+    return keys if keys.dtype.kind in "iu" else np.array([as_key(key) for key in keys], dtype=object)
 
 
 def _steady(schema: Schema, X: Array) -> Array:

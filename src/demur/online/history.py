@@ -11,6 +11,7 @@ from demur._base import Array
 from demur.columns.kept import Kept
 from demur.columns.schema import Schema
 from demur.data.batch import Batch, take
+from demur.data.given import alike
 from demur.estimators.model import Model
 
 _SPAN = 97  # the rows around each one whose median error is its level
@@ -22,7 +23,8 @@ class History:
     """`table` is `Kept` or, for a user's own estimator, of the type that it was given.
 
     `y` is the `truth` as a model is to learn it. These are the last of `total` rows, and the last `fresh` of
-    them have come since the model was fitted.
+    them have come since the model was fitted. `position` and `key` are as in `Batch`, and the positions
+    of later rows go on from those of the first fit.
     """
 
     table: Any
@@ -30,6 +32,14 @@ class History:
     truth: Array
     total: int
     fresh: int = 0
+    position: Any = None
+    key: Any = None
+
+    def __post_init__(self) -> None:
+        if self.position is None:
+            object.__setattr__(self, "position", np.arange(self.total - len(self), self.total))
+        if self.key is None:
+            object.__setattr__(self, "key", np.full(len(self), None))
 
     @classmethod
     def of(cls, batch: Batch, schema: Schema, as_given: bool) -> "History":
@@ -38,7 +48,7 @@ class History:
             if as_given
             else Kept.of(schema, batch.table)
         )
-        return cls(table, y := batch.y.copy(), y, len(y))
+        return cls(table, y := batch.y.copy(), y, len(y), 0, batch.position, _keys(batch))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -48,7 +58,8 @@ class History:
             return self
         index = np.arange(len(self) - rows, len(self))
         table = self.table[index] if isinstance(self.table, Kept) else take(self.table, index)
-        return History(table, self.y[index], self.truth[index], self.total, min(self.fresh, rows))
+        each = {name: getattr(self, name)[index] for name in ("y", "truth", "position", "key")}
+        return replace(self, table=table, fresh=min(self.fresh, rows), **each)
 
     def extended(self, batch: Batch, schema: Schema) -> "History":
         if not len(batch):
@@ -65,6 +76,11 @@ class History:
             np.r_[self.truth, batch.y],
             self.total + len(batch),
             self.fresh + len(batch),
+            np.r_[
+                self.position,
+                self.position.max() + 1 + np.arange(len(batch)) if batch.position is None else batch.position,
+            ],
+            np.r_[self.key, _keys(batch)],
         )
 
     def levelled(self, model: Model) -> "History":
@@ -85,19 +101,30 @@ class History:
         return replace(self, y=self.y - levels + levels[-1], fresh=0)
 
     def batch(self) -> Batch:
-        return Batch(self.table.frame() if isinstance(self.table, Kept) else self.table, self.y)
+        table = self.table.frame() if isinstance(self.table, Kept) else self.table
+        return Batch(table, self.y)
+
+
+def _keys(batch: Batch) -> Array:
+    return np.full(len(batch), None) if batch.key is None else batch.key.astype(object)
 
 
 def _stacked(old: Any, new: Any) -> Any:
-    first, second = (nw.from_native(table, eager_only=True, pass_through=True) for table in (old, new))
+    first, second = (
+        nw.from_native(table, eager_only=True, pass_through=True) for table in (old, alike(new, old))
+    )
     if not isinstance(first, nw.DataFrame):
         return [*old, *new] if isinstance(old, list) else np.concatenate([old, np.asarray(new)])
-    if not isinstance(second, nw.DataFrame) or second.implementation != first.implementation:
-        raise ValueError(
-            f"The estimator was fitted to a {type(old).__name__}. Give update the same kind of table."
-        )
-    joined = nw.concat([first, second[first.columns]], how="vertical")
-    levels = [name for name, kind in first.schema.items() if kind == nw.Categorical]
-    return (
-        joined.with_columns(nw.col(levels).cast(nw.Categorical)).to_native() if levels else joined.to_native()
-    )
+    if not isinstance(second, nw.DataFrame):
+        raise ValueError("The estimator was fitted to a frame. Give update a frame or dicts, not an array.")
+    kinds = {
+        name: (kind, second.schema[name]) for name, kind in first.schema.items() if not hasattr(old, "iloc")
+    }
+    # pandas finds a type that holds both, and the others must be told.
+    common = [
+        nw.col(name).cast(nw.Float64 if ours.is_numeric() else nw.String if ours == nw.Enum else ours)
+        for name, (ours, theirs) in kinds.items()
+        if ours != theirs
+    ]
+    parts = [part.with_columns(common) if common else part for part in (first, second[first.columns])]
+    return alike(nw.concat(parts, how="vertical").to_native(), old)

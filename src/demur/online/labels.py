@@ -8,8 +8,9 @@ import narwhals as nw
 import numpy as np
 
 from demur._base import Array
-from demur.columns.cells import as_text, label
-from demur.data.batch import one_each
+from demur.columns.keys import as_key
+from demur.data.batch import count_rows, one_each
+from demur.data.given import beside
 from demur.estimators.decisions import Decisions
 
 MOST_KEYS = 250_000
@@ -32,8 +33,13 @@ class Said:
     learned: Array | None
 
     @classmethod
-    def of(cls, decisions: Any, rows: int) -> "Said":
-        """From `Decisions`, or from their records, or a frame or dict of their columns."""
+    def of(cls, decisions: Any, X: Any) -> "Said":
+        """Of the rows of X: from `Decisions`, or from their records, or a frame or dict of their columns."""
+        if isinstance(decisions, Decisions) and decisions.index is not None and hasattr(X, "iloc"):
+            decisions = decisions if X.index.equals(decisions.index) else decisions.to_frame("pandas")
+        decisions, rows = beside(X, "decisions", decisions), count_rows(X)
+        if isinstance(decisions, dict) and np.isscalar(decisions.get("accepted")):
+            decisions = [decisions]
         if isinstance(decisions, list):
             decisions = {
                 name: [row[name] for row in decisions] for name in (decisions[0] if decisions else ())
@@ -88,7 +94,7 @@ class Counted:
                 f"so it cannot tell which of {len(keys):,} labelled rows "
                 "it has counted. Leave out the oldest."
             )
-        hashes = np.array([_hash(key) for key in keys.tolist()], dtype=np.uint64)
+        hashes = np.array([_hash(key) for key in keys], dtype=np.uint64)
         fresh = np.zeros(len(hashes), dtype=bool)
         fresh[np.unique(hashes, return_index=True)[1]] = True
         # A key that comes again moves to the end, so that a file which keeps growing is always known.
@@ -106,7 +112,7 @@ class Counted:
 
 
 def _hash(key: Any) -> int:
-    if not (text := label(as_text(key)) and as_text(key).strip()):
+    if not (text := as_key(key)):
         raise ValueError("A row has no key. Give each its own.")
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), "little")
 

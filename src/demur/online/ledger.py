@@ -108,7 +108,7 @@ class RunningPromise:
             "whatever the "
             "data do, "
             f"but for an allowance of {START} + √(labelled rows/2) misses and for answers given while "
-            "labels were outstanding. It declines every row before it would overspend. "
+            "labels were outstanding. It stops answering before it would pass that. "
             "Nothing is promised of "
             f"answers that never get a label. At present it answers about {self.coverage:.0%} of rows."
         )

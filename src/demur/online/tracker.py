@@ -23,6 +23,7 @@ from demur.scores.scorer import Assessment, Ranking
 FEWEST_KEPT, MOST_KEPT = 3_000, 20_000
 _INTERVAL, _LONGEST_INTERVAL = 336, 1_000
 _CHEAP = 1_000  # a fit to fewer rows costs about the same
+_COMPARED = 300  # the latest rows, on which two models' scores are compared
 _WORSE, _GROWN, _STRANGE = 1.1, 1.25, 0.05
 
 
@@ -68,15 +69,21 @@ class Tracker:
         found = train(learner, ranking, schema, Training(batch, blocks, seed), lone)
         examples = found.model.examples
         assert examples is not None
+        some = examples.position
         examples = replace(
-            examples, y=history.truth[examples.position], position=examples.position + history.total - count
+            examples, y=history.truth[some], position=history.position[some], key=history.key[some]
         )
         limits = stated or (old.range if old else range_of(None, batch.y))
         correction = Correction.start(batch.X, batch.y, found.held_out, old.correction if old else None)
+        window = Window.empty()
+        if old:
+            latest = batch[found.index[-_COMPARED:]]
+            now = correction(latest.X, found.held_out[-_COMPARED:]).rows
+            window = old.window.stretched(_growth(old.assess(old.model.read(latest.table))[0], now))
         return cls(
             replace(found.model, examples=examples),
             correction,
-            old.window if old else Window.empty(),
+            window,
             history,
             count,
             limits,
@@ -155,3 +162,13 @@ class Tracker:
             or size > _GROWN * self.trained
             or stale
         )
+
+
+def _growth(before: Assessment, now: Assessment) -> float:
+    """How many times larger a refit has made the scores of the same rows, if it has.
+
+    Its held-out errors include drift that the correction takes out again. Against the old threshold, it
+    could then decline every row.
+    """
+    both = before.familiar & now.familiar
+    return max(float(np.median(now.score[both] / before.score[both])), 1.0) if both.any() else 1.0

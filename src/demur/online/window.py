@@ -33,6 +33,10 @@ class Window:
     def __add__(self, other: "Window") -> "Window":
         return Window(*map(np.append, vars(self).values(), vars(other).values()))
 
+    def stretched(self, factor: float) -> "Window":
+        """The same results, had every score and scale been this many times larger."""
+        return Window(self.score * factor, self.needed, self.ratio / factor)
+
     def miss_rate(self, size: float) -> float:
         return float((self.needed > size).mean()) if len(self) else 0.0
 

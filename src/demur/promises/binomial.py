@@ -190,9 +190,10 @@ def _ladder(evidence: Evidence) -> Ladder:
 
 
 def _frontier(offers: list[Threshold]) -> list[Threshold]:
-    """Those that no other beats by answering as many rows within a tolerance as tight."""
+    """Those that no other beats by answering as many rows within a tolerance as tight, as it is printed."""
     kept: list[Threshold] = []
     for offer in sorted(offers, key=lambda offer: (-offer.promise.coverage, offer.promise.band.size)):
-        if not kept or offer.promise.band.size < kept[-1].promise.band.size:
+        band, last = offer.promise.band, kept[-1].promise.band if kept else None
+        if last is None or (band.size < last.size and band.short != last.short):
             kept.append(offer)
     return kept[::-1]

@@ -65,17 +65,19 @@ class Check:
 
     def sentence(self, promise: Statement) -> str:
         if not self.answered:
-            return "Untested: no row was answered."
+            return f"Untested: no row {'was answered' if self.rows else 'has a true value'}."
         counts = f"{self.within:,} of {self.answered:,} answers were {promise.right}"
         bound = (
-            f"With {percent(promise.confidence)} confidence the long-run share is at least "
+            f"With {percent(promise.confidence)} confidence, "
+            "these rows alone show that the long-run share is at least "
             f"{floor(self.lower_bound)}"
         )
         counted = f", from {self.tested:,} independent answer{'s' * (self.tested != 1)}" * (
             self.tested != self.answered
         )
         if self.broken:
-            found = f"Broken: only {counts}, fewer than chance can explain (p = {self.p_value:.2g})."
+            p_value = f"p = {self.p_value:.2g}" if self.p_value >= 1e-15 else "p < 1e-15"
+            found = f"Broken: only {counts}, fewer than chance can explain ({p_value})."
         elif self.too_few:
             found = f"Too few to tell: {counts}."
         else:

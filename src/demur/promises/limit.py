@@ -88,6 +88,12 @@ class LimitPromise:
     def least_reliability(self) -> float:
         return min(self.reliability)
 
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        return tuple(
+            kind for kind, share in zip(_PLURALS, self.shares, strict=True) if self.certified and not share
+        )
+
     def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
         passes, fails = np.dot(shares, [promise.shares for promise in promises]).tolist()
         return replace(self, shares=(passes, fails))
@@ -98,6 +104,7 @@ class LimitPromise:
             which = f"that a row is {self.limit.words(0)}, or that it is not"
             return f"Declines every row: it cannot certify {which} {sure}. {self.note}".strip()
         claims: list[str] = []
+        passes = round(100 * self.shares[0])
         for side in np.flatnonzero(self.shares).tolist():
             share, plural = percent(self.reliability[side]), _PLURALS[side]
             subject = (
@@ -108,7 +115,8 @@ class LimitPromise:
             claims.append(f"{subject} are truly {self.limit.words(side)}")
         return (
             f"Decides about {self.coverage:.0%} of {rows_like(self.effective_rows)}: "
-            f"{self.shares[0]:.0%} pass and {self.shares[1]:.0%} fail. {', and '.join(claims)} {sure}. "
+            f"{passes}% pass and {round(100 * self.coverage) - passes}% fail. "
+            f"{', and '.join(claims)} {sure}. "
             f"{self.note}"
         ).strip()
 

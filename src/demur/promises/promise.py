@@ -58,6 +58,10 @@ class Statement(Protocol):
     def right(self) -> str:
         """What a right answer is, in a few words."""
 
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        """The kinds of answer that it never gives, although it gives others."""
+
     def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
         """This one, changed to what `promises` imply together. Each is for a share of the rows."""
 
@@ -106,6 +110,10 @@ class Promise:
     @property
     def least_reliability(self) -> float:
         return self.reliability
+
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        return ()
 
     def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
         bands = [promise.band for promise in promises if promise.certified] or [self.band]

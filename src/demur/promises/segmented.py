@@ -169,8 +169,9 @@ class Segmented:
         expected, sizes, found = self._expected(evidence), np.bincount(homes), []
         certified = np.array([policy.promise.certified for policy in policies])[homes]
         enough = self._enough(min(len(policies) + 1, len(homes)))
+        pooled = certified & (sizes[homes] > 1)
         fates = {
-            "are pooled, and the promise is for them together, not for each": certified & (sizes[homes] > 1),
+            "are pooled, and the promise is for them together, not for each": pooled,
             "have no promise, and are declined": ~certified,
         }
         for fate, chosen in fates.items():
@@ -180,6 +181,17 @@ class Segmented:
                     ends = (f"{ceil(enough - rows):,}" for rows in (expected[few].max(), expected[few].min()))
                     more = " to ".join(dict.fromkeys(ends))
                     found[-1] += f" To stand alone, each needs at least {more} more calibration rows."
+                elif chosen is not pooled:
+                    found[-1] += (
+                        f" For {self._values(homes == homes[chosen][0])}: "
+                        f"{policies[homes[chosen][0]].promise.note}"
+                    )
+        for verdicts in sorted({kind for policy in policies for kind in policy.promise.withheld}):
+            chosen = np.array([verdicts in policy.promise.withheld for policy in policies])[homes]
+            found.append(
+                f"Rows with {self._values(chosen)} for {self.segments.name!r} get no {verdicts}, "
+                "which could not be certified."
+            )
         return found
 
     def _values(self, chosen: Array) -> str:

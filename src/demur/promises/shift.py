@@ -8,7 +8,7 @@ from scipy import special
 from demur._base import Array
 from demur._base.options import option
 from demur.data.folds import folds, others
-from demur.data.rows import Rows
+from demur.data.rows import Rows, fingerprints, group_codes
 from demur.promises.evidence import Evidence, Pool
 from demur.scores.scorer import Assessment
 from demur.trees.forest import grow_forest
@@ -30,7 +30,7 @@ def reweighted(evidence: Evidence, X: Array, pool: Assessment, X_pool: Array, se
         raise _apart(f"{1 - theirs.mean():.0%} of its rows would be declined as unlike the training rows")
     features = np.vstack([_features(X[ours], evidence.rows[ours]), _features(X_pool[theirs], pool[theirs])])
     in_pool = np.arange(len(features)) >= ours.sum()
-    odds = _log_odds(features, in_pool, seed)
+    odds = _log_odds(features, in_pool, _twins(X[ours], X_pool[theirs]), seed)
     own = odds[~in_pool]
     # Even of a pool like the labelled rows, one row in n + 1 would lie beyond them.
     beyond = max(float((odds[in_pool] > own.max()).mean()) - 2 / len(own), 0.0)
@@ -54,7 +54,21 @@ def _features(X: Array, rows: Assessment) -> Array:
     return np.column_stack([X, rows.prediction, np.log(rows.scale)])
 
 
-def _log_odds(features: Array, in_pool: Array, seed: int) -> Array:
+def _twins(X: Array, X_pool: Array) -> Array:
+    """Groups that pair each labelled row with a copy of it in the pool, if it has one.
+
+    Held out alone, either would be taken for the class of the other.
+    """
+    keys = []
+    for hashes in map(fingerprints, (X, X_pool)):
+        order = np.argsort(hashes, kind="stable")
+        repeat = np.empty(len(hashes))
+        repeat[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
+        keys.append(fingerprints(repeat, hashes))
+    return group_codes(np.concatenate(keys))
+
+
+def _log_odds(features: Array, in_pool: Array, groups: Array, seed: int) -> Array:
     """Of each row's being in the pool, from a linear and a forest classifier that did not see it.
 
     A penalty shrinks the odds, which would leave part of the shift uncorrected. A last fit undoes that.
@@ -65,12 +79,12 @@ def _log_odds(features: Array, in_pool: Array, seed: int) -> Array:
     table = Rows(features, in_pool.astype(float), np.ones(count))
     mean, unit = table.scaling()
     Z, linear = np.clip((features - mean) / unit, -6, 6), np.empty((len(_STRENGTHS), count))
-    for test in folds(count, 5, seed):
+    for test in folds(groups, 5, seed):
         train, model = others(count, test), LogisticRegression(max_iter=1000, warm_start=True)
         for odds, strength in zip(linear, _STRENGTHS, strict=True):
             odds[test] = model.set_params(C=strength).fit(Z[train], in_pool[train]).decision_function(Z[test])
     best = linear[np.logaddexp(0, np.where(in_pool, -linear, linear)).sum(axis=1).argmin()]
     leaf = max(10, round(count**0.5 / 2))
-    trees = grow_forest(table, np.arange(count), trees=150, min_leaf=leaf, feature_share=0.5, seed=seed)[1]
+    trees = grow_forest(table, groups, trees=150, min_leaf=leaf, feature_share=0.5, seed=seed)[1]
     both = np.column_stack([best, special.logit(np.clip(trees, 1 / count, 1 - 1 / count))])
     return np.asarray(LogisticRegression(C=10).fit(both, in_pool).decision_function(both))

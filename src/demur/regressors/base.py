@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -23,9 +23,10 @@ from demur.data.rows import Rows
 from demur.data.sparse import as_sparse, dense
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
+from demur.regressors.scoring import ScoredByName
 
 
-class Regressor(RegressorMixin, BaseEstimator):
+class Regressor(ScoredByName, BaseEstimator):
     """The base of demur's regressors. Private methods take rows that are already validated."""
 
     random_state: Any

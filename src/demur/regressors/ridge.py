@@ -57,14 +57,14 @@ class RidgeRegressor(Regressor):
             return super().fit(X, y, sample_weight)
         Y = check_targets(beside(X, "y", y), count_rows(X))
         weights = check_weights(beside(X, "sample_weight", sample_weight), len(Y))
-        shares, models = same_rows(Y, weights, target_names(y)), dict[int, Any]()
+        shares, models = same_rows(Y, weights, names := target_names(y)), dict[int, Any]()
         for share in shares:
             known = ~np.isnan(Y[:, share[0]])
             rows = self._rows(X, np.zeros(len(Y)), weights * known)
             own, y = rows.rows if isinstance(rows, ByBlocks) else rows, Y[known & (weights > 0)][:, share]
             fitted = self._fit_each(replace(own, y=y) if own is rows else ByBlocks(replace(own, y=y)))
             models |= dict(zip(share, fitted, strict=True))
-        self._targets = Targets(tuple(models[j] for j in range(Y.shape[1])), shares)
+        self._targets = Targets(tuple(models[j] for j in range(Y.shape[1])), shares, names)
         self.__dict__.update(self._targets.attributes(), _solution=None)
         return self
 
@@ -96,6 +96,10 @@ class RidgeRegressor(Regressor):
         else:
             self._fit(self._rows(X, y, sample_weight))
         return self
+
+    @property
+    def _target_names(self) -> tuple[Any, ...]:
+        return self._targets.names if self._targets else ()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solution")

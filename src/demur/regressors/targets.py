@@ -15,6 +15,7 @@ class Targets:
 
     models: tuple[Any, ...]
     shares: tuple[tuple[int, ...], ...]
+    names: tuple[Any, ...] = ()
 
     def attributes(self) -> dict[str, Any]:
         """The fitted attributes of the whole, shaped as scikit-learn shapes them."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from demur._base import Array
+from demur.data.given import beside
 from demur.scores.curve import curve
 
 
@@ -30,4 +31,8 @@ def risk_coverage(y_true: Any, y_pred: Any, uncertainty: Any) -> RiskCoverage:
     y_true, y_pred, uncertainty : (m,) numbers
         The true values, predictions for all rows, and scores in which lower is surer.
     """
+    y_pred, uncertainty = (
+        beside(y_true, "y_pred", y_pred, "y_true"),
+        beside(y_true, "uncertainty", uncertainty, "y_true"),
+    )
     return RiskCoverage(*curve(y_true, y_pred, uncertainty))

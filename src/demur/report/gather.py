@@ -102,8 +102,6 @@ def findings(
     misses, oddities = worst_misses(answers, errors), oddest(head.model, outcome, some, leverage)
     if len(outcome.groups) > _GROUPS:
         notes = [*notes, f"{by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}"]
-    if promise.certified and not promise.scope:
-        notes = [*notes, promise.note]
     if head.evidence.pool and not outcome.independent:
         notes = [
             *notes,

@@ -10,8 +10,9 @@ import numpy as np
 
 from demur._base import Array
 from demur.data.given import as_frame
-from demur.estimators.decisions import Decisions, tally
+from demur.estimators.decisions import Decisions, Verdicts, tally
 from demur.online.ledger import Ledger
+from demur.promises.limit import VERDICTS
 from demur.report.gather import describe, in_words
 
 _PERIODS = 20
@@ -120,10 +121,18 @@ class Backtest:
             f"{self.within:.1%} of those answers were right, "
             f"against {100 * self.ledger.reliability:g}% promised."
         )
+        if isinstance(self.decisions, Verdicts):
+            kinds = zip(VERDICTS, self.model.promise_.reliability, strict=True)
+            shares = [(kind, self._within(self.decisions.verdict == kind), least) for kind, least in kinds]
+            promised = " ".join(
+                f"The verdict {kind!r} was right {share:.1%} of the time, against {100 * least:g}% promised."
+                for kind, share, least in shares
+                if not math.isnan(share)
+            )
         frozen = "A frozen model does not keep to the allowance, and this one overspent it."
         overspent = not self.adaptive and any(ledger.left < 0 for ledger in self.ledgers)
         return " ".join([found, promised, str(self.ledger), *[frozen] * overspent])
 
-    def _within(self, rows: slice) -> float:
+    def _within(self, rows: slice | Array) -> float:
         judged = self.decisions.accepted[rows] & ~np.isnan(self.y[rows])
         return float(self.hits[rows][judged].mean()) if judged.any() else math.nan

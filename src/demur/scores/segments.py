@@ -1,15 +1,17 @@
 """Which segment a row is in. That must be known when deciding, so a column or the prediction says."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from demur._base import Array
+from demur._base import Array, DemurWarning
 from demur._base.options import option
 from demur.columns.bands import MOST_VALUES, band_edges, band_names
 from demur.columns.cells import as_text, label
+from demur.columns.keys import as_key
 from demur.columns.schema import Schema
 from demur.data.batch import Batch
 
@@ -35,7 +37,16 @@ class Segments:
             return cls._banded(PREDICTION, None, prediction)
         own, cells = schema.columns[column], schema.cells(batch.table, column)
         if own.kind == "number" and len(cells.distinct[0]) > MOST_VALUES:
-            return cls._banded(own.name, column, own.values(cells))
+            numbers, count = own.values(cells), len(cells.distinct[0])
+            if not np.any(np.nan_to_num(numbers) % 1) and 20 * count <= len(cells):
+                warnings.warn(
+                    f"The {count} whole numbers of {own.name!r} are cut into bands, "
+                    "and the promise is for each band. "
+                    "If they are codes, make the column categorical (--category on the command line).",
+                    DemurWarning,
+                    stacklevel=2,
+                )
+            return cls._banded(own.name, column, numbers)
         shown = {label(text): text.strip() * bool(label(text)) for text in reversed(cells.distinct[0])}
         values = [
             _plain(text) if cells.numbers is not None and not cells.dated else text for text in shown.values()
@@ -72,7 +83,7 @@ class Segments:
         """The segment that a user means by a value, however it is spelled."""
         if self.edges is not None and isinstance(value, int | float | np.number):
             return int(self._band(np.array([value], dtype=float))[0])
-        return self._codes.get(label(as_text(value)), UNSEEN)
+        return self._codes.get(label(as_text(value)), self._codes.get(label(as_key(value)), UNSEEN))
 
     @cached_property
     def _codes(self) -> dict[str, int]:

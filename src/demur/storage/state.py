@@ -35,6 +35,8 @@ class Packer:
 
     def pack(self, value: Any, where: str) -> Any:
         value = Packed.of(value) if type(value) is Forest else value
+        if isinstance(value, set | frozenset | range) or hasattr(value, "to_list"):  # as an argument may be
+            value = sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
         kind = type(value)
         if value is None or kind in (bool, int) or isinstance(value, str):
             return value
