@@ -170,6 +170,8 @@ def test_a_wrapped_adaptive_model_learns_from_any_table_that_it_decides(first):
     ):
         model.update(table, truth, keys=np.arange(30) + 30 * at)
     assert len(model.stream_.follower.tracker.history) == 420
+    rows = [{"a": "?!", "b": 0.1, "k": 2}, {"a": 0.5, "b": 0.1, "k": 2}]
+    assert [reason[:10] for reason in model.decide(rows).reason] == ["unreadable", ""]
 
 
 def test_bytes_can_name_groups_and_an_index_can_name_columns(tmp_path):

@@ -78,10 +78,14 @@ def test_the_first_screen_has_the_target_the_promise_and_the_verdict(browser, ki
     assert on_first_screen(tab, "#promise .sentence")
     assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     image = tab.locator("img").first
-    points = re.search(r'width="([\d.]+)pt"', drawing(tab, "#time" if kind == "over time" else "#tradeoff"))
+    points = re.search(
+        r'width="([\d.]+)pt"',
+        drawing(tab, {"over time": "#time", "limit": "#predicted"}.get(kind, "#tradeoff")),
+    )
     assert 11 * image.bounding_box()["width"] / float(points[1]) >= 12
     if kind != "over time":
         assert "Actual price" in drawing(tab, "#predicted")
+    if kind not in ("over time", "limit"):
         assert ("relative error" in drawing(tab, "#tradeoff")) == (kind == "relative")
         assert tab.locator("#results .big").last.inner_text().endswith("%") == (kind == "relative")
 

@@ -126,9 +126,12 @@ def alike(X: Any, template: Any) -> Any:
     if not (isinstance(frame, nw.DataFrame) and isinstance(model, nw.DataFrame)):
         return X
     if frame.implementation != model.implementation:
-        frame = nw.from_arrow(
-            frame.to_arrow().select(list(map(str, frame.columns))), backend=model.implementation
-        )
+        try:
+            frame = nw.from_arrow(frame.to_arrow(), backend=model.implementation).select(
+                list(map(str, frame.columns))
+            )
+        except (TypeError, ValueError):  # only pandas holds text among numbers, and such a row is declined
+            return X
     levels = [
         n for n, kind in model.schema.items() if kind in (nw.Categorical, nw.Enum) and n in frame.columns
     ]
