@@ -13,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 import demur
 from demur import DemurWarning, LeastSquares, SelectiveRegressor
 from demur.data import units
+from demur.data.seen import Bloom, hashes_of
 from demur.data.units import find_units
 
 KINDS = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks" / "kinds.py"))
@@ -129,3 +130,13 @@ def test_zeros_are_named_under_a_relative_tolerance():
     with pytest.warns(DemurWarning, match=r"\d+ of the 400 true values are 0") as caught:
         linear(relative=True).fit(*labelled("zero inflated", np.random.default_rng(0), 400))
     assert "at most" not in str(caught[-1].message)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_fresh_rows_of_small_whole_numbers_are_not_taken_for_training_rows(width):
+    rng = np.random.default_rng(0)
+    old, new = (
+        hashes_of(rng.integers(0, 3, (rows, width)) * 1.0, rng.integers(300, 19_000, rows) * 1.0)[1]
+        for rows in (560, 50_000)
+    )
+    assert np.mean(Bloom.of(old, 560).holds(new) != np.isin(new, old)) < 1e-4

@@ -10,20 +10,26 @@ from demur.data.rows import fingerprints
 from demur.data.units import Units
 
 _BITS_EACH, _MOST_BITS, _MOST_PROBES = 48, 2**25, 8
+_STIRS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _LEVEL = 1e-3  # the chance of taking fresh rows for training rows
 
 
 @dataclass(frozen=True)
 class Bloom:
-    """A Bloom filter of 64-bit hashes: each sets `probes` of the `bits`. Filters merge with `+`."""
+    """A Bloom filter of 64-bit hashes: each sets `probes` of the `bits`. Filters merge with `+`.
+
+    The hashes are `stirred` first. Those of a few small whole numbers have equal halves, and their probes
+    would otherwise fall together.
+    """
 
     bits: Array
     probes: int
+    stirred: bool = False
 
     @classmethod
     def of(cls, hashes: Array, capacity: int) -> "Bloom":
         size = int(np.clip(_BITS_EACH * capacity, 2**13, _MOST_BITS))
-        bloom = cls(np.zeros(size // 8, np.uint8), int(np.clip(0.7 * size / capacity, 1, _MOST_PROBES)))
+        bloom = cls(np.zeros(size // 8, np.uint8), int(np.clip(0.7 * size / capacity, 1, _MOST_PROBES)), True)
         for byte, bit in bloom.places(hashes):
             np.bitwise_or.at(bloom.bits, byte, bit)
         return bloom
@@ -32,6 +38,8 @@ class Bloom:
         return replace(self, bits=self.bits | other.bits)
 
     def places(self, hashes: Array) -> list[tuple[Array, Array]]:
+        for factor in _STIRS if self.stirred else ():
+            hashes = (hashes ^ (hashes >> np.uint64(29))) * factor
         start, stride = (hashes >> np.uint64(32)).astype(np.int64), hashes.astype(np.uint32).astype(np.int64)
         spots = ((start + probe * stride) % (8 * len(self.bits)) for probe in range(self.probes))
         return [(spot >> 3, (1 << (spot & 7)).astype(np.uint8)) for spot in spots]
