@@ -119,7 +119,9 @@ def take(X: Any, index: Any) -> Any:
 
 def one_each(name: str, values: Any, rows: int) -> Array:
     if isinstance(values, str):
-        raise ValueError(f"{name} takes a value for each row, not a column's name. Give X[{values!r}].")
+        raise ValueError(
+            f"{name} must have one value for each row, not be a column's name. Give X[{values!r}]."
+        )
     values = as_array(values)
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
