@@ -126,6 +126,10 @@ def alike(X: Any, template: Any) -> Any:
     if not (isinstance(frame, nw.DataFrame) and isinstance(model, nw.DataFrame)):
         return X
     if frame.implementation != model.implementation:
+        if frame.implementation.is_polars():
+            # Its levels have unsigned codes, which not every version of Arrow can hand to pandas.
+            coded = [name for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)]
+            frame = frame.with_columns(nw.col(coded).cast(nw.String)) if coded else frame
         try:
             frame = nw.from_arrow(frame.to_arrow(), backend=model.implementation).select(
                 list(map(str, frame.columns))
