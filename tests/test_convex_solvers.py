@@ -59,15 +59,19 @@ def test_free_and_constrained_objectives_equal_cvxpys(learner, options, intercep
 
 
 @each
-@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("intercept", [True, False])
 def test_the_bound_is_the_farthest_a_good_model_goes(learner, options, intercept):
+    """The objective is convex, so the best model that goes that far must be just at the limit.
+
+    To maximise the distance under the limit says the same, but is a cone program, on which CVXPY's
+    solver fails for about one data set in a hundred, and not the same one on every processor.
+    """
     X, y, w = data()
     model = learner(0.3, fit_intercept=intercept, **options, **FIXED).fit(X, y, w)
     objective, at = reference(model, X, y, w, POINT)
-    good, prediction = objective <= 1.2**2 * model.objective_, model.predict([POINT])[0]
-    farthest = max(prediction - solved(cp.Minimize(at), good), solved(cp.Maximize(at), good) - prediction)
-    assert model.bound([POINT], risk_bound=1.2)[0] == pytest.approx(farthest, rel=1e-5)
+    farthest, prediction = model.bound([POINT], risk_bound=1.2)[0], model.predict([POINT])[0]
+    best = min(solved(cp.Minimize(objective), side * (at - prediction) >= farthest) for side in (-1, 1))
+    assert best == pytest.approx(1.2**2 * model.objective_, rel=1e-6)
     slack = model._slack(0.95, 1.2)
     assert [model._within(POINT[None], f * farthest, slack)[0] for f in (0.99, 1.01)] == [False, True]
 
