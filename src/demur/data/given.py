@@ -126,19 +126,16 @@ def alike(X: Any, template: Any) -> Any:
     if not (isinstance(frame, nw.DataFrame) and isinstance(model, nw.DataFrame)):
         return X
     if frame.implementation != model.implementation:
-        if frame.implementation.is_polars():
+        if frame.implementation.is_polars() and (coded := _categorical(frame)):
             # Its levels have unsigned codes, which not every version of Arrow can hand to pandas.
-            coded = [name for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)]
-            frame = frame.with_columns(nw.col(coded).cast(nw.String)) if coded else frame
+            frame = frame.with_columns(nw.col(coded).cast(nw.String))
         try:
             frame = nw.from_arrow(frame.to_arrow(), backend=model.implementation).select(
                 list(map(str, frame.columns))
             )
         except (TypeError, ValueError):  # only pandas holds text among numbers, and such a row is declined
             return X
-    levels = [
-        n for n, kind in model.schema.items() if kind in (nw.Categorical, nw.Enum) and n in frame.columns
-    ]
+    levels = [name for name in _categorical(model) if name in frame.columns]
     if not hasattr(template, "iloc"):
         plain = [name for name in levels if frame.schema[name] == nw.String]
         return (frame.with_columns(nw.col(plain).cast(nw.Categorical)) if plain else frame).to_native()
@@ -147,6 +144,10 @@ def alike(X: Any, template: Any) -> Any:
         old, own, X = template[name].cat, X[name].astype("category").cat, X.copy(deep=False)
         X[name] = own.set_categories(list(dict.fromkeys([*old.categories, *own.categories])), old.ordered)
     return X
+
+
+def _categorical(frame: nw.DataFrame[Any]) -> list[str]:
+    return [name for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)]
 
 
 def warn_if_shuffled(labels: Sequence[Any]) -> None:
