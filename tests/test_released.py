@@ -4,12 +4,16 @@ import inspect
 import json
 from pathlib import Path
 
+import pytest
 import typer.main
 
 import demur
 from demur.cli.app import app
 
-RELEASED = json.loads((Path(__file__).parent / "released" / "1.json").read_text())
+RECORDS = sorted((Path(__file__).parent / "released").glob("*.json"))
+each_release = pytest.mark.parametrize(
+    "release", [json.loads(path.read_text()) for path in RECORDS], ids=[path.stem for path in RECORDS]
+)
 
 
 def parameters(function):
@@ -37,9 +41,10 @@ def flags():
     }
 
 
-def test_released_calls_still_bind_as_they_did():
+@each_release
+def test_released_calls_still_bind_as_they_did(release):
     today = signatures()
-    for name, released in RELEASED["python"].items():
+    for name, released in release["python"].items():
         now = {parameter: (kind, default) for parameter, kind, default in today[name]}
         by_position = [p for p, kind, _ in released if kind != "KEYWORD_ONLY"]
         assert [p for p in now if now[p][0] != "KEYWORD_ONLY"][: len(by_position)] == by_position, name
@@ -48,8 +53,9 @@ def test_released_calls_still_bind_as_they_did():
         assert "required" not in [default for _, default in now.values()], name
 
 
-def test_released_flags_still_work():
+@each_release
+def test_released_flags_still_work(release):
     today = flags()
-    for name, released in RELEASED["commands"].items():
+    for name, released in release["commands"].items():
         assert [flag for flag in released if flag not in today[name]] == [], name
         assert [flag for flag in today[name] if flag[1] and flag not in released] == [], name
