@@ -10,10 +10,10 @@ import pandas as pd
 from common import LIBSVM, arguments, matrix, parallel, show
 
 from demur import KernelRidge, LeastSquares
-from demur.bounds.rules import RULES
-from demur.data.rows import Rows
-from demur.kernels.kernel import Basis
-from demur.linalg.exact import ExactProblem, solve
+from demur.solvers.bounds.rules import RULES
+from demur.solvers.kernels.kernel import Basis
+from demur.solvers.linalg.exact import ExactProblem, solve
+from demur.solvers.rows import Rows
 
 BROKEN, WIDTH = 0.08, 2.5
 

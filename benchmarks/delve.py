@@ -12,12 +12,12 @@ from common import frame, matrix, parallel, show
 from scipy import stats
 
 from demur import KernelRidge
-from demur.criteria import spectral
-from demur.criteria.path import Path, best
-from demur.criteria.ridge import Curves
-from demur.data.rows import Rows
-from demur.kernels.kernel import Basis, Kernel
-from demur.linalg.exact import ExactFactor, ExactProblem
+from demur.solvers.criteria import spectral
+from demur.solvers.criteria.path import Path, best
+from demur.solvers.criteria.ridge import Curves
+from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.linalg.exact import ExactFactor, ExactProblem
+from demur.solvers.rows import Rows
 
 # RSIC, cross-validation and empirical Bayes, from Sugiyama's slides.
 PUBLISHED = {

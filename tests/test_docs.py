@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from test_cli import run
+from commands import run
 
 from demur.cli.demo import write_tables
 

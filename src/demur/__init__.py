@@ -4,18 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from demur._base import DemurWarning as DemurWarning
-    from demur.bounds.rules import AdditiveBound as AdditiveBound
-    from demur.criteria.basic import basic as basic
+    from demur._utils import DemurWarning as DemurWarning
+    from demur.deploy.onnx.export import export as export
+    from demur.deploy.storage import load as load
+    from demur.deploy.storage import save as save
     from demur.estimators.active import suggest as suggest
+    from demur.estimators.adaptive.regressor import AdaptiveRegressor as AdaptiveRegressor
     from demur.estimators.decisions import Decisions as Decisions
     from demur.estimators.limit import LimitChecker as LimitChecker
     from demur.estimators.pointwise import PointwiseRegressor as PointwiseRegressor
     from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
-    from demur.exchange.export import export as export
-    from demur.files.labelled import LabelledFile as LabelledFile
-    from demur.files.read import read_table as read_table
-    from demur.online.adaptive import AdaptiveRegressor as AdaptiveRegressor
+    from demur.evaluation.backtest import backtest as backtest
+    from demur.evaluation.curve import risk_coverage as risk_coverage
+    from demur.evaluation.evaluation import evaluate as evaluate
     from demur.promises.promise import Promise as Promise
     from demur.regressors.blend import BlendedRegressor as BlendedRegressor
     from demur.regressors.epsilon import EpsilonSVR as EpsilonSVR
@@ -23,39 +24,38 @@ if TYPE_CHECKING:
     from demur.regressors.kernel_ridge import KernelRidge as KernelRidge
     from demur.regressors.linear import LeastSquares as LeastSquares
     from demur.regressors.sparse import SparseKernelRegressor as SparseKernelRegressor
-    from demur.report.backtest import backtest as backtest
-    from demur.report.curve import risk_coverage as risk_coverage
-    from demur.report.evaluation import evaluate as evaluate
-    from demur.storage import load as load
-    from demur.storage import save as save
+    from demur.solvers.bounds.rules import AdditiveBound as AdditiveBound
+    from demur.solvers.criteria.basic import basic as basic
+    from demur.tables.files.labelled import LabelledFile as LabelledFile
+    from demur.tables.files.read import read_table as read_table
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that `demur --help` need not import the numerical libraries.
 _HOMES = {
-    "AdaptiveRegressor": "online.adaptive",
-    "AdditiveBound": "bounds.rules",
+    "AdaptiveRegressor": "estimators.adaptive.regressor",
+    "AdditiveBound": "solvers.bounds.rules",
     "BlendedRegressor": "regressors.blend",
     "Decisions": "estimators.decisions",
-    "DemurWarning": "_base",
+    "DemurWarning": "_utils",
     "EpsilonSVR": "regressors.epsilon",
     "HuberSVR": "regressors.huber",
     "KernelRidge": "regressors.kernel_ridge",
-    "LabelledFile": "files.labelled",
+    "LabelledFile": "tables.files.labelled",
     "LeastSquares": "regressors.linear",
     "LimitChecker": "estimators.limit",
     "PointwiseRegressor": "estimators.pointwise",
     "Promise": "promises.promise",
     "SelectiveRegressor": "estimators.selective",
     "SparseKernelRegressor": "regressors.sparse",
-    "backtest": "report.backtest",
-    "basic": "criteria.basic",
-    "evaluate": "report.evaluation",
-    "export": "exchange.export",
-    "load": "storage",
-    "read_table": "files.read",
-    "risk_coverage": "report.curve",
-    "save": "storage",
+    "backtest": "evaluation.backtest",
+    "basic": "solvers.criteria.basic",
+    "evaluate": "evaluation.evaluation",
+    "export": "deploy.onnx.export",
+    "load": "deploy.storage",
+    "read_table": "tables.files.read",
+    "risk_coverage": "evaluation.curve",
+    "save": "deploy.storage",
     "suggest": "estimators.active",
 }
 __all__ = list(_HOMES)

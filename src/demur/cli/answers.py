@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 import demur
-from demur._base import Array
-from demur._base.options import option
+from demur._utils import Array
+from demur._utils.options import option
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
 from demur.estimators.decisions import tally
 from demur.estimators.several import heads_of
 from demur.estimators.summary import origin_of, terms
-from demur.files.opened import PLAIN, Dialect, Layout, OpenFile
-from demur.files.write import check_suffix, write_table
 from demur.promises.checks import drift_sentence, drifted
+from demur.tables.files.opened import PLAIN, Dialect, Layout, OpenFile
+from demur.tables.files.write import check_suffix, write_table
 
 RESULTS = ("verdict", "prediction", "lower", "upper", "accepted", "reason", "learned")
 _LOOKED_FOR = 1_000_000  # the first rows, among which training rows are looked for

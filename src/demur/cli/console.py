@@ -49,14 +49,14 @@ class Voice:
 
     def finish(self, summary: Summary) -> None:
         if self.as_json:
-            from demur._base.strict import strict  # its package loads NumPy, which --help must not
+            from demur._utils.strict import strict  # its package loads NumPy, which --help must not
 
             print(json.dumps(strict(summary | {"warnings": self.warnings}), indent=2))
 
     @contextmanager
     def working(self, text: str, live: bool = True) -> Iterator[Callable[[str], None]]:
         """Show that work goes on, and yield a function that says how far it has got."""
-        from demur._base.progress import watching  # its package loads NumPy, which --help must not
+        from demur._utils.progress import watching  # its package loads NumPy, which --help must not
 
         live = live and self._err.is_terminal and not self.quiet
         if not live:

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 import demur
-from demur._base.files import atomic
+from demur._utils.files import atomic
 from demur.cli.console import Summary, Voice
 from demur.cli.options import Status
 from demur.estimators.summary import terms
-from demur.files.write import write_table
+from demur.tables.files.write import write_table
 
 TARGET, LIMIT, COVERAGE = "strength", 30, 0.7
 _FILES = ("train.csv", "unseen.csv", "NOTICE.txt", "model.demur", "limit.demur", "answers.csv", "report.html")

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import demur
-from demur._base import extras
+from demur._utils import extras
 from demur.cli.console import Summary, Voice, count
 from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
 from demur.estimators.summary import origin_of
-from demur.files.opened import Layout
+from demur.tables.files.opened import Layout
 
 TOKEN = "DEMUR_TOKEN"
 _ROWS_SHOWN = 10
@@ -56,8 +56,8 @@ def export(voice: Voice, path: Path, output: Path) -> Summary:
 
 def serve(voice: Voice, path: Path, host: str, port: int, log: Path | None, most_bytes: int) -> Summary:
     uvicorn, _ = (extras.require(module, "serve") for module in ("uvicorn", "fastapi"))
-    from demur.service.app import app_for
-    from demur.service.served import Log, Served
+    from demur.deploy.http.app import app_for
+    from demur.deploy.http.served import Log, Served
 
     if log and log.suffix.lower() != ".jsonl":
         raise ValueError(f"The log is JSON Lines, so end its name with .jsonl, not as in {log}.")

@@ -11,25 +11,25 @@ import numpy as np
 import pyarrow as pa
 
 import demur
-from demur._base import Array
+from demur._utils import Array
 from demur.cli.console import Voice
 from demur.cli.joining import inputs_of, matched, read_targets, true_values
-from demur.columns.bands import MOST_VALUES
-from demur.columns.cells import Table, spelled
-from demur.columns.infer import spell
-from demur.columns.names import find_column, fold, listing, tidy
-from demur.columns.roles import read_labels
-from demur.columns.schema import Schema
-from demur.columns.spelling import Speller
+from demur.deploy.storage.archive import check_replaceable
 from demur.estimators.several import Several
-from demur.files import passes
-from demur.files.opened import Layout, OpenFile
-from demur.files.read import open_table
-from demur.files.write import SUFFIXES
 from demur.promises.shift import POOL_ROWS
-from demur.sources.origin import Origin
-from demur.sources.source import dropped
-from demur.storage.archive import check_replaceable
+from demur.tables.columns.bands import MOST_VALUES
+from demur.tables.columns.cells import Table, spelled
+from demur.tables.columns.infer import spell
+from demur.tables.columns.names import find_column, fold, listing, tidy
+from demur.tables.columns.roles import read_labels
+from demur.tables.columns.schema import Schema
+from demur.tables.columns.spelling import Speller
+from demur.tables.files import passes
+from demur.tables.files.opened import Layout, OpenFile
+from demur.tables.files.read import open_table
+from demur.tables.files.write import SUFFIXES
+from demur.tables.sources.origin import Origin
+from demur.tables.sources.source import dropped
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None], rows: bool = False) -> None:

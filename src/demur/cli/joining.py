@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from demur._base import Array
+from demur._utils import Array
 from demur.cli.console import Voice, count
-from demur.columns.keys import as_key
-from demur.columns.names import find_column, fold, listing
-from demur.columns.roles import read_numbers
-from demur.data.arrow import python_values
-from demur.files.opened import Layout
-from demur.files.read import open_table
-from demur.files.write import KEPT_ASIDE
-from demur.sources.origin import Origin
+from demur.tables.arrow import python_values
+from demur.tables.columns.keys import as_key
+from demur.tables.columns.names import find_column, fold, listing
+from demur.tables.columns.roles import read_numbers
+from demur.tables.files.opened import Layout
+from demur.tables.files.read import open_table
+from demur.tables.files.write import KEPT_ASIDE
+from demur.tables.sources.origin import Origin
 
 
 def read_targets(frame: pa.Table, names: list[str], origin: Origin | None, layout: Layout) -> Array:

@@ -191,7 +191,7 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
     groups = {name: options for name, options in _GROUPS.items() if own.pop(name, None)}
 
     def run(as_json: bool, quiet: bool, **given: Any) -> None:
-        from demur._base.options import spelled_by  # its package loads NumPy, which --help must not
+        from demur._utils.options import spelled_by  # its package loads NumPy, which --help must not
 
         voice = Voice(as_json, quiet)
         with warnings.catch_warnings(), spelled_by(as_flag):
@@ -201,7 +201,7 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
                 for group, options in groups.items():
                     given[group] = SimpleNamespace(**{name: given.pop(name) for name in options})
                 if "layout" in groups:
-                    from demur.files.opened import Layout
+                    from demur.tables.files.opened import Layout
 
                     given["layout"] = Layout(**vars(given["layout"]))
                 summary = command(voice=voice, **given)

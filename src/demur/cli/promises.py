@@ -17,19 +17,19 @@ from demur.cli.inputs import (
     read_pool,
     targets_of,
 )
-from demur.columns.names import listing
-from demur.columns.schema import Schema
 from demur.estimators.flow import Fitted
 from demur.estimators.selective import offers_of
 from demur.estimators.several import Several, heads_of
 from demur.estimators.summary import ledger_terms, origin_of, terms
-from demur.files.opened import Layout
+from demur.evaluation.gather import describe, retarget_command
 from demur.promises.lookup import SegmentPromises
 from demur.promises.policy import UncertifiedWarning
 from demur.promises.promise import percent
 from demur.promises.segmented import PerSegment
-from demur.report.gather import describe, retarget_command
-from demur.sources.origin import Origin
+from demur.tables.columns.names import listing
+from demur.tables.columns.schema import Schema
+from demur.tables.files.opened import Layout
+from demur.tables.sources.origin import Origin
 
 _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 

@@ -7,19 +7,19 @@ import numpy as np
 import pyarrow as pa
 
 import demur
-from demur._base import Array
+from demur._utils import Array
 from demur.cli import training
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_spelled, check_outputs, load_model, target_names, targets_of
 from demur.cli.joining import inputs_of, matched, true_values
 from demur.cli.promises import leave_promise_to_announce
-from demur.columns.cells import label
-from demur.columns.names import fold, listing
-from demur.columns.roles import read_keys, read_numbers
 from demur.estimators.summary import ledger_terms, origin_of, terms
-from demur.files.opened import Layout
-from demur.files.read import open_table
-from demur.files.write import check_suffix, write_table
+from demur.tables.columns.cells import label
+from demur.tables.columns.names import fold, listing
+from demur.tables.columns.roles import read_keys, read_numbers
+from demur.tables.files.opened import Layout
+from demur.tables.files.read import open_table
+from demur.tables.files.write import check_suffix, write_table
 
 _SAID = ("prediction", "accepted", "learned")
 

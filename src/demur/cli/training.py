@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 import demur
-from demur._base import Array
+from demur._utils import Array
 from demur.cli.console import Summary, Voice, abruptly, count
 from demur.cli.inputs import Labelled, check_outputs, read_by, read_labelled, read_pool, tell_notes
 from demur.cli.promises import announce, columns_table, leave_promise_to_announce, recalibrate
 from demur.cli.verdict import report_calibration
-from demur.columns.column import KINDS
-from demur.columns.names import find_column, fold
 from demur.estimators.several import heads_of
-from demur.files.opened import Layout
+from demur.tables.columns.column import KINDS
+from demur.tables.columns.names import find_column, fold
+from demur.tables.files.opened import Layout
 
 
 def typing_of(types: Any) -> dict[str, Any]:

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import demur
-from demur._base import Array
+from demur._utils import Array
 from demur.cli.answers import warn_of_drift
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import check_outputs, load_model, read_by, read_labelled, targets_of
 from demur.cli.options import Status
-from demur.columns.names import find_column
 from demur.estimators.several import heads_of
 from demur.estimators.summary import origin_of, terms
-from demur.files.opened import Layout
+from demur.evaluation.evaluation import Evaluation, evaluation_of
+from demur.evaluation.outcome import calibrated
 from demur.promises.checks import Check, floor
 from demur.promises.promise import percent
-from demur.report.evaluation import Evaluation, evaluation_of
-from demur.report.outcome import calibrated
+from demur.tables.columns.names import find_column
+from demur.tables.files.opened import Layout
 
 _GROUPS_SHOWN = 30
 _STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from demur._base import Array
-from demur._base.compiled import compiled
-from demur._base.resources import require_memory
-from demur.data.encoded import Fault
+from demur._utils import Array
+from demur._utils.compiled import compiled
+from demur._utils.resources import require_memory
 from demur.estimators.declining import Declining
 from demur.regressors.base import Regressor
 from demur.regressors.core import Core
+from demur.tables.encoded import Fault
 
 _SHORTLIST = 4000  # candidates kept from a large pool
 _WITNESSES = 2000  # rows that stand for the pool in the sum of squared bounds

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from demur._base import Array
-from demur._base.options import option
-from demur.columns.names import find_column
+from demur._utils import Array
+from demur._utils.options import option
+from demur.tables.columns.names import find_column
 
 Range = tuple[float, float]
 ANY_VALUE = (-math.inf, math.inf)

@@ -7,28 +7,28 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from demur._base import Array
-from demur._base.checks import one_of, seed_from
-from demur.columns.schema import Schema
-from demur.data.cluster import is_lazy
-from demur.data.records import as_rows
+from demur._utils import Array
+from demur._utils.checks import one_of, seed_from
 from demur.estimators import fitting, flow
 from demur.estimators.arguments import check_gate, plain_names
 from demur.estimators.decisions import Decisions, side_by_side
 from demur.estimators.declining import Declining
 from demur.estimators.explanation import explained
+from demur.estimators.learners.learner import Learner
+from demur.estimators.learners.own import OwnLearner
+from demur.estimators.learners.wrapped import WrappedLearner
+from demur.estimators.scores.scorer import Ranking
 from demur.estimators.several import Assessed, Parts, Several, assess_with, heads_of
 from demur.estimators.split import CALIBRATIONS
-from demur.learners.learner import Learner
-from demur.learners.own import OwnLearner
-from demur.learners.wrapped import WrappedLearner
 from demur.promises.lookup import SegmentPromises, TargetPromises
 from demur.promises.segmented import PerSegment
 from demur.regressors.base import Regressor
 from demur.regressors.blend import BlendedRegressor
-from demur.scores.scorer import Ranking
-from demur.sources.lazy import OnDask
-from demur.sources.source import InMemory, Source
+from demur.tables.cluster import is_lazy
+from demur.tables.columns.schema import Schema
+from demur.tables.records import as_rows
+from demur.tables.sources.lazy import OnDask
+from demur.tables.sources.source import InMemory, Source
 
 
 def learner_for(estimator: Any, random_state: Any) -> Learner:

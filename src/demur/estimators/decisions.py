@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from demur._base import Array
-from demur.data.given import as_frame
+from demur._utils import Array
 from demur.estimators.arguments import ANY_VALUE, Range
+from demur.promises.assessment import Assessment
 from demur.promises.policy import Ruling
-from demur.scores.scorer import Assessment
+from demur.tables.given import as_frame
 
 
 @dataclass(frozen=True)

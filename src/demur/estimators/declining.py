@@ -7,14 +7,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from demur._base import Array
-from demur.columns.schema import Schema
-from demur.data.batch import Batch, count_rows, take
-from demur.data.cluster import is_lazy, lazy_call, no_rows
-from demur.data.records import as_rows
+from demur._utils import Array
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.lazy import decide_lazily
 from demur.regressors.scoring import ScoredByName
+from demur.tables.batch import Batch, count_rows, take
+from demur.tables.cluster import is_lazy, lazy_call, no_rows
+from demur.tables.columns.schema import Schema
+from demur.tables.records import as_rows
 
 _BATCH = 32_768
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.data.encoded import Fault
 from demur.estimators.decisions import Decisions
 from demur.estimators.model import Model
 from demur.estimators.shapley import credits
-from demur.scores.scorer import Assessment
+from demur.promises.assessment import Assessment
+from demur.tables.encoded import Fault
 
 _SHOWN, _MOST_ROWS = 5, 10_000
 
@@ -86,7 +86,7 @@ class Explanation:
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the effects on the first of two Matplotlib axes and the factors on the second. Return both."""
-        from demur.drawing.bars import explanation
+        from demur._utils.bars import explanation
 
         effects, factors = (
             {self._named(name): value for name, value in own.items()} for own in (self.effects, self.factors)

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from demur._base.options import option
-from demur.columns.names import listing
-from demur.columns.schema import Schema
-from demur.data.batch import Batch, count_rows, is_several, take
-from demur.data.rows import sample_positions
+from demur._utils.options import option
 from demur.estimators import flow, several
 from demur.estimators.arguments import per_target
 from demur.estimators.flow import Plan, Tested
 from demur.estimators.several import Parts, Several, heads_of, naming
+from demur.promises.segments import Segments
 from demur.promises.shift import POOL_ROWS
 from demur.regressors.scoring import target_order
-from demur.scores.segments import Segments
-from demur.sources.lazy import drawn
-from demur.sources.source import Source
-from demur.sources.target import OneTarget, only
+from demur.solvers.rows import sample_positions
+from demur.tables.batch import Batch, count_rows, is_several, take
+from demur.tables.columns.names import listing
+from demur.tables.columns.schema import Schema
+from demur.tables.sources.lazy import drawn
+from demur.tables.sources.source import Source
+from demur.tables.sources.target import OneTarget, only
 
 # From the targets' names to a certifier for each. A lone target has the name None.
 Requests = Callable[[Sequence[Any]], list[Any]]

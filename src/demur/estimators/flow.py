@@ -7,29 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array, DemurWarning
-from demur._base.options import option
-from demur._base.progress import report
-from demur.columns.learning import with_effects
-from demur.columns.roles import date_in_row_order
-from demur.data.batch import Batch
-from demur.data.rows import sample_positions
-from demur.data.seen import Seen
-from demur.data.units import Units, find_units
+from demur._utils import Array, DemurWarning
+from demur._utils.options import option
+from demur._utils.progress import report
 from demur.estimators.arguments import range_of
+from demur.estimators.learners.learner import Learner, Training
 from demur.estimators.model import Model, train
+from demur.estimators.scores.scorer import Ranking
 from demur.estimators.split import set_aside
-from demur.learners.learner import Learner, Training
+from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Certifier, Policy, UncertifiedWarning
 from demur.promises.promise import APPROXIMATE
 from demur.promises.segmented import Segmented
+from demur.promises.segments import Segments
 from demur.promises.shift import reweighted
-from demur.scores.scorer import Assessment, Ranking
-from demur.scores.segments import Segments
-from demur.sources.origin import Origin
-from demur.sources.remainder import Remainder, SetAside
-from demur.sources.source import Sample, Source
+from demur.solvers.rows import sample_positions
+from demur.tables.batch import Batch
+from demur.tables.columns.learning import with_effects
+from demur.tables.columns.roles import date_in_row_order
+from demur.tables.seen import Seen
+from demur.tables.sources.origin import Origin
+from demur.tables.sources.remainder import Remainder, SetAside
+from demur.tables.sources.source import Sample, Source
+from demur.tables.units import Units, find_units
 
 _REFERENCE_ROWS = 5_000
 _LASTING = ("order", "drift", "weights", "gaps")

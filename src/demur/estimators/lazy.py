@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur.data.cluster import lazy_columns, require
+from demur._utils import Array
 from demur.estimators.decisions import Decisions
+from demur.tables.cluster import lazy_columns, require
 
 
 class LazyDecisions(Decisions):

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from demur._base.checks import share
-from demur._base.options import option
+from demur._utils.checks import share
+from demur._utils.options import option
 from demur.estimators.arguments import per_target
 from demur.estimators.certified import Certified
+from demur.estimators.scores.scorer import Ranking
 from demur.promises.limit import VERDICTS, Limit, PassOrFail
-from demur.scores.scorer import Ranking
 
 
 class LimitChecker(Certified):

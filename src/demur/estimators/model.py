@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.progress import report
-from demur.columns.schema import Schema
-from demur.data.batch import Batch
-from demur.data.encoded import reasons
-from demur.data.given import alike
-from demur.data.rows import fingerprints
+from demur._utils import Array
+from demur._utils.progress import report
 from demur.estimators.arguments import ANY_VALUE, Range
-from demur.learners.learner import Learner, Predictor, Training
+from demur.estimators.learners.learner import Learner, Predictor, Training
+from demur.estimators.scores.examples import Examples
+from demur.estimators.scores.scorer import Ranking, Scorer
+from demur.promises.assessment import Assessment
+from demur.promises.segments import Segments
 from demur.regressors.core import Signals
-from demur.scores.examples import Examples
-from demur.scores.scorer import Assessment, Ranking, Scorer
-from demur.scores.segments import Segments
+from demur.solvers.rows import fingerprints
+from demur.tables.batch import Batch
+from demur.tables.columns.schema import Schema
+from demur.tables.encoded import reasons
+from demur.tables.given import alike
 
 _CELL = 3  # units with the same features, from which new rows will be scored as they are
 

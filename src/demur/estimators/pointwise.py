@@ -9,25 +9,25 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from demur._base import Array, DemurWarning
-from demur._base.checks import positive, share
-from demur._base.resources import blocks
-from demur.bounds.disagreement import CoverageFloor, coefficient, radius
-from demur.bounds.reduction import Rise, reach, within
-from demur.bounds.rules import AdditiveBound, slack
-from demur.columns.schema import Schema
-from demur.data.batch import Batch, check_target, check_weights, count_rows
-from demur.data.cluster import is_lazy, lazy_call, no_rows
-from demur.data.encoded import Fault, Reason, reasons
-from demur.data.given import beside
-from demur.data.rows import group_codes, row_keys
+from demur._utils import Array, DemurWarning
+from demur._utils.checks import positive, share
+from demur._utils.resources import blocks
 from demur.estimators.decisions import Decisions
 from demur.estimators.declining import Declining
-from demur.kernels.kernel import Basis
+from demur.estimators.scores.gate import Gate
 from demur.regressors.base import Regressor
 from demur.regressors.core import Reach
 from demur.regressors.linear import LeastSquares
-from demur.scores.gate import Gate
+from demur.solvers.bounds.disagreement import CoverageFloor, coefficient, radius
+from demur.solvers.bounds.reduction import Rise, reach, within
+from demur.solvers.bounds.rules import AdditiveBound, slack
+from demur.solvers.kernels.kernel import Basis
+from demur.solvers.rows import group_codes, row_keys
+from demur.tables.batch import Batch, check_target, check_weights, count_rows
+from demur.tables.cluster import is_lazy, lazy_call, no_rows
+from demur.tables.columns.schema import Schema
+from demur.tables.encoded import Fault, Reason, reasons
+from demur.tables.given import beside
 
 _UNLIMITED = Reason("uncertain", "the training rows do not limit the best model here")
 _REMOTE = Reason("unfamiliar", "beyond the reach of the kernel at every centre")

@@ -7,19 +7,19 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from demur._base.checks import one_of, share
-from demur._base.options import option
-from demur.columns.names import listing
+from demur._utils.checks import one_of, share
+from demur._utils.options import option
 from demur.estimators import flow
 from demur.estimators.arguments import per_target
 from demur.estimators.certified import Certified
+from demur.estimators.scores.scorer import RANKINGS, Ranking
 from demur.estimators.several import Several, naming
 from demur.promises.binomial import Binomial
 from demur.promises.policy import Target
 from demur.promises.segmented import PerSegment
 from demur.promises.tolerance import check_tolerance
 from demur.regressors.base import Regressor
-from demur.scores.scorer import RANKINGS, Ranking
+from demur.tables.columns.names import listing
 
 
 class SelectiveRegressor(Certified):

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur.data.batch import Batch
+from demur._utils import Array
 from demur.estimators.flow import Fitted, Tested
 from demur.estimators.model import Model
+from demur.promises.assessment import Assessment
 from demur.promises.tolerance import Band
-from demur.scores.scorer import Assessment
+from demur.tables.batch import Batch
 
 Assessed = tuple[Batch, Assessment, Array]
 

@@ -10,12 +10,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from demur._base import Array
-from demur._base.progress import report
-from demur.data.batch import Batch, take
-from demur.data.encoded import Encoded
-from demur.data.given import alike
+from demur._utils import Array
+from demur._utils.progress import report
 from demur.estimators.model import Model
+from demur.tables.batch import Batch, take
+from demur.tables.encoded import Encoded
+from demur.tables.given import alike
 
 _MOST_PLAYERS = 100
 OTHERS = "(other columns)"

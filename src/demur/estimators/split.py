@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.options import option
-from demur.data.units import Units
-from demur.sources.source import Sample
+from demur._utils import Array
+from demur._utils.options import option
+from demur.tables.sources.source import Sample
+from demur.tables.units import Units
 
 CALIBRATIONS = ("auto", "holdout", "loo")
 _HOLDOUT_FROM, _MOST = 4_000, 20_000

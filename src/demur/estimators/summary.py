@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from demur.estimators.several import heads_of
-from demur.sources.origin import Origin
+from demur.tables.sources.origin import Origin
 
 Summary = dict[str, Any]
 _TERMS = (

@@ -6,10 +6,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.options import option
+from demur._utils import Array
+from demur._utils.options import option
 from demur.promises.evidence import Evidence
-from demur.promises.ladder import LEVELS, Ladder, rows_needed
+from demur.promises.nested_tests import LEVELS, Ladder, rows_needed
 from demur.promises.policy import Target, Threshold
 from demur.promises.promise import Promise, percent
 from demur.promises.tolerance import Band, Tolerance

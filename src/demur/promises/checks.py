@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special, stats
 
-from demur._base import Array
-from demur.data.units import Units
-from demur.linalg.spectrum import effective_rows
+from demur._utils import Array
 from demur.promises.policy import Claim
 from demur.promises.promise import Statement, percent
+from demur.solvers.linalg.spectrum import effective_rows
+from demur.tables.units import Units
 
 # A drift warning comes unasked with every batch, so it must be rare by chance and large enough to matter.
 DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05

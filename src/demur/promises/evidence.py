@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur.linalg.spectrum import effective_rows
-from demur.promises.ladder import Ladder, Reading
+from demur._utils import Array
+from demur.promises.assessment import Assessment
+from demur.promises.nested_tests import Ladder, Reading
 from demur.promises.promise import APPROXIMATE, note_on
 from demur.promises.tolerance import Band
-from demur.scores.scorer import Assessment
+from demur.solvers.linalg.spectrum import effective_rows
 
 # Held-out results come from overlapping fits, so their mean scatters more than the binomial law says.
 # Each p-value is multiplied by this, which benchmarks/promises.py shows to be enough.

@@ -8,13 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from demur._base import Array
-from demur.data.encoded import Reason, reasons
+from demur._utils import Array
+from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
-from demur.promises.ladder import rows_needed
+from demur.promises.nested_tests import rows_needed
 from demur.promises.policy import UNCERTIFIED, Claim, Ruling, conformal_widths
 from demur.promises.promise import at_least, percent, rows_like
-from demur.scores.scorer import Assessment
+from demur.tables.encoded import Reason, reasons
 
 VERDICTS = ("pass", "fail")
 _PLURALS = ("passes", "fails")

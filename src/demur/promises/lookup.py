@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from demur.columns.names import listing
 from demur.promises.segmented import PerSegment
+from demur.tables.columns.names import listing
 
 
 class SegmentPromises(Mapping[Any, Any]):

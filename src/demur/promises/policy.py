@@ -6,13 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from demur._base import Array, DemurWarning
-from demur.data.encoded import Reason, reasons
+from demur._utils import Array, DemurWarning
+from demur.promises.assessment import NOISY, Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.promise import Promise
 from demur.promises.tolerance import Tolerance
-from demur.scores.causes import NOISY
-from demur.scores.scorer import Assessment
+from demur.tables.encoded import Reason, reasons
 
 UNCERTIFIED = Reason("uncertified", "the model has no promise to answer under")
 

@@ -6,9 +6,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from demur._base import Array
-from demur.data.given import as_numbers
+from demur._utils import Array
 from demur.promises.tolerance import Band, Tolerance
+from demur.tables.given import as_numbers
 
 # What a promise can rest on, by code. Any of the first kind makes it approximate.
 APPROXIMATE = {

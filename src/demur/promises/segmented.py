@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur.columns.names import listing
-from demur.data.encoded import Reason, reasons
+from demur._utils import Array
+from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Claim, Policy, Ruling, Target
-from demur.scores.scorer import Assessment
-from demur.scores.segments import UNSEEN, Segments
+from demur.promises.segments import UNSEEN, Segments
+from demur.tables.columns.names import listing
+from demur.tables.encoded import Reason, reasons
 
 _ROOM = 1.3  # a segment stands alone if it can expect this many times the fewest rows that might do
 

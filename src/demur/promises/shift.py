@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from demur._base import Array
-from demur._base.options import option
-from demur.data.folds import folds, others
-from demur.data.rows import Rows, fingerprints, group_codes
+from demur._utils import Array
+from demur._utils.options import option
+from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence, Pool
-from demur.scores.scorer import Assessment
-from demur.trees.forest import grow_forest
+from demur.solvers.folds import folds, others
+from demur.solvers.rows import Rows, fingerprints, group_codes
+from demur.solvers.trees.forest import grow_forest
 
 POOL_ROWS, _FEWEST = 5_000, 30
 _MOST_BEYOND = 0.1  # of the pool's familiar rows

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.checks import positive
+from demur._utils import Array
+from demur._utils.checks import positive
 
 Tolerance = float | tuple[float, float]
 

@@ -11,19 +11,19 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from demur._base import Array
-from demur._base.checks import seed_from
-from demur._base.resources import blocks
-from demur.criteria.path import Path
-from demur.data.batch import check_weights
-from demur.data.cluster import is_lazy, lazy_call, lazy_columns
-from demur.data.folds import folds, others
-from demur.data.given import as_numbers, beside, in_fitted_order
-from demur.data.rows import Rows
-from demur.data.sparse import as_sparse, dense
+from demur._utils import Array
+from demur._utils.checks import seed_from
+from demur._utils.resources import blocks
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
 from demur.regressors.scoring import ScoredByName
+from demur.solvers.criteria.path import Path
+from demur.solvers.folds import folds, others
+from demur.solvers.rows import Rows
+from demur.solvers.sparse import as_sparse, dense
+from demur.tables.batch import check_weights
+from demur.tables.cluster import is_lazy, lazy_call, lazy_columns
+from demur.tables.given import as_numbers, beside, in_fitted_order
 
 
 class Regressor(ScoredByName, BaseEstimator):

@@ -10,18 +10,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from demur._base import Array, DemurWarning
-from demur._base.checks import seed_from
-from demur._base.progress import report
-from demur.columns.learning import with_effects
-from demur.columns.schema import Schema
-from demur.criteria.path import Path
-from demur.data.batch import Batch
-from demur.data.cluster import is_lazy
-from demur.data.folds import folds, others
-from demur.data.rows import Rows, Stream, fingerprints, group_codes
-from demur.data.sparse import Sparse, dense
-from demur.kernels.survey import Survey
+from demur._utils import Array, DemurWarning
+from demur._utils.checks import seed_from
+from demur._utils.progress import report
 from demur.regressors.base import Regressor
 from demur.regressors.core import LARGE, Core, Signals
 from demur.regressors.directional import fit_directional, project, shortened
@@ -30,10 +21,19 @@ from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.lazy import lazy_rows
 from demur.regressors.warp import Warp
 from demur.regressors.weighing import best_weights, emphasis_on
-from demur.trees.boosting import boost
-from demur.trees.contrasts import contrasts
-from demur.trees.forest import Grid, affordable, grow_forest
-from demur.trees.histogram import boost_stream
+from demur.solvers.criteria.path import Path
+from demur.solvers.folds import folds, others
+from demur.solvers.kernels.survey import Survey
+from demur.solvers.rows import Rows, Stream, fingerprints, group_codes
+from demur.solvers.sparse import Sparse, dense
+from demur.solvers.trees.boosting import boost
+from demur.solvers.trees.contrasts import contrasts
+from demur.solvers.trees.forest import Grid, affordable, grow_forest
+from demur.solvers.trees.histogram import boost_stream
+from demur.tables.batch import Batch
+from demur.tables.cluster import is_lazy
+from demur.tables.columns.learning import with_effects
+from demur.tables.columns.schema import Schema
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _CENTERS, _FOREST_ROWS = 30_000, 700, 100_000  # of large data

@@ -7,22 +7,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.checks import one_of, seed_from, share
-from demur._base.resources import require_memory, threaded
-from demur.bounds.reduction import Rise, reach, within
-from demur.bounds.rules import slack
-from demur.convex.pilot import Pilot, pilot
-from demur.convex.problems import Fit, Problem, scoring_tolerance
-from demur.criteria.basic import basic
-from demur.criteria.path import Path, best, candidates
-from demur.data.folds import folds, others
-from demur.data.rows import Rows
-from demur.kernels.kernel import Basis
-from demur.kernels.length_scales import ANY_ALPHA, Span
-from demur.linalg.exact import ExactProblem, ExactSolution, solve
-from demur.linalg.spectrum import effective_rows
+from demur._utils import Array
+from demur._utils.checks import one_of, seed_from, share
+from demur._utils.resources import require_memory, threaded
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
+from demur.solvers.bounds.reduction import Rise, reach, within
+from demur.solvers.bounds.rules import slack
+from demur.solvers.convex.pilot import Pilot, pilot
+from demur.solvers.convex.problems import Fit, Problem, scoring_tolerance
+from demur.solvers.criteria.basic import basic
+from demur.solvers.criteria.path import Path, best, candidates
+from demur.solvers.folds import folds, others
+from demur.solvers.kernels.kernel import Basis
+from demur.solvers.kernels.length_scales import ANY_ALPHA, Span
+from demur.solvers.linalg.exact import ExactProblem, ExactSolution, solve
+from demur.solvers.linalg.spectrum import effective_rows
+from demur.solvers.rows import Rows
 
 MAX_ROWS = 5_000
 _CACHES = ("_ridge", "_posed", "_excesses")

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from demur._base import Array
-from demur.data.rows import Rows, Stream
-from demur.kernels.kernel import Basis
+from demur._utils import Array
+from demur.solvers.kernels.kernel import Basis
+from demur.solvers.rows import Rows, Stream
 
 LARGE = 50_000  # the rows from which `fit_large` is used
 # For each row the "prediction", and by name whatever else says how far off it may be, such as the "leverage".

@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.compiled import compiled
-from demur._base.resources import blocks, threaded
-from demur.data.folds import folds, others
-from demur.data.rows import Rows, two_valued
-from demur.kernels.blocks import plain
-from demur.kernels.kernel import Basis, Kernel
-from demur.linalg.exact import ExactProblem
-from demur.linalg.left_out import left_out
+from demur._utils import Array
+from demur._utils.compiled import compiled
+from demur._utils.resources import blocks, threaded
 from demur.regressors.directions import FAMILY, gradient_metric, projection
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.warp import Warp
+from demur.solvers.folds import folds, others
+from demur.solvers.kernels.blocks import plain
+from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.linalg.exact import ExactProblem
+from demur.solvers.linalg.left_out import left_out
+from demur.solvers.rows import Rows, two_valued
 
 _EXACT_ROWS = 4000
 _CENTERS = 2000

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
-from demur._base import Array
-from demur.data.rows import Rows
-from demur.kernels.blocks import with_slopes
-from demur.linalg.tridiagonal import rotate
+from demur._utils import Array
+from demur.solvers.kernels.blocks import with_slopes
+from demur.solvers.linalg.tridiagonal import rotate
+from demur.solvers.rows import Rows
 
 FAMILY = "matern32"
 _LENGTH = 2.0  # the length scale, in root mean square distances from the centre

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.checks import positive
-from demur.convex.pilot import Pilot
-from demur.convex.problems import Problem, Vapnik
+from demur._utils import Array
+from demur._utils.checks import positive
 from demur.regressors.convex import ConvexRegressor
+from demur.solvers.convex.pilot import Pilot
+from demur.solvers.convex.problems import Problem, Vapnik
 
 _EFFICIENT = 0.612  # deviations; the most efficient tube under Gaussian noise
 _CURVATURE = 0.33  # that loss's mean curvature over the squared loss's, at unit noise

@@ -1,6 +1,6 @@
 """Recognising the columns of a molecular fingerprint, or of any other set of bits or counts."""
 
-from demur._base import Array
+from demur._utils import Array
 
 
 def fingerprint_columns(X: Array) -> Array:

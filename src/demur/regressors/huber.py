@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.checks import positive
-from demur.convex.problems import Fit, Huber, Problem
-from demur.convex.quadratic import times
+from demur._utils import Array
+from demur._utils.checks import positive
 from demur.regressors.convex import ConvexRegressor
+from demur.solvers.convex.problems import Fit, Huber, Problem
+from demur.solvers.convex.quadratic import times
 
 _EFFICIENT = 1.345  # deviations; 95% as efficient as least squares under Gaussian noise
 

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from demur._base import Array, DemurWarning
-from demur._base.checks import one_of
-from demur.criteria import spectral
-from demur.data.batch import check_weights
-from demur.data.rows import Rows
-from demur.data.sparse import Sparse, as_sparse, dense
-from demur.kernels.formulas import STATIONARY
-from demur.kernels.kernel import FAMILIES, Basis, Kernel
-from demur.kernels.length_scales import ANY_ALPHA, Span, Tuning, tune
-from demur.linalg.exact import ExactFactor, ExactProblem
+from demur._utils import Array, DemurWarning
+from demur._utils.checks import one_of
 from demur.regressors.base import Regressor
+from demur.solvers.criteria import spectral
+from demur.solvers.kernels.formulas import STATIONARY
+from demur.solvers.kernels.kernel import FAMILIES, Basis, Kernel
+from demur.solvers.kernels.length_scales import ANY_ALPHA, Span, Tuning, tune
+from demur.solvers.linalg.exact import ExactFactor, ExactProblem
+from demur.solvers.rows import Rows
+from demur.solvers.sparse import Sparse, as_sparse, dense
+from demur.tables.batch import check_weights
 
 
 class KernelRegressor(Regressor):

@@ -9,23 +9,30 @@ from typing import Any, Self
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.checks import one_of, seed_from
-from demur.criteria.path import candidates
-from demur.data.cluster import is_lazy, lazy_columns
-from demur.data.folds import folds
-from demur.data.rows import Rows, Stream, sample_positions
-from demur.data.sparse import Sparse, as_sparse, dense
-from demur.kernels.centers import choose_centers
-from demur.kernels.kernel import Basis, Kernel
-from demur.linalg.exact import ExactFactor, ExactProblem, ExactSolution, require_exact, solve, solve_all
-from demur.linalg.features import FeatureFactor, nystrom_factors
-from demur.linalg.spectrum import Solution
-from demur.linalg.summary import Moments
+from demur._utils import Array
+from demur._utils.checks import one_of, seed_from
 from demur.regressors.core import Core, Signals
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
+from demur.solvers.criteria.path import candidates
+from demur.solvers.folds import folds
+from demur.solvers.kernels.centers import choose_centers
+from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.linalg.exact import (
+    ExactFactor,
+    ExactProblem,
+    ExactSolution,
+    require_exact,
+    solve,
+    solve_all,
+)
+from demur.solvers.linalg.features import FeatureFactor, nystrom_factors
+from demur.solvers.linalg.spectrum import Solution
+from demur.solvers.linalg.summary import Moments
+from demur.solvers.rows import Rows, Stream, sample_positions
+from demur.solvers.sparse import Sparse, as_sparse, dense
+from demur.tables.cluster import is_lazy, lazy_columns
 
 _EXACT_ROWS = 8_000
 _CENTERS = 3_000

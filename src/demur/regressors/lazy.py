@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
-from demur.data.cluster import Cluster, Partitions, no_rows
-from demur.data.given import as_numbers, in_fitted_order
-from demur.data.rows import Rows
+from demur.solvers.rows import Rows
+from demur.tables.cluster import Cluster, Partitions, no_rows
+from demur.tables.given import as_numbers, in_fitted_order
 
 
 def check_columns(model: Any, X: Any, reset: bool = False) -> None:

@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.checks import seed_from
-from demur._base.resources import require_memory
-from demur.criteria.path import Path, best, candidates
-from demur.data.folds import folds, others
-from demur.data.rows import Rows, Stream
-from demur.data.sparse import Sparse, dense
-from demur.linalg.features import FeatureFactor, linear_factors
-from demur.linalg.iterative import solve_sparse
-from demur.linalg.spectrum import Solution
-from demur.linalg.summary import Triangle
+from demur._utils import Array
+from demur._utils.checks import seed_from
+from demur._utils.resources import require_memory
 from demur.regressors.ridge import DENSE_COLUMNS, RidgeRegressor
+from demur.solvers.criteria.path import Path, best, candidates
+from demur.solvers.folds import folds, others
+from demur.solvers.linalg.features import FeatureFactor, linear_factors
+from demur.solvers.linalg.iterative import solve_sparse
+from demur.solvers.linalg.spectrum import Solution
+from demur.solvers.linalg.summary import Triangle
+from demur.solvers.rows import Rows, Stream
+from demur.solvers.sparse import Sparse, dense
 
 
 class LeastSquares(RidgeRegressor):

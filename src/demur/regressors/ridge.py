@@ -9,23 +9,23 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags, get_tags
 
-from demur._base import Array, DemurWarning
-from demur._base.checks import one_of, positive, seed_from
-from demur.bounds.rules import slack
-from demur.criteria import spectral
-from demur.criteria.path import Path, best, candidates
-from demur.criteria.ridge import CRITERIA, Curves, cross_validate
-from demur.data.batch import check_targets, check_weights, count_rows, is_several, target_names
-from demur.data.cluster import is_lazy
-from demur.data.given import beside
-from demur.data.rows import Rows, Stream
-from demur.data.sparse import ByBlocks, Sparse
-from demur.linalg.features import FeatureFactor, FeatureSolution
-from demur.linalg.spectrum import Factor, Solution
+from demur._utils import Array, DemurWarning
+from demur._utils.checks import one_of, positive, seed_from
 from demur.regressors.base import Regressor
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import lazy_rows
 from demur.regressors.targets import Targets, same_rows
+from demur.solvers.bounds.rules import slack
+from demur.solvers.criteria import spectral
+from demur.solvers.criteria.path import Path, best, candidates
+from demur.solvers.criteria.ridge import CRITERIA, Curves, cross_validate
+from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
+from demur.solvers.linalg.spectrum import Factor, Solution
+from demur.solvers.rows import Rows, Stream
+from demur.solvers.sparse import ByBlocks, Sparse
+from demur.tables.batch import check_targets, check_weights, count_rows, is_several, target_names
+from demur.tables.cluster import is_lazy
+from demur.tables.given import beside
 
 DENSE_COLUMNS = 2_000  # a sparse matrix that is no wider is made dense a block at a time
 LOO_ROWS = 1_000  # past this GCV agrees with leave-one-out, and is cheaper

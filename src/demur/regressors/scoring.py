@@ -6,11 +6,11 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
-from demur._base import DemurWarning
-from demur.columns.names import find_column, listing
-from demur.data.batch import check_targets, count_rows, is_several, target_names
-from demur.data.cluster import is_lazy
-from demur.data.given import as_numbers, beside
+from demur._utils import DemurWarning
+from demur.tables.batch import check_targets, count_rows, is_several, target_names
+from demur.tables.cluster import is_lazy
+from demur.tables.columns.names import find_column, listing
+from demur.tables.given import as_numbers, beside
 
 
 class ScoredByName(RegressorMixin):

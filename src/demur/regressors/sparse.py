@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur.convex.pilot import Pilot
-from demur.convex.problems import Lasso, Problem
+from demur._utils import Array
 from demur.regressors.convex import ConvexRegressor
+from demur.solvers.convex.pilot import Pilot
+from demur.solvers.convex.problems import Lasso, Problem
 
 
 class SparseKernelRegressor(ConvexRegressor):

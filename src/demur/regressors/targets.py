@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from demur._base import Array
-from demur._base.resources import blocks, threaded
+from demur._utils import Array
+from demur._utils.resources import blocks, threaded
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from demur._base import Array
+from demur._utils import Array
 
 _BENDS = 2.0 ** np.arange(2, -4, -1)  # the widths tried, in units of the bulk's; gentlest first
 _WORTH = 0.04  # the least gain in squared correlation with normal scores that earns a warp

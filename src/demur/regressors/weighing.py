@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import optimize
 
-from demur._base import Array
-from demur.data.rows import Rows
-from demur.trees.forest import grow_forest
+from demur._utils import Array
+from demur.solvers.rows import Rows
+from demur.solvers.trees.forest import grow_forest
 
 
 def emphasis_on(misses: Rows, groups: Array, seed: int) -> Array:

@@ -1,1 +1,0 @@
-"""Rows and what travels with them, wherever they live."""

@@ -1,0 +1,1 @@
+"""A model at work: its file, ONNX and HTTP."""

@@ -1,0 +1,128 @@
+"""`Schema.encode` as a graph: from raw columns to the features, and to whether the cells are familiar."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur.deploy.onnx.graph import ML, Graph, NotPortableError, Value, stacked
+from demur.promises.segments import UNSEEN, Segments
+from demur.tables.columns.cells import label
+from demur.tables.columns.column import Column, kind_of_range
+from demur.tables.columns.schema import Schema
+from demur.tables.records import Records
+
+_NAMES = {"date": "dates", "text": "free text", "molecule": "molecules", "sparse": "a sparse matrix"}
+
+
+@dataclass(frozen=True)
+class Read:
+    X: Value
+    familiar: Value
+
+
+class Inputs:
+    """The graph's inputs. A gap is NaN or, in a category, empty text."""
+
+    def __init__(self, graph: Graph, schema: Schema) -> None:
+        self._graph, self._given = graph, dict[int, Value]()
+        self._matrix = None
+        if not schema.named:
+            if text := [column.name for column in schema.columns if column.kind != "number"]:
+                raise NotPortableError(f"the text in column {text[0]!r} of an array", "Fit to a frame.")
+            self._matrix = graph.input("X", float, ["rows", len(schema.columns)])
+
+    def read(self, schema: Schema) -> Read:
+        features, novel = [], defaultdict[str, list[Value]](list)
+        for index, column in enumerate(schema.columns):
+            if column.features:
+                own, faults = (self._category if column.kind == "category" else self._number)(schema, index)
+                features.append(own)
+                for kind, fault in faults.items():
+                    if kind == "unreadable" or math.isfinite(column.reach):
+                        novel[kind].append(fault)
+        X = stacked(features)
+        counts = [
+            stacked(faults).cast().reduce() > schema.allowed.get(kind, 0) for kind, faults in novel.items()
+        ]
+        return Read(X, ~stacked([X.columns([0]).map("IsNaN"), *counts]).any())
+
+    def segment(self, schema: Schema, segments: Segments, prediction: Value) -> Value:
+        """Each row's code, as `Segments` gives it."""
+        if segments.column is None:
+            numbers = prediction
+        elif schema.columns[segments.column].kind == "number":
+            numbers = self._values(schema, segments.column)
+        else:
+            return self._codes(schema, segments.column, [str(value) for value in segments.values])
+        gap = float(segments.code(""))
+        if segments.edges is not None:
+            codes = (numbers >= np.r_[-np.inf, segments.edges]).cast().reduce() - 1
+        else:
+            column = schema.columns[segments.column or 0]
+            values = column.values(
+                schema.cells(_table(schema, column, segments.values), segments.column or 0)
+            )
+            codes = (numbers.equals(values).cast() * np.arange(1.0, len(values) + 1)).reduce("Max") + UNSEEN
+        return numbers.map("IsNaN").pick(gap, codes).cast(np.int64)
+
+    def _cells(self, schema: Schema, index: int, kind: type) -> Value:
+        column = schema.columns[index]
+        if self._matrix is not None:
+            return self._matrix.columns([index])
+        if column.kind in _NAMES or column.marks:
+            what = _NAMES.get(column.kind) or f"cells such as {column.marks[0]!r}"
+            raise NotPortableError(
+                f"the {what} in column {column.name!r}", "Give numbers or categories in its place."
+            )
+        if index not in self._given:
+            self._given[index] = self._graph.input(column.name, kind, ["rows"]).reshape(-1, 1)
+        return self._given[index]
+
+    def _values(self, schema: Schema, index: int) -> Value:
+        values, missing = self._cells(schema, index, float), schema.columns[index].missing
+        return values.among(missing).pick(math.nan, values) if missing else values
+
+    def _codes(self, schema: Schema, index: int, levels: list[str]) -> Value:
+        """Each cell's place among the levels, or −1. A level is known in the usual letter cases."""
+        known = {
+            spelled: i
+            for i, level in enumerate(levels)
+            for spelled in (level, label(level), level.upper(), level.title())
+            if label(spelled) == label(level)
+        }
+        keys: dict[str, Any] = {
+            "keys_strings": list(known),
+            "values_int64s": list(known.values()),
+            "default_int64": UNSEEN,
+        }
+        return self._graph.op("LabelEncoder", self._cells(schema, index, object), domain=ML, **keys)
+
+    def _number(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
+        column, values = schema.columns[index], self._values(schema, index)
+        gap, unreadable = values.map("IsNaN"), abs(values).equals(math.inf)
+        finite, (low, high) = ~(gap | unreadable), column.limits
+        faults = {
+            "unreadable": unreadable,
+            kind_of_range(column.low, column.high): finite & ((values < low) | (values > high)),
+        }
+        features = [finite.pick(values, column.fill), *[(~finite).cast()] * column.gaps]
+        return stacked(features), faults if column.gaps else faults | {"gap": gap}
+
+    def _category(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
+        column = schema.columns[index]
+        codes = self._codes(schema, index, list(column.levels))
+        # The last row is for a level that is new.
+        table = schema.features_of(index, [*column.levels, "\0new"])
+        own = len(column.features) - 2 * column.learned
+        slots = np.where(table[:, :own].any(axis=1), table[:, :own].argmax(axis=1), -1).astype(float)
+        features = [codes.looked_up(slots).equals(np.arange(float(own))).cast()]
+        features += [codes.looked_up(learned.copy()) for learned in table[:, own:].T]
+        return stacked(features), {} if column.open else {"level": codes.cast() < 0}
+
+
+def _table(schema: Schema, column: Column, values: tuple[str | float, ...]) -> Records:
+    blank = dict.fromkeys(own.name for own in schema.columns)
+    return Records(blank | {column.name: value} for value in values)

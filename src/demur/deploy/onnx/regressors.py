@@ -1,0 +1,198 @@
+"""Each regressor's signals as a graph. It reads a regressor's fields by their names in the model file."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from demur._utils import Array
+from demur.deploy.onnx.graph import ML, NotPortableError, Value, stacked
+from demur.deploy.storage.parts import attributes_of, part_name
+from demur.regressors.warp import Warp
+from demur.solvers.kernels.formulas import FAR, ORDER
+from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.kernels.survey import NEAR, TIE
+from demur.solvers.linalg.exact import ExactSolution
+from demur.solvers.linalg.features import FeatureSolution, LinearMap
+from demur.solvers.linalg.spectrum import EPS
+from demur.solvers.trees.forest import Forest
+from demur.solvers.trees.growth import LEAF
+
+
+def signals(regressor: Any, X: Value, leverage: bool) -> dict[str, Value]:
+    name = part_name(type(regressor))
+    if name not in ("least_squares", "kernel_ridge", "blend"):
+        remedy = "Fit the default model, LeastSquares or KernelRidge, or use `demur serve`."
+        raise NotPortableError(f"a {type(regressor).__name__}", remedy)
+    own = SimpleNamespace(
+        **{field: getattr(regressor, at, None) for field, at in attributes_of(name).items()}
+    )
+    if name == "blend":
+        return _blend(own, X, leverage)
+    features, coef = (
+        (X, own.coefficients) if name == "least_squares" else (_kernel(own.basis, X), own.dual_coefficients)
+    )
+    found = {"prediction": features @ coef[:, None] + own.intercept}
+    return found | {"leverage": _leverage(own.solution, X, features)} if leverage else found
+
+
+def _blend(own: Any, X: Value, leverage: bool) -> dict[str, Value]:
+    Z = _warp(own.warp, X)
+    found = signals(own.kernel_part, Z, leverage)
+    if own.other_parts is None:
+        return found
+    directional, forest, boosted = own.other_parts
+    table = stacked([X, Z @ own.contrasts]) if own.contrasts.size else X
+    turned = Z @ directional.directions if directional.directions.ndim == 2 else Z * directional.directions
+    warped = _kernel(directional.basis, turned) @ directional.coef[:, None] + directional.intercept
+    mean, spread = trees(forest, table), _spread(forest, table)
+    parts = stacked(
+        [
+            found["prediction"],
+            _unwarp(directional.target, warped.clip(*directional.limits)),
+            mean,
+            trees(boosted, table),
+        ]
+    )
+    apart = parts - parts.reduce() / 4
+    if own.surveys:
+        found["variance"] = _variance(own.kernel_part.core.basis(), Z, own.surveys[0].alpha)
+        squares = squared_distances(_placed(directional.basis.kernel, turned), directional.basis.columns.T)
+        found["crowding"] = (1 / (squares + own.surveys[1].epsilon) ** 2).reduce()
+    return found | {
+        "prediction": parts @ own.weights[:, None],
+        "spread": spread,
+        "disagreement": ((apart * apart).reduce() / 4).map("Sqrt"),
+        "kernels_over_trees": parts @ np.array([[0.5], [0.5], [-0.5], [-0.5]]),
+    }
+
+
+def _variance(basis: Basis, X: Value, alpha: float) -> Value:
+    """As in `kernels.survey`. Here a value has a third axis."""
+    if basis.kernel.family not in ORDER:
+        return -(_kernel(basis, X) ** 4).reduce()
+    graph, Z, count = X.graph, _placed(basis.kernel, X), min(NEAR, len(basis))
+    tied = squared_distances(Z, basis.columns.T) * (1 + TIE * np.arange(len(basis)))
+    nearest = graph.op("TopK", tied, np.array([count]), largest=0, outputs=2)
+    points = graph.op(
+        "Concat",
+        nearest.looked_up(basis.columns.T.copy()) - Z.reshape(0, 1, -1),
+        (Z * 0).reshape(0, 1, -1),
+        axis=1,
+    )
+    lengths = graph.op("ReduceSum", points * points, np.array([2]))
+    squares = (
+        lengths + lengths.reshape(0, 1, -1) - 2 * graph.op("Einsum", points, points, equation="nad,nbd->nab")
+    )
+    K = _profile(basis.kernel.family, squares.at_least(0) * (1 - np.eye(count + 1)))
+    for a in range(count):
+        row = K.columns([a])
+        K = K - row.reshape(0, -1, 1) * (row / (graph.op("Gather", row, np.array([a]), axis=2) + alpha))
+    return K.reshape(0, -1).columns([-1])
+
+
+def _warp(warp: Warp, X: Value) -> Value:
+    Z = (X - warp.center) / warp.width
+    return Z.graph.constant(warp.bent).pick(Z.map("Sign") * (abs(Z) + (Z * Z + 1).map("Sqrt")).map("Log"), Z)
+
+
+def _unwarp(warp: Warp, Z: Value) -> Value:
+    return ((Z.map("Exp") - (-Z).map("Exp")) / 2 if warp.bent[0] else Z) * warp.width + warp.center
+
+
+def squared_distances(Z: Value, centers: Array) -> Value:
+    return ((Z * Z).reduce() + np.square(centers).sum(axis=1) - Z @ (2 * centers.T)).at_least(0)
+
+
+def _kernel(basis: Basis, X: Value) -> Value:
+    kernel = basis.kernel
+    if callable(kernel.family) or kernel.family == "precomputed":
+        raise NotPortableError("a kernel that is a function or precomputed", "Give the kernel by name.")
+    Z, centers = _placed(kernel, X), kernel.place(basis.centers)
+    if kernel.family not in ORDER:
+        return _of_product(kernel, Z @ centers.T, (Z * Z).reduce() + np.square(centers).sum(axis=1))
+    return _profile(kernel.family, squared_distances(Z, centers))
+
+
+def _profile(family: str, squares: Value) -> Value:
+    order = ORDER[family]
+    t = (squares / 2 if order == 0 else (squares * order).map("Sqrt")).at_most(FAR)
+    return (-t).map("Exp") * (1 + t * (1 + t * ((order == 5) / 3))) if order > 1 else (-t).map("Exp")
+
+
+def _placed(kernel: Kernel, X: Value) -> Value:
+    return (X - kernel.shift) / kernel.scale
+
+
+def _of_product(kernel: Kernel, product: Value, lengths: Value) -> Value:
+    if kernel.family == "tanimoto":
+        return (lengths > 0).pick(product / (lengths - product), 1)
+    return product if kernel.family == "linear" else (1 + product / len(kernel.scale)) ** 3
+
+
+def _diagonal(kernel: Kernel, X: Value) -> Any:
+    length = ((Z := _placed(kernel, X)) * Z).reduce()
+    return length * 0 + 1 if kernel.family in ORDER else _of_product(kernel, length, 2 * length)
+
+
+def _leverage(solution: ExactSolution | FeatureSolution, X: Value, features: Value) -> Value:
+    if isinstance(solution, ExactSolution):
+        problem = solution.problem
+        embedded = (features - solution.means) @ solution.embedding()
+        explained, base = (embedded * embedded).reduce(), problem.fit_intercept / float(problem.rows.w.sum())
+        if problem.power == 2:
+            return explained + base
+        prior = _diagonal(problem.basis.kernel, X)
+        offset = features @ problem.share[:, None] - float(solution.means @ problem.share / 2)
+        return (prior - 2 * offset - explained).at_least(EPS * prior) / solution.alpha + base
+    factor, axes = solution.factor, solution.factor.map
+    p = (features - axes.mean) @ axes.axes
+    inside = (p * p) @ (1 / (factor.spectrum.k + solution.alpha))[:, None] + factor.base
+    if isinstance(axes, LinearMap):
+        if axes.axes.shape[0] == axes.axes.shape[1]:
+            return inside
+        z = (X - axes.mean) / axes.scale
+        length = ((off := z - p @ (axes.axes.T * axes.scale)) * off).reduce()
+        beyond = length > axes.slack**2 * (1 + (z * z).reduce())
+        return inside + beyond.pick(length / solution.alpha, 0)
+    whole = p + axes.mean @ axes.axes
+    outside = (_diagonal(axes.basis.kernel, X) - (whole * whole).reduce()).at_least(0)
+    return inside + outside / solution.alpha if axes.whole else inside
+
+
+def trees(forest: Forest, X: Value) -> Value:
+    return _leaf_sums(forest, X, 1) * (forest.unit / len(forest.roots)) + forest.center
+
+
+def _spread(forest: Forest, X: Value) -> Value:
+    count, total = len(forest.roots), _leaf_sums(forest, X, 1)
+    return ((_leaf_sums(forest, X, 2) - total * total / count).at_least(0) / max(count - 1, 1)).map(
+        "Sqrt"
+    ) * forest.unit
+
+
+def _leaf_sums(forest: Forest, X: Value, power: int) -> Value:
+    """Σ leafᵖ over the trees. A tree that is only a leaf is a constant, which the operator does not take."""
+    leaf, value = forest.cut == LEAF, forest.value.astype(float) ** power
+    constant, roots = float(value[forest.roots[leaf[forest.roots]]].sum()), forest.roots[~leaf[forest.roots]]
+    if not len(roots):
+        return X.columns([0]) * 0 + constant
+    place = np.where(leaf, np.cumsum(leaf), np.cumsum(~leaf)) - 1  # among the leaves, or among the splits
+    feature, left = forest.feature[~leaf], forest.left[~leaf]
+    sums = X.graph.op(
+        "TreeEnsemble",
+        X,
+        domain=ML,
+        n_targets=1,
+        tree_roots=place[roots].tolist(),
+        nodes_modes=np.zeros(len(left), np.uint8),  # a value at most the cut takes the true branch
+        nodes_featureids=feature.tolist(),
+        nodes_splits=forest.grid.edges[forest.grid.ends[feature] + forest.cut[~leaf]],
+        nodes_truenodeids=place[left].tolist(),
+        nodes_trueleafs=leaf[left].astype(int).tolist(),
+        nodes_falsenodeids=place[left + 1].tolist(),
+        nodes_falseleafs=leaf[left + 1].astype(int).tolist(),
+        leaf_targetids=[0] * int(leaf.sum()),
+        leaf_weights=value[leaf],
+    )
+    return sums + constant

@@ -1,0 +1,47 @@
+"""Rows on which to try an exported model: ordinary ones, odd mixtures, far values, gaps and new levels."""
+
+import numpy as np
+
+from demur._utils import Array
+from demur.estimators.model import Model
+
+_ROWS = 3_000
+
+
+def trial_rows(model: Model) -> dict[str, Array]:
+    """Each column, made from the gate's reference rows."""
+    rng, schema, gate = np.random.default_rng(0), model.schema, model.scorer.gate
+    free = np.isinf(gate.unit)
+    known = gate.reference * np.where(free, 0, gate.unit) + gate.mean
+    rows, odd = rng.integers(len(known), size=_ROWS), np.arange(_ROWS) >= 0.6 * _ROWS
+    # About two cells of an odd row are changed, however wide the table.
+    rate, columns = min(2 / len(schema.columns), 0.4), {}
+    for index, column in enumerate(schema.columns):
+        own, changed = np.flatnonzero(schema.sources == index), odd & (rng.random(_ROWS) < rate)
+        if column.kind == "number":
+            low, high = column.low or 0.0, column.high or 0.0
+            values = rng.uniform(low, high, _ROWS) if free[own[0]] else known[rows, own[0]]
+            # Whole numbers stay whole, and the rest move a little, so that few rows are training rows.
+            whole = np.abs(values - values.round()) < 1e-4
+            values = np.where(whole, values.round(), values + rng.normal(0, 0.01, _ROWS) * (high - low))
+            strange = np.r_[
+                np.full(3, np.nan),
+                np.inf,
+                1e30,
+                column.missing,
+                rng.uniform(2 * low - high, 2 * high - low, 30),
+            ]
+            columns[column.name] = np.where(changed, rng.choice(strange, _ROWS), values)
+        else:
+            segments = model.segments.values if model.segments and model.segments.column == index else ("",)
+            levels = np.array(column.levels or [str(value) for value in segments], dtype=object)
+            hot = own[: len(own) - 2 * column.learned]
+            usual = (
+                levels[known[rows][:, hot].argmax(axis=1)]
+                if len(hot) and not free[hot[0]]
+                else rng.choice(levels, _ROWS)
+            )
+            columns[column.name] = np.where(
+                changed, rng.choice(np.r_[levels, ["", "never seen"] * len(levels)], _ROWS), usual
+            ).astype(object)
+    return columns

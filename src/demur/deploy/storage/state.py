@@ -1,0 +1,190 @@
+"""A model as a tree of JSON values that points into one block of array data, and back."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+
+from demur._utils import Array
+from demur.deploy.storage.parts import HOMES, attributes_of, part_name
+from demur.solvers.sparse import Sparse
+from demur.solvers.trees.forest import Forest
+from demur.solvers.trees.packed import Packed
+
+ALIGNMENT = 64
+DTYPES = ("|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "<f2", "<f4", "<f8")
+_ROUTED = ("fit", "partial_fit", "predict", "score")
+
+
+class UnknownPartError(ValueError):
+    """The file names a class that this release does not have."""
+
+
+class Packer:
+    """Turns a value into a tree, and gathers in `chunks` the bytes that the tree points to."""
+
+    def __init__(self) -> None:
+        self.chunks: list[memoryview] = []
+        self.size = 0
+        # Holding each array keeps its id from being reused.
+        self._packed: dict[int, tuple[Array, dict[str, Any]]] = {}
+
+    def pack(self, value: Any, where: str) -> Any:
+        value = Packed.of(value) if type(value) is Forest else value
+        if isinstance(value, set | frozenset | range) or hasattr(value, "to_list"):  # as an argument may be
+            value = sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
+        kind = type(value)
+        if value is None or kind in (bool, int) or isinstance(value, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"float": repr(value)}
+        if kind in (list, tuple):
+            items = [self.pack(item, f"{where}[{i}]") for i, item in enumerate(value)]
+            return items if kind is list else {"tuple": items}
+        if kind is dict:
+            return {"dict": [self.pack(list(pair), where) for pair in value.items()]}
+        if kind is Sparse:
+            return {"sparse": self.pack([value.data, value.indices, value.indptr, value.shape[1]], where)}
+        if kind in (np.ndarray, np.memmap) and value.dtype.kind in "OU":
+            cells = self.pack(value.ravel().tolist(), where)
+            return {"cells": {"shape": list(value.shape), "values": cells}}
+        if kind in (np.ndarray, np.memmap) and _stored(value) in DTYPES:
+            return self._place(value)
+        if isinstance(value, np.generic) and _stored(value) in DTYPES:
+            return {"scalar": [_stored(value), self.pack(value.item(), where)]}
+        if name := part_name(kind):
+            return {"part": [name, self._fields(name, value, where)]}
+        what = "a callable" if callable(value) else f"a {kind.__module__}.{kind.__qualname__}"
+        raise TypeError(
+            f"Cannot save {where}: it is {what}, and a demur file holds only demur's own parts. "
+            "Save this model with joblib.dump or skops.io.dump instead."
+        )
+
+    def _fields(self, name: str, part: Any, where: str) -> dict[str, Any]:
+        def packed(values: dict[str, Any]) -> Any:
+            return {"dict": [[key, self.pack(item, f"{where}.{key}")] for key, item in values.items()]}
+
+        attributes, state, fields = attributes_of(name), vars(part), {}
+        if isinstance(part, BaseEstimator):
+            arguments = part.get_params(deep=False)
+            known = {*arguments, *attributes.values()}
+            extras = {key: item for key, item in state.items() if key not in known and key[0] != "_"}
+            fields = {"arguments": packed(arguments), "extras": packed(extras)}
+            if requests := _requests(part):
+                fields["requests"] = packed(requests)
+        held = {field: key for field, key in attributes.items() if key in state}
+        return fields | {field: self.pack(state[key], f"{where}.{key}") for field, key in held.items()}
+
+    def _place(self, array: Array) -> dict[str, Any]:
+        if id(array) not in self._packed:
+            # BLAS rounds differently in the two layouts, so each array comes back in the one it had.
+            by_column = (
+                array.ndim > 1 and not array.flags.c_contiguous and array.strides[0] < array.strides[-1]
+            )
+            order: Any = "F" if by_column else "C"
+            flat = np.ascontiguousarray(array.ravel(order), _stored(array))
+            flat = _narrowed(flat) if _stored(array) == "<f8" and flat.size > 256 else flat
+            form = "array" if _stored(flat) == _stored(array) else "widened"
+            entry = {"dtype": _stored(flat), "shape": list(array.shape), "order": order, "offset": self.size}
+            padding = -flat.nbytes % ALIGNMENT
+            self.chunks += [flat.view(np.uint8).data, memoryview(bytes(padding))]
+            self.size += flat.nbytes + padding
+            self._packed[id(array)] = array, {form: entry}
+        return self._packed[id(array)][1]
+
+
+def _requests(estimator: BaseEstimator) -> dict[str, dict[str, Any]]:
+    """For each method, what `set_fit_request` and its like have asked scikit-learn to route to it."""
+    routing = vars(estimator).get("_metadata_request")
+    asked = {method: dict(getattr(routing, method).requests) for method in _ROUTED if routing}
+    return {method: aliases for method, aliases in asked.items() if set(aliases.values()) - {None}}
+
+
+def _narrowed(flat: Array) -> Array:
+    """Doubles in the least precision that holds them exactly."""
+    with np.errstate(over="ignore"):
+        for kind in ("<f2", "<f4"):
+            if all(np.array_equal(part, part.astype(kind)) for part in (flat[:64], flat)):
+                return flat.astype(kind)
+    return flat
+
+
+def _stored(array: Any) -> str:
+    return array.dtype.newbyteorder("<").str
+
+
+def unpack(
+    tree: Any, data: Array, builder: Callable[[str, dict[str, Any]], Any], views: dict[str, Array]
+) -> Any:
+    """Rebuild a value. Its arrays are views of the bytes `data`, or take at most twice that room."""
+    match tree:
+        case None | bool() | int() | float() | str():
+            return tree
+        case list():
+            return [unpack(item, data, builder, views) for item in tree]
+        case {"float": "nan" | "inf" | "-inf" as text}:
+            return float(text)
+        case {"tuple": list(items)}:
+            return tuple(unpack(items, data, builder, views))
+        case {"dict": list(pairs)}:
+            return dict(unpack(pairs, data, builder, views))
+        case {"cells": {"shape": list(shape), "values": list(values)}}:
+            return np.fromiter(unpack(values, data, builder, views), object, len(values)).reshape(shape)
+        case {"scalar": [str(dtype), value]} if dtype in DTYPES:
+            return np.array(unpack(value, data, builder, views), dtype).reshape(())[()]
+        case {"array": dict(entry)}:
+            # An array that was shared stays so, and is saved once again.
+            return views.setdefault(repr(entry), _view(data, **entry))
+        case {"widened": {"dtype": "<f2" | "<f4"} as entry}:
+            if (key := f"widened {entry}") not in views:
+                views[key] = _view(data, **entry).astype(float)
+                if sum(view.nbytes for view in views.values() if view.base is None) > 4 * len(data):
+                    raise ValueError("its arrays overlap")
+            return views[key]
+        case {"sparse": [values, columns, ends, int(width)]}:
+            arrays = tuple(unpack([values, columns, ends], data, builder, views))
+            (matrix := Sparse(arrays, shape=(len(arrays[2]) - 1, width))).check_format()
+            return matrix
+        case {"part": [str(name), dict(state)]}:
+            return builder(name, {key: unpack(item, data, builder, views) for key, item in state.items()})
+    raise ValueError("it has a value that is not in the format")
+
+
+def _view(data: Array, dtype: str, shape: list[int], order: Any, offset: int) -> Array:
+    counts = all(type(number) is int and 0 <= number < 2**63 for number in [offset, *shape])
+    if not counts or len(shape) > 32 or offset % ALIGNMENT or dtype not in DTYPES or order not in ("C", "F"):
+        raise ValueError("it has an array that is not in the format")
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if offset + size > len(data):
+        raise ValueError("an array runs past the end of the data")
+    return data[offset : offset + size].view(dtype).reshape(shape, order=order)
+
+
+def build(name: str, fields: dict[str, Any]) -> Any:
+    """Make a part through its constructor, which checks its arguments and supplies those that are absent."""
+    if name not in HOMES:
+        raise UnknownPartError(name[:60])
+    kind, attributes = HOMES[name].kind, attributes_of(name)
+    is_estimator = issubclass(kind, BaseEstimator)
+    arguments: dict[str, Any] = fields.pop("arguments", {}) if is_estimator else {}
+    extras: dict[str, Any] = fields.pop("extras", {}) if is_estimator else {}
+    requests: dict[str, Any] = fields.pop("requests", {}) if is_estimator else {}
+    if unknown := fields.keys() - attributes.keys():
+        raise UnknownPartError(f"{name}.{min(unknown)}"[:60])
+    state = {attributes[field]: value for field, value in fields.items()}
+    if not is_estimator:
+        return Packed(**state).unpacked() if kind is Packed else kind(**state)
+    estimator = kind(**arguments)
+    with config_context(enable_metadata_routing=True):
+        for method in requests.keys() & _ROUTED:
+            getattr(estimator, f"set_{method}_request")(**requests[method])
+    for key in extras:
+        shadowed = inspect.getattr_static(kind, key, None)
+        if key.startswith("__") or callable(shadowed) or hasattr(shadowed, "__get__"):
+            raise ValueError(f"it replaces {kind.__name__}.{key}")
+    vars(estimator).update(extras | state)
+    return estimator

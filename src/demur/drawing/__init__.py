@@ -1,1 +1,0 @@
-"""Matplotlib axes in one style. Nothing here knows of models."""

@@ -1,0 +1,91 @@
+"""What the flow asks of a learner, and of the predictor that it returns."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from demur._utils import Array, DemurWarning
+from demur.regressors.core import Signals
+from demur.solvers.rows import sample_positions
+from demur.tables.batch import Batch
+from demur.tables.columns.schema import Schema
+from demur.tables.sources.remainder import Remainder
+from demur.tables.units import Units
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows to learn from. If they are only a sample, `stream` has them all."""
+
+    batch: Batch
+    units: Units
+    seed: int
+    stream: Remainder | None = None
+
+    def some(self, most: int | None) -> Array:
+        """The positions of all the rows, or of at most `most` if they are a sample anyway."""
+        rows = len(self.batch)
+        return np.arange(rows) if self.stream is None else sample_positions(rows, most or rows, self.seed)
+
+    def warn_if_sampled(self, estimator: Any, rows: int) -> None:
+        if self.stream is not None:
+            warnings.warn(
+                f"{type(estimator).__name__} cannot learn from a stream, so it is trained on a sample of "
+                f"{rows:,} of the {len(self.stream):,} training rows, on this machine. The default "
+                "model, LeastSquares and KernelRidge use them all.",
+                DemurWarning,
+                stacklevel=2,
+            )
+
+
+class Predictor(Protocol):
+    @property
+    def reads_table(self) -> bool:
+        """Whether it sees the table as it was given, and not the encoded matrix."""
+
+    @property
+    def estimator(self) -> Any:
+        """The fitted regressor."""
+
+    def predict(self, batch: Batch) -> Array: ...
+
+    def signals(self, batch: Batch, leverage: bool) -> Signals:
+        """What it says of rows that are familiar in every cell. For the rest, any finite values will do.
+
+        `leverage` says whether that one is wanted.
+        """
+
+    def assumptions(self, batch: Batch) -> tuple[str, ...]:
+        """What it adds to the assumptions of a promise that these labelled rows calibrate."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A predictor, and the `signals` of the training rows `index`, each as if its unit had been unseen.
+
+    With `dear_leverage`, the error to expect must not be learned from that one. `saw_all` says that the rows
+    outside `index` trained it too.
+    """
+
+    predictor: Predictor
+    index: Array
+    signals: Signals
+    dear_leverage: bool = False
+    saw_all: bool = False
+
+
+class Learner(Protocol):
+    @property
+    def template(self) -> Any:
+        """The regressor that it fits copies of."""
+
+    @property
+    def weighs(self) -> bool:
+        """Whether it can take weights."""
+
+    def check(self, schema: Schema) -> None:
+        """Refuse a table that it cannot learn from."""
+
+    def fit(self, training: Training) -> Learned: ...

@@ -1,0 +1,88 @@
+"""From a row and its signals to the error expected of it, its rank, and whether it is familiar."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from demur._utils import Array
+from demur.estimators.learners.learner import Learned
+from demur.estimators.learners.wrapped import ask
+from demur.estimators.scores.causes import Causes
+from demur.estimators.scores.error_scale import ErrorScale
+from demur.estimators.scores.gate import Gate
+from demur.promises.assessment import NOISY, Assessment
+from demur.regressors.core import Signals
+from demur.tables.batch import Batch
+from demur.tables.columns.schema import Schema
+from demur.tables.encoded import Reason, reasons
+
+RANKINGS = ("auto", "learned", "bound", "neighbor")
+_OUTSIDE = Reason("unfamiliar", "outside the training rows' span")
+_ALONE = 1e12  # the held-out leverage of a row that alone fixes a coefficient is infinite, but for rounding
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What orders the rows: one of `RANKINGS`, or the user's function of the table."""
+
+    by: str | Callable[[Any], Any]
+    relative: bool
+
+    def __call__(self, batch: Batch, signals: Signals, scale: Array) -> Array:
+        if callable(self.by):
+            return ask(self.by, batch.table, batch.encoded.faults == 0)
+        if self.by == "neighbor":
+            return signals["distance"]
+        if self.by == "bound":
+            # The bound is √leverage times one constant for all rows, which can be infinite.
+            return np.sqrt(signals["leverage"])
+        return scale / np.maximum(np.abs(signals["prediction"]), 1e-6 * scale) if self.relative else scale
+
+
+@dataclass(frozen=True)
+class Scorer:
+    gate: Gate
+    error_scale: ErrorScale
+    ranking: Ranking
+    causes: Causes | None = None
+
+    @classmethod
+    def learn(
+        cls, ranking: Ranking, schema: Schema, batch: Batch, learned: Learned, units: Array, seed: int
+    ) -> tuple["Scorer", Assessment]:
+        """Learn from held-out signals. Also assess each row by parts that did not see its unit."""
+        gate, distance = Gate.learn(batch.X, schema, units, 50_000 if ranking.by == "neighbor" else None)
+        signals = learned.signals | {"distance": distance}
+        read = {
+            name: signal
+            for name, signal in signals.items()
+            if name != "leverage" or not learned.dear_leverage
+        }
+        error_scale, scale = ErrorScale.learn(replace(batch.rows, w=np.ones(len(units))), read, units, seed)
+        familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _ALONE)
+        held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
+        learned_score = ranking.by in ("auto", "learned")
+        causes = Causes.learn(schema, batch.X, held_out.score) if learned_score else None
+        return cls(gate, error_scale, ranking, causes), held_out
+
+    @property
+    def reads_leverage(self) -> bool:
+        return "leverage" in self.error_scale.names or self.ranking.by == "bound"
+
+    def blame(self, X: Array, reasons: Array) -> None:
+        """Name the columns behind each noisy row's reason, in place."""
+        if self.causes and len(noisy := np.flatnonzero(reasons == NOISY)):
+            reasons[noisy] = self.causes.reasons(X[noisy])
+
+    def assess(self, batch: Batch, signals: Signals) -> tuple[Assessment, Array]:
+        """Also give the reason that each row is unfamiliar, or ""."""
+        distance, problems = self.gate.inspect(batch.X)
+        signals = signals | {"distance": distance}
+        outside = np.isinf([*signals.values()]).any(axis=0) & (problems == "")
+        problems[outside] = reasons(1, _OUTSIDE)
+        problems = np.where(batch.encoded.faults == 0, problems, batch.encoded.problems)
+        scale = self.error_scale(batch.X, signals)
+        score = self.ranking(batch, signals, scale)
+        return Assessment(signals["prediction"], scale, score, problems == ""), problems

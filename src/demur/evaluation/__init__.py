@@ -1,0 +1,1 @@
+"""Answers against true values: evaluations, backtests and their pages."""

@@ -1,0 +1,37 @@
+"""What a model says of rows, in the terms that a promise reads."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur._utils import Array
+from demur.tables.encoded import Reason
+
+NOISY = Reason("noisy", "the error expected on rows like this is too large for the promise")
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a fitted model says of rows, before any promise is applied.
+
+    `scale` is the size of error to expect, and `score` ranks the rows: lower is surer. `segment` has the
+    codes of `Segments`, if the model has any.
+    """
+
+    prediction: Array
+    scale: Array
+    score: Array
+    familiar: Array
+    segment: Any = None
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    def __getitem__(self, index: Any) -> "Assessment":
+        parts: list[Any] = [None if part is None else part[index] for part in vars(self).values()]
+        return Assessment(*parts)
+
+    @property
+    def uncertainty(self) -> Array:
+        return np.where(self.familiar, self.score, np.inf)

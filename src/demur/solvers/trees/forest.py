@@ -1,0 +1,214 @@
+"""Extremely randomised regression trees in flat arrays, with out-of-bag predictions by group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from demur._utils import Array
+from demur._utils.resources import blocks, require_memory, threaded
+from demur.solvers.rows import Rows
+from demur.solvers.trees.growth import LEAF, encode, grow, one_tree, walk, words_of
+
+MAX_NODES = 8_000_000
+STEP = 2.0**-11  # leaves are multiples of it, so that most fit in two bytes
+_OFFSET = (5**0.5 - 1) / 2  # irrational, so that no edge falls on a round number
+
+Tree = tuple[Array, Array, Array, Array]
+
+
+def _is_vector(array: Array, dtype: type) -> bool:
+    return isinstance(array, np.ndarray) and array.ndim == 1 and array.dtype == dtype
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where each column may be cut: column j at edges[ends[j]:ends[j + 1]]."""
+
+    edges: Array
+    ends: Array
+
+    def __post_init__(self) -> None:
+        if not (
+            _is_vector(self.edges, np.float64)
+            and _is_vector(self.ends, np.int64)
+            and len(self.ends) > 1
+            and ((self.ends >= 0) & (self.ends <= len(self.edges))).all()
+            and (np.diff(self.ends) >= 0).all()
+            and (np.diff(self.ends) < LEAF).all()
+        ):
+            raise ValueError("The trees' cut points are damaged. Fit the model again.")
+
+    @classmethod
+    def over(cls, X: Array, most: int = 1023) -> "Grid":
+        edges = [_edges(column, most) for column in X.T]
+        return cls(np.concatenate(edges), np.cumsum([0, *map(len, edges)], dtype=np.int64))
+
+    def __call__(self, X: Array) -> Array:
+        if X.ndim != 2 or X.shape[1] != len(self.ends) - 1:
+            raise ValueError(f"The trees take rows of {len(self.ends) - 1} features, not shape {X.shape}.")
+        return encode(np.array(X, dtype=float, order="C"), self.edges, self.ends)
+
+
+def _edges(column: Array, most: int) -> Array:
+    """Edges spaced evenly on a scale that is half rank and half value, so that skew does little harm."""
+    values, counts = np.unique(column, return_counts=True)
+    # Values that differ only by rounding are one value, as they may well be in other units.
+    blur = 1e-14 * np.abs(values[1:]) + 1e-10 * (values[3 * len(values) // 4] - values[len(values) // 4])
+    first = np.flatnonzero(np.r_[True, np.diff(values) > blur])
+    values, counts = values[first], np.add.reduceat(counts, first)
+    if len(values) < 2:
+        return np.empty(0)
+    rank = np.cumsum(counts) - counts / 2
+    position = sum((v - v[0]) / (v[-1] - v[0]) for v in (rank, values)) / 2
+    size = min(8 * len(values), most) if len(values) > 2 else 1
+    return np.interp((np.arange(size) + _OFFSET) / size, position, values)
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Trees laid end to end, as `growth` describes. A leaf stands for center + unit·value."""
+
+    grid: Grid
+    roots: Array
+    feature: Array
+    cut: Array
+    left: Array
+    value: Array
+    center: float
+    unit: float
+
+    def __post_init__(self) -> None:
+        # The compiled walk checks no index, and ends only because children come after their parents.
+        arrays = (self.roots, self.feature, self.cut, self.left, self.value)
+        kinds = (np.int32, np.int32, np.uint16, np.int32, np.float32)
+        if isinstance(self.grid, Grid) and all(map(_is_vector, arrays, kinds)):
+            size = len(self.left)
+            node = np.arange(size, dtype=np.int32)
+            if (
+                len(self.feature) == len(self.cut) == len(self.value) == size
+                and len(self.roots) > 0
+                and size < 2**26
+                and len(self.grid.ends) < 2**22
+                and ((self.roots >= 0) & (self.roots < size)).all()
+                and ((self.feature >= 0) & (self.feature < len(self.grid.ends) - 1)).all()
+                and np.where(
+                    self.cut == LEAF, self.left == node, (self.left > node) & (self.left < size - 1)
+                ).all()
+                and np.isfinite(self.value).all()
+            ):
+                return
+        raise ValueError("The trees' nodes are damaged. Fit the model again.")
+
+    @classmethod
+    def join(cls, grid: Grid, trees: Sequence[Tree], center: float, unit: float) -> "Forest":
+        sizes = [len(tree[0]) for tree in trees]
+        roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+        feature, cut, left, value = map(np.concatenate, zip(*trees, strict=True))
+        return cls(grid, roots, feature, cut, left + np.repeat(roots, sizes), value, center, unit)
+
+    def predict(self, X: Array) -> tuple[Array, Array]:
+        """The mean and the deviation over the trees, each (n,), for X (n, d)."""
+        return self.moments(self._sums(X), len(self.roots))
+
+    def mean(self, X: Array) -> Array:
+        return self.center + self.unit * (self._sums(X)[0] / len(self.roots))
+
+    def _sums(self, X: Array) -> Array:
+        words, depths = self._words
+
+        def block(rows: slice) -> Array:
+            return walk(self.grid(X[rows]), self.roots, depths, words, self.value)
+
+        pieces = blocks(len(X), max(X.shape[-1], 256), 2**21)
+        return np.hstack(threaded(block, pieces)) if len(pieces) > 1 else block(slice(None))
+
+    @cached_property
+    def _words(self) -> tuple[Array, Array]:
+        return words_of(self.roots, self.feature, self.cut, self.left)
+
+    def moments(self, sums: Array, count: int) -> tuple[Array, Array]:
+        mean = sums[0] / count
+        variance = np.maximum(sums[1] - count * mean**2, 0) / max(count - 1, 1)
+        return self.center + self.unit * mean, self.unit * np.sqrt(variance)
+
+
+def affordable(width: int) -> int:
+    """How many times the usual trees to grow. Random trees differ more on a wide table, where walking them
+    is also the lesser part of a decision."""
+    return min(1 + width // 48, 4)
+
+
+def standardized(rows: Rows) -> tuple[Array, Array, float, float]:
+    """Targets and weights free of units, then the targets' center and unit."""
+    center = float(rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.w))
+    unit = float(np.average(np.abs(rows.y - center), weights=rows.w))
+    # Rounding hides the last-digit differences that other units make, which could change a split.
+    y = np.round((rows.y - center) / (unit or 1.0) * 2**24) / 2**24
+    w = np.maximum(rows.w / rows.w.mean(), 1e-30).astype(np.float32).astype(float)
+    return y, w, center, unit
+
+
+def grow_forest(
+    rows: Rows,
+    groups: Array,
+    *,
+    trees: int = 100,
+    min_leaf: int = 1,
+    feature_share: float = 1.0,
+    bag: float = 0.7,
+    seed: int = 0,
+    grid: Grid | None = None,
+) -> tuple[Forest, Array, Array]:
+    """Grow a forest, and predict each row from the trees that saw none of its group.
+
+    Parameters
+    ----------
+    rows : Rows
+    groups : (n,) int array
+        Codes dense from 0.
+    trees : int
+        At least 2.
+    min_leaf : int
+        The fewest rows in a leaf. It is raised if the forest could otherwise pass `MAX_NODES`.
+    feature_share : float
+        The share of the columns tried at each split.
+    bag : float
+        The share of the trees that see each group, and so about the share of the groups in each tree.
+    grid : Grid, optional
+        The cut points, if other trees share them.
+
+    Returns
+    -------
+    forest : Forest
+    mean, spread : (n,) arrays
+        Out of bag: the mean and the deviation over trees.
+    """
+    if trees < 2 or min_leaf < 1 or not 0 < bag < 1 or not 0 < feature_share <= 1:
+        raise ValueError("A forest needs trees ≥ 2, min_leaf ≥ 1, 0 < bag < 1 and 0 < feature_share ≤ 1.")
+    n, d = rows.X.shape
+    require_memory(n * (d + trees / 4 + 16) + 4 * MAX_NODES, "The forest", "Fit on a sample of the rows.")
+    grid = grid or Grid.over(rows.X, 255)
+    codes = grid(rows.X)
+    columns = np.ascontiguousarray(codes.T)
+    y, w, center, unit = standardized(rows)
+    absent = int(np.clip(round(trees * (1 - bag)), 1, trees - 1))
+    min_leaf = max(min_leaf, -(-2 * n * (trees - absent) // MAX_NODES))
+    features = max(1, round(feature_share * d))
+    rng = np.random.default_rng(seed)
+    unseen = rng.permuted(np.tile(np.arange(trees) < absent, (groups.max() + 1, 1)), axis=1)
+    streams = rng.spawn(trees)
+
+    def plant(t: int) -> tuple[Tree, Array, Array]:
+        out = unseen[groups, t]
+        tree = grow(columns, y, w, np.flatnonzero(~out), min_leaf, n, features, 1, 0.0, 1.0, STEP, streams[t])
+        return tree, out, one_tree(codes[out], *tree)
+
+    grown, sums = [], np.zeros((2, n))
+    for wave in blocks(trees, n):
+        for tree, out, part in threaded(plant, range(trees)[wave]):
+            grown.append(tree)
+            sums[:, out] += part, part * part
+    forest = Forest.join(grid, grown, center, unit)
+    return forest, *forest.moments(sums, absent)

@@ -1,0 +1,202 @@
+"""Rows of a table, with a name for everything that travels with them."""
+
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, column_or_1d
+
+from demur._utils import Array
+from demur.solvers.rows import Rows
+from demur.tables.arrow import solid
+from demur.tables.encoded import Encoded
+from demur.tables.given import as_array, as_labels, as_numbers, beside, is_gap
+from demur.tables.records import Records
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each entry has one value for each row, or is None.
+
+    Attributes
+    ----------
+    table : the features as they were given, which is how a user's own estimator sees them
+    y : the true values; for several targets a column each, with NaN where one was not measured
+    group : text; rows that share it are not independent
+    time : numbers or dates that order the rows
+    position : each row's place in its source
+    encoded : the features as a matrix, with each row's faults
+    weight : how much each row counts in training
+    train_only : which rows must not calibrate
+    key : what the user calls each row, if not by its position
+    """
+
+    table: Any
+    y: Any = None
+    group: Array | None = None
+    time: Array | None = None
+    position: Any = None
+    encoded: Any = None
+    weight: Array | None = None
+    train_only: Array | None = None
+    key: Array | None = None
+
+    @classmethod
+    def labelled(
+        cls,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        order: Any = None,
+        sample_weight: Any = None,
+        train_only: Any = None,
+        start: int = 0,
+    ) -> "Batch":
+        """Check the arguments of a `fit`. `start` is the position of the first row."""
+        rows, names = count_rows(X), ("y", "groups", "order", "sample_weight", "train_only")
+        y, groups, order, sample_weight, train_only = (
+            beside(X, *given)
+            for given in zip(names, (y, groups, order, sample_weight, train_only), strict=True)
+        )
+        y = check_targets(y, rows) if is_several(y) else check_target(y, rows)
+        group = None if groups is None else as_labels(one_each("groups", groups, rows))
+        time = None if order is None else _check_order(one_each("order", order, rows))
+        weight = None if sample_weight is None else check_weights(sample_weight, rows, some=False)
+        mask = None if train_only is None else _check_mask(one_each("train_only", train_only, rows))
+        return cls(X, y, group, time, start + np.arange(rows), None, weight, mask, own_index(X))
+
+    def __len__(self) -> int:
+        return count_rows(self.table)
+
+    def __getitem__(self, index: Array | slice) -> "Batch":
+        if isinstance(index, np.ndarray) and index.dtype == bool:
+            return self if index.all() else self[np.flatnonzero(index)]
+        given = {f.name: value for f in fields(self)[1:] if (value := getattr(self, f.name)) is not None}
+        return Batch(take(self.table, index), **{name: value[index] for name, value in given.items()})
+
+    @property
+    def X(self) -> Array:
+        return self.encoded.matrix
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.X, self.y, np.ones(len(self.y)) if self.weight is None else self.weight)
+
+    @property
+    def calibrates(self) -> Array:
+        return np.ones(len(self), dtype=bool) if self.train_only is None else ~self.train_only
+
+    def with_encoding(self, encoded: Encoded) -> "Batch":
+        return replace(self, encoded=encoded)
+
+
+def count_rows(X: Any) -> int:
+    if len(getattr(X, "shape", ())):
+        if not isinstance(X.shape[0], Integral):
+            raise TypeError("X is a lazy collection, which this does not take. Collect it first.")
+        return int(X.shape[0])
+    return len(X if hasattr(X, "__len__") else np.atleast_1d(np.asarray(X)))
+
+
+def take(X: Any, index: Any) -> Any:
+    """Some rows of an array or frame, still of the type given."""
+    if isinstance(index, slice) and index.step is None:  # Arrow does not clip a slice to its rows
+        index = slice(*index.indices(count_rows(X))[:2])
+    if isinstance(X, Records):
+        return Records(X[row] for row in np.arange(len(X))[index])
+    if sparse.issparse(X):
+        return X.tocsr()[index]
+    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return nw.from_native(solid(X))[index].to_native()
+    if isinstance(X, list | tuple):  # as an array, rows of numbers and text would become all text
+        return [X[row] for row in np.arange(len(X))[index]]
+    return np.asanyarray(X)[index]
+
+
+def one_each(name: str, values: Any, rows: int) -> Array:
+    if isinstance(values, str):
+        raise ValueError(
+            f"{name} must have one value for each row, not be a column's name. Give X[{values!r}]."
+        )
+    values = as_array(values)
+    if values.shape != (rows,):
+        raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
+    return values
+
+
+def check_target(y: Any, rows: int | None = None, gaps: bool = False) -> Array:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    finite = "allow-nan" if gaps else True
+    y = check_array(
+        as_numbers(y), dtype=np.float64, ensure_2d=False, ensure_all_finite=finite, input_name="y"
+    )
+    y = column_or_1d(y, warn=True)
+    if rows is not None and len(y) != rows:
+        raise ValueError(f"X has {rows} rows and y has {len(y)}. Give one value of y for each row.")
+    return y
+
+
+def is_several(y: Any) -> bool:
+    """Whether y has several targets. One column is one target."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def target_names(y: Any) -> tuple[Any, ...]:
+    """The names of the columns of several targets, or their numbers."""
+    names = getattr(y, "column_names", getattr(y, "columns", None))
+    names = tuple(range(np.shape(y)[1]) if names is None else names)
+    if len(set(names)) < len(names):
+        raise ValueError("Two columns of y have the same name. Rename one.")
+    return tuple(name if isinstance(name, str | int) else str(name) for name in names)
+
+
+def check_targets(Y: Any, rows: int) -> Array:
+    frame = nw.from_native(Y, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        Y = np.column_stack([check_target(column.to_native(), gaps=True) for column in frame.iter_columns()])
+    Y = check_array(as_numbers(Y), dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
+    if len(Y) != rows:
+        raise ValueError(f"X has {rows} rows and y has {len(Y)}. Give one row of y for each.")
+    return np.asarray(Y)
+
+
+def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
+    """`some`: the weights must not all be zero."""
+    if sample_weight is None:
+        return np.ones(rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    w = check_array(as_numbers(sample_weight), dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    if w.shape != (rows,):
+        raise ValueError(f"sample_weight must have one value for each of {rows} rows, not shape {w.shape}.")
+    if w.min() < 0 or (some and w.max() == 0):
+        raise ValueError("sample_weight must not be negative, and must not be all zero.")
+    return w
+
+
+def own_index(X: Any) -> Array | None:
+    """The labels of a pandas frame's rows, unless they are only its row numbers."""
+    if not hasattr(X, "iloc") or (X.index.dtype.kind == "i" and np.array_equal(X.index, np.arange(len(X)))):
+        return None
+    return np.asarray(X.index if X.index.dtype.kind in "iu" else X.index.map(str))
+
+
+def _check_mask(mask: Array) -> Array:
+    if not all(value in (True, False) for value in set(mask.tolist())):
+        raise ValueError("train_only must be True or False for each row, not a list of row numbers.")
+    return mask.astype(bool)
+
+
+def _check_order(order: Array) -> Array:
+    text = order.dtype.kind in "US" or (
+        order.dtype == object and any(isinstance(v, str) or is_gap(v) for v in order)
+    )
+    if text or (order != order).any():
+        raise ValueError("order must hold numbers or dates, with no gaps. Parse text into dates first.")
+    return order

@@ -1,0 +1,252 @@
+"""The columns of an array or frame, as either numbers or text."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from demur._utils import Array
+from demur.solvers.sparse import as_sparse
+from demur.tables.arrow import python_values
+from demur.tables.columns.names import find_column, fold
+from demur.tables.given import unmasked
+from demur.tables.records import Records
+
+# The reader puts this before each cell of a row with too many cells, which may be in the wrong columns.
+RAGGED = "#RAGGED "
+# The reader marks a comma-separated file's frames with this metadata, as weak evidence of a decimal point.
+COMMA_SEPARATED = b"demur.comma_separated"
+# What the user said of a file's spelling travels with its frames too.
+DECIMAL, DAY_FIRST = b"demur.decimal", b"demur.day_first"
+EPOCH = datetime(1970, 1, 1)
+_MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "#n/a", "\\n"}
+    | {"?", ".", "-", "--", "---", "–", "—"}
+)
+_NOT_PLAIN = re.compile(r"[^-+0-9.eE|]")
+
+
+def is_missing(text: str) -> bool:
+    return text.strip().casefold() in _MISSING
+
+
+def label(text: str) -> str:
+    """A category's key, "" for a gap. "None" is often a real level, and 3.0 is the level 3."""
+    key = fold(text)
+    if key in _MISSING and key != "none":
+        return ""
+    return key.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", key) else key
+
+
+def as_text(value: Any) -> str:
+    """One cell as text. A number is spelled so that its point cannot pass for a thousands mark."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, timedelta | np.timedelta64):
+        value = value / np.timedelta64(1, "s") if isinstance(value, np.timedelta64) else value.total_seconds()
+    if isinstance(value, float | np.floating | Decimal):
+        text = str(value or abs(value)).removesuffix(".0")  # −0 is 0
+        return "" if text == "nan" else text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+    return "" if value is None else str(value)
+
+
+class Cells:
+    """One column: `numbers` (days since 1970 if `dated`) where its type says so, and text in any case.
+
+    `levels` is true if the frame declares it categorical, and `zoned` if its times had a zone.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        content: Array | list[str],
+        dated: bool = False,
+        levels: bool = False,
+        zoned: bool = False,
+    ) -> None:
+        self.name, self.dated, self.levels, self._content = name, dated, levels, content
+        self.zoned = zoned
+        self.sparse: Any = None  # for a column that holds a whole sparse matrix
+        self.unreadable: Any = None
+        self.numbers = np.asarray(content, dtype=float) if isinstance(content, np.ndarray) else None
+
+    def __len__(self) -> int:
+        return len(self._content)
+
+    def __getitem__(self, row: int) -> str:
+        cell = self._content[row]
+        if self.dated and not np.isnan(cell):
+            return date_text(float(cell))
+        return as_text(cell)
+
+    @cached_property
+    def distinct(self) -> tuple[list[str], Array]:
+        """The different texts, and each row's index into them."""
+        if isinstance(self._content, np.ndarray):
+            _, first, codes = np.unique(self._content, return_index=True, return_inverse=True)
+            return [self[row] for row in first], codes
+        index = {text: i for i, text in enumerate(dict.fromkeys(self._content))}
+        return list(index), np.fromiter(map(index.__getitem__, self._content), np.intp, len(self))
+
+    @cached_property
+    def joined(self) -> str:
+        """All the text, for searching at the speed of one regular expression."""
+        return "|".join(self._content) if isinstance(self._content, list) else ""
+
+    @cached_property
+    def plain(self) -> Array | None:
+        """The values, if every cell is empty or a number as a program would print it."""
+        if self.numbers is not None or _NOT_PLAIN.search(self.joined):
+            return self.numbers
+        try:
+            return np.array([text or "nan" for text in self._content], dtype=float)
+        except ValueError:
+            return None
+
+
+def date_text(days: float) -> str:
+    if not -719162 <= days < 2932896:
+        return f"{days:g} days from 1970"
+    return str(EPOCH + timedelta(seconds=round(days * 86400))).removesuffix(" 00:00:00")
+
+
+def spelled(frame: Any, decimal: str | None, day_first: bool | None) -> Any:
+    """An Arrow table that says how it is spelled, where that may differ from the training table."""
+    said = {DECIMAL: (decimal or "").encode(), DAY_FIRST: str(day_first).encode()}
+    return frame.replace_schema_metadata((frame.schema.metadata or {}) | said)
+
+
+class Table:
+    """A frame, an array of records or a 2-D array. `matrix` is set when it is an array of numbers."""
+
+    def __init__(self, X: Any) -> None:
+        self.matrix: Array | None = None
+        self._frame: Any = None
+        self._records: Any = None
+        self.comma_separated = False
+        self.decimal: str | None = None
+        self.day_first: bool | None = None
+        self.sparse = as_sparse(X) if hasattr(X, "tocsr") else None
+        if self.sparse is not None:
+            self.named, self.rows, self.names = False, X.shape[0], ["X"]
+            return
+        if isinstance(X, np.ndarray) and X.dtype.names and X.ndim == 1:
+            self._records, self.named, self.rows = X, True, len(X)
+            self.names = self.labels = list(X.dtype.names)
+            return
+        if isinstance(X, Records):
+            self._records, self.named, self.rows, self.labels = X, True, len(X), X.labels
+            self.names = list(map(str, self.labels))
+            return
+        frame = X if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            raise TypeError("X is a lazy frame. Collect it first.")
+        self.named = isinstance(frame, nw.DataFrame)
+        if isinstance(frame, nw.DataFrame):
+            self._frame, self.labels = frame, frame.columns
+            self.names, self.rows = [str(name) for name in self.labels], len(frame)
+            if frame.implementation.is_pyarrow():
+                marks = frame.to_native().schema.metadata or {}
+                self.comma_separated, self.decimal = (
+                    COMMA_SEPARATED in marks,
+                    marks.get(DECIMAL, b"").decode() or None,
+                )
+                self.day_first = {b"True": True, b"False": False}.get(marks.get(DAY_FIRST, b""))
+            return
+        self._array = _as_array(X)
+        self.rows, width = self._array.shape
+        self.names = [f"x{i}" for i in range(width)]
+        if self._array.dtype == float:
+            self.matrix = self._array
+
+    def find(self, name: str) -> Cells:
+        return self.cells(self.names.index(find_column(self.names, str(name))))
+
+    def cells(self, position: int, limit: int | None = None) -> Cells:
+        name = self.names[position].strip()
+        if self.sparse is not None:
+            cells = Cells(name, [""] * self.rows)
+            cells.sparse, cells.unreadable = self.sparse, np.zeros(self.rows, dtype=bool)
+            return cells
+        if self._frame is not None:
+            series = self._frame.get_column(self.labels[position])
+            return _from_series(name, series if limit is None else series.head(limit))
+        if self.named and isinstance(self._records, Records):
+            return _from_objects(name, self._records.column(self.labels[position])[:limit])
+        column = self._records[self.labels[position]] if self.named else self._array[:, position]
+        return _from_array(name, unmasked(column[:limit]))
+
+
+def _as_array(X: Any) -> Array:
+    try:
+        array = np.asarray(unmasked(X))
+    except ValueError as error:
+        raise ValueError("The rows of X differ in length. Give every row the same columns.") from error
+    if array.dtype.kind in "US" and isinstance(X, list | tuple):
+        array = np.asarray(X, dtype=object)
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Give the real and imaginary parts as two columns.")
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, got {array.ndim}D array instead. Reshape your data with X.reshape(-1, 1) "
+            "if it has one feature, or X.reshape(1, -1) if it is one row."
+        )
+    if array.dtype.kind == "S":
+        return array.astype(str)
+    return np.asarray(array, dtype=float) if array.dtype.kind in "biuf" else array
+
+
+def _from_array(name: str, column: Array) -> Cells:
+    if column.dtype.kind == "M":
+        return _from_dates(name, column)
+    if column.dtype.kind == "m":
+        return Cells(name, column / np.timedelta64(1, "s"))
+    if column.dtype.kind in "iuf" and column.ndim == 1:
+        return Cells(name, column)
+    return _from_objects(name, (column.astype(str) if column.dtype.kind == "S" else column).tolist())
+
+
+def _from_dates(name: str, stamps: Array, zoned: bool = False) -> Cells:
+    since = stamps.astype("datetime64[us]") - np.datetime64(0, "us")
+    return Cells(name, since / np.timedelta64(1, "D"), dated=True, zoned=zoned)
+
+
+def _from_objects(name: str, values: Sequence[Any]) -> Cells:
+    types = set(map(type, values))
+    if types & {dict, list, set, tuple, complex, np.ndarray}:
+        raise TypeError(f"In column {name!r}, each argument must be a string or a real number. Flatten it.")
+    if types <= {int, float, np.float64, np.float32, np.int64, type(None)}:
+        return Cells(name, np.array(values, dtype=float))
+    return Cells(name, list(values) if types == {str} else [as_text(value) for value in values])
+
+
+def _from_series(name: str, series: Any) -> Cells:
+    dtype = series.dtype
+    if dtype in (nw.Int128, nw.UInt128) and not series.null_count():
+        return Cells(name, np.array(series.to_list(), dtype=object))
+    # Arrow refuses to cast an integer that a float cannot hold exactly.
+    if dtype.is_integer() and (series.implementation.is_pyarrow() or not series.null_count()):
+        return Cells(name, series.to_numpy())
+    if dtype.is_numeric():
+        return Cells(name, series.cast(nw.Float64).to_numpy())
+    if dtype == nw.Datetime:
+        # Instants in any zone are compared in UTC, as text with an offset is.
+        if dtype.time_zone:
+            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return _from_dates(name, series.to_numpy(), bool(dtype.time_zone))
+    if dtype == nw.Duration:
+        return _from_array(name, series.to_numpy())
+    values = python_values(series.to_native()) if series.implementation.is_pyarrow() else series.to_list()
+    levels = dtype in (nw.Categorical, nw.Enum)
+    if levels or dtype.is_nested() or dtype == nw.String:
+        return Cells(name, [v if type(v) is str else as_text(v) for v in values], levels=levels)
+    if any(isinstance(value, complex) for value in values[:1]):
+        raise ValueError(f"Complex data not supported, in column {name!r}. Split it into two columns.")
+    return _from_objects(name, [str(v) if isinstance(v, dict | list | tuple) else v for v in values])

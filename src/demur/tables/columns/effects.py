@@ -1,0 +1,103 @@
+"""Columns with too many levels or words for a feature each: a ridge model of those gives two features.
+
+The first is its prediction, and the second says how many training rows stand behind that. A training row gets
+both from a model that did not see its fold, so its own true value is not in its features.
+"""
+
+import re
+import zlib
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from demur._utils import Array
+from demur.solvers.folds import folds, others
+from demur.tables.columns.cells import Cells, label
+from demur.tables.columns.names import fold
+from demur.tables.columns.pairs import among, matrix_of
+
+_PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.05)
+_WORD = re.compile(r"\w+")
+_MOST_TERMS = 2**18
+
+
+def terms_of(kind: str, cells: Cells) -> sparse.csr_array:
+    """A row for each cell, with a column for each 32-bit hash of a level, a word or a pair of words."""
+    if kind == "sparse":
+        return matrix_of(cells)[0]
+    texts, codes = cells.distinct
+    found = [{label(text)} if kind == "category" else _words(text) for text in texts]
+    sizes = np.array([len(terms) for terms in found], dtype=np.int64)
+    hashes = np.array(
+        [h for terms in found for h in sorted(zlib.crc32(t.encode(errors="replace")) for t in terms)],
+        np.int64,
+    )
+    values = np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
+    return sparse.csr_array((values, hashes, np.r_[0, np.cumsum(sizes)]), shape=(len(texts), 2**32))[codes]
+
+
+def _words(text: str) -> set[str]:
+    words = _WORD.findall(fold(text))
+    return {*words, *map(" ".join, pairwise(words))}
+
+
+@dataclass(frozen=True)
+class Effect:
+    """For each of the ascending `terms`, its coefficient and the number of training rows that had it."""
+
+    terms: Array
+    coef: Array
+    counts: Array
+
+    @classmethod
+    def learn(cls, rows: sparse.csr_array, target: Array, units: Array, seed: int) -> tuple["Effect", Array]:
+        """The effect, and each row's two features (2, n) from a fit without its fold."""
+        terms, counts = np.unique(rows.indices, return_counts=True)
+        terms = np.sort(terms[np.argsort(-counts, kind="stable")[:_MOST_TERMS]])
+        A, held = among(terms, rows), folds(units, 10 if len(target) < 20_000 else 5, seed)
+        size = float(np.square(A.data).sum()) / len(target) or 1.0
+        # The strongest penalty on the way down after which the error on two of the folds stops falling.
+        test, least, alpha = np.concatenate(held[: max(len(held) // 5, 1)]), np.inf, 0.0
+        train = others(len(target), test)
+        for penalty in _PENALTIES:
+            coef = _ridge(A[train], target[train], size * penalty)
+            if (error := np.square(target[test] - A[test] @ coef).sum()) > least:
+                break
+            least, alpha = error, size * penalty
+
+        def fitted(some: Array) -> Effect:
+            counts = np.bincount(A[some].indices, minlength=len(terms))
+            return cls(
+                terms.astype(np.uint32),
+                _ridge(A[some], target[some], alpha).astype(np.float32),
+                counts.astype(np.float32),
+            )
+
+        features = np.empty((2, len(target)))
+        for test in held:
+            features[:, test] = fitted(others(len(target), test))(rows[test])
+        return fitted(np.arange(len(target))), features
+
+    def __call__(self, rows: sparse.csr_array) -> Array:
+        A = among(self.terms, rows)
+        present = sparse.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
+        support = present @ np.log1p(self.counts.astype(float)) / np.maximum(np.diff(rows.indptr), 1)
+        return np.array([A @ self.coef.astype(float), support])
+
+
+def _ridge(A: sparse.csr_array, y: Array, alpha: float) -> Array:
+    diagonal, shape = np.bincount(A.indices, np.square(A.data), A.shape[1]) + alpha, (A.shape[1],) * 2
+    normal = LinearOperator(shape, lambda v: A.T @ (A @ v) + alpha * v, dtype=float)
+    # A rough solution is as good a feature as an exact one, so the limit on steps is no fault.
+    return np.asarray(
+        cg(
+            normal,
+            A.T @ y,
+            rtol=1e-4,
+            maxiter=100,
+            M=LinearOperator(shape, lambda v: v / diagonal, dtype=float),
+        )[0]
+    )

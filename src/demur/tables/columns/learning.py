@@ -1,0 +1,33 @@
+"""Learning the effects of the columns that need one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from demur._utils import Array
+from demur.tables.batch import Batch
+from demur.tables.columns.effects import Effect, terms_of
+from demur.tables.columns.schema import Schema
+
+
+def with_effects(schema: Schema, batch: Batch, units: Array, seed: int) -> tuple[Schema, Batch]:
+    """The schema with its effects, and the training rows encoded with effects from the other folds."""
+    schema = replace(schema, effects={})
+    encoded, effects = schema.encode(batch.table), {}
+    learned = [index for index, column in enumerate(schema.columns) if column.learned]
+    left = _unexplained(encoded.matrix[:, ~np.isin(schema.sources, learned)], batch.y) if learned else batch.y
+    for index in learned:
+        terms = terms_of(schema.columns[index].kind, schema.cells(batch.table, index))
+        effects[index], features = Effect.learn(terms, left, units, seed)
+        encoded.matrix[:, np.flatnonzero(schema.sources == index)[-2:]] = features.T
+        left = left - features[0]
+    return replace(schema, effects=effects), batch.with_encoding(encoded)
+
+
+def _unexplained(X: Array, y: Array) -> Array:
+    """What a linear model of the other columns leaves, if they are few enough for it to take little else."""
+    y, X = y - y.mean(), X - X.mean(axis=0)
+    if not 0 < 20 * X.shape[1] < len(X):
+        return y
+    X = X / np.maximum(np.linalg.norm(X, axis=0), 1e-300)
+    return np.asarray(y - X @ np.linalg.solve(X.T @ X + 1e-3 * np.eye(X.shape[1]), X.T @ y))

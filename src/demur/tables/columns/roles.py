@@ -1,0 +1,118 @@
+"""Columns with a role other than feature: the target, the order and the groups."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from demur._utils import Array
+from demur.tables.batch import Batch
+from demur.tables.columns.cells import Table, label
+from demur.tables.columns.column import Column, quote
+from demur.tables.columns.infer import measure, spell
+from demur.tables.columns.schema import Schema
+from demur.tables.columns.spelling import Speller
+
+
+def read_numbers(
+    frame: Any,
+    name: str,
+    *,
+    like: Column | None = None,
+    decimal: str | None = None,
+    missing: tuple[float, ...] = (),
+) -> tuple[Array, Column]:
+    """A target column as floats, NaN where empty or unreadable. `like` gives its spelling in training."""
+    table = Table(frame)
+    cells, speller = table.find(name), Speller(table, decimal)
+    column = replace(like, note="") if like else spell(cells, speller, "number")
+    assert column is not None
+    column = replace(column, missing=column.missing + missing)
+    if decimal:
+        column = replace(column, decimal=decimal, grouped=True)
+    values = column.values(cells)
+    good, strays = np.isfinite(values).sum(), np.isinf(values)
+    if like is None and (not good or strays.sum() > good):
+        found = f"it has the likes of {quote(cells[int(strays.argmax())])}" if strays.any() else "it is empty"
+        raise ValueError(f"Column {cells.name!r} must hold numbers, but {found}. Choose another column.")
+    return np.where(strays, np.nan, values), measure(column, cells, values)
+
+
+def order_column(
+    frame: Any, name: str, *, decimal: str | None = None, day_first: bool | None = None
+) -> Column:
+    """How the number or date column that orders the rows is spelled."""
+    table = Table(frame)
+    cells, speller = table.find(name), Speller(table, decimal, day_first)
+    column = spell(cells, speller) or spell(cells, speller, "number")
+    assert column is not None
+    return column
+
+
+def read_order(frame: Any, column: Column, positions: Array) -> Array:
+    """The column as floats that sort the rows, which are at `positions` in their file. Each needs a value."""
+    cells = Table(frame).find(column.name)
+    values = column.values(cells)
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        found = quote(cells[int(bad[0])]) if np.isinf(values[bad[0]]) else "empty"
+        raise ValueError(
+            f"Column {cells.name!r} orders the rows, so each needs a number or a date, but data row "
+            f"{positions[bad[0]] + 1} is {found}. Fill it in, or choose another column."
+        )
+    return values
+
+
+def read_labels(frame: Any, name: str) -> Array:
+    """A column as stripped text, "" for a gap. Labels that differ only in case get one spelling."""
+    texts, codes = Table(frame).find(name).distinct
+    shown = {"": ""}
+    return np.array([shown.setdefault(label(text), text.strip()) for text in texts], dtype=object)[codes]
+
+
+def read_keys(frame: Any, name: str) -> Array:
+    """A column as text that is equal wherever the label is, in any batch."""
+    texts, codes = Table(frame).find(name).distinct
+    return np.array([label(text) for text in texts], dtype=str)[codes]
+
+
+def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
+    """The columns that alone explain over 99.9% of the target's variance, or of that of its ranks."""
+    rows = np.flatnonzero(np.isfinite(y))
+    rows = rows[:: len(rows) // 20_000 + 1]
+    y = y[rows]
+    if len(rows) < 10 or y.min() == y.max():
+        return []
+    found, y, ranks = [], _standard(y), _ranks(y)
+    for index, column in enumerate(schema.columns):
+        block = matrix[np.ix_(rows, np.flatnonzero(schema.sources == index))]
+        if column.kind == "category" and 3 * block.shape[1] <= len(rows):
+            share = float(((y @ block) ** 2 / np.maximum(block.sum(axis=0), 1)).sum())
+        elif column.kind in ("number", "date"):
+            share = max(float(_standard(block[:, 0]) @ y) ** 2, float(_ranks(block[:, 0]) @ ranks) ** 2)
+        else:
+            continue
+        if share > 0.999:
+            found.append(column.name)
+    return found
+
+
+def date_in_row_order(schema: Schema, batch: Batch) -> str | None:
+    """A date column, if there is one, that rises or falls with the rows' places."""
+    for index, column in enumerate(schema.columns):
+        if column.kind == "date":
+            days = batch.X[:, np.searchsorted(schema.sources, index)]
+            if len(np.unique(days)) > 5 and abs(_ranks(days) @ _ranks(batch.position)) > 0.95:
+                return column.name
+    return None
+
+
+def _standard(values: Array) -> Array:
+    """Centred and of length one, or zero if constant."""
+    centred = values / (np.abs(values).max() or 1.0)
+    centred -= centred.mean()
+    return centred / (np.linalg.norm(centred) or 1.0)
+
+
+def _ranks(values: Array) -> Array:
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return _standard((np.cumsum(counts) - counts / 2)[codes])

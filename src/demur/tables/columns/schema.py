@@ -1,0 +1,330 @@
+"""From a table's columns to a matrix, the same way in training and afterwards."""
+
+import math
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from demur._utils import Array, DemurWarning
+from demur._utils.options import option
+from demur.solvers.sparse import as_sparse
+from demur.tables.columns.cells import Cells, Table
+from demur.tables.columns.column import KINDS, Column
+from demur.tables.columns.debris import UNNAMED
+from demur.tables.columns.effects import Effect, terms_of
+from demur.tables.columns.infer import infer_column, remeasure
+from demur.tables.columns.names import find_column, fold, listing
+from demur.tables.columns.spelling import Speller, present
+from demur.tables.encoded import BadCells, Encoded
+from demur.tables.given import as_frame, select, warn_if_shuffled
+from demur.tables.records import Records, lone_row
+
+# Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
+# A row is then allowed as many novel cells as all but `_RARELY` of the training rows have.
+_FEW, _OFTEN, _RARELY = 5, 0.03, 0.01
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a training table. `named` is false if it was an array.
+
+    `allowed` says how many novel cells of a kind a row may have, and still be familiar. `padded` has,
+    by position, the names that had spaces round them, and `effects` what was learned of the columns that
+    have too many levels or words for a feature each.
+    """
+
+    columns: tuple[Column, ...]
+    named: bool = True
+    allowed: Mapping[str, int] = field(default_factory=dict)
+    padded: Mapping[int, str] = field(default_factory=dict)
+    effects: Mapping[int, Effect] = field(default_factory=dict)
+
+    @classmethod
+    def infer(
+        cls,
+        X: Any,
+        *,
+        kinds: Mapping[str, str] | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+        missing: tuple[float, ...] = (),
+    ) -> "Schema":
+        """Type the columns of an array or frame. `kinds` overrides the choice for the columns it names."""
+        table = Table(X)
+        shape = (table.rows, len(table.names))
+        if table.named and not table.rows:
+            raise ValueError("The table has names but no rows of data. Give it some rows.")
+        if 0 in shape:
+            what = "feature" if table.rows else "sample"
+            raise ValueError(f"Found 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+        asked = {find_column(table.names, str(name)): kind for name, kind in (kinds or {}).items()}
+        for name, kind in asked.items():
+            if kind not in KINDS:
+                raise ValueError(f"The kind of {name!r} must be one of {', '.join(KINDS)}, not {kind!r}.")
+        speller = Speller(table, decimal, day_first)
+        unnamed = [bool(UNNAMED.fullmatch(name.strip())) for name in table.names]
+        columns = tuple(
+            infer_column(
+                table.cells(i),
+                speller,
+                asked.get(name),
+                table.named,
+                missing,
+                unnamed[i] and not all(unnamed),
+            )
+            for i, name in enumerate(table.names)
+        )
+        if len({column.name for column in columns}) < len(columns):
+            raise ValueError("Two columns have the same name but for padding. Rename one.")
+        if all(column.kind == "ignored" for column in columns):
+            # A user's own estimator may read text, and its rows must then be told apart by that.
+            texts = [name not in asked and _is_text(table, i) for i, name in enumerate(table.names)]
+            columns = tuple(
+                replace(c, kind="text") if text else c for c, text in zip(columns, texts, strict=True)
+            )
+            if not any(texts):
+                cls(columns).require_features()
+        return cls(columns, table.named, padded={i: n for i, n in enumerate(table.names) if n != n.strip()})
+
+    def require_features(self) -> None:
+        """Refuse a table that has nothing for demur's own regressors."""
+        if all(
+            column.kind == "ignored" or (column.kind == "text" and not column.learned)
+            for column in self.columns
+        ):
+            why = ", ".join(f"{column.name!r} ({column.note})" for column in self.columns[:8])
+            ways = f"{option('kinds', 'number')} or {option('kinds', 'category')}"
+            raise ValueError(f"No column can be used: {why}. Keep one with {ways}.")
+
+    def narrowed(self, X: Any) -> "Schema":
+        """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
+        table = self.table(X)
+        found = {i: remeasure(self.columns[i], table.cells(at)) for i, at in self.positions(table).items()}
+        return replace(
+            self, columns=tuple(found.get(i, column) for i, column in enumerate(self.columns)), effects={}
+        )
+
+    def unlearned(self) -> "Schema":
+        """The same with no feature that is learned from the target, and so with no text."""
+        plain = (
+            replace(c, learned=False, kind="ignored" if c.kind == "text" else c.kind) for c in self.columns
+        )
+        return replace(self, columns=tuple(plain), effects={})
+
+    def loosened(self, reach: float, exempt: Collection[str | int]) -> "Schema":
+        """The same with wider familiar ranges, and none at all for the columns `exempt`."""
+        free = {self.position(name) for name in exempt}
+        columns = (replace(c, reach=math.inf if i in free else reach) for i, c in enumerate(self.columns))
+        return replace(self, columns=tuple(columns))
+
+    def position(self, column: str | int) -> int:
+        """Which of the columns a user means, by its name or its place."""
+        names = [own.name for own in self.columns]
+        if isinstance(column, int | np.integer) and str(column) not in names and 0 <= column < len(names):
+            return int(column)
+        return names.index(find_column(names, str(column)))
+
+    def allowing(self, X: Any) -> tuple["Schema", Array]:
+        """Allow for the novelty that is ordinary among the training rows X, as it is in a wide table.
+
+        Also return which of them would be unfamiliar even so, had they been left out.
+        """
+        table = Table(X)
+        counts, columns = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int)), Counter[str]()
+        for index, position in self.positions(table).items():
+            for kind, rows in self._respelled(index, table).lone(table.cells(position)):
+                counts[kind][rows] += 1
+                columns[kind] += bool(len(rows))
+        allowed, lone = {}, np.zeros(table.rows, dtype=bool)
+        for kind, count in counts.items():
+            if columns[kind] > _FEW and np.count_nonzero(count) > max(_FEW, _OFTEN * table.rows):
+                allowed[kind] = int(np.quantile(count, 1 - _RARELY, method="higher"))
+            lone |= count > allowed.get(kind, 0)
+        return replace(self, allowed=allowed), lone
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The name of each matrix column."""
+        return [name for column in self.columns for name in column.features]
+
+    @cached_property
+    def sources(self) -> Array:
+        """For each matrix column, its index in `columns`."""
+        return np.repeat(np.arange(len(self.columns)), [len(column.features) for column in self.columns])
+
+    @cached_property
+    def _limits(self) -> Array | None:
+        """The familiar ranges (2 × columns), if a familiar array of numbers is its own encoding."""
+        if any(column.kind != "number" or column.gaps or column.missing for column in self.columns):
+            return None
+        return np.array([column.limits for column in self.columns]).T.copy()
+
+    def table(self, X: Any, owner: str = "the model") -> Table:
+        """X as sparse or dense as the training table was."""
+        if self.named or self.columns[0].kind != "sparse" or getattr(X, "column_names", ()) == ["X"]:
+            return Table(X.toarray() if hasattr(X, "tocsr") and X.shape[1] == len(self.columns) else X)
+        from sklearn.utils.validation import check_array
+
+        X = X if hasattr(X, "tocsr") else check_array(X, ensure_all_finite=False, ensure_min_samples=0)
+        if X.shape[1] != (width := self.columns[0].width):
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {owner} is expecting {width} features as input"
+            )
+        return Table(as_sparse(X))
+
+    def encode(self, X: Any, owner: str = "the model") -> Encoded:
+        """Encode each row by itself. The matrix may share memory with X."""
+        if self.named and (records := lone_row(X)):
+            table = Table(records)
+            if row := self._plain_row(records[0], table, self.positions(table, owner)):
+                return Encoded.sound(np.array([row]))
+        table = self.table(X, owner)
+        positions = self.positions(table, owner)
+        if self.named and not table.named and any(c.name != str(i) for i, c in enumerate(self.columns)):
+            warnings.warn(
+                f"X has no column names, but {owner} was fitted with them. Its columns are taken to be "
+                f"{listing([column.name for column in self.columns])}, in that order. "
+                "Pass a frame to match by name.",
+                DemurWarning,
+                stacklevel=4,
+            )
+        if table.named and not self._by_name(table):
+            warn_if_shuffled(table.names)
+        given, limits = table.matrix, self._limits
+        if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
+            return Encoded.sound(np.ascontiguousarray(given))
+        features = np.zeros((len(self.names), table.rows))
+        found, start = [], 0
+        for index, column in enumerate(self.columns):
+            if not column.features:
+                continue
+            stop = start + len(column.features)
+            own = table.cells(positions[index]) if index in positions else _assumed(column, table.rows)
+            found += self._encode_column(index, self._respelled(index, table), own, features[start:stop])
+            start = stop
+        rows = Encoded.sound(np.ascontiguousarray(features.T))
+        counts = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int))
+        for cells in found:
+            counts[cells.kind][cells.rows] += 1
+        for cells in found:
+            rows.blame(cells, cells.rows[counts[cells.kind][cells.rows] > self.allowed.get(cells.kind, 0)])
+        return rows
+
+    def features_of(self, index: int, texts: list[str]) -> Array:
+        """What one column makes of each of these cells."""
+        features = np.zeros((len(self.columns[index].features), len(texts)))
+        self._encode_column(index, self.columns[index], Cells(self.columns[index].name, texts), features)
+        return features.T
+
+    def _encode_column(self, index: int, column: Column, cells: Cells, out: Array) -> list[BadCells]:
+        if index in self.effects:
+            out[-2:] = self.effects[index](terms_of(column.kind, cells))
+        return column.encode(cells, out)
+
+    def _plain_row(self, record: Mapping[Any, Any], table: Table, positions: dict[int, int]) -> list[float]:
+        """One row's features, without the cost of an array for each cell. Empty if a cell needs more care."""
+        row: list[float] = []
+        for index, column in enumerate(self.columns):
+            if column.features:
+                if index not in positions or not (
+                    own := column.plain(record[table.labels[positions[index]]])
+                ):
+                    return []
+                row += own
+        return row
+
+    def cells(self, X: Any, index: int) -> Cells:
+        """One of the columns as X has it, whether or not it is a feature."""
+        table = self.table(X)
+        return table.cells(self.positions(table, wanted=[index])[index])
+
+    def arranged(self, X: Any) -> Any:
+        """X with the training table's columns in their order, for code that may go by position.
+
+        They get their training names too. An ignored column that X lacks is left out.
+        """
+        if isinstance(X, Records):
+            X = as_frame({label: X.column(label) for label in X.labels}, None)
+            X = X if self.named else X.to_numpy()
+        table = Table(X)
+        if not self._by_name(table):
+            return X
+        found, where = self.positions(table), {name: i for i, name in enumerate(table.names)}
+        for i, column in enumerate(self.columns):
+            if i not in found:
+                with suppress(ValueError):
+                    found[i] = where[column.name] if column.name in where else self._find(table, column.name)
+        given = [table.labels[found[i]] for i in sorted(found)]
+        if isinstance(X, np.ndarray):
+            return X[given]
+        return select(
+            X, given, [self._label(i, label) for i, label in zip(sorted(found), given, strict=True)]
+        )
+
+    def _label(self, index: int, given: Any) -> Any:
+        name = self.padded.get(index, self.columns[index].name)
+        return given if str(given) == name else name
+
+    def _respelled(self, index: int, table: Table) -> Column:
+        """A column, as it is read in a table that says it is spelled otherwise."""
+        column = self.columns[index]
+        if table.decimal:
+            column = replace(column, decimal=table.decimal, grouped=True)
+        return column if table.day_first is None else replace(column, day_first=table.day_first)
+
+    def _by_name(self, table: Table) -> bool:
+        return table.named and (
+            self.named or {c.name for c in self.columns if c.features} <= set(table.names)
+        )
+
+    def positions(
+        self, table: Table, owner: str = "the model", wanted: Collection[int] = ()
+    ) -> dict[int, int]:
+        """Where in the table each column that the model uses is, and any others `wanted`."""
+        used = {i: c.name for i, c in enumerate(self.columns) if c.kind != "ignored" or i in wanted}
+        if self._by_name(table):
+            where = {name: i for i, name in enumerate(table.names)}
+            found, varied = {}, not all(self.columns[i].is_constant for i in used)
+            for i, name in used.items():
+                # A constant taught the model nothing, so it is checked only where it is given.
+                with suppress(ValueError) if varied and self.columns[i].is_constant else nullcontext():
+                    found[i] = where[name] if name in where else self._find(table, name)
+            return found
+        if len(table.names) != len(self.columns):
+            raise ValueError(
+                f"X has {len(table.names)} features, but {owner} is expecting {len(self.columns)} "
+                "features as input"
+            )
+        return {i: i for i in used}
+
+    def _find(self, table: Table, name: str) -> int:
+        # Another of the model's own columns is neither a match nor a helpful suggestion.
+        others = {column.name for column in self.columns} - {name}
+        folded = set(map(fold, others)) - {fold(name)}
+        free = [n for n in table.names if n.strip() not in others and fold(n) not in folded]
+        try:
+            return table.names.index(find_column(free, name))
+        except ValueError as error:
+            message = str(error).partition(" The columns are")[0]
+            raise ValueError(f"The model needs a column that it cannot find. {message}") from None
+
+
+def _assumed(column: Column, rows: int) -> Cells:
+    warnings.warn(
+        f"There is no column {column.name!r}. It is taken to be {column.repeated(1)[0]!r}, "
+        "as in every training row.",
+        DemurWarning,
+        stacklevel=5,
+    )
+    return column.repeated(rows)
+
+
+def _is_text(table: Table, position: int) -> bool:
+    cells = table.cells(position)
+    return cells.plain is None and bool(present(cells))

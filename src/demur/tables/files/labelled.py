@@ -1,0 +1,228 @@
+"""A file of labelled rows as a `Source`."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from demur._utils import Array
+from demur._utils.options import option
+from demur.tables.batch import Batch
+from demur.tables.cluster import Subtotal
+from demur.tables.columns.cells import spelled
+from demur.tables.columns.column import Column
+from demur.tables.columns.names import find_column
+from demur.tables.columns.pairs import WANTED
+from demur.tables.columns.roles import (
+    giveaways,
+    order_column,
+    read_keys,
+    read_labels,
+    read_numbers,
+    read_order,
+)
+from demur.tables.columns.schema import Schema
+from demur.tables.columns.sentinels import sentinel_doubts
+from demur.tables.files import passes
+from demur.tables.files.followed import LATER, followed
+from demur.tables.files.opened import Layout
+from demur.tables.files.read import open_table
+from demur.tables.sources import source
+from demur.tables.sources.origin import Origin
+
+
+class LabelledFile:
+    """A table to `fit` to, read as `demur fit` reads it. It may be larger than memory.
+
+    Making one reads the file once, and types its columns. A row with no readable target is left out.
+
+    Parameters
+    ----------
+    path : str or path-like
+        Anything that `read_table` takes.
+    target : str, or a list of them
+        The column to predict, or several. A row needs only one of several.
+    groups, order, sample_weight : str, optional
+        The columns for those arguments of `fit`. They are not features, unless `kinds` names them.
+    key : str, optional
+        The column by which `explain` names a row. It is not a feature.
+    train_only : str or path-like, optional
+        Another table with the same columns, whose rows train but do not calibrate.
+    kinds : dict, optional
+        For any column, "number", "date", "category", "text", "molecule" or "ignored".
+    missing : numbers
+        Codes that stand for a gap, such as -999.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers then summarise a large file.
+    sheet, header, delimiter, encoding, decimal, day_first
+        As for `read_table`.
+
+    Attributes
+    ----------
+    notes : list of str
+        How the file was read, and which rows were left out.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        target: str | Sequence[str],
+        *,
+        groups: str | None = None,
+        order: str | None = None,
+        sample_weight: str | None = None,
+        key: str | None = None,
+        train_only: str | os.PathLike[str] | None = None,
+        kinds: Mapping[str, str] | None = None,
+        missing: Iterable[float] = (),
+        scheduler: str | None = None,
+        sheet: str | int | None = None,
+        header: bool | None = None,
+        delimiter: str | None = None,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+    ) -> None:
+        layout = Layout(sheet, header, delimiter, encoding, decimal, day_first)
+        file, missing, self._scheduler = open_table(path, layout, expect=[WANTED]), tuple(missing), scheduler
+        self.names = names = file.names
+        try:
+            targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
+        except ValueError as error:
+            headless = [f"The file has {note}." for note in file.notes if note.startswith("no header")]
+            raise ValueError(" ".join([str(error), *headless])) from None
+        groups, order, weight = (name and find_column(names, name) for name in (groups, order, sample_weight))
+        key = key and find_column(names, key)
+        kinds = {find_column(names, name): kind for name, kind in (kinds or {}).items()}
+        for name in targets:
+            if kinds.pop(name, "number") != "number" or [*targets, groups, order, weight].count(name) > 1:
+                raise ValueError(
+                    f"{name!r} is the target, so it can have no other role or type. Drop that one."
+                )
+        if train_only is not None:
+            file = followed(file, open_table(train_only, layout, expect=names), str(train_only))
+        self.file = file
+        with passes.connected(scheduler):
+            self.frame, self.positions, self.total = passes.sample(file, source.SAMPLE)
+        _check_shape(frame := self.frame, len(names) - len(targets))
+
+        self.order = timed = (
+            order_column(frame, order, decimal=decimal, day_first=day_first) if order else None
+        )
+        columns = tuple(read_numbers(frame, name, decimal=decimal, missing=missing)[1] for name in targets)
+        weights = read_numbers(frame, weight, decimal=decimal)[1] if weight else None
+        self._reader = _Reader(columns, groups, timed, weights, decimal, day_first)
+        batch, sampled = self._reader(frame, self.positions), self.total > len(frame)
+        batch = replace(batch, key=read_labels(batch.table, key)) if key else batch
+        unlabelled = np.setdiff1d(self.positions, batch.position)
+        # New rows come from new groups and later times, so as features these would make every row unfamiliar.
+        given = (("groups", groups), ("orders", order), ("weighs", weight), ("names", key))
+        roles = {name: f"{role} the rows" for role, name in given if name}
+        roles = {name: note for name, note in roles.items() if name not in kinds}
+        kinds = dict.fromkeys(roles, "ignored") | kinds
+        schema = Schema.infer(batch.table, kinds=kinds, decimal=decimal, day_first=day_first, missing=missing)
+        schema = replace(
+            schema, columns=tuple(replace(c, note=roles.get(c.name, c.note)) for c in schema.columns)
+        )
+        sample = source.Sample.of(batch, schema, round(self.total * len(batch) / len(frame)))
+
+        self.notes = list(file.notes)
+        if sampled:
+            self.notes.append(
+                f"{self.total:,} rows, read in batches; a sample of {len(frame):,} settled the columns"
+            )
+        elif scheduler:
+            self.notes.append(f"{self.total:,} rows fit in memory, so the cluster is not needed")
+        why = f"with no readable {' or '.join(map(repr, targets))}"
+        self.notes += [*source.dropped(unlabelled, why, sampled), *sample.doubts]
+        doubts, several = _doubts(sample, columns, len(frame)), columns * (len(columns) > 1)
+        origin = Origin(columns[0], tuple(names), sample.total, (*self.notes, *doubts), groups, several)
+        self._sample = replace(
+            sample, doubts=(*sample.doubts, *doubts), origin=origin, targets=tuple(c.name for c in several)
+        )
+
+    def draw(self, seed: int = 0) -> source.Sample:
+        return self._sample
+
+    def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
+        width = max(len(self.file.names), len(self._sample.schema.names))
+        work = partial(_summarise, self._reader, summarise)
+        return passes.reduce(self.file, work, width, self.total, self._scheduler)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """From a frame of the file to its labelled rows."""
+
+    targets: tuple[Column, ...]
+    group: str | None
+    order: Column | None
+    weight: Column | None
+    decimal: str | None
+    day_first: bool | None
+
+    def __call__(self, frame: pa.Table, positions: Array) -> Batch:
+        Y = np.column_stack([self._numbers(frame, target) for target in self.targets])
+        if not (known := np.isfinite(Y).any(axis=1)).all():
+            frame, Y, positions = frame.filter(known), Y[known], positions[known]
+        group = read_keys(frame, self.group) if self.group else None
+        time = read_order(frame, self.order, positions) if self.order else None
+        weight = self._numbers(frame, self.weight) if self.weight else None
+        if self.weight and weight is not None and len(bad := positions[~(weight >= 0)]):
+            raise ValueError(
+                f"Column {self.weight.name!r} weighs the rows, so each needs a number from 0, and data row "
+                f"{bad[0] + 1} has none. Fill it in."
+            )
+        later = frame[LATER].to_numpy() if LATER in frame.column_names else None
+        features = frame.drop_columns(
+            [target.name for target in self.targets] + [LATER] * (later is not None)
+        )
+        y = Y if len(self.targets) > 1 else Y[:, 0]
+        return Batch(
+            spelled(features, self.decimal, self.day_first), y, group, time, positions, None, weight, later
+        )
+
+    def _numbers(self, frame: pa.Table, column: Column) -> Array:
+        return read_numbers(frame, column.name, like=column, decimal=self.decimal)[0]
+
+
+def _summarise(
+    reader: _Reader, summarise: Callable[[Batch], Subtotal], frame: pa.Table, start: int
+) -> Subtotal:
+    return summarise(reader(frame, start + np.arange(len(frame))))
+
+
+def _check_shape(frame: pa.Table, features: int) -> None:
+    if not len(frame):
+        raise ValueError("The table has names but no rows of data. Give it some rows.")
+    if not features:
+        raise ValueError(
+            f"The table has only the target. Add columns to predict it from, or give {option('delimiter')}."
+        )
+
+
+def _doubts(sample: source.Sample, targets: tuple[Column, ...], drawn: int) -> list[str]:
+    schema, matrix, y = sample.schema, sample.batch.X, sample.batch.y
+    ignore = option("kinds", "ignored")
+    doubts = [
+        f"{name!r} all but gives the target away. If it will not be known when you predict, "
+        f"drop it ({ignore})."
+        for name in dict.fromkeys(
+            name for own in y.reshape(len(y), -1).T for name in giveaways(schema, matrix, own)
+        )
+    ]
+    doubts += sentinel_doubts(schema, sample.batch, [target.name for target in targets])
+    if len(y) < 0.9 * drawn:
+        doubts.append(
+            f"{1 - len(y) / drawn:.0%} of the rows were dropped. The promise is for rows like the rest."
+        )
+    for target in (target for target in targets if target.unit == "%"):
+        doubts.append(
+            f"{target.name!r} is read as a fraction, "
+            "so 2 percentage points are 0.02 in tolerances and predictions. "
+            "A relative tolerance is a share of the true value."
+        )
+    return doubts

@@ -1,0 +1,71 @@
+"""An opened table, and the user's say in how it is read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from demur.tables.columns.cells import Table
+from demur.tables.columns.spelling import Speller, check_decimal
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says about a file. Whatever is None is worked out from the file."""
+
+    sheet: str | int | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_decimal(self.decimal)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How delimited text is written. `marked` text has a byte-order mark, by which Excel knows UTF-8."""
+
+    delimiter: str = ","
+    decimal: str = "."
+    marked: bool = False
+
+
+PLAIN = Dialect()
+
+
+@dataclass
+class OpenFile:
+    """A table that can be read many times. `notes` gains the skipped and ragged rows after a full pass."""
+
+    names: list[str]
+    notes: list[str]
+    read: Callable[[int], Iterator[pa.Table]]
+    # A temporary copy of a stream lives as long as its source does.
+    spool: object = field(default=None, repr=False)
+    dialect: Dialect = PLAIN
+
+    def batches(self, rows: int) -> Iterator[pa.Table]:
+        """Frames of at most `rows` rows, in order. A table with no rows gives one empty frame."""
+        if rows < 1:
+            raise ValueError(f"rows must be at least 1, not {rows}.")
+        empty = True
+        for batch in self.read(rows):
+            empty = False
+            yield batch
+        if empty:
+            yield pa.table({name: pa.array([], pa.string()) for name in self.names})
+
+    def own_dialect(self, decimal: str | None) -> Dialect:
+        """The dialect with its decimal mark, which the opening rows show unless `decimal` gives it."""
+        usual = "," if self.dialect.delimiter == ";" else "."
+        shown = decimal or Speller(Table(next(self.batches(1000)))).table_mark
+        return replace(self.dialect, decimal=shown or usual)
+
+    def whole(self) -> pa.Table:
+        try:
+            return pa.concat_tables(self.batches(65_536), promote_options="permissive")
+        except pa.ArrowTypeError as error:
+            raise ValueError(f"The files disagree on a column's type: {error}. Save them alike.") from error

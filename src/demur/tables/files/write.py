@@ -1,0 +1,120 @@
+"""Writing rows and their results, a batch at a time."""
+
+import csv
+import gzip
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import narwhals as nw
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from demur._utils import Array
+from demur._utils.files import atomic
+from demur.tables.columns.names import fold
+from demur.tables.files.opened import PLAIN, Dialect
+from demur.tables.files.printing import printable
+
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+KEPT_ASIDE = "_input"  # follows the name of an input column that a result has too
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_SIGNED_NUMBER = (
+    r"^ *[-+](?:-*|inf|[ $€£¥]*[.,]?\d[\d.,' \x{a0}\x{202f}]*(?:[eE][-+]?\d+)?[ %$€£°\pL]{0,5}) *$"
+)
+
+
+def check_suffix(path: str | os.PathLike[str]) -> str:
+    """The suffix that chooses the format of `path`."""
+    for suffix in SUFFIXES:
+        if os.fspath(path).lower().endswith(suffix):
+            return suffix
+    raise ValueError(
+        f"Cannot tell what format to give {path}. End its name with one of {', '.join(SUFFIXES)}."
+    )
+
+
+def write_table(
+    path: str | os.PathLike[str] | None,
+    batches: Iterable[tuple[Any, Mapping[str, Array]]],
+    dialect: Dialect = PLAIN,
+) -> None:
+    """Write each frame with its extra columns after it. With no path, write CSV to standard output."""
+    tables = (_joined(frame, extra) for frame, extra in batches)
+    if path is None:
+        # The console's own encoding may lack the file's characters.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        _delimited(sys.stdout, tables, dialect.delimiter, dialect.decimal)
+        sys.stdout.flush()
+        return
+    suffix = check_suffix(path)
+    with atomic(path) as scratch:
+        if suffix == ".parquet":
+            _parquet(scratch, tables)
+        elif suffix == ".xlsx":
+            from demur.tables.files.excel import write_workbook
+
+            write_workbook(scratch, tables)
+        else:
+            with open(scratch, "wb") as raw:
+                # With no name and no time in its header, the same rows give the same bytes.
+                stream: Any = gzip.GzipFile("", "wb", fileobj=raw, mtime=0) if suffix.endswith(".gz") else raw
+                with io.TextIOWrapper(stream, "utf-8-sig" if dialect.marked else "utf-8", newline="") as file:
+                    _delimited(file, tables, "\t" if "tsv" in suffix else dialect.delimiter, dialect.decimal)
+
+
+def _joined(frame: Any, extra: Mapping[str, Array]) -> pa.Table:
+    table = frame if isinstance(frame, pa.Table) else nw.from_native(frame, eager_only=True).to_arrow()
+    ours, names = set(map(fold, extra)), []
+    taken = ours | set(map(fold, table.column_names))
+    for name in table.column_names:
+        if fold(name) in ours:
+            while fold(name) in taken:
+                name += KEPT_ASIDE
+            taken.add(fold(name))
+        names.append(name)
+    added = [
+        pa.array(a, pa.string() if a.dtype.kind in "OU" else None, from_pandas=True) for a in extra.values()
+    ]
+    return pa.table([*table.columns, *added], names=[*names, *extra])
+
+
+def _inert(column: Any, decimal: str = ".") -> list[str | None]:
+    """The cells as text, with an apostrophe before any that a spreadsheet would run."""
+    column = printable(column)
+    text, kind = column.cast(pa.string()), column.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        return (text if decimal == "." else pc.replace_substring(text, ".", decimal)).to_pylist()
+    risky = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
+    )
+    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text).to_pylist()
+
+
+def _delimited(file: IO[str], tables: Iterator[pa.Table], delimiter: str, decimal: str) -> None:
+    plain = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    # Before Python 3.13, a cell with a lone carriage return is not quoted, and so splits its row.
+    quoted = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for i, table in enumerate(tables):
+        header = [_inert(pa.array(table.column_names, pa.string()))] * (i == 0)
+        columns = [_inert(column, decimal) for column in table.columns]
+        returns = any("\r" in "".join(filter(None, cells)) for cells in header + columns)
+        (quoted if returns else plain).writerows(chain(header, zip(*columns, strict=True)))
+
+
+def _parquet(path: Path, tables: Iterator[pa.Table]) -> None:
+    first = next(tables, pa.table({}))
+    with pq.ParquetWriter(path, first.schema) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(first.schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise ValueError(
+                    f"A column changes type part of the way down ({error}). Write CSV."
+                ) from error

@@ -1,0 +1,181 @@
+"""What a caller's arrays and frames say besides their values: gaps, and the labels of rows and columns."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from demur._utils import Array, DemurWarning
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array with NaN, NaT or None for its masked cells. Anything else is returned as it is."""
+    if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
+        values = np.ma.array(values)
+    if not isinstance(values, np.ma.MaskedArray) or values.dtype.names:
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    kind = values.dtype.kind
+    plain = values.data.astype(values.dtype if kind in "fcmM" else float if kind in "biu" else object)
+    plain[values.mask] = None
+    return plain
+
+
+def as_array(values: Any) -> Array:
+    """One column as an array, with its gaps, and with integers too wide for NumPy as Python's own."""
+    series = nw.from_native(values, pass_through=True, allow_series=True)
+    wide = isinstance(series, nw.Series) and series.dtype in (nw.Int128, nw.UInt128)
+    return np.asarray(series.to_list() if wide else unmasked(values))
+
+
+def as_labels(values: Array) -> Array:
+    """As text. NumPy alone would try to decode bytes, such as a UUID's."""
+    return (
+        np.array([str(value) for value in values.tolist()])
+        if values.dtype.kind in "OS"
+        else values.astype(str)
+    )
+
+
+def as_numbers(values: Any) -> Any:
+    """Values for scikit-learn's checks, with NaN for every kind of gap, so that none passes as a number."""
+    values = unmasked(values)
+    given = (
+        values
+        if isinstance(values, np.ndarray)
+        else nw.from_native(values, pass_through=True, allow_series=True)
+    )
+    if isinstance(given, nw.DataFrame):
+        odd = [_whole(given.get_column(name)) for name, dtype in given.schema.items() if _is_odd(dtype)]
+        wide = [column.cast(nw.Float64) for column in odd if column.dtype.is_integer()]
+        return given.with_columns(wide).to_native() if wide else values
+    if isinstance(given, nw.Series) and given.dtype.is_numeric():
+        return given.cast(nw.Float64).to_numpy() if _is_odd(given.dtype) else values
+    if isinstance(given, nw.Series) and given.dtype == nw.Datetime:
+        _whole(given)
+    if not isinstance(given, np.ndarray | nw.Series) and not _is_flat(values):
+        return values
+    array = np.asarray(values)
+    if array.dtype.kind in "mM":
+        return np.where(np.isnat(array), np.nan, array.astype(np.int64))
+    if array.dtype == object:
+        return np.where(np.vectorize(is_gap, [bool])(array), np.nan, array)
+    return values
+
+
+def _is_odd(dtype: Any) -> bool:
+    """Whether NumPy would turn a gap of this type into a number, or has no such type."""
+    return bool(dtype.is_temporal() or dtype in (nw.Int128, nw.UInt128, nw.Object))
+
+
+def _whole(column: Any) -> Any:
+    if column.null_count():
+        name = f"Column {column.name!r}" if column.name else "A column"
+        raise ValueError(f"{name} contains NaN or NaT. Fill it in, or drop those rows.")
+    return column
+
+
+def _is_flat(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return bool(values) and np.ndim(values[0]) == 0
+    return getattr(values, "ndim", 1) == 1 and hasattr(values, "to_numpy")
+
+
+def is_gap(value: Any) -> bool:
+    # pandas' NA is neither equal nor unequal to itself.
+    same = value is not None and value is not np.ma.masked and value == value
+    return not isinstance(same, np.ndarray) and same is not True and same is not np.True_
+
+
+def beside(X: Any, name: str, values: Any, of: str = "X") -> Any:
+    """A value for each row of X, in X's order. pandas' labels count where both have labels of their own."""
+    if not (hasattr(X, "iloc") and hasattr(values, "iloc")) or X.index.equals(values.index):
+        return unmasked(values)
+    ours, theirs = X.index, values.index
+    if len(ours) != len(theirs) or not (ours.is_unique and theirs.is_unique and ours.isin(theirs).all()):
+        return values
+    if not any(index.tolist() == list(range(len(index))) for index in (ours, theirs)):
+        return values.loc[ours]
+    # An index of 0, 1, 2, ... may be the rows' labels, or what was left when they were lost.
+    warnings.warn(
+        f"{of} and {name} have the same index in different orders, and are paired by position. "
+        f"Pass {name}.loc[{of}.index] to pair them by label, or {name}.to_numpy() if position is right.",
+        DemurWarning,
+        stacklevel=4,
+    )
+    return values
+
+
+def select(X: Any, labels: Sequence[Any], names: Sequence[Any] | None = None) -> Any:
+    """These columns of a frame, in this order, as a frame of the same type. `names` renames them."""
+    frame = nw.from_native(X)
+    names = list(labels if names is None else names)
+    if frame.columns == list(labels) == names:
+        return X
+    chosen = frame[:, [frame.columns.index(label) for label in labels]]
+    return chosen.rename({old: new for old, new in zip(labels, names, strict=True) if old != new}).to_native()
+
+
+def alike(X: Any, template: Any) -> Any:
+    """A frame in the library of another, and with its categorical columns and the codes of their levels."""
+    frame, model = (nw.from_native(table, eager_only=True, pass_through=True) for table in (X, template))
+    if not (isinstance(frame, nw.DataFrame) and isinstance(model, nw.DataFrame)):
+        return X
+    if frame.implementation != model.implementation:
+        if frame.implementation.is_polars() and (coded := _categorical(frame)):
+            # Its levels have unsigned codes, which not every version of Arrow can hand to pandas.
+            frame = frame.with_columns(nw.col(coded).cast(nw.String))
+        try:
+            frame = nw.from_arrow(frame.to_arrow(), backend=model.implementation).select(
+                list(map(str, frame.columns))
+            )
+        except (TypeError, ValueError):  # only pandas holds text among numbers, and such a row is declined
+            return X
+    levels = [name for name in _categorical(model) if name in frame.columns]
+    if not hasattr(template, "iloc"):
+        plain = [name for name in levels if frame.schema[name] == nw.String]
+        return (frame.with_columns(nw.col(plain).cast(nw.Categorical)) if plain else frame).to_native()
+    X = frame.to_native()
+    for name in (name for name in levels if X[name].dtype is not template[name].dtype):
+        old, own, X = template[name].cat, X[name].astype("category").cat, X.copy(deep=False)
+        X[name] = own.set_categories(list(dict.fromkeys([*old.categories, *own.categories])), old.ordered)
+    return X
+
+
+def _categorical(frame: nw.DataFrame[Any]) -> list[str]:
+    return [name for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)]
+
+
+def warn_if_shuffled(labels: Sequence[Any]) -> None:
+    """Warn of columns that are numbered from 0 but out of order, when they are to be taken by position."""
+    numbers, given = list(map(str, range(len(labels)))), list(map(str, labels))
+    if given != numbers and set(given) == set(numbers):
+        warnings.warn(
+            "X's columns are numbered out of order, and are taken by position because the model has no "
+            "names for them. Put them in the training order, or fit with names that are text.",
+            DemurWarning,
+            stacklevel=4,
+        )
+
+
+def in_fitted_order(estimator: Any, X: Any) -> Any:
+    """The columns that an estimator was fitted to, if X has them all by name. If not, X as it is."""
+    wanted = list(getattr(estimator, "feature_names_in_", ()))
+    if not wanted:
+        warn_if_shuffled(getattr(X, "columns", ()) if hasattr(X, "iloc") else ())
+    frame = X if isinstance(X, np.ndarray) or not wanted else nw.from_native(X, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return X
+    # LightGBM records a name with underscores for its spaces.
+    labels = {str(label).replace(" ", "_"): label for label in frame.columns} | {c: c for c in frame.columns}
+    return select(X, [labels[name] for name in wanted]) if labels.keys() >= set(wanted) else X
+
+
+def as_frame(columns: Mapping[Any, Any], backend: Any) -> Any:
+    """A "pandas", "polars" or "pyarrow" frame: by default the first that is installed."""
+    backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
+    return nw.from_dict(columns, backend=backend).to_native()

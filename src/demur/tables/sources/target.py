@@ -1,0 +1,48 @@
+"""One of several targets, as a `Source` of its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from demur.tables.batch import Batch
+from demur.tables.cluster import Subtotal
+from demur.tables.sources.source import Sample, Source
+
+
+@dataclass(frozen=True)
+class OneTarget:
+    """The rows of `whole` that have the target at `index`. `together`: only those with all may calibrate."""
+
+    whole: Source
+    sample: Sample
+    index: int
+    together: bool
+
+    def draw(self, seed: int) -> Sample:
+        drawn, batch = self.sample, only(self.index, self.together, self.sample.batch)
+        if not len(batch):
+            raise ValueError("No row has a value of it. Leave it out.")
+        gaps = len(batch) < len(drawn.batch)
+        return Sample(
+            batch,
+            drawn.schema.narrowed(batch.table) if gaps else drawn.schema,
+            round(drawn.total * len(batch) / len(drawn.batch)),
+            origin=drawn.origin and replace(drawn.origin, target=drawn.origin.targets[self.index]),
+            assumptions=("gaps",) * bool(gaps or (self.together and np.isnan(drawn.batch.y).any())),
+        )
+
+    def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
+        return self.whole.reduce(partial(_summarise, self.index, self.together, summarise))
+
+
+def only(index: int, together: bool, batch: Batch) -> Batch:
+    gaps = np.isnan(batch.y)
+    train_only = ~batch.calibrates | gaps.any(axis=1) if together else batch.train_only
+    return replace(batch, y=batch.y[:, index], train_only=train_only)[~gaps[:, index]]
+
+
+def _summarise(index: int, together: bool, summarise: Callable[[Batch], Subtotal], batch: Batch) -> Subtotal:
+    batch = only(index, together, batch)
+    return summarise(batch) if len(batch) else Subtotal()

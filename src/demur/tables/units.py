@@ -1,0 +1,122 @@
+"""Which rows count as one piece of evidence.
+
+Equal rows are copies, which count once, or are equal by chance, and then each counts. Chance needs both
+coarse features and a coarse target, and the table shows whether it has them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from demur._utils import Array
+from demur.solvers.rows import fingerprints, group_codes
+
+_FEWEST = 10  # distinct rows needed to tell how many times each was entered
+
+
+@dataclass(frozen=True)
+class Units:
+    """Dense `codes`, shared by the rows of one unit.
+
+    `equal` says how equal rows were read: "chance", "copies", "unsure" (merged, to be safe) or "" for none.
+    """
+
+    codes: Array
+    equal: str = ""
+    grouped: bool = False
+
+    @property
+    def count(self) -> int:
+        return int(self.codes.max(initial=-1)) + 1
+
+    @property
+    def sizes(self) -> Array:
+        """For each row, the number of rows in its unit."""
+        return np.bincount(self.codes)[self.codes]
+
+    def counting(self, marked: Array) -> Array:
+        """For each row, the number of `marked` rows in its unit."""
+        return np.bincount(self.codes, marked).astype(np.int64)[self.codes]
+
+    def __getitem__(self, index: Array) -> "Units":
+        return Units(group_codes(self.codes[index]), self.equal, self.grouped)
+
+    def representatives(self, seed: int) -> Array:
+        """One random row of each unit."""
+        shuffled = np.random.default_rng(seed).permutation(len(self.codes))
+        return np.sort(shuffled[np.unique(self.codes[shuffled], return_index=True)[1]])
+
+    def sharing(self, keys: Array) -> Array:
+        """For each row, how many units have a row with its key."""
+        _, codes = np.unique(keys, return_inverse=True)
+        pairs = np.unique(codes * self.count + self.codes)
+        return np.bincount(pairs // self.count)[codes]
+
+
+def find_units(X: Array, y: Array, groups: Array | None = None, copies: bool | None = None) -> Units:
+    """Join the rows of a group, and rows that are copies. `copies` says whether equal rows are, if known."""
+    cell = fingerprints(X)
+    kinds, n = group_codes(fingerprints(y, cell)), len(y)
+    counts = np.bincount(kinds)
+    if len(counts) == n or copies is False:
+        codes, equal = np.arange(n), "chance" * (len(counts) < n)
+    elif copies:
+        codes, equal = kinds, "copies"
+    else:
+        first = np.unique(kinds, return_index=True)[1]
+        by_chance, entered, equal = _read_equal_rows(group_codes(cell[first]), y[first], counts)
+        # Rows that are equal by chance, in a table of copies, make units of as many as each row has copies.
+        # Where groups are named, those already hold the copies.
+        place = np.empty(n, dtype=np.int64)
+        place[np.argsort(kinds, kind="stable")] = np.arange(n) - np.repeat(np.cumsum(counts) - counts, counts)
+        codes = group_codes(kinds * n + by_chance[kinds] * (place // (entered if groups is None else 1)))
+    if groups is None:
+        return Units(codes, equal)
+    labels = group_codes(groups)
+    links = sparse.coo_array((np.ones(n), (codes, labels + n)), shape=(2 * n, 2 * n))
+    joined = group_codes(connected_components(links, directed=False)[1][codes])
+    return Units(joined, equal if joined.max() < labels.max() else "", grouped=True)
+
+
+def _read_equal_rows(cell: Array, y: Array, counts: Array) -> tuple[Array, int, str]:
+    """Judge the distinct rows, given each one's features as a code, its target and its number of rows.
+
+    Return which of them can repeat by chance, how many times a row was entered, and the verdict.
+    """
+    entered = int(np.gcd.reduce(counts))
+    draws, target = counts // entered, group_codes(fingerprints(y))
+    repeated, in_cell = draws > 1, np.bincount(cell, draws)
+
+    # Features are coarse if rows that share them differ in the target about as often as any two rows do.
+    mixed = np.bincount(cell) > 1
+    commonest = np.bincount(target, draws).max() / draws.sum()
+    expected = (1 - commonest ** (in_cell - 1)).sum()
+    mixing = mixed.sum() / expected if expected else 0.0
+    coarse_features = mixed[cell] | (mixing >= 0.5)
+
+    # A target is coarse if it recurs with other features, or the next possible value comes with the same.
+    coarse_target = (np.bincount(target)[target] > 1) | (y.ndim == 1 and _has_neighbour(cell, y))
+    if repeated.any() and coarse_target[repeated].mean() >= 0.5:
+        coarse_target[:] = True
+
+    by_chance = coarse_features & coarse_target
+    if (~by_chance).sum() >= _FEWEST:
+        entered *= int(np.median(draws[~by_chance]))
+    if not (repeated & ~by_chance).any():
+        return (
+            by_chance,
+            entered,
+            "chance" if entered == 1 else "copies" if len(counts) >= _FEWEST else "unsure",
+        )
+    return by_chance, entered, "copies" if mixing < 0.05 or entered > 1 else "unsure"
+
+
+def _has_neighbour(cell: Array, y: Array) -> Array:
+    """Whether a row with the same features has a target one step away, on the lattice of all the targets."""
+    order, step = np.lexsort((y, cell)), np.diff(np.unique(y)).min(initial=np.inf)
+    close = (np.diff(cell[order]) == 0) & (np.diff(y[order]) < 1.5 * step)
+    found = np.empty(len(y), dtype=bool)
+    found[order] = np.r_[close, False] | np.r_[False, close]
+    return found

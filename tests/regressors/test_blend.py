@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from sklearn.utils.estimator_checks import check_estimator
+
+from demur import BlendedRegressor, KernelRidge
+from demur.regressors.directional import fit_directional
+from demur.regressors.directions import gradient_metric
+from demur.regressors.warp import Warp
+from demur.regressors.weighing import best_weights as _weights
+from demur.solvers.rows import Rows
+from demur.solvers.trees.contrasts import contrasts
+
+
+def mixed(n, seed=0):
+    """A smooth part in a skewed feature, a step, and noise that grows with the third feature."""
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.exp(1.5 * rng.normal(size=n)), rng.random((n, 3)), rng.random(n) < 0.1]
+    y = np.sin(np.log(X[:, 0])) + 2 * (X[:, 1] > 0.5) * (X[:, 3] > 0.3) + X[:, 4]
+    return X, y + 0.3 * X[:, 2] * rng.normal(size=n)
+
+
+def rmse(a, b):
+    return np.sqrt(np.mean((a - b) ** 2))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return BlendedRegressor().fit(*mixed(250))
+
+
+def test_beats_kernel_ridge_on_mixed_data(model):
+    X, y = mixed(2000, 1)
+    assert rmse(model.predict(X), y) < 0.85 * rmse(KernelRidge().fit(*mixed(250)).predict(X), y)
+
+
+def test_held_out_signals_look_like_those_of_new_rows():
+    (X, y), (new, truth) = mixed(400), mixed(3000, 1)
+    model = BlendedRegressor()
+    signals = model._fit_held_out(Rows(X, y, np.ones(400)), np.arange(400)), model._signals(new)
+    assert list(signals[0]) == list(signals[1])
+    held_out, fresh = (np.column_stack([*named.values()]) for named in signals)
+    np.testing.assert_array_equal(fresh[:, 0], model.predict(new))
+    np.testing.assert_allclose(
+        np.median(np.abs(held_out), axis=0), np.median(np.abs(fresh), axis=0), rtol=0.3
+    )
+    assert 0.9 < np.abs(held_out[:, 0] - y).mean() / np.abs(fresh[:, 0] - truth).mean() < 1.3
+
+
+def test_noise_cannot_be_predicted_out_of_sample():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(80), 2)
+    rows = Rows(rng.normal(size=(80, 25)), rng.normal(size=80), np.ones(80))[groups]
+    assert rmse(BlendedRegressor()._fit_held_out(rows, groups)["prediction"], rows.y) > 0.97 * rows.y.std()
+
+
+def test_units_change_nothing(model):
+    (X, y), new = mixed(250), mixed(200, 1)[0]
+    scale, shift = np.array([1e-6, 3, 1e6, 0.1, 2]), np.array([0, 273.15, 0, -5, 1])
+    other = BlendedRegressor().fit(X * scale + shift, 1e3 * y + 32)
+    np.testing.assert_allclose((other.predict(new * scale + shift) - 32) / 1e3, model.predict(new), atol=1e-6)
+
+
+def test_a_weight_is_a_repeat_and_order_does_not_matter():
+    X, y = mixed(50)
+    w = np.random.default_rng(0).integers(0, 4, 50)
+    repeated = BlendedRegressor().fit(X.repeat(w, axis=0)[::-1], y.repeat(w)[::-1])
+    np.testing.assert_allclose(BlendedRegressor().fit(X, y, w).predict(X), repeated.predict(X))
+
+
+def test_a_row_is_predicted_alike_in_any_batch(model):
+    X = mixed(40, 1)[0]
+    np.testing.assert_array_equal(model.predict(X), [model.predict(x[None])[0] for x in X])
+
+
+def test_bound_covers_the_kernel_parts_and_constrained_passes_through(model):
+    X = mixed(20, 1)[0]
+    kernel, Z = model._kernel_part, model._warp(X)
+    np.testing.assert_allclose(model.bound(X), kernel.bound(Z) + np.abs(model.predict(X) - kernel.predict(Z)))
+    forced = model.constrained(X[0], 7.0)
+    assert forced.predict(X[:1])[0] == pytest.approx(7.0)
+    assert forced.objective_ > model.objective_
+
+
+@pytest.mark.parametrize("n", [1, 2, 9, 10, 21])
+def test_tiny_and_constant_data(n):
+    X, y = mixed(n)
+    assert np.isfinite(BlendedRegressor().fit(X, np.exp(3 * y)).predict(X * 1e12)).all()
+    np.testing.assert_allclose(BlendedRegressor().fit(X, np.full(n, 0.3)).predict(X + 1), 0.3)
+    np.testing.assert_allclose(BlendedRegressor().fit(np.ones((n, 2)), y).predict([[1, 1]]), y.mean())
+
+
+def test_bad_sizes_are_named():
+    with pytest.raises(ValueError, match="n_trees"):
+        BlendedRegressor(n_trees=0.5).fit(*mixed(20))
+
+
+def test_weights_match_a_general_solver():
+    rng = np.random.default_rng(0)
+    errors = rng.normal(size=(500, 1)) * [1, 1, 3] + rng.normal(size=(500, 3)) * [1, 2, 1]
+    best = optimize.minimize(
+        lambda w: np.mean((errors @ w) ** 2),
+        np.ones(3) / 3,
+        bounds=[(0, 1)] * 3,
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+    )
+    np.testing.assert_allclose(_weights(errors, 0 * errors), best.x, atol=0.005)
+    scatter = np.tile([1.5, 0, 0], (500, 1))
+    noisier = errors + scatter * rng.normal(size=(500, 1))
+    assert _weights(noisier, 0 * errors)[0] < best.x[0] - 0.15
+    np.testing.assert_allclose(_weights(noisier, scatter), best.x, atol=0.08)
+
+
+def test_only_long_tails_are_warped():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=1000)
+    X = np.c_[z, rng.random(1000), z > 2, np.ones(1000), np.exp(z), -np.exp(z), rng.standard_t(2, 1000)]
+    warp = Warp.over(X)
+    assert warp.bent.tolist() == [False] * 4 + [True] * 3
+    assert np.abs(stats.skew(warp(X)[:, 4:])).max() < 0.7
+    np.testing.assert_allclose(warp.inverse(warp(X)), X, atol=1e-10)
+    assert (np.diff(warp(np.array([[-1e9], [-1e3], [0], [1e3], [1e9]])), axis=0) > 0).all()
+
+
+def test_an_oblique_direction_is_found_and_helps():
+    rng = np.random.default_rng(0)
+    X, direction = rng.normal(size=(1300, 6)), np.array([1, -1, 1, 1, -1, 1]) / np.sqrt(6)
+    y = np.sin(1.5 * X @ direction) + 0.05 * rng.normal(size=1300)
+    rows = Rows(X, y, np.ones(1300))[:300]
+    assert direction @ gradient_metric(rows) @ direction > 0.95
+    error = rmse(fit_directional(rows, np.arange(300), 0)[0].predict(X[300:]), y[300:])
+    assert error < 0.5 * rmse(KernelRidge().fit(rows.X, rows.y).predict(X[300:]), y[300:])
+
+
+def test_contrasts_isolate_what_lies_between_correlated_columns():
+    size, ratio, other = np.random.default_rng(0).normal(size=(3, 500))
+    X = np.c_[size, -5 * (size + 0.1 * ratio), other, other > 0]
+    found = X @ contrasts(X)
+    assert found.shape[1] == 3
+    assert abs(np.corrcoef(ratio, found[:, 0])[0, 1]) > 0.95
+    assert abs(np.corrcoef(found[:, 1], found[:, 2])[0, 1]) < 0.15
+    assert contrasts(np.c_[size, other]).shape == (2, 0)
+
+
+def test_more_features_than_a_metric_takes(monkeypatch):
+    monkeypatch.setattr("demur.regressors.directional._WIDEST", 2)
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y = X[:, 0] * X[:, 1] + 0.2 * np.random.default_rng(1).normal(size=400)
+    model, held_out = fit_directional(Rows(X, y, np.ones(400))[:200], np.arange(200), 0)
+    assert max(rmse(model.predict(X[200:]), y[200:]), rmse(held_out, y[:200])) < 0.4 * y.std()
+
+
+def test_scikit_learns_checks():
+    check_estimator(BlendedRegressor(n_trees=8, n_rounds=8), on_skip=None)
