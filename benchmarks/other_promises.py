@@ -84,8 +84,8 @@ def limit(data, name, seed):
     said, met = checker.decide(X[test]), y[test] >= level
     # The interval is the same model's, from the same held-out errors.
     evidence, rows = (
-        checker.parts_.evidence,
-        checker.parts_.model.assess(checker.parts_.model.read(X[test]))[0],
+        checker.state_.heads[0].evidence,
+        checker.state_.heads[0].model.assess(checker.state_.heads[0].model.read(X[test]))[0],
     )
     width = np.quantile(
         np.abs(evidence.y - evidence.rows.prediction) / evidence.rows.scale, 0.95, method="higher"

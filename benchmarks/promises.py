@@ -87,10 +87,12 @@ def judge(parts, rows, Y, tolerance, limit):
 def trials(data, estimator, name, units, calibration, seed, draws, tolerance, limit):
     draw, X, Y = sampler(data, name, np.random.default_rng(seed))
     model = fitted(estimator, calibration, draw(units))
-    rows = model.parts_.model.assess(model.parts_.model.read(X))[0]  # what decide does, once for all requests
-    found, size = [judge(model.parts_, rows, Y, tolerance, limit)], model.promise_.rows
+    rows = model.state_.heads[0].model.assess(model.state_.heads[0].model.read(X))[
+        0
+    ]  # what decide does, once for all requests
+    found, size = [judge(model.state_.heads[0], rows, Y, tolerance, limit)], model.promise_.rows
     for _ in range(draws - 1):
-        found.append(judge(model.calibrate(*draw(size)).parts_, rows, Y, tolerance, limit))
+        found.append(judge(model.calibrate(*draw(size)).state_.heads[0], rows, Y, tolerance, limit))
     return found
 
 

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
     from demur.evaluation.backtest import backtest as backtest
     from demur.evaluation.curve import risk_coverage as risk_coverage
+    from demur.evaluation.drift import drift as drift
     from demur.evaluation.evaluation import evaluate as evaluate
+    from demur.evaluation.joining import join_truth as join_truth
     from demur.promises.promise import Promise as Promise
     from demur.regressors.blend import BlendedRegressor as BlendedRegressor
     from demur.regressors.epsilon import EpsilonSVR as EpsilonSVR
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from demur.tables.files.labelled import LabelledFile as LabelledFile
     from demur.tables.files.read import read_table as read_table
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `demur --help` need not import the numerical libraries.
 _HOMES = {
@@ -50,8 +52,10 @@ _HOMES = {
     "SparseKernelRegressor": "regressors.sparse",
     "backtest": "evaluation.backtest",
     "basic": "solvers.criteria.basic",
+    "drift": "evaluation.drift",
     "evaluate": "evaluation.evaluation",
     "export": "deploy.onnx.export",
+    "join_truth": "evaluation.joining",
     "load": "deploy.storage",
     "read_table": "tables.files.read",
     "risk_coverage": "evaluation.curve",

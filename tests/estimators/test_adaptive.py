@@ -222,7 +222,7 @@ def test_it_wraps_a_pipeline_and_takes_a_relative_side():
     said = result.decisions
     assert np.mean(said.prediction[said.accepted] <= 1.03 * y[400:][said.accepted]) == result.within > 0.88
     assert result.answered > 0.5
-    assert result.model.stream_.follower.tracker.trained > 400
+    assert result.model.state_.follower.tracker.trained > 400
 
 
 @pytest.mark.parametrize("kind", [AdaptiveRegressor, SelectiveRegressor])

@@ -166,13 +166,13 @@ def test_fresh_rows_make_the_promise_exact_and_training_rows_are_refused():
     new, truth = draw(100, 2)
     with pytest.warns(DemurWarning, match="left out"):
         model.calibrate(np.r_[X[:20], new], np.r_[y[:20], truth])
-    assert model.parts_.evidence.position.tolist() == list(range(20, 120))
+    assert model.state_.heads[0].evidence.position.tolist() == list(range(20, 120))
 
 
 def test_order_calibrates_on_the_latest_rows():
     (X, y), days = draw(300, 0), np.random.default_rng(0).permutation(300)
     model = linear().fit(X, y, order=np.datetime64("2020-01-01") + days)
-    assert sorted(days[model.parts_.evidence.position]) == list(range(210, 300))
+    assert sorted(days[model.state_.heads[0].evidence.position]) == list(range(210, 300))
     assert not model.promise_.exact
 
 

@@ -242,7 +242,7 @@ def test_chosen_rows_train_without_widening_the_tolerance(calibration):
     (X, y), (picks, truth) = homes(300, 0), homes(60, 1, tilt=2.5)
     X, y, chosen = pd.concat([X, picks]), np.r_[y, truth], np.arange(360) >= 300
     model = linear(calibration=calibration).fit(X, y, train_only=chosen)
-    assert model.parts_.evidence.position.max() < 300
+    assert model.state_.heads[0].evidence.position.max() < 300
     assert model.promise_.tolerance < 0.9 * linear(calibration=calibration).fit(X, y).promise_.tolerance
     assert np.isfinite(model.uncertainty(picks)).all()
 

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import demur
 from demur.cli.app import app
-from demur.deploy.storage.archive import VERSION
+from demur.deploy.storage.versions import VERSION
 
 HERE = Path(__file__).parent
 

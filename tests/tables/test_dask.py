@@ -155,8 +155,8 @@ def test_large_collections_are_streamed_without_their_calibration_rows(client, m
     X, y = problem(6000)
     lazy = da.from_array(X, chunks=(1100, 2))
     model = SelectiveRegressor(LeastSquares()).fit(lazy, y)
-    held = model.parts_.evidence.position
-    assert_array_equal(model.parts_.evidence.y, y[held])
+    held = model.state_.heads[0].evidence.position
+    assert_array_equal(model.state_.heads[0].evidence.y, y[held])
     assert_allclose(
         model.estimator_.coef_, LeastSquares().fit(np.delete(X, held, 0), np.delete(y, held)).coef_
     )

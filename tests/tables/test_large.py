@@ -79,8 +79,8 @@ def test_the_pass_takes_every_row_but_the_calibration_rows_and_their_copies(open
     X, y = (np.concatenate([part] * 3) for part in problem(4000))
     y[700:2100] = np.nan  # whole batches with no usable row
     model = SelectiveRegressor(LeastSquares(), copies=True).fit(opened(X, y))
-    rest = np.isfinite(y) & ~np.isin(y, model.parts_.evidence.y)
-    assert np.isfinite(y).sum() - rest.sum() > 2 * len(model.parts_.evidence.y)
+    rest = np.isfinite(y) & ~np.isin(y, model.state_.heads[0].evidence.y)
+    assert np.isfinite(y).sum() - rest.sum() > 2 * len(model.state_.heads[0].evidence.y)
     assert model.estimator_._summary.count == rest.sum()
     assert_allclose(model.predict(X), LinearRegression().fit(X[rest], y[rest]).predict(X), atol=1e-10)
     assert model.promise_.exact
@@ -150,7 +150,7 @@ def test_memory_files_and_dask_follow_the_same_rules(opened, role, size):
         ]
     ]
     for model in models:
-        held = model.parts_.evidence.position
+        held = model.state_.heads[0].evidence.position
         aside = np.isin(np.arange(6000), held) if role is None else np.isin(column, column[held])
         if role == "order":
             aside = column > column[held].min() - 1

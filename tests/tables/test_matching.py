@@ -37,7 +37,7 @@ def test_update_pairs_decisions_and_keys_with_their_rows_by_label(form):
     model.update(X.sample(frac=1, random_state=0), y, form(said), keys=keys)
     assert model.ledger_.misses == (np.abs(said.prediction - y) > 4).sum()
     assert np.array_equal(
-        (history := model.stream_.follower.tracker.history).truth[-100:], y[history.key[-100:]]
+        (history := model.state_.follower.tracker.history).truth[-100:], y[history.key[-100:]]
     )
 
 
@@ -95,7 +95,7 @@ def test_the_command_joins_true_values_to_the_right_rows(tmp_path, monkeypatch, 
         "update m.demur said.csv true.parquet --key id",
     ):
         assert CliRunner().invoke(app, command).exit_code == 0
-    history = demur.load("m.demur").stream_.follower.tracker.history
+    history = demur.load("m.demur").state_.follower.tracker.history
     assert history.key[300:].tolist() == [as_key(said[row]) for row in rows]
 
 
@@ -169,7 +169,7 @@ def test_a_wrapped_adaptive_model_learns_from_any_table_that_it_decides(first):
         [pl.from_pandas(floats), floats, pa.Table.from_pandas(new), new.to_dict("records")]
     ):
         model.update(table, truth, keys=np.arange(30) + 30 * at)
-    assert len(model.stream_.follower.tracker.history) == 420
+    assert len(model.state_.follower.tracker.history) == 420
     rows = [{"a": "?!", "b": 0.1, "k": 2}, {"a": 0.5, "b": 0.1, "k": 2}]
     assert [reason[:10] for reason in model.decide(rows).reason] == ["unreadable", ""]
 

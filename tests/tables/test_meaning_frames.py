@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 import demur
 from demur import DemurWarning, LeastSquares, PointwiseRegressor, SelectiveRegressor
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import gap_codes
+from demur.tables.columns.sentinels import suspect_codes
 
 LIBRARIES = {
     "pandas": lambda frame: frame,
@@ -310,8 +310,8 @@ SPREAD = np.linspace(0.1, 1, 100)
     ],
 )
 def test_sentinels_are_found(values, codes):
-    assert sorted(gap_codes(np.r_[values, np.repeat(codes, 4)])) == codes
-    assert not list(gap_codes(np.repeat(values, 3).astype(float)))
+    assert sorted(suspect_codes(np.r_[values, np.repeat(codes, 4)])) == codes
+    assert not list(suspect_codes(np.repeat(values, 3).astype(float)))
 
 
 @every_library

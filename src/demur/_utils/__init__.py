@@ -5,6 +5,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Index = Array | slice
+# A table, column or estimator as a user gives it, of whatever library. Types are checked where it is read.
+Foreign = Any
 
 
 class DemurWarning(UserWarning):

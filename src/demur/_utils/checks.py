@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+Seed = int | np.random.RandomState | np.random.Generator | None
+
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:

@@ -4,7 +4,7 @@ import os
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 
@@ -48,3 +48,11 @@ def _inherit(path: Path, old: os.stat_result) -> None:
             os.chown(path, old.st_uid, -1)
     # What the old group was allowed must not pass to another.
     path.chmod(stat.S_IMODE(old.st_mode) & ~(0 if path.stat().st_gid == old.st_gid else stat.S_IRWXG))
+
+
+def locked(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
+    """Keep other processes that lock `path` waiting. The same thread may lock it again."""
+    from filelock import FileLock
+
+    final = Path(os.path.realpath(path))
+    return FileLock(final.with_name(f".{final.name}.lock"), is_singleton=True)

@@ -2,8 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from operator import add
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,113 +13,133 @@ from demur._utils import Array
 from demur._utils.options import option
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
-from demur.estimators.decisions import tally
-from demur.estimators.several import heads_of
+from demur.cli.options import ModelFile
+from demur.estimators.decisions import Decisions, tally
+from demur.estimators.declining import Declining
+from demur.estimators.fitted import Fitted
+from demur.estimators.life import Promising
 from demur.estimators.summary import origin_of, terms
-from demur.promises.checks import drift_sentence, drifted
+from demur.evaluation.drift import Drift, drift_by_target
 from demur.tables.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.tables.files.write import check_suffix, write_table
 
 RESULTS = ("verdict", "prediction", "lower", "upper", "accepted", "reason", "learned")
-_LOOKED_FOR = 1_000_000  # the first rows, among which training rows are looked for
+_DRIFT_ROWS = 1_000_000  # the first rows, which are tested for drift
 _JSON_ROWS = 1_000_000
 _BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
 Batch = tuple[pa.Table, dict[str, Array]]
 
 
 def predict(
-    voice: Voice, path: Path, file: Path, layout: Layout, output: Path | None, keep_dialect: bool = False
+    voice: Voice,
+    saved: ModelFile,
+    file: Path,
+    layout: Layout,
+    output: Path | None,
+    keep_dialect: bool = False,
 ) -> Summary:
-    _check(output, [path, file])
-    model = load_model(path)
+    _check(output, [saved.path, file])
+    model = load_model(saved)
     source = open_for(model.schema_, origin_of(model), file, layout)
     dialect = _dialect(voice, source, layout, output, keep_dialect)
-    width = len(source.names) + len(model.schema_.names)
-    heads = heads_of(model.parts_) if hasattr(model, "parts_") else ()
-    rows, reasons, example = 0, Counter[str](), ""
-    records: list[Summary] = []
-    # For each target: the rows answered, the rows that trained the model, and those of them answered.
-    counts = np.zeros((max(len(heads), 1), 3), dtype=int)
+    width, tally = len(source.names) + len(model.schema_.names), _Tally(model, voice.as_json and not output)
 
     def decided() -> Iterator[Batch]:
-        nonlocal rows, example
         for frame in source.batches(min(_BATCH_ROWS, _BATCH_CELLS // width + 1)):
-            decisions = model.decide(X := as_spelled(frame, layout))
-            for (kind, column), number in tally(decisions.reason).items():
-                reasons[f"{kind}: {column!r}" if column else kind] += number
-            unreadable = (why.detail for why in decisions.reason.flat if why and why.kind == "unreadable")
-            example, accepted = (
-                example or next(unreadable, ""),
-                decisions.accepted.reshape(len(frame), len(counts)).T,
-            )
-            counts[:, 0] += accepted.sum(axis=1)
-            for head, own, total in zip(heads if rows < _LOOKED_FOR else (), accepted, counts, strict=False):
-                known = head.seen.feature_overlap(head.model.read(X).X).rows
-                total[1:] += known.sum(), own[known].sum()
-            rows += len(frame)
-            if voice.as_json and not output and rows <= _JSON_ROWS:
-                records.extend(decisions.to_records())
-            progress(count(rows))
-            yield frame, decisions.columns_of([name for name in RESULTS if name in decisions.entries])
+            tally.add(X := as_spelled(frame, layout), decisions := model.decide(X))
+            progress(count(tally.rows))
+            yield frame, decisions.columns_of(RESULTS)
 
     with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
         _write(voice, output, decided(), dialect)
     tell_notes(voice, file, source.notes)
-    names = [f"{name}: " for name in model.parts_.names] if len(heads) > 1 else [""]
-    for name, answered in zip(names, counts[:, 0], strict=True):
-        voice.note(
-            f"{name}Answered {answered:,} of {count(rows)}" + (f" ({answered / rows:.0%})." if rows else ".")
-        )
-    if reasons:
-        voice.note(grid(("declined", "reason"), [(f"{n:,}", why) for why, n in reasons.most_common(8)], "><"))
-    if example:
-        voice.warn(f"Some rows could not be read, the first because {example}.")
+    summary = {"output": output and str(output)} | tally.tell(voice)
     if output:
         voice.note(f"Wrote {output}")
-    totals = counts[:, 0].tolist()
-    summary: Summary = {"output": output and str(output), "rows": rows, "reasons": dict(reasons)}
-    summary["answered"] = (
-        dict(zip(map(str, model.parts_.names), totals, strict=True)) if len(heads) > 1 else totals[0]
-    )
-    if voice.as_json and not output and rows <= _JSON_ROWS:
-        summary["decisions"] = records
-    elif voice.as_json and not output:
-        voice.warn(f"--json includes the decisions only up to {_JSON_ROWS:,} rows. Write these with -o.")
-    if hasattr(model, "promise_"):
+    if isinstance(model, Promising):
         voice.note(str(model.promise_))
-        if trained := counts[:, 1].max():
+        summary |= {"promise": terms(model.promise_), "drift": tally.tell_drift(voice)}
+    return summary
+
+
+class _Tally:
+    """What `predict` has decided so far. If `keeps`, it keeps the decisions too."""
+
+    def __init__(self, model: Declining, keeps: bool) -> None:
+        self.state = model.state_ if isinstance(model, Promising) else None
+        self.names, self.keeps = self.state.names if self.state else (), keeps
+        self.labels = [f"{name}: " for name in self.names] or [""]
+        self.rows, self.answered = 0, np.zeros(len(self.labels), dtype=int)
+        self.reasons, self.unreadable, self.records = Counter[str](), "", list[Summary]()
+        self.drift = [Drift(p.promise) for p in self.state.policies] if isinstance(self.state, Fitted) else []
+
+    def add(self, X: pa.Table, decisions: Decisions) -> None:
+        for (kind, column), number in tally(decisions.reason).items():
+            self.reasons[f"{kind}: {column!r}" if column else kind] += number
+        unreadable = (why.detail for why in decisions.reason.flat if why and why.kind == "unreadable")
+        self.unreadable = self.unreadable or next(unreadable, "")
+        self.answered += decisions.accepted.sum(axis=0)
+        if isinstance(self.state, Fitted) and self.rows < _DRIFT_ROWS:
+            self.drift = list(map(add, self.drift, drift_by_target(self.state, X, decisions)))
+        self.rows += len(X)
+        if self.keeps and self.rows <= _JSON_ROWS:
+            self.records.extend(decisions.to_records())
+
+    def tell(self, voice: Voice) -> Summary:
+        rows, totals = self.rows, self.answered.tolist()
+        for label, answered in zip(self.labels, totals, strict=True):
+            voice.note(
+                f"{label}Answered {answered:,} of {count(rows)}"
+                + (f" ({answered / rows:.0%})." if rows else ".")
+            )
+        if self.reasons:
+            voice.note(
+                grid(
+                    ("declined", "reason"), [(f"{n:,}", why) for why, n in self.reasons.most_common(8)], "><"
+                )
+            )
+        if self.unreadable:
+            voice.warn(f"Some rows could not be read, the first because {self.unreadable}.")
+        if self.keeps and rows > _JSON_ROWS:
+            voice.warn(f"--json includes the decisions only up to {_JSON_ROWS:,} rows. Write these with -o.")
+        summary: Summary = {"rows": rows, "reasons": dict(self.reasons)}
+        summary["answered"] = (
+            dict(zip(map(str, self.names), totals, strict=True)) if self.names else totals[0]
+        )
+        return summary | ({"decisions": self.records} if self.keeps and rows <= _JSON_ROWS else {})
+
+    def tell_drift(self, voice: Voice) -> bool:
+        if trained := max((own.trained for own in self.drift), default=0):
             voice.note(
                 f"{trained:,} of these rows trained the model, or equal one that did. "
                 "The promise is for new rows."
             )
-        drift = [
-            warn_of_drift(voice, head.policy.promise, answered - both, rows - known, name)
-            for head, name, (answered, known, both) in zip(heads, names, counts.tolist(), strict=False)
-        ]
-        summary |= {"promise": terms(model.promise_), "drift": any(drift)}
-    return summary
+        for own, label in zip(self.drift, self.labels, strict=False):
+            warn_of_drift(voice, own, label)
+        return any(self.drift)
 
 
-def warn_of_drift(voice: Voice, promise: Any, answered: int, rows: int, name: str) -> bool:
-    if not promise.certified:
+def warn_of_drift(voice: Voice, found: Drift, name: str) -> bool:
+    if not found.promise.certified:
         voice.warn(f"{name}This model has no certified promise, so it declines every row. See `demur show`.")
-    if drift := drifted(promise, answered, rows):
-        advice = "Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
-        voice.warn(f"{name}{drift_sentence(promise, answered, rows)} {advice}")
-    return drift
+    if found:
+        voice.warn(
+            f"{name}{found} Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
+        )
+    return bool(found)
 
 
 def suggest(
     voice: Voice,
-    path: Path,
+    saved: ModelFile,
     file: Path,
     layout: Layout,
     n: int,
     output: Path | None,
     keep_dialect: bool = False,
 ) -> Summary:
-    _check(output, [path, file])
-    model = load_model(path)
+    _check(output, [saved.path, file])
+    model = load_model(saved)
     source = open_for(model.schema_, origin_of(model), file, layout)
     pool = source.whole()
     tell_notes(voice, file, source.notes)

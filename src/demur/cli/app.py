@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from demur import __version__
 from demur.cli.console import Summary, Voice
-from demur.cli.options import promised, rows_or_share, wrapped
+from demur.cli.options import ModelFile, promised, rows_or_share, wrapped
 from demur.cli.parameters import (
     By,
     Copies,
@@ -18,11 +18,12 @@ from demur.cli.parameters import (
     Key,
     Labelled,
     Like,
-    Model,
     NewModel,
+    NoGroup,
     Order,
     Report,
     Rows,
+    Shuffled,
     Target,
     table,
 )
@@ -100,7 +101,9 @@ def fit(
     ] = None,
     like: Like = None,
     group: Group = None,
+    no_group: NoGroup = False,
     order: Order = None,
+    shuffled: Shuffled = False,
     weight: Annotated[
         str | None, Option(help="How much each row counts in the fit.", metavar="COLUMN")
     ] = None,
@@ -125,8 +128,13 @@ def fit(
         raise typer.BadParameter("--calibration gives the rows that --holdout would set aside. Drop one.")
     if by and not report:
         raise typer.BadParameter("--by divides the report's results. Add --report FILE.")
+    if shuffled:
+        refuse({"order": order}, "does not go with --shuffled.")
+    if no_group:
+        refuse({"group": group}, "does not go with --no-group.")
     if request.adaptive:
         given = {
+            "shuffled": shuffled,
             "calibration": calibration,
             "like": like,
             "group": group,
@@ -146,7 +154,12 @@ def fit(
         "train_only": train_only,
     }
     columns |= training.typing_of(types) | {"scheduler": scheduler, "key": key}
-    return training.fit(voice, model, file, layout, columns, output, report, by, calibration, like)
+    denied = {
+        name: False
+        for name, flag in (("order", shuffled), ("groups", no_group and not request.adaptive))
+        if flag
+    }
+    return training.fit(voice, model, file, layout, columns, denied, output, report, by, calibration, like)
 
 
 @command(
@@ -175,6 +188,8 @@ def backtest(
     """Replay history, to see how a model would have fared.
 
     With --adaptive it learns from each label. Without, it stays as first fitted.
+
+    Exits with 3 if the promise broke.
     """
     from demur.cli.requests import estimator_for
 
@@ -190,7 +205,7 @@ def backtest(
 def update(
     voice: Voice,
     layout: Any,
-    model: Model,
+    model: ModelFile,
     answers: Annotated[
         Path, Argument(help="What `demur predict` wrote, or a folder of that.", metavar="ANSWERS")
     ],
@@ -211,18 +226,26 @@ def update(
 def calibrate(
     voice: Voice,
     layout: Any,
-    model: Model,
+    model: ModelFile,
     file: Labelled,
     output: NewModel,
     target: Target = None,
     group: Group = None,
     copies: Copies = None,
     like: Like = None,
+    no_group: NoGroup = False,
+    no_like: Annotated[
+        bool, Option("--no-like", help="Make the promise for rows like these, not a pool.")
+    ] = False,
+    shuffled: Shuffled = False,
 ) -> Summary:
     """Set the promise afresh on new labelled rows, with no refit."""
     from demur.cli import promises
 
-    return promises.calibrate(voice, model, file, layout, output, target, group, copies, like)
+    denied = {
+        name: False for name, flag in (("groups", no_group), ("like", no_like), ("order", shuffled)) if flag
+    }
+    return promises.calibrate(voice, model, file, layout, output, target, group, copies, like, denied)
 
 
 @command(
@@ -232,7 +255,7 @@ def calibrate(
 def retarget(
     voice: Voice,
     aim: Any,
-    model: Model,
+    model: ModelFile,
     output: NewModel,
     reliability: Annotated[float | None, promised("The share of answers within the tolerance.", "R")] = None,
 ) -> Summary:
@@ -254,7 +277,7 @@ def retarget(
 def predict(
     voice: Voice,
     layout: Any,
-    model: Model,
+    model: ModelFile,
     file: Annotated[Path, table("New rows")],
     output: Rows = None,
     keep_dialect: KeepDialect = False,
@@ -277,7 +300,7 @@ def predict(
 def evaluate(
     voice: Voice,
     layout: Any,
-    model: Model,
+    model: ModelFile,
     file: Labelled,
     by: By = None,
     report: Report = None,
@@ -291,7 +314,7 @@ def evaluate(
 ) -> Summary:
     """Test the promise on new labelled rows.
 
-    Exits with 3 if more answers missed than chance can explain, and with 4 if there were none to test.
+    Exits with 3 if more answers missed than chance can explain, and with 4 if there were too few to tell.
     """
     if bool(truth) != bool(key):
         raise typer.BadParameter("--truth and --key go together. Give both.")
@@ -305,7 +328,7 @@ def evaluate(
 def suggest(
     voice: Voice,
     layout: Any,
-    model: Model,
+    model: ModelFile,
     file: Annotated[Path, table("Rows that could be labelled")],
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
     output: Rows = None,
@@ -318,7 +341,7 @@ def suggest(
 
 
 @command("demur show model.demur", "demur show model.demur --json")
-def show(voice: Voice, model: Model) -> Summary:
+def show(voice: Voice, model: ModelFile) -> Summary:
     """Describe a model: its columns, its promise and the others on offer."""
     from demur.cli import promises
 
@@ -329,7 +352,7 @@ def show(voice: Voice, model: Model) -> Summary:
 def explain(
     voice: Voice,
     layout: Any,
-    model: Model,
+    model: ModelFile,
     file: Annotated[Path, table("Rows")],
     row: Annotated[
         list[int] | None, Option(help="A data row, from 1. Repeat it for more.", metavar="N", min=1)
@@ -345,7 +368,7 @@ def explain(
 @command("demur export model.demur -o model.onnx")
 def export(
     voice: Voice,
-    model: Model,
+    model: ModelFile,
     output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.", metavar="FILE")],
 ) -> Summary:
     """Write the whole decision as ONNX, to run with no Python."""
@@ -359,7 +382,7 @@ def export(
 )
 def serve(
     voice: Voice,
-    model: Model,
+    model: ModelFile,
     host: Annotated[str, Option(help="The address to listen on.", metavar="ADDRESS")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port; 0 takes a free one.", metavar="N", min=0, max=65535)] = 8000,
     log: Annotated[

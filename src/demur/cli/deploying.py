@@ -13,6 +13,8 @@ import demur
 from demur._utils import extras
 from demur.cli.console import Summary, Voice, count
 from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
+from demur.cli.options import ModelFile
+from demur.estimators.life import Promising
 from demur.estimators.summary import origin_of
 from demur.tables.files.opened import Layout
 
@@ -21,11 +23,12 @@ _ROWS_SHOWN = 10
 
 
 def explain(
-    voice: Voice, path: Path, file: Path, layout: Layout, rows: list[int] | None, neighbors: int
+    voice: Voice, saved: ModelFile, file: Path, layout: Layout, rows: list[int] | None, neighbors: int
 ) -> Summary:
-    model = load_model(path)
-    if not hasattr(model, "explain"):
-        raise ValueError(f"{path} holds a {type(model).__name__}, which has no expected error to explain.")
+    if not isinstance(model := load_model(saved), Promising):
+        raise ValueError(
+            f"{saved.path} holds a {type(model).__name__}, which has no expected error to explain."
+        )
     source = open_for(model.schema_, origin_of(model), file, layout)
     frame = source.whole()
     tell_notes(voice, file, source.notes)
@@ -45,16 +48,16 @@ def explain(
     return {"rows": summaries}
 
 
-def export(voice: Voice, path: Path, output: Path) -> Summary:
-    check_outputs([output], [path], rows=True)
+def export(voice: Voice, saved: ModelFile, output: Path) -> Summary:
+    check_outputs([output], [saved.path], rows=True)
     with voice.working("Exporting"):
-        agreement = demur.export(load_model(path), output)
+        agreement = demur.export(load_model(saved), output)
     voice.say(f"Wrote {output}. In ONNX Runtime it decided {agreement:.2%} of the trial rows alike.")
     voice.note("The file holds training rows. Share it only as you would share the table.")
     return {"output": str(output), "agreement": agreement}
 
 
-def serve(voice: Voice, path: Path, host: str, port: int, log: Path | None, most_bytes: int) -> Summary:
+def serve(voice: Voice, saved: ModelFile, host: str, port: int, log: Path | None, most_bytes: int) -> Summary:
     uvicorn, _ = (extras.require(module, "serve") for module in ("uvicorn", "fastapi"))
     from demur.deploy.http.app import app_for
     from demur.deploy.http.served import Log, Served
@@ -63,13 +66,13 @@ def serve(voice: Voice, path: Path, host: str, port: int, log: Path | None, most
         raise ValueError(f"The log is JSON Lines, so end its name with .jsonl, not as in {log}.")
     if (token := os.environ.get(TOKEN)) is not None and not token.strip():
         raise ValueError(f"{TOKEN} is set but empty. Give it a value, or unset it.")
-    app = app_for(Served(path), token, most_bytes, Log(log) if log else None)
+    app = app_for(Served(*saved), token, most_bytes, Log(log) if log else None)
     with _listening(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if not token and not ipaddress.ip_address(address).is_loopback:
             voice.warn(f"Anyone who can reach {address} can use this model. Set {TOKEN} to require a token.")
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        voice.note(f"Serving {path} at {url}, with its pages at {url}/docs")
+        voice.note(f"Serving {saved.path} at {url}, with its pages at {url}/docs")
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
     return {}
 

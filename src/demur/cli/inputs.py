@@ -1,11 +1,11 @@
 """A command's files: what may be written, and how a table is lined up with a model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +13,14 @@ import pyarrow as pa
 import demur
 from demur._utils import Array
 from demur.cli.console import Voice
-from demur.cli.joining import inputs_of, matched, read_targets, true_values
+from demur.cli.options import ModelFile
 from demur.deploy.storage.archive import check_replaceable
-from demur.estimators.several import Several
+from demur.estimators.certified import Certified
+from demur.estimators.decisions import Decisions
+from demur.estimators.declining import Declining
+from demur.estimators.life import Promising
+from demur.estimators.recorded import holds_decisions
+from demur.evaluation.joining import Joined, split_answers, target_columns, truth_in
 from demur.promises.shift import POOL_ROWS
 from demur.tables.columns.bands import MOST_VALUES
 from demur.tables.columns.cells import Table, spelled
@@ -24,12 +29,14 @@ from demur.tables.columns.names import find_column, fold, listing, tidy
 from demur.tables.columns.roles import read_labels
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
+from demur.tables.columns.targets import Name
 from demur.tables.files import passes
 from demur.tables.files.opened import Layout, OpenFile
 from demur.tables.files.read import open_table
-from demur.tables.files.write import SUFFIXES
+from demur.tables.files.write import SUFFIXES, unguarded
 from demur.tables.sources.origin import Origin
 from demur.tables.sources.source import dropped
+from demur.tables.truth import Truth
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None], rows: bool = False) -> None:
@@ -63,44 +70,32 @@ def _same(path: Path, source: Path) -> bool:
     return False
 
 
-def load_model(path: Path, *, promising: bool = False) -> Any:
-    """A fitted model that can decline, and if `promising`, one with a promise."""
-    model = demur.load(path)
+def load_model(file: ModelFile) -> Any:
+    """A fitted model that can decline."""
+    model = demur.load(file.path, trust=file.trust)
     name = type(model).__name__
-    if promising and hasattr(model, "update"):
-        raise ValueError(
-            f"{path} holds an adaptive model, which tests and resets its own promise. "
-            "Give it true values with "
-            "`demur update`, and read its ledger with `demur show`."
-        )
-    if not hasattr(model, "decide") or (promising and not hasattr(model, "calibrate")):
-        raise ValueError(f"{path} holds a {name}, which makes no promise. Use a SelectiveRegressor.")
-    if not hasattr(model, "schema_"):
-        raise ValueError(f"The {name} in {path} was saved before it was fitted. Fit it, then save it.")
+    if not isinstance(model, Declining):
+        raise ValueError(f"{file.path} holds a {name}, which makes no promise. Use a SelectiveRegressor.")
+    if not model.__sklearn_is_fitted__():
+        raise ValueError(f"The {name} in {file.path} was saved before it was fitted. Fit it, then save it.")
     return model
 
 
-def targets_of(model: Any, given: list[str] | None) -> list[str] | None:
-    """The columns of true values, unless the training file is to name them."""
-    if not isinstance(parts := getattr(model, "parts_", None), Several):
-        if given and len(given) > 1:
-            raise ValueError("The model has one target. Give --target once.")
-        return given
-    if given and len(given) != len(parts.names):
+def load_promising(file: ModelFile) -> Promising[Any]:
+    if not isinstance(model := load_model(file), Promising):
         raise ValueError(
-            f"The model's targets are {listing(parts.names)}. Give --target for each, in that order."
+            f"{file.path} holds a {type(model).__name__}, which makes no promise. Use a SelectiveRegressor."
         )
-    return given or [str(name) for name in parts.names]
+    return model
 
 
-def target_names(origin: Origin | None, given: list[str] | None) -> list[str]:
-    if not (given or origin):
-        raise ValueError("This model does not record its target's name. Give the column with --target.")
-    return (
-        given or [column.name for column in origin.targets or [origin.target]]
-        if origin
-        else list(given or ())
-    )
+def load_certified(file: ModelFile) -> Certified:
+    if not isinstance(model := load_promising(file), Certified):
+        raise ValueError(
+            f"{file.path} holds an adaptive model, which tests and resets its own promise. "
+            "Give it true values with `demur update`, and read its ledger with `demur show`."
+        )
+    return model
 
 
 def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) -> OpenFile:
@@ -140,64 +135,95 @@ def tell_notes(voice: Voice, path: Path, notes: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class Labelled:
-    """The rows of a file that have a true value. `features` is `frame` without that value.
+    """The rows of a file that have a true value. `features` is `frame` without that value or any answers.
 
     `positions` are their places in the file.
     """
 
     frame: pa.Table
     features: pa.Table
-    y: Array
+    y: Truth
     target: str
     groups: Array | None
     notes: list[str]
     positions: Array
+    decisions: Decisions | None
 
 
 def read_labelled(
     voice: Voice,
     schema: Schema,
     origin: Origin | None,
+    names: Sequence[Name],
     path: Path,
     layout: Layout,
     targets: list[str] | None = None,
-    group: str | None = None,
-    joined: tuple[Path, str] | None = None,
+    group: str | Literal[False] | None = None,
 ) -> Labelled:
-    """`joined` is another table that has the true values, and the key to them."""
-    targets = target_names(origin, targets)
-    source = open_table(path, layout) if joined else open_for(schema, origin, path, layout)
-    if origin and origin.group and not group:
-        if fold(origin.group) not in map(fold, source.names):
-            raise ValueError(
-                f"The model was fitted with --group {origin.group!r}, and {path} has no such column. "
-                "Name the column that groups its rows with --group."
-            )
-        group = origin.group
-    frame = source.whole()
-    rows = np.arange(len(frame))
-    if joined:
-        truths = true_values(voice, joined[0], layout, joined[1], targets, origin)
-        rows, _, Y, _ = matched(voice, frame, path, truths, *joined)
-        frame, present = inputs_of(frame.take(rows)), []
-    else:
-        present = targets = [find_column(source.names, name) for name in targets]
-        Y = read_targets(frame, targets, origin, layout)
-    named = " or ".join(map(repr, targets))
-    y, known = Y if len(targets) > 1 else Y[:, 0], np.isfinite(Y).any(axis=1)
-    if not known.any():
+    """`names` are those of the model's targets, and `targets` the file's columns for them if they differ."""
+    source = open_for(schema, origin, path, layout)
+    targets = [find_column(source.names, name) for name in target_columns(origin, names, targets)]
+    frame, named = as_spelled(source.whole(), layout), " or ".join(map(repr, targets))
+    frame = unguarded(frame) if holds_decisions(frame.column_names, names) else frame
+    truth = truth_in(frame, origin, targets)
+    if not (known := truth.known).any():
         raise ValueError(f"No row of {path} has a readable {named}. Give rows with known values.")
     notes = [*source.notes, *dropped(np.flatnonzero(~known), f"with no readable {named}")]
     tell_notes(voice, path, notes)
-    frame = frame.filter(known)
-    groups = read_labels(frame, group) if group else None
+    frame, said = split_answers(schema, names, frame.filter(known))
+    groups, features = _groups(schema, origin, path, frame, frame.drop_columns(targets), group)
+    return Labelled(frame, features, truth[known], targets[0], groups, notes, np.flatnonzero(known), said)
+
+
+def read_joined(
+    voice: Voice,
+    model: Promising[Any],
+    path: Path,
+    truth: Path,
+    key: str,
+    layout: Layout,
+    targets: list[str] | None,
+) -> Joined:
+    """The decided rows of one file that have a true value in another."""
+    source, values = open_table(path, layout), open_table(truth, layout)
+    answers, labels = (as_spelled(own.whole(), layout) for own in (source, values))
+    tell_notes(voice, path, source.notes)
+    return demur.join_truth(model, answers, labels, key, target=targets)
+
+
+def as_labelled(
+    model: Promising[Any], joined: Joined, path: Path, targets: list[str] | None, group: str | None
+) -> Labelled:
+    origin = model.state_.origin
+    groups, features = _groups(model.schema_, origin, path, joined.X, joined.X, group)
+    target = target_columns(origin, model.state_.names, targets)[0]
+    return Labelled(joined.X, features, joined.y, target, groups, [], joined.positions, joined.decisions)
+
+
+def _groups(
+    schema: Schema,
+    origin: Origin | None,
+    path: Path,
+    frame: pa.Table,
+    features: pa.Table,
+    group: str | Literal[False] | None,
+) -> tuple[Array | None, pa.Table]:
+    """Each row's group, by default as in the training file, and the features without it."""
+    if (
+        group is None
+        and origin
+        and (group := origin.group)
+        and fold(group) not in map(fold, frame.column_names)
+    ):
+        raise ValueError(
+            f"The model was fitted with --group {group!r}, and {path} has no such column. "
+            "Name the column that groups its rows with --group."
+        )
+    if not group:
+        return None, features
     # A model fitted to an array takes its columns by position, so the others must be out of the way.
-    features = frame.drop_columns(present)
-    if group and not schema.named:
-        features = features.drop_columns([find_column(features.column_names, group)])
-    return Labelled(
-        frame, as_spelled(features, layout), y[known], targets[0], groups, notes, np.asarray(rows)[known]
-    )
+    kept = features if schema.named else features.drop_columns([find_column(features.column_names, group)])
+    return read_labels(frame, group), kept
 
 
 def read_pool(voice: Voice, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout) -> Any:

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable
 from enum import IntEnum
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -29,6 +30,13 @@ class Amount(NamedTuple):
     value: float
     relative: bool
     name: str = ""
+
+
+class ModelFile(NamedTuple):
+    """The argument MODEL, with the flag --trust."""
+
+    path: Path
+    trust: bool = False
 
 
 class Usual(float):
@@ -149,22 +157,39 @@ _TYPES = {
     "molecule": Annotated[list[str] | None, typed("Read this column as SMILES.")],
     "ignore": Annotated[list[str] | None, typed("Leave this column out.")],
     "missing": Annotated[list[float] | None, typed("Read this number, such as -999, as a gap.", "CODE")],
+    "keep_codes": Annotated[
+        bool,
+        Option(
+            "--keep-codes",
+            help="Read no other number as a gap, however like a code.",
+            rich_help_panel="Column types",
+        ),
+    ],
 }
 # A command with one of these parameters gets all of that group's options.
 _GROUPS: dict[str, dict[str, Any]] = {"aim": _AIM, "request": _REQUEST, "types": _TYPES, "layout": _LAYOUT}
 _DEFAULTS = {"reliability": Usual(0.9), "confidence": Usual(0.95), "model": "blend", "gate": 1.0}
-_DEFAULTS |= dict.fromkeys(("relative", "together", "holdout", "adaptive", "as_json", "quiet"), False)
+_DEFAULTS |= dict.fromkeys(
+    ("relative", "together", "holdout", "adaptive", "keep_codes", "as_json", "quiet"), False
+)
 _OUTPUT = {
     "as_json": Annotated[bool, Option("--json", help="Print a summary for programs instead.")],
     "quiet": Annotated[bool, Option("--quiet", "-q", help="Print no notes or progress.")],
 }
 
 
+_MODEL = Annotated[Path, typer.Argument(help="A file from `demur fit` or `demur.save`.", metavar="MODEL")]
+_TRUST = Annotated[
+    bool, Option("--trust", help="Open a wrapped model or a joblib file, which can run code of its maker's.")
+]
 _FLAGS = {"groups": "group", "sample_weight": "weight", "keys": "key"}
 _SWITCHES = {
     ("header", False): "--no-header",
     ("day_first", False): "--month-first",
     ("copies", False): "--no-copies",
+    ("order", False): "--shuffled",
+    ("groups", False): "--no-group",
+    ("like", False): "--no-like",
     ("kinds", "ignored"): "--ignore",
     ("calibration", "holdout"): "--holdout",
 }
@@ -194,6 +219,8 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
         from demur._utils.options import spelled_by  # its package loads NumPy, which --help must not
 
         voice = Voice(as_json, quiet)
+        if "trust" in given:
+            given["model"] = ModelFile(given["model"], given.pop("trust"))
         with warnings.catch_warnings(), spelled_by(as_flag):
             warnings.showwarning = lambda message, *_, **__: voice.warn(str(message))
             warnings.simplefilter("always", UserWarning)
@@ -222,6 +249,11 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
         for options in (*groups.values(), _OUTPUT)
         for name, annotation in options.items()
     ]
+    if "model" in own:
+        own["model"] = own["model"].replace(annotation=_MODEL)
+        shared.append(
+            inspect.Parameter("trust", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_TRUST)
+        )
     parameters = [*own.values(), *shared]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

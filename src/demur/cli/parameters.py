@@ -11,7 +11,6 @@ def table(what: str) -> Any:
     return Argument(help=f"{what}: {formats}.", metavar="FILE")
 
 
-Model = Annotated[Path, Argument(help="A file from `demur fit` or `demur.save`.", metavar="MODEL")]
 Labelled = Annotated[Path, table("Rows with known values that the model has not seen")]
 NewModel = Annotated[Path, Option("--output", "-o", help="The model file to write.", metavar="FILE")]
 Rows = Annotated[
@@ -53,3 +52,7 @@ Order = Annotated[
 
 
 Key = Annotated[str | None, Option(help="The column that names each row.", metavar="COLUMN")]
+Shuffled = Annotated[bool, Option("--shuffled", help="The order of the rows means nothing: do not test it.")]
+NoGroup = Annotated[
+    bool, Option("--no-group", help="The rows are independent, whatever their columns suggest.")
+]

@@ -12,14 +12,13 @@ from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import (
     Labelled,
     check_outputs,
-    load_model,
+    load_certified,
     read_labelled,
     read_pool,
-    targets_of,
 )
-from demur.estimators.flow import Fitted
+from demur.cli.options import ModelFile
+from demur.estimators.fitted import Head
 from demur.estimators.selective import offers_of
-from demur.estimators.several import Several, heads_of
 from demur.estimators.summary import ledger_terms, origin_of, terms
 from demur.evaluation.gather import describe, retarget_command
 from demur.promises.lookup import SegmentPromises
@@ -53,13 +52,13 @@ def announce(voice: Voice, model: Any, path: Path) -> Summary:
         voice.say(f"\n{model.promise_}", "bold")
         voice.say(str(model.ledger_))
         return summary | {"ledger": ledger_terms(model.ledger_)}
-    if not isinstance(parts := model.parts_, Several):
-        return summary | _announce_one(voice, parts, path, "")
-    heads = zip(map(str, parts.names), parts.heads, strict=True)
+    if not (state := model.state_).names:
+        return summary | _announce_one(voice, state.heads[0], path, "")
+    heads = zip(map(str, state.names), state.heads, strict=True)
     return summary | {"targets": {name: _announce_one(voice, head, path, name) for name, head in heads}}
 
 
-def _announce_one(voice: Voice, head: Fitted, path: Path, name: str) -> Summary:
+def _announce_one(voice: Voice, head: Head, path: Path, name: str) -> Summary:
     promise, offers = head.policy.promise, offers_of(head)
     voice.say(f"\n{f'{name}: ' * bool(name)}{promise}", "bold")
     segments = dict(SegmentPromises(head.policy)) if isinstance(head.policy, PerSegment) else {}
@@ -121,8 +120,8 @@ def leave_promise_to_announce() -> None:
     warnings.simplefilter("ignore", UncertifiedWarning)
 
 
-def show(voice: Voice, path: Path) -> Summary:
-    model = demur.load(path)
+def show(voice: Voice, saved: ModelFile) -> Summary:
+    model = demur.load(path := saved.path, trust=saved.trust)
     origin = origin_of(model)
     voice.say(describe(model))
     if origin:
@@ -138,15 +137,15 @@ def show(voice: Voice, path: Path) -> Summary:
     return {"model": str(path), "rows": origin and origin.rows} | summary
 
 
-def recalibrate(voice: Voice, model: Any, rows: Labelled, pool: Any) -> None:
+def recalibrate(voice: Voice, model: Any, rows: Labelled, pool: Any, denied: dict[str, bool]) -> None:
     leave_promise_to_announce()
     with voice.working(f"Calibrating on {count(len(rows.y))}"):
-        model.calibrate(rows.features, rows.y, rows.groups, like=pool)
+        model.calibrate(rows.features, rows.y, **{"groups": rows.groups, "like": pool} | denied)
 
 
 def calibrate(
     voice: Voice,
-    path: Path,
+    saved: ModelFile,
     file: Path,
     layout: Layout,
     output: Path,
@@ -154,28 +153,31 @@ def calibrate(
     group: str | None,
     copies: bool | None,
     like: Path | None,
+    denied: dict[str, bool],
 ) -> Summary:
-    check_outputs([output], [path, file, like])
-    model = load_model(path, promising=True)
+    """`denied` has False for each argument of `calibrate` that the user has turned off."""
+    check_outputs([output], [saved.path, file, like])
+    model = load_certified(saved)
     if copies is not None:
         model.set_params(copies=copies)
     known = model.schema_, origin_of(model)
-    rows = read_labelled(voice, *known, file, layout, targets_of(model, target), group)
-    recalibrate(voice, model, rows, read_pool(voice, *known, like, layout))
+    rows = read_labelled(
+        voice, *known, model.state_.names, file, layout, target, False if "groups" in denied else group
+    )
+    recalibrate(voice, model, rows, read_pool(voice, *known, like, layout), denied)
     return _saved(voice, model, output)
 
 
 def retarget(
-    voice: Voice, path: Path, target: dict[str, Any], relative: bool | None, output: Path
+    voice: Voice, saved: ModelFile, target: dict[str, Any], relative: bool | None, output: Path
 ) -> Summary:
-    check_outputs([output], [path])
-    model = load_model(path, promising=True)
-    if not hasattr(model, "retarget"):
+    check_outputs([output], [path := saved.path])
+    if not isinstance(model := load_certified(saved), demur.SelectiveRegressor):
         raise ValueError(
             f"{path} checks a limit, and no other promise was certified with its own. "
             "Fit it again with the new terms."
         )
-    if relative not in (None, heads_of(model.parts_)[0].policy.promise.relative):
+    if relative not in (None, model.state_.policies[0].promise.relative):
         raise ValueError(
             "This model's tolerance is in the target's units. Drop the %, or fit again with that tolerance."
             if relative

@@ -7,26 +7,20 @@ import numpy as np
 import pyarrow as pa
 
 import demur
-from demur._utils import Array
+from demur._utils.files import locked
 from demur.cli import training
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import as_spelled, check_outputs, load_model, target_names, targets_of
-from demur.cli.joining import inputs_of, matched, true_values
+from demur.cli.inputs import check_outputs, load_model, read_joined
+from demur.cli.options import ModelFile, Status
 from demur.cli.promises import leave_promise_to_announce
-from demur.estimators.summary import ledger_terms, origin_of, terms
-from demur.tables.columns.cells import label
-from demur.tables.columns.names import fold, listing
-from demur.tables.columns.roles import read_keys, read_numbers
+from demur.estimators.summary import ledger_terms, terms
 from demur.tables.files.opened import Layout
-from demur.tables.files.read import open_table
 from demur.tables.files.write import check_suffix, write_table
-
-_SAID = ("prediction", "accepted", "learned")
 
 
 def update(
     voice: Voice,
-    path: Path,
+    saved: ModelFile,
     answers: Path,
     truth: Path,
     layout: Layout,
@@ -34,59 +28,43 @@ def update(
     target: list[str] | None,
     output: Path | None,
 ) -> Summary:
-    check_outputs([output := output or path], [answers, truth])
-    model = load_model(path)
-    if not hasattr(model, "update"):
-        raise ValueError(f"{path} is not adaptive. Fit with --adaptive, or use `demur calibrate`.")
-    said = open_table(answers, Layout(decimal=layout.decimal, day_first=layout.day_first)).whole()
-    if lacking := [name for name in _SAID if name not in map(fold, said.column_names)]:
-        raise ValueError(f"{answers} has no {listing(lacking)}. Give the file that `demur predict` wrote.")
-    truths = true_values(
-        voice, truth, layout, key, target_names(origin_of(model), targets_of(model, target)), origin_of(model)
-    )
-    rows, keys, Y, unknown = matched(voice, said, answers, truths, truth, key)
-    said = said.take(rows)
-    decisions = _decisions(said, answers)
-    if len(np.unique(keys)) < len(keys):
-        voice.warn(f"Some keys were decided more than once in {answers}. The first decision counts.")
-    first = np.argsort(decisions["learned"], kind="stable")
-    before, X = model.ledger_.rows, as_spelled(inputs_of(said), layout).take(first)
-    with voice.working(f"Learning from {count(len(rows))}"):
-        model.update(
-            X, Y[first, 0], {name: column[first] for name, column in decisions.items()}, keys=keys[first]
-        )
-    new = model.ledger_.rows - before
-    if new or output != path:
-        demur.save(model, output)
-        voice.note(f"Wrote {output}")
+    check_outputs([output := output or saved.path], [answers, truth])
+    with locked(output):
+        if not isinstance(model := load_model(saved), demur.AdaptiveRegressor):
+            raise ValueError(f"{saved.path} is not adaptive. Fit with --adaptive, or use `demur calibrate`.")
+        joined = read_joined(voice, model, answers, truth, key, layout, target)
+        if joined.decisions is None or joined.decisions.learned is None:
+            raise ValueError(
+                f"{answers} has no 'prediction', 'accepted' and 'learned'. "
+                "Give the file that `demur predict` wrote."
+            )
+        if len(set(joined.keys)) < len(rows := joined.positions):
+            voice.warn(f"Some rows were decided more than once in {answers}. The first decision counts.")
+        before, first = model.ledger_.rows, np.argsort(joined.decisions.learned, kind="stable")
+        with voice.working(f"Learning from {count(len(rows))}"):
+            model.update(
+                joined.X.take(first), joined.y[first], joined.decisions[first], keys=joined.keys[first]
+            )
+        if (new := model.ledger_.rows - before) or output != saved.path:
+            demur.save(model, output)
+            voice.note(f"Wrote {output}")
     again = len(rows) - new
     voice.say(
         f"Learned from {count(new, 'new row')}." + f" {again:,} had been counted already." * bool(again)
     )
     voice.say(str(model.ledger_), "bold")
-    if paused := model.stream_.follower.paused:
+    if paused := model.state_.follower.paused:
         voice.warn(
             "It has missed too often, "
             "so it declines every row until later labels show that it is right again."
         )
-    counts = {"learned": new, "repeated": again, "unmatched": unknown, "paused": paused}
+    counts = {"learned": new, "repeated": again, "unmatched": joined.unmatched, "paused": paused}
     return {
         "model": str(output),
         **counts,
         "promise": terms(model.promise_),
         "ledger": ledger_terms(model.ledger_),
     }
-
-
-def _decisions(said: pa.Table, path: Path) -> dict[str, Array]:
-    words = read_keys(said, "accepted")
-    if odd := set(words.tolist()) - {label(word) for word in ("true", "false", "1", "0")}:
-        raise ValueError(
-            f"In {path}, 'accepted' must be true or false, not {min(odd)!r}. Give it as it was written."
-        )
-    accepted = np.isin(words, ("true", "1"))
-    prediction = read_numbers(said, "prediction")[0] if accepted.any() else np.full(len(said), np.nan)
-    return {"accepted": accepted, "prediction": prediction, "learned": read_numbers(said, "learned")[0]}
 
 
 def backtest(
@@ -130,6 +108,8 @@ def backtest(
     voice.say(f"\n{result}", "bold")
     shares = {"answered": result.answered, "within": result.within, "rows": len(result.y)}
     return shares | {
+        "verdict": result.verdict,
+        "status": Status.BROKEN if result.verdict == "broken" else Status.OK,
         "promise": terms(result.model.promise_),
         "ledger": ledger_terms(result.ledger),
         "periods": periods,

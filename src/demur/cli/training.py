@@ -15,7 +15,7 @@ from demur.cli.console import Summary, Voice, abruptly, count
 from demur.cli.inputs import Labelled, check_outputs, read_by, read_labelled, read_pool, tell_notes
 from demur.cli.promises import announce, columns_table, leave_promise_to_announce, recalibrate
 from demur.cli.verdict import report_calibration
-from demur.estimators.several import heads_of
+from demur.estimators.certified import Certified
 from demur.tables.columns.column import KINDS
 from demur.tables.columns.names import find_column, fold
 from demur.tables.files.opened import Layout
@@ -24,7 +24,7 @@ from demur.tables.files.opened import Layout
 def typing_of(types: Any) -> dict[str, Any]:
     """The arguments of `LabelledFile` for the flags that type columns."""
     flags = {kind: getattr(types, "ignore" if kind == "ignored" else kind) for kind in KINDS}
-    return {"kinds": kinds_of(flags), "missing": types.missing or ()}
+    return {"kinds": kinds_of(flags), "missing": types.missing or (), "keep_codes": types.keep_codes}
 
 
 def kinds_of(flags: dict[str, list[str] | None]) -> dict[str, str]:
@@ -52,6 +52,7 @@ def fit(
     path: Path,
     layout: Layout,
     columns: dict[str, Any],
+    denied: dict[str, bool],
     output: Path,
     report: Path | None = None,
     by: str | None = None,
@@ -65,7 +66,11 @@ def fit(
         raise ValueError("--train-only takes more rows, in a file of their own. Give another file.")
     data = read(voice, path, layout, columns)
     sample, by = data.draw(), by and find_column(data.names, by)
-    fresh = read_labelled(voice, sample.schema, sample.origin, calibration, layout) if calibration else None
+    fresh = (
+        read_labelled(voice, sample.schema, sample.origin, sample.targets, calibration, layout)
+        if calibration
+        else None
+    )
     pool = read_pool(voice, sample.schema, sample.origin, like, layout)
     if fresh:
         sample.schema.encode(fresh.features)  # to find the file's faults before the long work
@@ -75,13 +80,13 @@ def fit(
     # A stream's temporary copy has to be cleared up, so only then does Ctrl-C wait its turn.
     with voice.working(step), nullcontext() if data.file.spool else abruptly(), warnings.catch_warnings():
         leave_promise_to_announce()
-        model.fit(data, **{} if fresh or pool is None else {"like": pool})
+        model.fit(data, **denied, **{} if fresh or pool is None else {"like": pool})
     if fresh:
-        recalibrate(voice, model, fresh, pool)
+        recalibrate(voice, model, fresh, pool, denied)
     demur.save(model, output)
     voice.note(f"Wrote {output}")
     if report:
-        rows = [_calibration_rows(data, fresh, head.evidence.position) for head in heads_of(model.parts_)]
+        rows = [_calibration_rows(data, fresh, head.evidence.position) for head in model.state_.heads]
         labels = [read_by(frame, by, layout) if by else None for frame, _ in rows]
         report_calibration(
             voice,
@@ -97,17 +102,20 @@ def fit(
     summary = {"model": str(output), **counts, "report": report and str(report)} | announce(
         voice, model, output
     )
-    if order := columns.get("order"):
-        adaptive, target = hasattr(model, "update"), sample.origin.target.name
-        line = shlex.join(
-            ["demur", "backtest", str(path), "--target", target, "--order", order, *["--adaptive"] * adaptive]
+    adaptive = not isinstance(model, Certified)
+    if adaptive or any(policy.promise.stretches for policy in model.state_.policies):
+        order = ["--order", columns["order"]] if columns.get("order") else []
+        job = shlex.join([str(path), "--target", sample.origin.target.name, *order])
+        voice.note(
+            "\nTo see how it would have fared over time: "
+            f"demur backtest {job}{' --adaptive' if adaptive else ''}"
         )
-        voice.note(f"\nTo see how it would have fared over time: {line}")
-        voice.note("Add the flags that you gave here for the model and the promise.")
         if not adaptive:
             voice.note(
-                "This promise fails if the rows drift. Add --adaptive, there and here, for one that does not."
+                "For a promise that holds through drift: "
+                f"demur fit {job} --adaptive -o {shlex.quote(str(output))}"
             )
+        voice.note("Add the flags that you gave here for the model and the promise.")
     return summary
 
 

@@ -9,12 +9,12 @@ import demur
 from demur._utils import Array
 from demur.cli.answers import warn_of_drift
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import check_outputs, load_model, read_by, read_labelled, targets_of
-from demur.cli.options import Status
-from demur.estimators.several import heads_of
+from demur.cli.inputs import as_labelled, check_outputs, load_certified, read_by, read_joined, read_labelled
+from demur.cli.options import ModelFile, Status
 from demur.estimators.summary import origin_of, terms
+from demur.evaluation.drift import Drift
 from demur.evaluation.evaluation import Evaluation, evaluation_of
-from demur.evaluation.outcome import calibrated
+from demur.evaluation.outcome import on_calibration_rows
 from demur.promises.checks import Check, floor
 from demur.promises.promise import percent
 from demur.tables.columns.names import find_column
@@ -26,7 +26,7 @@ _STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTEST
 
 def evaluate(
     voice: Voice,
-    path: Path,
+    saved: ModelFile,
     file: Path,
     layout: Layout,
     by: str | None = None,
@@ -36,15 +36,26 @@ def evaluate(
     copies: bool | None = None,
     joined: tuple[Path, str] | None = None,
 ) -> Summary:
-    check_outputs([report], [path, file, joined[0] if joined else None])
-    model = load_model(path, promising=True)
-    rows = read_labelled(
-        voice, model.schema_, origin_of(model), file, layout, targets_of(model, target), group, joined
-    )
+    check_outputs([report], [path := saved.path, file, joined[0] if joined else None])
+    state = (model := load_certified(saved)).state_
+    if joined:
+        rows = as_labelled(
+            model, read_joined(voice, model, file, *joined, layout, target), file, target, group
+        )
+    else:
+        rows = read_labelled(voice, model.schema_, state.origin, state.names, file, layout, target, group)
     by = by and find_column(rows.frame.column_names, by)
     labels = read_by(rows.frame, by, layout) if by else None
     with voice.working(f"Deciding {count(len(rows.y))}"):
-        outcome = demur.evaluate(model, rows.features, rows.y, by=labels, groups=rows.groups, copies=copies)
+        outcome = demur.evaluate(
+            model,
+            rows.features,
+            rows.y,
+            by=labels,
+            groups=rows.groups,
+            copies=copies,
+            decisions=rows.decisions,
+        )
     if report:
         outcome.target, outcome.by = rows.target, by or ""
         _write(voice, outcome, path, [f"{file.name}: {note}" for note in rows.notes], report, rows.positions)
@@ -80,7 +91,7 @@ def _tell(voice: Voice, outcome: Evaluation, by: str | None, name: str) -> Summa
         "verdict": outcome.verdict,
         "promise": terms(promise),
         **{key: value for key, value in asdict(overall).items() if key != "label"},
-        "drift": warn_of_drift(voice, promise, overall.answered, overall.rows, name),
+        "drift": warn_of_drift(voice, Drift(promise, overall.rows, overall.answered), name),
         "claims": [asdict(check) for check in outcome.claims],
         "groups": [asdict(check) for check in outcome.groups],
     }
@@ -147,9 +158,9 @@ def report_calibration(
     positions: Array | None,
 ) -> None:
     """Report on the rows that set the promise, whose `features` and `labels` these are for each target."""
-    heads, origin = heads_of(model.parts_), origin_of(model)
+    heads, origin = model.state_.heads, origin_of(model)
     matrices = [head.model.read(own).X for head, own in zip(heads, features, strict=True)]
-    outcomes = calibrated(model.parts_, matrices, labels)
+    outcomes = on_calibration_rows(model.state_, matrices, labels)
     _write(
         voice,
         evaluation_of(model, outcomes, origin.target.name if origin else "", by or ""),

@@ -1,23 +1,29 @@
 """Checks of the arguments that the declining estimators share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from demur._utils import Array
 from demur._utils.options import option
 from demur.tables.columns.names import find_column
+from demur.tables.truth import Truth
 
 Range = tuple[float, float]
+Columns = str | int | Collection[str | int] | None
+Ends = tuple[float | None, float | None]
+TargetRange = Ends | Mapping[Any, Ends] | None
 ANY_VALUE = (-math.inf, math.inf)
 
 
 def per_target(argument: str, value: Any, names: Sequence[Any]) -> list[Any]:
-    """An argument's value for each target. It is one for all, or a dict by name."""
+    """An argument's value for each target.
+
+    It is one for all, or a dict by name. A lone target has no name.
+    """
     if not isinstance(value, Mapping):
-        return [value] * len(names)
-    if list(names) == [None]:
+        return [value] * (len(names) or 1)
+    if not names:
         if len(value) != 1:
             raise ValueError(f"{option(argument)} is given by name, but there is one target. Give one value.")
         return list(value.values())
@@ -36,8 +42,9 @@ def check_gate(gate: Any) -> float:
     return float(gate)
 
 
-def range_of(stated: Any, y: Array) -> Range:
+def range_of(stated: Any, truth: Truth) -> Range:
     """The values that the target can take: as stated, or else from 0 if none of y is negative."""
+    y = truth.value
     if stated is None:
         return (0.0, math.inf) if y.min() >= 0 else ANY_VALUE
     ends = list(stated) if isinstance(stated, tuple | list) else []

@@ -1,32 +1,28 @@
 """What the presets of the flow share. They decide from `parts_`, and never from their arguments."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
-from demur._utils import Array
-from demur._utils.checks import one_of, seed_from
+from demur._utils import Foreign
+from demur._utils.checks import Seed, one_of, seed_from
 from demur.estimators import fitting, flow
-from demur.estimators.arguments import check_gate, plain_names
-from demur.estimators.decisions import Decisions, side_by_side
-from demur.estimators.declining import Declining
-from demur.estimators.explanation import explained
+from demur.estimators.arguments import Columns, TargetRange, check_gate, plain_names
+from demur.estimators.fitted import Fitted
 from demur.estimators.learners.learner import Learner
 from demur.estimators.learners.own import OwnLearner
 from demur.estimators.learners.wrapped import WrappedLearner
+from demur.estimators.life import Promising
 from demur.estimators.scores.scorer import Ranking
-from demur.estimators.several import Assessed, Parts, Several, assess_with, heads_of
 from demur.estimators.split import CALIBRATIONS
-from demur.promises.lookup import SegmentPromises, TargetPromises
-from demur.promises.segmented import PerSegment
+from demur.promises.policy import Certifier
 from demur.regressors.base import Regressor
 from demur.regressors.blend import BlendedRegressor
 from demur.tables.cluster import is_lazy
-from demur.tables.columns.schema import Schema
-from demur.tables.records import as_rows
+from demur.tables.columns.targets import Name
 from demur.tables.sources.lazy import OnDask
 from demur.tables.sources.source import InMemory, Source
 
@@ -37,39 +33,41 @@ def learner_for(estimator: Any, random_state: Any) -> Learner:
     return OwnLearner(estimator) if isinstance(estimator, Regressor) else WrappedLearner(estimator)
 
 
-def source_of(X: Any, **columns: Any) -> Source:
+def source_of(X: Foreign, keep_codes: bool, **columns: Foreign) -> Source:
     if not isinstance(X, Source):
         if columns["y"] is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        return OnDask(X, columns) if is_lazy(X) else InMemory(X, columns)
-    if given := [name for name, column in columns.items() if column is not None]:
-        raise ValueError(f"A LabelledFile names its own columns, so leave out {given[0]}.")
+        return OnDask(X, columns, keep_codes) if is_lazy(X) else InMemory(X, columns, keep_codes)
+    if given := [
+        name for name, column in (columns | {"keep_codes": keep_codes or None}).items() if column is not None
+    ]:
+        raise ValueError(f"A LabelledFile names its own columns and codes, so leave out {given[0]}.")
     return X
 
 
-class Certified(Declining):
-    """A subclass gives the certifiers and the ranking."""
+class Certified(Promising[Fitted]):
+    """A model with a fixed promise. A subclass gives the certifiers and the ranking."""
 
-    estimator: Any
+    estimator: Foreign
     calibration: str
     copies: bool | None
-    each: Any
+    each: str | int | None
     gate: float
-    exempt: Any
-    target_range: Any
-    random_state: Any
-    parts_: Parts
+    exempt: Columns
+    target_range: TargetRange
+    random_state: Seed
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        groups: Any = None,
-        order: Any = None,
+        X: Foreign,
+        y: Foreign = None,
+        groups: Foreign = None,
+        order: Foreign = None,
         *,
-        sample_weight: Any = None,
-        train_only: Any = None,
-        like: Any = None,
+        sample_weight: Foreign = None,
+        train_only: Foreign = None,
+        like: Foreign = None,
+        keep_codes: bool = False,
     ) -> Self:
         """Fit the model, learn where it errs, and certify a promise.
 
@@ -78,89 +76,62 @@ class Certified(Declining):
         X : (n, d) array or frame, in memory or on Dask, or a `LabelledFile`
             It may have text columns and gaps. A row with a cell that cannot be read is left out.
         y : (n,) numbers, or (n, k) for several targets, with NaN where one was not measured
-        groups : (n,) labels, optional
-            Rows of one group stay together and count once.
-        order : (n,) numbers or dates, optional
-            The latest rows calibrate.
+            A value that is known only to lie beyond a limit is text, such as ">15".
+        groups : (n,) labels or False, optional
+            Rows of one group stay together and count once. By default a column such as a patient's id makes
+            groups. False says that the rows are independent, and reads such a column as a category.
+        order : (n,) numbers or dates, or False, optional
+            The promise is then what held on later stretches of rows. By default the rows are tested for time
+            order, and False says that their order means nothing.
         sample_weight : (n,) numbers, optional
             They shape the fit. The promise is per row all the same. Weight 0 leaves a row out.
         train_only : (n,) booleans, optional
             Rows that train but must not calibrate, such as the picks of `suggest` or old history.
         like : (m, d) array or frame, optional
             Unlabelled rows. The promise is then for rows like them, and is approximate.
+        keep_codes : bool
+            Read a number such as -999 as itself, however plainly it is a code for a missing value.
         """
+        plan = replace(self._plan(), shuffled=order is False, independent=groups is False)
+        groups, order = (None if given is False else given for given in (groups, order))
         columns = {"groups": groups, "order": order, "sample_weight": sample_weight, "train_only": train_only}
-        self.parts_ = fitting.fit(
-            source_of(X, y=y, **columns), self._plan(), self._requests, self._together, like
+        self.state_ = fitting.fit(source_of(X, keep_codes, y=y, **columns), plan, self._requests, like)
+        return self
+
+    def calibrate(
+        self,
+        X: Foreign,
+        y: Foreign,
+        groups: Foreign = None,
+        *,
+        like: Foreign = None,
+        order: Literal[False] | None = None,
+    ) -> Self:
+        """Certify the promise anew, in place, on fresh rows: not trained on, and not chosen by `suggest`.
+
+        A model that had `groups` or a pool needs them again, or False in their place. The rows are tested
+        for time order as they stand, unless `order` is False.
+        """
+        self._check_fitted()
+        if order is not None and order is not False:
+            raise ValueError("calibrate takes the rows in the order given. Sort them, and leave out order.")
+        plan = replace(self._plan(), shuffled=order is False)
+        self.state_ = fitting.calibrate(
+            self.state_, plan, self._requests, self._read(X).table, y, groups, like
         )
         return self
-
-    def calibrate(self, X: Any, y: Any, groups: Any = None, *, like: Any = None) -> Self:
-        """Certify the promise anew, in place, on fresh rows: not trained on, and not chosen by `suggest`."""
-        check_is_fitted(self)
-        X = self._read(X).table
-        self.parts_ = fitting.calibrate(self.parts_, self._plan(), self._requests, X, y, groups, like)
-        return self
-
-    def explain(self, X: Any, neighbors: int = 5) -> Any:
-        """For each row: what moved its prediction and its expected error, and the training rows most like it.
-
-        The result is a list with one for each row, or with several targets a dict of such lists by name.
-        """
-        check_is_fitted(self)
-        parts, X = self.parts_, as_rows(X)
-        pairs = zip(heads_of(parts), assess_with(parts, X, type(self).__name__), strict=True)
-        found = [explained(head.model, X, said[1], _decided(head, said), neighbors) for head, said in pairs]
-        return dict(zip(parts.names, found, strict=True)) if isinstance(parts, Several) else found[0]
-
-    @property
-    def promise_(self) -> Any:
-        return self.promises_ if isinstance(self.parts_, Several) else self.parts_.policy.promise
-
-    @property
-    def promises_(self) -> Mapping[Any, Any]:
-        parts = self.parts_
-        if isinstance(parts, Several):
-            return TargetPromises(
-                {name: head.policy for name, head in zip(parts.names, parts.heads, strict=True)}
-            )
-        return SegmentPromises(parts.policy) if isinstance(parts.policy, PerSegment) else {}
-
-    @property
-    def estimator_(self) -> Any:
-        return self._by_target(lambda head: head.model.predictor.estimator)
-
-    @property
-    def schema_(self) -> Schema:
-        return heads_of(self.parts_)[0].model.schema
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    @property
-    def _target_names(self) -> Sequence[Any]:
-        check_is_fitted(self)
-        return self.parts_.names if isinstance(self.parts_, Several) else ()
-
-    @property
-    def _together(self) -> bool:
-        return False
-
-    def _requests(self, names: Sequence[Any]) -> list[Any]:
+    def _requests(self, names: Sequence[Name]) -> Sequence[Certifier]:
+        """A request for each of several targets, or for a lone one if there are no names."""
         raise NotImplementedError
 
     def _ranking(self) -> Ranking:
-        raise NotImplementedError
-
-    def _by_target(self, get: Callable[[flow.Fitted], Any]) -> Any:
-        parts = self.parts_
-        return (
-            dict(zip(parts.names, map(get, parts.heads), strict=True))
-            if isinstance(parts, Several)
-            else get(parts)
-        )
+        return Ranking("learned", False)
 
     def _plan(self) -> flow.Plan:
         if self.copies not in (None, True, False):
@@ -178,23 +149,3 @@ class Certified(Declining):
             self.target_range,
             seed_from(self.random_state),
         )
-
-    def _predict(self, X: Any) -> Array:
-        models = [head.model for head in heads_of(self.parts_)]
-        found = [model.predict(model.read(X, type(self).__name__)) for model in models]
-        return np.column_stack(found) if len(found) > 1 else found[0]
-
-    def _decide(self, X: Any) -> Decisions:
-        return decided(self.parts_, assess_with(self.parts_, X, type(self).__name__))
-
-
-def decided(parts: Parts, assessed: list[Assessed]) -> Decisions:
-    found = list(map(_decided, heads_of(parts), assessed))
-    return side_by_side(found, parts.names) if isinstance(parts, Several) else found[0]
-
-
-def _decided(head: flow.Fitted, assessed: Assessed) -> Decisions:
-    batch, rows, unfamiliar = assessed
-    decisions = Decisions.of(rows, unfamiliar, head.policy.rule(rows), head.model.range)
-    head.model.scorer.blame(batch.X, decisions.reason)
-    return decisions

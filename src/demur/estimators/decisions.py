@@ -3,16 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from demur._utils import Array
-from demur.estimators.arguments import ANY_VALUE, Range
+from demur._utils import Array, Foreign, Index
+from demur.estimators.arguments import Range
 from demur.promises.assessment import Assessment
 from demur.promises.policy import Ruling
-from demur.tables.given import as_frame
+from demur.tables.columns.targets import Name
+from demur.tables.given import as_frame, index_of
+
+COLUMNS = ("prediction", "accepted", "reason", "uncertainty", "lower", "upper", "verdict", "learned")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Decisions:
     reason : (m,) strings, empty where answered
     uncertainty : (m,) floats; lower is surer, and an unfamiliar row has inf
     lower, upper : (m,) floats, infinite for an unfamiliar row
+    verdict : (m,) strings or None
+        With a limit: "pass", "fail", or "" where declined.
+    learned : (m,) integers or None
+        From an adaptive model: how many labels it had when it decided.
     """
 
     prediction: Array
@@ -36,90 +43,96 @@ class Decisions:
     uncertainty: Array
     lower: Array
     upper: Array
+    _: KW_ONLY
+    verdict: Array | None = None
+    learned: Array | None = None
+    targets: tuple[Name, ...] = ()
+    index: Foreign = None
 
-    # These describe the arrays, and are not among the fields, which all have an entry for each row.
-    targets: ClassVar[tuple[Any, ...]] = ()
-    index: ClassVar[Any] = None
-
-    @staticmethod
-    def of(rows: Assessment, unfamiliar: Array, ruling: Ruling, limits: Range = ANY_VALUE) -> "Decisions":
+    @classmethod
+    def of(cls, rows: Assessment, unfamiliar: Array, ruling: Ruling, limits: Range) -> Self:
         accepted, half = ruling.accepted, np.where(rows.familiar, ruling.width * rows.scale, np.inf)
         reason = np.where(rows.familiar & ~accepted, ruling.reason, unfamiliar)
-        answer = np.where(accepted, rows.prediction, np.nan)
         lower, upper = (
             np.where(rows.familiar, end.clip(*limits), end)
             for end in (rows.prediction - half, rows.prediction + half)
         )
-        said = answer, accepted, reason, rows.uncertainty, lower, upper
-        return Decisions(*said) if ruling.verdict is None else Verdicts(*said, ruling.verdict)
+        answer = np.where(accepted, rows.prediction, np.nan)
+        return cls(answer, accepted, reason, rows.uncertainty, lower, upper, verdict=ruling.verdict)
+
+    @classmethod
+    def of_columns(
+        cls, columns: dict[str, Array], targets: tuple[Name, ...] = (), index: Foreign = None
+    ) -> Self:
+        return cls(**columns, targets=targets, index=index)
 
     def __len__(self) -> int:
         return len(self.accepted)
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: Index | int | list[int]) -> Self:
         rows = [rows] if isinstance(rows, int | np.integer) else rows
-        taken = type(self)(*(entry[rows] for entry in self.entries.values()))
-        return taken.described(self.targets, None if self.index is None else self.index[rows])
+        columns = {name: column[rows] for name, column in self.entries.items()}
+        return self.of_columns(columns, self.targets, None if self.index is None else self.index[rows])
 
     @property
     def entries(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """The arrays that it has, by name."""
+        return {name: column for name in COLUMNS if (column := getattr(self, name)) is not None}
+
+    def by_target(self) -> list[Self]:
+        if not self.targets:
+            return [self]
+        entries = self.entries.items()
+        return [self.of_columns({name: own[:, j] for name, own in entries}) for j in range(len(self.targets))]
 
     def columns_of(self, names: Iterable[str]) -> dict[str, Array]:
         """Some arrays as the columns of a table. With several targets each name starts with its target's."""
-        own = {name: self.entries[name] for name in names}
+        chosen = {name: self.entries[name] for name in names if name in self.entries}
         if not self.targets:
-            return own
-        return {f"{target}_{name}": own[name][:, j] for j, target in enumerate(self.targets) for name in own}
+            return chosen
+        return {f"{t}_{name}": chosen[name][:, j] for j, t in enumerate(self.targets) for name in chosen}
 
-    def described(self, targets: tuple[Any, ...], index: Any = None) -> Self:
-        vars(self).update(targets=targets, index=index)
-        return self
+    def indexed_as(self, X: Foreign) -> Self:
+        return self if (index := index_of(X)) is None else replace(self, index=index)
 
-    def indexed_as(self, X: Any) -> Self:
-        return self.described(self.targets, X.index if hasattr(X, "iloc") else None)
-
-    def to_records(self) -> list[dict[str, Any]]:
+    def to_records(self) -> list[dict[str, Foreign]]:
         """A dict for each row, as strict JSON: NaN and infinity are None. Several targets nest by name."""
 
-        def plain(cell: Any) -> Any:
+        def plain(cell: list[float] | str | float) -> object:
             if isinstance(cell, list):
                 return dict(zip(map(str, self.targets), map(plain, cell), strict=True))
             return str(cell) if isinstance(cell, str) else cell if math.isfinite(cell) else None
 
-        columns = (entry.tolist() for entry in self.entries.values())
-        return [dict(zip(self.entries, map(plain, row), strict=True)) for row in zip(*columns, strict=True)]
+        entries = self.entries
+        columns = (entry.tolist() for entry in entries.values())
+        return [dict(zip(entries, map(plain, row), strict=True)) for row in zip(*columns, strict=True)]
 
-    def to_frame(self, backend: Any = None) -> Any:
+    def to_frame(self, backend: str | None = None) -> Foreign:
         """The arrays as a "pandas", "polars" or "pyarrow" frame: by default the first installed.
 
         A pandas frame has the index of the one that was decided, so it joins to that.
         """
-        columns = {
-            name: list(map(str, v)) if v.dtype == object else v
-            for name, v in self.columns_of(self.entries).items()
-        }
-        frame = as_frame(columns, backend)
-        return frame.set_axis(self.index) if self.index is not None and hasattr(frame, "iloc") else frame
-
-
-@dataclass(frozen=True)
-class Verdicts(Decisions):
-    """`Decisions` against a limit. `verdict` is "pass", "fail", or "" where declined."""
-
-    verdict: Array
+        columns = self.columns_of(COLUMNS).items()
+        frame = as_frame(
+            {name: list(map(str, v)) if v.dtype == object else v for name, v in columns}, backend
+        )
+        return frame if self.index is None or index_of(frame) is None else frame.set_axis(self.index)
 
 
 def join(parts: Sequence[Decisions]) -> Decisions:
-    return _combined(parts, np.concatenate).described(parts[0].targets)
+    return _combined(parts, np.concatenate, parts[0].targets)
 
 
-def side_by_side(parts: Sequence[Decisions], targets: tuple[Any, ...]) -> Decisions:
-    return _combined(parts, np.column_stack).described(targets)
+def side_by_side(parts: Sequence[Decisions], targets: tuple[Name, ...]) -> Decisions:
+    """Each target's decisions as one. `targets` is empty for a lone one."""
+    return _combined(parts, np.column_stack, targets) if targets else parts[0]
 
 
-def _combined(parts: Sequence[Decisions], combine: Callable[[list[Array]], Array]) -> Decisions:
-    return type(parts[0])(*(combine([part.entries[name] for part in parts]) for name in parts[0].entries))
+def _combined(
+    parts: Sequence[Decisions], combine: Callable[[list[Array]], Array], targets: tuple[Name, ...]
+) -> Decisions:
+    columns = {name: combine([part.entries[name] for part in parts]) for name in parts[0].entries}
+    return Decisions.of_columns(columns, targets)
 
 
 def tally(reasons: Array) -> Counter[tuple[str, str | None]]:

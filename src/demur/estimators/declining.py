@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array
+from demur._utils.portable import Portable
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.lazy import decide_lazily
 from demur.regressors.scoring import ScoredByName
@@ -19,7 +20,7 @@ from demur.tables.records import as_rows
 _BATCH = 32_768
 
 
-class Declining(ScoredByName, BaseEstimator):
+class Declining(Portable, ScoredByName, BaseEstimator):
     """A regressor that answers some rows and declines the rest."""
 
     def decide(self, X: Any) -> Decisions:

@@ -133,12 +133,16 @@ def explained(model: Model, X: Any, rows: Assessment, decisions: Decisions, neig
         c.name: schema.cells(X, i) for i, c in enumerate(schema.columns) if c.name in names and c.is_shown
     }
     order, distances = examples.nearest(batch.X, neighbors)
+    offsets = model.offsets(schema, batch) if model.offsets else np.zeros(len(batch))
     keys = [None] * len(examples.y) if examples.key is None else examples.key.tolist()
     for row, place in enumerate(np.cumsum(readable) - 1):
         moves, logs = shares[place].T if readable[row] else np.zeros((2, 0))
         prediction, error = (
             float(own[row]) if readable[row] else math.nan for own in (rows.prediction, rows.scale)
         )
+        effects = dict(zip(names, moves.tolist(), strict=False))
+        if model.offsets and effects and offsets[row]:
+            effects[schema.columns[model.offsets.column].name] = float(offsets[row])
         near = [
             Neighbor(int(examples.position[i]), keys[i], float(examples.y[i]), float(d))
             for i, d in zip(order[row], distances[row], strict=True)
@@ -148,8 +152,8 @@ def explained(model: Model, X: Any, rows: Assessment, decisions: Decisions, neig
                 prediction,
                 bool(decisions.accepted[row]),
                 str(decisions.reason[row]),
-                prediction - float(moves.sum()),
-                {names[j]: float(moves[j]) for j in np.argsort(-np.abs(moves), kind="stable")},
+                prediction - sum(effects.values()),
+                dict(sorted(effects.items(), key=lambda pair: -abs(pair[1]))),
                 error,
                 error / math.exp(logs.sum()),
                 {names[j]: math.exp(logs[j]) for j in np.argsort(-np.abs(logs), kind="stable")},

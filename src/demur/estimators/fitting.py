@@ -1,122 +1,126 @@
-"""The flow run from end to end, for one target or for each of several."""
+"""The flow run from end to end, for each target."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from demur._utils import Foreign
 from demur._utils.options import option
-from demur.estimators import flow, several
+from demur.estimators import flow, together
 from demur.estimators.arguments import per_target
+from demur.estimators.fitted import Fitted, Head, assess
 from demur.estimators.flow import Plan, Tested
-from demur.estimators.several import Parts, Several, heads_of, naming
+from demur.estimators.labels import labelled_for
+from demur.promises.binomial import Binomial
+from demur.promises.policy import Adjustable, Certifier
 from demur.promises.segments import Segments
 from demur.promises.shift import POOL_ROWS
-from demur.regressors.scoring import target_order
+from demur.promises.tolerance import Band
 from demur.solvers.rows import sample_positions
-from demur.tables.batch import Batch, count_rows, is_several, take
-from demur.tables.columns.names import listing
+from demur.tables.batch import count_rows, take
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.targets import Name
 from demur.tables.sources.lazy import drawn
 from demur.tables.sources.source import Source
 from demur.tables.sources.target import OneTarget, only
 
-# From the targets' names to a certifier for each. A lone target has the name None.
-Requests = Callable[[Sequence[Any]], list[Any]]
+# From the names of several targets, or from none, to a certifier for each target.
+Requests = Callable[[Sequence[Name]], Sequence[Certifier]]
 _REFERENCE_ROWS = 2_000
 
 
-def fit(source: Source, plan: Plan, ask: Requests, together: bool, like: Any) -> Parts:
+def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
     sample = source.draw(plan.seed)
     flow.warn(sample.doubts)
     names, pool = sample.targets, _pool(like, sample.schema, plan.seed)
-    requests = ask(names or [None])
-    plans = [
-        replace(plan, target_range=own)
-        for own in per_target("target_range", plan.target_range, names or [None])
-    ]
-    if not names:
-        return flow.certify(
-            _like([flow.learn(source, sample, plans[0])], (), pool, plan.seed)[0], requests[0]
-        )
-    if together and plan.each is not None and Segments.find(plan.each, sample.schema) is None:
+    requests, joint = ask(names), plan.together and bool(names)
+    if joint and plan.each is not None and Segments.find(plan.each, sample.schema) is None:
         raise ValueError(
             f"Targets that go {option('together')} have no one prediction to cut into bands. "
             f"Give {option('each')} a column."
         )
     tested = []
-    for index, name in enumerate(names):
-        with naming(name):
-            own = OneTarget(source, sample, index, together)
-            tested.append(flow.learn(own, own.draw(plan.seed), plans[index]))
-    yardsticks: tuple[float, ...] = ()
-    if together:
-        bands = [request.band for request in requests]
-        yardsticks, tested = several.yardsticks_of(tested, bands), _alike(tested, plan, sample.batch)
+    for index, limits in enumerate(per_target("target_range", plan.target_range, names)):
+        with naming(names, index):
+            own = OneTarget(source, sample, index, joint) if names else source
+            tested.append(
+                flow.learn(own, own.draw(plan.seed) if names else sample, replace(plan, target_range=limits))
+            )
+    scales: tuple[float, ...] = ()
+    if joint:
+        scales = together.target_scales_of(tested, _bands(requests))
+        tested = together.with_one_set_of_segments(tested, sample.batch)
         spare = sample.batch[~np.isin(sample.batch.position, tested[0].evidence.position)]
         spare = spare[sample_positions(len(spare), _REFERENCE_ROWS, plan.seed)]
-        assessed = (
-            several.assess([one.model for one in tested], yardsticks, spare.table) if len(spare) else []
-        )
-        tested = several.joined(tested, bands, yardsticks, [rows for _, rows, _ in assessed] or None)
-    return _certified(names, _like(tested, yardsticks, pool, plan.seed), requests, yardsticks)
+        reference = assess([one.model for one in tested], scales, spare.table) if len(spare) else []
+        tested = together.joined(tested, _bands(requests), scales, [own.rows for own in reference])
+    return Fitted(names, _certified(names, _like(tested, scales, pool, plan.seed), requests), scales)
 
 
-def calibrate(parts: Parts, plan: Plan, ask: Requests, X: Any, y: Any, groups: Any, like: Any) -> Parts:
+def calibrate(
+    old: Fitted, plan: Plan, ask: Requests, X: Foreign, y: Foreign, groups: Foreign, like: Foreign
+) -> Fitted:
     """The same models, certified anew on fresh rows."""
-    _check_unchanged(heads_of(parts)[0], plan, groups, like)
-    batch, pool = labelled_for(parts, X, y, groups), _pool(like, heads_of(parts)[0].model.schema, plan.seed)
-    if not isinstance(parts, Several):
-        return flow.certify(_like([flow.retest(parts, batch, plan)], (), pool, plan.seed)[0], ask([None])[0])
-    requests, yardsticks, tested = ask(parts.names), parts.yardsticks, []
-    for index, (name, head) in enumerate(zip(parts.names, parts.heads, strict=True)):
-        with naming(name):
-            if not (own := only(index, bool(yardsticks), batch)).calibrates.any():
-                raise ValueError(
-                    f"No row has {'every target' if yardsticks else 'a value of it'}. Give some."
-                )
+    _check_nothing_forgotten(old.heads[0], plan, groups, like)
+    batch, names, scales = (
+        labelled_for(old, X, y, None if groups is False else groups),
+        old.names,
+        old.target_scales,
+    )
+    pool, asked, tested = _pool(like, old.models[0].schema, plan.seed), ask(names), []
+    requests = list(map(_as_retargeted, old.heads, asked))
+    for index, head in enumerate(old.heads):
+        with naming(names, index):
+            if not (own := only(index, old.together, batch)).calibrates.any():
+                raise ValueError(f"No row has {'every target' if scales else 'a true value'}. Give some.")
             tested.append(flow.retest(head, own, plan))
-    if yardsticks:
-        bands = [request.band for request in requests]
-        if np.isfinite(bands[0].size):
-            yardsticks = several.yardsticks_of(tested, bands)
-        tested = several.joined(tested, bands, yardsticks, [head.evidence.reference for head in parts.heads])
-    return _certified(parts.names, _like(tested, yardsticks, pool, plan.seed), requests, yardsticks)
+    if scales:
+        if np.isfinite((bands := _bands(requests))[0].size):
+            scales = together.target_scales_of(tested, bands)
+        tested = together.joined(tested, bands, scales, [head.evidence.reference for head in old.heads])
+    heads = _certified(names, _like(tested, scales, pool, plan.seed), requests)
+    aims = (
+        head.aim if head.asked == request else None for head, request in zip(old.heads, asked, strict=True)
+    )
+    return Fitted(
+        names, tuple(replace(h, asked=r, aim=a) for h, r, a in zip(heads, asked, aims, strict=True)), scales
+    )
 
 
-def _check_unchanged(old: flow.Fitted, plan: Plan, groups: Any, like: Any) -> None:
-    """A new calibration must not drop, unnoticed, what the old one was given."""
-    segments, schema = old.model.segments, old.model.schema
-    asked = () if plan.each is None else (Segments.find(plan.each, schema),)
+def _as_retargeted(head: Head, request: Certifier) -> Certifier:
+    """What `retarget` chose stands, unless the estimator's arguments have been changed."""
+    if head.aim and head.asked == request and isinstance(request, Adjustable):
+        return request.aimed(head.aim)
+    return request
+
+
+def _check_nothing_forgotten(old: Head, plan: Plan, groups: Foreign, like: Foreign) -> None:
+    segments, evidence = old.model.segments, old.evidence
+    asked = () if plan.each is None else (Segments.find(plan.each, old.model.schema),)
     if asked != ((segments.column,) if segments else ()):
         raise ValueError("each has changed, and segments are learned with the model. Fit it again.")
-    if groups is None and "groups" in old.evidence.assumptions:
-        flow.warn(
-            [f"The earlier rows had groups, and these count as independent. If not, give {option('groups')}."]
+    if groups is None and "groups" in evidence.assumptions and evidence.size.max(initial=1) > 1:
+        raise ValueError(
+            f"The earlier rows had groups. Give these theirs with {option('groups')}, "
+            f"or {option('groups', False)} if they are independent."
         )
-    if like is None and old.evidence.pool:
-        flow.warn(
-            [
-                "The promise is now for rows like these, and not for the pool. For that, "
-                f"give {option('like')}."
-            ]
+    if like is None and evidence.pool:
+        raise ValueError(
+            f"The promise is for a pool. Give it again with {option('like')}, "
+            f"or {option('like', False)} for a promise on rows like these."
         )
 
 
-def labelled_for(parts: Parts, X: Any, y: Any, groups: Any) -> Batch:
-    """New labelled rows, with a column of y for each target, matched by name where there are names."""
-    names = parts.names if isinstance(parts, Several) else ()
-    if is_several(y) != bool(names):
-        wanted = f"a column for each of {listing(names)}" if names else "one value for each row"
-        raise ValueError(f"y must have {wanted}, as it had in training.")
-    batch = Batch.labelled(X, y, groups)
-    return replace(batch, y=batch.y[:, target_order(names, y)]) if names else batch
+def _bands(requests: Sequence[Certifier]) -> list[Band]:
+    return [request.band for request in requests if isinstance(request, Binomial)]
 
 
-def _pool(like: Any, schema: Schema, seed: int) -> Any:
+def _pool(like: Foreign, schema: Schema, seed: int) -> Foreign:
     """A sample of the pool, checked before the long work."""
-    if like is None:
+    if like is None or like is False:
         return None
     like = drawn(like, POOL_ROWS, seed)
     pool = take(like, sample_positions(count_rows(like), POOL_ROWS, seed))
@@ -127,42 +131,39 @@ def _pool(like: Any, schema: Schema, seed: int) -> Any:
     return pool
 
 
-def _like(tested: list[Tested], yardsticks: Sequence[float], pool: Any, seed: int) -> list[Tested]:
+def _like(tested: list[Tested], scales: Sequence[float], pool: Foreign, seed: int) -> list[Tested]:
     if pool is None:
         return tested
-    assessed = several.assess([one.model for one in tested], yardsticks, pool)
-    if not yardsticks:
-        return [flow.shifted(one, *said[:2], seed) for one, said in zip(tested, assessed, strict=True)]
-    # Targets that go together make one test, so they must weigh the rows alike.
-    first = flow.shifted(tested[0], *assessed[0][:2], seed).evidence
-    assert first.pool is not None
-    pools = (replace(first.pool, rows=rows) for _, rows, _ in assessed)
-    return [
-        replace(
-            one, evidence=replace(one.evidence, pool=own, weight=first.weight, assumptions=first.assumptions)
-        )
-        for one, own in zip(tested, pools, strict=True)
-    ]
-
-
-def _alike(tested: list[Tested], plan: Plan, batch: Batch) -> list[Tested]:
-    """The same with one set of segments, as each target met other rows."""
-    if plan.each is None:
-        return tested
-    first, found = tested[0].model, []
-    for one in tested:
-        rows, evidence = batch[np.searchsorted(batch.position, one.evidence.position)], one.evidence
-        held_out = evidence.held_out and first.placed(rows, evidence.held_out)
-        evidence = replace(evidence, rows=first.placed(rows, evidence.rows), held_out=held_out)
-        found.append(replace(one, model=replace(one.model, segments=first.segments), evidence=evidence))
-    return found
+    assessed = assess([one.model for one in tested], scales, pool)
+    if not scales:
+        return [
+            flow.shifted(one, own.batch, own.rows, seed) for one, own in zip(tested, assessed, strict=True)
+        ]
+    first = flow.shifted(tested[0], assessed[0].batch, assessed[0].rows, seed)
+    return together.with_one_pool(first, tested[1:], [own.rows for own in assessed[1:]])
 
 
 def _certified(
-    names: tuple[Any, ...], tested: list[Tested], requests: list[Any], yardsticks: tuple[float, ...]
-) -> Several:
+    names: Sequence[Name], tested: list[Tested], requests: Sequence[Certifier]
+) -> tuple[Head, ...]:
     heads = []
-    for name, one, request in zip(names, tested, requests, strict=True):
-        with naming(name):
+    for index, (one, request) in enumerate(zip(tested, requests, strict=True)):
+        with naming(names, index):
             heads.append(flow.certify(one, request))
-    return Several(names, tuple(heads), yardsticks)
+    return tuple(heads)
+
+
+@contextmanager
+def naming(names: Sequence[Name], index: int) -> Iterator[None]:
+    """Say which of several targets a warning or an error is about."""
+    if not names:
+        yield
+        return
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"Target {names[index]!r}: {error}") from error
+    for warning in caught:
+        warnings.warn(f"Target {names[index]!r}: {warning.message}", warning.category, stacklevel=3)

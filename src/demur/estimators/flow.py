@@ -1,44 +1,50 @@
-"""The one flow: Source → split → Schema → Learner → Scorer → Certifier → Policy."""
+"""The one flow: Source → split → Schema → Learner → Scorer → Evidence → Certifier → Policy."""
 
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
 from demur._utils.progress import report
-from demur.estimators.arguments import range_of
+from demur.estimators.arguments import Range, range_of
+from demur.estimators.entities import Offsets, grouped, settle_entities
+from demur.estimators.fitted import Head
 from demur.estimators.learners.learner import Learner, Training
-from demur.estimators.model import Model, train
+from demur.estimators.model import Model, Trained, scored
+from demur.estimators.order import clock_in_row_order, order_that_matters
+from demur.estimators.preparing import Prepared, cross_fitted, imputed
 from demur.estimators.scores.scorer import Ranking
-from demur.estimators.split import set_aside
+from demur.estimators.split import check_calibration, later_half, set_aside
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Certifier, Policy, UncertifiedWarning
-from demur.promises.promise import APPROXIMATE
 from demur.promises.segmented import Segmented
 from demur.promises.segments import Segments
 from demur.promises.shift import reweighted
 from demur.solvers.rows import sample_positions
+from demur.solvers.tobit import Tobit
 from demur.tables.batch import Batch
-from demur.tables.columns.learning import with_effects
-from demur.tables.columns.roles import date_in_row_order
+from demur.tables.columns.schema import Schema
 from demur.tables.seen import Seen
 from demur.tables.sources.origin import Origin
 from demur.tables.sources.remainder import Remainder, SetAside
 from demur.tables.sources.source import Sample, Source
-from demur.tables.units import Units, find_units
+from demur.tables.units import Units, units_of
 
-_REFERENCE_ROWS = 5_000
-_LASTING = ("order", "drift", "weights", "gaps")
+_REFERENCE_ROWS, _LATER_ROWS = 5_000, 20_000
+_IN_TIME = {"stretches", "order", "drift"}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The parts of a fit, and the settings of the steps between them."""
+    """The parts of a fit, and the settings of the steps between them.
+
+    Unless `shuffled`, the rows are tested for time order. Unless `independent`, a column may name entities.
+    """
 
     learner: Learner
     ranking: Ranking
@@ -47,8 +53,11 @@ class Plan:
     gate: float = 1.0
     exempt: tuple[str | int, ...] = ()
     each: str | int | None = None
-    target_range: Any = None
+    target_range: Foreign = None
     seed: int = 0
+    together: bool = False
+    shuffled: bool = False
+    independent: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,112 +69,199 @@ class Tested:
     evidence: Evidence
     X: Array
     origin: Origin | None
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """What a fit leaves. `first` is the policy that the `certifier` gave, and `policy` the one in force."""
-
-    model: Model
-    seen: Seen
-    evidence: Evidence
-    certifier: Any
-    first: Policy
-    policy: Policy
-    origin: Origin | None = None
+    calibrated: tuple[Seen, ...] = ()
 
 
 def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
     """Train a model on a source, of which `sample` was drawn, and gather evidence on it."""
-    batch, schema = sample.batch, sample.schema
+    sample = _settled(sample, plan)
+    batch, units = sample.batch, units_of(sample.schema, sample.batch, plan.copies)
+    check_learnable(batch, units)
+    time = batch.time if batch.time is not None or plan.shuffled else clock_in_row_order(sample.schema, batch)
+    aside = (
+        set_aside(sample, units, plan.calibration, plan.seed) if time is None else np.zeros(len(batch), bool)
+    )
+    limits = range_of(
+        plan.target_range, batch.truth if plan.target_range is not None else batch.truth[~aside]
+    )
+    batch = batch.with_truth(batch.truth.within(*limits))
+    calibrates_itself = time is None and not aside.any()
+    trained = _train(plan, replace(sample, batch=batch), units, aside, limits, source, calibrates_itself)
+    model, used = trained.model, np.flatnonzero(~aside)[trained.index]
+    if aside.any() or model.schema.effects:
+        batch = batch.with_encoding(model.schema.encode(batch.table))
+    typical = _one_of_each(units[used], batch.calibrates[used] | ~batch.calibrates[used].any(), plan.seed)
+    assumptions = _assumed(sample, units) + model.predictor.assumptions(model.arranged(batch))
+    if time is None and not plan.shuffled:
+        time = order_that_matters(model, batch, used[typical], trained.held_out[typical], plan.seed)
+
+    if time is not None:
+        evidence = _tried_later(plan, replace(sample, batch=batch), units, time, model, assumptions)
+    elif aside.any():
+        report("calibrating", int(aside.sum()))
+        chosen = _one_of_each(units, aside & batch.calibrates, plan.seed)
+        evidence = _evidence(
+            batch, units, chosen, model.assess(batch[chosen])[0], _reference(trained, typical), assumptions
+        )
+    else:
+        evidence = _evidence(
+            batch,
+            units,
+            used[typical],
+            trained.as_new[typical],
+            _reference(trained, typical),
+            ("loo", *assumptions),
+        )
+        evidence = replace(
+            evidence, held_out=None if trained.as_new is trained.held_out else trained.held_out[typical]
+        )
+
+    saw = np.flatnonzero(~aside) if trained.whole or trained.saw_all else used
+    seen = Seen.learn(batch.X, batch.y, units, saw, trained.whole, sample.total)
+    calibrated = (Seen.of(batch[aside], units[np.flatnonzero(aside)]),) if aside.any() else ()
+    X = batch.X[np.searchsorted(batch.position, evidence.position)]
+    return Tested(model, seen, evidence, X, sample.origin, calibrated)
+
+
+def _settled(sample: Sample, plan: Plan) -> Sample:
+    """The sample with its columns of entities settled, and checked against the plan."""
+    schema, batch = settle_entities(sample.schema, sample.batch, not plan.independent), sample.batch
+    if schema is not sample.schema:
+        batch = batch.with_encoding(schema.encode(batch.table))
     if plan.each is not None:
         Segments.find(plan.each, schema)
     plan.learner.check(schema)
-    units = find_units(batch.X, batch.y, batch.group, plan.copies)
-    check_learnable(batch, units)
-    aside = set_aside(sample, units, plan.calibration, plan.seed)
-    limits = range_of(plan.target_range, batch.y if plan.target_range is not None else batch.y[~aside])
-    assumptions = _of_rows(sample, units)
-    kept, held = np.flatnonzero(~aside), np.flatnonzero(aside)
+    check_calibration(sample, plan.calibration)
+    by_entity = grouped(schema, batch)
+    assumptions = sample.assumptions + (("entities",) if by_entity is not batch else ())
+    return replace(sample, schema=schema, batch=by_entity, assumptions=assumptions)
 
+
+def _train(
+    plan: Plan, sample: Sample, units: Units, aside: Array, limits: Range, source: Source | None, honest: bool
+) -> Trained:
+    """Fit to the rows that are not set aside. `honest`: their held-out results are to calibrate it."""
+    batch, kept = sample.batch[~aside], units[np.flatnonzero(~aside)]
     # Rows that are set aside have a say in each column's type and spelling, and in nothing else.
-    table = batch[~aside].table
-    schema = (schema.narrowed(table) if len(held) else schema).loosened(plan.gate, plan.exempt)
-    schema, lone = schema.allowing(table)
-    schema, own = with_effects(schema, batch[~aside], units[kept].codes, plan.seed)
-    batch = batch.with_encoding(schema.encode(batch.table)) if len(held) or schema.effects else own
-    training = Training(own, units[kept], plan.seed)
-    if not sample.whole:
-        later = len(held) * (sample.total / len(batch) if units.grouped or batch.time is not None else 1)
-        left, count = SetAside.of(batch, units, held), round(sample.total - later)
-        training = replace(training, stream=Remainder(source, schema, left, count, training.batch.rows))
+    schema = sample.schema.narrowed(batch.table) if aside.any() else sample.schema
+    schema, lone = schema.loosened(plan.gate, plan.exempt).allowing(batch.table)
+    if any(column.role for column in schema.columns):
+        batch = replace(batch, table=schema.arranged(batch.table))
+    prepared = Prepared.of(schema, batch, kept.codes, plan.seed)
+    schema, training = prepared.schema, Training(prepared.batch, kept, plan.seed)
+    if source is not None and not sample.whole:
+        everything = sample.batch.with_encoding(schema.encode(sample.batch.table))
+        left_out = SetAside.of(everything, units, np.flatnonzero(aside))
+        count = round(sample.total - aside.sum() * (sample.total / len(aside) if units.grouped else 1))
+        prepare = partial(_prepare, schema, prepared.tobit, limits)
+        training = replace(
+            training, stream=Remainder(source, schema, left_out, count, training.batch.rows, prepare)
+        )
+    learned = plan.learner.fit(training)
+    if honest and (prepared.tobit or (schema.effects and not learned.predictor.reads_table)):
+        learned = cross_fitted(plan.learner, schema, training, learned)
+    trained = scored(learned, plan.ranking, schema, training, lone, plan.each, limits)
+    if schema.entities and not learned.predictor.reads_table:
+        rows = training.batch[trained.index]
+        offsets = Offsets.learn(schema, rows, trained.held_out.prediction, trained.model.predict(rows))
+        trained = replace(trained, model=replace(trained.model, offsets=offsets))
+    return replace(trained, whole=next(iter(training.stream.passed), None) if training.stream else None)
 
-    trained = train(plan.learner, plan.ranking, schema, training, lone, plan.each, limits)
-    model, used = trained.model, kept[trained.index]
-    whole = next(iter(training.stream.passed), None) if training.stream else None
-    seen = Seen.learn(
-        batch.X, batch.y, units, kept if whole or trained.saw_all else used, whole, sample.total
+
+def _prepare(schema: Schema, tobit: Tobit | None, limits: Range, batch: Batch) -> Batch:
+    return imputed(tobit, grouped(schema, batch).with_truth(batch.truth.within(*limits)))
+
+
+def _tried_later(
+    plan: Plan, sample: Sample, units: Units, time: Array, model: Model, assumptions: tuple[str, ...]
+) -> Evidence:
+    """Evidence for rows in time order: how a second model, fitted to the earlier half, fared on the later."""
+    batch, later = sample.batch, later_half(sample.batch, units, time)
+    report("trying it on the later rows", int(later.sum()))
+    check_learnable(
+        batch[~later], units[np.flatnonzero(~later)], _EARLIER_HALF.format(option("order", False))
     )
-    typical = _one_of_each(units[used], batch.calibrates[used] | ~batch.calibrates[used].any(), plan.seed)
-    reference = trained.as_new[typical[sample_positions(len(typical), _REFERENCE_ROWS, plan.seed)]]
-    assumptions += model.predictor.assumptions(batch)
-
-    if len(held):
-        report("calibrating", len(held))
-        evidence, X = _gather(
-            model, batch, units, aside & batch.calibrates, reference, assumptions, plan.seed
-        )
-    else:
-        rival = None if trained.as_new is trained.held_out else trained.held_out
-        sizes, codes = units.counting(batch.calibrates)[used], ("loo", *assumptions)
-        evidence = Evidence(
-            batch.y[used], trained.as_new, sizes, batch.position[used], reference, codes, rival
-        )
-        evidence, X = evidence[typical], own.X[used[typical]]
-    return Tested(model, seen, evidence, X, sample.origin)
+    early = _train(replace(plan, each=None), sample, units, later, model.range, None, False)
+    chosen = _one_of_each(units, later & batch.calibrates, plan.seed)
+    chosen = chosen[sample_positions(len(chosen), _LATER_ROWS, plan.seed)]
+    rows = model.placed(batch[chosen], early.model.assess(early.model.read(batch[chosen].table))[0])
+    reference = model.placed(batch[~later][early.index], early.as_new)
+    reference = reference[sample_positions(len(reference), _REFERENCE_ROWS, 0)]
+    evidence = _evidence(batch, units, chosen, rows, reference, ("stretches", *assumptions))
+    return replace(evidence, time=np.argsort(np.argsort(time[chosen], kind="stable")))
 
 
-def retest(fitted: Fitted, batch: Batch, plan: Plan) -> Tested:
+_EARLIER_HALF = " That is in the earlier half of the rows, which come in time order. If they do not, give {}."
+
+
+def retest(head: Head, batch: Batch, plan: Plan) -> Tested:
     """Gather new evidence on the same model, from fresh rows."""
-    model = fitted.model
-    batch = batch.with_encoding(model.read(batch.table).encoded)
-    units = find_units(batch.X, batch.y, batch.group, plan.copies)
-    overlap = fitted.seen.overlap(batch.X, batch.y, units)
-    fresh = ~np.isin(units.codes, units.codes[overlap.rows])
+    model = replace(head.model, unreached=None)
+    given = batch.with_encoding(model.read(batch.table).encoded)
+    batch = grouped(model.schema, given)
+    lasting = tuple(code for code in head.evidence.assumptions if code in ("weights", "gaps"))
+    lasting += ("entities",) if batch is not given else ()
+    units = units_of(model.schema, batch, plan.copies)
+    fresh = np.flatnonzero(_fresh(head, batch, units, plan.copies))
+    batch, units = batch[fresh], units[fresh]
+    assumptions = (
+        lasting + _of_rows(batch, units, lasting) + model.predictor.assumptions(model.arranged(batch))
+    )
+    chosen = _one_of_each(units, batch.calibrates, plan.seed)
+    evidence = _evidence(
+        batch, units, chosen, model.assess(batch[chosen])[0], head.evidence.reference, assumptions
+    )
+    time = None
+    if not plan.shuffled:
+        time = clock_in_row_order(model.schema, batch)
+        time = order_that_matters(model, batch, chosen, evidence.rows, plan.seed) if time is None else time
+        # Rows that came in time order still do, whatever these show.
+        time = batch.position if time is None and _IN_TIME & set(head.evidence.assumptions) else time
+    if time is not None:
+        evidence = replace(evidence, assumptions=("stretches", *assumptions), time=time[chosen])
+    calibrated = (*head.calibrated, Seen.of(batch, units))
+    return Tested(model, head.seen, evidence, batch.X[chosen], head.origin, calibrated)
+
+
+def _fresh(head: Head, batch: Batch, units: Units, copies: bool | None) -> Array:
+    """Mark the rows whose unit did not train the model, as a row, a replicate or an entity."""
+    overlap, model = head.seen.overlap(batch.X, batch.y, units), head.model
+    if overlap.rows.any() and not overlap.separable:
+        raise ValueError(
+            f"About {overlap.share:.0%} of these rows trained the model, and they cannot be told from "
+            "those that equal a training row by chance. Calibrate on fresh rows alone."
+        )
+    known, replicates = overlap.rows, head.seen.feature_overlap(batch.X)
+    if replicates.separable and copies is not False:
+        known = known | replicates.rows
+    if model.offsets:
+        known = known | (model.offsets(model.schema, batch) != 0)
+    fresh = ~np.isin(units.codes, units.codes[known])
     if not fresh.all():
-        if not overlap.separable:
-            raise ValueError(
-                f"About {overlap.share:.0%} of these rows trained the model, and they cannot be told from "
-                "those that equal a training row by chance. Calibrate on fresh rows alone."
-            )
         found = f"{(~fresh).sum()} of these {len(fresh)} rows, or their groups, trained the model"
         if fresh.sum() < max(1, len(fresh) // 10) or overlap.share > 0.9:
             raise ValueError(f"{found}. Calibrate on fresh rows.")
         warn([f"{found}, and are left out of the calibration."])
-    batch, units = batch[fresh], units[np.flatnonzero(fresh)]
-    batch = model.arranged(batch)
-    # Rows that came in time order still do, whatever new rows are given.
-    lasting = tuple(code for code in fitted.evidence.assumptions if code in _LASTING)
-    assumptions = lasting + _of_units(units) + model.predictor.assumptions(batch)
-    reference = fitted.evidence.reference
-    evidence, X = _gather(model, batch, units, batch.calibrates, reference, assumptions, plan.seed)
-    return Tested(model, fitted.seen, evidence, X, fitted.origin)
+    return fresh
 
 
 def shifted(tested: Tested, pool: Batch, rows: Assessment, seed: int) -> Tested:
     """The same, with the evidence weighted to resemble a pool, of whose `rows` this was said."""
     report("weighing the calibration rows", len(tested.X))
-    return replace(tested, evidence=reweighted(tested.evidence, tested.X, rows, pool.X, seed))
+    schema = tested.model.schema
+    columns = [schema.columns[source].name for source in schema.sources]
+    evidence, unreached = reweighted(tested.evidence, tested.X, rows, pool.X, columns, seed)
+    return replace(tested, model=replace(tested.model, unreached=unreached), evidence=evidence)
 
 
-def certify(tested: Tested, request: Certifier) -> Fitted:
+def certify(tested: Tested, request: Certifier) -> Head:
     model, evidence = tested.model, tested.evidence
-    if "memorised" in evidence.assumptions:
-        warn([f"Take care: {APPROXIMATE['memorised']}. Give rows that it has not seen."])
     certifier = Segmented(request, model.segments) if model.segments else request
     policy = certifier.certify(evidence)
     announce(certifier, policy, evidence)
-    return Fitted(model, tested.seen, evidence, certifier, policy, policy, tested.origin)
+    return Head(
+        model, tested.seen, evidence, certifier, policy, policy, tested.origin, tested.calibrated, request
+    )
 
 
 def announce(certifier: Certifier, policy: Policy, evidence: Evidence) -> None:
@@ -187,51 +283,44 @@ def _one_of_each(units: Units, among: Array, seed: int) -> Array:
     return rows[units[rows].representatives(seed)]
 
 
-def _gather(
-    model: Model,
+def _reference(trained: Trained, typical: Array) -> Assessment:
+    return trained.as_new[typical[sample_positions(len(typical), _REFERENCE_ROWS, 0)]]
+
+
+def _evidence(
     batch: Batch,
     units: Units,
-    among: Array,
+    chosen: Array,
+    rows: Assessment,
     reference: Assessment,
     assumptions: tuple[str, ...],
-    seed: int,
-) -> tuple[Evidence, Array]:
-    some = batch[chosen := _one_of_each(units, among, seed)]
-    rows, sizes = model.assess(some)[0], units.counting(among)[chosen]
-    return Evidence(some.y, rows, sizes, some.position, reference, assumptions), some.X
+) -> Evidence:
+    """From what was said of the `chosen` rows, one of each unit."""
+    truth, sizes = batch.truth[chosen], units.counting(batch.calibrates)[chosen]
+    return Evidence(truth.value, rows, sizes, batch.position[chosen], reference, assumptions, far=truth.far)
 
 
-def check_learnable(batch: Batch, units: Units) -> None:
+def check_learnable(batch: Batch, units: Units, remark: str = "") -> None:
     if units.count < (5 if units.grouped or len(batch) < 10 else 4):
-        remedy = f" If equal rows are independent, give {option('copies', False)}." * bool(units.equal)
+        remedy = f" If equal rows are independent, give {option('copies', False)}." if units.equal else ""
         raise ValueError(
-            f"There is {units.count} sample(s), counting groups and copies once. Give at least 5.{remedy}"
+            f"There is {units.count} sample(s), counting groups and copies once. "
+            f"Give at least 5.{remedy}{remark}"
         )
     if np.ptp(batch.y) == 0:
         raise ValueError(
-            f"y is {batch.y[0] + 0.0:g} in every row, so there is nothing to learn. Check the target."
+            f"y is {batch.y[0] + 0.0:g} in every row, so there is nothing to learn. Check the target.{remark}"
         )
 
 
-def _of_rows(sample: Sample, units: Units) -> tuple[str, ...]:
-    """What a promise from these rows assumes."""
-    ordered = sample.batch.time is not None
-    date = None if ordered else date_in_row_order(sample.schema, sample.batch[sample.batch.calibrates])
-    if date:
-        advice = (
-            f"If rows change over time, give that column as {option('order')}, to calibrate on the latest."
-        )
-        warn([f"The rows run in order of {date!r}, and the promise assumes no drift. {advice}"])
-    found = {
-        "order": ordered,
-        "drift": date,
-        "sampled groups": units.grouped and not sample.whole,
-        "weights": sample.batch.weight is not None,
-    }
-    return tuple(code for code, holds in found.items() if holds) + _of_units(units) + sample.assumptions
+def _assumed(sample: Sample, units: Units) -> tuple[str, ...]:
+    """What a promise from a sample assumes."""
+    found = {"sampled groups": units.grouped and not sample.whole, "weights": sample.batch.weight is not None}
+    own = _of_rows(sample.batch, units, sample.assumptions)
+    return tuple(code for code, holds in found.items() if holds) + own + sample.assumptions
 
 
-def _of_units(units: Units) -> tuple[str, ...]:
+def _of_rows(batch: Batch, units: Units, known: tuple[str, ...]) -> tuple[str, ...]:
     # A few equal rows among many change nothing, however they are read.
     matters = units.equal == "chance" or len(units.codes) - units.count > 0.01 * len(units.codes)
     if matters and units.equal == "unsure":
@@ -242,4 +331,9 @@ def _of_units(units: Units) -> tuple[str, ...]:
                 f"they are copies, or {option('copies', False)} if they are independent."
             ]
         )
-    return ("groups",) * units.grouped + (units.equal,) * bool(matters and units.equal)
+    found = {
+        "groups": units.grouped and "entities" not in known,
+        units.equal: matters and bool(units.equal),
+        "censored": batch.truth.censored.any(),
+    }
+    return tuple(code for code, holds in found.items() if holds)

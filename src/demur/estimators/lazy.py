@@ -12,22 +12,13 @@ from demur.tables.cluster import lazy_columns, require
 class LazyDecisions(Decisions):
     """`Decisions` whose entries are Dask arrays, or Dask series if X was a frame."""
 
-    _kind: type[Decisions]
-    _entries: dict[str, Any]
-
-    def __init__(self, kind: type[Decisions], entries: dict[str, Any]) -> None:
-        vars(self).update(entries, _kind=kind, _entries=entries)
-
-    @property
-    def entries(self) -> dict[str, Any]:
-        return self._entries
-
     def compute(self) -> Decisions:
         """All the entries in memory, from one pass."""
-        found = require("dask").compute(*self.entries.values())
-        return self._kind(*map(np.asarray, found)).indexed_as(found[0])
+        found = require("dask").compute(self.entries)[0]
+        columns = {name: np.asarray(column) for name, column in found.items()}
+        return Decisions.of_columns(columns).indexed_as(found["accepted"])
 
-    def to_frame(self, backend: Any = None) -> Any:
+    def to_frame(self, backend: str | None = None) -> Any:
         """A Dask frame, or with a `backend` a frame in memory."""
         if backend:
             return self.compute().to_frame(backend)
@@ -47,4 +38,4 @@ def decide_lazily(model: Any, X: Any, none: Decisions) -> LazyDecisions:
     """`none` are the model's decisions on no rows, which show their types."""
     types = {name: entry.dtype for name, entry in none.entries.items()}
     columns = lazy_columns(model, _decide, X, types)
-    return LazyDecisions(type(none), {name: columns[name] for name in types})
+    return LazyDecisions.of_columns({name: columns[name] for name in types})

@@ -7,12 +7,14 @@ from typing import Any
 
 from demur._utils.checks import share
 from demur._utils.options import option
+from demur._utils.portable import public
 from demur.estimators.arguments import per_target
 from demur.estimators.certified import Certified
 from demur.estimators.scores.scorer import Ranking
 from demur.promises.limit import VERDICTS, Limit, PassOrFail
 
 
+@public
 class LimitChecker(Certified):
     """Say that a row passes a limit, that it fails, or neither.
 
@@ -72,10 +74,10 @@ class LimitChecker(Certified):
     def _requests(self, names: Sequence[Any]) -> list[PassOrFail]:
         terms = _reliabilities(self.reliability), share("confidence", self.confidence)
         ends = (per_target(end, getattr(self, end), names) for end in ("at_least", "at_most"))
-        return [PassOrFail(_limit(*given), *terms) for given in zip(names, *ends, strict=True)]
+        return [PassOrFail(_limit(*given), *terms) for given in zip(names or [None], *ends, strict=True)]
 
     def _ranking(self) -> Ranking:
-        return Ranking("learned", False)
+        return Ranking("learned", False, worst_case=False)
 
 
 def _reliabilities(given: Any) -> tuple[float, float]:

@@ -8,17 +8,20 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.progress import report
 from demur.estimators.arguments import ANY_VALUE, Range
-from demur.estimators.learners.learner import Learner, Predictor, Training
+from demur.estimators.entities import Offsets
+from demur.estimators.learners.learner import Learned, Predictor, Training
 from demur.estimators.scores.examples import Examples
 from demur.estimators.scores.scorer import Ranking, Scorer
 from demur.promises.assessment import Assessment
 from demur.promises.segments import Segments
+from demur.promises.unreached import Unreached
 from demur.regressors.core import Signals
 from demur.solvers.rows import fingerprints
 from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import reasons
 from demur.tables.given import alike
+from demur.tables.seen import Bloom
 
 _CELL = 3  # units with the same features, from which new rows will be scored as they are
 
@@ -33,12 +36,16 @@ class Model:
     segments: Segments | None = None
     range: Range = ANY_VALUE
     examples: Examples | None = None
+    offsets: Offsets | None = None
+    unreached: Unreached | None = None
 
     def read(self, X: Any, owner: str = "the model") -> Batch:
         return Batch(X, encoded=self.schema.encode(X, owner))
 
     def predict(self, batch: Batch) -> Array:
-        return self.predictor.predict(self.arranged(batch)).clip(*self.range) if len(batch) else np.zeros(0)
+        if not len(batch):
+            return np.zeros(0)
+        return self._offset(batch, self.predictor.predict(self.arranged(batch)).clip(*self.range))
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""
@@ -47,7 +54,15 @@ class Model:
             return Assessment(none, none, none, none.astype(bool), none.astype(int)), reasons(0)
         arranged = self.arranged(batch)
         rows, unfamiliar = self.scorer.assess(arranged, self.signals(arranged))
+        if self.unreached:
+            unfamiliar = np.where(unfamiliar == "", self.unreached.reasons(batch.X), unfamiliar)
+        rows = replace(rows, prediction=self._offset(batch, rows.prediction), familiar=unfamiliar == "")
         return self.placed(batch, rows), unfamiliar
+
+    def _offset(self, batch: Batch, prediction: Array) -> Array:
+        return (
+            (prediction + self.offsets(self.schema, batch)).clip(*self.range) if self.offsets else prediction
+        )
 
     def signals(self, arranged: Batch) -> Signals:
         return _within(self.range, self.predictor.signals(arranged, self.scorer.reads_leverage))
@@ -69,17 +84,21 @@ class Model:
 
 @dataclass(frozen=True)
 class Trained:
-    """A model, and what it says of the training rows `index`: `held_out`, and `as_new` as in `Evidence`."""
+    """A model, and what it says of the training rows `index`: `held_out`, and `as_new` as in `Evidence`.
+
+    `saw_all` says that the other rows trained it too, and `whole` remembers those of a stream.
+    """
 
     model: Model
     index: Array
     held_out: Assessment
     as_new: Assessment
     saw_all: bool
+    whole: Bloom | None = None
 
 
-def train(
-    learner: Learner,
+def scored(
+    learned: Learned,
     ranking: Ranking,
     schema: Schema,
     training: Training,
@@ -87,8 +106,7 @@ def train(
     each: str | int | None = None,
     limits: Range = ANY_VALUE,
 ) -> Trained:
-    """Fit a predictor, and learn where it errs. Rows marked `lone` would be unfamiliar if left out."""
-    learned = learner.fit(training)
+    """Learn where a predictor errs. Rows marked `lone` would be unfamiliar if left out."""
     learned, index = replace(learned, signals=_within(limits, learned.signals)), learned.index
     batch, units = training.batch if len(index) == len(lone) else training.batch[index], training.units[index]
     report("learning where the model errs", len(index))

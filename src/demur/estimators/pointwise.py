@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, DemurWarning
 from demur._utils.checks import positive, share
+from demur._utils.portable import public
 from demur._utils.resources import blocks
 from demur.estimators.decisions import Decisions
 from demur.estimators.declining import Declining
@@ -23,9 +24,10 @@ from demur.solvers.bounds.reduction import Rise, reach, within
 from demur.solvers.bounds.rules import AdditiveBound, slack
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.rows import group_codes, row_keys
-from demur.tables.batch import Batch, check_target, check_weights, count_rows
+from demur.tables.batch import Batch, check_weights, count_rows
 from demur.tables.cluster import is_lazy, lazy_call, no_rows
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.targets import check_target
 from demur.tables.encoded import Fault, Reason, reasons
 from demur.tables.given import beside
 
@@ -34,6 +36,7 @@ _REMOTE = Reason("unfamiliar", "beyond the reach of the kernel at every centre")
 _FAINT = 0.1  # of k(x, x); the Gaussian kernel falls to it at about two length scales
 
 
+@public
 class PointwiseRegressor(Declining):
     """Answer only where the prediction is within `epsilon` of that of the best model of the class.
 
@@ -82,7 +85,10 @@ class PointwiseRegressor(Declining):
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
         # The bound is for a class of models that is fixed before y is seen.
-        schema, y = Schema.infer(X).unlearned(), check_target(beside(X, "y", y), count_rows(X))
+        schema, y = (
+            Schema.infer(X).without_entities(X).unlearned(),
+            check_target(beside(X, "y", y), count_rows(X)),
+        )
         schema.require_features()
         matrix = schema.encode(X).matrix
         w = check_weights(beside(X, "sample_weight", sample_weight), len(y))

@@ -1,27 +1,29 @@
 """Regression that answers a row only under a promise about the true value."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
-from sklearn.utils.validation import check_is_fitted
-
 from demur._utils.checks import one_of, share
 from demur._utils.options import option
+from demur._utils.portable import public
 from demur.estimators import flow
 from demur.estimators.arguments import per_target
 from demur.estimators.certified import Certified
+from demur.estimators.fitted import Head
+from demur.estimators.fitting import naming
+from demur.estimators.life import by_target
 from demur.estimators.scores.scorer import RANKINGS, Ranking
-from demur.estimators.several import Several, naming
 from demur.promises.binomial import Binomial
-from demur.promises.policy import Target
+from demur.promises.policy import Adjustable, Target, Threshold
+from demur.promises.promise import Promise
 from demur.promises.segmented import PerSegment
 from demur.promises.tolerance import check_tolerance
 from demur.regressors.base import Regressor
 from demur.tables.columns.names import listing
 
 
+@public
 class SelectiveRegressor(Certified):
     """Answer or decline each row, so that a share `reliability` of answers is within a tolerance.
 
@@ -119,46 +121,41 @@ class SelectiveRegressor(Certified):
 
         What is not given stays as it is. All such promises hold at once, so any may be tried.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         if tolerance is None and coverage is None and reliability is None:
             raise ValueError("Give retarget a tolerance, a coverage or a reliability.")
-        parts = self.parts_
-        names, heads = (parts.names, parts.heads) if isinstance(parts, Several) else ((None,), (parts,))
-        if tolerance is not None and isinstance(parts, Several) and parts.yardsticks:
+        state, heads = self.state_, []
+        if tolerance is not None and state.together:
             raise ValueError(
                 "The tolerances of targets that go together were certified in fixed proportions. "
                 "Give a coverage, or calibrate on fresh rows with the new tolerances."
             )
-        if tolerance is None and coverage is None:
-            tolerance, coverage = self.tolerance, self.coverage
-        if reliability is None:
-            reliability = heads[0].policy.promise.reliability
-        found = []
-        for name, head, target in zip(
-            names, heads, _targets(tolerance, coverage, reliability, names), strict=True
-        ):
+        level = state.policies[0].promise.reliability if reliability is None else reliability
+        for index, target in enumerate(_targets(tolerance, coverage, level, state.names)):
+            head = state.heads[index]
+            assert isinstance(head.certifier, Adjustable)
+            if tolerance is None and coverage is None:
+                target = replace(head.aim or head.certifier.target, reliability=target.reliability)
             policy = head.certifier.pick(head.evidence, head.first, target)
-            found.append(replace(head, policy=policy))
-            if not policy.promise.certified or policy.promise.coverage < (coverage or 0):
-                with nullcontext() if name is None else naming(name):
+            heads.append(replace(head, policy=policy, aim=target))
+            if not policy.promise.certified or policy.promise.coverage < (target.coverage or 0):
+                with naming(state.names, index):
                     flow.announce(head.certifier.aimed(target), policy, head.evidence)
-        self.tolerance, self.coverage, self.reliability = tolerance, coverage, reliability
-        self.parts_ = replace(parts, heads=tuple(found)) if isinstance(parts, Several) else found[0]
+        self.state_ = replace(state, heads=tuple(heads))
         return self
 
     @property
     def offers_(self) -> Any:
-        return self._by_target(offers_of)
+        return by_target(self.state_, list(map(offers_of, self.state_.heads)))
 
     @property
     def threshold_(self) -> Any:
-        return self._by_target(lambda head: _threshold(head.policy))
+        return by_target(self.state_, list(map(_threshold, self.state_.policies)))
 
-    @property
-    def _together(self) -> bool:
+    def _plan(self) -> flow.Plan:
         if self.together and self.rank_by not in ("auto", "learned"):
             raise ValueError("together compares the errors expected of the targets. Leave rank_by at 'auto'.")
-        return bool(self.together)
+        return replace(super()._plan(), together=bool(self.together))
 
     def _requests(self, names: Sequence[Any]) -> list[Binomial]:
         confidence = share("confidence", self.confidence)
@@ -175,8 +172,8 @@ class SelectiveRegressor(Certified):
         return Ranking(self.rank_by, bool(self.relative))
 
 
-def offers_of(head: flow.Fitted) -> list[Any]:
-    if not hasattr(head.certifier, "offers") or not hasattr(head.policy.promise, "tolerance"):
+def offers_of(head: Head) -> list[Promise]:
+    if not isinstance(head.certifier, Binomial) or not isinstance(head.first, Threshold):
         return []
     return [
         o.promise for o in head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)
@@ -203,7 +200,7 @@ def check_request(tolerance: Any, coverage: Any, reliability: Any) -> Target:
 def _targets(tolerance: Any, coverage: Any, reliability: Any, names: Sequence[Any]) -> list[Target]:
     tolerances = per_target("tolerance", tolerance, names)
     if tolerance is not None and (
-        lacking := [n for n, own in zip(names, tolerances, strict=True) if own is None]
+        lacking := [n for n, own in zip(names, tolerances, strict=False) if own is None]
     ):
         raise ValueError(
             f"{option('tolerance')} has no value for {listing(lacking)}. Give one for each target."

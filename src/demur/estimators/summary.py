@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from demur.estimators.several import heads_of
+from demur.estimators.life import Promising
 from demur.tables.sources.origin import Origin
 
 Summary = dict[str, Any]
@@ -20,22 +20,21 @@ _TERMS = (
     "per",
     "effective_rows",
     "shares",
+    "stretches",
+    "bad_rows",
 )
 
 
 def terms(promise: Any) -> Summary:
     if isinstance(promise, Mapping):
         return {"text": str(promise), "targets": {str(name): terms(own) for name, own in promise.items()}}
-    return {"text": str(promise)} | {
-        name: getattr(promise, name) for name in _TERMS if hasattr(promise, name)
-    }
+    known = {*vars(promise), "certified", "coverage"}
+    return {"text": str(promise)} | {name: getattr(promise, name) for name in _TERMS if name in known}
 
 
 def ledger_terms(ledger: Any) -> Summary:
     return asdict(ledger) | {"allowance": ledger.allowance, "left": ledger.left}
 
 
-def origin_of(model: Any) -> Origin | None:
-    if hasattr(model, "parts_"):
-        return heads_of(model.parts_)[0].origin
-    return model.stream_.origin if hasattr(model, "stream_") else None
+def origin_of(model: object) -> Origin | None:
+    return model.state_.origin if isinstance(model, Promising) and model.__sklearn_is_fitted__() else None

@@ -14,15 +14,18 @@ from demur._utils import Array
 from demur._utils.checks import share
 from demur._utils.options import option
 from demur._utils.progress import report, watching
-from demur.estimators.adaptive.regressor import AdaptiveRegressor
-from demur.estimators.certified import Certified, decided
+from demur.estimators.adaptive.stream import Stream
 from demur.estimators.decisions import Decisions, join
-from demur.estimators.several import assess_with, heads_of
+from demur.estimators.labels import labelled_for
+from demur.estimators.life import Promising, State, decide
+from demur.evaluation.outcome import Labelled, judged
 from demur.evaluation.replay import Backtest
+from demur.promises.assessment import Assessment
 from demur.promises.ledger import Ledger
-from demur.tables.batch import Batch, check_target, count_rows, is_several
-from demur.tables.given import beside
+from demur.tables.batch import Batch
+from demur.tables.columns.targets import is_several
 from demur.tables.sources.source import Drawn, Sample, Source
+from demur.tables.units import Units
 
 
 def backtest(
@@ -56,7 +59,7 @@ def backtest(
     labelled : float
         The share of rows, picked at random, whose labels the model gets. All are judged.
     """
-    if not isinstance(model, AdaptiveRegressor | Certified):
+    if not isinstance(model, Promising):
         raise ValueError(f"A {type(model).__name__} makes no promise to replay. Give an AdaptiveRegressor.")
     for name, value, least in (("step", step, 1), ("delay", delay, 0)):
         if not isinstance(value, Integral) or value < least:
@@ -70,11 +73,21 @@ def backtest(
     else:
         check_is_fitted(model)
         model = deepcopy(model)
+    if model.state_.names:
+        raise ValueError("A backtest follows one target. Run one for each.")
     rest = batch[first:]
-    told = ~np.isnan(rest.y) & (np.random.default_rng(0).random(len(rest)) < labelled)
+    rest = replace(rest, encoded=None).with_truth(
+        labelled_for(model.state_, rest.table, rest.truth, gaps=True).truth
+    )
+    told = ~np.isnan(rest.y[:, 0]) & (np.random.default_rng(0).random(len(rest)) < labelled)
     arrivals = _arrivals(rest, int(step), int(delay))
-    replay = _adaptive if isinstance(model, AdaptiveRegressor) else _frozen
-    decisions, hits, ledgers = replay(model, rest, told, arrivals)
+    model.state_, rows, decisions, ledgers = _replayed(model.state_, rest, told, arrivals)
+    truth = rest.truth[:, 0]
+    known, hits = np.isfinite(truth.value), model.state_.policies[0].right(truth, rows) & decisions.accepted
+    units = Units(np.arange(known.sum()))
+    (outcome,) = judged(
+        model.state_, [Labelled(truth[known], rows[known], decisions[known], units, rest.position[known])]
+    )
     target = (
         sample.origin.target.name if sample and sample.origin else str(getattr(y, "name", "") or "the target")
     )
@@ -83,7 +96,18 @@ def backtest(
         times = X.order.shown(rest.time)
     ends = np.array([end for end, _ in arrivals])
     return Backtest(
-        model, decisions, rest.y, hits, rest.position, times, ends, ledgers, target, first, int(delay)
+        model,
+        outcome,
+        decisions,
+        truth.value,
+        hits,
+        rest.position,
+        times,
+        ends,
+        ledgers,
+        target,
+        first,
+        int(delay),
     )
 
 
@@ -93,11 +117,7 @@ def _in_order(X: Any, y: Any, order: Any) -> tuple[Sample | None, Batch]:
         raise ValueError("A backtest follows one target. Run one for each.")
     if sample and not sample.whole:
         raise ValueError(f"A backtest of a file takes at most {len(sample.batch):,} rows. Give the latest.")
-    if sample:
-        batch = sample.batch
-    else:
-        truth = check_target(beside(X, "y", y), count_rows(X), gaps=True)
-        batch = replace(Batch.labelled(X, np.zeros(len(truth)), order=order), y=truth)
+    batch = sample.batch if sample else Batch.labelled(X, y, order=order, gaps=True)
     return sample, batch if batch.time is None else batch[np.argsort(batch.time, kind="stable")]
 
 
@@ -113,7 +133,7 @@ def _first(start: Any, rows: int) -> int:
 def _fitted(model: Any, sample: Sample | None, past: Batch) -> Any:
     past = replace(past, time=np.arange(len(past)))
     if sample is None:
-        return clone(model).fit(past.table, past.y, order=past.time)
+        return clone(model).fit(past.table, past.truth, order=past.time)
     schema, past = sample.schema.narrowed(past.table), replace(past, position=past.time)
     return clone(model).fit(Drawn(replace(sample, batch=past, schema=schema, total=len(past))))
 
@@ -128,45 +148,31 @@ def _arrivals(batch: Batch, step: int, delay: int) -> list[tuple[int, int]]:
     return list(zip(ends.tolist(), [*known.tolist(), len(batch)], strict=True))
 
 
-Replayed = tuple[Decisions, Array, list[Ledger]]
+def _replayed(
+    state: State, batch: Batch, told: Array, arrivals: list[tuple[int, int]]
+) -> tuple[State, Assessment, Decisions, list[Ledger]]:
+    """Live a model's life.
 
-
-def _adaptive(
-    model: AdaptiveRegressor, batch: Batch, told: Array, arrivals: list[tuple[int, int]]
-) -> Replayed:
-    said: list[Decisions] = []
-    waiting: list[Decisions] = []
-    ledgers, decided_, known = [], 0, 0
+    Also give its ledger after each step, or for a fixed model the one it would have.
+    """
+    assessments, said, ledgers = [], [], []
+    waiting: list[tuple[Assessment, Decisions]] = []
+    decided, known, ledger = 0, 0, Ledger(state.policies[0].promise.least_reliability)
     for end, arrived in arrivals:
-        said.append(model.decide(batch[decided_:end].table))
-        waiting, decided_ = [join([*waiting, said[-1]])], end
+        assessed = state.assess(batch[decided:end].table)
+        assessments.append(assessed[0].rows)
+        said.append(decide(state, assessed))
+        waiting, decided = [*waiting, (assessments[-1], said[-1])], end
         if arrived > known:
-            rows = batch[known:arrived]
+            rows, answers = Assessment.join([own for own, _ in waiting]), join([own for _, own in waiting])
+            some, count = np.flatnonzero(told[known:arrived]), arrived - known
+            labelled = replace(batch[known + some], position=None)
+            right = state.policies[0].right(labelled.truth[:, 0], rows[some])
+            ledger = ledger.after(len(some), ~right[answers.accepted[some]])
             with watching(None), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "None of the last")
-                truth = np.where(told[known:arrived], rows.y, np.nan)
-                model.update(rows.table, truth, waiting[0][: len(rows)], keys=_keys(model, rows))
-            waiting, known = [waiting[0][len(rows) :]], arrived
-        ledgers.append(model.ledger_)
+                state = state.after(labelled, answers[some])
+            waiting, known = [(rows[count:], answers[count:])], arrived
+        ledgers.append(state.follower.ledger if isinstance(state, Stream) else ledger)
         report("replaying", end, len(batch))
-    decisions = join(said)
-    return decisions, model.promise_.kept(batch.y, decisions.prediction), ledgers
-
-
-def _keys(model: AdaptiveRegressor, rows: Batch) -> Array:
-    """Each row comes once, even if it equals another. The count keeps these from any earlier replay's."""
-    return np.char.add(f"replayed at {model.ledger_.rows}, row ", rows.position.astype(str))
-
-
-def _frozen(model: Certified, batch: Batch, told: Array, arrivals: list[tuple[int, int]]) -> Replayed:
-    head, *others = heads_of(model.parts_)
-    if others:
-        raise ValueError("A backtest follows one target. Run one for each.")
-    assessed = assess_with(model.parts_, batch.table)
-    decisions, hits = decided(model.parts_, assessed), head.policy.hits(assessed[0][1], batch.y)
-    ledgers, known = [Ledger(head.policy.promise.least_reliability)], 0
-    for _, arrived in arrivals:
-        some = known + np.flatnonzero(told[known:arrived])
-        ledgers.append(ledgers[-1].after(len(some), ~hits[some[decisions.accepted[some]]]))
-        known = arrived
-    return decisions, hits & decisions.accepted, ledgers[1:]
+    return state, Assessment.join(assessments), join(said), ledgers

@@ -10,12 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._utils.checks import one_of
 from demur.estimators.certified import Certified
-from demur.estimators.several import Several, heads_of
+from demur.estimators.life import Promising
+from demur.estimators.recorded import recorded
 from demur.evaluation.findings import Findings
 from demur.evaluation.gather import Subject, findings
-from demur.evaluation.outcome import Outcome, fresh
+from demur.evaluation.joining import split_answers
+from demur.evaluation.outcome import Outcome, on_fresh_rows
 from demur.promises.checks import Check
-from demur.tables.batch import is_several
+from demur.tables.columns.targets import name_of
 from demur.tables.records import as_rows
 
 _GROUPS_SHOWN = 12
@@ -37,7 +39,8 @@ class Evaluation:
     Attributes
     ----------
     verdict : "kept", "broken" or "untested"
-        "kept" says only that the promise was not shown to be broken: see `overall.too_few`.
+        "kept" says that the promise was not shown to be broken, by answers enough to show it. With too few
+        to tell it is "untested".
     overall
         The counts `.rows`, `.answered`, `.within`, `.too_high` and `.too_low`; `.lower_bound` on the share
         within, and whether the answers are `.too_few` to tell; `.rmse_answered`, `.rmse_all`, `.p_value`,
@@ -127,7 +130,7 @@ class Evaluation:
 
 def _standing(subject: Subject) -> tuple[int, float]:
     outcome = subject.outcome
-    return ("broken", "kept", "untested").index(outcome.verdict), outcome.overall.p_value
+    return ("broken", "untested", "kept").index(outcome.verdict), outcome.overall.p_value
 
 
 def _listed(checks: list[Check]) -> list[str]:
@@ -136,16 +139,22 @@ def _listed(checks: list[Check]) -> list[str]:
 
 
 def evaluation_of(model: Certified, outcomes: list[Outcome], target: str, by: str) -> Evaluation:
-    parts, kind = model.parts_, type(model).__name__
-    names = parts.names if isinstance(parts, Several) else (target,)
-    subjects = zip(names, heads_of(parts), outcomes, strict=True)
+    state, kind = model.state_, type(model).__name__
+    subjects = zip(state.names or (target,), state.heads, outcomes, strict=True)
     return Evaluation([Subject(name, str(name), kind, head, outcome) for name, head, outcome in subjects], by)
 
 
 def evaluate(
-    model: Any, X: Any, y: Any, *, by: Any = None, groups: Any = None, copies: bool | None = None
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    by: Any = None,
+    groups: Any = None,
+    copies: bool | None = None,
+    decisions: Any = None,
 ) -> Evaluation:
-    """Test a model's promise on labelled rows that neither trained nor calibrated it.
+    """Test a model's promise on labelled rows. Those that trained or calibrated it are left out.
 
     A true promise is called broken with a chance of at most 1 − confidence, however few the rows.
 
@@ -160,14 +169,19 @@ def evaluate(
         Rows of one group count once.
     copies : bool, optional
         Whether equal rows are copies, if that is not as the model's argument says.
+    decisions : optional
+        What was said of the rows, as for `update`. Columns of X that hold it serve too. Those answers are
+        judged, and ones that another model gave are refused.
     """
-    if hasattr(model, "update"):
+    if isinstance(model, Promising) and not isinstance(model, Certified):
         raise ValueError(
             "An adaptive model keeps its own count. Read its ledger_, or replay history with backtest."
         )
     if not isinstance(model, Certified):
         raise ValueError(f"A {type(model).__name__} makes no promise to test. Give a SelectiveRegressor.")
     check_is_fitted(model)
-    target, column = (str("" if is_several(given) else getattr(given, "name", "") or "") for given in (y, by))
-    outcomes = fresh(model.parts_, as_rows(X), y, by, groups, model.copies if copies is None else copies)
-    return evaluation_of(model, outcomes, target or "the target", column)
+    state = model.state_
+    X, said = split_answers(model.schema_, state.names, as_rows(X))
+    said = said if decisions is None else recorded(decisions, X, state.names)
+    outcomes = on_fresh_rows(state, X, y, said, by, groups, model.copies if copies is None else copies)
+    return evaluation_of(model, outcomes, name_of(y) or "the target", name_of(by))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from demur._utils import Array
-from demur.estimators.flow import Fitted
+from demur.estimators.fitted import Head
 from demur.estimators.selective import offers_of
 from demur.evaluation.curve import RiskCoverage, risk_coverage
 from demur.evaluation.findings import Findings, Offer
@@ -40,7 +40,7 @@ class Subject:
     name: Any
     target: str
     kind: str
-    head: Fitted
+    head: Head
     outcome: Outcome
 
     @property
@@ -147,7 +147,7 @@ def findings(
     )
 
 
-def _offers(head: Fitted, name: str) -> list[Offer]:
+def _offers(head: Head, name: str) -> list[Offer]:
     """The promise in force is always among them, so that the page can start from it."""
     own, others = head.policy.promise, offers_of(head)
     found = [

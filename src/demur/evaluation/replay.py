@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from demur._utils import Array
-from demur.estimators.decisions import Decisions, Verdicts, tally
+from demur.estimators.decisions import Decisions, tally
 from demur.evaluation.gather import describe, in_words
+from demur.evaluation.outcome import Outcome
+from demur.promises.checks import Check
 from demur.promises.ledger import Ledger
 from demur.promises.limit import VERDICTS
 from demur.tables.given import as_frame
@@ -24,6 +26,8 @@ class Backtest:
 
     Attributes
     ----------
+    verdict : "kept", "broken" or "untested"
+        As `evaluate` gives it, with `overall` and `claims`. An adaptive model may miss its allowance too.
     answered, within : float
         The share of rows answered, and the share of answers with a true value that were right.
     ledger : the last of `ledgers`, which has one for each step, after `ends` rows
@@ -33,6 +37,7 @@ class Backtest:
     """
 
     model: Any
+    outcome: Outcome
     decisions: Decisions
     y: Array
     hits: Array
@@ -43,6 +48,20 @@ class Backtest:
     target: str
     start: int
     delay: int
+
+    @property
+    def overall(self) -> Check:
+        return self.outcome.overall
+
+    @property
+    def claims(self) -> list[Check]:
+        return self.outcome.claims
+
+    @property
+    def verdict(self) -> str:
+        overall, missed = self.overall, self.overall.answered - self.overall.within
+        allowed = (1 - self.ledger.reliability) * overall.answered + self.ledger.allowance
+        return "kept" if self.adaptive and overall.broken and missed <= allowed else self.outcome.verdict
 
     @property
     def answered(self) -> float:
@@ -58,7 +77,7 @@ class Backtest:
 
     @property
     def adaptive(self) -> bool:
-        return hasattr(self.model, "update")
+        return self.decisions.learned is not None
 
     @property
     def table(self) -> dict[str, Array]:
@@ -121,7 +140,7 @@ class Backtest:
             f"{self.within:.1%} of those answers were right, "
             f"against {100 * self.ledger.reliability:g}% promised."
         )
-        if isinstance(self.decisions, Verdicts):
+        if self.decisions.verdict is not None:
             kinds = zip(VERDICTS, self.model.promise_.reliability, strict=True)
             shares = [(kind, self._within(self.decisions.verdict == kind), least) for kind, least in kinds]
             promised = " ".join(
@@ -131,6 +150,7 @@ class Backtest:
             )
         frozen = "A frozen model does not keep to the allowance, and this one overspent it."
         overspent = not self.adaptive and any(ledger.left < 0 for ledger in self.ledgers)
+        promised += " The promise was broken." if self.verdict == "broken" else ""
         return " ".join([found, promised, str(self.ledger), *[frozen] * overspent])
 
     def _within(self, rows: slice | Array) -> float:

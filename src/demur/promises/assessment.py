@@ -1,5 +1,6 @@
 """What a model says of rows, in the terms that a promise reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,12 @@ class Assessment:
     score: Array
     familiar: Array
     segment: Any = None
+
+    @classmethod
+    def join(cls, parts: "Sequence[Assessment]") -> "Assessment":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        joined: list[Any] = [None if own[0] is None else np.concatenate(own) for own in columns]
+        return cls(*joined)
 
     def __len__(self) -> int:
         return len(self.prediction)

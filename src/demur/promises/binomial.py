@@ -19,6 +19,16 @@ COVERAGE = 0.8
 # request, to other coverages, and to other reliabilities.
 _REQUEST, _COVERAGES, _RELIABILITIES = 0.8, 0.15, 0.05
 RELIABILITIES = (0.7, 0.8, 0.9, 0.95, 0.99)
+_FEWER_UNITS = {
+    "replicates": (
+        "Rows with the same features count once; if they are independent, give copies=False (--no-copies)."
+    ),
+    "entities": "Each entity counts once; if no new ones will come, give groups=False (--category COLUMN).",
+    "stretches": (
+        "The rows come in time order, so it was tried on the later half. If the order means nothing, give "
+        "order=False (--shuffled), and if it does, use AdaptiveRegressor (--adaptive)."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,10 @@ class Binomial:
             least = (target.coverage or COVERAGE) - 1e-4
             return next((offer for offer in offers if offer.promise.coverage >= least), offers[-1])
         return self.aimed(target).refusal(evidence, offers)
+
+    @property
+    def target(self) -> Target:
+        return Target(self.tolerance, self.coverage, self.reliability)
 
     def aimed(self, target: Target) -> "Binomial":
         return replace(self, **vars(target))
@@ -137,7 +151,7 @@ class Binomial:
         return Threshold.on(evidence, self._promise(evidence, band, coverage), threshold)
 
     def _hits(self, evidence: Evidence) -> Array:
-        hits = self.band.hits(evidence.y, evidence.rows.prediction)
+        hits = self.band.right(evidence.truth, evidence.rows.prediction)
         return hits if evidence.others is None else hits & (evidence.others <= self.band.size)
 
     def refusal(self, evidence: Evidence, offers: list[Threshold]) -> Threshold:
@@ -164,6 +178,13 @@ class Binomial:
                 f"{zeros:,} of the {rows:,} true values are 0, and no prediction is within a share of 0. "
                 "Give the tolerance in the target's units, or leave those rows out."
             )
+        if censored := int(evidence.truth.censored.sum()):
+            advice.append(
+                f"{censored:,} of the {rows:,} true values are only limits, and an answer to such a row "
+                "counts "
+                "as a miss. A tolerance on one side, or a limit to pass or fail, asks less of them."
+            )
+        advice += [text for code, text in _FEWER_UNITS.items() if code in evidence.assumptions]
         if evidence.pool:
             advice.append(
                 f"Weighted to resemble the pool, the labels are worth {evidence.worth:,.0f} effective rows."

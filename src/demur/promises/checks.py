@@ -51,7 +51,7 @@ class Check:
     @property
     def verdict(self) -> str:
         """One of "kept", "broken" and "untested". "kept" only says that it was not shown to be broken."""
-        return "broken" if self.broken else "kept" if self.answered else "untested"
+        return "broken" if self.broken else "kept" if self.answered and not self.too_few else "untested"
 
     @property
     def finding(self) -> str:
@@ -172,6 +172,11 @@ def audit(
     ]
     overall, *parts = judged(checks, 1 - (1 - promise.confidence) / rivals)
     return overall, _broken_first(parts)
+
+
+def verdict_of(overall: Check, claims: Sequence[Check]) -> str:
+    """A promise is broken if any part of it is."""
+    return "broken" if any(claim.broken for claim in claims) else overall.verdict
 
 
 def by_label(promise: Statement, answers: Answers, labels: Array) -> list[Check]:

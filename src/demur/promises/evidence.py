@@ -6,21 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Index
 from demur.promises.assessment import Assessment
 from demur.promises.nested_tests import Ladder, Reading
 from demur.promises.promise import APPROXIMATE, note_on
 from demur.promises.tolerance import Band
 from demur.solvers.linalg.spectrum import effective_rows
+from demur.tables.truth import Truth
 
 # Held-out results come from overlapping fits, so their mean scatters more than the binomial law says.
 # Each p-value is multiplied by this, which benchmarks/promises.py shows to be enough.
 LOO_MARGIN = 2.5
+_STRETCH_ROWS, _MOST_STRETCHES = 150, 10
 
 
 @dataclass(frozen=True)
 class Pool:
-    """What was said of unlabelled `rows` that a promise is for. A share `beyond` has no labelled row near."""
+    """What was said of unlabelled `rows` that a promise is for.
+
+    A share `beyond` is out of reach, and declined.
+    """
 
     rows: Assessment
     beyond: float
@@ -42,6 +47,8 @@ class Evidence:
         That score has seen their errors. This has the scores that have not, and a promise must pass by both.
     pool, weight : the rows that the promise is for if they differ, and how much more often each row is there
     others : with several targets, the size of this one's tolerance at which the others' would be met
+    far : as in `Truth`
+    time : each row's rank in time, if the rows are not in random order
     """
 
     y: Array
@@ -54,12 +61,14 @@ class Evidence:
     pool: Pool | None = None
     weight: Array | None = None
     others: Array | None = None
+    far: Array | None = None
+    time: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, index: Any) -> "Evidence":
-        names = ("y", "rows", "size", "position", "held_out", "weight", "others")
+    def __getitem__(self, index: Index) -> "Evidence":
+        names = ("y", "rows", "size", "position", "held_out", "weight", "others", "far", "time")
         parts = {name: part[index] for name in names if (part := getattr(self, name)) is not None}
         return replace(self, **parts)
 
@@ -68,6 +77,25 @@ class Evidence:
         pool = self.pool and replace(self.pool, rows=self.pool.rows[test(self.pool.rows)])
         return replace(self[test(self.rows)], reference=self.reference[test(self.reference)], pool=pool)
 
+    def only_familiar(self, familiar: Array) -> "Evidence":
+        """The same, with every other row declined."""
+        rows, held_out = (
+            own and replace(own, familiar=own.familiar & familiar) for own in (self.rows, self.held_out)
+        )
+        return replace(self, rows=rows or self.rows, held_out=held_out)
+
+    @property
+    def truth(self) -> Truth:
+        return Truth(self.y, self.far)
+
+    @property
+    def stretches(self) -> list[Array]:
+        """The rows of each of as many stretches of time as they allow. None if their order is random."""
+        if self.time is None:
+            return []
+        count = int(np.clip(len(self) // _STRETCH_ROWS, 1, _MOST_STRETCHES))
+        return np.array_split(np.argsort(self.time, kind="stable"), count)
+
     @property
     def worth(self) -> float:
         """How many rows of the kind promised on these are worth."""
@@ -75,13 +103,13 @@ class Evidence:
 
     def needed(self, band: Band) -> Array:
         """The least size of this band at which each row would be right."""
-        needed = band.needed(self.y, self.rows.prediction)
+        needed = band.needed(self.truth, self.rows.prediction)
         return needed if self.others is None else np.maximum(needed, self.others)
 
     @property
     def per(self) -> str:
         """What a promise counts. Among units of nearly one size, that comes to the same as counting rows."""
-        grouped = "groups" in self.assumptions
+        grouped = "groups" in self.assumptions or "entities" in self.assumptions
         if not len(self) or effective_rows(self.size) >= (0.99 if grouped else 0.7) * len(self):
             return "row"
         return "group" if grouped else "distinct row"
@@ -95,10 +123,17 @@ class Evidence:
                 f" Weighted so, the {len(self):,} calibration rows are worth {worth:,.0f} effective rows. "
                 "It assumes that the target depends on the columns in the pool as it does in those rows."
             )
-            if self.pool.beyond >= 0.02:
-                note += f" It says nothing of the {self.pool.beyond:.0%} of the pool that lies beyond them."
+            if self.pool.beyond >= 0.005:
+                note += f" It declines the {self.pool.beyond:.0%} of the pool that no labelled row reaches."
         exact = not APPROXIMATE.keys() & self.assumptions
-        return {"exact": exact, "rows": len(self), "note": note, "per": self.per, "effective_rows": worth}
+        return {
+            "exact": exact,
+            "rows": len(self),
+            "note": note,
+            "per": self.per,
+            "effective_rows": worth,
+            "stretches": len(self.stretches),
+        }
 
     def ladder(self, rank: Callable[[Assessment], Array]) -> Ladder:
         """The nested sets of rows that `rank` answers. A row that it ranks at infinity is in none."""
@@ -112,6 +147,6 @@ class Evidence:
             readings += [Reading(order, weights * self.size, lenient=True) for order in orders]
         margin = LOO_MARGIN if "loo" in self.assumptions else 1.0
         if self.pool is None:
-            return Ladder(scores, self.size, rank(self.reference), readings, margin)
+            return Ladder(scores, self.size, rank(self.reference), readings, margin, self.stretches)
         pool = rank(self.pool.rows)
-        return Ladder(pool, np.ones(len(pool)), pool, readings, margin)
+        return Ladder(pool, np.ones(len(pool)), pool, readings, margin, self.stretches)

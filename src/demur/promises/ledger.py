@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur._utils import Array
-from demur.promises.promise import percent
+from demur._utils import Array, Foreign
+from demur.promises.promise import percent, truth_of
 from demur.promises.tolerance import Band, Tolerance
 
 START, CREDIT = 15, 20
@@ -93,22 +93,30 @@ class RunningPromise:
     coverage: float
 
     certified = True
+    right, per = "within the tolerance", "row"
+    confidence = 0.95  # of a test of its answers; the guarantee itself is certain
+
+    @property
+    def least_reliability(self) -> float:
+        return self.reliability
 
     @property
     def band(self) -> Band:
         return Band(self.tolerance, self.relative)
 
-    def kept(self, y: Array, prediction: Array) -> Array:
+    def kept(self, y: Foreign, prediction: Foreign) -> Array:
         """Whether each prediction is within the tolerance of the true value."""
-        return self.band.hits(np.asarray(y, dtype=float), np.asarray(prediction))
+        return self.band.right(truth_of(y), np.asarray(prediction))
 
     def __str__(self) -> str:
         return (
-            f"At least {percent(self.reliability)} of its labelled answers are {self.band.claim}, "
-            "whatever the "
-            "data do, "
-            f"but for an allowance of {START} + √(labelled rows/2) misses and for answers given while "
-            "labels were outstanding. It stops answering before it would pass that. "
-            "Nothing is promised of "
-            f"answers that never get a label. At present it answers about {self.coverage:.0%} of rows."
+            f"Whatever the data do, the labelled answers that are not {self.band.claim} never exceed "
+            f"{percent(1 - self.reliability)} of the labelled answers, plus an allowance of {START} + "
+            "√(labelled "
+            "rows/2), plus the answers that it gave while labels were outstanding. "
+            "So the share that is right "
+            f"tends to at least {percent(self.reliability)} in the long run, and can be lower until then, "
+            "most of all "
+            "if labels come late. Nothing is promised of answers that never get a label. "
+            f"At present it answers about {self.coverage:.0%} of rows."
         )

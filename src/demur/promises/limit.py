@@ -13,8 +13,9 @@ from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.nested_tests import rows_needed
 from demur.promises.policy import UNCERTIFIED, Claim, Ruling, conformal_widths
-from demur.promises.promise import at_least, percent, rows_like
+from demur.promises.promise import at_least, percent, rows_like, sureness, verb
 from demur.tables.encoded import Reason, reasons
+from demur.tables.truth import Truth
 
 VERDICTS = ("pass", "fail")
 _PLURALS = ("passes", "fails")
@@ -30,6 +31,15 @@ class Limit:
 
     def met(self, values: Array) -> Array:
         return (values >= self.at_least) & (values <= self.at_most)
+
+    def surely(self, side: int, truth: Truth) -> Array:
+        """Whether `VERDICTS[side]` is true of every value that the truth allows."""
+        low, high = truth.ends
+        return (high < self.at_least) | (low > self.at_most) if side else self.met(low) & self.met(high)
+
+    def right(self, truth: Truth, prediction: Array) -> Array:
+        """Whether the verdict that goes with each prediction is true."""
+        return np.where(self.met(prediction), self.surely(0, truth), self.surely(1, truth))
 
     def rank(self, side: int, rows: Assessment) -> Array:
         """Lower is surer of `VERDICTS[side]`, and a row predicted on the other side has inf.
@@ -62,7 +72,10 @@ class LimitPromise:
         The shares of rows that it expects to get each verdict. One that could not be certified is 0.
     reliability : (passes, fails)
         With chance `confidence`, both are right this often or more.
-    coverage, confidence, exact, rows, certified, note, per, scope, effective_rows
+    bad_rows : (share, caught, passed)
+        The share of the calibration rows that truly fail, and the shares of those that it fails and that it
+        passes. These are estimates, and no part of the guarantee.
+    coverage, confidence, exact, rows, certified, note, per, scope, effective_rows, stretches
         As in `Promise`.
     """
 
@@ -77,6 +90,8 @@ class LimitPromise:
     per: str = "row"
     scope: str = ""
     effective_rows: float | None = None
+    stretches: int = 0
+    bad_rows: tuple[float, float, float] | None = None
 
     right = "on the right side of the limit"
 
@@ -96,7 +111,10 @@ class LimitPromise:
 
     def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
         passes, fails = np.dot(shares, [promise.shares for promise in promises]).tolist()
-        return replace(self, shares=(passes, fails))
+        bad = np.array([promise.bad_rows or (0, 0, 0) for promise in promises])
+        total = float(np.dot(shares, bad[:, 0]))
+        caught, passed = (np.multiply(shares, bad[:, 0]) @ bad[:, 1:] / (total or 1)).tolist()
+        return replace(self, shares=(passes, fails), bad_rows=(total, caught, passed))
 
     def __str__(self) -> str:
         sure = f"({percent(self.confidence)} confidence)"
@@ -108,17 +126,26 @@ class LimitPromise:
         for side in np.flatnonzero(self.shares).tolist():
             share, plural = percent(self.reliability[side]), _PLURALS[side]
             subject = (
-                f"at least {share} of its {plural}"
-                if claims
-                else at_least(share, plural, self.per, self.scope)
+                f"at least {share} of its {plural} {verb(self)}" if claims else at_least(share, plural, self)
             )
-            claims.append(f"{subject} are truly {self.limit.words(side)}")
+            claims.append(f"{subject} truly {self.limit.words(side)}")
         return (
             f"Decides about {self.coverage:.0%} of {rows_like(self.effective_rows)}: "
             f"{passes}% pass and {round(100 * self.coverage) - passes}% fail. "
-            f"{', and '.join(claims)} {sure}. "
-            f"{self.note}"
+            f"{', and '.join(claims)}{sureness(self)}. {self._on_bad_rows()}{self.note}"
         ).strip()
+
+    def _on_bad_rows(self) -> str:
+        """Where bad rows are rare, a checker can keep its promise and still pass them all."""
+        if self.bad_rows is None:
+            return ""
+        share, caught, passed = self.bad_rows
+        if not share:
+            return "No calibration row truly failed, so the share of bad rows that it catches is unknown. "
+        return (
+            f"About {100 * share:.2g}% of rows truly fail. "
+            f"It catches {caught:.0%} of those, passes {passed:.0%} and declines the rest. "
+        )
 
 
 @dataclass(frozen=True)
@@ -140,8 +167,8 @@ class Margins:
         verdict = np.array(["", *VERDICTS], dtype=object)[passes + 2 * fails]
         return Ruling(accepted, why[side.astype(int)], np.where(accepted, *self.widths), verdict)
 
-    def hits(self, rows: Assessment, y: Array) -> Array:
-        return self.promise.limit.met(y) == self.promise.limit.met(rows.prediction)
+    def right(self, truth: Truth, rows: Assessment) -> Array:
+        return self.promise.limit.right(truth, rows.prediction)
 
     def claims(self, rows: Assessment) -> list[Claim]:
         passing = self.promise.limit.met(rows.prediction)
@@ -172,8 +199,12 @@ class PassOrFail:
         policy = Margins(
             replace(promise, certified=bool(passes or fails), note=note), (passing, failing), (0, 0)
         )
-        answered = policy.rule(evidence.rows).accepted
-        return replace(policy, widths=conformal_widths(evidence, answered, min(self.reliability)))
+        ruling = policy.rule(evidence.rows)
+        return replace(
+            policy,
+            promise=replace(policy.promise, bad_rows=self._bad_rows(evidence, ruling.verdict)),
+            widths=conformal_widths(evidence, ruling.accepted, min(self.reliability)),
+        )
 
     def shortfalls(self, policy: Margins, evidence: Evidence) -> list[str]:
         return [self._side(side, evidence)[2] for side in (0, 1) if not policy.promise.shares[side]]
@@ -182,10 +213,16 @@ class PassOrFail:
     def _delta(self) -> float:
         return (1 - self.confidence) / 2
 
+    def _bad_rows(self, evidence: Evidence, verdict: Array | None) -> tuple[float, float, float]:
+        weight = np.ones(len(evidence)) if evidence.weight is None else evidence.weight
+        bad = weight * ~self.limit.surely(0, evidence.truth)
+        caught, passed = (float(bad @ (verdict == kind) / (bad.sum() or 1)) for kind in VERDICTS[::-1])
+        return float(bad.sum() / (weight.sum() or 1)), caught, passed
+
     def _side(self, side: int, evidence: Evidence) -> tuple[float, float, str]:
         """The threshold for one verdict, the share of rows that get it, and what would help if none do."""
         ladder, reliability = evidence.ladder(partial(self.limit.rank, side)), self.reliability[side]
-        hits = self.limit.met(evidence.y) != side
+        hits = self.limit.surely(side, evidence.truth)
         if (threshold := ladder.climb(hits, reliability, self._delta)) is not None:
             return threshold, ladder.coverage(threshold), ""
         found, needed = np.isfinite(ladder.readings[0].scores).sum(), rows_needed(reliability, self._delta)

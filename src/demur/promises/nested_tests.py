@@ -1,5 +1,6 @@
 """Binomial tests on the nested sets of rows that a threshold on a score answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, inf, log
@@ -55,6 +56,7 @@ class Ladder:
     """A claim passes only if it does by each of `readings`, and its p-value is multiplied by `margin`.
 
     `scores` and `weights` give the share answered. `reference` are scores fixed before these rows were seen.
+    The claim must also have been true of the answers in each of the `stretches` of rows.
     """
 
     scores: Array
@@ -62,6 +64,7 @@ class Ladder:
     reference: Array
     readings: list[Reading]
     margin: float = 1.0
+    stretches: Sequence[Array] = ()
 
     def coverage(self, threshold: float) -> float:
         return float(self.weights @ (self.scores <= threshold) / (self.weights.sum() or 1))
@@ -89,6 +92,8 @@ class Ladder:
             failed = self._chances(hits, squares, weights, reliability, delta, reading.lenient) > delta
             first = np.flatnonzero(np.r_[True, failed])[-1]
             sizes.append(needed[rows[first]] if first < len(rows) else inf)
+        for rows in self._answered_by_stretch(threshold):
+            sizes.append(np.sort(needed[rows])[ceil(reliability * len(rows) - 1e-9) - 1])
         return float(max(sizes))
 
     def climb(self, hits: Array, reliability: float, delta: float) -> float | None:
@@ -124,6 +129,10 @@ class Ladder:
     def rungs(self) -> Array:
         return thresholds(self.reference[np.isfinite(self.reference)], LEVELS)
 
+    def _answered_by_stretch(self, threshold: float) -> list[Array]:
+        answered = self.readings[0].scores <= threshold
+        return [rows[answered[rows]] for rows in self.stretches if answered[rows].any()]
+
     def _starts(self, reliability: float, delta: float) -> Array:
         """Rungs spaced geometrically from the first with rows enough. Close ones would only waste a share."""
         weights, ranked = self.readings[0].weights, np.isfinite(self.reference)
@@ -136,6 +145,8 @@ class Ladder:
         return np.round(np.geomspace(first, 1, count + 1)[:-1] * 20).astype(int) - 2
 
     def _chance(self, threshold: float, hits: Array, reliability: float, delta: float) -> float:
+        if any(hits[rows].mean() < reliability for rows in self._answered_by_stretch(threshold)):
+            return 1.0
         chances = []
         for reading in self.readings:
             answered = reading.scores <= threshold

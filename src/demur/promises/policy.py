@@ -1,8 +1,9 @@
 """What the flow asks of a certifier, and of the policy that it returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from demur.promises.evidence import Evidence
 from demur.promises.promise import Promise
 from demur.promises.tolerance import Tolerance
 from demur.tables.encoded import Reason, reasons
+from demur.tables.truth import Truth
 
 UNCERTIFIED = Reason("uncertified", "the model has no promise to answer under")
 
@@ -50,7 +52,7 @@ class Policy(Protocol):
 
     def rule(self, rows: Assessment) -> Ruling: ...
 
-    def hits(self, rows: Assessment, y: Array) -> Array:
+    def right(self, truth: Truth, rows: Assessment) -> Array:
         """Whether each row's answer would be right."""
 
     def claims(self, rows: Assessment) -> list[Claim]:
@@ -82,6 +84,20 @@ class Target:
     reliability: float
 
 
+@runtime_checkable
+class Adjustable(Certifier, Protocol):
+    """A request that certifies other promises with its own, for `retarget` to choose from."""
+
+    @property
+    def target(self) -> Target: ...
+
+    def aimed(self, target: Target) -> Self: ...
+
+    def offers(self, evidence: Evidence, first: Any, reliability: float) -> Sequence[Policy]: ...
+
+    def pick(self, evidence: Evidence, first: Any, target: Target) -> Policy: ...
+
+
 @dataclass(frozen=True)
 class Threshold:
     """Answers a row whose score is at most `threshold`. `widths` are for answered rows and for noisy ones."""
@@ -100,8 +116,8 @@ class Threshold:
         reason = reasons(len(rows), NOISY if self.promise.certified else UNCERTIFIED)
         return Ruling(accepted, reason, np.where(accepted, *self.widths))
 
-    def hits(self, rows: Assessment, y: Array) -> Array:
-        return self.promise.kept(y, rows.prediction)
+    def right(self, truth: Truth, rows: Assessment) -> Array:
+        return self.promise.band.right(truth, rows.prediction)
 
     def claims(self, rows: Assessment) -> list[Claim]:
         return []
@@ -109,7 +125,9 @@ class Threshold:
 
 def conformal_widths(evidence: Evidence, answered: Array, level: float) -> tuple[float, float]:
     """The half-widths in scales that hold a share `level` of true values, if answered and if not."""
-    ratios = np.abs(evidence.y - evidence.rows.prediction) / evidence.rows.scale
+    ratios = (
+        np.abs(np.array(evidence.truth.ends) - evidence.rows.prediction).max(axis=0) / evidence.rows.scale
+    )
     weights = np.ones(len(ratios)) if evidence.weight is None else evidence.weight
     sides = (answered, evidence.rows.familiar & ~answered)
     inside, outside = (conformal_width(ratios[side], weights[side], level) for side in sides)

@@ -1,18 +1,23 @@
 """A promise as data, and its wording."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.promises.tolerance import Band, Tolerance
-from demur.tables.given import as_numbers
+from demur.tables.columns.targets import as_truth
+from demur.tables.given import as_array, as_numbers
+from demur.tables.truth import Truth
 
 # What a promise can rest on, by code. Any of the first kind makes it approximate.
 APPROXIMATE = {
     "loo": "the same rows trained and calibrated the model",
+    "stretches": "the rows come in time order",
+    # The next two, and "memorised", are only in models from earlier releases.
     "order": "the rows come in time order, and later ones may differ",
     "drift": "the rows seem to come in time order, and it assumes no drift",
     "unsure": "equal rows may be copies or may be chance",
@@ -25,6 +30,11 @@ APPROXIMATE = {
 REMARKS = {
     "frozen": "It assumes that the frozen model never saw these rows.",
     "groups": "Each group counts once.",
+    "entities": (
+        "Each entity was held out whole and counts once, so it is for new ones as well as known ones."
+    ),
+    "replicates": "Rows with the same features are taken for replicates, and count once.",
+    "censored": "Where only a limit is known, an answer is right only if it is for every value beyond that.",
     "copies": "Copies of a row count once.",
     "chance": "Equal rows are taken to be equal by chance, and each counts.",
     "weights": "Weights shaped the fit, but the promise is per row, whatever its weight.",
@@ -32,6 +42,11 @@ REMARKS = {
     "together": "An answer is right only if every target is within its tolerance.",
 }
 _OF_UNITS = ("groups", "copies", "chance")
+_IN_TIME = (
+    "The rows come in time order, so this is the record of a trial and no guarantee: later rows may drift. "
+    "For a promise that holds through drift, use AdaptiveRegressor (demur fit --adaptive). "
+    "If the order means nothing, give order=False (--shuffled)."
+)
 
 
 class Statement(Protocol):
@@ -49,6 +64,10 @@ class Statement(Protocol):
     def note(self) -> str: ...
     @property
     def per(self) -> str: ...
+    @property
+    def scope(self) -> str: ...
+    @property
+    def stretches(self) -> int: ...
 
     @property
     def least_reliability(self) -> float:
@@ -90,6 +109,8 @@ class Promise:
         The rows that it is about, if not all of them together.
     effective_rows : float or None
         With `like`, how many rows of the pool the calibration rows are worth.
+    stretches : int
+        For rows in time order, the later stretches on which it was tried. It then claims no more than that.
     """
 
     tolerance: Tolerance
@@ -104,6 +125,7 @@ class Promise:
     per: str = "row"
     scope: str = ""
     effective_rows: float | None = None
+    stretches: int = 0
 
     right = "within the tolerance"
 
@@ -124,15 +146,15 @@ class Promise:
     def band(self) -> Band:
         return Band(self.tolerance, self.relative)
 
-    def kept(self, y: Array, prediction: Array) -> Array:
-        """Whether each prediction is within the tolerance of the true value."""
-        return self.band.hits(np.asarray(as_numbers(y), dtype=float), np.asarray(prediction))
+    def kept(self, y: Foreign, prediction: Foreign) -> Array:
+        """Whether each prediction is within the tolerance of the true value, which may be a limit: ">15"."""
+        return self.band.right(truth_of(y), np.asarray(prediction))
 
     def __str__(self) -> str:
         share, sure = percent(self.reliability), f"({percent(self.confidence)} confidence)"
         if self.certified:
             claim = f"Answers about {self.coverage:.0%} of {rows_like(self.effective_rows)}. "
-            claim += f"{at_least(share, 'answers', self.per, self.scope)} are {self.band.claim} {sure}."
+            claim += f"{at_least(share, 'answers', self)} {self.band.claim}{sureness(self)}."
         else:
             claim = (
                 f"Declines every row: it cannot certify that {share} of answers are {self.band.claim} {sure}."
@@ -148,17 +170,37 @@ def rows_like(effective_rows: float | None) -> str:
     return "rows like these" if effective_rows is None else "rows like the pool"
 
 
-def at_least(share: str, answers: str, per: str, scope: str) -> str:
-    """The subject of a claim, which says what is counted."""
-    counting = f"counting each {per} once, however many rows it has" * (per != "row")
-    subject = f"in the long run at least {share} of {'those' if counting else 'its'} {answers}"
-    text = ", ".join(filter(None, [scope, counting, subject]))
+def truth_of(y: Foreign) -> Truth:
+    """True values as a user gives them. If none is negative, none that is censored is either."""
+    if np.size(given := as_array(y)) == 0 or given.dtype.kind not in "OU":
+        return Truth(np.asarray(as_numbers(y), dtype=float))
+    truth = as_truth(np.atleast_1d(given), gaps=True)
+    return truth.within(-math.inf if (truth.value < 0).any() else 0.0, math.inf)
+
+
+def at_least(share: str, answers: str, promise: Statement) -> str:
+    """The subject and verb of a claim, which say what is counted and when."""
+    parts, whose = [promise.scope] if promise.scope else [], "its"
+    if promise.per != "row":
+        parts, whose = [*parts, f"counting each {promise.per} once, however many rows it has"], "those"
+    when = {0: "in the long run", 1: "on the later rows"}.get(promise.stretches)
+    when = when or f"in each of {promise.stretches} later stretches of rows"
+    text = ", ".join([*parts, f"{when} at least {share} of {whose} {answers} {verb(promise)}"])
     return text[0].upper() + text[1:]
 
 
-def note_on(assumptions: Iterable[str], per: str) -> str:
+def verb(promise: Statement) -> str:
+    return "were" if promise.stretches else "are"
+
+
+def sureness(promise: Statement) -> str:
+    return "" if promise.stretches else f" ({percent(promise.confidence)} confidence)"
+
+
+def note_on(assumptions: Sequence[str], per: str) -> str:
     doubts = [APPROXIMATE[code] for code in assumptions if code in APPROXIMATE]
     kind = f"The guarantee is approximate: {'; '.join(doubts)}." if doubts else "The guarantee is exact."
+    kind = _IN_TIME if "stretches" in assumptions else kind
     said = [code for code in assumptions if code in REMARKS and (per == "row" or code not in _OF_UNITS)]
     uneven = [f"Some {per}s have far more rows than others, so the share of all answered rows can be lower."]
     return " ".join([kind, *(REMARKS[code] for code in said), *uneven * (per != "row")])

@@ -14,6 +14,7 @@ from demur.promises.policy import Claim, Policy, Ruling, Target
 from demur.promises.segments import UNSEEN, Segments
 from demur.tables.columns.names import listing
 from demur.tables.encoded import Reason, reasons
+from demur.tables.truth import Truth
 
 _ROOM = 1.3  # a segment stands alone if it can expect this many times the fewest rows that might do
 
@@ -45,10 +46,10 @@ class PerSegment:
                 whole.reason[own] = reasons(1, small)
         return whole
 
-    def hits(self, rows: Assessment, y: Array) -> Array:
+    def right(self, truth: Truth, rows: Assessment) -> Array:
         hits, homes = np.zeros(len(rows), dtype=bool), self._homes(rows)
         for home in np.unique(homes[homes != UNSEEN]):
-            hits[homes == home] = self.policies[home].hits(rows[homes == home], y[homes == home])
+            hits[homes == home] = self.policies[home].right(truth[homes == home], rows[homes == home])
         return hits
 
     def claims(self, rows: Assessment) -> list[Claim]:
@@ -98,6 +99,10 @@ class Segmented:
         return self._each(
             evidence, first.homes, lambda request, own, home: request.pick(own, first.policies[home], target)
         )
+
+    @property
+    def target(self) -> Target:
+        return self.request.target
 
     def aimed(self, target: Target) -> "Segmented":
         return replace(self, request=self.request.aimed(target))

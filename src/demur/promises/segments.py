@@ -1,16 +1,15 @@
 """Which segment a row is in. That must be known when deciding, so a column or the prediction says."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array
 from demur._utils.options import option
 from demur.tables.batch import Batch
-from demur.tables.columns.bands import MOST_VALUES, band_edges, band_names
+from demur.tables.columns.bands import are_amounts, band_edges, band_names
 from demur.tables.columns.cells import as_text, label
 from demur.tables.columns.keys import as_key
 from demur.tables.columns.schema import Schema
@@ -36,16 +35,7 @@ class Segments:
         if (column := cls.find(each, schema)) is None:
             return cls._banded(PREDICTION, None, prediction)
         own, cells = schema.columns[column], schema.cells(batch.table, column)
-        if own.kind == "number" and len(cells.distinct[0]) > MOST_VALUES:
-            numbers, count = own.values(cells), len(cells.distinct[0])
-            if not np.any(np.nan_to_num(numbers) % 1) and 20 * count <= len(cells):
-                warnings.warn(
-                    f"The {count} whole numbers of {own.name!r} are cut into bands, "
-                    "and the promise is for each band. "
-                    "If they are codes, make the column categorical (--category on the command line).",
-                    DemurWarning,
-                    stacklevel=2,
-                )
+        if own.kind == "number" and are_amounts(own.name, numbers := own.values(cells)):
             return cls._banded(own.name, column, numbers)
         shown = {label(text): text.strip() * bool(label(text)) for text in reversed(cells.distinct[0])}
         values = [

@@ -9,18 +9,25 @@ from demur._utils import Array
 from demur._utils.options import option
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence, Pool
+from demur.promises.unreached import Unreached
 from demur.solvers.folds import folds, others
 from demur.solvers.rows import Rows, fingerprints, group_codes
 from demur.solvers.trees.forest import grow_forest
 
 POOL_ROWS, _FEWEST = 5_000, 30
-_MOST_BEYOND = 0.1  # of the pool's familiar rows
+_MOST_DECLINED = 0.5
+_MOST_BEYOND = 0.05  # of the pool's rows that are left
 _FEWEST_FAMILIAR = 0.2
 _STRENGTHS = (0.003, 0.03, 0.3, 3.0)
 
 
-def reweighted(evidence: Evidence, X: Array, pool: Assessment, X_pool: Array, seed: int) -> Evidence:
-    """The evidence for a promise about the pool. X and X_pool are the features behind the two assessments."""
+def reweighted(
+    evidence: Evidence, X: Array, pool: Assessment, X_pool: Array, columns: list[str], seed: int
+) -> tuple[Evidence, Unreached | None]:
+    """The evidence for a promise about the pool, and the parts of the pool that must be declined.
+
+    X and X_pool are the features behind the two assessments, and `columns` names the column behind each.
+    """
     ours, theirs = evidence.rows.familiar, pool.familiar
     if len(pool) < _FEWEST:
         raise ValueError(
@@ -28,6 +35,12 @@ def reweighted(evidence: Evidence, X: Array, pool: Assessment, X_pool: Array, se
         )
     if theirs.mean() < _FEWEST_FAMILIAR or min(theirs.sum(), ours.sum()) < 10:
         raise _apart(f"{1 - theirs.mean():.0%} of its rows would be declined as unlike the training rows")
+    if unreached := Unreached.find(X[ours], X_pool[theirs], columns):
+        ours, theirs = ours & (unreached.reasons(X) == ""), theirs & (unreached.reasons(X_pool) == "")
+    declined = float(np.mean(pool.familiar & ~theirs))
+    if declined > _MOST_DECLINED or min(theirs.sum(), ours.sum()) < 10:
+        raise _apart(f"{declined:.0%} of its rows lie beyond all the calibration rows")
+    evidence, pool = evidence.only_familiar(ours), replace(pool, familiar=theirs)
     features = np.vstack([_features(X[ours], evidence.rows[ours]), _features(X_pool[theirs], pool[theirs])])
     in_pool = np.arange(len(features)) >= ours.sum()
     odds = _log_odds(features, in_pool, _twins(X[ours], X_pool[theirs]), seed)
@@ -39,7 +52,7 @@ def reweighted(evidence: Evidence, X: Array, pool: Assessment, X_pool: Array, se
     weight = np.zeros(len(evidence))
     weight[ours] = len(own) * special.softmax(own)
     assumptions = (*evidence.assumptions, "like")
-    return replace(evidence, pool=Pool(pool, beyond), weight=weight, assumptions=assumptions)
+    return replace(evidence, pool=Pool(pool, declined), weight=weight, assumptions=assumptions), unreached
 
 
 def _apart(how: str) -> ValueError:

@@ -9,6 +9,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.checks import positive
+from demur.tables.truth import Truth
 
 Tolerance = float | tuple[float, float]
 
@@ -54,22 +55,25 @@ class Band:
     def holds(self, other: "Band") -> bool:
         return all(own >= side for own, side in zip(self.sides, other.sides, strict=True))
 
-    def hits(self, y: Array, prediction: Array) -> Array:
-        excess, (under, over) = self._excess(y, prediction), self.sides
-        return (excess >= -under) & (excess <= over)
+    def right(self, truth: Truth, prediction: Array) -> Array:
+        """Whether each answer is within the band of every value that the truth allows."""
+        (under, over), excess = self.sides, self._excess(truth, prediction)
+        return np.asarray(((excess >= -under) & (excess <= over)).all(axis=0))
 
-    def needed(self, y: Array, prediction: Array) -> Array:
+    def needed(self, truth: Truth, prediction: Array) -> Array:
         """The least `size` at which each answer would be right."""
-        excess = self._excess(y, prediction)
+        excess = self._excess(truth, prediction)
         side = np.where(excess > 0, *self.resized(1.0).sides[::-1])
-        return np.divide(np.abs(excess), side, out=np.zeros(side.shape), where=np.isfinite(side))
+        return np.divide(np.abs(excess), side, out=np.zeros(side.shape), where=np.isfinite(side)).max(axis=0)
 
-    def _excess(self, y: Array, prediction: Array) -> Array:
+    def _excess(self, truth: Truth, prediction: Array) -> Array:
+        """How far each prediction is above the worst cases: an interval's ends, and its value nearest 0."""
+        y = np.array([truth.value] if truth.far is None else [*truth.ends, np.clip(0.0, *truth.ends)])
         error = prediction - y
         if not self.relative:
             return error
-        unbounded = np.where(error == 0, 0.0, np.copysign(np.inf, error))
-        return np.divide(error, np.abs(y), out=unbounded, where=y != 0)
+        limit = np.where(np.isinf(y), -np.sign(y), np.where(error == 0, 0.0, np.copysign(np.inf, error)))
+        return np.divide(error, np.abs(y), out=limit, where=(y != 0) & ~np.isinf(y))
 
     @property
     def short(self) -> str:

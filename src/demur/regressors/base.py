@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from demur._utils import Array
 from demur._utils.checks import seed_from
+from demur._utils.portable import Portable
 from demur._utils.resources import blocks
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
@@ -26,7 +27,7 @@ from demur.tables.cluster import is_lazy, lazy_call, lazy_columns
 from demur.tables.given import as_numbers, beside, in_fitted_order
 
 
-class Regressor(ScoredByName, BaseEstimator):
+class Regressor(Portable, ScoredByName, BaseEstimator):
     """The base of demur's regressors. Private methods take rows that are already validated."""
 
     random_state: Any
@@ -105,6 +106,7 @@ class Regressor(ScoredByName, BaseEstimator):
             signals=self._signals,
             fit=self._fit,
             fit_held_out=self._fit_held_out,
+            fit_in_groups=self._fit_in_groups,
             leverage=self._leverage,
             covariance=self._covariance,
             basis=lambda: vars(self).get("_basis"),
@@ -181,6 +183,9 @@ class Regressor(ScoredByName, BaseEstimator):
 
     def _signals(self, X: Array, leverage: bool = True) -> Signals:
         return {"prediction": self._predict(X), "leverage": self._leverage(X)}
+
+    def _fit_in_groups(self, rows: Rows, groups: Array) -> None:
+        self._fit(rows)
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         """Fit, and return each row's signals as if its group had been unseen, in tuning too."""

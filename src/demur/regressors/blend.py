@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from demur._utils import Array, DemurWarning
 from demur._utils.checks import seed_from
+from demur._utils.portable import public
 from demur._utils.progress import report
 from demur.regressors.base import Regressor
 from demur.regressors.core import LARGE, Core, Signals
@@ -41,6 +42,7 @@ _LEAK = 150  # with this many rows for each length scale, those flatter the held
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 
 
+@public
 class BlendedRegressor(Regressor):
     """A weighted mean of kernel ridge, a kernel on learned directions, a forest and boosted trees.
 
@@ -85,7 +87,7 @@ class BlendedRegressor(Regressor):
     @property
     def core(self) -> Core:
         basis = lambda: self._kernel_part.core.basis()  # noqa: E731
-        return replace(super().core, basis=basis, dear_leverage=True, fit_large=self._fit_large)
+        return replace(super().core, basis=basis, costly_leverage=True, fit_large=self._fit_large)
 
     @property
     def _sparse(self) -> str | bool:
@@ -112,6 +114,9 @@ class BlendedRegressor(Regressor):
         else:
             rows = rows.sample(LARGE, 0)
             self._fit_parts(*_merged(rows, group_codes(fingerprints(rows.X)))[:2], signals=False)
+
+    def _fit_in_groups(self, rows: Rows, groups: Array) -> None:
+        self._fit_parts(*_merged(rows, groups)[:2], signals=False)
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         rows, groups, copy = _merged(rows, groups)

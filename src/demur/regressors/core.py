@@ -37,6 +37,7 @@ class Core(Reach):
     validate : from what a user gives to a matrix
     signals : of a matrix. The leverage may be left out if it is dear and the second argument is false
     fit_held_out : fits rows in groups, and gives each row's signals as if its group had been unseen
+    fit_in_groups : the same fit, with no signals
     leverage, covariance : h(x), and bands of h(x, x′), as in `linalg.spectrum.Solution`
     basis : gives the fitted centres, or None for a linear model
     left_out : the signals of some training rows, each without its group, from the factorisation; or None
@@ -46,7 +47,7 @@ class Core(Reach):
     with_rows : gives a regressor that has learned more rows, with no new factorisation; or None
     forget : drops what only `partial_fit` needs
     max_rows : the most rows that it takes, if there is a limit
-    dear_leverage : whether its other signals are so good that a score should not wait for the leverage
+    costly_leverage : whether its other signals are so good that a score should not wait for the leverage
     fixed_centers : whether its class is the span of the centres, so that h vanishes far from them
     """
 
@@ -54,6 +55,7 @@ class Core(Reach):
     signals: Callable[[Array, bool], Signals]
     fit: Callable[[Rows], None]
     fit_held_out: Callable[[Rows, Array], Signals]
+    fit_in_groups: Callable[[Rows, Array], None]
     leverage: Callable[[Array], Array]
     covariance: Callable[[Array], Callable[[slice], Array]]
     basis: Callable[[], Basis | None]
@@ -63,5 +65,5 @@ class Core(Reach):
     with_rows: Callable[[Rows], Any] | None = None
     forget: Callable[[], None] = lambda: None
     max_rows: int | None = None
-    dear_leverage: bool = False
+    costly_leverage: bool = False
     fixed_centers: bool = False

@@ -6,6 +6,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.checks import positive
+from demur._utils.portable import public
 from demur.regressors.convex import ConvexRegressor
 from demur.solvers.convex.pilot import Pilot
 from demur.solvers.convex.problems import Problem, Vapnik
@@ -14,6 +15,7 @@ _EFFICIENT = 0.612  # deviations; the most efficient tube under Gaussian noise
 _CURVATURE = 0.33  # that loss's mean curvature over the squared loss's, at unit noise
 
 
+@public
 class EpsilonSVR(ConvexRegressor):
     """Minimise Σ wᵢ max(|yᵢ − f(xᵢ)| − ε, 0) + α cᵀKc. LIBSVM's C is 1/(2α).
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.checks import positive
+from demur._utils.portable import public
 from demur.regressors.convex import ConvexRegressor
 from demur.solvers.convex.problems import Fit, Huber, Problem
 from demur.solvers.convex.quadratic import times
@@ -13,6 +14,7 @@ from demur.solvers.convex.quadratic import times
 _EFFICIENT = 1.345  # deviations; 95% as efficient as least squares under Gaussian noise
 
 
+@public
 class HuberSVR(ConvexRegressor):
     """Minimise Σ wᵢ ρ(yᵢ − f(xᵢ)) + α cᵀKc, with ρ(r) = r² up to the threshold t and 2t|r| − t² beyond.
 

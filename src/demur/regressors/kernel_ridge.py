@@ -11,6 +11,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.checks import one_of, seed_from
+from demur._utils.portable import public
 from demur.regressors.core import Core, Signals
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
@@ -40,6 +41,7 @@ _MAX_CENTERS = 8_000
 _SAMPLE = 20_000
 
 
+@public
 class KernelRidge(RidgeRegressor, KernelRegressor):
     """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + α·penalty, over f = Σ cⱼ k(·, xⱼ) + b.
 

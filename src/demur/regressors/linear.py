@@ -8,6 +8,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.checks import seed_from
+from demur._utils.portable import public
 from demur._utils.resources import require_memory
 from demur.regressors.ridge import DENSE_COLUMNS, RidgeRegressor
 from demur.solvers.criteria.path import Path, best, candidates
@@ -20,6 +21,7 @@ from demur.solvers.rows import Rows, Stream
 from demur.solvers.sparse import Sparse, dense
 
 
+@public
 class LeastSquares(RidgeRegressor):
     """Minimise Σ wᵢ(yᵢ − xᵢᵀβ − b)² + α‖β‖². Where several β tie, take the shortest.
 

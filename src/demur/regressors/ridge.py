@@ -23,8 +23,9 @@ from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
 from demur.solvers.linalg.spectrum import Factor, Solution
 from demur.solvers.rows import Rows, Stream
 from demur.solvers.sparse import ByBlocks, Sparse
-from demur.tables.batch import check_targets, check_weights, count_rows, is_several, target_names
+from demur.tables.batch import check_weights, count_rows
 from demur.tables.cluster import is_lazy
+from demur.tables.columns.targets import check_targets, is_several, target_names
 from demur.tables.given import beside
 
 DENSE_COLUMNS = 2_000  # a sparse matrix that is no wider is made dense a block at a time

@@ -7,9 +7,10 @@ from typing import Any
 from sklearn.base import RegressorMixin
 
 from demur._utils import DemurWarning
-from demur.tables.batch import check_targets, count_rows, is_several, target_names
+from demur.tables.batch import count_rows
 from demur.tables.cluster import is_lazy
 from demur.tables.columns.names import find_column, listing
+from demur.tables.columns.targets import check_targets, is_several, target_names
 from demur.tables.given import as_numbers, beside
 
 

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from demur._utils import Array
+from demur._utils.portable import public
 from demur.regressors.convex import ConvexRegressor
 from demur.solvers.convex.pilot import Pilot
 from demur.solvers.convex.problems import Lasso, Problem
 
 
+@public
 class SparseKernelRegressor(ConvexRegressor):
     """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + α Σ|cⱼ|, over f = Σ cⱼ k(·, xⱼ) + b.
 

@@ -114,6 +114,11 @@ def fingerprints(values: Array, start: Array | None = None) -> Array:
     return hashes
 
 
+def single_precision(values: Array) -> Array:
+    """Doubles rounded so, to hash alike whichever precision a table kept."""
+    return values.clip(-3e38, 3e38).astype(np.float32).astype(float)
+
+
 def two_valued(X: Array) -> Array:
     """Which columns have at most two values. Scaled by its deviation, a rare one would swamp the rest."""
     return ((X.min(axis=0) == X) | (X.max(axis=0) == X)).all(axis=0)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import narwhals as nw
 from narwhals.dependencies import is_pyarrow_table
 
 
@@ -29,6 +30,17 @@ def solid(table: Any) -> Any:
         elif (kind := _swapped(field.type, swaps)) != field.type:
             table = table.set_column(i, field.name, table[i].cast(kind))
     return table
+
+
+def as_arrow(table: Any) -> Any:
+    """A frame of any library, or a list of dicts, as an Arrow table."""
+    import pyarrow as pa
+
+    if isinstance(table, list):
+        return pa.Table.from_pylist(table)
+    return (
+        pa.table(table) if isinstance(table, Mapping) else nw.from_native(table, eager_only=True).to_arrow()
+    )
 
 
 def python_values(column: Any) -> list[Any]:

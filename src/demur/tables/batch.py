@@ -7,14 +7,16 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import check_array
 
 from demur._utils import Array
 from demur.solvers.rows import Rows
 from demur.tables.arrow import solid
+from demur.tables.columns.targets import as_truth
 from demur.tables.encoded import Encoded
-from demur.tables.given import as_array, as_labels, as_numbers, beside, is_gap
+from demur.tables.given import as_array, as_labels, as_numbers, beside, is_gap, stacked
 from demur.tables.records import Records
+from demur.tables.truth import Truth
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Batch:
     weight : how much each row counts in training
     train_only : which rows must not calibrate
     key : what the user calls each row, if not by its position
+    far : as in `Truth`, if some of y are only limits
+    imputed : y with a likely value in place of each limit, for training
     """
 
     table: Any
@@ -43,6 +47,8 @@ class Batch:
     weight: Array | None = None
     train_only: Array | None = None
     key: Array | None = None
+    far: Array | None = None
+    imputed: Array | None = None
 
     @classmethod
     def labelled(
@@ -54,19 +60,23 @@ class Batch:
         sample_weight: Any = None,
         train_only: Any = None,
         start: int = 0,
+        gaps: bool = False,
     ) -> "Batch":
-        """Check the arguments of a `fit`. `start` is the position of the first row."""
+        """Check the arguments of a `fit`. `start` is the first row's position, and `gaps` lets y be NaN."""
         rows, names = count_rows(X), ("y", "groups", "order", "sample_weight", "train_only")
         y, groups, order, sample_weight, train_only = (
             beside(X, *given)
             for given in zip(names, (y, groups, order, sample_weight, train_only), strict=True)
         )
-        y = check_targets(y, rows) if is_several(y) else check_target(y, rows)
+        if len(truth := as_truth(y, X, gaps)) != rows:
+            raise ValueError(f"X has {rows} rows and y has {len(truth)}. Give one value of y for each row.")
         group = None if groups is None else as_labels(one_each("groups", groups, rows))
         time = None if order is None else _check_order(one_each("order", order, rows))
         weight = None if sample_weight is None else check_weights(sample_weight, rows, some=False)
         mask = None if train_only is None else _check_mask(one_each("train_only", train_only, rows))
-        return cls(X, y, group, time, start + np.arange(rows), None, weight, mask, own_index(X))
+        return cls(
+            X, truth.value, group, time, start + np.arange(rows), None, weight, mask, own_index(X), truth.far
+        )
 
     def __len__(self) -> int:
         return count_rows(self.table)
@@ -77,13 +87,31 @@ class Batch:
         given = {f.name: value for f in fields(self)[1:] if (value := getattr(self, f.name)) is not None}
         return Batch(take(self.table, index), **{name: value[index] for name, value in given.items()})
 
+    def __add__(self, other: "Batch") -> "Batch":
+        """The rows of both, with no encoding."""
+        names = ("group", "time", "position", "weight", "train_only", "key")
+        pairs = {name: (getattr(self, name), getattr(other, name)) for name in names}
+        joined = {
+            name: np.concatenate(pair) for name, pair in pairs.items() if not any(v is None for v in pair)
+        }
+        truth = Truth.between(np.r_[self.y, other.y], np.r_[self.truth.other_end, other.truth.other_end])
+        return Batch(stacked(self.table, other.table), **joined).with_truth(truth)
+
     @property
     def X(self) -> Array:
         return self.encoded.matrix
 
     @property
     def rows(self) -> Rows:
-        return Rows(self.X, self.y, np.ones(len(self.y)) if self.weight is None else self.weight)
+        y = self.y if self.imputed is None else self.imputed
+        return Rows(self.X, y, np.ones(len(y)) if self.weight is None else self.weight)
+
+    @property
+    def truth(self) -> Truth:
+        return Truth(self.y, self.far)
+
+    def with_truth(self, truth: Truth) -> "Batch":
+        return replace(self, y=truth.value, far=truth.far)
 
     @property
     def calibrates(self) -> Array:
@@ -126,44 +154,6 @@ def one_each(name: str, values: Any, rows: int) -> Array:
     if values.shape != (rows,):
         raise ValueError(f"{name} must have one value for each of the {rows} rows, not shape {values.shape}.")
     return values
-
-
-def check_target(y: Any, rows: int | None = None, gaps: bool = False) -> Array:
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    finite = "allow-nan" if gaps else True
-    y = check_array(
-        as_numbers(y), dtype=np.float64, ensure_2d=False, ensure_all_finite=finite, input_name="y"
-    )
-    y = column_or_1d(y, warn=True)
-    if rows is not None and len(y) != rows:
-        raise ValueError(f"X has {rows} rows and y has {len(y)}. Give one value of y for each row.")
-    return y
-
-
-def is_several(y: Any) -> bool:
-    """Whether y has several targets. One column is one target."""
-    shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
-    return len(shape) == 2 and shape[1] > 1
-
-
-def target_names(y: Any) -> tuple[Any, ...]:
-    """The names of the columns of several targets, or their numbers."""
-    names = getattr(y, "column_names", getattr(y, "columns", None))
-    names = tuple(range(np.shape(y)[1]) if names is None else names)
-    if len(set(names)) < len(names):
-        raise ValueError("Two columns of y have the same name. Rename one.")
-    return tuple(name if isinstance(name, str | int) else str(name) for name in names)
-
-
-def check_targets(Y: Any, rows: int) -> Array:
-    frame = nw.from_native(Y, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        Y = np.column_stack([check_target(column.to_native(), gaps=True) for column in frame.iter_columns()])
-    Y = check_array(as_numbers(Y), dtype=np.float64, ensure_all_finite="allow-nan", input_name="y")
-    if len(Y) != rows:
-        raise ValueError(f"X has {rows} rows and y has {len(Y)}. Give one row of y for each.")
-    return np.asarray(Y)
 
 
 def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:

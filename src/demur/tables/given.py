@@ -1,6 +1,5 @@
 """What a caller's arrays and frames say besides their values: gaps, and the labels of rows and columns."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array
 
 
 def unmasked(values: Any) -> Any:
@@ -91,23 +90,32 @@ def is_gap(value: Any) -> bool:
     return not isinstance(same, np.ndarray) and same is not True and same is not np.True_
 
 
+def is_pandas(values: object) -> bool:
+    """Whether it is a frame or series with pandas' interface."""
+    return hasattr(values, "iloc")
+
+
+def index_of(values: Any) -> Any:
+    return values.index if is_pandas(values) else None
+
+
 def beside(X: Any, name: str, values: Any, of: str = "X") -> Any:
     """A value for each row of X, in X's order. pandas' labels count where both have labels of their own."""
     if not (hasattr(X, "iloc") and hasattr(values, "iloc")) or X.index.equals(values.index):
         return unmasked(values)
     ours, theirs = X.index, values.index
-    if len(ours) != len(theirs) or not (ours.is_unique and theirs.is_unique and ours.isin(theirs).all()):
-        return values
-    if not any(index.tolist() == list(range(len(index))) for index in (ours, theirs)):
-        return values.loc[ours]
     # An index of 0, 1, 2, ... may be the rows' labels, or what was left when they were lost.
-    warnings.warn(
-        f"{of} and {name} have the same index in different orders, and are paired by position. "
-        f"Pass {name}.loc[{of}.index] to pair them by label, or {name}.to_numpy() if position is right.",
-        DemurWarning,
-        stacklevel=4,
+    counted = any(np.array_equal(index, np.arange(len(index))) for index in (ours, theirs))
+    shared = bool(ours.isin(theirs).all() and theirs.isin(ours).all())
+    if len(ours) != len(theirs) or (counted and not shared):
+        return values
+    if shared and not counted and ours.is_unique and theirs.is_unique:
+        return values.loc[ours]
+    how = "the same index in different orders" if shared else "different indexes"
+    raise ValueError(
+        f"{of} and {name} have {how}, so their rows may not pair up. "
+        f"Pass {name}.loc[{of}.index] to pair them by label, or {name}.to_numpy() if position is right."
     )
-    return values
 
 
 def select(X: Any, labels: Sequence[Any], names: Sequence[Any] | None = None) -> Any:
@@ -150,15 +158,13 @@ def _categorical(frame: nw.DataFrame[Any]) -> list[str]:
     return [name for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)]
 
 
-def warn_if_shuffled(labels: Sequence[Any]) -> None:
-    """Warn of columns that are numbered from 0 but out of order, when they are to be taken by position."""
+def refuse_if_shuffled(labels: Sequence[Any]) -> None:
+    """Refuse columns that are numbered from 0 but out of order, when they are to be taken by position."""
     numbers, given = list(map(str, range(len(labels)))), list(map(str, labels))
     if given != numbers and set(given) == set(numbers):
-        warnings.warn(
-            "X's columns are numbered out of order, and are taken by position because the model has no "
-            "names for them. Put them in the training order, or fit with names that are text.",
-            DemurWarning,
-            stacklevel=4,
+        raise ValueError(
+            "X's columns are numbered out of order, and the model has no names to match them by. "
+            "Put them in the training order and pass X.to_numpy(), or fit with names that are text."
         )
 
 
@@ -166,7 +172,7 @@ def in_fitted_order(estimator: Any, X: Any) -> Any:
     """The columns that an estimator was fitted to, if X has them all by name. If not, X as it is."""
     wanted = list(getattr(estimator, "feature_names_in_", ()))
     if not wanted:
-        warn_if_shuffled(getattr(X, "columns", ()) if hasattr(X, "iloc") else ())
+        refuse_if_shuffled(getattr(X, "columns", ()) if hasattr(X, "iloc") else ())
     frame = X if isinstance(X, np.ndarray) or not wanted else nw.from_native(X, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return X
@@ -179,3 +185,25 @@ def as_frame(columns: Mapping[Any, Any], backend: Any) -> Any:
     """A "pandas", "polars" or "pyarrow" frame: by default the first that is installed."""
     backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
     return nw.from_dict(columns, backend=backend).to_native()
+
+
+def stacked(old: Any, new: Any) -> Any:
+    """The rows of one table and then those of another, in the library of the first."""
+    first, second = (
+        nw.from_native(table, eager_only=True, pass_through=True) for table in (old, alike(new, old))
+    )
+    if not isinstance(first, nw.DataFrame):
+        return [*old, *new] if isinstance(old, list) else np.concatenate([old, np.asarray(new)])
+    if not isinstance(second, nw.DataFrame):
+        raise ValueError("The estimator was fitted to a frame. Give update a frame or dicts, not an array.")
+    kinds = {
+        name: (kind, second.schema[name]) for name, kind in first.schema.items() if not hasattr(old, "iloc")
+    }
+    # pandas finds a type that holds both, and the others must be told.
+    common = [
+        nw.col(name).cast(nw.Float64 if ours.is_numeric() else nw.String if ours == nw.Enum else ours)
+        for name, (ours, theirs) in kinds.items()
+        if ours != theirs
+    ]
+    parts = [part.with_columns(common) if common else part for part in (first, second[first.columns])]
+    return alike(nw.concat(parts, how="vertical").to_native(), old)

@@ -7,6 +7,7 @@ from scipy import stats
 
 from demur._utils import Array
 from demur.solvers.rows import fingerprints
+from demur.tables.batch import Batch
 from demur.tables.units import Units
 
 _BITS_EACH, _MOST_BITS, _MOST_PROBES = 48, 2**25, 8
@@ -89,6 +90,10 @@ class Seen:
         units, growth = units[train], total / len(y) if whole else 1.0
         twins = (_chance_of_twin(units, hashes[train], growth) for hashes in (labelled, features))
         return cls(bloom, next(twins), next(twins), int(labelled.sum()))
+
+    @classmethod
+    def of(cls, batch: Batch, units: Units) -> "Seen":
+        return cls.learn(batch.X, batch.y, units, np.arange(len(batch)), None, len(batch))
 
     def overlap(self, X: Array, y: Array, units: Units) -> Overlap:
         """Look for training rows among labelled ones."""

@@ -1,7 +1,7 @@
 """Which rows count as one piece of evidence.
 
 Equal rows are copies, which count once, or are equal by chance, and then each counts. Chance needs both
-coarse features and a coarse target, and the table shows whether it has them.
+coarse features and a coarse target, and the table shows whether it has them. Replicates count once too.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,10 @@ from scipy.sparse.csgraph import connected_components
 
 from demur._utils import Array
 from demur.solvers.rows import fingerprints, group_codes
+from demur.tables.batch import Batch
+from demur.tables.columns.entities import counts_replicates
+from demur.tables.columns.schema import Schema
+from demur.tables.replicates import replicated
 
 _FEWEST = 10  # distinct rows needed to tell how many times each was entered
 
@@ -20,7 +24,8 @@ _FEWEST = 10  # distinct rows needed to tell how many times each was entered
 class Units:
     """Dense `codes`, shared by the rows of one unit.
 
-    `equal` says how equal rows were read: "chance", "copies", "unsure" (merged, to be safe) or "" for none.
+    `equal` says how equal rows were read: "chance", "copies", "replicates", "unsure" (merged, to be safe) or
+    "" for none.
     """
 
     codes: Array
@@ -55,8 +60,18 @@ class Units:
         return np.bincount(pairs // self.count)[codes]
 
 
+def units_of(schema: Schema, batch: Batch, copies: bool | None) -> Units:
+    """The units among labelled rows, by their cells and not by the features made of those."""
+    columns = [np.zeros((len(batch), 1))]
+    for index, values in schema.identity(batch.table).items():
+        if not counts_replicates((column := schema.columns[index]).name):
+            # The levels of a category have no spacing, which whole numbers in a row stand for.
+            columns.append(group_codes(values[:, 0])[:, None] if column.kind == "category" else values)
+    return find_units(np.hstack(columns), batch.y, batch.group, copies)
+
+
 def find_units(X: Array, y: Array, groups: Array | None = None, copies: bool | None = None) -> Units:
-    """Join the rows of a group, and rows that are copies. `copies` says whether equal rows are, if known."""
+    """Join a group's rows, copies and replicates. `copies` says whether equal rows are related, if known."""
     cell = fingerprints(X)
     kinds, n = group_codes(fingerprints(y, cell)), len(y)
     counts = np.bincount(kinds)
@@ -72,12 +87,23 @@ def find_units(X: Array, y: Array, groups: Array | None = None, copies: bool | N
         place = np.empty(n, dtype=np.int64)
         place[np.argsort(kinds, kind="stable")] = np.arange(n) - np.repeat(np.cumsum(counts) - counts, counts)
         codes = group_codes(kinds * n + by_chance[kinds] * (place // (entered if groups is None else 1)))
+    if copies is not False and (merged := _with_replicates(X, group_codes(cell), codes)).max() < codes.max():
+        codes, equal = merged, "replicates"
     if groups is None:
         return Units(codes, equal)
     labels = group_codes(groups)
     links = sparse.coo_array((np.ones(n), (codes, labels + n)), shape=(2 * n, 2 * n))
     joined = group_codes(connected_components(links, directed=False)[1][codes])
     return Units(joined, equal if joined.max() < labels.max() else "", grouped=True)
+
+
+def _with_replicates(X: Array, cell: Array, codes: Array) -> Array:
+    """The codes of the units, with those that are replicates joined."""
+    counts = np.bincount(cell[np.unique(codes, return_index=True)[1]])
+    if counts.max() == 1:
+        return codes
+    found = replicated(X[np.unique(cell, return_index=True)[1]], counts)
+    return group_codes(np.where(found[cell], -1 - cell, codes))
 
 
 def _read_equal_rows(cell: Array, y: Array, counts: Array) -> tuple[Array, int, str]:

@@ -21,17 +21,18 @@ _logger = logging.getLogger("demur")
 class Served:
     """`fault` says why the file now there could not be taken up, in which case the last good model stays."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, trust: bool = False) -> None:
+        self.trust = trust
         self.path, self.fault, self._loading = path, "", threading.Lock()
         self._stamp = self._stamped()
-        self._model, self.loaded = _ready(path), _now()
+        self._model, self.loaded = _ready(path, trust), _now()
 
     def model(self) -> Any:
         """The latest model. One caller loads a new file, while the others go on with the old."""
         if (stamp := self._stamped()) != self._stamp and self._loading.acquire(blocking=False):
             try:
                 self._stamp = stamp
-                self._model, self.loaded, self.fault = _ready(self.path), _now(), ""
+                self._model, self.loaded, self.fault = _ready(self.path, self.trust), _now(), ""
             except (ValueError, OSError, MemoryError, ImportError) as error:
                 self.fault = str(error)
                 _logger.warning("The last good model stays in use. %s", error)
@@ -47,8 +48,8 @@ class Served:
         return found.st_ino, found.st_mtime_ns, found.st_size
 
 
-def _ready(path: Path) -> Any:
-    model = load(path)
+def _ready(path: Path, trust: bool) -> Any:
+    model = load(path, trust=trust)
     if not (hasattr(model, "decide") and hasattr(model, "schema_")):
         raise ValueError(
             f"{path} holds a {type(model).__name__} that cannot decide. Give a file from `demur fit`."

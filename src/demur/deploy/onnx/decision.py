@@ -11,14 +11,14 @@ from demur._utils import Array
 from demur.deploy.onnx import regressors
 from demur.deploy.onnx.graph import Graph, NotPortableError, Value, stacked
 from demur.deploy.onnx.inputs import Inputs
-from demur.estimators.flow import Fitted
+from demur.estimators.fitted import Fitted, Head
 from demur.estimators.model import Model
 from demur.estimators.scores.error_scale import ErrorScale, rank_marks
 from demur.estimators.scores.gate import Gate
-from demur.estimators.several import Parts, Several, heads_of
 from demur.promises.limit import VERDICTS, Margins
 from demur.promises.policy import Threshold
 from demur.promises.segmented import PerSegment
+from demur.promises.unreached import Unreached
 
 _TYPES = {"accepted": bool, "familiar": bool, "verdict": object}
 
@@ -31,12 +31,12 @@ class _Assessed:
     familiar: Value
 
 
-def graph_of(parts: Parts) -> Graph:
-    graph, heads = Graph(), heads_of(parts)
+def graph_of(state: Fitted) -> Graph:
+    graph, heads = Graph(), state.heads
     inputs = Inputs(graph, heads[0].model.schema)
     assessed = [_assess(head.model, inputs) for head in heads]
-    if isinstance(parts, Several) and parts.yardsticks:
-        scores = [own.score / unit for own, unit in zip(assessed, parts.yardsticks, strict=True)]
+    if state.together:
+        scores = [own.score / unit for own, unit in zip(assessed, state.target_scales, strict=True)]
         familiar = reduce(Value.__and__, (own.familiar for own in assessed))
         assessed = [replace(own, score=stacked(scores).reduce("Max"), familiar=familiar) for own in assessed]
     decided = [_decide(head, rows, inputs) for head, rows in zip(heads, assessed, strict=True)]
@@ -62,7 +62,17 @@ def _assess(model: Model, inputs: Inputs) -> _Assessed:
         score = signals["distance"] if scorer.ranking.by == "neighbor" else signals["leverage"].map("Sqrt")
     elif scorer.ranking.relative:
         score = scale / abs(prediction).at_least(1e-6 * scale)
+    if model.offsets:
+        codes = inputs.codes(model.schema, model.offsets.column, list(model.offsets.levels))
+        prediction = (prediction + codes.looked_up(np.append(model.offsets.shifts, 0.0))).clip(*model.range)
+    if model.unreached:
+        outside = outside | _in_a_box(model.unreached, X)
     return _Assessed(prediction, scale, score, read.familiar & near & ~outside)
+
+
+def _in_a_box(boxes: Unreached, X: Value) -> Value:
+    values = stacked([X, X @ boxes.direction[:, None]]).columns(boxes.feature)
+    return (((values - boxes.cut) * boxes.sign <= 0).cast() @ boxes.membership).equals(0).any()
 
 
 def _gate(gate: Gate, X: Value) -> tuple[Value, Value]:
@@ -100,7 +110,7 @@ def _interpolated(value: Value, marks: Array, ranks: Array) -> Value:
     return ((value - marks[:-1]) / np.diff(marks)).clip(0, 1) @ np.diff(ranks)[:, None] + float(ranks[0])
 
 
-def _decide(head: Fitted, rows: _Assessed, inputs: Inputs) -> dict[str, Value]:
+def _decide(head: Head, rows: _Assessed, inputs: Inputs) -> dict[str, Value]:
     policy, model = head.policy, head.model
     policies: Any = policy.policies if isinstance(policy, PerSegment) else [policy]
     if not isinstance(policies[0], Threshold | Margins):

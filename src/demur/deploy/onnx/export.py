@@ -11,7 +11,7 @@ from demur._utils import Array, extras
 from demur._utils.files import atomic
 from demur.estimators.certified import Certified
 from demur.estimators.decisions import Decisions
-from demur.estimators.several import Several, heads_of
+from demur.estimators.life import Promising
 from demur.tables.records import as_rows
 
 AGREEMENT = 0.999
@@ -41,7 +41,7 @@ def export(model: Any, path: str | os.PathLike[str]) -> float:
     from demur.deploy.onnx.graph import NotPortableError
     from demur.deploy.onnx.trial import trial_rows
 
-    if hasattr(model, "update"):
+    if isinstance(model, Promising) and not isinstance(model, Certified):
         raise NotPortableError("an AdaptiveRegressor's ledger, which each label changes")
     if not isinstance(model, Certified):
         raise ValueError(
@@ -50,12 +50,12 @@ def export(model: Any, path: str | os.PathLike[str]) -> float:
     check_is_fitted(model)
     if not os.fspath(path).lower().endswith(".onnx"):
         raise ValueError(f"An ONNX file's name ends in .onnx, and {path} does not. Choose another.")
-    made = graph_of(model.parts_).model()
+    made = graph_of(model.state_).model()
     onnx.helper.set_model_props(made, _metadata(model))
     made.doc_string = str(model.promise_)
     if made.ByteSize() > _MOST_BYTES:
         raise NotPortableError("over 2 GB", "Fit with fewer centres (n_centers).")
-    content, columns = made.SerializeToString(), trial_rows(heads_of(model.parts_)[0].model)
+    content, columns = made.SerializeToString(), trial_rows(model.state_.models[0])
     options = runtime.SessionOptions()
     options.log_severity_level = 3
     session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
@@ -78,9 +78,9 @@ def export(model: Any, path: str | os.PathLike[str]) -> float:
 
 
 def _metadata(model: Certified) -> dict[str, str]:
-    parts, head = model.parts_, heads_of(model.parts_)[0]
+    state = model.state_
     levels = {column.name: column.levels for column in model.schema_.columns if column.kind == "category"}
-    targets = parts.names if isinstance(parts, Several) else [head.origin.target.name] if head.origin else []
+    targets = state.names or ([state.origin.target.name] if state.origin else [])
     return {
         "promise": str(model.promise_),
         "targets": json.dumps(list(targets)),

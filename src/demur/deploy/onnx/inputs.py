@@ -56,7 +56,7 @@ class Inputs:
         elif schema.columns[segments.column].kind == "number":
             numbers = self._values(schema, segments.column)
         else:
-            return self._codes(schema, segments.column, [str(value) for value in segments.values])
+            return self.codes(schema, segments.column, [str(value) for value in segments.values])
         gap = float(segments.code(""))
         if segments.edges is not None:
             codes = (numbers >= np.r_[-np.inf, segments.edges]).cast().reduce() - 1
@@ -85,7 +85,7 @@ class Inputs:
         values, missing = self._cells(schema, index, float), schema.columns[index].missing
         return values.among(missing).pick(math.nan, values) if missing else values
 
-    def _codes(self, schema: Schema, index: int, levels: list[str]) -> Value:
+    def codes(self, schema: Schema, index: int, levels: list[str]) -> Value:
         """Each cell's place among the levels, or −1. A level is known in the usual letter cases."""
         known = {
             spelled: i
@@ -113,7 +113,7 @@ class Inputs:
 
     def _category(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
         column = schema.columns[index]
-        codes = self._codes(schema, index, list(column.levels))
+        codes = self.codes(schema, index, list(column.levels))
         # The last row is for a level that is new.
         table = schema.features_of(index, [*column.levels, "\0new"])
         own = len(column.features) - 2 * column.learned

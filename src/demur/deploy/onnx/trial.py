@@ -34,7 +34,8 @@ def trial_rows(model: Model) -> dict[str, Array]:
             columns[column.name] = np.where(changed, rng.choice(strange, _ROWS), values)
         else:
             segments = model.segments.values if model.segments and model.segments.column == index else ("",)
-            levels = np.array(column.levels or [str(value) for value in segments], dtype=object)
+            entities = model.offsets.levels if model.offsets and model.offsets.column == index else ()
+            levels = np.array(column.levels or entities or [str(value) for value in segments], dtype=object)
             hot = own[: len(own) - 2 * column.learned]
             usual = (
                 levels[known[rows][:, hot].argmax(axis=1)]

@@ -5,55 +5,75 @@ import json
 import os
 import zipfile
 from contextlib import suppress
-from importlib.metadata import version
-from typing import Any
+from typing import BinaryIO
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from demur._utils import Array
-from demur._utils.files import atomic
+from demur import __version__
+from demur._utils import Array, Foreign
+from demur._utils.files import atomic, locked
 from demur._utils.resources import blocks, require_memory
-from demur.deploy.storage import version1
-from demur.deploy.storage.state import Packer, UnknownPartError, build, unpack
+from demur.deploy.storage import foreign
+from demur.deploy.storage.state import Packer, UnknownPartError, Unpacker
+from demur.deploy.storage.versions import UPGRADE, VERSION, NewerError, builder_for
+from demur.estimators.life import Promising
 
-VERSION = 2
-_BUILDERS = {1: version1.convert, VERSION: build}
 HEADER, ARRAYS, DIGEST = "header.json", "arrays.bin", "sha256"
 # Parsed JSON can take thirty times the room of its text.
 MAX_HEADER = 16 * 2**20
-_UPGRADE = "Upgrade demur: run `pip install .` in a newer clone."
-
-
-class _NewerError(Exception):
-    """The header gives a later version of the format."""
+# How a pickle starts: plain, or in one of joblib's compressions.
+_PICKLES = (b"\x80", b"\x78", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x5d\x00", b"\x04\x22\x4d\x18")
+# For each model that was loaded: its file, and that file's digest when it was last read or written.
+_sources = WeakKeyDictionary[BaseEstimator, tuple[str, str]]()
 
 
 def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
-    """Write a model to a file that holds no code. Any file at `path` stays whole until the new one is.
+    """Write a model to a file. Any file at `path` stays whole until the new one is.
 
     The file of a kernel model holds training rows, so share it only as you would share the data.
 
     Parameters
     ----------
     model : estimator
-        Any demur estimator that is built from demur's own parts.
+        If it holds an estimator or a function of your own, skops stores that, and `load` needs `trust=True`.
     path : str or path-like
         By convention it ends in ``.demur``.
 
     Raises
     ------
     TypeError
-        If the model holds a foreign estimator or a callable. Use joblib or skops for those.
+        If the model holds something that could not be read back, such as a lambda.
     FileExistsError
-        If `path` holds something other than a model, and its name does not end in ``.demur``.
+        If `path` holds something other than a model, and its name does not end in ``.demur``. Or if an
+        adaptive model was loaded from it, and another process has updated it since.
     """
     if not isinstance(model, BaseEstimator):
         raise TypeError(f"save takes a model and then a path, not a {type(model).__name__} first.")
     check_replaceable(path)
+    header, chunks, digest = serialised(model)
+    source, before = _sources.get(model, ("", ""))
+    if source != os.path.realpath(path):
+        _write(path, header, chunks, digest)
+        return
+    with locked(path):
+        if os.path.exists(path) and _digest_in(path) != before:
+            raise FileExistsError(
+                f"{path} has been updated since this model was loaded from it, and saving would lose those "
+                "labels. Load it again, and repeat the update."
+            )
+        _write(path, header, chunks, digest)
+        _sources[model] = source, digest
+
+
+def serialised(model: BaseEstimator) -> tuple[bytes, list[memoryview], str]:
+    """The header, the arrays' bytes, and the digest of both."""
     packer = Packer()
     tree = packer.pack(model, type(model).__name__)
-    fields = {"format": "demur", "version": VERSION, "written_by": version("demur"), "model": tree}
+    fields = {"format": "demur", "version": VERSION, "written_by": __version__, "model": tree}
+    if packer.foreign:
+        fields["foreign"] = packer.pack(np.frombuffer(foreign.dumps(packer.foreign), np.uint8), "")
     header = json.dumps(fields, allow_nan=False, separators=(",", ":")).encode()
     if len(header) > MAX_HEADER:
         raise ValueError(
@@ -61,14 +81,25 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
             "model file. Leave out the columns with the most levels, or use joblib.dump."
         )
     digest = hashlib.sha256(header)
+    for chunk in packer.chunks:
+        digest.update(chunk)
+    return header, packer.chunks, digest.hexdigest()
+
+
+def _write(path: str | os.PathLike[str], header: bytes, chunks: list[memoryview], digest: str) -> None:
     # A bare ZipInfo has a fixed date, so the same model gives the same bytes.
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(zipfile.ZipInfo(HEADER), header)
         with archive.open(zipfile.ZipInfo(ARRAYS), "w", force_zip64=True) as member:
-            for chunk in packer.chunks:
-                digest.update(chunk)
+            for chunk in chunks:
                 member.write(chunk)
-        archive.writestr(zipfile.ZipInfo(DIGEST), digest.hexdigest())
+        archive.writestr(zipfile.ZipInfo(DIGEST), digest)
+
+
+def _digest_in(path: str | os.PathLike[str]) -> str:
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(path) as archive:
+        return _read(archive, DIGEST, 64).tobytes().decode()
+    return ""
 
 
 def check_replaceable(path: str | os.PathLike[str]) -> None:
@@ -83,12 +114,15 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
     )
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` wrote. No code from the file is run.
+def load(path: str | os.PathLike[str], *, trust: bool = False) -> Foreign:
+    """Read a model that `save` wrote. Unless you `trust` the file, no code that it names is run.
 
     Parameters
     ----------
     path : str or path-like
+    trust : bool
+        Also open a model that holds a foreign estimator or function, and a joblib file of any release.
+        Whoever made such a file can run code on this machine.
 
     Returns
     -------
@@ -98,56 +132,66 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is not a model, is damaged or altered, or needs a newer demur.
+        If the file is not a model, is damaged or altered, needs `trust`, or needs a newer demur.
     MemoryError
         If the model is larger than the free memory.
     """
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no model file {path}. Check its name and folder.")
     with open(path, "rb") as file:
-        if file.read(2) != b"PK":
+        if not (start := file.read(8)).startswith((b"PK", *_PICKLES)):
             raise ValueError(f"{path} is not a demur model. Give a file from `demur fit` or `demur.save`.")
         try:
-            with zipfile.ZipFile(file) as archive:
-                model = unpack(*_contents(archive, os.fstat(file.fileno()).st_size), {})
+            model, digest = (
+                _unzipped(file, path, trust)
+                if start.startswith(b"PK")
+                else (foreign.unpickled(path, trust), "")
+            )
             if not isinstance(model, BaseEstimator):
                 raise ValueError("it holds no estimator")
-        except _NewerError as error:
-            raise ValueError(
-                f"{path} is in format version {error}, and this demur reads up to {VERSION}. {_UPGRADE}"
-            ) from None
         except UnknownPartError as error:
             raise ValueError(
-                f"{path} has a part, {str(error)!r}, that only a newer demur could know. {_UPGRADE}"
+                f"{path} has a part, {str(error)!r}, that only a newer demur could know. {UPGRADE}"
             ) from None
-        except MemoryError:
+        except (MemoryError, NewerError, foreign.UntrustedError):
             raise
+        except ImportError as error:
+            raise ImportError(
+                f"{path} needs code that is not here ({error}). Install or import that first."
+            ) from error
         # zipfile, json and the parts' constructors have between them a dozen ways to reject bad bytes.
         except Exception as error:
             raise ValueError(
                 f"{path} is damaged, or is not a demur model ({str(error)[:200] or 'it ends early'}). "
                 "Copy it again, or fit the model again."
             ) from error
+    if isinstance(model, Promising) and model.__sklearn_is_fitted__() and model.state_.learned is not None:
+        _sources[model] = os.path.realpath(path), digest
     return model
 
 
-def _contents(archive: zipfile.ZipFile, size: int) -> tuple[Any, Array, Any]:
-    """The model's tree, its arrays' bytes and its version's builder, once they are known to be whole."""
-    if HEADER not in archive.namelist():
-        raise ValueError("it has no header")
-    header = _read(archive, HEADER, min(size, MAX_HEADER)).tobytes()
-    fields = json.loads(header)
-    if fields["format"] != "demur" or type(fields["version"]) is not int or fields["version"] < 1:
-        raise ValueError("its header is not demur's")
-    if fields["version"] > VERSION:
-        raise _NewerError(fields["version"])
-    if archive.namelist() != [HEADER, ARRAYS, DIGEST]:
-        raise ValueError("it has members missing or added")
-    data, digest = _read(archive, ARRAYS, size), hashlib.sha256(header)
-    digest.update(data.data)
-    if _read(archive, DIGEST, 64).tobytes() != digest.hexdigest().encode():
-        raise ValueError("it was changed after it was saved")
-    return fields["model"], data, _BUILDERS[fields["version"]]
+def _unzipped(file: BinaryIO, path: str | os.PathLike[str], trust: bool) -> tuple[object, str]:
+    """The model and its digest. Nothing is built until the file is known to be whole."""
+    size = os.fstat(file.fileno()).st_size
+    with zipfile.ZipFile(file) as archive:
+        if HEADER not in archive.namelist():
+            raise ValueError("it has no header")
+        fields = json.loads(header := _read(archive, HEADER, min(size, MAX_HEADER)).tobytes())
+        if fields["format"] != "demur" or type(fields["version"]) is not int or fields["version"] < 1:
+            raise ValueError("its header is not demur's")
+        builder = builder_for(fields["version"], path)
+        if archive.namelist() != [HEADER, ARRAYS, DIGEST]:
+            raise ValueError("it has members missing or added")
+        data, digest = _read(archive, ARRAYS, size), hashlib.sha256(header)
+        digest.update(data.data)
+        if _read(archive, DIGEST, 64).tobytes() != digest.hexdigest().encode():
+            raise ValueError("it was changed after it was saved")
+    held = (
+        foreign.loads(Unpacker(data, builder)(fields["foreign"]).tobytes(), path, trust)
+        if "foreign" in fields
+        else []
+    )
+    return Unpacker(data, builder, held)(fields["model"]), digest.hexdigest()
 
 
 def _read(archive: zipfile.ZipFile, name: str, limit: int) -> Array:

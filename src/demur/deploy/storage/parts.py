@@ -52,11 +52,11 @@ HOMES = {
         "estimators.pointwise.PointwiseRegressor",
         _OF_POINTWISE | {name: f"_{name}" for name in ("schema", "count", "gate")},
     ),
-    "selective": Home("estimators.selective.SelectiveRegressor", {"fitted": "parts_"}),
-    "limit_checker": Home("estimators.limit.LimitChecker", {"fitted": "parts_"}),
-    "adaptive": Home("estimators.adaptive.regressor.AdaptiveRegressor", {"stream": "stream_"}),
+    "selective": Home("estimators.selective.SelectiveRegressor", {"fitted": "state_"}),
+    "limit_checker": Home("estimators.limit.LimitChecker", {"fitted": "state_"}),
+    "adaptive": Home("estimators.adaptive.regressor.AdaptiveRegressor", {"stream": "state_"}),
     "targets": Home("regressors.targets.Targets"),
-    "several": Home("estimators.several.Several"),
+    "several": Home("estimators.fitted.Fitted", {"yardsticks": "target_scales"}),
     "segments": Home("promises.segments.Segments"),
     "pool": Home("promises.evidence.Pool"),
     "segmented": Home("promises.segmented.Segmented"),
@@ -66,7 +66,7 @@ HOMES = {
     "margins": Home("promises.limit.Margins"),
     "limit_promise": Home("promises.limit.LimitPromise"),
     "band": Home("promises.tolerance.Band"),
-    "stream": Home("estimators.adaptive.regressor.Stream"),
+    "stream": Home("estimators.adaptive.stream.Stream"),
     "follower": Home("estimators.adaptive.follower.Follower"),
     "anchor": Home("estimators.adaptive.follower.Anchor"),
     "spell": Home("estimators.adaptive.follower.Spell"),
@@ -79,9 +79,13 @@ HOMES = {
     "kept": Home("tables.columns.kept.Kept"),
     "extended": Home("estimators.learners.own.Extended", {"regressor": "estimator"}),
     "additive_bound": Home("solvers.bounds.rules.AdditiveBound"),
-    "fitted": Home("estimators.flow.Fitted", {"request": "certifier"}),
+    "fitted": Home("estimators.fitted.Head", {"request": "certifier"}),
     "model": Home("estimators.model.Model"),
     "predictor": Home("estimators.learners.own.OwnPredictor", {"regressor": "estimator"}),
+    "wrapped": Home("estimators.learners.wrapped.WrappedPredictor", {"regressor": "estimator"}),
+    "offsets": Home("estimators.entities.Offsets"),
+    "unreached": Home("promises.unreached.Unreached"),
+    "aim": Home("promises.policy.Target"),
     "scorer": Home("estimators.scores.scorer.Scorer"),
     "gate": Home("estimators.scores.gate.Gate"),
     "error_scale": Home("estimators.scores.error_scale.ErrorScale", {"signals": "names"}),
@@ -153,5 +157,13 @@ def attributes_of(part: str) -> dict[str, str]:
 
 def part_name(kind: type) -> str | None:
     """The name of exactly this class: a subclass may behave in ways that a file cannot hold."""
-    address = f"{kind.__module__}.{kind.__qualname__}"
-    return next((name for name, home in HOMES.items() if address == f"demur.{home.address}"), None)
+    if kind.__module__.partition(".")[0] != "demur":
+        return None
+    return next(
+        (
+            name
+            for name, home in HOMES.items()
+            if home.address.endswith(f".{kind.__name__}") and home.kind is kind
+        ),
+        None,
+    )

@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 
 from demur._utils import Array
+from demur.deploy.storage import frames
 from demur.deploy.storage.parts import HOMES, attributes_of, part_name
+from demur.estimators.adaptive.journal import Journal
 from demur.solvers.sparse import Sparse
 from demur.solvers.trees.forest import Forest
 from demur.solvers.trees.packed import Packed
@@ -25,9 +28,14 @@ class UnknownPartError(ValueError):
 
 
 class Packer:
-    """Turns a value into a tree, and gathers in `chunks` the bytes that the tree points to."""
+    """Turns a value into a tree, and gathers in `chunks` the bytes that the tree points to.
+
+    What is not demur's own, such as a user's estimator, goes into `foreign` under the place where it was
+    found.
+    """
 
     def __init__(self) -> None:
+        self.foreign: dict[str, object] = {}
         self.chunks: list[memoryview] = []
         self.size = 0
         # Holding each array keeps its id from being reused.
@@ -57,20 +65,25 @@ class Packer:
         if isinstance(value, np.generic) and _stored(value) in DTYPES:
             return {"scalar": [_stored(value), self.pack(value.item(), where)]}
         if name := part_name(kind):
-            return {"part": [name, self._fields(name, value, where)]}
-        what = "a callable" if callable(value) else f"a {kind.__module__}.{kind.__qualname__}"
-        raise TypeError(
-            f"Cannot save {where}: it is {what}, and a demur file holds only demur's own parts. "
-            "Save this model with joblib.dump or skops.io.dump instead."
-        )
+            return {"part": [name, self.fields(name, value, where)]}
+        if self.foreign and (frame := frames.as_bytes(value)):  # a frame is kept only for a user's estimator
+            return {"frame": [frame[0], self._place(np.frombuffer(frame[1], np.uint8))]}
+        places = [id(own) for own in self.foreign.values()]
+        if id(value) not in places:
+            self.foreign[f"{where} ({len(places)})"] = value
+        return {"foreign": [*places, id(value)].index(id(value))}
 
-    def _fields(self, name: str, part: Any, where: str) -> dict[str, Any]:
+    def fields(self, name: str, part: Any, where: str) -> dict[str, Any]:
         def packed(values: dict[str, Any]) -> Any:
             return {"dict": [[key, self.pack(item, f"{where}.{key}")] for key, item in values.items()]}
 
         attributes, state, fields = attributes_of(name), vars(part), {}
+        if isinstance(journal := state.get("journal"), Journal):
+            journal.complete = False  # a copy may now decide rows that this object never hears of
         if isinstance(part, BaseEstimator):
-            arguments = part.get_params(deep=False)
+            arguments = {
+                key: state[key] for key in inspect.signature(HOMES[name].kind).parameters if key in state
+            }
             known = {*arguments, *attributes.values()}
             extras = {key: item for key, item in state.items() if key not in known and key[0] != "_"}
             fields = {"arguments": packed(arguments), "extras": packed(extras)}
@@ -117,41 +130,57 @@ def _stored(array: Any) -> str:
     return array.dtype.newbyteorder("<").str
 
 
-def unpack(
-    tree: Any, data: Array, builder: Callable[[str, dict[str, Any]], Any], views: dict[str, Array]
-) -> Any:
-    """Rebuild a value. Its arrays are views of the bytes `data`, or take at most twice that room."""
-    match tree:
-        case None | bool() | int() | float() | str():
-            return tree
-        case list():
-            return [unpack(item, data, builder, views) for item in tree]
-        case {"float": "nan" | "inf" | "-inf" as text}:
-            return float(text)
-        case {"tuple": list(items)}:
-            return tuple(unpack(items, data, builder, views))
-        case {"dict": list(pairs)}:
-            return dict(unpack(pairs, data, builder, views))
-        case {"cells": {"shape": list(shape), "values": list(values)}}:
-            return np.fromiter(unpack(values, data, builder, views), object, len(values)).reshape(shape)
-        case {"scalar": [str(dtype), value]} if dtype in DTYPES:
-            return np.array(unpack(value, data, builder, views), dtype).reshape(())[()]
-        case {"array": dict(entry)}:
-            # An array that was shared stays so, and is saved once again.
-            return views.setdefault(repr(entry), _view(data, **entry))
-        case {"widened": {"dtype": "<f2" | "<f4"} as entry}:
-            if (key := f"widened {entry}") not in views:
-                views[key] = _view(data, **entry).astype(float)
-                if sum(view.nbytes for view in views.values() if view.base is None) > 4 * len(data):
-                    raise ValueError("its arrays overlap")
-            return views[key]
-        case {"sparse": [values, columns, ends, int(width)]}:
-            arrays = tuple(unpack([values, columns, ends], data, builder, views))
-            (matrix := Sparse(arrays, shape=(len(arrays[2]) - 1, width))).check_format()
-            return matrix
-        case {"part": [str(name), dict(state)]}:
-            return builder(name, {key: unpack(item, data, builder, views) for key, item in state.items()})
-    raise ValueError("it has a value that is not in the format")
+Builder = Callable[[str, dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Unpacker:
+    """Rebuilds values. Their arrays are views of the bytes `data`, or take at most twice that room."""
+
+    data: Array
+    builder: Builder
+    foreign: Sequence[object] = ()
+    views: dict[str, Array] = field(default_factory=dict)
+
+    def __call__(self, tree: Any) -> Any:
+        match tree:
+            case None | bool() | int() | float() | str():
+                return tree
+            case list():
+                return list(map(self, tree))
+            case {"float": "nan" | "inf" | "-inf" as text}:
+                return float(text)
+            case {"tuple": list(items)}:
+                return tuple(self(items))
+            case {"dict": list(pairs)}:
+                return dict(self(pairs))
+            case {"cells": {"shape": list(shape), "values": list(values)}}:
+                return np.fromiter(self(values), object, len(values)).reshape(shape)
+            case {"scalar": [str(dtype), value]} if dtype in DTYPES:
+                return np.array(self(value), dtype).reshape(())[()]
+            case {"array": dict(entry)}:
+                # An array that was shared stays so, and is saved once again.
+                return self.views.setdefault(repr(entry), _view(self.data, **entry))
+            case {"widened": {"dtype": "<f2" | "<f4"} as entry}:
+                return self._widened(entry)
+            case {"sparse": [values, columns, ends, int(width)]}:
+                arrays = tuple(self([values, columns, ends]))
+                (matrix := Sparse(arrays, shape=(len(arrays[2]) - 1, width))).check_format()
+                return matrix
+            case {"frame": [str(library), content]} if self.foreign:
+                return frames.from_bytes(library, self(content))
+            case {"foreign": int(place)} if 0 <= place < len(self.foreign):
+                return self.foreign[place]
+            case {"part": [str(name), dict(state)]}:
+                return self.builder(name, {key: self(item) for key, item in state.items()})
+        raise ValueError("it has a value that is not in the format")
+
+    def _widened(self, entry: dict[str, Any]) -> Array:
+        if (key := f"widened {entry}") not in self.views:
+            self.views[key] = _view(self.data, **entry).astype(float)
+            if sum(view.nbytes for view in self.views.values() if view.base is None) > 4 * len(self.data):
+                raise ValueError("its arrays overlap")
+        return self.views[key]
 
 
 def _view(data: Array, dtype: str, shape: list[int], order: Any, offset: int) -> Array:

@@ -1,18 +1,22 @@
 """Reading format version 1, which named classes and attributes as the first release's code did."""
 
 import inspect
+from collections.abc import Container
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from demur.deploy.storage import version2
 from demur.deploy.storage.parts import HOMES, fields_of
-from demur.deploy.storage.state import UnknownPartError, build
+from demur.deploy.storage.state import UnknownPartError
+from demur.regressors.base import Regressor
 from demur.tables.seen import Bloom
 
-_PARTS = {
+PARTS = {
     "AdditiveBound": "additive_bound", "Basis": "basis", "BlendedRegressor": "blend", "Column": "column",
-    "ConvexFit": "convex_fit", "EpsilonSVR": "vapnik", "ErrorScale": "error_scale",
+    "ConvexFit": "convex_fit", "Fit": "convex_fit",
+    "EpsilonSVR": "vapnik", "ErrorScale": "error_scale",
     "ExactProblem": "exact_problem", "ExactSolution": "exact_solution", "FeatureFactor": "feature_factor",
     "FeatureSolution": "feature_solution", "Forest": "forest", "Gate": "gate", "Grid": "cut_points",
     "HuberSVR": "huber", "Kernel": "kernel", "KernelRidge": "kernel_ridge", "LeastSquares": "least_squares",
@@ -34,6 +38,7 @@ _FIELDS = {
 }  # fmt: skip
 # The signals were numbered, and their count tells the kind of regressor.
 _SIGNALS = {
+    2: ("prediction", "distance"),
     3: ("prediction", "leverage", "distance"),
     6: ("prediction", "leverage", "spread", "disagreement", "kernels_over_trees", "distance"),
 }
@@ -44,9 +49,9 @@ def convert(name: str, state: dict[str, Any]) -> Any:
     """Build today's part from one of version 1, whose own parts are built already."""
     if name == "Calibration":
         return SimpleNamespace(**state)
-    if name not in _PARTS:
+    if name not in PARTS:
         raise UnknownPartError(name[:60])
-    part, fields = _PARTS[name], dict[str, Any]()
+    part, fields = PARTS[name], dict[str, Any]()
     known = fields_of(part)
     if "arguments" in known:
         parameters = inspect.signature(HOMES[part].kind).parameters
@@ -59,26 +64,37 @@ def convert(name: str, state: dict[str, Any]) -> Any:
     if part == "error_scale":
         fields["signals"] = _SIGNALS[len(state["knots"])]
     for key, value in state.items():
-        bare = key.strip("_")
-        field = bare if bare in known else _FIELDS.get(bare, "")
-        if field in known and (key != bare or "arguments" not in known):
+        if field := field_for(key, known):
             fields[field] = value
-        else:
+        elif "extras" in fields and key[0] != "_":  # the rest are caches, which only a pickle has
             fields["extras"][key] = value
-    return build(part, fields)
+    return version2.convert(part, fields)
+
+
+def field_for(attribute: str, known: Container[str]) -> str | None:
+    """Which of a part's fields held an attribute.
+
+    An estimator's has an underscore, unless the user set it.
+    """
+    bare = attribute.strip("_")
+    field = bare if bare in known else _FIELDS.get(bare, "")
+    if "arguments" in known:
+        return field if field in known and attribute != bare else None
+    return field if field in known and attribute == bare else None
 
 
 def _fitted(state: dict[str, Any], given: SimpleNamespace) -> Any:
     """Take the fitted state of a SelectiveRegressor out of `state`, and regroup it."""
 
     def make(part: str, **fields: Any) -> Any:
-        return build(part, fields)
+        return version2.convert(part, fields)
 
     old, promise, hashes = state.pop("_calibration"), state.pop("promise_"), state.pop("_seen")
     del state["_ladder"]  # the calibration rows' own scores now fix the thresholds for the next calibration
     ranking = make("ranking", by=given.rank_by, relative=bool(given.relative))
     scorer = make("scorer", gate=state.pop("_gate"), error_scale=state.pop("_error_scale"), ranking=ranking)
-    predictor = make("predictor", regressor=state.pop("estimator_"))
+    regressor = state.pop("estimator_")
+    predictor = make("predictor" if isinstance(regressor, Regressor) else "wrapped", regressor=regressor)
     rows = make(
         "assessment", prediction=old.prediction, scale=old.scale, score=old.score, familiar=old.familiar
     )

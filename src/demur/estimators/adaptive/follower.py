@@ -12,11 +12,12 @@ from demur._utils import Array
 from demur.estimators.adaptive.tracker import Tracker
 from demur.estimators.adaptive.window import Window
 from demur.promises.assessment import NOISY, Assessment
-from demur.promises.ledger import CREDIT, Ledger, running_sum
-from demur.promises.policy import Ruling
+from demur.promises.ledger import CREDIT, Ledger, RunningPromise, running_sum
+from demur.promises.policy import Claim, Ruling
 from demur.promises.tolerance import Band
 from demur.tables.batch import Batch
 from demur.tables.encoded import Reason, reasons
+from demur.tables.truth import Truth
 
 PAUSED = Reason("paused", "it has missed too many of the latest labelled rows, and waits for better ones")
 _MOST_RISE = 15.0  # the misses beyond the promised share, in one run, that pause it
@@ -105,6 +106,16 @@ class Follower:
         return Ruling(
             accepted, reasons(len(rows), PAUSED if self.paused else NOISY), np.where(accepted, *widths)
         )
+
+    @property
+    def promise(self) -> RunningPromise:
+        return RunningPromise(self.band.tolerance, self.band.relative, self.ledger.reliability, self.coverage)
+
+    def right(self, truth: Truth, rows: Assessment) -> Array:
+        return self.band.right(truth, rows.prediction)
+
+    def claims(self, rows: Assessment) -> list[Claim]:
+        return []
 
     def after(self, batch: Batch, missed: Array, lag: int) -> "Follower":
         """Take labelled rows that were decided `lag` labels ago. `missed` is for those that were answered."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from scipy import ndimage
 
@@ -12,7 +11,7 @@ from demur.estimators.model import Model
 from demur.tables.batch import Batch, take
 from demur.tables.columns.kept import Kept
 from demur.tables.columns.schema import Schema
-from demur.tables.given import alike
+from demur.tables.given import stacked
 
 _SPAN = 97  # the rows around each one whose median error is its level
 _MOVED = 1.0  # in median errors
@@ -48,7 +47,7 @@ class History:
             if as_given
             else Kept.of(schema, batch.table)
         )
-        return cls(table, y := batch.y.copy(), y, len(y), 0, batch.position, _keys(batch))
+        return cls(table, y := batch.rows.y.copy(), y, len(y), 0, batch.position, _keys(batch))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -68,7 +67,7 @@ class History:
         table = (
             own + Kept.of(schema, batch.table)
             if isinstance(own, Kept)
-            else _stacked(own, schema.arranged(batch.table))
+            else stacked(own, schema.arranged(batch.table))
         )
         return History(
             table,
@@ -107,24 +106,3 @@ class History:
 
 def _keys(batch: Batch) -> Array:
     return np.full(len(batch), None) if batch.key is None else batch.key.astype(object)
-
-
-def _stacked(old: Any, new: Any) -> Any:
-    first, second = (
-        nw.from_native(table, eager_only=True, pass_through=True) for table in (old, alike(new, old))
-    )
-    if not isinstance(first, nw.DataFrame):
-        return [*old, *new] if isinstance(old, list) else np.concatenate([old, np.asarray(new)])
-    if not isinstance(second, nw.DataFrame):
-        raise ValueError("The estimator was fitted to a frame. Give update a frame or dicts, not an array.")
-    kinds = {
-        name: (kind, second.schema[name]) for name, kind in first.schema.items() if not hasattr(old, "iloc")
-    }
-    # pandas finds a type that holds both, and the others must be told.
-    common = [
-        nw.col(name).cast(nw.Float64 if ours.is_numeric() else nw.String if ours == nw.Enum else ours)
-        for name, (ours, theirs) in kinds.items()
-        if ours != theirs
-    ]
-    parts = [part.with_columns(common) if common else part for part in (first, second[first.columns])]
-    return alike(nw.concat(parts, how="vertical").to_native(), old)

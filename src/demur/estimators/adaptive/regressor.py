@@ -1,65 +1,50 @@
 """Regression on rows in time order, under a promise that holds through any drift."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.checks import seed_from
 from demur._utils.options import option
+from demur._utils.portable import public
 from demur._utils.progress import report
 from demur.estimators import flow
 from demur.estimators.adaptive.follower import Follower
 from demur.estimators.adaptive.history import History
-from demur.estimators.adaptive.labels import Counted, Said, Stamped
+from demur.estimators.adaptive.journal import Journal
+from demur.estimators.adaptive.labels import Counted
+from demur.estimators.adaptive.stream import STEP, Stream
 from demur.estimators.adaptive.tracker import FEWEST_KEPT, MOST_KEPT, Tracker
 from demur.estimators.adaptive.window import ROWS, Window
 from demur.estimators.arguments import check_gate, plain_names, range_of
 from demur.estimators.certified import learner_for, source_of
 from demur.estimators.decisions import Decisions
-from demur.estimators.declining import Declining
-from demur.estimators.explanation import Explanations, explained
+from demur.estimators.labels import labelled_for
 from demur.estimators.learners.own import OwnLearner
+from demur.estimators.life import Promising, decide
+from demur.estimators.preparing import with_limits_imputed
+from demur.estimators.recorded import recorded
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.selective import check_request
-from demur.promises.assessment import Assessment
 from demur.promises.binomial import COVERAGE
-from demur.promises.ledger import Ledger, RunningPromise
+from demur.promises.ledger import Ledger
 from demur.promises.tolerance import Band
-from demur.solvers.rows import fingerprints
-from demur.tables.batch import Batch, check_target, count_rows, is_several, one_each, own_index
+from demur.solvers.rows import fingerprints, single_precision
+from demur.tables.batch import Batch, count_rows, one_each
 from demur.tables.columns.keys import as_key
-from demur.tables.columns.schema import Schema
 from demur.tables.given import beside
 from demur.tables.records import as_rows
-from demur.tables.sources.origin import Origin
-from demur.tables.units import find_units
+from demur.tables.sources.latest import latest_rows
+from demur.tables.units import units_of
 
-_STEP = 24  # rows that are learned from together
-_MOST_STEPS = 200  # of one update; a larger one takes larger steps
 _REHEARSED = 1_000
 
 
-@dataclass(frozen=True)
-class Stream:
-    """All that an `AdaptiveRegressor` knows. It refits `template`, whatever its arguments have since become.
-
-    `first` counts the rows of the first fit, and `dry` the latest labelled rows in a row that were declined.
-    """
-
-    follower: Follower
-    counted: Counted
-    template: Any
-    seed: int
-    first: int
-    origin: Origin | None = None
-    dry: int = 0
-
-
-class AdaptiveRegressor(Declining):
+@public
+class AdaptiveRegressor(Promising[Stream]):
     """Answer or decline rows in time order, and learn from their true values as those arrive.
 
     On any sequence whatever, its misses among labelled answers never exceed (1 − reliability)·answers, plus
@@ -110,7 +95,7 @@ class AdaptiveRegressor(Declining):
         self.target_range = target_range
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, order: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, order: Any = None, *, keep_codes: bool = False) -> Self:
         """Fit to history, and rehearse on its latest rows to set the threshold. The ledger starts empty.
 
         Parameters
@@ -120,32 +105,34 @@ class AdaptiveRegressor(Declining):
         y : (n,) numbers
         order : (n,) numbers or dates, optional
             By default the rows are in time order as they stand.
+        keep_codes : bool
+            As for `SelectiveRegressor`.
         """
         target, seed = (
             check_request(self.tolerance, self.coverage, self.reliability),
             seed_from(self.random_state),
         )
-        sample = source_of(X, y=y, order=order).draw(seed)
+        if order is False:
+            raise ValueError("An adaptive model learns from the order of its rows. Leave out order.")
+        sample = (source := source_of(X, keep_codes, y=y, order=order)).draw(seed)
         flow.warn(sample.doubts)
         if sample.targets or sample.batch.group is not None or sample.batch.weight is not None:
             raise ValueError(
                 "An adaptive model keeps one ledger, of single rows, so it takes no groups, no weights and "
                 "one target. Fit a model for each target."
             )
-        batch = (
-            sample.batch
-            if sample.batch.time is None
-            else sample.batch[np.argsort(sample.batch.time, kind="stable")]
-        )
-        batch, count = batch[-MOST_KEPT:], min(len(batch), MOST_KEPT)
-        units = find_units(batch.X, batch.y, copies=False)
-        flow.check_learnable(batch, units)
-        schema = sample.schema.loosened(check_gate(self.gate), plain_names(self.exempt))
+        count = len(batch := latest_rows(source, sample, MOST_KEPT))
+        schema = sample.schema.without_entities(batch.table)
+        schema = schema.loosened(check_gate(self.gate), plain_names(self.exempt))
+        flow.check_learnable(batch, units := units_of(schema, batch, copies=False))
+        batch = batch.with_encoding(schema.encode(batch.table))
+        batch = batch.with_truth(batch.truth.within(*range_of(self.target_range, batch.truth)))
+        batch = with_limits_imputed(batch)[1]
         learner, ranking = learner_for(self.estimator, seed), Ranking("learned", bool(self.relative))
         learner.check(schema)
         band = Band(math.inf if target.tolerance is None else target.tolerance, ranking.relative)
 
-        stated = None if self.target_range is None else range_of(self.target_range, batch.y)
+        stated = None if self.target_range is None else range_of(self.target_range, batch.truth)
 
         def fitted(rows: int, old: Tracker | None) -> Tracker:
             history = History.of(batch[:rows], schema, not isinstance(learner, OwnLearner))
@@ -153,16 +140,15 @@ class AdaptiveRegressor(Declining):
 
         start, room = count - min(int(0.3 * count), _REHEARSED), max(count, FEWEST_KEPT)
         tracker, results = fitted(start, None), Window.empty()
-        for at in range(start, count, _STEP):
+        for at in range(start, count, STEP):
             report("rehearsing on the latest rows", at - start, count - start)
-            tracker, found = tracker.after(batch[at : at + _STEP], band, 0, room)
+            tracker, found = tracker.after(batch[at : at + STEP], band, 0, room)
             results += found
         if target.tolerance is None:
             band = band.resized(_settle(results[-ROWS:], target.coverage or COVERAGE, target.reliability))
         follower = Follower.start(band, target.reliability, fitted(count, tracker), room)
-        self.stream_ = Stream(
-            follower, Counted.none(bool(units.equal)), learner.template, seed, count, sample.origin
-        )
+        counted, journal = Counted.none(bool(units.equal)), Journal(complete=True)
+        self.state_ = Stream(follower, counted, learner.template, seed, count, sample.origin, journal=journal)
         if not follower.coverage:
             why = (
                 f"none of the latest {len(results):,} rows could be answered with {band} at this reliability"
@@ -177,94 +163,71 @@ class AdaptiveRegressor(Declining):
         ----------
         X : (m, d) array or frame
             Rows that were decided, declined ones too.
-        y : (m,) numbers
+        y : (m,) numbers, or limits such as ">15"
             NaN where the true value has not come.
         decisions : optional
-            What `decide` said of these rows, or a table of its `accepted` and `prediction`. Give it whenever
-            the model has been updated since. By default it is what the model would say now.
+            What `decide` said of these rows, or a table of its `accepted` and `prediction`. Without it, the
+            model goes by its own memory of what it said, which is not saved, and refuses if that may fall
+            short.
         keys : (m,) labels, optional
-            One for each row, so that a row given again is not counted again.
+            One for each row, so that a row given again is not counted again. A key that comes with another
+            row or another value is refused.
         """
-        check_is_fitted(self)
-        stream, count = self.stream_, count_rows(X := as_rows(X))
-        y, keys = ([given] if np.isscalar(given) else given for given in (y, keys))
-        if not count:
+        self._check_fitted()
+        if not (count := count_rows(X := as_rows(X))):
             return self
-        batch = self._read(X)
-        if is_several(y):
-            raise ValueError("y must have one value for each row, as it had in training.")
+        y, keys = ([given] if np.isscalar(given) else given for given in (y, keys))
         keys = None if keys is None else one_each("keys", beside(X, "keys", keys), count)
-        y = check_target(beside(X, "y", y), count, gaps=True)
-        batch = replace(batch, y=y, key=own_index(X) if keys is None else _plain_keys(keys))
-        said = Said.of(self.decide(X) if decisions is None else decisions, X)
-        known = np.flatnonzero(~np.isnan(batch.y))
-        if keys is not None:
-            fresh, counted = stream.counted.by_key(keys[known])
-        else:
-            told = [
-                batch.y,
-                *(part for part in vars(said).values() if decisions is not None and part is not None),
-            ]
-            hashes = fingerprints(np.column_stack([_steady(self.schema_, batch.X), *told]).astype(float))
-            fresh, counted = stream.counted.by_content(hashes[known], decisions is not None)
-            if not fresh.all():
-                again = f"{(~fresh).sum():,} of these rows were given before, and are not counted again."
-                flow.warn([f"{again} If they are new, give each a key ({option('keys')})."])
-        new = known[fresh]
-        self.stream_ = _learn(replace(stream, counted=counted), batch[new], said[new])
+        with self.state_.journal.updating:
+            stream, rows = self.state_, self.schema_.row_hashes(X)
+            batch = labelled_for(stream, X, y, gaps=True)
+            batch = replace(batch, position=None, key=batch.key if keys is None else _plain_keys(keys))
+            said = None if decisions is None else recorded(decisions, X)
+            new, counted = _not_counted_yet(stream.counted, batch, rows, keys, said)
+            if said is None:
+                now = decide(stream, stream.assess(batch[new].table))
+                said = stream.journal.recall(rows[new], now, unchanged=not stream.learned)
+            else:
+                said = said[new]
+            self.state_ = replace(stream, counted=counted).after(batch[new], said)
+            stream.journal.close(rows)
         return self
-
-    def explain(self, X: Any, neighbors: int = 5) -> Explanations:
-        """As `SelectiveRegressor.explain`. The correction for the latest errors is part of the baseline."""
-        X, tracker = as_rows(X), self.stream_.follower.tracker
-        decisions = self.decide(X)
-        return explained(tracker.model, X, tracker.assess(self._read(X))[0], decisions, neighbors)
-
-    @property
-    def promise_(self) -> RunningPromise:
-        follower = self.stream_.follower
-        band = follower.band
-        return RunningPromise(band.tolerance, band.relative, follower.ledger.reliability, follower.coverage)
 
     @property
     def ledger_(self) -> Ledger:
-        return self.stream_.follower.ledger
+        return self.state_.follower.ledger
 
     @property
     def threshold_(self) -> float:
-        return self.stream_.follower.threshold
+        return self.state_.follower.threshold
 
-    @property
-    def estimator_(self) -> Any:
-        return self.stream_.follower.tracker.model.predictor.estimator
-
-    @property
-    def schema_(self) -> Schema:
-        return self.stream_.follower.tracker.model.schema
-
-    def _predict(self, X: Any) -> Array:
-        tracker, batch = self.stream_.follower.tracker, self._read(X)
-        prediction, unused = tracker.model.predict(batch), np.ones(len(batch))
-        return tracker.adjusted(batch.X, Assessment(prediction, unused, unused, unused)).rows.prediction
-
-    def _decide(self, X: Any) -> Decisions:
-        follower = self.stream_.follower
-        rows, unfamiliar = follower.tracker.assess(batch := self._read(X))
-        said = Decisions.of(rows, unfamiliar, follower.rule(rows), follower.tracker.range)
-        follower.tracker.model.scorer.blame(batch.X, said.reason)
-        return Stamped(*said.entries.values(), np.full(len(rows), follower.ledger.rows))  # type: ignore[call-arg]
+    def _decide(self, X: Foreign) -> Decisions:
+        said = super()._decide(X)
+        self.state_.journal.record(self.schema_.row_hashes(X), said)
+        return said
 
 
 def _plain_keys(keys: Array) -> Array:
     return keys if keys.dtype.kind in "iu" else np.array([as_key(key) for key in keys], dtype=object)
 
 
-def _steady(schema: Schema, X: Array) -> Array:
-    """The features that a refit leaves as they are: it can add levels, and fill gaps otherwise."""
-    plain = [
-        i for i, column in enumerate(schema.columns) if column.kind in ("number", "date") and not column.gaps
-    ]
-    return X[:, np.searchsorted(schema.sources, plain)]
+def _not_counted_yet(
+    counted: Counted, batch: Batch, rows: Array, keys: Array | None, said: Decisions | None
+) -> tuple[Array, Counted]:
+    """The places of the labelled rows that are no repeats, and the memory with them in it."""
+    known = np.flatnonzero(~np.isnan(batch.y[:, 0]))
+    contents = fingerprints(single_precision(np.column_stack([batch.y, batch.truth.other_end])), rows)[known]
+    if keys is not None:
+        fresh, counted = counted.by_key(keys[known], contents)
+        return known[fresh], counted
+    if said is not None:
+        told = [np.nan_to_num(said.prediction), *([] if said.learned is None else [said.learned])]
+        contents = fingerprints(single_precision(np.column_stack(told))[known], contents)
+    fresh, counted = counted.by_content(contents, said is not None)
+    if not fresh.all():
+        again = f"{(~fresh).sum():,} of these rows were given before, and are not counted again."
+        flow.warn([f"{again} If they are new, give each a key ({option('keys')})."])
+    return known[fresh], counted
 
 
 def _settle(results: Window, coverage: float, reliability: float) -> float:
@@ -278,28 +241,3 @@ def _settle(results: Window, coverage: float, reliability: float) -> float:
             f"and many are 0. Give {option('tolerance')} in the target's units."
         )
     return size * (1 + 1e-9)
-
-
-def _learn(stream: Stream, batch: Batch, said: Said) -> Stream:
-    follower, count = stream.follower, len(batch)
-    missed, step = ~follower.band.hits(batch.y, said.prediction), max(_STEP, math.ceil(count / _MOST_STEPS))
-    for start in range(0, count, step):
-        some = slice(start, start + step)
-        # With no record, the rows are taken to have been decided just before this update.
-        then = stream.follower.ledger.rows if said.learned is None else np.median(said.learned[some])
-        lag = int(max(follower.ledger.rows - then, 0))
-        follower = follower.after(batch[some], missed[some][said.accepted[some]], lag)
-        report("learning", min(start + step, count), count)
-    if follower.refit_pays(stream.first):
-        report("refitting", len(follower.tracker.history))
-        tracker = follower.tracker.refitted(learner_for(stream.template, stream.seed), stream.seed)
-        follower = replace(follower, tracker=tracker)
-    dry = 0 if said.accepted.any() or stream.follower.paused else stream.dry + count
-    if dry >= 10 and count and (1 - stream.follower.coverage) ** dry < 1e-4:
-        flow.warn(
-            [
-                f"None of the last {dry:,} labelled rows was answered. If only declined rows get labels, the "
-                "guarantee covers nothing: label a random sample of the answers too."
-            ]
-        )
-    return replace(stream, follower=follower, dry=dry)

@@ -11,10 +11,11 @@ from demur.estimators.adaptive.window import ROWS, Window
 from demur.estimators.arguments import ANY_VALUE, Range, range_of
 from demur.estimators.learners.learner import Learner, Training
 from demur.estimators.learners.own import Extended, extended
-from demur.estimators.model import Model, train
+from demur.estimators.model import Model, scored
 from demur.estimators.scores.scorer import Ranking
 from demur.promises.assessment import Assessment
 from demur.promises.tolerance import Band
+from demur.solvers.tobit import truncated_moments
 from demur.tables.batch import Batch
 from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
@@ -67,14 +68,15 @@ class Tracker:
         blocks = Units(np.arange(count) // int(np.clip(count // 100, 1, 24)))
         batch = replace(batch, weight=weight if learner.weighs else None)
         schema, batch = with_effects(schema, batch, blocks.codes, seed)
-        found = train(learner, ranking, schema, Training(batch, blocks, seed), lone)
+        training = Training(batch, blocks, seed)
+        found = scored(learner.fit(training), ranking, schema, training, lone)
         examples = found.model.examples
         assert examples is not None
         some = examples.position
         examples = replace(
             examples, y=history.truth[some], position=history.position[some], key=history.key[some]
         )
-        limits = stated or (old.range if old else range_of(None, batch.y))
+        limits = stated or (old.range if old else range_of(None, batch.truth))
         correction = Correction.start(batch.X, batch.y, found.held_out, old.correction if old else None)
         window = Window.empty()
         if old:
@@ -117,19 +119,26 @@ class Tracker:
         """How it would have fared on labelled rows, learning nothing."""
         batch = batch.with_encoding(self.model.read(batch.table).encoded)
         rows = self.adjusted(batch.X, self.model.assess(batch)[0], lag).rows
-        needed = np.where(rows.familiar, band.needed(batch.y, rows.prediction), np.inf)
+        needed = np.where(rows.familiar, band.needed(batch.truth, rows.prediction), np.inf)
         return Window(rows.uncertainty, needed, np.abs(batch.y - rows.prediction) / rows.scale)
 
     def after(self, batch: Batch, band: Band, lag: int, room: int) -> tuple["Tracker", Window]:
         """Learn from rows that were decided `lag` labels ago. Also give the familiar ones' results."""
         batch = batch.with_encoding(self.model.read(batch.table).encoded)
-        said = self.model.assess(batch)[0]
+        said, truth = self.model.assess(batch)[0], batch.truth
+        if truth.censored.any():
+            # The mean absolute error of a normal law is 0.8 deviations.
+            expected = self.adjusted(batch.X, said).rows
+            likely = truncated_moments(expected.prediction, expected.scale / 0.8, *truth.ends)[0]
+            batch = replace(batch, y=likely, far=None, imputed=None)
         familiar, wild = said.familiar, said.familiar & self.correction.wild(said, batch.y)
         X, y, rows = batch.X[familiar], batch.y[familiar], said[familiar]
         adjusted = self.adjusted(X, rows, lag)
         final = adjusted.rows
         found = Window(
-            final.score, band.needed(y, final.prediction), np.abs(y - final.prediction) / final.scale
+            final.score,
+            band.needed(truth[familiar], final.prediction),
+            np.abs(y - final.prediction) / final.scale,
         )
         usable = batch[~wild & (batch.encoded.faults < Fault.UNREADABLE)]
         errors = np.minimum(np.abs(y - rows.prediction) / rows.scale, 10).sum()

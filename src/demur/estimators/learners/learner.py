@@ -65,14 +65,14 @@ class Predictor(Protocol):
 class Learned:
     """A predictor, and the `signals` of the training rows `index`, each as if its unit had been unseen.
 
-    With `dear_leverage`, the error to expect must not be learned from that one. `saw_all` says that the rows
-    outside `index` trained it too.
+    With `costly_leverage`, the expected error must not be learned from the leverage. `saw_all` says that the
+    rows outside `index` trained it too.
     """
 
     predictor: Predictor
     index: Array
     signals: Signals
-    dear_leverage: bool = False
+    costly_leverage: bool = False
     saw_all: bool = False
 
 
@@ -89,3 +89,6 @@ class Learner(Protocol):
         """Refuse a table that it cannot learn from."""
 
     def fit(self, training: Training) -> Learned: ...
+
+    def refit(self, training: Training) -> Predictor:
+        """The predictor alone, from rows in memory."""

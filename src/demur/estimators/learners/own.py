@@ -79,7 +79,7 @@ class OwnLearner:
         core = estimator.core
         if core.fit_large and (training.stream is not None or len(rows) > LARGE):
             index, signals = core.fit_large(training.stream or rows, rows, training.units.codes)
-            return Learned(OwnPredictor(estimator), index, signals, core.dear_leverage, saw_all=True)
+            return Learned(OwnPredictor(estimator), index, signals, core.costly_leverage, saw_all=True)
         if training.stream is not None and core.fit_stream:
             index = training.some(_SCORE_ROWS)
             signals = core.fit_stream(training.stream, rows[index])
@@ -89,4 +89,8 @@ class OwnLearner:
             signals = core.fit_held_out(
                 rows if len(index) == len(rows) else rows[index], training.units[index].codes
             )
-        return Learned(OwnPredictor(estimator), index, signals, core.dear_leverage)
+        return Learned(OwnPredictor(estimator), index, signals, core.costly_leverage)
+
+    def refit(self, training: Training) -> Predictor:
+        (estimator := clone(self.template)).core.fit_in_groups(training.batch.rows, training.units.codes)
+        return OwnPredictor(estimator)

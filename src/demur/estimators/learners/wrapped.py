@@ -57,11 +57,15 @@ class WrappedPredictor:
         inside = [self.estimator, *self.estimator.get_params().values()]
         if not any(isinstance(part, FrozenEstimator) and hasattr(part, "predict") for part in inside):
             return ()
-        batch = batch[batch.encoded.faults == 0]
+        batch = batch[(batch.encoded.faults == 0) & ~batch.truth.censored]
         batch = batch[sample_positions(len(batch), 2000, 0)]
-        return (
-            ("memorised",) if len(batch) > 9 and _has_memorised(batch, self.predict(batch)) else ("frozen",)
-        )
+        if len(batch) > 9 and _has_memorised(batch, self.predict(batch)):
+            raise ValueError(
+                "The frozen model seems to have been trained on these rows: it follows their noise. "
+                "A promise "
+                "from them would be false. Give rows that it has not seen, or pass it unfitted."
+            )
+        return ("frozen",)
 
 
 def _has_memorised(batch: Batch, prediction: Array) -> bool:
@@ -92,25 +96,26 @@ class WrappedLearner:
         """It may read columns that demur cannot."""
 
     def fit(self, training: Training) -> Learned:
-        X, y = unmasked(training.batch.table), training.batch.y
-        weights, argument = training.batch.weight, _weight_argument(self.template)
-        if weights is not None and argument is None:
+        batch = training.batch
+        training.warn_if_sampled(self.template, len(batch))
+        predictions = np.empty(len(batch))
+        for test in folds(training.units.codes, 10 if len(batch) < 5000 else 5, training.seed):
+            predictions[test] = self._fitted(batch[others(len(batch), test)]).predict(batch[test])
+        return Learned(self._fitted(batch), np.arange(len(batch)), {"prediction": predictions})
+
+    def refit(self, training: Training) -> WrappedPredictor:
+        return self._fitted(training.batch)
+
+    def _fitted(self, batch: Batch) -> WrappedPredictor:
+        estimator, argument = clone(self.template), _weight_argument(self.template)
+        if batch.weight is not None and argument is None:
             raise ValueError(f"{type(self.template).__name__} takes no sample_weight. Leave the weights out.")
-
-        def fitted(table: Any, rows: Any) -> Any:
-            estimator = clone(self.template)
-            estimator.fit(table, y[rows], **{} if weights is None else {str(argument): weights[rows]})
-            return estimator
-
-        training.warn_if_sampled(self.template, len(y))
-        predictions = np.empty(len(y))
-        for test in folds(training.units.codes, 10 if len(y) < 5000 else 5, training.seed):
-            train = others(len(y), test)
-            fold = fitted(take(X, train), train)
-            predictions[test] = ask(partial(_predict, fold), take(X, test), np.ones(len(test), dtype=bool))
-        return Learned(
-            WrappedPredictor(fitted(X, slice(None))), np.arange(len(y)), {"prediction": predictions}
+        estimator.fit(
+            unmasked(batch.table),
+            batch.rows.y,
+            **{} if batch.weight is None else {str(argument): batch.weight},
         )
+        return WrappedPredictor(estimator)
 
 
 def _weight_argument(estimator: Any) -> str | None:

@@ -32,27 +32,28 @@ class ErrorScale:
     forest: Forest
 
     @classmethod
-    def learn(cls, rows: Rows, signals: Signals, groups: Array, seed: int) -> tuple["ErrorScale", Array]:
+    def learn(
+        cls, X: Array, errors: Array, signals: Signals, groups: Array, seed: int
+    ) -> tuple["ErrorScale", Array]:
         """The model, and each row's score from trees and a trend that did not see its group."""
-        errors = np.abs(rows.y - signals["prediction"])
         # No one wild label may own the scale, and rounding keeps other units from changing a tree.
         errors = np.minimum(errors, np.quantile(errors, 0.995))
-        unit = float(errors.mean()) or float(np.spacing(np.abs(rows.y).max()))
+        unit = float(errors.mean()) or float(np.spacing(np.abs(signals["prediction"]).max()))
         errors = np.round(errors / unit, 6)
         # Where the fit is flat, a held-out prediction differs from the others by its row's own error over n,
         # and its rank would give that error away. Noise the size of a mean's standard error hides it.
-        dither = np.random.default_rng(seed).standard_normal(len(rows)) * unit / np.sqrt(len(rows))
+        dither = np.random.default_rng(seed).standard_normal(len(X)) * unit / np.sqrt(len(X))
         columns = np.column_stack([*(signals | {"prediction": signals["prediction"] + dither}).values()])
         knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
         ranks = _ranks(columns.T, map(rank_marks, knots))
         trend, level = _fit_trend(_terms(ranks), errors, groups, seed)
         # Among so many bits the forest would find only chance, and would overlook the signals.
-        bits = fingerprint_columns(rows.X)
+        bits = fingerprint_columns(X)
         table = Rows(
-            np.column_stack([rows.X * ~(bits & (bits.sum() > len(rows) / 2)), ranks]), errors, rows.w
+            np.column_stack([X * ~(bits & (bits.sum() > len(X) / 2)), ranks]), errors, np.ones(len(X))
         )
-        trees = int(np.clip(144_000 * affordable(table.X.shape[1]) // len(rows), 64, 200))
-        leaf = max(5, round(len(rows) ** 0.5 / 8))
+        trees = int(np.clip(144_000 * affordable(table.X.shape[1]) // len(X), 64, 200))
+        leaf = max(5, round(len(X) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
             table, groups, trees=trees, min_leaf=leaf, feature_share=0.5, seed=seed
         )

@@ -1,7 +1,7 @@
 """From a row and its signals to the error expected of it, its rank, and whether it is familiar."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,14 @@ _ALONE = 1e12  # the held-out leverage of a row that alone fixes a coefficient i
 
 @dataclass(frozen=True)
 class Ranking:
-    """What orders the rows: one of `RANKINGS`, or the user's function of the table."""
+    """What orders the rows: one of `RANKINGS`, or the user's function of the table.
+
+    With `worst_case`, a censored row's error is that against the furthest value that it may have.
+    """
 
     by: str | Callable[[Any], Any]
     relative: bool
+    worst_case: bool = True
 
     def __call__(self, batch: Batch, signals: Signals, scale: Array) -> Array:
         if callable(self.by):
@@ -58,9 +62,11 @@ class Scorer:
         read = {
             name: signal
             for name, signal in signals.items()
-            if name != "leverage" or not learned.dear_leverage
+            if name != "leverage" or not learned.costly_leverage
         }
-        error_scale, scale = ErrorScale.learn(replace(batch.rows, w=np.ones(len(units))), read, units, seed)
+        error_scale, scale = ErrorScale.learn(
+            batch.X, _errors(batch, signals["prediction"], ranking.worst_case), read, units, seed
+        )
         familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _ALONE)
         held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
         learned_score = ranking.by in ("auto", "learned")
@@ -86,3 +92,15 @@ class Scorer:
         scale = self.error_scale(batch.X, signals)
         score = self.ranking(batch, signals, scale)
         return Assessment(signals["prediction"], scale, score, problems == ""), problems
+
+
+def _errors(batch: Batch, prediction: Array, worst_case: bool) -> Array:
+    errors, censored = np.abs(batch.rows.y - prediction), batch.truth.censored
+    if not (worst_case and censored.any()) or censored.all():
+        return errors
+    # An open interval is a miss at any tolerance, and so counts as a large error.
+    worst, large = (
+        np.abs(np.array(batch.truth.ends) - prediction).max(axis=0),
+        3 * np.quantile(errors[~censored], 0.9),
+    )
+    return np.where(censored, np.maximum(errors, np.minimum(worst, large)), errors)

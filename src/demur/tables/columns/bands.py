@@ -1,5 +1,6 @@
 """Cutting many different numbers into a few bands."""
 
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,23 @@ from demur.tables.given import as_labels
 
 MOST_VALUES = 12  # with no more different values than this, each stands alone
 _BANDS = 5
+_MOST_CODES = 30  # more whole numbers than this are amounts, unless each has rows enough to stand alone
+_ROWS_EACH = 100
+_CODE_NAME = re.compile(
+    r"(?:^|[\W_])(?:id|code|no|site|zone|zip|district|region|store|plant|ward|lab)$", re.I
+)
+
+
+def are_amounts(name: str, numbers: Array) -> bool:
+    """Whether the numbers are to be cut into bands.
+
+    Codes are not: neighbouring ones need have nothing alike.
+    """
+    known = numbers[np.isfinite(numbers)]
+    if (count := len(np.unique(known))) <= MOST_VALUES or (known % 1).any():
+        return count > MOST_VALUES
+    named_as_code = _CODE_NAME.search(name) and 3 * count <= len(known)
+    return not (named_as_code or len(known) >= count * (5 if count <= _MOST_CODES else _ROWS_EACH))
 
 
 def band_edges(numbers: Array) -> Array:
@@ -31,9 +49,9 @@ def band_names(edges: Array) -> list[str]:
     ]
 
 
-def banded(values: Array) -> Array:
+def banded(values: Array, name: str = "") -> Array:
     """Each value as text, or the name of its band if they are many different numbers."""
-    if values.dtype.kind not in "iuf" or len(np.unique(values[np.isfinite(values)])) <= MOST_VALUES:
+    if values.dtype.kind not in "iuf" or not are_amounts(name, values):
         return as_labels(values)
     edges = band_edges(values)
     return np.where(

@@ -169,6 +169,13 @@ class Table:
     def find(self, name: str) -> Cells:
         return self.cells(self.names.index(find_column(self.names, str(name))))
 
+    def is_text(self, position: int) -> bool:
+        """Whether a column may hold text, as far as its type tells."""
+        if self._frame is None:
+            return self.matrix is None and self.sparse is None
+        kind = self._frame.get_column(self.labels[position]).dtype
+        return not (kind.is_numeric() or kind.is_temporal())
+
     def cells(self, position: int, limit: int | None = None) -> Cells:
         name = self.names[position].strip()
         if self.sparse is not None:

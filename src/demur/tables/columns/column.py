@@ -11,17 +11,21 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.options import option
+from demur.solvers.sparse import sketch
 from demur.tables.columns import molecules
 from demur.tables.columns.cells import RAGGED, Cells, date_text, is_missing, label
 from demur.tables.columns.dates import has_zone, parse_date
 from demur.tables.columns.marks import DIGITS, form, unbounded
 from demur.tables.columns.numbers import is_currency, parse_number
 from demur.tables.columns.pairs import among, matrix_of
+from demur.tables.columns.sentinels import among_codes
 from demur.tables.encoded import BadCells, Fault, Reason
 
 KINDS = ("number", "category", "date", "text", "molecule", "ignored")
 MAX_LEVELS = 50
+ENTITY, RELATION = "entity", "relation"
 _MAX_MARKS = 10
+_GAP = -1.2345e30
 _LARGEST = float(np.finfo(float).max)
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
@@ -40,6 +44,9 @@ class Column:
     A `learned` column has an `Effect` too, and in an `open` one a new level is ordinary. Text that is not
     learned is only for a user's own estimator. Besides `KINDS` there is "sparse", a whole matrix of `width`
     columns, of which those `kept` are features.
+
+    The first `indicators` levels get a 0/1 feature each. An ignored column may have a `role`: `RELATION`, or
+    `ENTITY` with `width` different ones.
     """
 
     name: str
@@ -64,6 +71,8 @@ class Column:
     open: bool = False
     kept: tuple[int, ...] = ()
     width: int | None = None
+    indicators: int = MAX_LEVELS
+    role: str = ""
 
     @cached_property
     def features(self) -> list[str]:
@@ -76,8 +85,8 @@ class Column:
         if self.kind in ("molecule", "sparse"):
             return [f"{self.name} ({part})" for part in self.kept or molecules.NAMES]
         if self.kind == "category":
-            own = [f"{self.name}={level or '(empty)'}" for level in self.levels[:MAX_LEVELS]]
-            return own + [f"{self.name}=(other)"] * (len(self.levels) > MAX_LEVELS)
+            own = [f"{self.name}={level or '(empty)'}" for level in self.levels[: self.indicators]]
+            return [*own, f"{self.name}=(other)"] if len(self.levels) > self.indicators > 0 else own
         waves = [f"{self.name} ({cycle} {wave})" for cycle in self.cycles for wave in ("sin", "cos")]
         marks = [f"{self.name} (like {mark})" for mark in self.marks[:_MAX_MARKS]]
         marks += [f"{self.name} (other marks)"] * (len(self.marks) > _MAX_MARKS)
@@ -125,7 +134,7 @@ class Column:
 
     @cached_property
     def _slots(self) -> dict[str, int]:
-        return {label(level): min(i, MAX_LEVELS) for i, level in enumerate(self.levels)}
+        return {label(level): min(i, self.indicators) for i, level in enumerate(self.levels)}
 
     @cached_property
     def _mark_slots(self) -> dict[str, int]:
@@ -160,11 +169,7 @@ class Column:
     def values(self, cells: Cells) -> Array:
         """The cells as floats: NaN for a gap or a mark with no number, and infinite where unreadable."""
         values = self._read(cells)
-        if not self.missing:
-            return values
-        # A code such as -9.99 is another number in a column of single precision.
-        single = np.clip(self.missing, -3e38, 3e38).astype(np.float32)
-        return np.where(np.isin(values, [*self.missing, *single.tolist()]), np.nan, values)
+        return np.where(among_codes(values, self.missing), np.nan, values) if self.missing else values
 
     def _read(self, cells: Cells) -> Array:
         dated = self.kind == "date"
@@ -223,9 +228,10 @@ class Column:
             texts, keys = cells.distinct
             slots = np.array([self._slots.get(label(text), -1) for text in texts], dtype=np.intp)[keys]
             known = np.flatnonzero(slots >= 0)
-            out[slots[known], known] = 1.0
-            if self.open:
-                out[MAX_LEVELS, slots < 0] = 1.0
+            if self.indicators:
+                out[slots[known], known] = 1.0
+            if self.indicators and self.open:
+                out[self.indicators, slots < 0] = 1.0
             if len(known) == len(slots):
                 return []
             unreadable = np.array([text.startswith(RAGGED) for text in texts])[keys]
@@ -284,6 +290,19 @@ class Column:
         return [
             BadCells("unreadable", Fault.UNREADABLE, np.flatnonzero(bad), np.arange(len(bad)), reason)
         ] * bool(bad.any())
+
+    def identity(self, cells: Cells) -> Array:
+        """Numbers (rows, k) that are equal where the cells mean the same, whatever a fit has learned."""
+        if self.kind == "sparse":
+            return sketch(matrix_of(cells)[0])
+        if self.kind == "molecule":
+            self._encode_whole(cells, features := np.zeros((len(self.features), len(cells))))
+            return np.einsum("ij,i->j", features, np.cos(np.arange(len(features))))[:, None]
+        values = np.full(len(cells), np.inf) if self.kind == "category" else self.values(cells)
+        if (worded := np.isinf(values) | (self.marked(cells) >= 0)).any():
+            texts, codes = cells.distinct
+            values = np.where(worded, np.array([_checksum(label(text)) for text in texts])[codes], values)
+        return np.where(np.isnan(values), _GAP, values)[:, None]
 
     def plain(self, cell: object) -> list[float]:
         """The features of one familiar number, level or gap, as `encode` gives them. Else empty."""
@@ -369,7 +388,11 @@ class Column:
 
 def _sketch(text: str) -> float:
     """A text's length, with a fraction that tells it from other texts, which are no copies of it."""
-    return len(text) + zlib.crc32(text.encode(errors="replace")) / 2**32
+    return len(text) + _checksum(text) / 2**32
+
+
+def _checksum(text: str) -> float:
+    return float(zlib.crc32(text.encode(errors="replace")))
 
 
 def kind_of_range(low: float | None, high: float | None) -> str:

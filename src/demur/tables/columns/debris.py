@@ -10,7 +10,7 @@ from demur._utils import Array
 UNNAMED = re.compile(r"|column_?\d+|unnamed: ?\d+(?:\.\d+|_level_\d+)*|\.\.\.\d+|_c\d+|_duplicated_\d+", re.I)
 _INTERNAL = re.compile(r"__\w+__")
 _INDEX_NAME = re.compile(r"_?index|level_\d+|row[\W_]?(?:names?|nr|index|id)|(?:object|f)id", re.I)
-_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|pid|uuid)$|^id[\W_])|[a-z]I[dD]$")
+ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|pid|uuid)$|^id[\W_])|[a-z]I[dD]$")
 # A column that counts 1, 2, 3 may be a dose or a day, so its name must agree that it only counts rows.
 _COUNTER_NAME = re.compile(
     r"#|n|i|column1|(?:.*[\W_])?(?:no|nr|index|idx|counter)\.?|s\.?no\.?"
@@ -34,7 +34,7 @@ def identifier(name: str, values: Array, unnamed: bool) -> str:
     """Why a column of these numbers is no feature, or "". It is `unnamed` if the others have names."""
     # An index is exported first. Further right, a column with no name is as likely to be a measurement.
     index = (unnamed and not re.search(r"[1-9]\d$|[a-z_ ][2-9]$", name)) or _INDEX_NAME.fullmatch(name)
-    sure = index or _ID_NAME.search(name)
+    sure = index or ID_NAME.search(name)
     if len(values) < 5 or not (sure or unnamed or _COUNTER_NAME.fullmatch(name)) or (values % 1).any():
         return ""
     if index and counts_rows(values):

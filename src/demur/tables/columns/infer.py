@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -12,11 +12,14 @@ from demur._utils import Array, extras
 from demur._utils.options import option
 from demur.tables.columns import molecules, pairs
 from demur.tables.columns.cells import RAGGED, Cells, label
-from demur.tables.columns.column import MAX_LEVELS, Column, quote
+from demur.tables.columns.censoring import are_relations, qualifies
+from demur.tables.columns.column import ENTITY, MAX_LEVELS, RELATION, Column, quote
 from demur.tables.columns.dates import parse_date
 from demur.tables.columns.debris import counts_rows, identifier, is_internal
+from demur.tables.columns.entities import is_named_as_id, names_entities
 from demur.tables.columns.marks import find_marks, unbounded
 from demur.tables.columns.numbers import parse_number
+from demur.tables.columns.sentinels import plain_codes, shown
 from demur.tables.columns.spelling import Speller, parsed, present
 
 _FEWEST_TEXTS = 50
@@ -24,18 +27,28 @@ _YEAR_NAME = re.compile(r"year|yr|jahr|ann[eéo]|año", re.I)
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
 
 
-def infer_column(
-    cells: Cells,
-    speller: Speller,
-    kind: str | None,
-    named: bool,
-    missing: tuple[float, ...],
-    unnamed: bool = False,
-) -> Column:
-    """Type a column, or learn its details if `kind` is given. Only a `named` one can be an integer id.
+@dataclass(frozen=True)
+class Context:
+    """What bears on the type of every column of a table.
+
+    `names` are empty for an array. `missing` are the codes given for a gap, and unless `keep_codes`, numbers
+    that are plainly such codes are gaps too.
+    """
+
+    speller: Speller
+    names: Sequence[str]
+    missing: tuple[float, ...]
+    keep_codes: bool
+
+
+def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool) -> Column:
+    """Type a column, or learn its details if `kind` is given.
 
     It is `unnamed` if its table is named, but its own name is a program's stand-in for none.
     """
+    speller, named = context.speller, bool(context.names)
+    if are_relations(cells) and not qualifies(cells.name, context.names):
+        return Column(cells.name, "ignored", "says which true values are limits", role=RELATION)
     if kind is None and is_internal(cells.name):
         return Column(cells.name, "ignored", "a library's own index")
     if kind is None and unnamed and 0 < 10 * sum(present(cells).values()) < len(cells):
@@ -54,10 +67,16 @@ def infer_column(
         return Column(cells.name, "ignored", f"SMILES, which need RDKit. {extras.install('chem')}")
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
     if column is None:
-        return _category(cells, asked=kind is not None)
-    if column.kind == "number":
-        column = replace(column, missing=missing)
+        column = _category(cells, asked=kind is not None)
+        return (
+            as_entity(cells) if not kind and "text" not in column.note and names_entities(cells) else column
+        )
     values = column.values(cells)
+    if column.kind == "number":
+        if not kind and named and is_named_as_id(cells.name) and _are_recurring_ids(values):
+            return as_entity(cells) if names_entities(cells) else _category(cells, asked=True)
+        if (column := _with_codes(column, values, context)).missing:
+            values = column.values(cells)
     known = values[np.isfinite(values)]
     if kind and not known.size and np.isinf(values).any():
         example = quote(cells[int(np.isinf(values).argmax())])
@@ -81,6 +100,29 @@ def infer_column(
         if column.kind == "number" and _are_years(cells.name, known):
             column = replace(column, years=True)
     return measure(column, cells, values)
+
+
+def _with_codes(column: Column, values: Array, context: Context) -> Column:
+    found = () if context.keep_codes else tuple(c for c in plain_codes(values) if c not in context.missing)
+    notes = [column.note, *(f"{shown(code)} read as a gap" for code in found)]
+    return replace(column, missing=context.missing + found, note="; ".join(filter(None, notes)))
+
+
+def _are_recurring_ids(values: Array) -> bool:
+    known = values[np.isfinite(values)]
+    return len(known) >= 20 and not (known % 1).any() and len(np.unique(known)) < len(known)
+
+
+def as_entity(cells: Cells) -> Column:
+    count = len(set(map(label, cells.distinct[0])) - {""})
+    note = f"{count:,} entities, each held out whole (as a feature: {option('kinds', 'category')})"
+    return Column(cells.name, "ignored", note, width=count, role=ENTITY)
+
+
+def as_category(column: Column, cells: Cells) -> Column:
+    """A column of entities, for a model that is to take its rows as independent."""
+    found = _category(cells, asked=False)
+    return replace(found, name=column.name)
 
 
 def _sparse(cells: Cells) -> Column:
@@ -207,12 +249,12 @@ def _cycles(days: Array) -> tuple[str, ...]:
 
 def _category(cells: Cells, asked: bool) -> Column:
     texts, codes = cells.distinct
-    counts, shown = Counter[str](), {"": ""}
+    counts, spellings = Counter[str](), {"": ""}
     for text, count in sorted(zip(texts, np.bincount(codes).tolist(), strict=True)):
         if not text.startswith(RAGGED):
             key = label(text)
             counts[key] += count
-            shown.setdefault(key, text.strip())
+            spellings.setdefault(key, text.strip())
     gaps = counts[""]
     filled, levels = counts.total() - gaps, len(counts) - bool(gaps)
     if not asked and filled >= 5:
@@ -235,7 +277,15 @@ def _category(cells: Cells, asked: bool) -> Column:
         notes.append(f"many look like numbers ({option('kinds', 'number')} reads them so)")
     # About as many new rows will have a new level as there are levels with one row.
     new = many and list(counts.values()).count(1) >= 0.01 * filled
-    shown_levels = tuple(shown[key] for key in order)
+    shown_levels = tuple(spellings[key] for key in order)
     return Column(
-        cells.name, "category", "; ".join(notes), gaps=gaps > 0, levels=shown_levels, learned=many, open=new
+        cells.name,
+        "category",
+        "; ".join(notes),
+        gaps=gaps > 0,
+        levels=shown_levels,
+        learned=many,
+        open=new,
+        # Beside a level's own 0/1 feature, a model could work a row's target back out of the level's effect.
+        indicators=0 if many else MAX_LEVELS,
     )

@@ -15,7 +15,8 @@ def with_effects(schema: Schema, batch: Batch, units: Array, seed: int) -> tuple
     schema = replace(schema, effects={})
     encoded, effects = schema.encode(batch.table), {}
     learned = [index for index, column in enumerate(schema.columns) if column.learned]
-    left = _unexplained(encoded.matrix[:, ~np.isin(schema.sources, learned)], batch.y) if learned else batch.y
+    left = batch.y if batch.imputed is None else batch.imputed
+    left = _unexplained(encoded.matrix[:, ~np.isin(schema.sources, learned)], left) if learned else left
     for index in learned:
         terms = terms_of(schema.columns[index].kind, schema.cells(batch.table, index))
         effects[index], features = Effect.learn(terms, left, units, seed)

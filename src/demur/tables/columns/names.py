@@ -26,7 +26,7 @@ def find_column(names: Sequence[str], wanted: str) -> str:
     raise ValueError(f"There is no column {wanted!r}. {hint}")
 
 
-def listing(names: Sequence[str], limit: int = 12) -> str:
+def listing(names: Sequence[object], limit: int = 12) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(map(repr, names[:limit])) + rest
 

@@ -1,41 +1,21 @@
-"""Columns with a role other than feature: the target, the order and the groups."""
+"""Columns with a role other than feature: the order, the groups, and those that give the target away."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from demur._utils import Array
-from demur.tables.batch import Batch
 from demur.tables.columns.cells import Table, label
 from demur.tables.columns.column import Column, quote
-from demur.tables.columns.infer import measure, spell
+from demur.tables.columns.infer import spell
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
 
 
-def read_numbers(
-    frame: Any,
-    name: str,
-    *,
-    like: Column | None = None,
-    decimal: str | None = None,
-    missing: tuple[float, ...] = (),
-) -> tuple[Array, Column]:
-    """A target column as floats, NaN where empty or unreadable. `like` gives its spelling in training."""
-    table = Table(frame)
-    cells, speller = table.find(name), Speller(table, decimal)
-    column = replace(like, note="") if like else spell(cells, speller, "number")
-    assert column is not None
-    column = replace(column, missing=column.missing + missing)
-    if decimal:
-        column = replace(column, decimal=decimal, grouped=True)
-    values = column.values(cells)
-    good, strays = np.isfinite(values).sum(), np.isinf(values)
-    if like is None and (not good or strays.sum() > good):
-        found = f"it has the likes of {quote(cells[int(strays.argmax())])}" if strays.any() else "it is empty"
-        raise ValueError(f"Column {cells.name!r} must hold numbers, but {found}. Choose another column.")
-    return np.where(strays, np.nan, values), measure(column, cells, values)
+def read_numbers(frame: Any, column: Column) -> Array:
+    """A column as floats, NaN where it is empty or unreadable."""
+    values = column.values(Table(frame).find(column.name))
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def order_column(
@@ -94,16 +74,6 @@ def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
         if share > 0.999:
             found.append(column.name)
     return found
-
-
-def date_in_row_order(schema: Schema, batch: Batch) -> str | None:
-    """A date column, if there is one, that rises or falls with the rows' places."""
-    for index, column in enumerate(schema.columns):
-        if column.kind == "date":
-            days = batch.X[:, np.searchsorted(schema.sources, index)]
-            if len(np.unique(days)) > 5 and abs(_ranks(days) @ _ranks(batch.position)) > 0.95:
-                return column.name
-    return None
 
 
 def _standard(values: Array) -> Array:

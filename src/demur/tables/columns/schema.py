@@ -13,16 +13,17 @@ import numpy as np
 
 from demur._utils import Array, DemurWarning
 from demur._utils.options import option
+from demur.solvers.rows import fingerprints, single_precision
 from demur.solvers.sparse import as_sparse
 from demur.tables.columns.cells import Cells, Table
-from demur.tables.columns.column import KINDS, Column
+from demur.tables.columns.column import ENTITY, KINDS, MAX_LEVELS, RELATION, Column
 from demur.tables.columns.debris import UNNAMED
 from demur.tables.columns.effects import Effect, terms_of
-from demur.tables.columns.infer import infer_column, remeasure
+from demur.tables.columns.infer import Context, as_category, infer_column, remeasure
 from demur.tables.columns.names import find_column, fold, listing
 from demur.tables.columns.spelling import Speller, present
 from demur.tables.encoded import BadCells, Encoded
-from demur.tables.given import as_frame, select, warn_if_shuffled
+from demur.tables.given import as_frame, refuse_if_shuffled, select
 from demur.tables.records import Records, lone_row
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
@@ -36,7 +37,8 @@ class Schema:
 
     `allowed` says how many novel cells of a kind a row may have, and still be familiar. `padded` has,
     by position, the names that had spaces round them, and `effects` what was learned of the columns that
-    have too many levels or words for a feature each.
+    have too many levels or words for a feature each. `target_codes` stand for a true value that is missing,
+    and if it `keeps_codes` no other number is taken for one.
     """
 
     columns: tuple[Column, ...]
@@ -44,6 +46,8 @@ class Schema:
     allowed: Mapping[str, int] = field(default_factory=dict)
     padded: Mapping[int, str] = field(default_factory=dict)
     effects: Mapping[int, Effect] = field(default_factory=dict)
+    target_codes: tuple[float, ...] = ()
+    keeps_codes: bool = False
 
     @classmethod
     def infer(
@@ -54,6 +58,7 @@ class Schema:
         decimal: str | None = None,
         day_first: bool | None = None,
         missing: tuple[float, ...] = (),
+        keep_codes: bool = False,
     ) -> "Schema":
         """Type the columns of an array or frame. `kinds` overrides the choice for the columns it names."""
         table = Table(X)
@@ -67,21 +72,20 @@ class Schema:
         for name, kind in asked.items():
             if kind not in KINDS:
                 raise ValueError(f"The kind of {name!r} must be one of {', '.join(KINDS)}, not {kind!r}.")
-        speller = Speller(table, decimal, day_first)
+        context = Context(
+            Speller(table, decimal, day_first), table.names if table.named else (), missing, keep_codes
+        )
         unnamed = [bool(UNNAMED.fullmatch(name.strip())) for name in table.names]
         columns = tuple(
-            infer_column(
-                table.cells(i),
-                speller,
-                asked.get(name),
-                table.named,
-                missing,
-                unnamed[i] and not all(unnamed),
-            )
+            infer_column(table.cells(i), context, asked.get(name), unnamed[i] and not all(unnamed))
             for i, name in enumerate(table.names)
         )
         if len({column.name for column in columns}) < len(columns):
             raise ValueError("Two columns have the same name but for padding. Rename one.")
+        if all(column.kind == "ignored" for column in columns):
+            columns = tuple(
+                as_category(c, table.cells(i)) if c.role == ENTITY else c for i, c in enumerate(columns)
+            )
         if all(column.kind == "ignored" for column in columns):
             # A user's own estimator may read text, and its rows must then be told apart by that.
             texts = [name not in asked and _is_text(table, i) for i, name in enumerate(table.names)]
@@ -90,7 +94,12 @@ class Schema:
             )
             if not any(texts):
                 cls(columns).require_features()
-        return cls(columns, table.named, padded={i: n for i, n in enumerate(table.names) if n != n.strip()})
+        return cls(
+            columns,
+            table.named,
+            padded={i: n for i, n in enumerate(table.names) if n != n.strip()},
+            keeps_codes=keep_codes,
+        )
 
     def require_features(self) -> None:
         """Refuse a table that has nothing for demur's own regressors."""
@@ -106,16 +115,48 @@ class Schema:
         """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
         table = self.table(X)
         found = {i: remeasure(self.columns[i], table.cells(at)) for i, at in self.positions(table).items()}
-        return replace(
-            self, columns=tuple(found.get(i, column) for i, column in enumerate(self.columns)), effects={}
-        )
+        return replace(self.with_columns(found), effects={})
 
     def unlearned(self) -> "Schema":
         """The same with no feature that is learned from the target, and so with no text."""
         plain = (
-            replace(c, learned=False, kind="ignored" if c.kind == "text" else c.kind) for c in self.columns
+            replace(c, learned=False, indicators=MAX_LEVELS, kind="ignored" if c.kind == "text" else c.kind)
+            for c in self.columns
         )
         return replace(self, columns=tuple(plain), effects={})
+
+    @property
+    def entities(self) -> list[int]:
+        return [i for i, column in enumerate(self.columns) if column.role == ENTITY]
+
+    def without_entities(self, X: Any, kept: Collection[int] = ()) -> "Schema":
+        """The same, with each column of entities but those `kept` read as a category."""
+        found = {i: as_category(self.columns[i], self.cells(X, i)) for i in self.entities if i not in kept}
+        return self.with_columns(found)
+
+    def with_columns(self, changed: Mapping[int, Column]) -> "Schema":
+        columns = tuple(changed.get(i, column) for i, column in enumerate(self.columns))
+        return replace(self, columns=columns) if changed else self
+
+    def identity(self, X: Any) -> dict[int, Array]:
+        """`Column.identity` of each column in use, by its place."""
+        table = self.table(X)
+        places = self.positions(table)
+        return {
+            i: self._respelled(i, table).identity(
+                table.cells(places[i]) if i in places else c.repeated(table.rows)
+            )
+            for i, c in enumerate(self.columns)
+            if c.kind != "ignored"
+        }
+
+    def row_hashes(self, X: Any) -> Array:
+        """A hash of each row's cells.
+
+        It is the same from a frame or a file, in single or double precision.
+        """
+        values = np.hstack(list(self.identity(X).values()))
+        return fingerprints(single_precision(values))
 
     def loosened(self, reach: float, exempt: Collection[str | int]) -> "Schema":
         """The same with wider familiar ranges, and none at all for the columns `exempt`."""
@@ -195,7 +236,7 @@ class Schema:
                 stacklevel=4,
             )
         if table.named and not self._by_name(table):
-            warn_if_shuffled(table.names)
+            refuse_if_shuffled(table.names)
         given, limits = table.matrix, self._limits
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))
@@ -244,10 +285,18 @@ class Schema:
         table = self.table(X)
         return table.cells(self.positions(table, wanted=[index])[index])
 
+    def optional_cells(self, X: Any, index: int) -> Cells | None:
+        """The same for an ignored column, which X may lack."""
+        try:
+            return self.cells(X, index)
+        except (ValueError, KeyError):
+            return None
+
     def arranged(self, X: Any) -> Any:
         """X with the training table's columns in their order, for code that may go by position.
 
-        They get their training names too. An ignored column that X lacks is left out.
+        They get their training names too. An ignored column that X lacks is left out, and so is a column of
+        relations, which is known only with the target.
         """
         if isinstance(X, Records):
             X = as_frame({label: X.column(label) for label in X.labels}, None)
@@ -257,7 +306,7 @@ class Schema:
             return X
         found, where = self.positions(table), {name: i for i, name in enumerate(table.names)}
         for i, column in enumerate(self.columns):
-            if i not in found:
+            if i not in found and column.role != RELATION:
                 with suppress(ValueError):
                     found[i] = where[column.name] if column.name in where else self._find(table, column.name)
         given = [table.labels[found[i]] for i in sorted(found)]

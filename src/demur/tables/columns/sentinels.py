@@ -1,45 +1,50 @@
-"""Numbers that may stand for a missing value, such as -9.99 or 9999."""
+"""Numbers that stand for a missing value, such as -9.99 or 9999."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.options import option
-from demur.tables.batch import Batch
-from demur.tables.columns.names import listing
-from demur.tables.columns.schema import Schema
 
-_ROWS = 50_000
 _DEPTH = 3  # codes at one end, as with -7, -8 and -9 in a survey
-_USUAL = re.compile(r"-\d00+|-?9\.?9[9.]*[78]?|-9")
+_USUAL = re.compile(
+    r"-\d00+|-?9\.?9[9.]*(?:[5-8]|25)?|-[789]|-?([78])\1\1+|-77|-88|-3276[78]|32767|65535|-?214748364[78]"
+    r"|-?[\d.]+e\+[23]\d"
+)
+_NINES = (-99999.0, -9999.0, -999.0)
 
 
-def sentinel_doubts(schema: Schema, batch: Batch, targets: Sequence[str] = ()) -> tuple[str, ...]:
-    """A sentence on each suspect number. `targets` are named if the rows come from a file."""
-    step, found = len(batch) // _ROWS + 1, defaultdict[float, list[str]](list)
-    firsts = np.searchsorted(schema.sources, range(len(schema.columns)))
-    columns = [
-        (c.name, batch.X[::step, j])
-        for c, j in zip(schema.columns, firsts, strict=True)
-        if c.kind == "number"
-    ]
-    truths = batch.y[::step].reshape(len(batch.y[::step]), -1).T
-    for name, values in [*zip(targets or ["y"] * len(truths), truths, strict=True), *columns]:
-        for code in gap_codes(values):
-            found[code].append(name)
+def plain_codes(values: Array) -> tuple[float, ...]:
+    """The numbers that can only be codes: the usual ones, and -1 among much larger amounts.
 
-    def doubt(code: float) -> str:
-        shown = int(code) if code % 1 == 0 and abs(code) < 1e15 else code
-        remedy = f"add {option('missing', [shown])}" if targets else "replace it with NaN"
-        return f"{shown} in {listing(found[code], 4)} may stand for a missing value. If so, {remedy}."
+    A cap is a round positive number that the other values run up to, so it is never one. Nor is 0.
+    """
+    known = values[np.isfinite(values)]
+    if len(known) < 7:
+        return ()
+    repeated_end = max(np.count_nonzero(known == end) for end in (known.min(), known.max())) > 1
+    if not (repeated_end or np.isin(_NINES, known).any()):
+        return ()
+    found = {code for code in suspect_codes(known) if _is_usual(code) or (code == -1 and _amounts(known))}
+    if len(nines := np.intersect1d(_NINES, known)):
+        # Among real values on both sides of it, a code shows only by how often it comes.
+        others = np.unique(known[~np.isin(known, nines)], return_counts=True)[1]
+        found |= {
+            float(code) for code in nines if (known == code).sum() > 5 * np.quantile(np.r_[1, others], 0.99)
+        }
+    return tuple(sorted(found))
 
-    return tuple(map(doubt, sorted(found)))
+
+def _is_usual(code: float) -> bool:
+    return bool(_USUAL.fullmatch(f"{code:.10g}"))
 
 
-def gap_codes(values: Array) -> Iterator[float]:
+def _amounts(values: Array) -> bool:
+    return bool(np.median(values[values >= 0]) >= 5)
+
+
+def suspect_codes(values: Array) -> Iterator[float]:
     """The numbers that are repeated at either end of a column, apart from all the others."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(distinct) < 5:
@@ -52,7 +57,7 @@ def gap_codes(values: Array) -> Iterator[float]:
             codes, inner, nearest = [_short(v) for v in ends[:depth]], ends[depth - 1], ends[depth]
             # Halves cannot overflow.
             apart = abs(inner / 2 - nearest / 2) > abs(nearest / 2 - ends[-1 - trim] / 2)
-            usual = all(_USUAL.fullmatch(f"{code:.10g}") and (code < 0) == lowest for code in codes)
+            usual = all(_is_usual(code) and (code < 0) == lowest for code in codes)
             only_negative = lowest and inner < 0 <= nearest and (many or apart)
             if usual:
                 suspect = only_negative or apart or (many and nearest / inner < 0.5)
@@ -67,3 +72,12 @@ def _short(value: float) -> float:
     """The number as it was typed, if it has been through single precision."""
     single = np.float32(np.clip(value, -3e38, 3e38))
     return float(str(single)) if float(single) == value and abs(value) % 1 else float(value)
+
+
+def among_codes(values: Array, codes: tuple[float, ...]) -> Array:
+    """A code such as -9.99 is another number in a column of single precision, so both are looked for."""
+    return np.isin(values, [*codes, *np.clip(codes, -3e38, 3e38).astype(np.float32).tolist()])
+
+
+def shown(code: float) -> float:
+    return int(code) if code % 1 == 0 and abs(code) < 1e15 else code

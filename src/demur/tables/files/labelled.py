@@ -25,7 +25,7 @@ from demur.tables.columns.roles import (
     read_order,
 )
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import sentinel_doubts
+from demur.tables.columns.targets import read_targets, target_column
 from demur.tables.files import passes
 from demur.tables.files.followed import LATER, followed
 from demur.tables.files.opened import Layout
@@ -54,7 +54,9 @@ class LabelledFile:
     kinds : dict, optional
         For any column, "number", "date", "category", "text", "molecule" or "ignored".
     missing : numbers
-        Codes that stand for a gap, such as -999.
+        Codes that stand for a gap in every column, such as -999.
+    keep_codes : bool
+        Read no other number as a gap, however plainly it is such a code.
     scheduler : str, optional
         The address of a Dask scheduler, whose workers then summarise a large file.
     sheet, header, delimiter, encoding, decimal, day_first
@@ -78,6 +80,7 @@ class LabelledFile:
         train_only: str | os.PathLike[str] | None = None,
         kinds: Mapping[str, str] | None = None,
         missing: Iterable[float] = (),
+        keep_codes: bool = False,
         scheduler: str | None = None,
         sheet: str | int | None = None,
         header: bool | None = None,
@@ -112,22 +115,30 @@ class LabelledFile:
         self.order = timed = (
             order_column(frame, order, decimal=decimal, day_first=day_first) if order else None
         )
-        columns = tuple(read_numbers(frame, name, decimal=decimal, missing=missing)[1] for name in targets)
-        weights = read_numbers(frame, weight, decimal=decimal)[1] if weight else None
-        self._reader = _Reader(columns, groups, timed, weights, decimal, day_first)
+        columns = tuple(target_column(frame, name, decimal, missing) for name in targets)
+        weights = target_column(frame, weight, decimal) if weight else None
+        self._reader = _Reader(columns, groups, timed, weights, key, decimal, day_first)
         batch, sampled = self._reader(frame, self.positions), self.total > len(frame)
-        batch = replace(batch, key=read_labels(batch.table, key)) if key else batch
         unlabelled = np.setdiff1d(self.positions, batch.position)
         # New rows come from new groups and later times, so as features these would make every row unfamiliar.
         given = (("groups", groups), ("orders", order), ("weighs", weight), ("names", key))
         roles = {name: f"{role} the rows" for role, name in given if name}
         roles = {name: note for name, note in roles.items() if name not in kinds}
         kinds = dict.fromkeys(roles, "ignored") | kinds
-        schema = Schema.infer(batch.table, kinds=kinds, decimal=decimal, day_first=day_first, missing=missing)
+        schema = Schema.infer(
+            batch.table,
+            kinds=kinds,
+            decimal=decimal,
+            day_first=day_first,
+            missing=missing,
+            keep_codes=keep_codes,
+        )
         schema = replace(
             schema, columns=tuple(replace(c, note=roles.get(c.name, c.note)) for c in schema.columns)
         )
         sample = source.Sample.of(batch, schema, round(self.total * len(batch) / len(frame)))
+        unreadable = sample.doubts
+        sample = replace(sample, doubts=()).screened([column.name for column in columns], keep_codes, missing)
 
         self.notes = list(file.notes)
         if sampled:
@@ -137,11 +148,15 @@ class LabelledFile:
         elif scheduler:
             self.notes.append(f"{self.total:,} rows fit in memory, so the cluster is not needed")
         why = f"with no readable {' or '.join(map(repr, targets))}"
-        self.notes += [*source.dropped(unlabelled, why, sampled), *sample.doubts]
+        self.notes += [*source.dropped(unlabelled, why, sampled), *unreadable]
         doubts, several = _doubts(sample, columns, len(frame)), columns * (len(columns) > 1)
         origin = Origin(columns[0], tuple(names), sample.total, (*self.notes, *doubts), groups, several)
         self._sample = replace(
-            sample, doubts=(*sample.doubts, *doubts), origin=origin, targets=tuple(c.name for c in several)
+            sample,
+            doubts=(*unreadable, *doubts),
+            origin=origin,
+            targets=tuple(c.name for c in several),
+            assumptions=("gaps",) * (len(unlabelled) > 0.01 * len(frame)),
         )
 
     def draw(self, seed: int = 0) -> source.Sample:
@@ -161,16 +176,17 @@ class _Reader:
     group: str | None
     order: Column | None
     weight: Column | None
+    key: str | None
     decimal: str | None
     day_first: bool | None
 
     def __call__(self, frame: pa.Table, positions: Array) -> Batch:
-        Y = np.column_stack([self._numbers(frame, target) for target in self.targets])
-        if not (known := np.isfinite(Y).any(axis=1)).all():
-            frame, Y, positions = frame.filter(known), Y[known], positions[known]
+        truth = read_targets(frame, self.targets)
+        if not (known := truth.known).all():
+            frame, truth, positions = frame.filter(known), truth[known], positions[known]
         group = read_keys(frame, self.group) if self.group else None
         time = read_order(frame, self.order, positions) if self.order else None
-        weight = self._numbers(frame, self.weight) if self.weight else None
+        weight = read_numbers(frame, self.weight) if self.weight else None
         if self.weight and weight is not None and len(bad := positions[~(weight >= 0)]):
             raise ValueError(
                 f"Column {self.weight.name!r} weighs the rows, so each needs a number from 0, and data row "
@@ -180,13 +196,19 @@ class _Reader:
         features = frame.drop_columns(
             [target.name for target in self.targets] + [LATER] * (later is not None)
         )
-        y = Y if len(self.targets) > 1 else Y[:, 0]
-        return Batch(
-            spelled(features, self.decimal, self.day_first), y, group, time, positions, None, weight, later
+        key = read_labels(frame, self.key) if self.key else None
+        batch = Batch(
+            spelled(features, self.decimal, self.day_first),
+            None,
+            group,
+            time,
+            positions,
+            None,
+            weight,
+            later,
+            key,
         )
-
-    def _numbers(self, frame: pa.Table, column: Column) -> Array:
-        return read_numbers(frame, column.name, like=column, decimal=self.decimal)[0]
+        return batch.with_truth(truth if len(self.targets) > 1 else truth[:, 0])
 
 
 def _summarise(
@@ -214,7 +236,7 @@ def _doubts(sample: source.Sample, targets: tuple[Column, ...], drawn: int) -> l
             name for own in y.reshape(len(y), -1).T for name in giveaways(schema, matrix, own)
         )
     ]
-    doubts += sentinel_doubts(schema, sample.batch, [target.name for target in targets])
+    doubts += sample.doubts
     if len(y) < 0.9 * drawn:
         doubts.append(
             f"{1 - len(y) / drawn:.0%} of the rows were dropped. The promise is for rows like the rest."

@@ -23,7 +23,8 @@ from demur.tables.files.printing import printable
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 KEPT_ASIDE = "_input"  # follows the name of an input column that a result has too
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+# A cell that has apostrophes there already gets another, so that the guard can be taken off again.
+_FORMULA = r"^'*(?:\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = (
     r"^ *[-+](?:-*|inf|[ $€£¥]*[.,]?\d[\d.,' \x{a0}\x{202f}]*(?:[eE][-+]?\d+)?[ %$€£°\pL]{0,5}) *$"
 )
@@ -91,10 +92,25 @@ def _inert(column: Any, decimal: str = ".") -> list[str | None]:
     text, kind = column.cast(pa.string()), column.type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return (text if decimal == "." else pc.replace_substring(text, ".", decimal)).to_pylist()
-    risky = pc.and_not(
+    return pc.if_else(_is_risky(text), pc.binary_join_element_wise("'", text, ""), text).to_pylist()
+
+
+def _is_risky(text: Any) -> Any:
+    return pc.and_not(
         pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
     )
-    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text).to_pylist()
+
+
+def unguarded(table: pa.Table) -> pa.Table:
+    """A table that was written here, without the apostrophes that guard a spreadsheet from it."""
+
+    def plain(text: Any) -> Any:
+        rest = pc.utf8_slice_codeunits(text, 1)
+        return pc.if_else(pc.and_(pc.starts_with(text, "'"), _is_risky(rest)), rest, text)
+
+    columns = [plain(own) if pa.types.is_string(own.type) else own for own in table.columns]
+    names = plain(pa.array(table.column_names, pa.string())).to_pylist()
+    return pa.table(columns, names=names, metadata=table.schema.metadata)
 
 
 def _delimited(file: IO[str], tables: Iterator[pa.Table], delimiter: str, decimal: str) -> None:

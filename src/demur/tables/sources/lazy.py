@@ -21,6 +21,7 @@ class OnDask:
 
     X: Any
     columns: dict[str, Any]
+    keep_codes: bool = False
 
     @cached_property
     def _table(self) -> Partitions:
@@ -32,7 +33,8 @@ class OnDask:
         given: list[Any] = [None if column[0] is None else np.concatenate(column) for column in columns]
         batch = Batch.labelled(X, **dict(zip(self.columns, given, strict=True)))
         batch = replace(batch, position=sample_positions(total, source.SAMPLE, seed))
-        return source.Sample.of(batch, Schema.infer(X), total).named(self.columns["y"]).screened()
+        schema = Schema.infer(X, keep_codes=self.keep_codes)
+        return source.Sample.of(batch, schema, total).named(self.columns["y"], self.keep_codes)
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return self._table.total(partial(_summarise, list(self.columns), summarise))

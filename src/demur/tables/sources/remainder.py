@@ -14,36 +14,33 @@ from demur.tables.batch import Batch
 from demur.tables.cluster import Subtotal, require
 from demur.tables.columns.schema import Schema
 from demur.tables.seen import Bloom, hashes_of
+from demur.tables.sources.lazy import OnDask
+from demur.tables.sources.screening import without_codes
 from demur.tables.sources.source import Source, is_readable
 from demur.tables.units import Units
 
 
 @dataclass(frozen=True)
 class SetAside:
-    """The calibration rows, and whatever goes with them: their copies, their groups and all later rows."""
+    """The calibration rows, and whatever goes with them: their copies, replicates and groups."""
 
     positions: Array
     hashes: Array
     groups: Array | None
-    after: Any
 
     @classmethod
     def of(cls, sample: Batch, units: Units, held: Array) -> "SetAside":
-        hashes = hashes_of(sample.X, sample.y)[1]
+        hashes = hashes_of(sample.X, sample.y)[units.equal != "replicates"]
         # A row that others equal by chance is known by its position alone.
         own = np.unique(hashes[held][units.sharing(hashes)[held] == 1])
-        groups = None if sample.group is None else np.unique(sample.group[held])
-        after = None
-        if sample.time is not None:
-            earlier = np.setdiff1d(np.flatnonzero(sample.calibrates), held)
-            after = sample.time[earlier].max() if len(earlier) else sample.time[held].min()
-        return cls(sample.position[held], own, groups, after)
+        return cls(
+            sample.position[held], own, None if sample.group is None else np.unique(sample.group[held])
+        )
 
-    def holds(self, batch: Batch, hashes: Array) -> Array:
-        found = _among(batch.position, self.positions) | _among(hashes, self.hashes)
-        if self.groups is not None:
-            found |= _among(batch.group, self.groups)
-        return found if batch.time is None else found | ((batch.time > self.after) & batch.calibrates)
+    def holds(self, batch: Batch, features: Array, labelled: Array) -> Array:
+        found = _among(batch.position, self.positions) | _among(features, self.hashes)
+        found |= _among(labelled, self.hashes)
+        return found if self.groups is None else found | _among(batch.group, self.groups)
 
 
 def _among(values: Any, ascending: Array) -> Array:
@@ -63,13 +60,17 @@ class _Summary:
 
 @dataclass(frozen=True)
 class Remainder:
-    """A `Stream` of about `count` rows, of which `drawn` are a sample. `passed` remembers each pass."""
+    """A `Stream` of about `count` rows, of which `drawn` are a sample. `passed` remembers each pass.
+
+    `prepare` does to each encoded batch what was done to the sample: it names the groups, and imputes limits.
+    """
 
     source: Source
     schema: Schema
     aside: SetAside
     count: int
     drawn: Rows
+    prepare: Callable[[Batch], Batch]
     passed: list[Bloom] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -79,14 +80,13 @@ class Remainder:
         return self.drawn.sample(size, seed)
 
     def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
-        work = partial(_summarise, self.schema, self.aside, 2 * self.count, summarise, width)
-        total = self.source.reduce(work).value
+        total = self.source.reduce(self._work(summarise, width)).value
         self.passed.append(total.bloom)
         return total.value
 
     def scattered(self, summarise: Callable[[Rows], Any], needed: bool) -> list[Any] | None:
-        work = partial(_summarise, self.schema, self.aside, 2 * self.count, summarise, 256)
-        if not hasattr(self.source, "scattered") or (parts := self.source.scattered(work, needed)) is None:
+        work = self._work(summarise, 256)
+        if not isinstance(self.source, OnDask) or (parts := self.source.scattered(work, needed)) is None:
             return None
         dask = require("dask")
         parts = dask.persist(*parts)
@@ -94,18 +94,27 @@ class Remainder:
         self.passed.append(reduce(add, filter(None, blooms)))
         return [dask.delayed(_part)(part, "value") for part in parts]
 
+    def _work(self, summarise: Callable[[Rows], Any], width: int) -> Callable[[Batch], Subtotal]:
+        return partial(_summarise, self.schema, self.prepare, self.aside, 2 * self.count, summarise, width)
+
 
 def _part(subtotal: Subtotal, name: str) -> Any:
     return subtotal.value and getattr(subtotal.value, name)
 
 
 def _summarise(
-    schema: Schema, aside: SetAside, capacity: int, summarise: Callable[[Rows], Any], width: int, batch: Batch
+    schema: Schema,
+    prepare: Callable[[Batch], Batch],
+    aside: SetAside,
+    capacity: int,
+    summarise: Callable[[Rows], Any],
+    width: int,
+    batch: Batch,
 ) -> Subtotal:
-    batch = batch.with_encoding(schema.encode(batch.table))
+    batch = prepare(batch.with_encoding(schema.encode(batch.table)))
     features, labelled = hashes_of(batch.X, batch.y)
-    kept = is_readable(batch) & ~aside.holds(batch, labelled)
-    kept &= batch.rows.w > 0
+    kept = is_readable(batch) & ~aside.holds(batch, features, labelled)
+    kept &= (batch.rows.w > 0) & ~np.isnan(without_codes(batch.truth, [schema.target_codes]).value)
     if not kept.any():
         return Subtotal()
     rows, bloom = (

@@ -1,6 +1,6 @@
 """What a fit asks of its rows, and the one rule for those that are faulty."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.options import option
-from demur.tables.batch import Batch, check_weights, target_names
+from demur.tables.batch import Batch, check_weights
 from demur.tables.cluster import Subtotal
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import sentinel_doubts
+from demur.tables.columns.targets import Name, name_of, target_names
 from demur.tables.encoded import Fault
 from demur.tables.sources.origin import Origin
+from demur.tables.sources.screening import Codes, notes_on_codes, target_codes, without_codes
 
 SAMPLE = 200_000  # the most rows of a file or a cluster that are held in memory
 
@@ -23,6 +24,7 @@ class Sample:
     """Readable rows, encoded and in their order: all of a source's, or a random sample of about `total`.
 
     `doubts` are what the user should hear about them. `targets` name the columns of y, if there are several.
+    `codes` stood for a missing value in each.
     """
 
     batch: Batch
@@ -30,8 +32,9 @@ class Sample:
     total: int
     doubts: tuple[str, ...] = ()
     origin: Origin | None = None
-    targets: tuple[Any, ...] = ()
+    targets: tuple[Name, ...] = ()
     assumptions: tuple[str, ...] = ()
+    codes: tuple[Codes, ...] = ()
 
     @classmethod
     def of(cls, batch: Batch, schema: Schema, total: int) -> "Sample":
@@ -55,12 +58,26 @@ class Sample:
         doubts = dropped(batch.position[~good], why, len(good) < total)
         return cls(batch[good], schema, round(total * good.mean()), doubts)
 
-    def named(self, y: Any) -> "Sample":
-        return replace(self, targets=target_names(y)) if self.batch.y.ndim == 2 else self
+    def named(self, y: Any, keep_codes: bool) -> "Sample":
+        """The same `screened`, with the names that the y of a call has."""
+        several = target_names(y) if self.batch.y.ndim == 2 else ()
+        return replace(self, targets=several).screened(
+            list(map(str, several)) or [name_of(y) or "y"], keep_codes
+        )
 
-    def screened(self) -> "Sample":
-        """The same, with a doubt for each number that may stand for a gap."""
-        return replace(self, doubts=self.doubts + sentinel_doubts(self.schema, self.batch))
+    def screened(self, targets: Sequence[str], keep_codes: bool, given: Codes = ()) -> "Sample":
+        """The same without the true values that are codes for a gap, and with a note on each code."""
+        batch, schema, total, doubts = self.batch, self.schema, self.total, self.doubts
+        codes = [given if keep_codes else given + own for own in target_codes(batch.truth)]
+        batch = batch.with_truth(without_codes(batch.truth, codes))
+        if not (known := batch.truth.known).all() and any(codes):
+            doubts += dropped(batch.position[~known], "whose true value is a code for a gap", not self.whole)
+            batch, total = batch[known], round(total * known.mean())
+            schema = schema.narrowed(batch.table)
+            batch = batch.with_encoding(schema.encode(batch.table))
+        doubts += () if keep_codes else notes_on_codes(schema, batch, targets, codes, given)
+        schema = replace(schema, target_codes=codes[0]) if len(codes) == 1 else schema
+        return replace(self, batch=batch, schema=schema, total=total, doubts=doubts, codes=tuple(codes))
 
     @property
     def whole(self) -> bool:
@@ -83,10 +100,14 @@ class InMemory:
 
     X: Any
     columns: dict[str, Any]
+    keep_codes: bool = False
 
     def draw(self, seed: int) -> Sample:
-        schema, batch = Schema.infer(self.X), Batch.labelled(self.X, **self.columns)
-        return Sample.of(batch, schema, len(batch)).named(self.columns["y"]).screened()
+        schema, batch = (
+            Schema.infer(self.X, keep_codes=self.keep_codes),
+            Batch.labelled(self.X, **self.columns),
+        )
+        return Sample.of(batch, schema, len(batch)).named(self.columns["y"], self.keep_codes)
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return summarise(Batch.labelled(self.X, **self.columns))

@@ -9,6 +9,7 @@ import numpy as np
 from demur.tables.batch import Batch
 from demur.tables.cluster import Subtotal
 from demur.tables.sources.source import Sample, Source
+from demur.tables.truth import Truth
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,10 @@ class OneTarget:
         if not len(batch):
             raise ValueError("No row has a value of it. Leave it out.")
         gaps = len(batch) < len(drawn.batch)
+        schema = drawn.schema.narrowed(batch.table) if gaps else drawn.schema
         return Sample(
-            batch,
-            drawn.schema.narrowed(batch.table) if gaps else drawn.schema,
+            batch.with_encoding(schema.encode(batch.table)) if gaps else batch,
+            replace(schema, target_codes=drawn.codes[self.index]),
             round(drawn.total * len(batch) / len(drawn.batch)),
             origin=drawn.origin and replace(drawn.origin, target=drawn.origin.targets[self.index]),
             assumptions=("gaps",) * bool(gaps or (self.together and np.isnan(drawn.batch.y).any())),
@@ -38,9 +40,13 @@ class OneTarget:
 
 
 def only(index: int, together: bool, batch: Batch) -> Batch:
+    """The rows that have one of the targets, with that as their y."""
     gaps = np.isnan(batch.y)
     train_only = ~batch.calibrates | gaps.any(axis=1) if together else batch.train_only
-    return replace(batch, y=batch.y[:, index], train_only=train_only)[~gaps[:, index]]
+    own = batch.truth[:, index]
+    return replace(batch, train_only=train_only).with_truth(Truth.between(own.value, own.other_end))[
+        ~gaps[:, index]
+    ]
 
 
 def _summarise(index: int, together: bool, summarise: Callable[[Batch], Subtotal], batch: Batch) -> Subtotal:

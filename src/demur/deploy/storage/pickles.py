@@ -1,0 +1,37 @@
+"""The state of a pickled estimator: the model file's tree and bytes, beside whatever is not demur's."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from demur.deploy.storage.parts import attributes_of, part_name
+from demur.deploy.storage.state import Packer, Unpacker
+from demur.deploy.storage.versions import VERSION, builder_for
+
+_FORMAT = "demur format"
+
+
+def state_of(estimator: object) -> dict[str, Any]:
+    """A subclass is packed as the class of demur's that it extends."""
+    name = next(filter(None, map(part_name, type(estimator).__mro__)), None)
+    if name is None:
+        return dict(vars(estimator))
+    packer, packed = Packer(), {*attributes_of(name).values(), "_metadata_request"}
+    tree = json.dumps({"part": [name, packer.fields(name, estimator, name)]})
+    return {
+        _FORMAT: VERSION,
+        "tree": tree,
+        "data": np.frombuffer(b"".join(packer.chunks), np.uint8),
+        "foreign": list(packer.foreign.values()),
+        "private": {
+            key: value for key, value in vars(estimator).items() if key[0] == "_" and key not in packed
+        },
+    }
+
+
+def attributes_from(state: dict[str, Any]) -> dict[str, Any]:
+    if _FORMAT not in state:
+        return state
+    unpack = Unpacker(np.array(state["data"]), builder_for(state[_FORMAT], "This pickle"), state["foreign"])
+    return {**vars(unpack(json.loads(state["tree"]))), **state["private"]}

@@ -1,0 +1,101 @@
+"""The state of a model with a fixed promise: a head for each target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from demur._utils import Array, Foreign
+from demur.estimators.decisions import Decisions
+from demur.estimators.life import Assessed
+from demur.estimators.model import Model
+from demur.promises.assessment import Assessment
+from demur.promises.evidence import Evidence
+from demur.promises.policy import Certifier, Policy, Target
+from demur.tables.batch import Batch
+from demur.tables.columns.targets import Name
+from demur.tables.seen import Seen
+from demur.tables.sources.origin import Origin
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a fit leaves for one target.
+
+    Attributes
+    ----------
+    seen, calibrated : memories of the rows that trained it, and of each set that has calibrated it
+    certifier, first : the request that was certified, and the policy that it gave
+    policy : the one in force, which differs from `first` after `retarget`
+    asked, aim : the request that the estimator's arguments made, and what `retarget` has asked for since
+    """
+
+    model: Model
+    seen: Seen
+    evidence: Evidence
+    certifier: Certifier
+    first: Policy
+    policy: Policy
+    origin: Origin | None = None
+    calibrated: tuple[Seen, ...] = ()
+    asked: Certifier | None = None
+    aim: Target | None = None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A `State`. Targets go together if they have `target_scales`, which make their scores comparable."""
+
+    names: tuple[Name, ...]
+    heads: tuple[Head, ...]
+    target_scales: tuple[float, ...] = ()
+
+    learned = None
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return tuple(head.model for head in self.heads)
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        return tuple(head.policy for head in self.heads)
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.heads[0].origin
+
+    @property
+    def together(self) -> bool:
+        return bool(self.target_scales)
+
+    def assess(self, X: Foreign, owner: str = "the model") -> list[Assessed]:
+        return assess(self.models, self.target_scales, X, owner)
+
+    def predict(self, X: Foreign, owner: str = "the model") -> list[Array]:
+        return [model.predict(model.read(X, owner)) for model in self.models]
+
+    def after(self, labelled: Batch, said: Decisions) -> Self:
+        return self
+
+
+def assess(
+    models: Sequence[Model], target_scales: Sequence[float], X: Foreign, owner: str = "the model"
+) -> list[Assessed]:
+    batches = [model.read(X, owner) for model in models]
+    found = [Assessed(batch, *model.assess(batch)) for model, batch in zip(models, batches, strict=True)]
+    if not target_scales:
+        return found
+    reason = reduce(
+        lambda first, other: np.where(first == "", other, first), (own.unfamiliar for own in found)
+    )
+    joint = jointly([own.rows for own in found], target_scales)
+    return [Assessed(own.batch, rows, reason) for own, rows in zip(found, joint, strict=True)]
+
+
+def jointly(rows: Sequence[Assessment], target_scales: Sequence[float]) -> list[Assessment]:
+    """A row is as unsure as its least sure target."""
+    score = np.max([own.score / unit for own, unit in zip(rows, target_scales, strict=True)], axis=0)
+    familiar = np.all([own.familiar for own in rows], axis=0)
+    return [replace(own, score=score, familiar=familiar) for own in rows]

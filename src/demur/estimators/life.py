@@ -1,0 +1,134 @@
+"""One life for every model that makes a promise: fit, decide, record, label, judge, and then adapt or stop.
+
+A fit leaves a `State`. A fixed model's and an adaptive one's differ in `after`, which takes the labels.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from demur._utils import Array, Foreign
+from demur.estimators.decisions import Decisions, side_by_side
+from demur.estimators.declining import Declining
+from demur.estimators.explanation import explained
+from demur.estimators.model import Model
+from demur.promises.assessment import Assessment
+from demur.promises.lookup import SegmentPromises, TargetPromises
+from demur.promises.policy import Policy
+from demur.promises.segmented import PerSegment
+from demur.tables.batch import Batch
+from demur.tables.columns.schema import Schema
+from demur.tables.columns.targets import Name
+from demur.tables.records import as_rows
+from demur.tables.sources.origin import Origin
+
+T = TypeVar("T")
+
+
+class Assessed(NamedTuple):
+    """For one target: the rows as it reads them, what it says of them, and why any is unfamiliar."""
+
+    batch: Batch
+    rows: Assessment
+    unfamiliar: Array
+
+
+class State(Protocol):
+    """All that a model knows. It has a model and a policy for each target, and never changes."""
+
+    @property
+    def names(self) -> tuple[Name, ...]:
+        """Those of several targets. A lone one has none."""
+
+    @property
+    def models(self) -> tuple[Model, ...]: ...
+
+    @property
+    def policies(self) -> tuple[Policy, ...]: ...
+
+    @property
+    def origin(self) -> Origin | None: ...
+
+    @property
+    def together(self) -> bool:
+        """Whether an answer is right only if every target's is."""
+
+    @property
+    def learned(self) -> int | None:
+        """How many labels it has learned from since its fit. None if it never does."""
+
+    def assess(self, X: Foreign, owner: str = ...) -> list[Assessed]: ...
+
+    def predict(self, X: Foreign, owner: str = ...) -> list[Array]: ...
+
+    def after(self, labelled: Batch, said: Decisions) -> Self:
+        """The state once it has the true values of rows, of which this was `said`."""
+
+
+S = TypeVar("S", bound=State)
+
+
+def decide(state: State, assessed: Sequence[Assessed]) -> Decisions:
+    found = []
+    for model, policy, (batch, rows, unfamiliar) in zip(state.models, state.policies, assessed, strict=True):
+        said = Decisions.of(rows, unfamiliar, policy.rule(rows), model.range)
+        model.scorer.blame(batch.X, said.reason)
+        found.append(
+            said if state.learned is None else replace(said, learned=np.full(len(rows), state.learned))
+        )
+    return side_by_side(found, state.names)
+
+
+def by_target(state: State, values: Sequence[T]) -> T | dict[Name, T]:
+    """As users get a value for each target: itself for a lone one, and else a dict by name."""
+    return dict(zip(state.names, values, strict=True)) if state.names else values[0]
+
+
+class Promising(Declining, Generic[S]):
+    """An estimator that decides from its `state_`, and never from its arguments."""
+
+    state_: S
+
+    def explain(self, X: Foreign, neighbors: int = 5) -> Foreign:
+        """For each row: what moved its prediction and its expected error, and the training rows most like it.
+
+        The result is a list with one for each row, or with several targets a dict of such lists by name.
+        """
+        self._check_fitted()
+        assessed = self.state_.assess(X := as_rows(X), type(self).__name__)
+        parts = zip(self.state_.models, assessed, decide(self.state_, assessed).by_target(), strict=True)
+        return by_target(self.state_, [explained(m, X, own.rows, said, neighbors) for m, own, said in parts])
+
+    @property
+    def promise_(self) -> Foreign:
+        return self.promises_ if self.state_.names else self.state_.policies[0].promise
+
+    @property
+    def promises_(self) -> Mapping[Foreign, Foreign]:
+        names, policies = self.state_.names, self.state_.policies
+        if names:
+            return TargetPromises(dict(zip(names, policies, strict=True)))
+        return SegmentPromises(policies[0]) if isinstance(policies[0], PerSegment) else {}
+
+    @property
+    def estimator_(self) -> Foreign:
+        return by_target(self.state_, [model.predictor.estimator for model in self.state_.models])
+
+    @property
+    def schema_(self) -> Schema:
+        return self.state_.models[0].schema
+
+    @property
+    def _target_names(self) -> Sequence[Name]:
+        self._check_fitted()
+        return self.state_.names
+
+    def _predict(self, X: Foreign) -> Array:
+        found = self.state_.predict(X, type(self).__name__)
+        return np.column_stack(found) if self.state_.names else found[0]
+
+    def _decide(self, X: Foreign) -> Decisions:
+        state = self.state_  # read once, as another thread may replace it
+        return decide(state, state.assess(X, type(self).__name__))

@@ -1,0 +1,104 @@
+"""Finding out whether rows come in time order, where the user has not said."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import stats
+
+from demur._utils import Array
+from demur.estimators.model import Model
+from demur.promises.assessment import Assessment
+from demur.promises.dependence import FEWEST, chance_if_shuffled, is_sorted, serial_correlation
+from demur.solvers.rows import sample_positions
+from demur.tables.batch import Batch
+from demur.tables.columns.column import Column
+from demur.tables.columns.schema import Schema
+from demur.tables.encoded import Encoded
+
+# Shuffled rows are tried in three ways by their order, and in three by their dates: 0.6% in all.
+_LEVEL = 1e-3
+_PREDICTED_ROWS = 2_000
+_LEAST_TREND = 0.25  # of the errors' variance; a smaller one cannot mislead much
+_CLOCK_NAME = re.compile(
+    r"t|(?:.*[\W_])?(?:time(?:stamp)?|date|epoch|tick|step|hour|day|week|month|year)(?:[\W_].*)?", re.I
+)
+
+
+def clock_in_row_order(schema: Schema, batch: Batch) -> Array | None:
+    """Each row's time, if a date or a count of hours or days rises or falls with the rows."""
+    fair = batch.calibrates
+    for column, values in _numeric(schema, batch):
+        if not (column.is_clock or _CLOCK_NAME.fullmatch(column.name)) or len(np.unique(values[fair])) <= 5:
+            continue
+        if (
+            fair.sum() >= FEWEST
+            and abs(agreement := stats.spearmanr(values[fair], batch.position[fair])[0]) > 0.95
+        ):
+            return _ranks(values, batch.position * np.sign(agreement))
+    return None
+
+
+def order_that_matters(model: Model, batch: Batch, index: Array, rows: Assessment, seed: int) -> Array | None:
+    """Each row's time, if what was said of the rows `index` depends on their order or on a date.
+
+    Those rows are one of each unit, and were held out when it was said.
+    """
+    if len(some := batch[index]) < FEWEST:
+        return None
+    errors = (some.rows.y - rows.prediction) / rows.scale
+    if not is_sorted(some.y) and (_depend(errors, _LEVEL) or _move_slowly(rows.prediction, some.X)):
+        return np.asarray(batch.position)
+    schema, rng = model.schema, np.random.default_rng(seed)
+    dates = [i for i, column in enumerate(schema.columns) if column.kind == "date" and not column.is_constant]
+    for feature in np.searchsorted(schema.sources, dates):
+        order, level = np.lexsort((rng.random(len(some)), some.X[:, feature])), _LEVEL / len(dates)
+        if _depend(errors[order], level) or _follows(
+            model, some[order], errors[order] * rows.scale[order], feature, level
+        ):
+            return _ranks(batch.X[:, feature], batch.position)
+    return None
+
+
+def _depend(errors: Array, level: float) -> bool:
+    """Whether the errors drift, in their sign or in their size."""
+    return min(chance_if_shuffled(errors), chance_if_shuffled(np.abs(errors))) < level
+
+
+def _move_slowly(predictions: Array, X: Array) -> bool:
+    """A model can learn a drift from slow features, and so leave no trace of it in its errors.
+
+    Neighbouring predictions are then alike. They also are if the table is sorted by a column.
+    """
+    if serial_correlation(predictions) < 0.3 or chance_if_shuffled(predictions) >= _LEVEL:
+        return False
+    changes = np.count_nonzero(np.diff(X, axis=0), axis=0)
+    return not (((changes > 0) & (changes <= 2)).any() or any(map(is_sorted, X.T)))
+
+
+def _follows(model: Model, batch: Batch, errors: Array, feature: int, level: float) -> bool:
+    """Whether the errors of rows in order of a date would drift, had the model not learned from that date."""
+    if model.predictor.reads_table:
+        return False
+    some = sample_positions(len(batch), _PREDICTED_ROWS, 0)
+    X, undated = batch.X[some], batch.X[some]
+    undated[:, feature] = np.random.default_rng(0).permutation(X[:, feature])
+    with_date, without = (
+        model.predictor.predict(Batch(own, encoded=Encoded.sound(own))) for own in (X, undated)
+    )
+    trend = with_date - without
+    return (
+        bool(trend.var() > _LEAST_TREND * errors.var()) and chance_if_shuffled(errors[some] + trend) < level
+    )
+
+
+def _numeric(schema: Schema, batch: Batch) -> Iterator[tuple[Column, Array]]:
+    for column, feature in zip(
+        schema.columns, np.searchsorted(schema.sources, range(len(schema.columns))), strict=True
+    ):
+        if column.kind in ("number", "date"):
+            yield column, batch.X[:, feature]
+
+
+def _ranks(values: Array, ties: Array) -> Array:
+    return np.argsort(np.lexsort((ties, values)))

@@ -1,0 +1,174 @@
+"""Joining true values that came later to the rows that were decided, by a key."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from demur._utils import Array, DemurWarning, Foreign
+from demur._utils.options import option
+from demur.estimators.decisions import COLUMNS, Decisions
+from demur.estimators.life import Promising, State
+from demur.estimators.recorded import holds_decisions, recorded, result_names
+from demur.tables.arrow import as_arrow
+from demur.tables.columns.cells import Table
+from demur.tables.columns.keys import keys_in
+from demur.tables.columns.names import fold, listing
+from demur.tables.columns.schema import Schema
+from demur.tables.columns.targets import read_targets, target_column
+from demur.tables.files.write import KEPT_ASIDE, unguarded
+from demur.tables.sources.origin import Origin
+from demur.tables.truth import Truth
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The decided rows that have a true value. Pass its parts to `evaluate` or to `update`.
+
+    Attributes
+    ----------
+    X : table
+        The rows as they were given to the model.
+    y
+        Their true values, limits included.
+    decisions : Decisions or None
+        What was said of them, if the table says.
+    keys, positions : (m,) arrays
+        Each row's key as text, and its place in the table of answers.
+    unmatched : int
+        The keys that had a true value and no row.
+    """
+
+    X: pa.Table
+    y: Truth
+    decisions: Decisions | None
+    keys: Array
+    positions: Array
+    unmatched: int
+
+
+def join_truth(
+    model: Promising[State],
+    answers: Foreign,
+    truth: Foreign,
+    key: str,
+    *,
+    target: str | Sequence[str] | None = None,
+) -> Joined:
+    """Find the true value of each row that a model decided.
+
+    Parameters
+    ----------
+    model : the fitted model that decided them
+    answers : table
+        The rows with their decisions, as `demur predict` or the server's log has them.
+    truth : table
+        Keys and true values.
+    key : str
+        The column that names a row in both.
+    target : str or list of them, optional
+        The columns of true values, if they are not named as in training.
+    """
+    state = model.state_
+    known_keys, values = true_values(state.origin, state.names, truth, key, target)
+    answers = unguarded(as_arrow(answers))
+    keys = keys_in(answers, key, "the answers")
+    places = match_keys(known_keys, keys)
+    if not len(rows := np.flatnonzero(places >= 0)):
+        raise ValueError(
+            f"No {key!r} of the true values is among the answers. Check {option('keys')}, and the tables."
+        )
+    if len(unmatched := known_keys[np.bincount(places[rows], minlength=len(known_keys)) == 0]):
+        message = (
+            f"Left out {len(unmatched):,} true values whose key no answer has: "
+            f"{listing(sorted(unmatched[:50]), 5)}."
+        )
+        warnings.warn(message, DemurWarning, stacklevel=2)
+    X, decisions = split_answers(state.models[0].schema, state.names, answers.take(rows))
+    return Joined(X, values[places[rows]], decisions, keys[rows], rows, len(unmatched))
+
+
+def target_columns(
+    origin: Origin | None, names: Sequence[object], given: str | Sequence[str] | None
+) -> list[str]:
+    """The columns of true values: as `given`, or else as in training."""
+    given = [given] if isinstance(given, str) else list(given or ())
+    if given and len(given) != (len(names) or 1):
+        if not names:
+            raise ValueError(f"The model has one target. Give {option('target')} once.")
+        order = listing(list(map(str, names)))
+        raise ValueError(f"The model's targets are {order}. Give {option('target')} for each, in that order.")
+    if not (found := given or list(map(str, names)) or ([origin.target.name] if origin else [])):
+        raise ValueError(
+            f"This model does not record its target's name. Give the column with {option('target')}."
+        )
+    return found
+
+
+def truth_in(frame: Foreign, origin: Origin | None, columns: Sequence[str]) -> Truth:
+    """A column for each target, spelled as in training, with NaN where it cannot be read."""
+    decimal = Table(frame).decimal
+    spellings = (
+        (origin.targets or [origin.target]) if origin else [target_column(frame, c, decimal) for c in columns]
+    )
+    return read_targets(
+        frame, [replace(own, name=name) for own, name in zip(spellings, columns, strict=True)], decimal
+    )
+
+
+def true_values(
+    origin: Origin | None,
+    names: Sequence[object],
+    table: Foreign,
+    key: str,
+    target: str | Sequence[str] | None,
+) -> tuple[Array, Truth]:
+    """Each key that has a true value, once, and those values."""
+    table = unguarded(as_arrow(table))
+    truth, keys = (
+        truth_in(table, origin, target_columns(origin, names, target)),
+        keys_in(table, key, "the true values"),
+    )
+    known = truth.known & (keys != "")
+    truth, keys = truth[known], keys[known]
+    first = match_keys(keys, keys, fold_case=False)
+    same = [(end == end[first]) | (np.isnan(end) & np.isnan(end[first])) for end in truth.ends]
+    if len(clashes := np.flatnonzero(~np.all(same, axis=(0, 2)))):
+        raise ValueError(f"There are two true values for {key!r} = {keys[clashes[0]]!r}. Keep one.")
+    once = first == np.arange(len(keys))
+    return keys[once], truth[once]
+
+
+def match_keys(known: Array, keys: Array, fold_case: bool = True) -> Array:
+    """The first place of each key among the `known`, or -1. Case counts only if it tells two keys apart."""
+    places = dict(zip(known[::-1].tolist(), range(len(known) - 1, -1, -1), strict=True))
+    found = np.fromiter((places.get(key, -1) for key in keys.tolist()), np.int64, len(keys))
+    if not fold_case or len(set(found.tolist()) - {-1}) == len(places):
+        return found
+    folded = [np.array([fold(key) for key in own.tolist()], dtype=object) for own in (known, keys)]
+    alike = all(
+        len(set(a.tolist())) == len(set(b.tolist())) for a, b in zip(folded, (known, keys), strict=True)
+    )
+    return match_keys(folded[0], folded[1], fold_case=False) if alike else found
+
+
+def split_answers(
+    schema: Schema, targets: Sequence[Foreign], table: Foreign
+) -> tuple[Foreign, Decisions | None]:
+    """The rows as they were given, and what was said of them if the table has that too."""
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame) or not holds_decisions(
+        names := list(map(str, frame.columns)), targets
+    ):
+        return table, None
+    results = set(map(fold, result_names(targets, COLUMNS)))
+    inputs = {name: name.removesuffix(KEPT_ASIDE) for name in names if name.endswith(KEPT_ASIDE)}
+    inputs = {name: old for name, old in inputs.items() if fold(old) in results}
+    features = {fold(column.name) for column in schema.columns}
+    if set(map(fold, result_names(targets, ["accepted"]))) & features - set(map(fold, inputs.values())):
+        return table, None  # the model has features of these names, and these are they
+    own = [name for name in frame.columns if fold(str(name)) in results]
+    return frame.drop(own).rename(inputs).to_native(), recorded(table, table, targets)

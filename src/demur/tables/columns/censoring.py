@@ -1,0 +1,150 @@
+"""Reading a target whose cells may be limits, such as ">15", or have a column of relations beside them."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from demur._utils import Array
+from demur.tables.columns.cells import Cells, Table, is_missing
+from demur.tables.columns.column import Column, quote
+from demur.tables.columns.names import fold, listing
+from demur.tables.truth import Truth
+
+# For each relation, the side on which the value lies, and whether the limit itself is ruled out.
+_RELATIONS = {
+    **dict.fromkeys(("", "=", "==", "~", "≈"), (0, False)),
+    **dict.fromkeys((">", ">>"), (1, True)),
+    **dict.fromkeys(("<", "<<"), (-1, True)),
+    **dict.fromkeys((">=", "=>", "≥"), (1, False)),
+    **dict.fromkeys(("<=", "=<", "≤"), (-1, False)),
+}
+_SIGNED = re.compile(r"([<>=≤≥~≈]+) ?(.+)|(.*\d) ?\+")
+_TOO_LOW = re.compile(
+    r"< ?[a-z]+|b[dl]l|bdl|b[lq][lq]|bl?lo[dq]|l?lo[dq]|not detected|non-?detect|below [a-z ]+"
+)
+_TOO_HIGH = re.compile(r"> ?[a-z]+|tntc|a[lq][lq]|uloq|above [a-z ]+")
+_EITHER = re.compile(r"n[./]?d\.?")
+_ROLE_WORDS = re.compile(r"relation|qualifier|operator|modifier|prefix|censor\w*|sign|value|result|[\W_]")
+
+
+def _relation(text: str) -> tuple[int, bool] | None:
+    """ChEMBL puts each in quotes, so that a spreadsheet does not take = for a formula."""
+    return _RELATIONS.get("" if is_missing(text) else fold(text).strip("'\" "))
+
+
+def are_relations(cells: Cells) -> bool:
+    if cells.numbers is not None or cells.sparse is not None:
+        return False
+    texts = cells.distinct[0]
+    return (
+        len(texts) <= 2 * len(_RELATIONS) and all(map(_relation, texts)) and not all(map(is_missing, texts))
+    )
+
+
+def _stem(name: str) -> str:
+    return _ROLE_WORDS.sub("", fold(name))
+
+
+def qualifies(name: str, others: Sequence[str]) -> str | None:
+    """The one of `others` that a column of relations is named after."""
+    stem = _stem(name)
+    return next((other for other in others if stem and other != name and _stem(other) == stem), None)
+
+
+def relations_for(table: Table, target: str, targets: Sequence[str] = ()) -> Cells | None:
+    """The column that says which of a target's values are limits. The table need not hold the target."""
+    if table.matrix is not None or table.sparse is not None:
+        return None
+    places = [i for i in range(len(table.names)) if table.is_text(i) and _may_be_relations(table, i)]
+    names = [*table.names, target, *targets]
+    owners = {i: qualifies(table.names[i], [target, *names]) for i in places}
+    found = [i for i in places if owners[i] == target] or [i for i in places if owners[i] is None]
+    if (len(found) > 1 or len(targets) > 1) and target in table.names:
+        at = table.names.index(target)
+        beside = [i for i in found if owners[i] == target or i == at - 1]
+        found = beside or [i for i in found if i == at + 1 and names[i + 1] not in targets]
+    if len(found) > 1 or (found and len(targets) > 1 and target not in table.names and not owners[found[0]]):
+        raise ValueError(
+            f"It is not clear which target {listing([table.names[i] for i in found])} marks as a limit. "
+            f"Name the column after its target, as in '{target} relation'."
+        )
+    return table.cells(found[0]) if found else None
+
+
+def _may_be_relations(table: Table, position: int) -> bool:
+    opening = table.cells(position, limit=50)
+    return all(map(_relation, opening.distinct[0])) and are_relations(table.cells(position))
+
+
+def read_truth(cells: Cells, column: Column) -> Truth:
+    """A target's cells: NaN for a gap, and infinite where unreadable.
+
+    A word such as "<LOD" gives no limit, so the least value measured stands for it.
+    """
+    values = column.values(cells)
+    if not (strays := np.isinf(values)).any() or cells.numbers is not None:
+        return Truth(values)
+    texts, codes = cells.distinct
+    measured = values[np.isfinite(values)]
+    ends = (column.low, column.high) if column.low is not None or not len(measured) else _ends(measured)
+    limits, relations = np.full(len(texts), np.inf), np.zeros((len(texts), 2), dtype=int)
+    for code in np.unique(codes[strays]):
+        limits[code], relations[code] = _limit(texts[code], column, *ends)
+    return _beyond(np.where(strays, limits[codes], values), *relations[codes].T)
+
+
+def _ends(values: Array) -> tuple[float, float]:
+    return float(values.min()), float(values.max())
+
+
+def _limit(
+    text: str, column: Column, low: float | None, high: float | None
+) -> tuple[float, tuple[int, bool]]:
+    word = fold(text)
+    if _EITHER.fullmatch(word):
+        raise ValueError(
+            f"{quote(text)} in {column.name!r} may mean not detected, which must count, or not determined. "
+            "Write the limit in its place, as in <0.5, or leave the cell empty if it was not measured."
+        )
+    if _TOO_LOW.fullmatch(word) and low is not None:
+        return low, (-1, False)
+    if _TOO_HIGH.fullmatch(word) and high is not None:
+        return high, (1, False)
+    if (signed := _SIGNED.fullmatch(word)) and (relation := _RELATIONS.get(signed[1] or ">=")):
+        number = text.strip().lstrip("<>=≤≥~≈＜＞＝ ").rstrip("+ ")
+        return float(column.values(Cells(column.name, [number]))[0]), relation
+    return np.inf, (0, False)
+
+
+def with_relations(truth: Truth, relations: Cells | None, target: str) -> Truth:
+    """The same, with a limit wherever the column of `relations` says so."""
+    if relations is None:
+        return truth
+    texts, codes = relations.distinct
+    side, strict = np.array([_relation(text) for text in texts], dtype=int)[codes].T
+    side = side * ~truth.censored
+    _check_direction(truth.value, side, relations.name, target)
+    marked = _beyond(truth.value, side, strict)
+    return Truth.between(marked.value, np.where(truth.censored, truth.other_end, marked.other_end))
+
+
+def _check_direction(values: Array, side: Array, name: str, target: str) -> None:
+    """The relation of a concentration is the wrong way round for its negative logarithm."""
+    known = np.isfinite(values)
+    exact, marked = np.sort(values[known & (side == 0)]), known & (side != 0)
+    if min(len(exact), marked.sum()) < 10 or qualifies(name, [target]):
+        return
+    if np.mean(side[marked] * (np.searchsorted(exact, values[marked]) / len(exact) - 0.5)) < -0.35:
+        raise ValueError(
+            f"{name!r} seems to be the wrong way round for the target: "
+            "its limits lie at the other end of the "
+            f"values. Swap its < and >, or if it is right, rename it '{target or 'TARGET'} relation'."
+        )
+
+
+def _beyond(limit: Array, side: Array, strict: Array) -> Truth:
+    censored = (side != 0) & np.isfinite(limit)
+    far = np.where(censored, np.copysign(np.inf, side), limit)
+    # The next double stands for a limit that is ruled out, so that >15 surely fails "at most 15".
+    return Truth.between(np.where(censored & (strict == 1), np.nextafter(limit, far), limit), far)
