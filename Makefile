@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PINS := pyproject.toml constraints.txt
-EXTRAS := dask,onnx,serve,chem
+EXTRAS := dask,onnx,serve,chem,postgres,stats
 PYTEST := -m pytest -n 2
 
 .PHONY: demo test lint wheel lowest

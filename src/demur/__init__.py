@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur._utils import DemurWarning as DemurWarning
+    from demur.deploy.monitor import Monitor as Monitor
     from demur.deploy.onnx.export import export as export
     from demur.deploy.storage import load as load
     from demur.deploy.storage import save as save
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from demur.estimators.pointwise import PointwiseRegressor as PointwiseRegressor
     from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
     from demur.evaluation.backtest import backtest as backtest
+    from demur.evaluation.comparison import compare as compare
     from demur.evaluation.curve import risk_coverage as risk_coverage
     from demur.evaluation.drift import drift as drift
     from demur.evaluation.evaluation import evaluate as evaluate
@@ -46,12 +48,14 @@ _HOMES = {
     "LabelledFile": "tables.files.labelled",
     "LeastSquares": "regressors.linear",
     "LimitChecker": "estimators.limit",
+    "Monitor": "deploy.monitor",
     "PointwiseRegressor": "estimators.pointwise",
     "Promise": "promises.promise",
     "SelectiveRegressor": "estimators.selective",
     "SparseKernelRegressor": "regressors.sparse",
     "backtest": "evaluation.backtest",
     "basic": "solvers.criteria.basic",
+    "compare": "evaluation.comparison",
     "drift": "evaluation.drift",
     "evaluate": "evaluation.evaluation",
     "export": "deploy.onnx.export",

@@ -22,7 +22,7 @@ from sklearn.linear_model import Ridge
 
 import demur
 from demur.deploy.storage import archive
-from demur.deploy.storage.parts import HOMES, attributes_of, fields_of, part_name
+from demur.deploy.storage.parts import PARTS, attributes_of, fields_of, part_name
 
 SAVED = Path(__file__).parents[1] / "saved"
 NAMES = sorted(file.relative_to(SAVED).with_suffix("").as_posix() for file in SAVED.rglob("*.demur"))
@@ -102,13 +102,13 @@ def test_files_from_earlier_releases_decide_as_they_did(name):
 
 def test_the_saved_files_hold_every_part_that_a_model_can():
     headers = (zipfile.ZipFile(file).read("header.json").decode() for file in SAVED.glob("*/*.demur"))
-    assert {name for text in headers for name in re.findall(r'"part":\["([a-z_]+)"', text)} == set(HOMES) - {
+    assert {name for text in headers for name in re.findall(r'"part":\["([a-z_]+)"', text)} == set(PARTS) - {
         "forest"
     }
 
 
 def test_every_listed_part_exists():
-    assert [part_name(home.kind) for home in HOMES.values()] == list(HOMES)
+    assert [part_name(home.kind) for home in PARTS.values()] == list(PARTS)
 
 
 def conforms(value, kind):

@@ -1,33 +1,29 @@
-"""Commands that write rows: `demur predict` and `demur suggest`."""
+"""`demur predict`."""
 
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from operator import add
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-import demur
-from demur._utils import Array
-from demur._utils.options import option
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
+from demur.cli.inputs import as_spelled, load_model, open_for, tell_notes
 from demur.cli.options import ModelFile
+from demur.cli.rows_out import Batch, check_rows_output, dialect_for, write_rows
 from demur.estimators.decisions import Decisions, tally
 from demur.estimators.declining import Declining
 from demur.estimators.fitted import Fitted
 from demur.estimators.life import Promising
 from demur.estimators.summary import origin_of, terms
 from demur.evaluation.drift import Drift, drift_by_target
-from demur.tables.files.opened import PLAIN, Dialect, Layout, OpenFile
-from demur.tables.files.write import check_suffix, write_table
+from demur.tables.files.opened import Layout
 
-RESULTS = ("verdict", "prediction", "lower", "upper", "accepted", "reason", "learned")
+RESULTS = ("verdict", "prediction", "lower", "upper", "accepted", "reason", "probability", "learned")
 _DRIFT_ROWS = 1_000_000  # the first rows, which are tested for drift
 _JSON_ROWS = 1_000_000
 _BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
-Batch = tuple[pa.Table, dict[str, Array]]
 
 
 def predict(
@@ -38,10 +34,10 @@ def predict(
     output: Path | None,
     keep_dialect: bool = False,
 ) -> Summary:
-    _check(output, [saved.path, file])
+    check_rows_output(output, [saved.path, file])
     model = load_model(saved)
     source = open_for(model.schema_, origin_of(model), file, layout)
-    dialect = _dialect(voice, source, layout, output, keep_dialect)
+    dialect = dialect_for(voice, source, layout, output, keep_dialect)
     width, tally = len(source.names) + len(model.schema_.names), _Tally(model, voice.as_json and not output)
 
     def decided() -> Iterator[Batch]:
@@ -51,7 +47,7 @@ def predict(
             yield frame, decisions.columns_of(RESULTS)
 
     with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
-        _write(voice, output, decided(), dialect)
+        write_rows(voice, output, decided(), dialect)
     tell_notes(voice, file, source.notes)
     summary = {"output": output and str(output)} | tally.tell(voice)
     if output:
@@ -127,60 +123,3 @@ def warn_of_drift(voice: Voice, found: Drift, name: str) -> bool:
             f"{name}{found} Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
         )
     return bool(found)
-
-
-def suggest(
-    voice: Voice,
-    saved: ModelFile,
-    file: Path,
-    layout: Layout,
-    n: int,
-    output: Path | None,
-    keep_dialect: bool = False,
-) -> Summary:
-    _check(output, [saved.path, file])
-    model = load_model(saved)
-    source = open_for(model.schema_, origin_of(model), file, layout)
-    pool = source.whole()
-    tell_notes(voice, file, source.notes)
-    if n > len(pool):
-        raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
-    with voice.working(f"Picking {n:,} of {count(len(pool))}"):
-        picked = np.asarray(demur.suggest(model, as_spelled(pool, layout), n))
-    dialect = _dialect(voice, source, layout, output, keep_dialect)
-    _write(voice, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
-    if output:
-        voice.note(f"Wrote {output}")
-    voice.warn(
-        "These rows are not a random sample. Once labelled they may train a model, but not calibrate it."
-    )
-    return {"output": output and str(output), "pool": len(pool), "pool_rows": (picked + 1).tolist()}
-
-
-def _check(output: Path | None, inputs: list[Path]) -> None:
-    check_outputs([output], inputs, rows=True)
-    if output:
-        check_suffix(output)
-
-
-def _dialect(voice: Voice, source: OpenFile, layout: Layout, output: Path | None, keep: bool) -> Dialect:
-    """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
-    if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
-        return PLAIN
-    own = source.own_dialect(layout.decimal)
-    if keep:
-        return own
-    if found := ["semicolons"] * (own.delimiter == ";") + ["decimal commas"] * (own.decimal == ","):
-        voice.note(
-            f"The input has {' and '.join(found)}, and the output will not. For a spreadsheet that expects "
-            f"them, add {option('keep_dialect', True)}, or write .xlsx."
-        )
-    return PLAIN
-
-
-def _write(voice: Voice, output: Path | None, batches: Iterable[Batch], dialect: Dialect) -> None:
-    """Standard output holds either the rows or the JSON summary."""
-    if output or not voice.as_json:
-        write_table(output, batches, dialect)
-    else:
-        deque(batches, maxlen=0)

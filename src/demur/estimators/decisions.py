@@ -15,7 +15,17 @@ from demur.promises.policy import Ruling
 from demur.tables.columns.targets import Name
 from demur.tables.given import as_frame, index_of
 
-COLUMNS = ("prediction", "accepted", "reason", "uncertainty", "lower", "upper", "verdict", "learned")
+COLUMNS = (
+    "prediction",
+    "accepted",
+    "reason",
+    "uncertainty",
+    "lower",
+    "upper",
+    "verdict",
+    "probability",
+    "learned",
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,9 @@ class Decisions:
     lower, upper : (m,) floats, infinite for an unfamiliar row
     verdict : (m,) strings or None
         With a limit: "pass", "fail", or "" where declined.
+    probability : (m,) floats or None
+        The estimated chance that the row's answer or verdict is right, or would be; NaN for an unfamiliar
+        row. It is an estimate: only the promise is a guarantee. A model from before version 0.3 has none.
     learned : (m,) integers or None
         From an adaptive model: how many labels it had when it decided.
     """
@@ -45,6 +58,7 @@ class Decisions:
     upper: Array
     _: KW_ONLY
     verdict: Array | None = None
+    probability: Array | None = None
     learned: Array | None = None
     targets: tuple[Name, ...] = ()
     index: Foreign = None

@@ -79,7 +79,9 @@ def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
     check_learnable(batch, units)
     time = batch.time if batch.time is not None or plan.shuffled else clock_in_row_order(sample.schema, batch)
     aside = (
-        set_aside(sample, units, plan.calibration, plan.seed) if time is None else np.zeros(len(batch), bool)
+        set_aside(sample, units, plan.calibration, plan.each is not None, plan.seed)
+        if time is None
+        else np.zeros(len(batch), bool)
     )
     limits = range_of(
         plan.target_range, batch.truth if plan.target_range is not None else batch.truth[~aside]

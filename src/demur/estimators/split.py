@@ -25,17 +25,19 @@ def check_calibration(sample: Sample, calibration: str) -> None:
         raise ValueError(f"{loo} needs every row in memory, and is for small data. Use 'auto'.")
 
 
-def set_aside(sample: Sample, units: Units, calibration: str, seed: int) -> Array:
+def set_aside(sample: Sample, units: Units, calibration: str, segmented: bool, seed: int) -> Array:
     """Mark the rows that must not train: none, if each training row is to calibrate by its held-out result.
 
-    They are whole units at random: 30%, but no more than 1,000 or, past that, 8% and 20,000.
+    They are whole units at random: 30%, but no more than 1,000 or, past that, 8% and 20,000. Segments each
+    need rows of their own, so they get 30% up to 20,000.
     """
     count, free = units.count, np.flatnonzero(sample.batch.calibrates)
     if calibration == "loo" or (calibration == "auto" and sample.whole and count < _HOLDOUT_FROM):
         return np.zeros(len(units.codes), dtype=bool)
     # A sampled row that is set aside takes its whole group out of the training rows.
     most = _MOST * len(sample.batch) / sample.total if units.grouped else _MOST
-    size, own = max(1, round(min(0.3 * count, max(1000, min(0.08 * count, most))))), units[free]
+    wanted = max(1000, min(count if segmented else 0.08 * count, most))
+    size, own = max(1, round(min(0.3 * count, wanted))), units[free]
     turn = np.random.default_rng(seed).permutation(own.count)
     return np.isin(units.codes, units.codes[free[turn[own.codes] < size]])
 

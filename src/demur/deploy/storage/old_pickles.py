@@ -12,13 +12,13 @@ from joblib.numpy_pickle import NumpyUnpickler
 from joblib.numpy_pickle_utils import _validate_fileobject_and_memmap
 
 from demur.deploy.storage import version1, version2
-from demur.deploy.storage.parts import HOMES, fields_of
+from demur.deploy.storage.parts import PARTS, fields_of
 from demur.solvers.sparse import Sparse
 from demur.tables.encoded import Reason
 from demur.tables.records import Records
 
 _UNCHANGED = {kind.__name__: kind for kind in (Sparse, Reason, Records)}
-_PARTS = version1.PARTS | {
+_PARTS = version1.PART_OF_CLASS | {
     "AdaptiveRegressor": "adaptive", "Additive": "additive", "Anchor": "anchor", "Assessment": "assessment",
     "Band": "band", "Binomial": "binomial", "Bloom": "bloom", "Causes": "causes", "Correction": "correction",
     "Counted": "counted", "DirectionalKernel": "directional_kernel", "Effect": "effect",
@@ -59,7 +59,7 @@ class _StandIn:
 def _convert(part: str, state: dict[str, Any]) -> Any:
     known, fields = fields_of(part), dict[str, Any]()
     if "arguments" in known:
-        parameters = inspect.signature(HOMES[part].kind).parameters
+        parameters = inspect.signature(PARTS[part].kind).parameters
         fields = {"arguments": {key: state.pop(key) for key in parameters if key in state}, "extras": {}}
     for key, value in state.items():
         field = _FIELDS.get((part, key)) or version1.field_for(key, known)

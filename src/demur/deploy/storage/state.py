@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from demur._utils import Array
 from demur.deploy.storage import frames
-from demur.deploy.storage.parts import HOMES, attributes_of, part_name
+from demur.deploy.storage.parts import PARTS, attributes_of, part_name
 from demur.estimators.adaptive.journal import Journal
 from demur.solvers.sparse import Sparse
 from demur.solvers.trees.forest import Forest
@@ -82,7 +82,7 @@ class Packer:
             journal.complete = False  # a copy may now decide rows that this object never hears of
         if isinstance(part, BaseEstimator):
             arguments = {
-                key: state[key] for key in inspect.signature(HOMES[name].kind).parameters if key in state
+                key: state[key] for key in inspect.signature(PARTS[name].kind).parameters if key in state
             }
             known = {*arguments, *attributes.values()}
             extras = {key: item for key, item in state.items() if key not in known and key[0] != "_"}
@@ -195,9 +195,9 @@ def _view(data: Array, dtype: str, shape: list[int], order: Any, offset: int) ->
 
 def build(name: str, fields: dict[str, Any]) -> Any:
     """Make a part through its constructor, which checks its arguments and supplies those that are absent."""
-    if name not in HOMES:
+    if name not in PARTS:
         raise UnknownPartError(name[:60])
-    kind, attributes = HOMES[name].kind, attributes_of(name)
+    kind, attributes = PARTS[name].kind, attributes_of(name)
     is_estimator = issubclass(kind, BaseEstimator)
     arguments: dict[str, Any] = fields.pop("arguments", {}) if is_estimator else {}
     extras: dict[str, Any] = fields.pop("extras", {}) if is_estimator else {}

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from demur.deploy.storage import version2
-from demur.deploy.storage.parts import HOMES, fields_of
+from demur.deploy.storage.parts import PARTS, fields_of
 from demur.deploy.storage.state import UnknownPartError
 from demur.regressors.base import Regressor
 from demur.tables.seen import Bloom
 
-PARTS = {
+PART_OF_CLASS = {
     "AdditiveBound": "additive_bound", "Basis": "basis", "BlendedRegressor": "blend", "Column": "column",
     "ConvexFit": "convex_fit", "Fit": "convex_fit",
     "EpsilonSVR": "vapnik", "ErrorScale": "error_scale",
@@ -49,12 +49,12 @@ def convert(name: str, state: dict[str, Any]) -> Any:
     """Build today's part from one of version 1, whose own parts are built already."""
     if name == "Calibration":
         return SimpleNamespace(**state)
-    if name not in PARTS:
+    if name not in PART_OF_CLASS:
         raise UnknownPartError(name[:60])
-    part, fields = PARTS[name], dict[str, Any]()
+    part, fields = PART_OF_CLASS[name], dict[str, Any]()
     known = fields_of(part)
     if "arguments" in known:
-        parameters = inspect.signature(HOMES[part].kind).parameters
+        parameters = inspect.signature(PARTS[part].kind).parameters
         fields = {"arguments": {key: state.pop(key) for key in parameters if key in state}, "extras": {}}
     if part in ("selective", "pointwise"):
         for derived in ("n_features_in_", "feature_names_in_"):

@@ -1,0 +1,93 @@
+"""The commands that judge a model on labelled rows."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from demur.cli.console import Summary, Voice
+from demur.cli.options import ModelFile, promised, rows_or_share
+from demur.cli.parameters import (
+    By,
+    Copies,
+    Group,
+    Key,
+    Labelled,
+    Order,
+    Report,
+    Rows,
+    Target,
+    table,
+)
+from demur.cli.registry import command
+
+
+@command(
+    "demur evaluate model.demur labelled.csv",
+    "demur evaluate model.demur labelled.csv --by region --report report.html",
+)
+def evaluate(
+    voice: Voice,
+    layout: Any,
+    model: ModelFile,
+    file: Labelled,
+    by: By = None,
+    report: Report = None,
+    target: Target = None,
+    group: Group = None,
+    copies: Copies = None,
+    truth: Annotated[
+        Path | None, Option(help="Take the true values from this table, by --key.", metavar="FILE")
+    ] = None,
+    key: Key = None,
+) -> Summary:
+    """Test the promise on new labelled rows.
+
+    Exits with 3 if more answers missed than chance can explain, and with 4 if there were too few to tell.
+    """
+    if bool(truth) != bool(key):
+        raise typer.BadParameter("--truth and --key go together. Give both.")
+    from demur.cli import verdict
+
+    joined = (truth, key) if truth and key else None
+    return verdict.evaluate(voice, model, file, layout, by, report, target, group, copies, joined)
+
+
+@command(
+    "demur backtest plant.csv --target nox --order time --adaptive --report how.html",
+    "demur backtest plant.csv --target nox --order time --tolerance 9 --delay 168",
+)
+def backtest(
+    voice: Voice,
+    layout: Any,
+    request: Any,
+    types: Any,
+    file: Annotated[Path, table("History, with known values")],
+    target: Annotated[str, Option(help="The column to predict.", metavar="COLUMN")],
+    order: Order = None,
+    start: Annotated[
+        float, Option(help="The rows to fit to first, or their share.", metavar="N", parser=rows_or_share)
+    ] = 0.3,
+    step: Annotated[int, Option(help="The rows decided between updates.", metavar="N", min=1)] = 24,
+    delay: Annotated[
+        int, Option(help="The further rows decided before a label comes.", metavar="N", min=0)
+    ] = 0,
+    labelled: Annotated[float, promised("The share of rows whose labels the model gets.", "S")] = 1.0,
+    output: Rows = None,
+    report: Report = None,
+) -> Summary:
+    """Replay history, to see how a model would have fared.
+
+    With --adaptive it learns from each label. Without, it stays as first fitted.
+
+    Exits with 3 if the promise broke.
+    """
+    from demur.cli.requests import estimator_for
+
+    model = estimator_for(request)
+    from demur.cli import backtesting, training
+
+    columns = {"target": target, "order": order} | training.typing_of(types)
+    pace = {"start": start, "step": step, "delay": delay, "labelled": labelled}
+    return backtesting.backtest(voice, model, file, layout, columns, pace, output, report)

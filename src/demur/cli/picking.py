@@ -1,0 +1,41 @@
+"""Commands that pick rows from a pool."""
+
+from pathlib import Path
+
+import numpy as np
+
+import demur
+from demur.cli.console import Summary, Voice, count
+from demur.cli.inputs import as_spelled, load_model, open_for, tell_notes
+from demur.cli.options import ModelFile
+from demur.cli.rows_out import check_rows_output, dialect_for, write_rows
+from demur.estimators.summary import origin_of
+from demur.tables.files.opened import Layout
+
+
+def suggest(
+    voice: Voice,
+    saved: ModelFile,
+    file: Path,
+    layout: Layout,
+    n: int,
+    output: Path | None,
+    keep_dialect: bool = False,
+) -> Summary:
+    check_rows_output(output, [saved.path, file])
+    model = load_model(saved)
+    source = open_for(model.schema_, origin_of(model), file, layout)
+    pool = source.whole()
+    tell_notes(voice, file, source.notes)
+    if n > len(pool):
+        raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
+    with voice.working(f"Picking {n:,} of {count(len(pool))}"):
+        picked = np.asarray(demur.suggest(model, as_spelled(pool, layout), n))
+    dialect = dialect_for(voice, source, layout, output, keep_dialect)
+    write_rows(voice, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
+    if output:
+        voice.note(f"Wrote {output}")
+    voice.warn(
+        "These rows are not a random sample. Once labelled they may train a model, but not calibrate it."
+    )
+    return {"output": output and str(output), "pool": len(pool), "pool_rows": (picked + 1).tolist()}
