@@ -61,5 +61,5 @@ def attributes_of(part: str) -> dict[str, str]:
 
 def part_name(kind: type) -> str | None:
     """The name of exactly this class: a subclass may behave in ways that a file cannot hold."""
-    address = f"{kind.__module__}.{kind.__qualname__}"
-    return next((name for name, part in PARTS.items() if part.address == address), None)
+    alike = (name for name, part in PARTS.items() if part.address.endswith(f".{kind.__name__}"))
+    return next((name for name in alike if PARTS[name].kind is kind), None)
