@@ -13,16 +13,14 @@ from functools import cached_property
 from numbers import Real
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pytest
-import skops.io
 from sklearn.base import BaseEstimator
-from sklearn.linear_model import Ridge
 
 import demur
 from demur.deploy.storage import archive
 from demur.deploy.storage.parts import PARTS, attributes_of, fields_of, part_name
+from demur.deploy.storage.versions import VERSION
 
 SAVED = Path(__file__).parents[1] / "saved"
 NAMES = sorted(file.relative_to(SAVED).with_suffix("").as_posix() for file in SAVED.rglob("*.demur"))
@@ -31,8 +29,10 @@ X, Y = MAKE["rows"](70, seed=0)
 QUERIES = np.vstack([[[40.0, 0.0]], MAKE["rows"](15, seed=1)[0]]).tolist()
 ESTIMATORS = [
     name
-    for name in demur.__all__
-    if isinstance(kind := getattr(demur, name), type) and issubclass(kind, BaseEstimator)
+    for name, home in demur._HOMES.items()
+    if home.startswith(("estimators", "regressors"))
+    and isinstance(kind := getattr(demur, name), type)
+    and issubclass(kind, BaseEstimator)
 ]
 
 
@@ -91,7 +91,7 @@ def test_a_loaded_model_can_go_on_learning(path):
 @pytest.mark.parametrize("name", NAMES)
 def test_files_from_earlier_releases_decide_as_they_did(name):
     saved = json.loads((SAVED / f"{name}.json").read_text())
-    found = MAKE["results"](demur.load(SAVED / f"{name}.demur"), saved["X"])
+    found = MAKE["results"](demur.load(SAVED / f"{name}.demur", trust="wrapped" in name), saved["X"])
     for key, expected in saved["expected"].items():
         if key in ("accepted", "reason"):
             assert found[key] == expected
@@ -100,11 +100,14 @@ def test_files_from_earlier_releases_decide_as_they_did(name):
             np.testing.assert_allclose(found[key], expected, rtol=1e-3 if key == "bound" else 1e-6)
 
 
+def parts_in(files):
+    headers = (zipfile.ZipFile(file).read("header.json").decode() for file in files)
+    return {name for text in headers for name in re.findall(r'"part":\["([a-z_]+)"', text)}
+
+
 def test_the_saved_files_hold_every_part_that_a_model_can():
-    headers = (zipfile.ZipFile(file).read("header.json").decode() for file in SAVED.glob("*/*.demur"))
-    assert {name for text in headers for name in re.findall(r'"part":\["([a-z_]+)"', text)} == set(PARTS) - {
-        "forest"
-    }
+    """If this fails, add a model with the part to tests/saved/make.py, and run that."""
+    assert set(PARTS) - parts_in(SAVED.glob("*/*.demur")) == {"forest"}
 
 
 def test_every_listed_part_exists():
@@ -132,7 +135,7 @@ def assert_as_documented(value):
             value.get_params(deep=False) if hasattr(value, "get_params") else (),
         )
         caches = {key for key in vars(value) if isinstance(getattr(type(value), key, None), cached_property)}
-        assert vars(value).keys() - {"memo"} <= {*stored.values(), *arguments, *caches}, (
+        assert vars(value).keys() - {"memo", "journal"} <= {*stored.values(), *arguments, *caches}, (
             f"{name} has state that is lost"
         )
         for field, attribute in stored.items():
@@ -146,10 +149,15 @@ def assert_as_documented(value):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_an_old_file_opens_whole_and_saves_again(name, path):
-    model, given = demur.load(SAVED / f"{name}.demur"), json.loads((SAVED / f"{name}.json").read_text())["X"]
+    model, given = (
+        demur.load(SAVED / f"{name}.demur", trust="wrapped" in name),
+        json.loads((SAVED / f"{name}.json").read_text())["X"],
+    )
     assert_as_documented(model)
     demur.save(model, path)
-    np.testing.assert_equal(MAKE["results"](demur.load(path), given), MAKE["results"](model, given))
+    np.testing.assert_equal(
+        MAKE["results"](demur.load(path, trust="wrapped" in name), given), MAKE["results"](model, given)
+    )
 
 
 def test_a_version_1_model_keeps_its_history():
@@ -194,39 +202,6 @@ def test_the_file_holds_no_cache_and_each_array_once(path):
     assert len(first) < 1.5 * wide.nbytes
 
 
-def spread(X, *_):
-    return np.abs(np.asarray(X)[:, 0])
-
-
-@pytest.mark.parametrize(
-    ("model", "culprit"),
-    [
-        (demur.SelectiveRegressor(Ridge()), r"SelectiveRegressor\.estimator: it is a sklearn"),
-        (demur.SelectiveRegressor(demur.LeastSquares(), rank_by=spread), "rank_by: it is a callable"),
-        (demur.SelectiveRegressor(), None),
-    ],
-)
-def test_foreign_parts_are_refused_and_joblib_and_skops_take_them(model, culprit, path):
-    before, expected = path.read_bytes(), MAKE["results"](model.fit(X, Y), QUERIES)
-    if culprit:
-        with pytest.raises(TypeError, match=f"{culprit}.*joblib.*skops"):
-            demur.save(model, path)
-        assert path.read_bytes() == before
-    joblib.dump(model, path)
-    np.testing.assert_equal(MAKE["results"](joblib.load(path), QUERIES), expected)
-    skops.io.dump(model, path)
-    loaded = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
-    np.testing.assert_equal(MAKE["results"](loaded, QUERIES), expected)
-
-
-def test_a_subclass_is_foreign(path):
-    class Mine(demur.LeastSquares):
-        pass
-
-    with pytest.raises(TypeError, match="joblib"):
-        demur.save(Mine(), path)
-
-
 def test_a_truncated_file_is_refused(path):
     whole = path.read_bytes()
     for size in [*range(0, len(whole), 97), len(whole) - 1]:
@@ -257,7 +232,7 @@ def test_an_edit_in_a_zip_tool_is_refused(path):
 
 def test_a_newer_file_says_to_upgrade(path):
     header, data = members(path)
-    for change in ({"version": archive.VERSION + 1}, {"model": {"part": ["QuantileRegressor", {}]}}):
+    for change in ({"version": VERSION + 1}, {"model": {"part": ["QuantileRegressor", {}]}}):
         rewrite(path, header | change, data)
         with pytest.raises(ValueError, match="Upgrade demur"):
             demur.load(path)

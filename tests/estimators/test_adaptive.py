@@ -139,7 +139,7 @@ def test_only_update_changes_it_and_never_its_tolerance(model):
     np.testing.assert_allclose(model.predict(X)[said.accepted], said.prediction[said.accepted])
     assert said.accepted.mean() == pytest.approx(0.8, abs=0.12)
     assert model.set_params(tolerance=9.0).update(X, y).promise_.tolerance == tolerance
-    assert "whatever the data do" in str(model.promise_)
+    assert "Whatever the data do" in str(model.promise_)
 
 
 def test_the_ledger_counts_what_was_said_and_each_label_once(model):
@@ -153,11 +153,15 @@ def test_the_ledger_counts_what_was_said_and_each_label_once(model):
     assert (model.ledger_.rows, model.ledger_.answers, model.ledger_.misses) == counts
     with pytest.warns(DemurWarning, match="240 of these rows were given before"):
         assert model.update(X, y, said).ledger_.rows == 300
+    model.decide(stream(20, 2)[0])
     model.update(*stream(20, 2))
     with pytest.warns(DemurWarning, match="given before"):
         assert model.update(*stream(20, 2)).ledger_.rows == 320
-    assert model.update(X[:9], y[:9], keys=list("abcabcdef")).ledger_.rows == 326
-    assert model.update(X[:3], y[:3], keys=["a", "g", " f"]).ledger_.rows == 327
+    rows = [0, 1, 2, 0, 1, 2, 3, 4, 5]
+    assert model.update(X[rows], y[rows], said[rows], keys=list("abcabcdef")).ledger_.rows == 326
+    assert (
+        model.update(X[[0, 9, 5]], y[[0, 9, 5]], said[[0, 9, 5]], keys=["a", "g", " f"]).ledger_.rows == 327
+    )
 
 
 def test_labels_for_declined_rows_alone_get_a_warning(model):
@@ -171,7 +175,7 @@ def test_an_interrupted_update_loses_nothing(model, monkeypatch, tmp_path):
     X, y = stream(900, 1)
     expected = deepcopy(model).update(X, y).decide(X).upper
     with monkeypatch.context() as patch:
-        patch.setattr(tracker, "train", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(tracker, "scored", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             model.update(X, y)
     assert model.ledger_.rows == 0
@@ -196,7 +200,8 @@ def test_its_file_stops_growing(model, monkeypatch, tmp_path):
     monkeypatch.setattr(labels, "MOST_KEYS", 5000)
     sizes = []
     for seed in range(1, 6):
-        demur.save(model.update(*stream(4000, seed), keys=np.arange(4000) + 4000 * seed), tmp_path / "m")
+        X, y = stream(4000, seed)
+        demur.save(model.update(X, y, model.decide(X), keys=np.arange(4000) + 4000 * seed), tmp_path / "m")
         sizes.append((tmp_path / "m").stat().st_size)
     assert max(sizes) < 2.1 * min(sizes)  # the model from before a refit may be kept as well
     with pytest.raises(ValueError, match="remembers 5,000 keys"):

@@ -1,11 +1,12 @@
 """The count of answers and misses, on which the guarantee rests. docs/over-time.md has the proof."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from demur._utils import Array, Foreign
+from demur.promises.limit import Limit
 from demur.promises.promise import percent, truth_of
 from demur.promises.tolerance import Band, Tolerance
 
@@ -19,7 +20,7 @@ class Ledger:
     Attributes
     ----------
     rows, answers, misses : int
-        The labelled rows, those of them that were answered, and the answers that were not within tolerance.
+        The labelled rows, those of them that were answered, and the answers that were wrong.
     debt : float
         misses − (1 − reliability)·answers, except that it never goes below −20: old credit lapses.
     allowance : float
@@ -61,7 +62,7 @@ class Ledger:
         return replace(self, late=max(self.late, late))
 
     def __str__(self) -> str:
-        share = f" ({1 - self.misses / self.answers:.1%} within tolerance)" if self.answers else ""
+        share = f" ({1 - self.misses / self.answers:.1%} right)" if self.answers else ""
         return (
             f"Of {self.rows:,} labelled rows it answered {self.answers:,} and missed {self.misses:,}{share}. "
             f"The debt is {self.debt:,.1f} misses and the allowance {self.allowance:,.1f}, "
@@ -81,42 +82,69 @@ class RunningPromise:
 
     Attributes
     ----------
-    tolerance, relative, reliability
-        As in `Promise`. They never change.
+    tolerance, relative
+        As in `Promise`. With a limit, the tolerance is None.
+    limit : `.at_least` and `.at_most`, or None
+    reliability : float, or with a limit (passes, fails)
     coverage : float
         The share of the latest labelled rows that it would answer now. This is no part of the guarantee.
+    scope : str
+        The segments for which it holds one by one, if any.
+    caught : float or None
+        With a limit, the share of the latest rows that truly failed which it would fail now. An estimate.
     """
 
-    tolerance: Tolerance
-    relative: bool
-    reliability: float
+    goal: Band | Limit
+    reliability: float | tuple[float, float]
     coverage: float
+    scope: str = ""
+    caught: float | None = None
+    tolerance: Tolerance | None = field(init=False)
+    relative: bool = field(init=False)
 
-    certified = True
-    right, per = "within the tolerance", "row"
+    certified, per = True, "row"
     confidence = 0.95  # of a test of its answers; the guarantee itself is certain
+
+    def __post_init__(self) -> None:
+        band = self.goal if isinstance(self.goal, Band) else None
+        vars(self).update(tolerance=band and band.tolerance, relative=bool(band and band.relative))
 
     @property
     def least_reliability(self) -> float:
-        return self.reliability
+        return float(np.min(self.reliability))
 
     @property
-    def band(self) -> Band:
-        return Band(self.tolerance, self.relative)
+    def band(self) -> Band | None:
+        return self.goal if isinstance(self.goal, Band) else None
+
+    @property
+    def limit(self) -> Limit | None:
+        return self.goal if isinstance(self.goal, Limit) else None
+
+    @property
+    def right(self) -> str:
+        return "on the right side of the limit" if self.limit else "within the tolerance"
 
     def kept(self, y: Foreign, prediction: Foreign) -> Array:
-        """Whether each prediction is within the tolerance of the true value."""
-        return self.band.right(truth_of(y), np.asarray(prediction))
+        """Whether each prediction is within the tolerance of the true value, or on its side of the limit."""
+        return self.goal.right(truth_of(y), np.asarray(prediction))
 
     def __str__(self) -> str:
-        return (
-            f"Whatever the data do, the labelled answers that are not {self.band.claim} never exceed "
-            f"{percent(1 - self.reliability)} of the labelled answers, plus an allowance of {START} + "
-            "√(labelled "
-            "rows/2), plus the answers that it gave while labels were outstanding. "
-            "So the share that is right "
-            f"tends to at least {percent(self.reliability)} in the long run, and can be lower until then, "
-            "most of all "
-            "if labels come late. Nothing is promised of answers that never get a label. "
-            f"At present it answers about {self.coverage:.0%} of rows."
-        )
+        rates = [percent(1 - share) for share in np.atleast_1d(self.reliability).tolist()]
+        if isinstance(self.goal, Band):
+            bound = f"answers that are not {self.goal.claim} never exceed {rates[0]} of the labelled answers"
+        else:
+            bound = (
+                f"passes that are not truly {self.goal.words(0)} never exceed {rates[0]} of the labelled "
+                f"passes, nor the wrong fails {rates[1]} of the fails, each"
+            )
+        sentences = [
+            f"Whatever the data do, the labelled {bound}{'' if self.limit else ','} plus an allowance of "
+            f"{START} + √(labelled rows/2), plus twice the most answers that ever awaited labels at once.",
+            f"That holds for {self.scope}, with a ledger of its own." if self.scope else "",
+            f"So the share that is right can be under {percent(self.least_reliability)}, most of all while "
+            "answers are few or labels come late. Nothing is promised of answers that never get a label.",
+            f"At present it answers about {self.coverage:.0%} of rows.",
+            "" if self.caught is None else f"It catches about {self.caught:.0%} of those that truly fail.",
+        ]
+        return " ".join(filter(None, sentences))

@@ -48,6 +48,15 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     FileExistsError
         If `path` holds something other than a model, and its name does not end in ``.demur``. Or if an
         adaptive model was loaded from it, and another process has updated it since.
+
+    Examples
+    --------
+    >>> import tempfile, demur
+    >>> model = demur.LeastSquares().fit([[0], [1], [2]], [1, 3, 5])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     demur.save(model, f"{folder}/line.demur")
+    ...     demur.load(f"{folder}/line.demur").predict([[3]]).round(6)
+    array([7.])
     """
     if not isinstance(model, BaseEstimator):
         raise TypeError(f"save takes a model and then a path, not a {type(model).__name__} first.")
@@ -78,7 +87,7 @@ def serialised(model: BaseEstimator) -> tuple[bytes, list[memoryview], str]:
     if len(header) > MAX_HEADER:
         raise ValueError(
             f"The model's names and category levels take over {MAX_HEADER >> 20} MB, which is too much for a "
-            "model file. Leave out the columns with the most levels, or use joblib.dump."
+            "model file. Leave out the columns with the most levels."
         )
     digest = hashlib.sha256(header)
     for chunk in packer.chunks:
@@ -135,6 +144,15 @@ def load(path: str | os.PathLike[str], *, trust: bool = False) -> Foreign:
         If the file is not a model, is damaged or altered, needs `trust`, or needs a newer demur.
     MemoryError
         If the model is larger than the free memory.
+
+    Examples
+    --------
+    >>> import tempfile, demur
+    >>> from sklearn.linear_model import Ridge
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     demur.save(demur.SelectiveRegressor(Ridge()), f"{folder}/wrapped.demur")
+    ...     demur.load(f"{folder}/wrapped.demur", trust=True)
+    SelectiveRegressor(estimator=Ridge())
     """
     if not os.path.isfile(path):
         raise FileNotFoundError(f"There is no model file {path}. Check its name and folder.")

@@ -15,10 +15,7 @@ class UntrustedError(ValueError):
 
 
 def dumps(objects: Mapping[str, object]) -> bytes:
-    """`objects` are by their places in the model.
-
-    Each is read back first, as skops names a lambda in vain.
-    """
+    """`objects` are by their places in the model. Each is read back, as skops cannot restore a lambda."""
     import skops.io
 
     for place, value in objects.items():
@@ -26,9 +23,8 @@ def dumps(objects: Mapping[str, object]) -> bytes:
             loads(skops.io.dumps([value]), "", trust=True)
         except Exception as error:
             raise TypeError(
-                f"Cannot save {place.rpartition(' (')[0]}: "
-                f"this {type(value).__name__} could not be read back "
-                f"({error}). Define each function at the top level of a module, or save with joblib.dump."
+                f"Cannot save {place.rpartition(' (')[0]}: this {type(value).__name__} could not be read "
+                f"back ({error}). Define each function at the top level of a module, or save with joblib.dump."
             ) from error
     return bytes(skops.io.dumps(list(objects.values())))
 

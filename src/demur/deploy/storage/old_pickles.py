@@ -43,10 +43,8 @@ class _StandIn:
     part_of_release_1 = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        name, state = (
-            type(self).__name__,
-            {key: value for key, value in state.items() if key != "_sklearn_version"},
-        )
+        name = type(self).__name__
+        state = {key: value for key, value in state.items() if key != "_sklearn_version"}
         if name not in _PARTS:  # the first release's Calibration, which the estimator takes apart
             vars(self).update(state)
             return

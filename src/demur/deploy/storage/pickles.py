@@ -1,6 +1,7 @@
 """The state of a pickled estimator: the model file's tree and bytes, beside whatever is not demur's."""
 
 import json
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,18 @@ def state_of(estimator: object) -> dict[str, Any]:
         return dict(vars(estimator))
     packer, packed = Packer(), {*attributes_of(name).values(), "_metadata_request"}
     tree = json.dumps({"part": [name, packer.fields(name, estimator, name)]})
-    return {
-        _FORMAT: VERSION,
-        "tree": tree,
-        "data": np.frombuffer(b"".join(packer.chunks), np.uint8),
-        "foreign": list(packer.foreign.values()),
-        "private": {
-            key: value for key, value in vars(estimator).items() if key[0] == "_" and key not in packed
-        },
+    private = {
+        key: value
+        for key, value in vars(estimator).items()
+        if key[0] == "_" and key not in packed and not _is_cache(type(estimator), key)
     }
+    data = np.frombuffer(b"".join(packer.chunks), np.uint8)
+    foreign = list(packer.foreign.values())
+    return {_FORMAT: VERSION, "tree": tree, "data": data, "foreign": foreign, "private": private}
+
+
+def _is_cache(kind: type, attribute: str) -> bool:
+    return isinstance(getattr(kind, attribute, None), cached_property)
 
 
 def attributes_from(state: dict[str, Any]) -> dict[str, Any]:

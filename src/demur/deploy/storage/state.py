@@ -30,8 +30,7 @@ class UnknownPartError(ValueError):
 class Packer:
     """Turns a value into a tree, and gathers in `chunks` the bytes that the tree points to.
 
-    What is not demur's own, such as a user's estimator, goes into `foreign` under the place where it was
-    found.
+    What is not demur's own, such as a user's estimator, goes into `foreign` under its place in the model.
     """
 
     def __init__(self) -> None:

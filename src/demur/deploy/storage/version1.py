@@ -72,10 +72,7 @@ def convert(name: str, state: dict[str, Any]) -> Any:
 
 
 def field_for(attribute: str, known: Container[str]) -> str | None:
-    """Which of a part's fields held an attribute.
-
-    An estimator's has an underscore, unless the user set it.
-    """
+    """Which of a part's fields held an attribute. An estimator's has an underscore, unless a user's."""
     bare = attribute.strip("_")
     field = bare if bare in known else _FIELDS.get(bare, "")
     if "arguments" in known:

@@ -15,6 +15,11 @@ def convert(name: str, fields: dict[str, Any]) -> Any:
     """Build today's part from one of version 2, whose own parts are built already."""
     if name == "counted":
         fields.setdefault("contents", np.full(len(fields["keys"]), UNKNOWN))
+    if name == "history":
+        count, total = len(fields["truth"]), fields["total"]
+        fields = {"position": np.arange(total - count, total), "key": np.full(count, None)} | fields
+    if name == "window":
+        fields.setdefault("part", np.zeros(len(fields["score"]), dtype=np.int64))
     if isinstance(state := fields.get("fitted"), Head):
         fields["fitted"] = state = Fitted((), (state,))
     if isinstance(state, Fitted) and name == "selective":

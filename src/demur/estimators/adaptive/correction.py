@@ -25,6 +25,9 @@ class Adjusted:
     shifts: Array
     factors: Array
 
+    def __getitem__(self, index: Array) -> "Adjusted":
+        return Adjusted(self.rows[index], self.shifts[index], self.factors)
+
 
 @dataclass(frozen=True)
 class Correction:
@@ -67,8 +70,8 @@ class Correction:
             if old
             else (np.zeros((guides, guides)), np.zeros(guides), np.zeros((3, len(_POWERS))))
         )
-        found = cls(terms.mean(axis=0), unit, np.zeros((0, 0)), error, rows.scale, ratio, *trust)
-        return replace(found, design=found._design(X[latest], rows))
+        start = cls(terms.mean(axis=0), unit, np.zeros((0, 0)), error, rows.scale, ratio, *trust)
+        return replace(start, design=start._design(X[latest], rows))
 
     def __call__(self, X: Array, rows: Assessment, lag: int = 0) -> Adjusted:
         """Correct rows as if the last `lag` labels had not come yet."""
@@ -148,7 +151,7 @@ class Correction:
 
 
 def _terms(X: Array, rows: Assessment) -> Array:
-    return np.column_stack([rows.prediction, X[:, : _MOST_FEATURES * (X.shape[1] <= _MOST_FEATURES)]])
+    return np.column_stack([rows.prediction, X if X.shape[1] <= _MOST_FEATURES else X[:, :0]])
 
 
 def _fading(count: int, half_life: float) -> Array:

@@ -4,28 +4,31 @@ The guarantee needs only the ledger. The rest is here to answer many rows withou
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
 
 import numpy as np
 
 from demur._utils import Array
+from demur.estimators.adaptive import steering
+from demur.estimators.adaptive.steering import LEAST_LEFT, MOST_RISE, PATIENCE, TRIAL, Account
+from demur.estimators.adaptive.terms import Terms
 from demur.estimators.adaptive.tracker import Tracker
-from demur.estimators.adaptive.window import Window
+from demur.estimators.adaptive.window import ROWS, Window
 from demur.promises.assessment import NOISY, Assessment
-from demur.promises.ledger import CREDIT, Ledger, RunningPromise, running_sum
+from demur.promises.ledger import Ledger, RunningPromise, running_sum
+from demur.promises.limit import VERDICTS, Limit
 from demur.promises.policy import Claim, Ruling
+from demur.promises.segments import Segments
 from demur.promises.tolerance import Band
 from demur.tables.batch import Batch
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
 
 PAUSED = Reason("paused", "it has missed too many of the latest labelled rows, and waits for better ones")
-_MOST_RISE = 15.0  # the misses beyond the promised share, in one run, that pause it
+_BORDERLINE = Reason("borderline", "too near the limit for the error expected on rows like this")
 _ALARM, _CALM = 15.0, 3.0
-_TRIAL = 72  # the rows by which a paused model is judged
-_PATIENCE = 300  # the rows of a pause before late misses are written off
 _PROBATION = 1_500  # the rows after a break for which the model from before it is kept
-_PRESSURE_HALF_LIFE = 2_000
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,11 @@ class Anchor:
 
 
 @dataclass(frozen=True)
-class Spell:
+class Pause:
     """A pause of so many `rows`, in which `late` misses were counted.
 
-    `live` and `frozen` are the latest results of the tracker and of the anchor. A spell is `severe` once the
-    anchor has missed most rows, and a `rupture` if it has missed nearly all.
+    `live` and `frozen` are the latest results of the tracker and of the anchor. It is `severe` once the
+    anchor has been far off on most rows, and a `rupture` if on nearly all.
     """
 
     live: Window
@@ -55,18 +58,22 @@ class Spell:
 
 @dataclass(frozen=True)
 class Follower:
-    """The state of a stream. It never changes: each step returns another.
+    """The `Policy` of a stream. It never changes: each step returns another.
 
     Attributes
     ----------
+    goal, segments : as in `Terms`
+    ledger : of all the answers together
     room : the most rows of history
     pressure : the debt, fading with time, which lowers the miss rate aimed at
     rise : how far the debt is above its lowest since the last pause
-    alarm : the same for all familiar rows, answered or not, against a miss rate well above the usual one
+    alarm : the same for all familiar rows, answered or not, against being far off much more than usual
     probation : the count of rows until which the anchor stays as it is
+    accounts : one for each part, if the promise has several
+    delay : the labels that came between the decision on the latest labelled rows and their own
     """
 
-    band: Band
+    goal: Band | Limit
     ledger: Ledger
     tracker: Tracker
     anchor: Anchor
@@ -74,124 +81,169 @@ class Follower:
     pressure: float = 0.0
     rise: float = 0.0
     alarm: float = 0.0
-    spell: Spell | None = None
+    pause: Pause | None = None
     probation: int = 0
+    segments: Segments | None = None
+    accounts: tuple[Account, ...] = ()
+    delay: int = 0
 
     @classmethod
-    def start(cls, band: Band, reliability: float, tracker: Tracker, room: int) -> "Follower":
-        return cls(band, Ledger(reliability), tracker, Anchor(tracker, 0, 0.0), room)
+    def start(cls, terms: Terms, reliability: tuple[float, ...], tracker: Tracker, room: int) -> "Follower":
+        """`reliability` has a share for each of the terms' sides."""
+        accounts = tuple(Account(Ledger(reliability[i % terms.sides])) for i in range(len(terms.labels)))
+        whole, anchor = Ledger(min(reliability)), Anchor(tracker, 0, 0.0)
+        return cls(terms.goal, whole, tracker, anchor, room, segments=terms.segments, accounts=accounts)
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.goal, self.segments)
+
+    @property
+    def ledgers(self) -> dict[str, Ledger]:
+        return {label: own.ledger for label, own in zip(self.terms.labels, self.accounts, strict=True)}
 
     @property
     def paused(self) -> bool:
-        return self.spell is not None or self.ledger.spent
+        return self.pause is not None or self.ledger.spent
 
-    @property
-    def threshold(self) -> float:
-        if self.paused:
-            return -inf
-        ledger, window = self.ledger, self.tracker.window
-        ease = 0.9 - self.pressure / 40 - 0.15 * max(ledger.debt, 0) / ledger.allowance
-        found = window.threshold(self.band.size, self._rate * float(np.clip(ease, 0.5, 1.15)))
-        # A debt is repaid only by answering.
-        return found if found > -inf else window.threshold(self.band.size, 0.9 * self._rate)
+    @cached_property
+    def thresholds(self) -> Array:
+        """For each part, the greatest of `Terms.scores` that is answered."""
+        terms, window, thresholds = self.terms, self.tracker.window, np.full(len(self._stopped), -inf)
+        for part in np.flatnonzero(~self._stopped).tolist():
+            account = self.accounts[part] if self.accounts else self
+            delay = round(self.delay * account.ledger.rows / max(self.ledger.rows, 1))
+            guide = window.guiding(part, terms.sides)
+            thresholds[part] = steering.steered(guide, terms.size, account.ledger, account.pressure, delay)
+        return thresholds
 
     @property
     def coverage(self) -> float:
-        scores = self.tracker.window.score
-        return float((scores <= self.threshold).mean()) if len(scores) else 0.0
+        return float(self._answered[-ROWS:].mean()) if len(self.tracker.window) else 0.0
 
     def rule(self, rows: Assessment) -> Ruling:
-        accepted = rows.uncertainty <= (threshold := self.threshold)
-        widths = (inf, inf) if self.paused else self.tracker.window.widths(threshold, self.ledger.reliability)
-        return Ruling(
-            accepted, reasons(len(rows), PAUSED if self.paused else NOISY), np.where(accepted, *widths)
-        )
+        parts = self.terms.parts(rows)
+        accepted = self.terms.scores(rows) <= self.thresholds[parts]
+        stopped, verdict = self._stopped[parts], None
+        widths = self.tracker.window.widths(self._answered, self.ledger.reliability)
+        if isinstance(self.goal, Limit):
+            verdict = np.array(["", *VERDICTS], dtype=object)[accepted * (1 + parts % 2)]
+        why = np.where(stopped, reasons(1, PAUSED), reasons(1, NOISY if verdict is None else _BORDERLINE))
+        return Ruling(accepted, why, np.where(stopped, inf, np.where(accepted, *widths)), verdict)
 
     @property
     def promise(self) -> RunningPromise:
-        return RunningPromise(self.band.tolerance, self.band.relative, self.ledger.reliability, self.coverage)
+        whole, scope, caught = self.ledger.reliability, "", None
+        if self.segments:
+            scope = f"each {'value' if self.segments.edges is None else 'band'} of {self.segments.name!r}"
+        if isinstance(self.goal, Band):
+            return RunningPromise(self.goal, whole, self.coverage, scope)
+        latest, answered = self.tracker.window[-ROWS:], self._answered[-ROWS:]
+        failed = latest.part % 2 == 1
+        if (bad := failed == (latest.needed == 0)).any():
+            caught = float((answered & failed)[bad].mean())
+        passes, fails = (account.ledger.reliability for account in self.accounts[:2])
+        return RunningPromise(self.goal, (passes, fails), self.coverage, scope, caught)
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
-        return self.band.right(truth, rows.prediction)
+        return self.goal.right(truth, rows.prediction)
 
     def claims(self, rows: Assessment) -> list[Claim]:
-        return []
+        parts, ledgers = self.terms.parts(rows), self.ledgers.items()
+        return [Claim(label, parts == i, ledger.reliability) for i, (label, ledger) in enumerate(ledgers)]
 
-    def after(self, batch: Batch, missed: Array, lag: int) -> "Follower":
-        """Take labelled rows that were decided `lag` labels ago. `missed` is for those that were answered."""
-        excess, ledger = missed - self._rate, self.ledger.after(len(batch), missed)
-        tracker, found = self.tracker.after(batch, self.band, lag, self.room)
-        pressure = running_sum(self.pressure * 0.5 ** (len(batch) / _PRESSURE_HALF_LIFE), excess, -CREDIT)
-        usual = self.anchor.tracker.window.miss_rate(self.band.size)
-        alarm = running_sum(self.alarm, (found.needed > self.band.size) - (usual + 0.4 * (1 - usual)), 0.0)
+    def after(self, batch: Batch, answers: Array, lag: int) -> "Follower":
+        """Take labelled rows that were decided `lag` labels ago. `answers` has NaN where it declined."""
+        terms, answered = self.terms, ~np.isnan(answers)
+        wrong = ~self.goal.right(batch.truth, np.nan_to_num(answers))
+        missed = wrong[answered]
+        excess, ledger = missed - (1 - self.ledger.reliability), self.ledger.after(len(batch), missed)
+        tracker, results = self.tracker.after(batch, terms, lag, self.room)
+        usual, familiar = terms.share_far_off(self.anchor.tracker.window), results.familiar
         now = replace(
             self,
             ledger=ledger,
             tracker=tracker,
-            pressure=pressure,
-            rise=running_sum(self.rise, excess, 0.0),
-            alarm=alarm,
+            pressure=steering.pressure_after(self.pressure, len(batch), excess),
+            rise=0.0 if self.segments else running_sum(self.rise, excess, 0.0),
+            alarm=running_sum(self.alarm, terms.far_off(familiar) - (usual + 0.4 * (1 - usual)), 0.0),
+            accounts=self._accounts_after(batch, answers, wrong, results, tracker.window),
+            delay=lag,
         )
-        if self.spell is not None:
-            return now.waiting(batch, found, int(missed.sum()), lag)
-        if now.rise > _MOST_RISE or alarm > _ALARM or ledger.spent:
-            late = int(max(now.rise - _MOST_RISE, 1 - ledger.left, 0))
-            paused = replace(now, spell=Spell(Window.empty(), Window.empty()))
-            return paused.waiting(batch, found, min(late, int(missed.sum())), lag)
-        if alarm < _CALM and ledger.rows >= self.probation:
-            return replace(now, anchor=Anchor(tracker, ledger.rows, pressure))
+        if self.pause is not None:
+            return now.waiting(batch, familiar, int(missed.sum()), lag)
+        if now.rise > MOST_RISE or now.alarm > _ALARM or ledger.spent:
+            paused = replace(now, pause=Pause(Window.empty(), Window.empty()))
+            return paused.waiting(batch, familiar, steering.overshoot(ledger, now.rise, missed), lag)
+        if now.alarm < _CALM and ledger.rows >= self.probation:
+            return replace(now, anchor=Anchor(tracker, ledger.rows, now.pressure))
         return now
 
     def refit_pays(self, first: int) -> bool:
         """Not while the latest labels are in doubt, unless they are all that there is to go on."""
-        doubtful = self.alarm >= _CALM if self.spell is None else self.spell.severe and not self.spell.rupture
+        doubtful = self.alarm >= _CALM if self.pause is None else self.pause.severe and not self.pause.rupture
         return self.tracker.refit_pays(first) and (not doubtful or self.tracker.since[0] > _PROBATION)
 
-    @property
-    def _rate(self) -> float:
-        return 1 - self.ledger.reliability
-
-    def waiting(self, batch: Batch, found: Window, late: int, lag: int) -> "Follower":
+    def waiting(self, batch: Batch, results: Window, late: int, lag: int) -> "Follower":
         """Judge the answers that were not given, and resume if they are good again."""
-        old = self.spell
+        old = self.pause
         assert old is not None
-        size, anchor, tracker = self.band.size, self.anchor, self.tracker
-        live = (old.live + found)[-_TRIAL:]
-        frozen = (old.frozen + anchor.tracker.replayed(batch, self.band, lag))[-_TRIAL:]
-        usual, judged = anchor.tracker.window.miss_rate(size), frozen[np.isfinite(frozen.score)]
-        # From 0, where the anchor does as it did, to 1, where it misses every row.
-        worse = (
-            (judged.miss_rate(size) - usual) / max(1 - usual, 0.05) if len(judged) >= _TRIAL / 4 else np.nan
-        )
-        rupture = old.rupture or (worse > 0.9 and len(judged) == _TRIAL and old.rows > 2 * _TRIAL)
-        spell = Spell(
-            live, frozen, old.rows + len(batch), old.late + late, old.severe or worse > 0.6, rupture
-        )
-        if (spell.severe or self.ledger.rows < self.probation) and worse < 0.15 and len(frozen) == _TRIAL:
+        terms, anchor, tracker = self.terms, self.anchor, self.tracker
+        live = (old.live + results)[-TRIAL:]
+        frozen = (old.frozen + anchor.tracker.replayed(batch, terms, lag))[-TRIAL:]
+        usual, judged = terms.share_far_off(anchor.tracker.window), frozen.familiar
+        worse = np.nan  # from 0, where the anchor does as it did, to 1, where it is far off on every row
+        if len(judged) >= TRIAL / 4:
+            worse = (terms.share_far_off(judged) - usual) / max(1 - usual, 0.05)
+        rupture = old.rupture or (worse > 0.9 and len(judged) == TRIAL and old.rows > 2 * TRIAL)
+        severe = old.severe or worse > 0.6
+        pause = Pause(live, frozen, old.rows + len(batch), old.late + late, severe, rupture)
+        if (severe or self.ledger.rows < self.probation) and worse < 0.15 and len(frozen) == TRIAL:
             # The world is as it was, so what was learned in between is best forgotten.
-            cleared = replace(spell, severe=False, rupture=False)
-            back = replace(self, tracker=anchor.tracker, pressure=anchor.pressure, spell=cleared, probation=0)
+            cleared = replace(pause, severe=False, rupture=False)
+            back = replace(self, tracker=anchor.tracker, pressure=anchor.pressure, pause=cleared, probation=0)
             return back.resumed()
-        recovered = len(live) >= 2 * _TRIAL / 3 and live.threshold(size, self._rate) > -inf
-        if (spell.rupture and not old.rupture) or (recovered and worse > 0.9 and not spell.rupture):
+        recovered = steering.recovered(live, terms.size, 1 - self.ledger.reliability)
+        if (rupture and not old.rupture) or (recovered and worse > 0.9 and not rupture):
             # The old rows say nothing of the new ones.
-            history = tracker.history.latest(min(spell.rows, self.ledger.rows - anchor.rows) // 2)
-            tracker, spell = replace(tracker, history=history), replace(spell, rupture=True)
-        if not recovered or (spell.severe and worse < 0.6):
-            return replace(self, tracker=tracker, spell=spell)
-        window = (
-            live if spell.rupture or spell.rows > _PATIENCE else (anchor.tracker.window + live)[len(live) :]
-        )
-        probation = self.ledger.rows + _PROBATION if spell.rupture else self.probation
-        return replace(
-            self, tracker=replace(tracker, window=window), spell=spell, probation=probation
-        ).resumed()
+            history = tracker.history.latest(min(pause.rows, self.ledger.rows - anchor.rows) // 2)
+            tracker, pause = replace(tracker, history=history), replace(pause, rupture=True)
+        if not recovered or (severe and worse < 0.6):
+            return replace(self, tracker=tracker, pause=pause)
+        afresh = pause.rupture or pause.rows > PATIENCE
+        tracker = replace(tracker, window=live if afresh else (anchor.tracker.window + live).latest())
+        probation = self.ledger.rows + _PROBATION if pause.rupture else self.probation
+        return replace(self, tracker=tracker, pause=pause, probation=probation).resumed()
 
     def resumed(self) -> "Follower":
-        assert self.spell is not None
-        ledger = self.ledger
-        if ledger.left < _MOST_RISE and self.spell.rows > _PATIENCE:
-            ledger = ledger.forgiving(self.spell.late)
-        if ledger.left < _CALM:
+        assert self.pause is not None
+        if (ledger := steering.excused(self.ledger, self.pause.rows, self.pause.late)).left < LEAST_LEFT:
             return replace(self, ledger=ledger)
-        return replace(self, ledger=ledger, spell=None, rise=0.0, alarm=0.0)
+        return replace(self, ledger=ledger, pause=None, rise=0.0, alarm=0.0)
+
+    @property
+    def _stopped(self) -> Array:
+        """For each part. A part whose ledger is spent is always waiting."""
+        return np.array([account.waited is not None for account in self.accounts] or [False]) | self.paused
+
+    @property
+    def _answered(self) -> Array:
+        """The rows of the window that would be answered now."""
+        window = self.tracker.window
+        return window.score <= self.thresholds[window.part]
+
+    def _accounts_after(
+        self, batch: Batch, answers: Array, wrong: Array, results: Window, window: Window
+    ) -> tuple[Account, ...]:
+        if not self.accounts:
+            return ()
+        # An answer belongs to the part that it was in when it was given.
+        answered, accounts, terms = ~np.isnan(answers), list(self.accounts), self.terms
+        said = Assessment(np.nan_to_num(answers), results.score, results.score, answered)
+        parts = np.where(
+            answered, terms.parts(terms.placed(self.tracker.model.schema, batch, said)), results.part
+        )
+        for part in np.unique(parts).tolist():
+            rows, latest = parts == part, window[window.part == part]
+            accounts[part] = accounts[part].after(int(rows.sum()), wrong[rows & answered], latest, terms.size)
+        return tuple(accounts)

@@ -1,12 +1,11 @@
 """The latest labelled rows, on which a model is refitted."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.estimators.model import Model
 from demur.tables.batch import Batch, take
 from demur.tables.columns.kept import Kept
@@ -26,19 +25,13 @@ class History:
     of later rows go on from those of the first fit.
     """
 
-    table: Any
+    table: Foreign
     y: Array
     truth: Array
     total: int
-    fresh: int = 0
-    position: Any = None
-    key: Any = None
-
-    def __post_init__(self) -> None:
-        if self.position is None:
-            object.__setattr__(self, "position", np.arange(self.total - len(self), self.total))
-        if self.key is None:
-            object.__setattr__(self, "key", np.full(len(self), None))
+    fresh: int
+    position: Array
+    key: Array
 
     @classmethod
     def of(cls, batch: Batch, schema: Schema, as_given: bool) -> "History":
@@ -47,7 +40,8 @@ class History:
             if as_given
             else Kept.of(schema, batch.table)
         )
-        return cls(table, y := batch.rows.y.copy(), y, len(y), 0, batch.position, _keys(batch))
+        position = np.arange(len(batch)) if batch.position is None else batch.position
+        return cls(table, y := batch.rows.y.copy(), y, len(y), 0, position, _keys(batch))
 
     def __len__(self) -> int:
         return len(self.y)

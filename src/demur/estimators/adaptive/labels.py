@@ -15,8 +15,7 @@ UNKNOWN = np.uint64(0)  # the content behind a key in a file that did not keep i
 
 @dataclass(frozen=True)
 class Counted:
-    """Hashes of the latest `keys` with the `contents` of their rows, and of the latest `rows` that had no
-    key.
+    """Hashes of the latest `keys` with the `contents` of their rows, and of the latest keyless `rows`.
 
     `coarse` says that different rows of this table can be equal, so that only a key tells them apart.
     """
@@ -31,15 +30,11 @@ class Counted:
         return cls(coarse, *np.zeros((3, 0), np.uint64))
 
     def by_key(self, keys: Array, contents: Array) -> tuple[Array, "Counted"]:
-        """Which rows are new, and the memory with them in it.
-
-        A key that is met again must be the same row.
-        """
+        """Which rows are new, and the memory with them in it. A key met again must be the same row."""
         if len(keys) > MOST_KEYS:
             raise ValueError(
                 f"A model remembers {MOST_KEYS:,} keys, so it cannot tell which of {len(keys):,} labelled "
-                "rows "
-                "it has counted. Leave out the oldest."
+                "rows it has counted. Leave out the oldest."
             )
         hashes, old = np.array([_hash(key) for key in keys], dtype=np.uint64), len(self.keys)
         _, first, codes = np.unique(np.r_[self.keys, hashes], return_index=True, return_inverse=True)
@@ -48,10 +43,8 @@ class Counted:
         if len(clashes := np.flatnonzero((before != contents) & (before != UNKNOWN))):
             raise ValueError(
                 f"{len(clashes):,} keys, such as {as_key(keys[clashes[0]])!r}, were given before with "
-                "another row "
-                "or another true value. Nothing was counted. "
-                "If the keys start again, as each day, join the date "
-                "to them. A value that was counted cannot be changed."
+                "another row or another true value. Nothing was counted. If the keys start again, as each "
+                "day, join the date to them. A value that was counted cannot be changed."
             )
         # A key that comes again moves to the end, so that a file which keeps growing is always known.
         stays, once = ~np.isin(codes[:old], codes[old:]), np.sort(np.unique(hashes, return_index=True)[1])

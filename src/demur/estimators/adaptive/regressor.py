@@ -1,8 +1,9 @@
 """Regression on rows in time order, under a promise that holds through any drift."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from demur.estimators.adaptive.history import History
 from demur.estimators.adaptive.journal import Journal
 from demur.estimators.adaptive.labels import Counted
 from demur.estimators.adaptive.stream import STEP, Stream
+from demur.estimators.adaptive.terms import Terms, commonest_segments
 from demur.estimators.adaptive.tracker import FEWEST_KEPT, MOST_KEPT, Tracker
 from demur.estimators.adaptive.window import ROWS, Window
 from demur.estimators.arguments import check_gate, plain_names, range_of
@@ -25,13 +27,15 @@ from demur.estimators.decisions import Decisions
 from demur.estimators.labels import labelled_for
 from demur.estimators.learners.own import OwnLearner
 from demur.estimators.life import Promising, decide
+from demur.estimators.limit import _limit, _reliabilities
 from demur.estimators.preparing import with_limits_imputed
 from demur.estimators.recorded import recorded
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.selective import check_request
 from demur.promises.binomial import COVERAGE
 from demur.promises.ledger import Ledger
-from demur.promises.tolerance import Band
+from demur.promises.limit import Limit
+from demur.promises.tolerance import Band, Tolerance
 from demur.solvers.rows import fingerprints, single_precision
 from demur.tables.batch import Batch, count_rows, one_each
 from demur.tables.columns.keys import as_key
@@ -48,7 +52,8 @@ class AdaptiveRegressor(Promising[Stream]):
     """Answer or decline rows in time order, and learn from their true values as those arrive.
 
     On any sequence whatever, its misses among labelled answers never exceed (1 − reliability)·answers, plus
-    `ledger_.allowance`, plus the answers given while labels were outstanding. `decide` changes nothing.
+    `ledger_.allowance`, plus the answers that awaited their labels when it last answered. The same holds for
+    each of `ledgers_`. `decide` changes no later decision.
 
     Parameters
     ----------
@@ -58,44 +63,72 @@ class AdaptiveRegressor(Promising[Stream]):
     coverage : float, optional
         Or settle the tolerance at `fit`, so that about this share of the latest rows would have been
         answered. The tolerance then stays fixed, and the share moves. With neither, it is 0.8.
-    relative, reliability, gate, exempt, target_range, random_state
+    at_least, at_most : float, optional
+        In place of those, a limit, as for `LimitChecker`. The passes and the fails each have a ledger.
+    reliability : float, or with a limit (passes, fails)
+    each : column or "prediction", optional
+        Keep the promise for each value or band of it. They share one tolerance, and each has its own ledger
+        and threshold. Values beyond the 50 commonest at `fit`, and new ones, share one more.
+    relative, gate, exempt, target_range, random_state
         As for `SelectiveRegressor`.
 
     Attributes
     ----------
     promise_
-        It prints in sentences, and has the `.tolerance`.
+        It prints in sentences, and has the `.tolerance` or the `.limit`.
     ledger_
         The `.answers`, the `.misses`, the `.allowance` and what is `.left` of it.
-    threshold_ : float
-        A row is answered now if its `uncertainty` is at most this. It is −inf in a pause.
+    ledgers_ : dict
+        The same for each part of the promise, such as "York" or "passes". Empty if it is all one.
+    threshold_ : float, or a dict like `ledgers_`
+        A row is answered now if its `uncertainty` is at most this; with a limit, its expected error over its
+        distance from the limit. It is −inf in a pause.
     estimator_ : the regressor as last fitted
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.random((330, 2))
+    >>> y = X[:, 0] + rng.normal(0, 0.1, 330)
+    >>> model = demur.AdaptiveRegressor(demur.LeastSquares(), at_most=0.7).fit(X[:300], y[:300])
+    >>> said = model.decide(X[300:])
+    >>> model.update(X[300:], y[300:], said).ledger_.rows
+    30
+    >>> list(model.ledgers_)
+    ['passes', 'fails']
     """
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Foreign = None,
         *,
-        tolerance: Any = None,
+        tolerance: Tolerance | None = None,
         coverage: float | None = None,
         relative: bool = False,
-        reliability: float = 0.9,
+        at_least: float | None = None,
+        at_most: float | None = None,
+        reliability: float | tuple[float, float] = 0.9,
+        each: str | int | None = None,
         gate: float = 1.0,
-        exempt: Any = None,
-        target_range: Any = None,
-        random_state: Any = 0,
+        exempt: str | int | Sequence[str | int] | None = None,
+        target_range: tuple[float | None, float | None] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.estimator = estimator
         self.tolerance = tolerance
         self.coverage = coverage
         self.relative = relative
+        self.at_least = at_least
+        self.at_most = at_most
         self.reliability = reliability
+        self.each = each
         self.gate = gate
         self.exempt = exempt
         self.target_range = target_range
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, order: Any = None, *, keep_codes: bool = False) -> Self:
+    def fit(self, X: Foreign, y: Foreign = None, order: Foreign = None, *, keep_codes: bool = False) -> Self:
         """Fit to history, and rehearse on its latest rows to set the threshold. The ledger starts empty.
 
         Parameters
@@ -108,10 +141,7 @@ class AdaptiveRegressor(Promising[Stream]):
         keep_codes : bool
             As for `SelectiveRegressor`.
         """
-        target, seed = (
-            check_request(self.tolerance, self.coverage, self.reliability),
-            seed_from(self.random_state),
-        )
+        (goal, reliability), seed = self._request(), seed_from(self.random_state)
         if order is False:
             raise ValueError("An adaptive model learns from the order of its rows. Leave out order.")
         sample = (source := source_of(X, keep_codes, y=y, order=order)).draw(seed)
@@ -128,10 +158,9 @@ class AdaptiveRegressor(Promising[Stream]):
         batch = batch.with_encoding(schema.encode(batch.table))
         batch = batch.with_truth(batch.truth.within(*range_of(self.target_range, batch.truth)))
         batch = with_limits_imputed(batch)[1]
-        learner, ranking = learner_for(self.estimator, seed), Ranking("learned", bool(self.relative))
+        learner = learner_for(self.estimator, seed)
+        ranking = Ranking("learned", bool(self.relative), worst_case=isinstance(goal, Band))
         learner.check(schema)
-        band = Band(math.inf if target.tolerance is None else target.tolerance, ranking.relative)
-
         stated = None if self.target_range is None else range_of(self.target_range, batch.truth)
 
         def fitted(rows: int, old: Tracker | None) -> Tracker:
@@ -139,24 +168,27 @@ class AdaptiveRegressor(Promising[Stream]):
             return Tracker.fit(learner, ranking, schema, history, stated, seed, old)
 
         start, room = count - min(int(0.3 * count), _REHEARSED), max(count, FEWEST_KEPT)
-        tracker, results = fitted(start, None), Window.empty()
+        tracker, results, terms = fitted(start, None), Window.empty(), Terms(goal)
+        if self.each is not None:
+            prediction = tracker.model.predict(tracker.model.read(batch.table))
+            terms = Terms(goal, commonest_segments(self.each, schema, batch, prediction))
         for at in range(start, count, STEP):
             report("rehearsing on the latest rows", at - start, count - start)
-            tracker, found = tracker.after(batch[at : at + STEP], band, 0, room)
-            results += found
-        if target.tolerance is None:
-            band = band.resized(_settle(results[-ROWS:], target.coverage or COVERAGE, target.reliability))
-        follower = Follower.start(band, target.reliability, fitted(count, tracker), room)
+            tracker, latest = tracker.after(batch[at : at + STEP], terms, 0, room)
+            results += latest.familiar
+        if isinstance(goal, Band) and self.tolerance is None:
+            size = _settle(results[-ROWS:], self.coverage or COVERAGE, reliability[0])
+            terms = replace(terms, goal=goal.resized(size))
+        follower = Follower.start(terms, reliability, fitted(count, tracker), room)
         counted, journal = Counted.none(bool(units.equal)), Journal(complete=True)
         self.state_ = Stream(follower, counted, learner.template, seed, count, sample.origin, journal=journal)
         if not follower.coverage:
-            why = (
-                f"none of the latest {len(results):,} rows could be answered with {band} at this reliability"
-            )
+            how = f" with {terms.goal}" if isinstance(terms.goal, Band) else ""
+            why = f"none of the latest {len(results):,} rows could be answered{how} at this reliability"
             flow.warn([f"It will decline every row until later labels show better: {why}."])
         return self
 
-    def update(self, X: Any, y: Any, decisions: Any = None, *, keys: Any = None) -> Self:
+    def update(self, X: Foreign, y: Foreign, decisions: Foreign = None, *, keys: Foreign = None) -> Self:
         """Learn from true values, and enter the answers in the ledger. If this fails, nothing has changed.
 
         Parameters
@@ -198,8 +230,27 @@ class AdaptiveRegressor(Promising[Stream]):
         return self.state_.follower.ledger
 
     @property
-    def threshold_(self) -> float:
-        return self.state_.follower.threshold
+    def ledgers_(self) -> dict[str, Ledger]:
+        return self.state_.follower.ledgers
+
+    @property
+    def threshold_(self) -> float | dict[str, float]:
+        labels, thresholds = self.state_.follower.terms.labels, self.state_.follower.thresholds.tolist()
+        return dict(zip(labels, thresholds, strict=True)) if labels else float(thresholds[0])
+
+    def _request(self) -> tuple[Band | Limit, tuple[float, ...]]:
+        """What makes an answer right, and the reliability of each kind. A tolerance to settle is inf."""
+        if not isinstance(self.each, str | int | np.integer | None):
+            raise ValueError("each must be the name or the number of one column of X, or 'prediction'.")
+        if self.at_least is None and self.at_most is None:
+            target = check_request(self.tolerance, self.coverage, self.reliability)
+            return Band(target.tolerance or math.inf, bool(self.relative)), (target.reliability,)
+        if self.tolerance is not None or self.coverage is not None or self.relative:
+            raise ValueError(
+                "A verdict on a limit is right or wrong however close. Leave out tolerance, coverage and "
+                "relative, or leave out the limit."
+            )
+        return _limit(None, self.at_least, self.at_most), _reliabilities(self.reliability)
 
     def _decide(self, X: Foreign) -> Decisions:
         said = super()._decide(X)

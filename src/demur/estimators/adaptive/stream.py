@@ -58,7 +58,8 @@ class Stream:
     def assess(self, X: Foreign, owner: str = "the model") -> list[Assessed]:
         tracker = self.follower.tracker
         batch = tracker.model.read(X, owner)
-        return [Assessed(batch, *tracker.assess(batch))]
+        rows, unfamiliar = tracker.assess(batch)
+        return [Assessed(batch, self.follower.terms.placed(tracker.model.schema, batch, rows), unfamiliar)]
 
     def predict(self, X: Foreign, owner: str = "the model") -> list[Array]:
         tracker = self.follower.tracker
@@ -67,14 +68,14 @@ class Stream:
 
     def after(self, labelled: Batch, said: Decisions) -> "Stream":
         batch, follower, count = labelled.with_truth(labelled.truth[:, 0]), self.follower, len(labelled)
-        missed = ~follower.band.right(batch.truth, np.nan_to_num(said.prediction))
+        answers = np.where(said.accepted, said.prediction, np.nan)
         step = max(STEP, math.ceil(count / _MOST_STEPS))
         for start in range(0, count, step):
             some = slice(start, start + step)
             # With no record, the rows are taken to have been decided just before this update.
             then = self.learned if said.learned is None else np.median(said.learned[some])
             lag = int(max(follower.ledger.rows - then, 0))
-            follower = follower.after(batch[some], missed[some][said.accepted[some]], lag)
+            follower = follower.after(batch[some], answers[some], lag)
             report("learning", min(start + step, count), count)
         if follower.refit_pays(self.first):
             report("refitting", len(follower.tracker.history))
@@ -82,11 +83,7 @@ class Stream:
             follower = replace(follower, tracker=tracker)
         dry = 0 if said.accepted.any() or self.follower.paused else self.dry + count
         if dry >= 10 and count and (1 - self.follower.coverage) ** dry < 1e-4:
-            flow.warn(
-                [
-                    f"None of the last {dry:,} labelled rows was answered. "
-                    "If only declined rows get labels, the "
-                    "guarantee covers nothing: label a random sample of the answers too."
-                ]
-            )
+            remedy = "the guarantee covers nothing: label a random sample of the answers too."
+            found = f"None of the last {dry:,} labelled rows was answered."
+            flow.warn([f"{found} If only declined rows get labels, {remedy}"])
         return replace(self, follower=follower, dry=dry)

@@ -7,14 +7,14 @@ import numpy as np
 from demur._utils import Array
 from demur.estimators.adaptive.correction import Adjusted, Correction
 from demur.estimators.adaptive.history import History
-from demur.estimators.adaptive.window import ROWS, Window
+from demur.estimators.adaptive.terms import Terms
+from demur.estimators.adaptive.window import Window
 from demur.estimators.arguments import ANY_VALUE, Range, range_of
 from demur.estimators.learners.learner import Learner, Training
 from demur.estimators.learners.own import Extended, extended
 from demur.estimators.model import Model, scored
 from demur.estimators.scores.scorer import Ranking
 from demur.promises.assessment import Assessment
-from demur.promises.tolerance import Band
 from demur.solvers.tobit import truncated_moments
 from demur.tables.batch import Batch
 from demur.tables.columns.learning import with_effects
@@ -69,22 +69,22 @@ class Tracker:
         batch = replace(batch, weight=weight if learner.weighs else None)
         schema, batch = with_effects(schema, batch, blocks.codes, seed)
         training = Training(batch, blocks, seed)
-        found = scored(learner.fit(training), ranking, schema, training, lone)
-        examples = found.model.examples
+        trained = scored(learner.fit(training), ranking, schema, training, lone)
+        examples = trained.model.examples
         assert examples is not None
         some = examples.position
         examples = replace(
             examples, y=history.truth[some], position=history.position[some], key=history.key[some]
         )
         limits = stated or (old.range if old else range_of(None, batch.truth))
-        correction = Correction.start(batch.X, batch.y, found.held_out, old.correction if old else None)
+        correction = Correction.start(batch.X, batch.y, trained.held_out, old.correction if old else None)
         window = Window.empty()
         if old:
-            latest = batch[found.index[-_COMPARED:]]
-            now = correction(latest.X, found.held_out[-_COMPARED:]).rows
+            latest = batch[trained.index[-_COMPARED:]]
+            now = correction(latest.X, trained.held_out[-_COMPARED:]).rows
             window = old.window.stretched(_growth(old.assess(old.model.read(latest.table))[0], now))
         return cls(
-            replace(found.model, examples=examples),
+            replace(trained.model, examples=examples),
             correction,
             window,
             history,
@@ -108,22 +108,22 @@ class Tracker:
         )
 
     def adjusted(self, X: Array, rows: Assessment, lag: int = 0) -> Adjusted:
-        found = self.correction(X, rows, lag)
-        return replace(found, rows=replace(found.rows, prediction=found.rows.prediction.clip(*self.range)))
+        adjusted = self.correction(X, rows, lag)
+        prediction = adjusted.rows.prediction.clip(*self.range)
+        return replace(adjusted, rows=replace(adjusted.rows, prediction=prediction))
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         rows, unfamiliar = self.model.assess(batch)
         return self.adjusted(batch.X, rows).rows, unfamiliar
 
-    def replayed(self, batch: Batch, band: Band, lag: int) -> Window:
+    def replayed(self, batch: Batch, terms: Terms, lag: int) -> Window:
         """How it would have fared on labelled rows, learning nothing."""
         batch = batch.with_encoding(self.model.read(batch.table).encoded)
         rows = self.adjusted(batch.X, self.model.assess(batch)[0], lag).rows
-        needed = np.where(rows.familiar, band.needed(batch.truth, rows.prediction), np.inf)
-        return Window(rows.uncertainty, needed, np.abs(batch.y - rows.prediction) / rows.scale)
+        return terms.results(batch.truth, batch.y, terms.placed(self.model.schema, batch, rows))
 
-    def after(self, batch: Batch, band: Band, lag: int, room: int) -> tuple["Tracker", Window]:
-        """Learn from rows that were decided `lag` labels ago. Also give the familiar ones' results."""
+    def after(self, batch: Batch, terms: Terms, lag: int, room: int) -> tuple["Tracker", Window]:
+        """Learn from rows that were decided `lag` labels ago. Also give every row's result."""
         batch = batch.with_encoding(self.model.read(batch.table).encoded)
         said, truth = self.model.assess(batch)[0], batch.truth
         if truth.censored.any():
@@ -133,25 +133,20 @@ class Tracker:
             batch = replace(batch, y=likely, far=None, imputed=None)
         familiar, wild = said.familiar, said.familiar & self.correction.wild(said, batch.y)
         X, y, rows = batch.X[familiar], batch.y[familiar], said[familiar]
-        adjusted = self.adjusted(X, rows, lag)
-        final = adjusted.rows
-        found = Window(
-            final.score,
-            band.needed(truth[familiar], final.prediction),
-            np.abs(y - final.prediction) / final.scale,
-        )
+        adjusted = self.adjusted(batch.X, said, lag)
+        results = terms.results(truth, batch.y, terms.placed(self.model.schema, batch, adjusted.rows))
         usable = batch[~wild & (batch.encoded.faults < Fault.UNREADABLE)]
         errors = np.minimum(np.abs(y - rows.prediction) / rows.scale, 10).sum()
         seen, strange, total = self.since
         return replace(
             self,
             model=replace(self.model, predictor=extended(self.model.predictor, batch.rows[familiar & ~wild])),
-            correction=self.correction.after(X, y, rows, adjusted),
+            correction=self.correction.after(X, y, rows, adjusted[familiar]),
             range=self.range if self.stated or usable.y.min(initial=0) >= 0 else ANY_VALUE,
-            window=(self.window + found)[-ROWS:],
+            window=(self.window + results[familiar]).latest(),
             history=self.history.extended(usable, self.model.schema).latest(room),
             since=(seen + len(batch), strange + int((~familiar).sum()), total + float(errors)),
-        ), found
+        ), results
 
     def refit_pays(self, first: int) -> bool:
         """Whether it is time, and the errors have grown, or many rows are unfamiliar, or there are many more.
