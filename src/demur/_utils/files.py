@@ -1,10 +1,11 @@
 """Writing a file so that a crash leaves the old one whole."""
 
+import hashlib
 import os
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -50,9 +51,18 @@ def _inherit(path: Path, old: os.stat_result) -> None:
     path.chmod(stat.S_IMODE(old.st_mode) & ~(0 if path.stat().st_gid == old.st_gid else stat.S_IRWXG))
 
 
-def locked(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
+@contextmanager
+def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     """Keep other processes that lock `path` waiting. The same thread may lock it again."""
     from filelock import FileLock
 
     final = Path(os.path.realpath(path))
-    return FileLock(final.with_name(f".{final.name}.lock"), is_singleton=True)
+    marker = final.with_name(f".{hashlib.sha256(os.fsencode(final.name)).hexdigest()[:12]}.lock")
+    with FileLock(marker, is_singleton=True) as lock:
+        try:
+            yield
+        finally:
+            # It goes while it is still held. Whoever then locks the old file sees it gone, and retries.
+            if lock.lock_counter == 1:
+                with suppress(OSError):
+                    marker.unlink()

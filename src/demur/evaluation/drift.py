@@ -1,17 +1,21 @@
-"""Drift that shows before any label comes: the share of rows answered moves."""
+"""Drift that shows before any label comes: the share of rows answered moves, or a column does."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur._utils import Foreign
+from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions
 from demur.estimators.fitted import Fitted
 from demur.estimators.life import Promising
-from demur.promises.checks import drift_sentence, drifted
+from demur.estimators.model import Model
+from demur.promises.checks import DRIFT_LEVEL, drift_sentence, drifted
 from demur.promises.promise import Statement
 from demur.tables.columns.targets import Name
 from demur.tables.records import as_rows
+
+_LEAST_MOVE = 0.1
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,26 @@ class Drift:
 def drift(model: Promising[Fitted], X: Foreign) -> Drift | dict[Name, Drift]:
     """Test whether the share of unlabelled rows that a model answers is the one that it expected.
 
-    Drift in the target alone cannot be seen without labels. With several targets the result is a dict by
-    name.
+    Drift in the target alone cannot be seen without labels.
+
+    Parameters
+    ----------
+    model : fitted SelectiveRegressor or LimitChecker
+    X : (m, d) array or frame
+
+    Returns
+    -------
+    Drift, or with several targets a dict of them by name
+        It is true if the rows show drift, and prints why.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import LeastSquares, SelectiveRegressor, drift
+    >>> X = np.random.default_rng(0).normal(size=(600, 3))
+    >>> model = SelectiveRegressor(LeastSquares()).fit(X[:400, :2], X[:400].sum(axis=1))
+    >>> bool(drift(model, X[400:, :2] + 20))
+    True
     """
     if not isinstance(getattr(model, "state_", None), Fitted):
         raise ValueError(
@@ -62,3 +84,39 @@ def drift_by_target(state: Fitted, X: Foreign, decisions: Decisions) -> list[Dri
         counts = (np.count_nonzero(rows) for rows in (~known, said.accepted & ~known, known))
         found.append(Drift(head.policy.promise, *map(int, counts)))
     return found
+
+
+@dataclass(frozen=True)
+class Moved:
+    """A column whose distribution has changed. `distance` is Kolmogorov and Smirnov's, from 0 to 1."""
+
+    name: str
+    distance: float
+
+
+def moved_columns(model: Model, X: Foreign) -> list[Moved]:
+    """The columns in which the rows X differ from the training rows by more than chance, the furthest first.
+
+    Dates are left out, as they always move, and so are the features that were learned from the target.
+    """
+    if (examples := model.examples) is None:
+        return []
+    schema, matrix = model.schema, model.read(X).X
+    # The training rows are kept to one part in 255, so the new ones are rounded alike.
+    codes = np.round(np.clip((matrix - examples.low) / examples.step, -1, 256)).astype(int)
+    effective = 1 / (1 / len(codes) + 1 / len(examples.codes))
+    least = max(_LEAST_MOVE, math.sqrt(math.log(2 * codes.shape[1] / DRIFT_LEVEL) / (2 * effective)))
+    found = []
+    for index, column in enumerate(schema.columns):
+        features = np.flatnonzero(schema.sources == index)
+        features = features[:-2] if column.learned else features
+        if column.is_clock or not len(features):
+            continue
+        gaps = (_cumulative(codes[:, j]) - _cumulative(examples.codes[:, j].astype(int)) for j in features)
+        if (distance := max(float(np.abs(gap).max()) for gap in gaps)) > least:
+            found.append(Moved(column.name, distance))
+    return sorted(found, key=lambda moved: -moved.distance)
+
+
+def _cumulative(codes: Array) -> Array:
+    return np.cumsum(np.bincount(codes + 1, minlength=258)) / len(codes)

@@ -1,0 +1,316 @@
+"""A model in service: what it says is recorded, judged as the labels come, and stopped if it goes wrong."""
+
+import copy
+import json
+import time
+import uuid
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from sklearn.utils.validation import check_is_fitted
+
+from demur._utils import Array, DemurWarning, Foreign
+from demur.deploy.status import Status, changed_at, latest_misses, moment, moved_lately, status_of
+from demur.deploy.store.database import Address, Database
+from demur.deploy.store.decided import Entry, enter
+from demur.deploy.store.judging import Standing, caught_up, enrol, standing_of
+from demur.deploy.store.labelled import Receipt, enter_labels, labelled_rows
+from demur.deploy.store.learning import Pupil, lineage
+from demur.deploy.store.rows import (
+    Row,
+    columns_for,
+    decisions_from,
+    digest,
+    rows_of,
+    stored_keys,
+    table_of,
+    units_of,
+)
+from demur.deploy.store.schema import decisions, labels, models
+from demur.estimators.adaptive.regressor import AdaptiveRegressor
+from demur.estimators.decisions import Decisions, join
+from demur.estimators.identity import model_id
+from demur.estimators.labels import labelled_for
+from demur.estimators.life import Promising, State, decide
+from demur.tables.batch import count_rows, take
+from demur.tables.cluster import is_lazy
+from demur.tables.columns.names import listing
+from demur.tables.encoded import Reason, reasons
+from demur.tables.files.write import KEPT_ASIDE
+from demur.tables.given import beside
+from demur.tables.records import as_rows
+
+PAUSED = Reason("paused", "more of its answers missed than its promise allows, so it needs a new calibration")
+MEASURED = 0.05
+_BATCH = 32_768
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Decisions as the store has them, each row's key there, and whether it was drawn to be measured."""
+
+    decisions: Decisions
+    keys: list[str]
+    measure: Array
+
+
+class Monitor:
+    """Decide rows, keep a record of what was said, and test the promise as the true values come.
+
+    The test may be read at any time: a true promise is ever called broken with a chance of 5% at most. That
+    assumes that whether an answer gets a label, and when, does not depend on whether it missed. An adaptive
+    model learns from the labels instead. Threads may share a monitor, and processes a store.
+
+    Parameters
+    ----------
+    model : fitted SelectiveRegressor, LimitChecker or AdaptiveRegressor
+        It is not changed, and later changes to it are not seen.
+    store : path or URL
+        A SQLite file, which is made if need be, or ``postgresql://user@host/database``.
+    measure : float
+        The share of rows, answered or declined, that are drawn at random for `to_measure`.
+    pause : bool
+        Whether every row is declined once the promise is broken.
+
+    Attributes
+    ----------
+    id : str
+        The model's id in the store, a hash of its content.
+    model
+        The one in service. An adaptive one has learned the store's labels.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> from demur import LeastSquares, Monitor, SelectiveRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(900, 2))
+    >>> y = X.sum(axis=1) + rng.normal(0, 0.1, 900)
+    >>> model = SelectiveRegressor(LeastSquares(), tolerance=0.25).fit(X[:600], y[:600])
+    >>> with tempfile.TemporaryDirectory() as folder, Monitor(model, f"{folder}/store.db") as monitor:
+    ...     said = monitor.decide(X[600:], keys=range(300))
+    ...     receipt = monitor.label(range(300), y[600:] + 1)
+    ...     print(monitor.status().verdict, monitor.decide(X[:1]).reason[0].kind)
+    broken paused
+    """
+
+    def __init__(
+        self, model: Promising[Foreign], store: Address, *, measure: float = MEASURED, pause: bool = True
+    ) -> None:
+        if not isinstance(model, Promising):
+            raise ValueError(
+                f"A {type(model).__name__} makes no promise to watch. Give a SelectiveRegressor."
+            )
+        check_is_fitted(model)
+        if not 0 <= measure <= 1:
+            raise ValueError(f"measure must be a share from 0 to 1, not {measure!r}.")
+        self._model, self._measure, self._pauses = copy.copy(model), measure, pause
+        self._database, self._pupil = Database(store), None
+        with self._database.reading() as connection:
+            self.id, batch = lineage(connection, model_id(model.state_))
+            known = self._is_enrolled(connection)
+        if not known:
+            with self._database.writing() as connection:
+                if not self._is_enrolled(connection):
+                    enrol(connection, self.id, model.state_, time.time())
+        if isinstance(model, AdaptiveRegressor):
+            self._pupil = Pupil(self._database, self.id, model, batch)
+        self._catch_up()
+
+    @property
+    def model(self) -> Promising[Foreign]:
+        return self._pupil.model if self._pupil else self._model
+
+    @property
+    def store(self) -> str:
+        """The store's address, without its password."""
+        return self._database.name
+
+    def decide(self, X: Foreign, keys: Foreign = None) -> Decisions:
+        """Answer or decline each row, as the model's own `decide` does, and record that before returning.
+
+        Parameters
+        ----------
+        X : (m, d) array or frame, or rows as dicts
+        keys : (m,) labels, optional
+            By default each row gets a random one. A row that comes again under its key gets the answer that
+            it had, and counts once.
+
+        Raises
+        ------
+        ValueError
+            If a key already names another row. Nothing is recorded.
+        OSError
+            If the store cannot be written.
+        """
+        with self.recording(X, keys) as recorded:
+            return recorded.decisions
+
+    @contextmanager
+    def recording(self, X: Foreign, keys: Foreign = None) -> Iterator[Recorded]:
+        """`decide`, as a block that gets the keys and the draw too. If the block fails, nothing is recorded.
+
+        Other writers wait while it runs, and no answer may be given out until it has ended.
+        """
+        if is_lazy(X := as_rows(X)):
+            raise ValueError("A monitor records rows that are in memory. Give it each partition in turn.")
+        if self._pupil:
+            self._catch_up(wait=False)
+        state, count = self.model.state_, count_rows(X)
+        if keys is None:
+            keys = [f"k{uuid.uuid4().hex}" for _ in range(count)]
+        keys = stored_keys(beside(X, "keys", _listed(keys)), count)
+        said, segments = _decided(state, X, type(self.model).__name__)
+        rows = rows_of(state.models[0].schema, X) if count else []
+        drawn = [digest(key, self._database.salt) < self._measure * 2**63 for key in keys]
+        units = units_of(state, rows) if count else []
+        with self._database.writing() as connection:
+            standing = caught_up(connection, self.id, state)
+            if stopped := self._stopped(standing):
+                said = _paused(said)
+            records = said.to_records()
+            entries = list(map(Entry, keys, rows, records, segments, units, drawn))
+            enter(connection, self.id, state, entries, standing.last_label)
+            if not stopped and records != (given := [entry.said for entry in entries]):
+                said = decisions_from(given, state.names)
+            yield Recorded(said.indexed_as(X), keys, np.array([e.drawn for e in entries], dtype=bool))
+
+    def label(self, keys: Foreign, y: Foreign) -> Receipt:
+        """Record the true values of rows that were decided, and judge their answers.
+
+        A value that is given again counts once. Another value for the same key is a correction, which the
+        counts and the watch follow. Keys that no decision has are left out, and refused if all are such.
+
+        Parameters
+        ----------
+        keys : (m,) labels
+        y : (m,) numbers or limits such as ">15", or (m, k) for several targets
+            NaN where the true value has not come.
+
+        Returns
+        -------
+        Receipt
+            The counts `.new`, `.repeated` and `.corrected`, and the `.unmatched` keys.
+        """
+        keys, y = _listed(keys), _listed(y)
+        if not (count := len(y)) and not len(keys):
+            return Receipt()
+        state, keys = self.model.state_, stored_keys(beside(y, "keys", keys, of="y"), count)
+        truth = labelled_for(state, np.zeros((count, 1)), y, gaps=True).truth
+        with self._database.writing() as connection:
+            receipt = enter_labels(connection, state, keys, truth)
+            caught_up(connection, self.id, state)
+        if self._pupil:
+            self._pupil.catch_up(wait=True)
+        if left := receipt.unmatched:
+            message = f"Left out {len(left):,} true values whose key no decision has: {listing(left, 5)}."
+            warnings.warn(message, DemurWarning, stacklevel=2)
+        return receipt
+
+    def status(self, *, brief: bool = False) -> Status:
+        """Whether the promise holds, with the counts. A `brief` one has no moved columns or latest misses."""
+        self._catch_up(wait=not brief)
+        model = self.model
+        with self._database.reading() as connection:
+            standing = standing_of(connection, self.id)
+            paused = model.state_.follower.paused if self._pupil else self._stopped(standing)
+            status = status_of(connection, self.id, model.state_, standing, paused)
+            if brief:
+                return status
+            return replace(
+                status,
+                moved=moved_lately(connection, self.id, model.state_),
+                latest_misses=latest_misses(connection, self.id, model.state_),
+            )
+
+    def to_measure(self) -> pa.Table:
+        """The rows that were drawn at random and have no label yet: `key`, `decided_at` and their columns."""
+        query = sa.select(*decisions.c["key", "time", "cells"]).where(
+            decisions.c.model == self.id,
+            decisions.c.drawn,
+            ~sa.exists().where(labels.c.key == decisions.c.key),
+        )
+        with self._database.reading() as connection:
+            found = connection.execute(query.order_by(decisions.c.id)).all()
+        rows: list[Row] = [json.loads(row.cells) for row in found]
+        table = table_of(rows, columns_for(self.model.state_, rows))
+        own = {"key": [row.key for row in found], "decided_at": [moment(row.time) for row in found]}
+        names = [f"{name}{KEPT_ASIDE}" if name in own else name for name in table.column_names]
+        columns = [pa.array(cells, pa.string()) for cells in own.values()]
+        return pa.table([*columns, *table.columns], names=[*own, *names])
+
+    def labelled(self, *, since_change: bool = False) -> pa.Table:
+        """The store's labelled rows in the order decided, with their targets last, for `calibrate` or `fit`.
+
+        `since_change` keeps only those from where the misses seem to have begun, if the promise is broken.
+        """
+        standing = self._catch_up()
+        with self._database.reading() as connection:
+            since = changed_at(standing) if since_change and not self._pupil else 0.0
+            return labelled_rows(connection, self.model.state_, since)
+
+    def close(self) -> None:
+        """Let go of the store's connections. Everything is on disk already."""
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _is_enrolled(self, connection: sa.Connection) -> bool:
+        return bool(connection.execute(sa.select(models.c.id).where(models.c.id == self.id)).first())
+
+    def _stopped(self, standing: Standing) -> bool:
+        return self._pauses and not self._pupil and bool(standing.alarms)
+
+    def _catch_up(self, wait: bool = True) -> Standing:
+        """Take up the labels that came through other monitors."""
+        with self._database.reading() as connection:
+            standing = standing_of(connection, self.id)
+        if standing.judged < standing.last_label:
+            with self._database.writing() as connection:
+                standing = caught_up(connection, self.id, self.model.state_)
+        if self._pupil:
+            self._pupil.catch_up(wait)
+        return standing
+
+
+def _listed(values: Foreign) -> Foreign:
+    if isinstance(values, range):
+        return list(values)
+    return values if hasattr(values, "__len__") and not isinstance(values, str | bytes) else [values]
+
+
+def _decided(state: State, X: Foreign, owner: str) -> tuple[Decisions, Sequence[list[int] | None]]:
+    """The decisions, and each row's segment for each target."""
+    count, parts, segments = count_rows(X), [], []
+    for start in range(0, max(count, 1), _BATCH):
+        assessed = state.assess(X if count <= _BATCH else take(X, slice(start, start + _BATCH)), owner)
+        parts.append(decide(state, assessed))
+        if assessed[0].rows.segment is not None:
+            segments += np.column_stack([own.rows.segment for own in assessed]).tolist()
+    return join(parts), segments or [None] * count
+
+
+def _paused(said: Decisions) -> Decisions:
+    """Nothing is left from which an answer could be read."""
+    shape = said.accepted.shape
+    blank = {
+        "accepted": np.zeros(shape, dtype=bool),
+        "reason": reasons(shape, PAUSED),
+        "verdict": reasons(shape),
+        "lower": np.full(shape, -np.inf),
+        "upper": np.full(shape, np.inf),
+        "uncertainty": said.uncertainty,
+    }
+    columns = {name: blank.get(name, np.full(shape, np.nan)) for name in said.entries}
+    return Decisions.of_columns(columns, said.targets)

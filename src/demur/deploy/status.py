@@ -1,0 +1,274 @@
+"""How a model in service stands, as data and in words."""
+
+import json
+import math
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+from scipy import special
+
+from demur.deploy.store.counts import HOUR, by_hour
+from demur.deploy.store.decided import each
+from demur.deploy.store.judging import Standing, answers_per_row
+from demur.deploy.store.labelled import as_written, known_for, target_names
+from demur.deploy.store.rows import columns_for, table_of
+from demur.deploy.store.schema import decisions, outcomes
+from demur.estimators.life import State
+from demur.evaluation.drift import Moved, moved_columns
+from demur.promises.watch import FALSE_ALARMS, Watch
+
+_MISSES_SHOWN, _LATEST_ROWS, _MOST_PERIODS = 20, 1_000, 30
+_SPANS = {"hour": 1, "day": 24, "week": 24 * 7, "four weeks": 24 * 28}
+_UNSURE = 0.05  # as for `evaluate`: answers are too few if they leave room for a larger shortfall
+
+
+@dataclass(frozen=True)
+class Part:
+    """One thing that the watch tests. `evidence` runs from 0 to 1, where the alarm is."""
+
+    label: str
+    reliability: float
+    answers: int
+    misses: int
+    evidence: float
+    broken: bool
+
+
+@dataclass(frozen=True)
+class Period:
+    """The rows that were decided from `start` on, and what became of them."""
+
+    start: str
+    rows: int
+    answered: int
+    answers: int
+    misses: int
+
+
+@dataclass(frozen=True)
+class Miss:
+    """Where targets go together, `answer` and `truth` list them all."""
+
+    key: str
+    decided: str
+    target: str
+    answer: str
+    truth: str
+
+
+@dataclass(frozen=True)
+class Status:
+    """What the store says of one model. It prints in sentences, and its times are in UTC.
+
+    With several targets, each target's answer counts as one, unless they go together.
+
+    Attributes
+    ----------
+    verdict : "kept", "broken" or "untested"
+        "broken" says that the watch has raised its alarm. "kept" says that it has not, and that there are
+        answers enough to tell. An adaptive model's promise cannot break.
+    paused : bool
+        Whether every row is declined.
+    since, broken_at, changed_at : str or None
+        When the model came into service, when the alarm was raised, and when the misses seem to have begun.
+    rows, answered : int
+        The rows decided, and the answers given.
+    labelled, answers, misses : int
+        The true values that have come, those of them that were for an answer, and the answers that missed.
+    drawn, drawn_answers, drawn_misses : int
+        The rows drawn at random to be measured, and their labelled answers and misses.
+    share_answered, expected_share : float
+    expected_miss_rate : float or None
+        What the model estimated of its own answers. A model from before version 0.3 makes no estimate.
+    parts, moved, periods, latest_misses : lists
+        What the watch tests; the columns in which the latest rows differ from training; the counts for each
+        `span` of time; and the latest misses, by key.
+    """
+
+    model: str
+    promise: str
+    adaptive: bool
+    verdict: str
+    paused: bool
+    since: str
+    broken_at: str | None
+    changed_at: str | None
+    rows: int
+    answered: int
+    labelled: int
+    answers: int
+    misses: int
+    drawn: int
+    drawn_answers: int
+    drawn_misses: int
+    share_answered: float
+    expected_share: float
+    expected_miss_rate: float | None
+    parts: list[Part]
+    span: str
+    periods: list[Period]
+    moved: list[Moved] = field(default_factory=list)
+    latest_misses: list[Miss] = field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        if self.verdict == "broken":
+            return "The promise is broken" + (", and the model is paused" if self.paused else "")
+        if self.paused:
+            return "The model has paused itself"
+        return "The promise is holding" if self.verdict == "kept" else "Too few labels to tell"
+
+    @property
+    def finding(self) -> str:
+        """The verdict's grounds."""
+        if not self.answers:
+            return f"No answer has had a label since the model came into service at {self.since}."
+        counts = f"{self.misses:,} of {self.answers:,} labelled answers missed"
+        counts += f" ({self.misses / self.answers:.1%})"
+        if self.verdict != "broken":
+            return f"In service since {self.since}. {counts}."
+        parts = ", ".join(repr(part.label) for part in self.parts if part.broken)
+        which = f" for {parts}" if len(self.parts) > 1 else ""
+        return (
+            f"Since {self.broken_at}, the misses{which} are more than chance can explain. They seem to start "
+            f"with the rows decided at {self.changed_at}. In all, {counts}."
+        )
+
+    @property
+    def signs(self) -> list[str]:
+        """What can be seen with no labels."""
+        if not self.rows:
+            return ["It has decided no row yet."]
+        found = [
+            f"It decided {self.rows:,} rows and answered {self.share_answered:.0%}, "
+            f"where about {self.expected_share:.0%} were expected."
+        ]
+        if self.expected_miss_rate is not None:
+            found.append(f"It expects {self.expected_miss_rate:.1%} of those answers to miss.")
+        if self.moved:
+            names = ", ".join(repr(column.name) for column in self.moved[:8])
+            found.append(f"The latest rows differ from the training rows in {names}.")
+        return found
+
+    def advice(self, model: str, store: str, targets: list[str]) -> tuple[str, list[str]]:
+        """What to do, and the commands for it. `model` and `store` are as the command line takes them."""
+        own = shlex.join([model, "--store", store])
+        if self.verdict == "broken":
+            named = shlex.join(word for target in targets for word in ("--target", target))
+            return (
+                "Set the promise afresh on the rows labelled since the change, and serve the new file. If "
+                "they are too few, go on sending rows and labels: both are still recorded. If the new "
+                "promise is too weak, run `demur fit` on those rows instead, with the options that you first "
+                "gave. If a label was wrong, send the right one.",
+                [
+                    f"demur status {own} --labelled recent.parquet --since-change",
+                    f"demur calibrate {shlex.quote(model)} recent.parquet {named} -o recalibrated.demur",
+                ],
+            )
+        lead = "It starts again by itself once later labels show that it is right. " if self.paused else ""
+        return (
+            f"{lead}Measure the rows that were drawn at random, and send their true values.",
+            [f"demur status {own} --to-measure drawn.csv", f"demur label {own} measured.csv --key key"],
+        )
+
+    def __str__(self) -> str:
+        return " ".join([f"{self.headline}.", self.finding, *self.signs])
+
+
+def status_of(
+    connection: sa.Connection, model: str, state: State, standing: Standing, paused: bool
+) -> Status:
+    """All that the running totals tell."""
+    hours, total = by_hour(connection, model), Counter[str]()
+    for counts in hours.values():
+        total.update(counts)
+    fixed = state.learned is None
+    alarms = standing.alarms if fixed else []
+    wholes = [watch for watch in standing.watches if watch.label.endswith("all answers")]
+    enough = all(map(_enough, wholes)) if fixed else bool(total["answers"])
+    promises = [policy.promise for policy in state.policies]
+    names = [f"{name}: " for name in state.names] or [""]
+    span, periods = _periods(hours)
+    return Status(
+        model=model,
+        promise="\n".join(f"{name}{promise}" for name, promise in zip(names, promises, strict=True)),
+        adaptive=not fixed,
+        verdict="broken" if alarms else "kept" if enough else "untested",
+        paused=paused,
+        since=moment(standing.since),
+        broken_at=moment(alarms[0].alarm or 0) if alarms else None,
+        changed_at=moment(changed_at(standing)) if alarms else None,
+        **{name: total[name] for name in ("rows", "answered", "labelled", "answers", "misses")},
+        **{name: total[name] for name in ("drawn", "drawn_answers", "drawn_misses")},
+        share_answered=total["answered"] / total["rows"] / answers_per_row(state)
+        if total["rows"]
+        else math.nan,
+        expected_share=sum(promise.coverage for promise in promises) / len(promises),
+        expected_miss_rate=total["expected"] / total["estimated"] if total["estimated"] else None,
+        parts=[
+            Part(w.label, w.reliability, w.answers, w.misses, w.evidence, w.alarm is not None)
+            for w in standing.watches
+            if fixed
+        ],
+        span=span,
+        periods=periods,
+    )
+
+
+def changed_at(standing: Standing) -> float:
+    """When the rows behind the first alarm began to be decided, or 0 if there is none."""
+    return (standing.alarms[0].changed or 0.0) if standing.alarms else 0.0
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _enough(watch: Watch) -> bool:
+    right = watch.answers - watch.misses
+    bound = special.betaincinv(right, watch.misses + 1, FALSE_ALARMS) if right else 0.0
+    return bool(bound >= watch.reliability - min(_UNSURE, (1 - watch.reliability) / 2))
+
+
+def _periods(hours: dict[int, Counter[str]]) -> tuple[str, list[Period]]:
+    """By the shortest span that gives few enough."""
+    for span, size in _SPANS.items():
+        grouped: dict[int, Counter[str]] = {}
+        for hour, counts in hours.items():
+            grouped.setdefault(hour // size * size, Counter()).update(counts)
+        if len(grouped) <= _MOST_PERIODS or span == list(_SPANS)[-1]:
+            break
+    return span, [
+        Period(moment(hour * HOUR), *(counts[name] for name in ("rows", "answered", "answers", "misses")))
+        for hour, counts in grouped.items()
+    ]
+
+
+def moved_lately(connection: sa.Connection, model: str, state: State) -> list[Moved]:
+    query = sa.select(decisions.c.cells).where(decisions.c.model == model).order_by(decisions.c.id.desc())
+    rows = list(map(json.loads, connection.execute(query.limit(_LATEST_ROWS)).scalars()))
+    return moved_columns(state.models[0], table_of(rows, columns_for(state, rows))) if rows else []
+
+
+def latest_misses(connection: sa.Connection, model: str, state: State) -> list[Miss]:
+    query = (
+        sa.select(*decisions.c["key", "time", "said"], outcomes.c.target)
+        .join_from(outcomes, decisions, outcomes.c.decision == decisions.c.id)
+        .where(outcomes.c.model == model, outcomes.c.missed == sa.true())
+        .order_by(outcomes.c.id.desc())
+    )
+    rows, names, found = connection.execute(query.limit(_MISSES_SHOWN)).all(), target_names(state), []
+    keys = list(dict.fromkeys(row.key for row in rows))
+    truth = known_for(connection, state, keys).truth
+    for row in rows:
+        said, own = json.loads(row.said), truth[keys.index(row.key)]
+        answers = each(said.get("verdict")) if said.get("verdict") else []
+        answers = answers or [f"{answer or 0:.6g}" for answer in each(said["prediction"])]
+        values = list(map(as_written, own.value.tolist(), own.other_end.tolist()))
+        shown = range(len(names)) if state.together else [row.target]
+        texts = (", ".join(part[j] for j in shown) for part in (names, answers, values))
+        found.append(Miss(row.key, moment(row.time), *texts))
+    return found
