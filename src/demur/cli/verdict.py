@@ -1,27 +1,31 @@
-"""How a model fared on labelled rows: `demur evaluate`, and the report."""
+"""How a model fared on labelled rows: `demur evaluate` and `compare`, and the report."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import demur
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.cli.answers import warn_of_drift
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_labelled, check_outputs, load_certified, read_by, read_joined, read_labelled
 from demur.cli.options import ModelFile, Status
+from demur.estimators.certified import Certified
 from demur.estimators.summary import origin_of, terms
+from demur.evaluation.bias import amount, leaning
 from demur.evaluation.drift import Drift
 from demur.evaluation.evaluation import Evaluation, evaluation_of
-from demur.evaluation.outcome import on_calibration_rows
+from demur.evaluation.groups import Grouping, falling_short
+from demur.evaluation.notable import RowNames
+from demur.evaluation.rows import calibration_rows, fresh_rows
 from demur.promises.checks import Check, floor
 from demur.promises.promise import percent
+from demur.tables.columns.keys import keys_in
 from demur.tables.columns.names import find_column
 from demur.tables.files.opened import Layout
 
 _GROUPS_SHOWN = 30
-_STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}
+STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}
 
 
 def evaluate(
@@ -34,146 +38,211 @@ def evaluate(
     target: list[str] | None = None,
     group: str | None = None,
     copies: bool | None = None,
-    joined: tuple[Path, str] | None = None,
+    truth: Path | None = None,
+    key: str | None = None,
 ) -> Summary:
-    check_outputs([report], [path := saved.path, file, joined[0] if joined else None])
+    check_outputs([report], [saved.path, file, truth])
     state = (model := load_certified(saved)).state_
-    if joined:
-        rows = as_labelled(
-            model, read_joined(voice, model, file, *joined, layout, target), file, target, group
-        )
+    if truth and key:
+        joined = read_joined(voice, model, file, truth, key, layout, target)
+        rows, keys = as_labelled(model, joined, file, target, group), joined.keys
     else:
         rows = read_labelled(voice, model.schema_, state.origin, state.names, file, layout, target, group)
-    by = by and find_column(rows.frame.column_names, by)
-    labels = read_by(rows.frame, by, layout) if by else None
+        keys = keys_in(rows.frame, key, str(file)) if key else None
+    by = find_column(rows.frame.column_names, by) if by else ""
+    grouping = Grouping.of(read_by(rows.frame, by, layout), by) if by else None
+    names = RowNames(key, keys) if key else RowNames.found_in(rows.features, model.schema_)
     with voice.working(f"Deciding {count(len(rows.y))}"):
-        outcome = demur.evaluate(
-            model,
-            rows.features,
-            rows.y,
-            by=labels,
-            groups=rows.groups,
-            copies=copies,
-            decisions=rows.decisions,
-        )
+        copies = model.copies if copies is None else copies
+        fresh = fresh_rows(state, rows.features, rows.y, rows.decisions, grouping, rows.groups, copies)
+        outcome = evaluation_of(model, fresh, rows.target, by, replace(names, numbers=rows.positions))
+    files = str(saved.path), "labelled.csv" if truth or str(file) == "-" else str(file)
+    found = {str(name): _tell(voice, own, f"{name}: ", files) for name, own in outcome.targets.items()}
+    summary = {"targets": found} if found else _tell(voice, outcome, "", files)
     if report:
-        outcome.target, outcome.by = rows.target, by or ""
-        _write(voice, outcome, path, [f"{file.name}: {note}" for note in rows.notes], report, rows.positions)
-    found = {str(name): _tell(voice, own, by, f"{name}: ") for name, own in outcome.targets.items()}
-    summary = {"targets": found} if found else _tell(voice, outcome, by, "")
+        _write(voice, outcome, report, files, [f"{file.name}: {note}" for note in rows.notes])
     return summary | {
         "verdict": outcome.verdict,
-        "status": _STATUS[outcome.verdict],
+        "status": STATUS[outcome.verdict],
         "report": report and str(report),
     }
 
 
-def _tell(voice: Voice, outcome: Evaluation, by: str | None, name: str) -> Summary:
-    promise, overall = outcome.promise, outcome.overall
+def _tell(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) -> Summary:
+    promise, overall, by = outcome.promise, outcome.overall, outcome.by
     voice.say(f"\n{name}{promise}\n", "bold")
-    voice.say(_beside(promise, overall))
-    for heading, checks in (("part of the promise", outcome.claims), (by or "", outcome.groups)):
+    voice.say(_beside(outcome))
+    if outcome.verdicts:
+        voice.say("\n" + verdicts_grid(outcome.verdicts))
+    for heading, checks in (("part of the promise", outcome.claims), (by, outcome.groups)):
         if checks:
-            voice.say("\n" + _by_group(heading, checks, promise))
+            voice.say("\n" + checks_grid(heading, checks, outcome.relative))
     if any(check.too_few for check in (*outcome.claims, *outcome.groups)):
         voice.say(
             '"At least" is a lower confidence bound. '
             "Where it is well under the promise, there are too few to tell."
         )
-    remedy = " Set it afresh on rows like these with `demur calibrate`." * (outcome.verdict == "broken")
-    voice.say(f"\n{outcome.sentence}{remedy}", "bold")
-    if short := [check.label or "(empty)" for check in outcome.groups if check.broken]:
+    if outcome.bias:
+        voice.say("\n" + _bias_grid(outcome))
+    for remark in filter(None, (leaning(outcome.bias, outcome.relative), outcome.ratios)):
+        voice.say(str(remark))
+    voice.say(f"\n{outcome.sentence}", "bold")
+    if cause := outcome.cause:
+        voice.say(f"The likeliest cause: {cause}\n  {cause.command(*files, outcome.target)}")
+        if cause.refits:
+            voice.say(
+                "Add the flags that you fitted with. `demur calibrate` sets the promise again with no refit."
+            )
+    for warning in outcome.warnings:
+        voice.warn(warning)
+    if short := [check.label or "(empty)" for check in falling_short(outcome.groups, promise)]:
         voice.warn(
             f"{name}For {by!r} = {', '.join(short[:10])}, more answers missed than chance can explain. "
             "The promise is for all rows together, not for each group. To promise each, fit with --each."
         )
     return {
         "verdict": outcome.verdict,
+        "headline": str(outcome.judgement),
         "promise": terms(promise),
         **{key: value for key, value in asdict(overall).items() if key != "label"},
         "drift": warn_of_drift(voice, Drift(promise, overall.rows, overall.answered), name),
         "claims": [asdict(check) for check in outcome.claims],
         "groups": [asdict(check) for check in outcome.groups],
+        "verdicts": outcome.verdicts or None,
+        "bias": [asdict(band) for band in outcome.bias],
+        "ratios": outcome.ratios and asdict(outcome.ratios),
+        "cause": cause and {"finding": cause.finding, "command": cause.command(*files, outcome.target)},
     }
 
 
-def _beside(promise: Any, check: Check) -> str:
+def _beside(outcome: Evaluation) -> str:
+    promise, check, relative = outcome.promise, outcome.overall, outcome.relative
     cells = [("rows answered", f"about {promise.coverage:.0%}", _share(check.answered, check.rows))]
     if check.answered:
-        right = (
-            f"within {promise.band.short}"
-            if hasattr(promise, "band") and not promise.scope
-            else promise.right
-        )
+        right = promise.right if outcome.verdicts or promise.scope else f"within {promise.band.short}"
         least = f"at least {percent(promise.least_reliability)}"
         cells.append((f"answers {right}", least, _share(check.within, check.answered)))
         cells.append(
-            ("RMSE of the answers", "", _rmse(promise, check.rmse_answered, check.relative_rmse_answered))
+            ("RMSE of the answers", "", _rmse(relative, check.rmse_answered, check.relative_rmse_answered))
         )
-    cells.append(("RMSE if all were answered", "", _rmse(promise, check.rmse_all, check.relative_rmse_all)))
+    cells.append(("RMSE if all were answered", "", _rmse(relative, check.rmse_all, check.relative_rmse_all)))
     return grid(("", "promised", "on these rows"), cells, "<<<")
 
 
-def _by_group(by: str, checks: list[Check], promise: Any) -> str:
-    right = "within tolerance" if hasattr(promise, "band") else "right"
+def checks_grid(heading: str, checks: list[Check], relative: bool) -> str:
     cells = [
         (
             check.label or "(empty)",
             _share(check.answered, check.rows),
             _share(check.within, check.answered),
             floor(check.lower_bound) if check.answered else "-",
-            _rmse(promise, check.rmse_answered, check.relative_rmse_answered),
+            _rmse(relative, check.rmse_answered, check.relative_rmse_answered),
             check.finding,
         )
         for check in checks[:_GROUPS_SHOWN]
     ]
-    rest = f"\n  and {len(checks) - len(cells):,} more (see --json)" * (len(checks) > len(cells))
-    return grid((by, "answered", right, "at least", "RMSE", ""), cells, "<<<>><") + rest
+    table = grid((heading, "answered", "right", "at least", "RMSE", ""), cells, "<<<>><")
+    return (
+        f"{table}\n  and {len(checks) - len(cells):,} more (see --json)"
+        if len(checks) > len(cells)
+        else table
+    )
+
+
+def verdicts_grid(verdicts: dict[str, dict[str, int]]) -> str:
+    kinds = {"pass": "truly pass", "fail": "truly fail"}
+    if any(counts["unknown"] for counts in verdicts.values()):
+        kinds["unknown"] = "unknown"
+    cells = [(said, *(f"{counts[kind]:,}" for kind in kinds)) for said, counts in verdicts.items()]
+    return grid(("verdict", *kinds.values()), cells, "<>>>")
+
+
+def _bias_grid(outcome: Evaluation) -> str:
+    cells = [
+        (
+            band.label,
+            f"{band.answers:,}",
+            *(amount(e, outcome.relative, "+") for e in (band.median, band.mean)),
+            band.leans,
+        )
+        for band in outcome.bias
+    ]
+    return grid(("prediction", "answers", "median error", "mean error", ""), cells, "<>>><")
 
 
 def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%} ({part:,} of {whole:,})" if whole else "-"
 
 
-def _rmse(promise: Any, absolute: float, relative: float) -> str:
-    return (
-        f"{relative:.1%}"
-        if getattr(promise, "relative", False) and math.isfinite(relative)
-        else _error(absolute)
-    )
-
-
-def _error(value: float) -> str:
+def _rmse(relative: bool, value: float, share: float) -> str:
+    if relative and math.isfinite(share):
+        return f"{share:.1%}"
     return "-" if math.isnan(value) else f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:#.4g}"
 
 
 def report_calibration(
     voice: Voice,
-    model: Any,
+    model: Certified,
     path: Path,
-    features: list[Any],
+    features: list[Foreign],
     by: str | None,
     labels: list[Array | None],
     report: Path,
     positions: Array | None,
 ) -> None:
     """Report on the rows that set the promise, whose `features` and `labels` these are for each target."""
-    heads, origin = model.state_.heads, origin_of(model)
-    matrices = [head.model.read(own).X for head, own in zip(heads, features, strict=True)]
-    outcomes = on_calibration_rows(model.state_, matrices, labels)
-    _write(
-        voice,
-        evaluation_of(model, outcomes, origin.target.name if origin else "", by or ""),
-        path,
-        [],
-        report,
-        positions,
-    )
+    rows = [
+        calibration_rows(head, head.model.read(table).X, None if own is None else Grouping.of(own, by or ""))
+        for head, table, own in zip(model.state_.heads, features, labels, strict=True)
+    ]
+    target = origin.target.name if (origin := origin_of(model)) else ""
+    evaluation = evaluation_of(model, rows, target, by or "", RowNames(numbers=positions))
+    _write(voice, evaluation, report, (str(path), "labelled.csv"), [])
 
 
 def _write(
-    voice: Voice, evaluation: Evaluation, path: Path, notes: list[str], report: Path, positions: Array | None
+    voice: Voice, evaluation: Evaluation, report: Path, files: tuple[str, str], notes: list[str]
 ) -> None:
     with voice.working("Drawing the report"):
-        evaluation.to_html(report, model_file=str(path), notes=notes, positions=positions)
+        evaluation.to_html(
+            report, model_file=files[0], data_file=files[1], notes=notes, warnings=voice.warnings
+        )
     voice.note(f"Wrote {report}")
+
+
+def compare(
+    voice: Voice,
+    saved: list[ModelFile],
+    file: Path,
+    layout: Layout,
+    report: Path | None,
+    target: list[str] | None,
+    group: str | None,
+    copies: bool | None,
+) -> Summary:
+    paths = [one.path for one in saved]
+    check_outputs([report], [*paths, file])
+    # A page is sent to other people, so it has the folders only if they tell the models apart.
+    names = [path.name for path in paths]
+    names = (
+        names
+        if len(set(names)) == len(names)
+        else [f"{place}: {path}" for place, path in enumerate(paths, 1)]
+    )
+    models = {name: load_certified(one) for name, one in zip(names, saved, strict=True)}
+    first = min(models.values(), key=lambda model: model.state_.origin is None)
+    state = first.state_
+    rows = read_labelled(voice, first.schema_, state.origin, state.names, file, layout, target, group)
+    with voice.working(f"Deciding {count(len(rows.y))}"):
+        result = demur.compare(models, rows.features, rows.y, groups=rows.groups, copies=copies)
+    voice.say(f"\n{result}")
+    for warning in result.warnings:
+        voice.warn(warning)
+    if report:
+        result.to_html(report, warnings=voice.warnings)
+        voice.note(f"Wrote {report}")
+    return {
+        "models": [asdict(score) for score in result.scores],
+        "differences": [asdict(difference) for difference in result.differences],
+        "report": report and str(report),
+    }

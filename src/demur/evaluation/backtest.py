@@ -1,16 +1,18 @@
 """`backtest`: how a model would have fared, had it been at work through some history."""
 
+import math
 import warnings
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.checks import share
 from demur._utils.options import option
 from demur._utils.progress import report, watching
@@ -18,21 +20,22 @@ from demur.estimators.adaptive.stream import Stream
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.labels import labelled_for
 from demur.estimators.life import Promising, State, decide
-from demur.evaluation.outcome import Labelled, judged
+from demur.evaluation.outcome import Labelled, Outcome, judged
 from demur.evaluation.replay import Backtest
 from demur.promises.assessment import Assessment
+from demur.promises.checks import Check
 from demur.promises.ledger import Ledger
 from demur.tables.batch import Batch
-from demur.tables.columns.targets import is_several
+from demur.tables.columns.targets import is_several, name_of
 from demur.tables.sources.source import Drawn, Sample, Source
 from demur.tables.units import Units
 
 
 def backtest(
-    model: Any,
-    X: Any,
-    y: Any = None,
-    order: Any = None,
+    model: Foreign,
+    X: Foreign,
+    y: Foreign = None,
+    order: Foreign = None,
     start: float = 0.3,
     step: int = 24,
     delay: int = 0,
@@ -46,7 +49,7 @@ def backtest(
     model : AdaptiveRegressor, SelectiveRegressor or LimitChecker
         An adaptive one learns from each label when it arrives. The others stay frozen. It is not changed.
     X : (n, d) array or frame, or a `LabelledFile`
-    y : (n,) numbers
+    y : (n,) numbers, or limits such as ">15"
         NaN where the true value never came.
     order : (n,) numbers or dates, optional
         By default the rows are in time order as they stand.
@@ -58,6 +61,14 @@ def backtest(
         The further rows that are decided before a label arrives.
     labelled : float
         The share of rows, picked at random, whose labels the model gets. All are judged.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> X = np.random.default_rng(0).normal(size=(900, 3))
+    >>> y, X = X @ [3, 2, 0.5] + np.where(np.arange(900) < 600, 0, 2), X[:, :2]
+    >>> demur.backtest(demur.SelectiveRegressor(demur.LeastSquares()), X, y, start=500).verdict
+    'broken'
     """
     if not isinstance(model, Promising):
         raise ValueError(f"A {type(model).__name__} makes no promise to replay. Give an AdaptiveRegressor.")
@@ -81,37 +92,79 @@ def backtest(
     )
     told = ~np.isnan(rest.y[:, 0]) & (np.random.default_rng(0).random(len(rest)) < labelled)
     arrivals = _arrivals(rest, int(step), int(delay))
-    model.state_, rows, decisions, ledgers = _replayed(model.state_, rest, told, arrivals)
-    truth = rest.truth[:, 0]
-    known, hits = np.isfinite(truth.value), model.state_.policies[0].right(truth, rows) & decisions.accepted
-    units = Units(np.arange(known.sum()))
-    (outcome,) = judged(
-        model.state_, [Labelled(truth[known], rows[known], decisions[known], units, rest.position[known])]
+    expected = model.state_.policies[0].promise.coverage
+    model.state_, replayed = _replayed(model.state_, rest, told, arrivals)
+    policy, truth, rows, decisions = (
+        model.state_.policies[0],
+        rest.truth[:, 0],
+        replayed.rows,
+        replayed.decisions,
     )
-    target = (
-        sample.origin.target.name if sample and sample.origin else str(getattr(y, "name", "") or "the target")
+    if not len(known := np.flatnonzero(np.isfinite(truth.value))):
+        raise ValueError(
+            f"No row after the first {first:,} has a true value. Give a smaller {option('start')}."
+        )
+    everything = Labelled(truth, rows, decisions, Units(np.arange(len(rest))), np.arange(len(rest)))
+    (outcome,) = judged(model.state_, [everything[known]])
+    if isinstance(model.state_, Stream):
+        outcome = _with_allowance(outcome, replayed.ledgers[-1], replayed.parts)
+    times, column = (
+        rest.position if rest.time is None else rest.time,
+        getattr(X, "order", None) if sample else None,
     )
-    times = rest.position if rest.time is None else rest.time
-    if rest.time is not None and getattr(X, "order", None):
-        times = X.order.shown(rest.time)
-    ends = np.array([end for end, _ in arrivals])
     return Backtest(
         model,
         outcome,
         decisions,
         truth.value,
-        hits,
-        rest.position,
-        times,
-        ends,
-        ledgers,
-        target,
-        first,
-        int(delay),
+        hits=policy.right(truth, rows) & decisions.accepted,
+        positions=rest.position,
+        times=column.shown(times) if column else times,
+        ends=np.array([end for end, _ in arrivals]),
+        ledgers=replayed.ledgers,
+        spare=np.array(replayed.spare),
+        parts={part.label: np.flatnonzero(part.rows) for part in policy.claims(rows)},
+        expected=expected,
+        target=sample.origin.target.name if sample and sample.origin else name_of(y) or "the target",
+        order=column.name if column else "" if rest.time is None else name_of(order) or "time",
+        start=first,
+        delay=int(delay),
     )
 
 
-def _in_order(X: Any, y: Any, order: Any) -> tuple[Sample | None, Batch]:
+class _Replayed(NamedTuple):
+    """`ledgers` and `spare` are after each step, and `parts` has each part's ledger at the end.
+
+    A fixed model keeps no ledger, so its are the ones that it would have.
+    """
+
+    rows: Assessment
+    decisions: Decisions
+    ledgers: list[Ledger]
+    spare: list[int]
+    parts: Mapping[str, Ledger]
+
+
+def _with_allowance(outcome: Outcome, whole: Ledger, parts: Mapping[str, Ledger]) -> Outcome:
+    """An adaptive model promises a share of its answers but for an allowance, in each part."""
+
+    def allowed(check: Check, ledgers: list[Ledger]) -> Check:
+        reliability, allowance = (
+            min(own.reliability for own in ledgers),
+            sum(own.allowance for own in ledgers),
+        )
+        excess = check.answered - check.within - (1 - reliability) * check.answered
+        broken = check.broken and excess > allowance
+        # With so few answers it could have missed half of them, and stayed within the allowance.
+        too_few = (check.too_few or check.broken) and reliability * check.answered / 2 <= allowance
+        return replace(check, broken=broken, too_few=too_few and not broken)
+
+    claims = [allowed(check, [parts.get(check.label, whole)]) for check in outcome.claims]
+    used = [ledger for ledger in parts.values() if ledger.answers]
+    return replace(outcome, overall=allowed(outcome.overall, used or [whole]), claims=claims)
+
+
+def _in_order(X: Foreign, y: Foreign, order: Foreign) -> tuple[Sample | None, Batch]:
     sample = X.draw(0) if isinstance(X, Source) else None
     if is_several(sample.batch.y if sample else y):
         raise ValueError("A backtest follows one target. Run one for each.")
@@ -121,7 +174,7 @@ def _in_order(X: Any, y: Any, order: Any) -> tuple[Sample | None, Batch]:
     return sample, batch if batch.time is None else batch[np.argsort(batch.time, kind="stable")]
 
 
-def _first(start: Any, rows: int) -> int:
+def _first(start: Foreign, rows: int) -> int:
     first = round(float(start) * rows) if isinstance(start, Real) and 0 < float(start) < 1 else start
     if not isinstance(first, Real) or float(first) % 1 or not 0 <= float(first) < rows:
         raise ValueError(
@@ -130,7 +183,7 @@ def _first(start: Any, rows: int) -> int:
     return int(float(first))
 
 
-def _fitted(model: Any, sample: Sample | None, past: Batch) -> Any:
+def _fitted(model: Foreign, sample: Sample | None, past: Batch) -> Foreign:
     past = replace(past, time=np.arange(len(past)))
     if sample is None:
         return clone(model).fit(past.table, past.truth, order=past.time)
@@ -150,14 +203,12 @@ def _arrivals(batch: Batch, step: int, delay: int) -> list[tuple[int, int]]:
 
 def _replayed(
     state: State, batch: Batch, told: Array, arrivals: list[tuple[int, int]]
-) -> tuple[State, Assessment, Decisions, list[Ledger]]:
-    """Live a model's life.
-
-    Also give its ledger after each step, or for a fixed model the one it would have.
-    """
-    assessments, said, ledgers = [], [], []
+) -> tuple[State, _Replayed]:
+    """Live a model's life: decide a step of rows, and take the labels that have arrived."""
+    assessments, said, ledgers, spare = [], [], [], []
     waiting: list[tuple[Assessment, Decisions]] = []
     decided, known, ledger = 0, 0, Ledger(state.policies[0].promise.least_reliability)
+    parts: dict[str, Ledger] = {}
     for end, arrived in arrivals:
         assessed = state.assess(batch[decided:end].table)
         assessments.append(assessed[0].rows)
@@ -166,13 +217,21 @@ def _replayed(
         if arrived > known:
             rows, answers = Assessment.join([own for own, _ in waiting]), join([own for _, own in waiting])
             some, count = np.flatnonzero(told[known:arrived]), arrived - known
-            labelled = replace(batch[known + some], position=None)
-            right = state.policies[0].right(labelled.truth[:, 0], rows[some])
-            ledger = ledger.after(len(some), ~right[answers.accepted[some]])
+            labelled, policy = replace(batch[known + some], position=None), state.policies[0]
+            missed, accepted = ~policy.right(labelled.truth[:, 0], rows[some]), answers.accepted[some]
+            ledger = ledger.after(len(some), missed[accepted])
+            for part in policy.claims(rows[some]):
+                before = parts.get(part.label, Ledger(part.reliability))
+                parts[part.label] = before.after(int(part.rows.sum()), missed[accepted & part.rows])
             with watching(None), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "None of the last")
                 state = state.after(labelled, answers[some])
             waiting, known = [(rows[count:], answers[count:])], arrived
-        ledgers.append(state.follower.ledger if isinstance(state, Stream) else ledger)
+        if isinstance(state, Stream):
+            ledger, parts = state.follower.ledger, dict(state.follower.ledgers)
+        ledgers.append(ledger)
+        least = min(math.floor(own.left / own.reliability) for own in parts.values() or [ledger])
+        paused = isinstance(state, Stream) and state.follower.paused
+        spare.append(min(least, 0) if paused else least)
         report("replaying", end, len(batch))
-    return state, Assessment.join(assessments), join(said), ledgers
+    return state, _Replayed(Assessment.join(assessments), join(said), ledgers, spare, parts)

@@ -4,21 +4,34 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from demur._utils import Array, Foreign
 from demur._utils.checks import one_of
 from demur.estimators.certified import Certified
 from demur.estimators.life import Promising
 from demur.estimators.recorded import recorded
+from demur.evaluation.bias import Bias, Ratios, bias_by_band, leaning, ratio_study
+from demur.evaluation.diagnosis import Cause
 from demur.evaluation.findings import Findings
 from demur.evaluation.gather import Subject, findings
+from demur.evaluation.groups import Grouping
 from demur.evaluation.joining import split_answers
-from demur.evaluation.outcome import Outcome, on_fresh_rows
+from demur.evaluation.judgement import Judgement
+from demur.evaluation.notable import RowNames, listed, misses, verdict_table
+from demur.evaluation.outcome import Labelled, judged
+from demur.evaluation.rows import fresh_rows
 from demur.promises.checks import Check
-from demur.tables.columns.targets import name_of
+from demur.tables.batch import count_rows, one_each, own_index
+from demur.tables.columns.targets import Name, name_of
+from demur.tables.given import beside
 from demur.tables.records import as_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _GROUPS_SHOWN = 12
 _OWN = "one of demur's regressors, and at least 10 familiar rows"
@@ -49,7 +62,17 @@ class Evaluation:
         The same for each part of the promise: its segments, or its passes and its fails. A broken one makes
         the verdict "broken".
     groups : list
-        The same for each `.label` of `by`, any broken ones first.
+        The same for each `.label` of `by`: bands in order, and others by the evidence against them.
+    bias : list of `Bias`
+        The errors of the answers in each band of the prediction.
+    ratios : `Ratios` or None
+        For a relative tolerance, the `.median` ratio, `.cod` and `.prd`.
+    misses : dict of arrays
+        Every miss, the largest first: its "row" from 1, any "key", "actual", "prediction" and "error".
+    verdicts : dict
+        With a limit, `verdicts["pass"]["fail"]` counts the rows that were passed and truly fail.
+    cause : `Cause` or None
+        The likeliest cause of a broken promise.
     targets : dict
         With several targets, an evaluation of each. The other attributes are then the worst one's.
     target, by : str
@@ -58,35 +81,68 @@ class Evaluation:
         Whether the share answered is far from the one expected.
     """
 
-    def __init__(self, subjects: list[Subject], by: str) -> None:
-        self._subjects, self.by = subjects, by
-        self._worst = worst = min(subjects, key=_standing)
-        self.target, outcome = worst.target, worst.outcome
-        self.verdict, self.overall = outcome.verdict, outcome.overall
-        self.claims, self.groups = outcome.claims, outcome.groups
-        self.drift = any(subject.drift for subject in subjects)
-        self.targets = {s.name: Evaluation([s], by) for s in subjects} if len(subjects) > 1 else {}
+    def __init__(self, subjects: dict[Name, Subject]) -> None:
+        self._subjects = subjects
+        self._worst = min(
+            subjects.values(), key=lambda own: (own.judgement.gravity, own.outcome.overall.p_value)
+        )
+        self.target, self.by, outcome = self._worst.target, self._worst.by, self._worst.outcome
+        self.overall, self.claims, self.groups = outcome.overall, outcome.claims, outcome.groups
+        self.promise, self.relative = outcome.promise, outcome.relative
+        self.drift = any(subject.drift for subject in subjects.values())
+        self.targets = {name: Evaluation({name: own}) for name, own in subjects.items() if len(subjects) > 1}
 
     def __repr__(self) -> str:
         if self.targets:
             return "\n".join(f"{name}: {own}" for name, own in self.targets.items())
-        lines = [self.sentence, *filter(None, [self._worst.drift]), *_listed(self.claims)]
+        lean, cause = leaning(self.bias, self.relative), self.cause and f"The likeliest cause: {self.cause}"
+        remarks = self._worst.drift, cause, lean, self.ratios
+        lines = [self.sentence, *map(str, filter(None, remarks)), *_listed(self.claims)]
         if short := sum(group.broken for group in self.groups):
             lines.append(f"It falls short for {short} of {len(self.groups)} values of {self.by or 'by'!r}.")
         return "\n".join(lines + _listed(self.groups))
 
     @property
-    def promise(self) -> Any:
-        return self._worst.head.policy.promise
+    def judgement(self) -> Judgement:
+        return self._subject.judgement
+
+    @property
+    def verdict(self) -> str:
+        return self.judgement.verdict
 
     @property
     def sentence(self) -> str:
         """The verdict, with its counts."""
         if self.overall.broken or not (broken := [claim for claim in self.claims if claim.broken]):
             return self.overall.sentence(self.promise)
-        return broken[0].sentence(self.promise).replace("Broken", f"Broken for {broken[0].label!r}", 1)
+        worst = min(broken, key=lambda claim: claim.p_value)
+        return worst.sentence(self.promise).replace("Broken", f"Broken for {worst.label!r}", 1)
 
-    def plot(self, name: str, ax: Any = None) -> Any:
+    @cached_property
+    def bias(self) -> list[Bias]:
+        return bias_by_band(self._worst.outcome)
+
+    @cached_property
+    def ratios(self) -> Ratios | None:
+        return ratio_study(self._worst.outcome)
+
+    @cached_property
+    def cause(self) -> Cause | None:
+        return self._subject.cause
+
+    @cached_property
+    def misses(self) -> dict[str, Array]:
+        return listed(outcome := self._worst.outcome, self._worst.names, misses(outcome))
+
+    @property
+    def verdicts(self) -> dict[str, dict[str, int]]:
+        return verdict_table(self._worst.outcome)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._worst.outcome.warnings
+
+    def plot(self, name: str, ax: "Axes | None" = None) -> "Axes":
         """Draw one of the report's plots on Matplotlib axes, and return them.
 
         `name` is "risk_coverage", "predicted", "reasons", "groups", "penalty", "importance" or "williams".
@@ -103,56 +159,74 @@ class Evaluation:
         path: str | os.PathLike[str],
         *,
         model_file: str = "model.demur",
+        data_file: str = "labelled.csv",
         notes: Sequence[str] = (),
-        positions: Any = None,
+        warnings: Sequence[str] = (),
+        positions: Foreign = None,
     ) -> None:
-        """Write the report as one self-contained page. Its commands name `model_file`.
+        """Write the report as one self-contained page. Its commands name `model_file` and `data_file`.
 
-        It numbers the rows from 1. If they are some rows of a file, `positions` are their places in it, from
-        0.
+        It shows the `notes` and `warnings` beside its own, and numbers the rows from 1. If they are some rows
+        of a file, `positions` are their places in it, from 0.
         """
         from demur.evaluation.page import write_page
 
-        subjects = self._subjects if self.targets else [replace(self._worst, target=self.target)]
-        write_page(
-            [
-                findings(s, model_file, self.by, list(notes), positions)
-                for s in subjects
-                if len(s.outcome.answers.y)
-            ],
-            path,
+        subjects = (
+            [replace(own, by=self.by) for own in self._subjects.values()] if self.targets else [self._subject]
         )
+        if positions is not None:
+            subjects = [
+                replace(own, names=replace(own.names, numbers=np.asarray(positions))) for own in subjects
+            ]
+        write_page([findings(own, model_file, data_file, notes, warnings) for own in subjects], path)
+
+    @property
+    def _subject(self) -> Subject:
+        return replace(self._worst, target=self.target, by=self.by)
 
     @cached_property
     def _findings(self) -> Findings:
-        return findings(replace(self._worst, target=self.target), "model.demur", self.by, [])
-
-
-def _standing(subject: Subject) -> tuple[int, float]:
-    outcome = subject.outcome
-    return ("broken", "untested", "kept").index(outcome.verdict), outcome.overall.p_value
+        return findings(self._subject)
 
 
 def _listed(checks: list[Check]) -> list[str]:
-    more = [f"  and {len(checks) - _GROUPS_SHOWN:,} more"] * (len(checks) > _GROUPS_SHOWN)
-    return [f"  {check.line}" for check in checks[:_GROUPS_SHOWN]] + more
+    lines = [f"  {check.line}" for check in checks[:_GROUPS_SHOWN]]
+    return [*lines, f"  and {len(checks) - len(lines):,} more"] if len(checks) > len(lines) else lines
 
 
-def evaluation_of(model: Certified, outcomes: list[Outcome], target: str, by: str) -> Evaluation:
+def evaluation_of(
+    model: Certified, rows: list[Labelled], target: str, by: str, names: RowNames
+) -> Evaluation:
+    """From each target's `rows`. A lone one is called `target`."""
     state, kind = model.state_, type(model).__name__
-    subjects = zip(state.names or (target,), state.heads, outcomes, strict=True)
-    return Evaluation([Subject(name, str(name), kind, head, outcome) for name, head, outcome in subjects], by)
+    parts = zip(state.names or (target,), state.heads, judged(state, rows), strict=True)
+    return Evaluation(
+        {name: Subject(str(name), by, kind, head, outcome, names) for name, head, outcome in parts}
+    )
+
+
+def testable(model: object) -> Certified:
+    """The model, if it is fitted and its promise is fixed."""
+    if isinstance(model, Certified):
+        check_is_fitted(model)
+        return model
+    if isinstance(model, Promising):
+        raise ValueError(
+            "An adaptive model keeps its own count. Read its ledger_, or replay history with backtest."
+        )
+    raise ValueError(f"A {type(model).__name__} makes no promise to test. Give a SelectiveRegressor.")
 
 
 def evaluate(
-    model: Any,
-    X: Any,
-    y: Any,
+    model: Certified,
+    X: Foreign,
+    y: Foreign,
     *,
-    by: Any = None,
-    groups: Any = None,
+    by: Foreign = None,
+    groups: Foreign = None,
     copies: bool | None = None,
-    decisions: Any = None,
+    decisions: Foreign = None,
+    keys: Foreign = None,
 ) -> Evaluation:
     """Test a model's promise on labelled rows. Those that trained or calibrated it are left out.
 
@@ -162,9 +236,9 @@ def evaluate(
     ----------
     model : fitted SelectiveRegressor or LimitChecker
     X : (m, d) array or frame
-    y : (m,) numbers, or (m, k) with gaps for several targets
+    y : (m,) numbers or limits such as ">15", or (m, k) with gaps for several targets
     by : (m,) labels, optional
-        Test the rows of each label too. More than 12 different numbers are cut into five bands.
+        Test the rows of each label too. Many different amounts are cut into five bands.
     groups : (m,) labels, optional
         Rows of one group count once.
     copies : bool, optional
@@ -172,16 +246,27 @@ def evaluate(
     decisions : optional
         What was said of the rows, as for `update`. Columns of X that hold it serve too. Those answers are
         judged, and ones that another model gave are refused.
+    keys : (m,) labels, optional
+        What to call the rows that missed. By default a pandas index, or the column of identifiers.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> X = np.random.default_rng(0).normal(size=(900, 3))
+    >>> y, X = X @ [3, 2, 0.5], X[:, :2]
+    >>> model = demur.SelectiveRegressor(demur.LeastSquares()).fit(X[:300], y[:300])
+    >>> demur.evaluate(model, X[300:], y[300:]).verdict
+    'kept'
+    >>> demur.evaluate(model, X[300:], y[300:] + 2).cause.kind
+    'shift'
     """
-    if isinstance(model, Promising) and not isinstance(model, Certified):
-        raise ValueError(
-            "An adaptive model keeps its own count. Read its ledger_, or replay history with backtest."
-        )
-    if not isinstance(model, Certified):
-        raise ValueError(f"A {type(model).__name__} makes no promise to test. Give a SelectiveRegressor.")
-    check_is_fitted(model)
-    state = model.state_
+    state = testable(model).state_
     X, said = split_answers(model.schema_, state.names, as_rows(X))
-    said = said if decisions is None else recorded(decisions, X, state.names)
-    outcomes = on_fresh_rows(state, X, y, said, by, groups, model.copies if copies is None else copies)
-    return evaluation_of(model, outcomes, name_of(y) or "the target", name_of(by))
+    said, count = said if decisions is None else recorded(decisions, X, state.names), count_rows(X)
+    grouping = None if by is None else Grouping.of(one_each("by", beside(X, "by", by), count), name_of(by))
+    rows = fresh_rows(state, X, y, said, grouping, groups, model.copies if copies is None else copies)
+    if keys is not None:
+        names = RowNames(name_of(keys) or "key", one_each("keys", beside(X, "keys", keys), count))
+    elif (names := RowNames.found_in(X, model.schema_)).table is None and (index := own_index(X)) is not None:
+        names = RowNames(name_of(X.index) or "index", index)
+    return evaluation_of(model, rows, name_of(y) or "the target", name_of(by), names)

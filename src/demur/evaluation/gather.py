@@ -3,25 +3,29 @@
 import math
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.estimators.fitted import Head
 from demur.estimators.selective import offers_of
+from demur.evaluation.bias import bias_by_band, ratio_study
 from demur.evaluation.curve import RiskCoverage, risk_coverage
-from demur.evaluation.findings import Findings, Offer
-from demur.evaluation.notable import noted, oddest, worst_misses
+from demur.evaluation.diagnosis import Cause, diagnose
+from demur.evaluation.findings import Findings, Offer, Results
+from demur.evaluation.groups import ranked
+from demur.evaluation.judgement import Judgement, cautions_of, judge, shows_drift
+from demur.evaluation.notable import RowNames, listed, misses, oddest, verdict_table
 from demur.evaluation.outcome import Outcome
-from demur.promises.checks import drift_sentence, drifted
+from demur.promises.checks import Check, drift_sentence
 from demur.promises.promise import Promise
 from demur.promises.segmented import PerSegment
 from demur.regressors.base import Regressor
 from demur.tables.columns.schema import Schema
 
-_SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 50
+_SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 200
 _NO_CURVE = RiskCoverage(np.zeros(0), np.zeros(0), math.nan)
 _WORDS = {
     "noisy": "Too large an error is expected",
@@ -35,30 +39,35 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Subject:
-    """How one target fared. `name` is its key, `target` what to call it, and `kind` the model's class."""
+    """How one target fared. `target` and `by` name those columns, and `kind` the model's class."""
 
-    name: Any
     target: str
+    by: str
     kind: str
     head: Head
     outcome: Outcome
+    names: RowNames
 
     @property
-    def estimator(self) -> Any:
-        return self.head.model.predictor.estimator
+    def judgement(self) -> Judgement:
+        return judge(self.outcome, list(cautions_of(self.outcome, self.by)))
+
+    @property
+    def cause(self) -> Cause | None:
+        return diagnose(self.outcome, self.head.model.schema, self.by, self.names.one)
 
     @property
     def drift(self) -> str:
         """A sentence, if the share answered is far from the one expected."""
-        counts = self.head.policy.promise, self.outcome.overall.answered, self.outcome.overall.rows
-        return drift_sentence(*counts) if self.outcome.independent and drifted(*counts) else ""
+        outcome, overall = self.outcome, self.outcome.overall
+        return drift_sentence(outcome.promise, overall.answered, overall.rows) if shows_drift(outcome) else ""
 
 
-def describe(model: Any) -> str:
+def describe(model: Foreign) -> str:
     """The model in one line."""
     inner = getattr(model, "estimator_", None)
     inner = next(iter(inner.values())) if isinstance(inner, dict) else inner
-    return type(model).__name__ + f" around {type(inner).__name__}" * (inner is not None)
+    return type(model).__name__ + ("" if inner is None else f" around {type(inner).__name__}")
 
 
 def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
@@ -76,62 +85,76 @@ def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
     )
 
 
+def results(
+    target: str, outcome: Outcome, judgement: Judgement, names: RowNames, warnings: Sequence[str]
+) -> Results:
+    return Results(
+        target,
+        outcome.promise,
+        judgement,
+        outcome.overall,
+        independent=outcome.labelled.independent,
+        relative=outcome.relative,
+        claims=[(check, part.reliability) for check, part in zip(outcome.claims, outcome.parts, strict=True)],
+        verdicts=verdict_table(outcome),
+        misses=listed(outcome, names, misses(outcome)),
+        key=names.heading,
+        reasons=[(in_words(*reason), count) for reason, count in outcome.reasons.most_common(20)],
+        warnings=list(dict.fromkeys([*warnings, *outcome.warnings])),
+    )
+
+
 def findings(
-    subject: Subject, path: str | os.PathLike[str], by: str | None, notes: list[str], positions: Any = None
+    subject: Subject,
+    model_file: str = "model.demur",
+    data_file: str = "labelled.csv",
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
 ) -> Findings:
-    """Everything on the page about one target of the model that is saved at `path`."""
-    head, outcome, estimator = subject.head, subject.outcome, subject.estimator
-    promise: Any = head.policy.promise
-    origin, rows = head.origin, len(outcome.answers.y)
-    answers = outcome.answers
-    errors = (
-        answers.relative_errors if getattr(promise, "relative", False) else answers.prediction - answers.y
+    """Everything on the page about one target. Its commands name those files."""
+    head, outcome = subject.head, subject.outcome
+    labelled, promise, estimator = outcome.labelled, outcome.promise, head.model.predictor.estimator
+    origin, answers, notes = head.origin, outcome.answers, list(notes)
+    # The page is sent to other people, who have no use for the folders on this machine.
+    model_file, data_file = os.path.basename(model_file), os.path.basename(data_file)
+    found = replace(
+        results(subject.target, outcome, subject.judgement, subject.names, warnings),
+        promise=replace(promise, note="") if promise.certified and not promise.scope else promise,
+        cause=(cause := subject.cause),
+        command=cause.command(model_file, data_file, subject.target) if cause else "",
     )
-    known = np.isfinite(errors)
-    curve = (
-        risk_coverage(errors[known] * 0, errors[known], outcome.uncertainty[known])
-        if known.any()
-        else _NO_CURVE
-    )
-    numbers = 1 + (outcome.position if positions is None else np.asarray(positions)[outcome.position])
+    curve = _curve(outcome)
     steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
     tuning = estimator.path_ if isinstance(estimator, Regressor) else None
-    some = np.random.default_rng(0).permutation(rows)[:_WILLIAMS_ROWS]
-    leverage = _leverage(estimator, outcome, some)
+    some = np.random.default_rng(0).permutation(len(labelled))[:_WILLIAMS_ROWS]
+    leverage = _leverage(estimator, labelled.matrix, some)
     ordinary, residuals, limit = _williams(leverage, (answers.y - answers.prediction)[some])
-    misses, oddities = worst_misses(answers, errors), oddest(head.model, outcome, some, leverage)
+    odd = oddest(head.model, outcome, some, leverage)
     if len(outcome.groups) > _GROUPS:
-        notes = [*notes, f"{by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}"]
-    if head.evidence.pool and not outcome.independent:
-        notes = [
-            *notes,
-            "The figures here count each calibration row once. The promise weighs them as the pool does.",
-        ]
-    which = "new rows with known values" if outcome.independent else "calibration rows"
-    # The page is sent to other people, who have no use for the folders on this machine.
-    name = os.path.basename(path)
+        notes.append(f"{subject.by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}")
+    if head.evidence.pool and not labelled.independent:
+        notes.append(
+            "The figures here count each calibration row once. The promise weighs them as the pool does."
+        )
+    which = "new rows with known values" if labelled.independent else "calibration rows"
+    segments = head.policy.policies if isinstance(head.policy, PerSegment) else ()
     return Findings(
-        target=subject.target,
-        promise=replace(promise, note="") if promise.certified and not promise.scope else promise,
-        evidence=f"These figures come from {rows:,} {which}.",
-        independent=outcome.independent,
-        overall=outcome.overall,
+        found,
+        evidence=f"These figures come from {len(labelled):,} {which}.",
         drift=subject.drift,
-        claims=outcome.claims[:_GROUPS],
-        segments=[str(policy.promise) for policy in head.policy.policies]
-        if isinstance(head.policy, PerSegment)
-        else [],
-        group_column=by,
+        segments=[str(policy.promise) for policy in segments],
+        group_column=subject.by,
         groups=outcome.groups[:_GROUPS],
-        offers=_offers(head, name),
-        misses=noted(answers, errors, numbers, misses),
-        oddities=noted(answers, errors, numbers, oddities),
+        worst_group=_worst(outcome),
+        offers=_offers(head, model_file),
+        oddities=listed(outcome, subject.names, odd) | {"reason": labelled.said.reason[odd]},
+        bias=bias_by_band(outcome),
+        ratios=ratio_study(outcome),
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
-        actual=outcome.answers.y,
-        predicted=outcome.answers.prediction,
-        accepted=outcome.answers.accepted,
-        reasons=[(in_words(*reason), count) for reason, count in outcome.reasons.most_common(20)],
+        actual=labelled.truth.value,
+        predicted=answers.prediction,
+        accepted=answers.accepted,
         criterion=tuning.criterion.replace("auto", "vote") if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
@@ -145,6 +168,19 @@ def findings(
         model=f"{subject.kind} around {type(estimator).__name__}"
         + (f", fitted to {origin.rows:,} rows" if origin else ""),
     )
+
+
+def _curve(outcome: Outcome) -> RiskCoverage:
+    rows, errors = outcome.labelled.sampled, outcome.errors
+    if not len(rows := rows[np.isfinite(errors[rows])]):
+        return _NO_CURVE
+    return risk_coverage(np.zeros(len(rows)), errors[rows], outcome.labelled.rows.uncertainty[rows])
+
+
+def _worst(outcome: Outcome) -> Check | None:
+    """The group with most evidence against it, of those that are under the promised share."""
+    least = outcome.promise.least_reliability
+    return next((g for g in ranked(outcome.groups, least) if g.within < least * g.answered), None)
 
 
 def _offers(head: Head, name: str) -> list[Offer]:
@@ -161,26 +197,27 @@ def _offers(head: Head, name: str) -> list[Offer]:
 
 
 def in_words(kind: str, column: str | None = None) -> str:
-    return _WORDS.get(kind, kind) + f" ({column!r})" * bool(column)
+    return _WORDS.get(kind, kind) + (f" ({column!r})" if column else "")
 
 
-def _importance(estimator: Any, schema: Schema, outcome: Outcome) -> list[tuple[str, float]]:
+def _importance(estimator: Foreign, schema: Schema, outcome: Outcome) -> list[tuple[str, float]]:
     """The rise in RMSE, as a share, when each column is shuffled among the familiar rows.
 
     The change that shuffling makes is added to the out-of-sample prediction. On fresh rows that is plain
     permutation importance; on training rows it keeps a model that nearly interpolates from inflating it.
     """
-    familiar = np.flatnonzero(np.isfinite(outcome.uncertainty))
-    if outcome.matrix is None or len(familiar) < 10 or not isinstance(estimator, Regressor):
+    features, errors = outcome.labelled.matrix, outcome.answers.y - outcome.answers.prediction
+    familiar = np.flatnonzero(outcome.labelled.rows.familiar & np.isfinite(errors))
+    if features is None or len(familiar) < 10 or not isinstance(estimator, Regressor):
         return []
     rng = np.random.default_rng(0)
     used = np.unique(schema.sources)
     size = min(_SHUFFLED_ROWS, max(50, _SHUFFLED_CELLS // len(used)))
     rows = np.resize(rng.permutation(familiar), size)
-    matrix, residuals = outcome.matrix[rows], (outcome.answers.y - outcome.answers.prediction)[rows]
+    matrix, residuals = features[rows], errors[rows]
     if not (error := np.linalg.norm(residuals)):
         return []
-    donors = outcome.matrix[rng.choice(familiar, size)]
+    donors = features[rng.choice(familiar, size)]
     before, rises = estimator.predict(matrix), []
     for index in used:
         change = estimator.predict(np.where(schema.sources == index, donors, matrix)) - before
@@ -188,15 +225,15 @@ def _importance(estimator: Any, schema: Schema, outcome: Outcome) -> list[tuple[
     return sorted(rises, key=lambda pair: -pair[1])
 
 
-def _leverage(estimator: Any, outcome: Outcome, rows: Array) -> Array | None:
-    if outcome.matrix is None or len(rows) < 10 or not isinstance(estimator, Regressor):
+def _leverage(estimator: Foreign, matrix: Array | None, rows: Array) -> Array | None:
+    if matrix is None or len(rows) < 10 or not isinstance(estimator, Regressor):
         return None
-    return estimator.core.leverage(np.clip(outcome.matrix[rows], -1e50, 1e50))
+    return estimator.core.leverage(np.clip(matrix[rows], -1e50, 1e50))
 
 
 def _williams(leverage: Array | None, residuals: Array) -> tuple[Array | None, Array | None, float | None]:
     """Leverages, residuals over their root mean square, and the usual limit of three mean leverages."""
-    if leverage is None or not (finite := np.isfinite(leverage)).any() or not residuals.any():
+    if leverage is None or not residuals[finite := np.isfinite(leverage) & np.isfinite(residuals)].any():
         return None, None, None
-    standardized = residuals / np.sqrt(np.square(residuals).mean())
+    standardized = residuals / np.sqrt(np.square(residuals[finite]).mean())
     return leverage[finite], standardized[finite], 3 * float(leverage[finite].mean())

@@ -8,27 +8,33 @@ import base64
 import io
 import math
 import os
+import tempfile
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import matplotlib.style
 import numpy as np
+import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import BboxTransformTo
 
+from demur._utils import Array
 from demur._utils.files import atomic
 from demur.evaluation import plots
+from demur.evaluation.bias import amount, leaning
 from demur.evaluation.findings import Findings
 from demur.evaluation.gather import in_words
-from demur.evaluation.headline import headline
 from demur.promises.checks import floor
 from demur.promises.tolerance import Band, Tolerance
+from demur.tables.files.write import write_table
 
 # A fixed salt gives the same bytes for the same findings.
 _STYLE = {"svg.hashsalt": "demur", "font.size": 11, "axes.edgecolor": "#aab4bf", "text.color": "#1c2530"}
 _MISSING = "–"
+_ROWS_LISTED = 5_000  # a browser is slow to sort more; the download has all
 WIDTH = 4.4  # inches: on a phone 390 px wide, the text is then 12 px high
 
 
@@ -36,7 +42,8 @@ def write_page(targets: list[Findings], path: str | os.PathLike[str]) -> None:
     """Write the report on each of the targets."""
     with plain_style():
         parts = [_part(findings) for findings in targets]
-    render("page.html", path, parts=parts, max_points=plots.MAX_POINTS)
+    worst = min((findings.results for findings in targets), key=lambda results: results.judgement.gravity)
+    render("page.html", path, parts=parts, worst=worst, max_points=plots.MAX_POINTS)
 
 
 def plain_style() -> AbstractContextManager[None]:
@@ -57,10 +64,18 @@ def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
         commas="{:,}".format,
         floor=floor,
         number=_number,
+        value=_value,
         percent=_percent,
         tolerance=_tolerance,
         error=_error,
         in_words=in_words,
+        signed=lambda value, relative: (
+            amount(value, relative, "+").replace("-", "−") if math.isfinite(value) else _MISSING
+        ),
+        leaning=leaning,
+        paired=lambda checks, share: [(check, share) for check in checks],
+        records=_records,
+        download=_download,
     )
     html = templates.get_template(template).render(**values)
     with atomic(path) as scratch:
@@ -69,13 +84,11 @@ def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
 
 def _part(findings: Findings) -> dict[str, Any]:
     curve, markers = _curve(findings)
-    gaps = [
-        abs(offer.coverage - findings.promise.coverage) + bool(offer.command) for offer in findings.offers
-    ]
+    coverage = findings.results.promise.coverage
+    gaps = [abs(offer.coverage - coverage) + bool(offer.command) for offer in findings.offers]
     start = int(np.argmin(gaps)) if gaps else 0
     return {
         "f": findings,
-        "headline": headline(findings),
         "images": {"curve": curve, **_images(findings)},
         "markers": markers,
         "start": start,
@@ -88,12 +101,14 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
     if not known.any():
         return None, []
     coverage, risk = f.curve_coverage[known], f.curve_risk[known]
-    ax = plots.risk_coverage(coverage, risk, ax=_blank(), target=f.target, relative=f.relative)
-    if f.promise.certified:
-        ax.axvline(f.promise.coverage, color=plots.GREY, linestyle="--", linewidth=1)
+    ax = plots.risk_coverage(
+        coverage, risk, ax=_blank(), target=f.results.target, relative=f.results.relative
+    )
+    if (promise := f.results.promise).certified:
+        ax.axvline(promise.coverage, color=plots.GREY, linestyle="--", linewidth=1)
         ax.annotate(
             "This model",
-            (f.promise.coverage, 1.02),
+            (promise.coverage, 1.02),
             xycoords=("data", "axes fraction"),
             ha="center",
             color=plots.GREY,
@@ -123,11 +138,25 @@ def embedded(ax: Axes) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
+def _records(table: dict[str, Array]) -> list[dict[str, object]]:
+    columns = (column[:_ROWS_LISTED].tolist() for column in table.values())
+    return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _download(table: dict[str, Array]) -> str:
+    """The table as the address of a CSV file, in which a spreadsheet takes no key for a formula."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(path := Path(folder, "rows.csv"), [(pa.table(table), {})])
+        return "data:text/csv;base64," + base64.b64encode(path.read_bytes()).decode()
+
+
 def _number(value: float) -> str:
-    """Three significant figures, or the whole number where that is longer."""
-    if not math.isfinite(value):
-        return _MISSING
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+    return amount(value) if math.isfinite(value) else _MISSING
+
+
+def _value(value: float) -> str:
+    """A row's own value, in figures enough to tell it from a limit near by."""
+    return _number(value) if abs(value) >= 1e4 or not math.isfinite(value) else f"{value:,.5g}"
 
 
 def _percent(share: float, decimals: int = 1) -> str:

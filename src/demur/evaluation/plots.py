@@ -23,10 +23,11 @@ _IN_FULL = "{x:,.10g}"
 
 def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
     """The plots for which there are data, by name. Each takes `ax`."""
-    promise, found = f.promise, dict[str, Callable[..., Axes]]()
+    results = f.results
+    promise, found = results.promise, dict[str, Callable[..., Axes]]()
     if len(f.curve_risk):
         found["risk_coverage"] = partial(
-            risk_coverage, f.curve_coverage, f.curve_risk, target=f.target, relative=f.relative
+            risk_coverage, f.curve_coverage, f.curve_risk, target=results.target, relative=results.relative
         )
     if len(f.actual):
         band: dict[str, Any] = {}
@@ -35,10 +36,10 @@ def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
         elif promise.certified:
             band = {"tolerance": promise.tolerance, "relative": promise.relative}
         found["predicted"] = partial(
-            predicted_actual, f.actual, f.predicted, f.accepted, target=f.target, **band
+            predicted_actual, f.actual, f.predicted, f.accepted, target=results.target, **band
         )
-    if f.reasons:
-        found["reasons"] = partial(reasons, *zip(*f.reasons, strict=True))
+    if results.reasons:
+        found["reasons"] = partial(reasons, *zip(*results.reasons, strict=True))
     if f.groups:
         shares = [(g.label, g.answered / g.rows, g.within / (g.answered or np.nan)) for g in f.groups]
         found["groups"] = partial(groups, *zip(*shares, strict=True), reliability=promise.least_reliability)
@@ -208,33 +209,45 @@ def williams(
 
 
 def over_time(
-    periods: dict[str, Array], ends: Array, ledgers: Sequence[Any], reliability: float, *, axes: Any = None
-) -> Any:
-    """Plot a backtest: the shares answered and right in each period, and the ledger after each step."""
+    periods: dict[str, Array],
+    labels: Sequence[str],
+    spare: tuple[Array, Array],
+    pauses: Sequence[tuple[int, int]],
+    *,
+    reliability: float,
+    order: str,
+    axes: Sequence[Axes] | None = None,
+) -> Sequence[Axes]:
+    """Plot a backtest: the shares answered and right in each period, and the misses to spare after each step.
+
+    Rows are evenly spaced, and the ticks have the `labels` of the periods that start there.
+    """
     if axes is None:
         from matplotlib import pyplot
 
         axes = pyplot.subplots(2, sharex=True, layout="constrained")[1]
-    shares, debts = labelled(axes[0], "", "Share"), labelled(axes[1], "Rows replayed", "Misses")
+    shares, misses = labelled(axes[0], "", "Share"), labelled(axes[1], "", "Misses to spare")
     edges = np.r_[0, np.cumsum(periods["rows"])]
     shares.stairs(periods["within"], edges, baseline=None, color=BLUE, linewidth=2, label="Right")
     shares.stairs(periods["answered"], edges, baseline=None, color=GREY, linewidth=2, label="Answered")
     shares.axhline(reliability, color=BLUE, linestyle="--", linewidth=1, label="Promised")
-    shares.set_ylim(0, 1.03)
+    shares.set_ylim(-0.03, 1.03)
     shares.yaxis.set_major_formatter(PercentFormatter(1))
-    for name, style in (
-        ("debt", {"color": ORANGE, "linewidth": 2}),
-        ("allowance", {"color": GREY, "linestyle": "--"}),
-    ):
-        debts.plot(
-            *_thinned(ends, np.array([getattr(ledger, name) for ledger in ledgers])),
-            label=name.title(),
-            **style,
-        )
-    debts.xaxis.set_major_formatter(_IN_FULL)
-    debts.locator_params(nbins=4)
     legend(shares)
-    legend(debts)
+    misses.plot(*_thinned(*spare), color=BLUE, linewidth=2)
+    misses.axhline(0, color=GREY, linewidth=1)
+    ticks = np.unique(np.linspace(0, len(labels) - 1, 5).round().astype(int))
+    for ax in (shares, misses):
+        for place, (start, end) in enumerate(pauses):
+            ax.axvspan(start, end, color=ORANGE, alpha=0.18, linewidth=0, label=None if place else "Paused")
+        ax.set_xticks(edges[ticks], [literal(labels[tick])[0] for tick in ticks], parse_math=False)
+        ax.set_xlim(0, edges[-1])
+    if max(map(len, labels)) > 7:
+        for text in misses.get_xticklabels():
+            text.set(rotation=30, horizontalalignment="right")
+    name, style = literal(order)
+    misses.set_xlabel(name, **style)
+    legend(misses)
     return axes
 
 

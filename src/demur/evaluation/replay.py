@@ -2,20 +2,32 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from demur._utils import Array
-from demur.estimators.decisions import Decisions, tally
-from demur.evaluation.gather import describe, in_words
+from demur._utils import Array, Foreign
+from demur.estimators.decisions import Decisions
+from demur.estimators.life import Promising, State
+from demur.evaluation.diagnosis import Cause, diagnose
+from demur.evaluation.gather import describe, results
+from demur.evaluation.groups import Grouping, check_groups, falling_short
+from demur.evaluation.judgement import Caution, Judgement, cautions_of, judge
+from demur.evaluation.notable import RowNames
 from demur.evaluation.outcome import Outcome
+from demur.evaluation.stops import pauses_in, stop_cautions
 from demur.promises.checks import Check
 from demur.promises.ledger import Ledger
-from demur.promises.limit import VERDICTS
+from demur.promises.promise import percent
+from demur.tables.columns.keys import as_key
 from demur.tables.given import as_frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _PERIODS = 20
 
@@ -27,16 +39,20 @@ class Backtest:
     Attributes
     ----------
     verdict : "kept", "broken" or "untested"
-        As `evaluate` gives it, with `overall` and `claims`. An adaptive model may miss its allowance too.
+        As `evaluate` gives it, with `overall` and `claims`. An adaptive model's allowance counts for it.
     answered, within : float
         The share of rows answered, and the share of answers with a true value that were right.
     ledger : the last of `ledgers`, which has one for each step, after `ends` rows
+    spare : (steps,) floats
+        After each step, the misses that the tightest part of the promise can still take.
+    pauses : list of (first, end)
+        The runs of rows in which it was paused.
     decisions, y, hits, positions, times
         For each row: what was said, its true value, whether the answer was right, its place in X, its time.
     model : the model as the last label left it
     """
 
-    model: Any
+    model: Promising[State]
     outcome: Outcome
     decisions: Decisions
     y: Array
@@ -45,7 +61,11 @@ class Backtest:
     times: Array
     ends: Array
     ledgers: list[Ledger]
+    spare: Array
+    parts: dict[str, Array]
+    expected: float
     target: str
+    order: str
     start: int
     delay: int
 
@@ -57,11 +77,21 @@ class Backtest:
     def claims(self) -> list[Check]:
         return self.outcome.claims
 
+    @cached_property
+    def judgement(self) -> Judgement:
+        cautions = list(stop_cautions(self.decisions, self.expected, self.parts, self._when))
+        if not self.adaptive and self.outcome.verdict != "broken":
+            cautions += [*self._bad_periods(), *cautions_of(self.outcome, "")]
+        return judge(self.outcome, cautions, self.adaptive)
+
     @property
     def verdict(self) -> str:
-        overall, missed = self.overall, self.overall.answered - self.overall.within
-        allowed = (1 - self.ledger.reliability) * overall.answered + self.ledger.allowance
-        return "kept" if self.adaptive and overall.broken and missed <= allowed else self.outcome.verdict
+        return self.judgement.verdict
+
+    @cached_property
+    def cause(self) -> Cause | None:
+        """The likeliest cause of a broken promise."""
+        return diagnose(self.outcome, self.model.schema_, "", self._names.one)
 
     @property
     def answered(self) -> float:
@@ -79,80 +109,116 @@ class Backtest:
     def adaptive(self) -> bool:
         return self.decisions.learned is not None
 
-    @property
+    @cached_property
+    def pauses(self) -> list[tuple[int, int]]:
+        return pauses_in(self.decisions, self.ends)
+
+    @cached_property
     def table(self) -> dict[str, Array]:
         """For each of up to 20 periods, its first time, its rows and shares, and the ledger at its end."""
-        steps = np.unique(np.linspace(0, len(self.ends), _PERIODS + 1)[1:].round().astype(int).clip(1)) - 1
-        periods = [slice(*pair) for pair in pairwise([0, *self.ends[steps].tolist()])]
+        steps, periods = self._steps, self._periods
         columns = {
             "from": self.times[[period.start for period in periods]],
             "rows": np.diff(self.ends[steps], prepend=0),
             "answered": np.array([self.decisions.accepted[period].mean() for period in periods]),
             "within": np.array([self._within(period) for period in periods]),
         }
-        names = ("answers", "misses", "debt", "allowance", "left")
-        return columns | {
-            name: np.array([getattr(self.ledgers[step], name) for step in steps]) for name in names
-        }
+        for name in ("answers", "misses", "debt", "allowance", "left"):
+            columns[name] = np.array([getattr(self.ledgers[step], name) for step in steps])
+        paused = [any(a < period.stop and period.start < b for a, b in self.pauses) for period in periods]
+        return columns | {"spare": self.spare[steps], "paused": np.array(paused)}
 
-    def to_frame(self, backend: Any = None) -> Any:
+    @property
+    def labels(self) -> list[str]:
+        """Where each period starts, in the order column's own values, or else as a row's number from 1."""
+        return [self._label(period.start) for period in self._periods]
+
+    def to_frame(self, backend: str | None = None) -> Foreign:
         """`table` as a "pandas", "polars" or "pyarrow" frame: by default the first installed."""
         return as_frame(self.table, backend)
 
-    def plot(self, axes: Any = None) -> Any:
-        """Draw the shares on the first of two Matplotlib axes and the ledger on the second. Return both."""
-        from demur.evaluation import plots
+    def plot(self, axes: "Sequence[Axes] | None" = None) -> "Sequence[Axes]":
+        """Draw the shares on the first of two Matplotlib axes, and `spare` on the second. Return both."""
+        from demur.evaluation.plots import over_time
 
-        return plots.over_time(self.table, self.ends, self.ledgers, self.ledger.reliability, axes=axes)
+        least, order = self.outcome.promise.least_reliability, self.order or "Row"
+        spare = self.ends, self.spare
+        return over_time(
+            self.table, self.labels, spare, self.pauses, reliability=least, order=order, axes=axes
+        )
 
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as one self-contained page."""
+    def to_html(
+        self, path: str | os.PathLike[str], *, warnings: Sequence[str] = (), command: str = ""
+    ) -> None:
+        """Write the report as one self-contained page, with these `warnings` beside its own.
+
+        `command` is the one to run if the promise broke.
+        """
         from matplotlib.figure import Figure
 
         from demur.evaluation.page import WIDTH, embedded, plain_style, render
 
         with plain_style():
-            image = embedded(
-                self.plot(Figure(figsize=(WIDTH, 5.4), layout="constrained").subplots(2, sharex=True))[0]
-            )
-        periods = [dict(zip(self.table, row, strict=True)) for row in zip(*self.table.values(), strict=True)]
-        reasons = [
-            (in_words(*reason), count) for reason, count in tally(self.decisions.reason).most_common(10)
-        ]
+            axes = Figure(figsize=(WIDTH, 5.6), layout="constrained").subplots(2, sharex=True)
+            image = embedded(self.plot(axes)[0])
+        found = results(self.target, self.outcome, self.judgement, self._names, warnings)
         render(
             "backtest.html",
             path,
             b=self,
+            r=replace(found, cause=self.cause, command=command),
             image=image,
-            periods=periods,
-            reasons=reasons,
+            pauses=[(self._label(first), self._label(end - 1), end - first) for first, end in self.pauses],
             model=describe(self.model),
         )
 
     def __repr__(self) -> str:
-        found = (
-            f"After {self.start:,} rows to start from, "
-            f"it answered {self.answered:.1%} of the next {len(self.y):,}."
-        )
-        if math.isnan(self.within):
-            return found
-        promised = (
-            f"{self.within:.1%} of those answers were right, "
-            f"against {100 * self.ledger.reliability:g}% promised."
-        )
-        if self.decisions.verdict is not None:
-            kinds = zip(VERDICTS, self.model.promise_.reliability, strict=True)
-            shares = [(kind, self._within(self.decisions.verdict == kind), least) for kind, least in kinds]
-            promised = " ".join(
-                f"The verdict {kind!r} was right {share:.1%} of the time, against {100 * least:g}% promised."
-                for kind, share, least in shares
-                if not math.isnan(share)
-            )
-        frozen = "A frozen model does not keep to the allowance, and this one overspent it."
-        overspent = not self.adaptive and any(ledger.left < 0 for ledger in self.ledgers)
-        promised += " The promise was broken." if self.verdict == "broken" else ""
-        return " ".join([found, promised, str(self.ledger), *[frozen] * overspent])
+        found = [
+            str(self.judgement),
+            f"After {self.start:,} rows to start from, it answered {self.answered:.1%} of the next "
+            f"{len(self.y):,}.",
+        ]
+        for check, part in zip(self.claims, self.outcome.parts, strict=True):
+            found.append(f"  {check.line}, against {percent(part.reliability)} promised")
+        if self.adaptive and self.spare[-1] > 0:
+            found.append(f"It pauses after at most {self.spare[-1]:,.0f} more misses in a row.")
+        return "\n".join([*found, f"The likeliest cause: {self.cause.finding}"] if self.cause else found)
 
-    def _within(self, rows: slice | Array) -> float:
+    @cached_property
+    def _steps(self) -> Array:
+        """The last step of each period."""
+        return np.unique(np.linspace(0, len(self.ends), _PERIODS + 1)[1:].round().astype(int).clip(1)) - 1
+
+    @property
+    def _periods(self) -> list[slice]:
+        return [slice(*pair) for pair in pairwise([0, *self.ends[self._steps].tolist()])]
+
+    @cached_property
+    def _names(self) -> RowNames:
+        """The outcome's positions count the replayed rows."""
+        return RowNames(self.order, self.times if self.order else None, numbers=self.positions)
+
+    def _label(self, row: int) -> str:
+        return as_key(self.times[row]) if self.order else f"{self.positions[row] + 1:,}"
+
+    def _when(self, row: int) -> str:
+        return f"{self.order or 'row'} {self._label(row)}"
+
+    def _bad_periods(self) -> list[Caution]:
+        """A fixed model that has gone stale can still look well over the whole of a history."""
+        outcome, starts = self.outcome, [period.start for period in self._periods]
+        codes = np.searchsorted(starts, outcome.labelled.position, "right") - 1
+        periods = Grouping([self._when(start) for start in starts], codes, ordered=True)
+        return [
+            Caution(
+                f"It fell short in the period from {check.label}.",
+                f"There, {check.within:,} of {check.answered:,} answers were right.",
+            )
+            for check in falling_short(
+                check_groups(outcome.promise, outcome.answers, periods), outcome.promise
+            )[:1]
+        ]
+
+    def _within(self, rows: slice) -> float:
         judged = self.decisions.accepted[rows] & ~np.isnan(self.y[rows])
         return float(self.hits[rows][judged].mean()) if judged.any() else math.nan

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from demur.cli.console import Summary, Voice
 from demur.cli.options import ModelFile, promised, rows_or_share
@@ -46,12 +46,37 @@ def evaluate(
 
     Exits with 3 if more answers missed than chance can explain, and with 4 if there were too few to tell.
     """
-    if bool(truth) != bool(key):
-        raise typer.BadParameter("--truth and --key go together. Give both.")
+    if truth and not key:
+        raise typer.BadParameter("--truth needs --key, the column that names a row in both tables.")
     from demur.cli import verdict
 
-    joined = (truth, key) if truth and key else None
-    return verdict.evaluate(voice, model, file, layout, by, report, target, group, copies, joined)
+    return verdict.evaluate(voice, model, file, layout, by, report, target, group, copies, truth, key)
+
+
+@command("demur compare old.demur new.demur labelled.csv --report compared.html")
+def compare(
+    voice: Voice,
+    layout: Any,
+    models: Annotated[
+        list[Path], Argument(help="Two or more models, the one in use first.", metavar="MODEL...")
+    ],
+    file: Labelled,
+    report: Report = None,
+    target: Target = None,
+    group: Group = None,
+    copies: Copies = None,
+    trusted: Annotated[
+        bool,
+        Option("--trust", help="Open wrapped models or joblib files, which can run code of their maker's."),
+    ] = False,
+) -> Summary:
+    """Set models side by side on the same labelled rows, and say whether they differ by more than chance."""
+    if len(models) < 2:
+        raise typer.BadParameter("Give two models or more, and then the labelled rows.")
+    from demur.cli import verdict
+
+    saved = [ModelFile(path, trusted) for path in models]
+    return verdict.compare(voice, saved, file, layout, report, target, group, copies)
 
 
 @command(
@@ -81,7 +106,7 @@ def backtest(
 
     With --adaptive it learns from each label. Without, it stays as first fitted.
 
-    Exits with 3 if the promise broke.
+    Exits with 3 if the promise broke, and with 4 if there were too few answers to tell.
     """
     from demur.cli.requests import estimator_for
 

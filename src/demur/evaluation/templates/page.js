@@ -38,12 +38,14 @@ for (const table of document.querySelectorAll("table.sortable")) {
       const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
       headings.forEach((other) => other.removeAttribute("aria-sort"));
       heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-      const name = (row) => row.querySelector("bdi").textContent;
+      const name = (row) => (row.cells[column].querySelector("bdi") ?? row.cells[column]).textContent;
       const value = (row) => parseFloat(row.cells[column].dataset.value);
-      const byName = (a, b) => sign * name(a).localeCompare(name(b), undefined, { numeric: true });
+      const { compare } = new Intl.Collator(undefined, { numeric: true });
+      const byName = (a, b) => sign * compare(name(a), name(b));
       // A row with no figure goes last either way.
       const byValue = (a, b) => isNaN(value(a)) - isNaN(value(b)) || sign * (value(a) - value(b)) || 0;
-      table.tBodies[0].append(...Array.from(table.tBodies[0].rows).sort(column ? byValue : byName));
+      const rows = Array.from(table.tBodies[0].rows);
+      table.tBodies[0].append(...rows.sort("value" in rows[0].cells[column].dataset ? byValue : byName));
     });
   });
 }

@@ -1,0 +1,145 @@
+"""Whether answers lean one way: by band of the prediction, and in the measures of a ratio study."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from demur._utils import Array
+from demur.evaluation.groups import Grouping
+from demur.evaluation.outcome import Outcome
+
+_FEWEST = 10
+_WORTH_SAYING = 0.1  # of the band's typical error; with rows enough, any lean is more than chance
+
+
+@dataclass(frozen=True)
+class Bias:
+    """The errors of the answers in one band of the prediction. Above 0 is too high.
+
+    They are shares of the true value if the tolerance is relative.
+
+    Attributes
+    ----------
+    label : str
+    answers : int
+    mean, median : float
+        NaN where true values that are only limits leave it open.
+    low, high : float
+        An interval for the median. Those of all the bands hold together, at the promise's confidence.
+    leans : "too high", "too low" or ""
+        Where that interval leaves out 0, and the median is a tenth of the band's median absolute error.
+    """
+
+    label: str
+    answers: int
+    mean: float
+    median: float
+    low: float
+    high: float
+    leans: str
+
+
+@dataclass(frozen=True)
+class Ratios:
+    """The appraisers' measures of the ratios of answers to true values. It prints in sentences.
+
+    Attributes
+    ----------
+    answers : int
+        Those with a true value that was measured and is above 0.
+    median : float
+    cod : float
+        The coefficient of dispersion, 100·mean|ratio − median| / median.
+    prd : float
+        The price-related differential, mean(ratio) / (Σ answers / Σ true values). Above 1, low values are
+        estimated higher than high ones, relative to the truth.
+    lowest_fifth, highest_fifth : float
+        The median ratio in those fifths of the true values.
+    """
+
+    answers: int
+    median: float
+    cod: float
+    prd: float
+    lowest_fifth: float
+    highest_fifth: float
+
+    def __str__(self) -> str:
+        return (
+            f"Median ratio {self.median:.3f}, COD {self.cod:.1f}, PRD {self.prd:.3f}. The median ratio is "
+            f"{self.lowest_fifth:.3f} for the lowest fifth of true values, and {self.highest_fifth:.3f} for "
+            "the highest."
+        )
+
+
+def bias_by_band(outcome: Outcome) -> list[Bias]:
+    labelled = outcome.labelled
+    usable = labelled.said.accepted & ~(outcome.relative & (labelled.truth.value == 0))
+    if len(rows := np.flatnonzero(usable)) < _FEWEST:
+        return []
+    prediction, (low, high) = labelled.rows.prediction[rows], labelled.truth[rows].ends
+    unit = np.abs(labelled.truth.value[rows]) if outcome.relative else 1.0
+    least, most = (prediction - high) / unit, (prediction - low) / unit
+    bands, units = Grouping.bands(prediction).members(), labelled.units.codes[rows]
+    level, found = (1 - outcome.promise.confidence) / len(bands), []
+    for label, own in bands:
+        shuffled = np.random.default_rng(0).permutation(own)
+        independent = shuffled[np.unique(units[shuffled], return_index=True)[1]]
+        lower, upper = _median_interval(least[independent], most[independent], level)
+        median, mean = (_settled(average, least[own], most[own]) for average in (_median, np.mean))
+        margin = _WORTH_SAYING * _median(np.minimum(np.abs(least[own]), np.abs(most[own])))
+        leans = "too high" if lower > 0 and median > margin else ""
+        leans = "too low" if upper < 0 and median < -margin else leans
+        found.append(Bias(label, len(own), mean, median, lower, upper, leans))
+    return found
+
+
+def ratio_study(outcome: Outcome) -> Ratios | None:
+    """None unless the tolerance is relative, and there are answers enough."""
+    answers = outcome.answers
+    if not outcome.relative or (usable := answers.accepted & (answers.y > 0)).sum() < _FEWEST:
+        return None
+    prediction, y = answers.prediction[usable], answers.y[usable]
+    ratios, (cheap, dear) = prediction / y, np.quantile(y, [0.2, 0.8])
+    if (median := float(np.median(ratios))) <= 0 or prediction.sum() <= 0:
+        return None
+    cod, prd = 100 * np.abs(ratios - median).mean() / median, ratios.mean() * y.sum() / prediction.sum()
+    fifths = (float(np.median(ratios[rows])) for rows in (y <= cheap, y >= dear))
+    return Ratios(len(y), median, float(cod), float(prd), *fifths)
+
+
+def leaning(bands: list[Bias], relative: bool) -> str:
+    """A sentence on the band that leans most, if any does."""
+    if not (leaners := [band for band in bands if band.leans]):
+        return ""
+    worst = max(leaners, key=lambda band: abs(band.median))
+    return f"Answers of {worst.label} are typically {amount(abs(worst.median), relative)} {worst.leans}."
+
+
+def amount(value: float, relative: bool = False, sign: str = "") -> str:
+    """A share as a percentage. Otherwise three figures, or the whole number where that is longer."""
+    if not math.isfinite(value):
+        return "-"
+    if relative:
+        return f"{value:{sign}.1%}"
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e15 else f"{value:{sign}.3g}"
+
+
+def _median(values: Array) -> float:
+    """Of two middle values it takes the lower, as the other may be infinite."""
+    return float(np.partition(values, middle := (len(values) - 1) // 2)[middle])
+
+
+def _settled(average: Callable[[Array], float], least: Array, most: Array) -> float:
+    """The average of values that lie between `least` and `most`, if that fixes it."""
+    return float(value) if (value := average(least)) == average(most) else math.nan
+
+
+def _median_interval(least: Array, most: Array, level: float) -> tuple[float, float]:
+    """From order statistics, so it assumes nothing of the errors' shape."""
+    if not (rank := int(stats.binom.ppf(level / 2, len(least), 0.5))):
+        return -math.inf, math.inf
+    return float(np.sort(least)[rank - 1]), float(np.sort(most)[-rank])

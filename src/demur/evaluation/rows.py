@@ -1,0 +1,117 @@
+"""Which labelled rows can test a model, and what it said of them."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from demur._utils import Array, DemurWarning, Foreign
+from demur.estimators.decisions import Decisions
+from demur.estimators.entities import grouped
+from demur.estimators.fitted import Fitted, Head
+from demur.estimators.labels import labelled_for
+from demur.estimators.life import decide
+from demur.evaluation.groups import Grouping
+from demur.evaluation.outcome import Labelled
+from demur.promises.assessment import NOISY, Assessment
+from demur.solvers.rows import sample_positions
+from demur.tables.batch import Batch, take
+from demur.tables.encoded import Reason, reasons
+from demur.tables.units import Units, units_of
+
+_SAME_ANSWER = 0.05  # in expected errors; a file may have rounded its numbers
+_MOST_DIFFERENT = 0.01  # another machine may decide a row on the threshold otherwise
+_DECIDED_AGAIN = 20_000  # rows of a record, which are enough to tell whose answers it holds
+
+_Said = tuple[Batch, Assessment, Decisions, Array | None]
+
+
+def fresh_rows(
+    state: Fitted,
+    X: Foreign,
+    y: Foreign,
+    given: Decisions | None = None,
+    by: Grouping | None = None,
+    groups: Foreign = None,
+    copies: bool | None = None,
+) -> list[Labelled]:
+    """For each target. The rows of a group count once, and so do copies. `given` is what was said of them."""
+    whole, found = labelled_for(state, X, y, groups, gaps=True), []
+    said = _decided(state, X) if given is None else _as_given(state, X, given)
+    for target, (head, (read, rows, decisions, sample)) in enumerate(zip(state.heads, said, strict=True)):
+        batch = replace(whole, encoded=read.encoded).with_truth(whole.truth[:, target])
+        kept, units, notes = _fresh(head, batch, copies)
+        own = Labelled(batch.truth, rows, decisions, units, batch.position, batch.X, by, sample, notes)
+        found.append((own, kept))
+    if not any(kept.any() for _, kept in found):
+        raise ValueError("No row has a true value. Give rows with known values.")
+    if state.together:
+        found = [(own, np.all([kept for _, kept in found], axis=0)) for own, _ in found]
+    return [own if kept.all() else own[np.flatnonzero(kept)] for own, kept in found]
+
+
+def calibration_rows(head: Head, matrix: Array, by: Grouping | None) -> Labelled:
+    """The rows that set the promise, which have these features."""
+    evidence, rows = head.evidence, head.evidence.rows
+    unfamiliar = np.where(rows.familiar, reasons(1), reasons(1, Reason("unfamiliar", "")))
+    said = Decisions.of(rows, unfamiliar, head.policy.rule(rows), head.model.range)
+    units = Units(np.arange(len(rows)))
+    return Labelled(evidence.truth, rows, said, units, evidence.position, matrix, by, independent=False)
+
+
+def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units, tuple[str, ...]]:
+    """Mark the rows that have a true value, and that neither trained nor calibrated the model.
+
+    Also give the units, in which only the marked rows' codes count, and any warning.
+    """
+    fresh, codes = np.isfinite(batch.y), np.zeros(len(batch), dtype=np.int64)
+    if not fresh.any():
+        return fresh, Units(codes), ()
+    schema, batch = head.model.schema, batch[fresh]
+    units = units_of(schema, batch, copies)
+    overlaps = [seen.overlap(batch.X, batch.y, units) for seen in (head.seen, *head.calibrated)]
+    old = np.any([overlap.rows for overlap in overlaps], axis=0)
+    found = f"{old.sum():,} of these {len(batch):,} rows equal rows that trained the model or calibrated it"
+    if old.all() or not all(overlap.separable for overlap in overlaps):
+        raise ValueError(f"{found}, so they cannot test it. Evaluate on fresh rows.")
+    notes = (f"{found}, and are left out.",) if old.any() else ()
+    for note in notes:
+        warnings.warn(note, DemurWarning, stacklevel=4)
+    if notes or schema.entities:
+        units = units_of(schema, grouped(schema, batch[~old]), copies)
+    fresh[fresh] = ~old
+    codes[fresh] = units.codes
+    return fresh, replace(units, codes=codes), notes
+
+
+def _decided(state: Fitted, X: Foreign) -> list[_Said]:
+    assessed = state.assess(X)
+    said = decide(state, assessed).by_target()
+    return [(own.batch, own.rows, decisions, None) for own, decisions in zip(assessed, said, strict=True)]
+
+
+def _as_given(state: Fitted, X: Foreign, given: Decisions) -> list[_Said]:
+    """The answers that were given, once a sample has shown them to be this model's.
+
+    The declined rows are all decided again, for their reasons and for the predictions that were withheld.
+    """
+    sample = np.zeros(len(given), dtype=bool)
+    sample[sample_positions(len(given), _DECIDED_AGAIN, 0)] = True
+    again = sample | ~np.all([told.accepted for told in given.by_target()], axis=0)
+    places, found = np.maximum(np.cumsum(again) - 1, 0), list[_Said]()
+    decided = _decided(state, X if again.all() else take(X, np.flatnonzero(again)))
+    for model, told, (batch, rows, own, _) in zip(state.models, given.by_target(), decided, strict=True):
+        batch, rows, own = batch if again.all() else model.read(X), rows[places], own[places]
+        moved = np.abs(own.prediction - told.prediction) > _SAME_ANSWER * rows.scale
+        if (differ := ((own.accepted != told.accepted) | moved)[sample]).mean() > _MOST_DIFFERENT:
+            raise ValueError(
+                f"This model did not give these answers: it decides {differ.sum():,} of {len(differ):,} rows "
+                "otherwise. Evaluate the model that gave them, or drop the columns of answers to test this "
+                "one."
+            )
+        prediction = np.where(told.accepted, told.prediction, rows.prediction)
+        rows = replace(rows, prediction=prediction, familiar=rows.familiar | told.accepted)
+        reason = np.where(told.accepted, reasons(1), np.where(own.accepted, reasons(1, NOISY), own.reason))
+        said = replace(own, prediction=told.prediction, accepted=told.accepted, reason=reason)
+        found.append((batch, model.placed(batch, rows), said, None if again.all() else sample))
+    return found
