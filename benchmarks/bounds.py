@@ -15,8 +15,6 @@ from demur.solvers.kernels.kernel import Basis
 from demur.solvers.linalg.exact import ExactProblem, solve
 from demur.solvers.rows import Rows
 
-BROKEN, WIDTH = 0.08, 2.5
-
 
 def learner(kind, size, features):
     if kind == "untuned":
@@ -50,7 +48,6 @@ def run(args, kind, name, size, trials):
         record = {rule: model._slack(args.confidence, rule) for rule in RULES}
         record["needed"] = (np.square(model.predict(X) - target) / leverage).max()
         record["unit"] = np.median(leverage) / y.var()
-        record["dimension"], record["effective"] = model._solution.dimension, model._solution.excess(1)[1]
         records.append({"kind": kind, "set": name, "rows": size, **record})
     return pd.DataFrame(records)
 
@@ -80,16 +77,26 @@ def table(trials, keys):
 
 
 def verdict(trials):
+    """How often "auto" breaks on its worst table, and its width over the gaussian band's."""
     rows = []
-    for size, part in trials.groupby("rows"):
-        sets = {name: (broken(one, "auto"), width(one, "auto")) for name, one in part.groupby("set")}
-        rates, widths = np.array(list(sets.values())).T
-        missed = [name for name, (rate, wide) in sets.items() if not (rate <= BROKEN and wide <= WIDTH)]
-        rows.append(
-            [size, f"{rates.max():.1%}", np.median(widths), widths.max(), ", ".join(missed) or "none"]
+    for (kind, size), part in trials.groupby(["kind", "rows"]):
+        sets = pd.DataFrame(
+            [(name, broken(one, "auto"), width(one, "auto")) for name, one in part.groupby("set")],
+            columns=["set", "broken", "width"],
         )
-    header = [f"auto's worst rate (target {BROKEN:.0%})", "median width", f"widest set (target {WIDTH})"]
-    show(["rows", *header, "sets that miss"], rows)
+        worst, widest = (sets.sort_values(by, na_position="first").iloc[-1] for by in ("broken", "width"))
+        rows.append(
+            [
+                kind,
+                size,
+                len(part) // len(sets),
+                f"{broken(part, 'auto'):.1%}",
+                f"{worst['broken']:.1%}, {worst['set']}",
+                float(sets["width"].median()),
+                f"{widest['width']:.2f}, {widest['set']}",
+            ]
+        )
+    show(["kind", "rows", "trials a table", "auto broken", "worst table", "median width", "widest"], rows)
 
 
 def main():
@@ -99,7 +106,7 @@ def main():
         kinds=["linear", "untuned", "tuned"],
         sizes=[30, 100, 1000],
         trials=200,
-        kernel_trials=[30, 30, 4],
+        kernel_trials=[60, 40, 4],
         population=1200,
         confidence=0.95,
         seed=0,
@@ -116,15 +123,10 @@ def main():
     trials = pd.concat(parallel(run, jobs), ignore_index=True)
     if args.dump:
         trials.to_csv(args.dump, index=False)
-    linear, kernel = trials[trials["kind"] == "linear"], trials[trials["kind"] != "linear"]
-    if len(kernel):
-        print("Kernel ridge, by set and by size. Width is relative to the gaussian band.\n")
-        table(kernel, ["kind", "set"])
-        table(kernel, ["kind", "rows"])
-    if len(linear):
-        print("Least squares. Width is relative to the gaussian band.\n")
-        table(linear, ["set", "rows"])
-        verdict(linear)
+    print("Width is relative to the gaussian band.\n")
+    table(trials, ["kind", "set", "rows"])
+    table(trials, ["kind", "rows"])
+    verdict(trials)
 
 
 if __name__ == "__main__":

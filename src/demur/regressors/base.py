@@ -168,6 +168,11 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
     def _slack(self, confidence: float, risk_bound: Any) -> float:
         raise NotImplementedError
 
+    @property
+    def _unseen_loss(self) -> float:
+        """The squared error that `risk_bound="auto"` allows for on a kind of row that the sample lacks."""
+        return 0.0
+
     def _constrained(self, row: Array, value: float) -> Self:
         raise NotImplementedError
 

@@ -217,12 +217,14 @@ class ConvexRegressor(KernelRegressor):
                 "Refits cannot resolve a confidence above 0.999. Lower it, or use risk_bound='vc'."
             )
         return slack(
-            "bootstrap" if named == "auto" else risk_bound,
+            risk_bound,
             confidence,
             objective=fit.objective,
             count=len(fit.coef),
             dimension=self._posed.dimension(fit),
             excess=self._excess,
+            unseen_loss=self._unseen_loss,
+            linear=False,
         )
 
     def _excess(self, draws: int) -> tuple[Array, float]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import ceil
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from demur.regressors.core import Core, Signals
 from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
-from demur.solvers.criteria.path import candidates
+from demur.solvers.bounds.rules import loss_of_mean
+from demur.solvers.criteria.path import best, candidates
 from demur.solvers.folds import folds
 from demur.solvers.kernels.centers import choose_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
@@ -28,7 +29,7 @@ from demur.solvers.linalg.exact import (
     solve,
     solve_all,
 )
-from demur.solvers.linalg.features import FeatureFactor, nystrom_factors
+from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, nystrom_factors
 from demur.solvers.linalg.spectrum import Solution
 from demur.solvers.linalg.summary import Moments
 from demur.solvers.rows import Rows, Stream, sample_positions
@@ -36,6 +37,7 @@ from demur.solvers.sparse import Sparse, as_sparse, dense
 from demur.tables.cluster import is_lazy, lazy_columns
 
 _EXACT_ROWS = 8_000
+_MIXED_ROWS = 2_000  # with fewer, checking the choice costs most of what single precision saves
 _CENTERS = 3_000
 _MAX_CENTERS = 8_000
 _SAMPLE = 20_000
@@ -195,7 +197,10 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         tuned = problem.merged() if self.criterion == "auto" and criterion else problem
         several = len(problems) > 1
         vectors = criterion == "loo" or (criterion == "auto" and loo) or (several and problem.power == 2)
-        factor, choices = ExactFactor(tuned, vectors) if criterion else None, []
+        factor, choices = None, []
+        if criterion:
+            quick = None if vectors or several or tuned is not problem else self._mixed(criterion, problem)
+            factor = quick or ExactFactor(tuned, vectors)
         for own, each in zip(tuned.each(), factor.each() if factor else [None] * len(problems), strict=True):
             self._tune(criterion, each, partial(_refactorise, own), own.rows, loo)
             choices.append((self.alpha_, self.path_))
@@ -215,6 +220,31 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
             self._adopt(fit)
             fitted.append(copy(self))
         return fitted
+
+    def _mixed(self, criterion: str, problem: ExactProblem) -> ExactFactor | None:
+        """A factor in mixed precision, if that is worth trying and its rounding cannot change the choice."""
+        # The automatic grid goes down to where only double precision will do. SIC alone stops short of that.
+        whole_grid = isinstance(self.alpha, str) and criterion != "sic"
+        if len(problem.rows) <= _MIXED_ROWS or problem.power == 2 or criterion == "cv" or whole_grid:
+            return None
+        factor = ExactFactor(problem, False, mixed=True)
+        alphas = self._alphas(factor)
+        path = self._path(criterion, factor, alphas, False)
+        # The scores of a sequence are all shown, so all must be right.
+        weakest = best(path, warn=False) if isinstance(self.alpha, str) else alphas[0]
+        if not 4 * factor.error < weakest + factor.spectrum.k[0]:
+            return None
+        choices = {best(self._path(criterion, rival, alphas, False), warn=False) for rival in factor.rivals()}
+        return factor if choices == {best(path, warn=False)} else None
+
+    @property
+    def _unseen_loss(self) -> float:
+        # Tuned on a sample that happens to be clean, a kernel is free enough to follow any row that is not.
+        fit = self._optimum
+        rows = (
+            fit.factor.sample if isinstance(fit, FeatureSolution) else cast(ExactSolution, fit).problem.rows
+        )
+        return loss_of_mean(rows.y, rows.w)
 
     def _sample_size(self, features: int) -> int:
         return _SAMPLE

@@ -13,8 +13,9 @@ from demur._utils.resources import require_memory
 from demur.regressors.ridge import DENSE_COLUMNS, RidgeRegressor
 from demur.solvers.criteria.path import Path, best, candidates
 from demur.solvers.folds import folds, others
-from demur.solvers.linalg.features import FeatureFactor, linear_factors
+from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, linear_factors
 from demur.solvers.linalg.iterative import solve_sparse
+from demur.solvers.linalg.refinement import refined
 from demur.solvers.linalg.spectrum import Solution
 from demur.solvers.linalg.summary import Triangle
 from demur.solvers.rows import Rows, Stream
@@ -69,7 +70,9 @@ class LeastSquares(RidgeRegressor):
         if isinstance(rows, Rows) and isinstance(rows.X, Sparse):
             return [self._fit_sparse(own) for own in (rows.each() if rows.y.ndim == 2 else [rows])]
         sample = rows.sample(self._sample_size(self.n_features_in_), seed_from(self.random_state))
-        return self._fit_summary(self._summarise(rows), sample.copy())
+        return self._fit_summary(
+            self._summarise(rows), sample.copy(), rows if isinstance(rows, Rows) else None
+        )
 
     def _fit_sparse(self, rows: Rows) -> Self:
         """With no factorisation there is no criterion, so a fifth of the rows choose the penalty."""
@@ -113,6 +116,9 @@ class LeastSquares(RidgeRegressor):
             standardize=self.standardize,
             penalised=self.criterion != "auto" or not (isinstance(self.alpha, Real) and self.alpha == 0),
         )
+
+    def _refined(self, fit: FeatureSolution, summary: Triangle, rows: Rows) -> FeatureSolution:
+        return refined(fit, summary, rows)
 
     def _adopt(self, solution: Solution) -> None:
         super()._adopt(solution)

@@ -171,6 +171,10 @@ class RidgeRegressor(Regressor):
     def _factorise(self, summary: Any, sample: Rows) -> list[FeatureFactor]:
         raise NotImplementedError
 
+    def _refined(self, fit: FeatureSolution, summary: Any, rows: Rows) -> FeatureSolution:
+        """The same fit, with the digits that the summary lost."""
+        return fit
+
     def _adopt(self, solution: Solution) -> None:
         self._solution, self.objective_, self.intercept_ = solution, solution.objective, solution.intercept
 
@@ -184,7 +188,8 @@ class RidgeRegressor(Regressor):
                 stacklevel=2,
             )
 
-    def _fit_summary(self, summary: Any, sample: Rows) -> list[Self]:
+    def _fit_summary(self, summary: Any, sample: Rows, every: Rows | None = None) -> list[Self]:
+        """Tune and fit each target. `every` holds all the rows, if they are in memory."""
         factors = self._factorise(summary, sample)
         criterion, whole = self._criterion(), len(sample) == summary.count
         if criterion == "cv" and not whole:
@@ -192,7 +197,8 @@ class RidgeRegressor(Regressor):
         originals = sample.originals() if criterion == "auto" and whole else None
         memo: Any = {} if len(factors) > 1 else None
         loo, fitted = whole and (memo is None or len(sample) <= LOO_ROWS), []
-        for factor in factors:
+        every = sample if whole else every
+        for target, factor in enumerate(factors):
             rows, tuned = factor.sample, factor.merged(*originals) if originals else factor
 
             def refactorise(train: Array, rows: Rows = rows) -> Factor:
@@ -202,6 +208,10 @@ class RidgeRegressor(Regressor):
             self._tune(criterion, tuned, refactorise, rows, loo)
             self._summary = summary if memo is None else None
             fit, spectrum = factor.solve(self.alpha_), factor.spectrum
+            if every is not None:
+                fit = self._refined(
+                    fit, summary, replace(every, y=every.y.reshape(len(every), -1)[:, target])
+                )
             self._adopt(fit)
             self._check_floor(fit.alpha, self.objective_, spectrum.u @ spectrum.u + spectrum.rest)
             fitted.append(copy(self))
@@ -224,21 +234,28 @@ class RidgeRegressor(Regressor):
         loo: bool,
     ) -> None:
         """Set `alpha_` and `path_`. `factor` may be None if `criterion` is. `loo`: "auto" can afford it."""
-        variance = self.noise_variance
-        if variance is not None:
-            variance = positive("noise_variance", variance, zero=True)
+        if self.noise_variance is not None:
+            positive("noise_variance", self.noise_variance, zero=True)
         if criterion is None or factor is None:
             self.alpha_, self.path_ = float(candidates(self.alpha, _no_grid, zero=True)[0]), None
             return
-        alphas = candidates(self.alpha, lambda: spectral.grid(factor.spectrum, factor.floor), zero=True)
         if criterion == "cv":
-            scores = cross_validate(refactorise, rows, alphas, seed_from(self.random_state))
+            alphas = self._alphas(factor)
+            path = Path(alphas, cross_validate(refactorise, rows, alphas, seed_from(self.random_state)), "cv")
         else:
-            scores = Curves(factor, alphas, variance, loo)[criterion]
+            path = self._path(criterion, factor, self._alphas(factor), loo)
+        self.alpha_, self.path_ = best(path), path
+
+    def _alphas(self, factor: Factor) -> Array:
+        return candidates(self.alpha, lambda: spectral.grid(factor.spectrum, factor.floor), zero=True)
+
+    def _path(self, criterion: str, factor: Factor, alphas: Array, loo: bool) -> Path:
+        variance = self.noise_variance
+        variance = None if variance is None else positive("noise_variance", variance, zero=True)
+        scores = Curves(factor, alphas, variance, loo)[criterion]
         cut = criterion == "sic" and isinstance(self.alpha, str)
         kept = spectral.first_valley(scores) if cut else slice(None)
-        path = Path(alphas[kept], scores[kept], criterion)
-        self.alpha_, self.path_ = best(path), path
+        return Path(alphas[kept], scores[kept], criterion)
 
     @property
     def _optimum(self) -> Solution:
@@ -266,6 +283,7 @@ class RidgeRegressor(Regressor):
             count=fit.count,
             dimension=fit.dimension,
             excess=fit.excess,
+            unseen_loss=self._unseen_loss,
         )
 
     def _constrained(self, row: Array, value: float) -> Self:

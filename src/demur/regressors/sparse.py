@@ -7,6 +7,7 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.portable import public
 from demur.regressors.convex import ConvexRegressor
+from demur.solvers.bounds.rules import loss_of_mean
 from demur.solvers.convex.pilot import Pilot
 from demur.solvers.convex.problems import Lasso, Problem
 
@@ -73,3 +74,8 @@ class SparseKernelRegressor(ConvexRegressor):
         floor = problem.floor(float(np.std(guide.held_out[~guide.outliers])))
         least = min(max(middle / 30, floor), empty / 100)
         return np.geomspace(least, np.clip(max(30 * middle, 1000 * least), empty / 1000, empty), 12)
+
+    @property
+    def _unseen_loss(self) -> float:
+        # The robust losses need none, as they limit the pull of any one row.
+        return loss_of_mean(self._training.y, self._training.w)

@@ -45,10 +45,14 @@ def slack(
     count: int,
     dimension: float,
     excess: Callable[[int], tuple[Array, float]],
+    unseen_loss: float = 0.0,
+    linear: bool = True,
 ) -> float:
     """ρ² for a fit of `dimension` parameters to `count` rows; inf when the data cannot limit it.
 
     `excess(draws)` gives draws of the excess objective, and the number of rows that in effect carry it.
+    `unseen_loss` is the squared error that "auto" allows for on a kind of row that the sample lacks.
+    Unless the fit is `linear` in y, "auto" makes no use of the gaussian rule.
     """
     delta = 1 - share("confidence", confidence)
     if isinstance(rule, str):
@@ -84,7 +88,7 @@ def slack(
     bootstrap = float(np.quantile(draws, 1 - delta, method="higher"))
     if rule == "bootstrap":
         return bootstrap
-    if bootstrap > 9 * gaussian:
+    if linear and bootstrap > 9 * gaussian:
         warnings.warn(
             "A few rows with large residuals or far features dominate this bound. Such tails can hold worse "
             "rows than the sample shows, so it may be too narrow. Transform skewed columns, or add rows.",
@@ -93,4 +97,13 @@ def slack(
         )
     # The bootstrap's relative error falls as 1/√effective. With few rows to spare, leave-one-out residuals
     # overstate the noise already, so less is added.
-    return max(bootstrap, gaussian) * (1 + _MARGIN * freedom / count / effective**0.5)
+    seen = max(bootstrap, gaussian if linear else 0.0) * (1 + _MARGIN * freedom / count / effective**0.5)
+    # No resampling shows a kind of row that is rarer than ln(1/δ) in n, as the sample may hold none. One
+    # more row, with residual r and leverage H, puts the new fit r²·H(1 − H) above the old one's optimum.
+    unseen = unseen_loss * (dimension / count) * (freedom / count) * np.log(delta) / np.log(0.05)
+    return max(seen, float(unseen))
+
+
+def loss_of_mean(y: Array, w: Array) -> float:
+    """The mean weighted squared error of predicting the mean."""
+    return float(np.mean(w * np.square(y - np.average(y, weights=w))))

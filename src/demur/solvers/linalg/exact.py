@@ -18,6 +18,7 @@ from scipy.linalg import blas, lapack
 from demur._utils import Array
 from demur._utils.resources import blocks, require_memory, threaded
 from demur.solvers.kernels.kernel import Basis
+from demur.solvers.linalg.mixed import perturbed, rotate_mixed
 from demur.solvers.linalg.spectrum import EPS, Spectrum, effective_rows
 from demur.solvers.linalg.tridiagonal import rotate
 from demur.solvers.rows import Rows
@@ -105,23 +106,26 @@ class ExactFactor:
     """The spectrum of K̃, with its eigenvectors only if leave-one-out will need them.
 
     It serves the problem's first target. `each` gives it for every one.
+    In `mixed` precision each eigenvalue may be off by `error`, and `rivals` says what that could hide.
     """
 
-    def __init__(self, problem: ExactProblem, vectors: bool) -> None:
+    def __init__(self, problem: ExactProblem, vectors: bool, mixed: bool = False) -> None:
         self._problems = problem.each()
         self.problem, targets = self._problems[0], np.column_stack([one.target for one in self._problems])
         self._shifted: Callable[[Array], Array] | None = None
         K, self._means, trace = problem.matrix()
-        n = len(K) - problem.fit_intercept
+        n, self.error = len(K) - problem.fit_intercept, 0.0
         if vectors:
             k, V = linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
             self._vectors, u = V[:, :n], blas.dgemm(1.0, V, targets, trans_a=1)
+        elif mixed:
+            k, u, self._shifted, self.error = rotate_mixed(K, targets)
         else:
             k, u, self._shifted = rotate(K, targets)
         if k[0] < -1e-5 * trace / np.sqrt(len(k)):
             raise ValueError("The kernel matrix is not positive semidefinite. Check the kernel.")
         # A matrix made in single precision is a little indefinite, and the penalty must outweigh that.
-        self.floor = max(problem.floor(trace), max(-4 * float(k[0]), 0.0) ** problem.power)
+        self.floor = max(problem.floor(trace), max(-4 * (float(k[0]) + self.error), 0.0) ** problem.power)
         self._rotated, k = np.array(u[:n].T, order="C"), np.maximum(k[:n], EPS * trace / len(k))
         self.spectrum = Spectrum(k, self._rotated[0], 0.0, n, problem.fit_intercept, problem.power)
 
@@ -132,6 +136,14 @@ class ExactFactor:
         for factor, problem, u in zip(found, self._problems, self._rotated, strict=True):
             factor.problem, factor.spectrum = problem, replace(self.spectrum, u=u, memo=memo)
         return found
+
+    def rivals(self) -> list["ExactFactor"]:
+        """Factors that rounding error cannot tell from this one. They serve only to score penalties."""
+        rivals = []
+        for spectrum in perturbed(self.spectrum, self.error):
+            rivals.append(copy(self))
+            rivals[-1].spectrum = spectrum
+        return rivals
 
     def loo(self, alphas: Array) -> Array:
         if not self.spectrum.n:
@@ -324,7 +336,15 @@ class ExactSolution:
         return spread @ self._dual[index] / np.sqrt(w), np.maximum(spread.diagonal() / self.alpha - 1, 0) / w
 
     def excess(self, draws: int) -> tuple[Array, float]:
-        residuals = self.without_each(self.problem.rows, np.arange(self.count))[0] * self.problem.root
+        rows = self.problem.rows
+        residuals = self.without_each(rows, np.arange(self.count))[0]
+        if len(rows.originals()[0]) < self.count:
+            # A copy would vouch for its row, so they are left out together.
+            copies = rows.copies()
+            for code in np.flatnonzero(np.bincount(copies) > 1):
+                members = np.flatnonzero(copies == code)
+                residuals[members] = self.without_all(rows, members)[0]
+        residuals *= self.problem.root
         v = np.random.default_rng(0).standard_normal((draws, self.count)) * residuals
         values = np.square(v).sum(axis=1) - self.alpha * np.square(self._forward(v.copy())).sum(axis=1)
         return values, effective_rows(residuals**2 * (1 - self._left))

@@ -1,6 +1,7 @@
 """Ridge on finitely many features, from a summary: the columns of X, or a Nyström basis."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -142,7 +143,7 @@ def linear_factors(
     offset = np.abs(summary.mean[:width])
     flat = deviation <= 4 * EPS * offset
     scale = np.where(flat, np.where(offset > 0, offset, 1.0), deviation)
-    U, s, Vt = linalg.svd(R / scale, full_matrices=False, lapack_driver="gesvd")
+    U, s, Vt = _svd(R / scale)
 
     # A direction is dropped only if the rounding of X itself could have made it.
     rounding = EPS * (max(width, 16) * s[0] + 4 * np.sqrt(summary.weight) * (np.abs(Vt) @ (offset / scale)))
@@ -150,13 +151,25 @@ def linear_factors(
     U, s, Vt = U[:, keep], s[keep], Vt[keep]
     slack = 1e3 * EPS * (1 + (offset / scale).max()) + (1e2 * EPS * s[0] / s[-1] if len(s) else 0.0)
     if not standardize and len(s) and (penalised or len(s) < width):
-        turn, s, Vt = linalg.svd(s[:, None] * Vt * scale, full_matrices=False, lapack_driver="gesvd")
+        turn, s, Vt = _svd(s[:, None] * Vt * scale, graded=scale.max() > 1e3 * scale.min())
         U, scale = U @ turn, np.ones(width)
     u = U.T @ z
     axes = LinearMap(
         summary.mean[:width] * fit_intercept, Vt.T / scale[:, None], scale, float(min(slack, 1e-6))
     )
     return _for_each(axes, s**2, u.T, np.square(z - U @ u).sum(axis=0), 0.0, summary, sample, fit_intercept)
+
+
+def _svd(matrix: Array, graded: bool = False) -> tuple[Array, Array, Array]:
+    """By divide and conquer, which is many times faster than QR iteration on a wide table.
+
+    Its errors are relative to the largest singular value. That loses nothing unless the columns are `graded`,
+    of very unlike lengths: QR iteration then keeps the small values' digits. It also converges more surely.
+    """
+    if not graded:
+        with suppress(linalg.LinAlgError):
+            return linalg.svd(matrix, full_matrices=False, lapack_driver="gesdd")
+    return linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
 
 
 def nystrom_factors(

@@ -1,6 +1,8 @@
 """Eigenvalues and rotated vectors, at about half the price of an eigendecomposition."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,42 +19,63 @@ def rotate(matrix: Array, vectors: Array) -> tuple[Array, Array, Callable[[Array
     `vectors` is (n, t). The solver takes an α for each, and gives each (matrix + αI)⁻¹·vector.
     The matrix is overwritten.
     """
-    n = len(vectors)
-    if n == 1:
+    if len(vectors) == 1:
         return matrix[0].copy(), vectors.copy(), lambda alphas: vectors / (matrix[0] + alphas)
-    work = int(lapack.dsytrd_lwork(n, lower=1)[0])
-    reflectors, d, e, tau, _ = lapack.dsytrd(matrix.T, lower=1, lwork=work, overwrite_a=1)
-    reduced = _reflect(reflectors.T, tau, np.array(vectors.T, order="C"), False)
-
-    def solve(alphas: Array) -> Array:
-        solved = [lapack.dgtsv(e, d + alpha, e, one)[3] for alpha, one in zip(alphas, reduced, strict=True)]
-        return _reflect(reflectors.T, tau, np.array(solved), True).T
-
-    size = max(np.abs(d).max(), np.abs(e).max()) or 1.0
-    k, u = d / size, np.array(reduced.T, order="C")
-    if not _implicit_ql(k, np.append(e / size, 0.0), u, _STEPS):
-        raise np.linalg.LinAlgError(
-            f"The kernel matrix's eigenvalues did not converge in {_STEPS} steps. Check that the kernel's "
-            "values are finite, or use criterion='loo', which takes them from another routine."
-        )
-    order = np.argsort(k)
-    return k[order] * size, u[order], solve
+    reduction = Tridiagonal.of(matrix.T)
+    reduced = reduction.reflect(vectors, "T")
+    return *reduction.spectrum(reduced), lambda alphas: reduction.solve(reduced, alphas)
 
 
-@compiled(fastmath=True)
-def _reflect(reflectors: Array, tau: Array, u: Array, back: bool) -> Array:
-    for i in range(len(tau)):
-        j = len(tau) - 1 - i if back else i
-        v = reflectors[j, j + 2 :]
-        for row in u:
-            tail, step = row[j + 2 :], row[j + 1]
-            for m in range(len(v)):
-                step += v[m] * tail[m]
-            step *= tau[j]
-            row[j + 1] -= step
-            for m in range(len(v)):
-                tail[m] -= step * v[m]
-    return u
+@dataclass(frozen=True)
+class Tridiagonal:
+    """A symmetric matrix as QTQᵀ. T has the diagonal `d`, with `e` beside it.
+
+    `reflect(vectors, "N")` is Q·vectors, and with "T" it is Qᵀ·vectors, which are called `reduced`.
+    """
+
+    d: Array
+    e: Array
+    reflect: Callable[[Array, str], Array]
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Tridiagonal":
+        """Reduce the lower triangle of a matrix in Fortran order, in place and in its own precision."""
+        sytrd, workspace = lapack.get_lapack_funcs(("sytrd", "sytrd_lwork"), (matrix,))
+        work = int(workspace(len(matrix), lower=1)[0])
+        reflectors, d, e, tau, _ = sytrd(matrix, lower=1, lwork=work, overwrite_a=1)
+        return cls(d.astype(float), e.astype(float), partial(reflect, reflectors, tau))
+
+    def solve(self, reduced: Array, alphas: Array) -> Array:
+        """(matrix + αI)⁻¹·vector, with an α for each vector."""
+        pairs = zip(alphas, reduced.T, strict=True)
+        solved = [lapack.dgtsv(self.e, self.d + alpha, self.e, one)[3] for alpha, one in pairs]
+        return self.reflect(np.transpose(solved), "N")
+
+    def spectrum(self, reduced: Array) -> tuple[Array, Array]:
+        """The eigenvalues, ascending, and the vectors in the eigenbasis."""
+        size = max(np.abs(self.d).max(), np.abs(self.e).max()) or 1.0
+        k, u = self.d / size, np.array(reduced, order="C")
+        if not _implicit_ql(k, np.append(self.e / size, 0.0), u, _STEPS):
+            raise np.linalg.LinAlgError(
+                f"The kernel matrix's eigenvalues did not converge in {_STEPS} steps. Check that the "
+                "kernel's values are finite, or use criterion='loo', which takes them from another routine."
+            )
+        order = np.argsort(k)
+        return k[order] * size, u[order]
+
+
+def reflect(reflectors: Array, tau: Array, vectors: Array, transpose: str) -> Array:
+    """Q·vectors or Qᵀ·vectors, for the Q of `sytrd`: that of a QR factorisation of all rows but the first."""
+    # A view that starts one element in spares a copy. The unused first row wraps round to its end, as zeros.
+    n = len(vectors)
+    reflectors[0, 1:] = 0
+    below = reflectors.ravel("F")[1 : 1 + n * len(tau)].reshape((n, len(tau)), order="F")
+    size = np.abs(vectors).max(axis=0) + np.finfo(float).tiny  # single precision has a narrow range
+    padded = np.vstack([vectors[1:] / size, np.zeros_like(size)]).astype(reflectors.dtype)
+    # The least workspace asks for one reflector at a time, which is the faster way for a few vectors.
+    work = len(size) if len(size) < 8 else 64 * len(size) + 4160
+    turned = lapack.get_lapack_funcs("ormqr", (reflectors,))("L", transpose, below, tau, padded, work)[0]
+    return np.vstack([vectors[:1], turned[:-1] * size])
 
 
 @compiled()
