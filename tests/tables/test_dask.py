@@ -2,10 +2,15 @@
 
 import os
 import sys
+from dataclasses import astuple
+from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
+import lightgbm
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -16,7 +21,9 @@ from typer.testing import CliRunner
 
 from demur import DemurWarning, KernelRidge, LeastSquares, PointwiseRegressor, SelectiveRegressor, load
 from demur.cli.app import app
-from demur.tables.cluster import require
+from demur.solvers.rows import Rows
+from demur.solvers.trees import histogram
+from demur.tables.cluster import Cluster, require
 from demur.tables.files import passes
 
 dask = pytest.importorskip("dask")
@@ -239,3 +246,61 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, tmp_path):
     assert int(Path(marker).read_text()) not in client.run(os.getpid).values()
     assert model._summary.count == len(y)
     assert_allclose(model.predict(X), KernelRidge(**options).fit(X, y).predict(X), atol=1e-7)
+
+
+def sorted_rows():
+    """Rows sorted by the feature that matters most, and others to test on."""
+    X = np.random.default_rng(0).normal(size=(14_000, 3))
+    y = 2 * np.sin(3 * X[:, 0]) + X[:, 1] * (X[:, 0] > 0) + np.random.default_rng(1).normal(0, 0.4, len(X))
+    rows = Rows(X, y, np.ones(len(y)))
+    return rows[np.argsort(X[:12_000, 0])], rows[12_000:]
+
+
+def boosted(rows, held, lazily=True):
+    ends = [0, 3000, 3001, 7000, 12_000]
+    parts = [dask.delayed(Rows)(*astuple(rows[start:stop])) for start, stop in pairwise(ends)]
+    stream = Cluster(parts, np.diff(ends)) if lazily else rows
+    forest = histogram.boost_stream(stream, rows.sample(2000, 0), held, np.asarray, lambda r: r.w > 0, 120, 0)
+    return forest.mean(held.X)
+
+
+@pytest.mark.parametrize("changes", [{}, {"_FOUR_LANES": 0}, {"_SHARD_BYTES": 250_000}])
+def test_boosting_on_sorted_partitions_is_as_accurate_as_on_one_machine(client, monkeypatch, changes):
+    for name, value in changes.items():
+        monkeypatch.setattr(histogram, name, value)
+    rows, held = sorted_rows()
+    with distributed.get_task_stream(client) as tasks:
+        there = boosted(rows, held)
+    assert np.std(there - held.y) < 1.03 * np.std(boosted(rows, held, lazily=False) - held.y)
+    assert len({task["worker"] for task in tasks.data if str(task["key"]).startswith("_grow")}) == 2
+
+
+def test_boosting_survives_a_dead_worker_and_opens_no_port(client, monkeypatch, tmp_path):
+    marker = tmp_path / "killed"
+
+    def watched(*given):
+        """Die the first time. After that, look at the worker's ports in each round of boosting."""
+        if not marker.exists():
+            marker.write_text(str(os.getpid()))
+            os._exit(1)
+        process, seen = psutil.Process(), []
+
+        def listening():
+            return {link.laddr for link in process.net_connections() if link.status == "LISTEN"}
+
+        def train(*arguments, train=lightgbm.train):
+            return train(*arguments, callbacks=[lambda state: seen.append(listening())])
+
+        before = listening()
+        with mock.patch.object(lightgbm, "train", train):
+            trees = histogram._grow(*given)
+        assert before
+        assert seen
+        assert all(ports == before for ports in seen)
+        return trees
+
+    rows, held = sorted_rows()
+    expected = boosted(rows, held)
+    monkeypatch.setattr(histogram, "_grow", watched)
+    assert_array_equal(boosted(rows, held), expected)
+    assert int(marker.read_text()) not in client.run(os.getpid).values()

@@ -125,18 +125,17 @@ class Cluster(Partitions):
     def reduce(self, summarise: Callable[[Rows], Any], width: int) -> Any:
         return self.total(partial(_subtotal, summarise, width)).value
 
-    def scattered(self, summarise: Callable[[Rows], Any], needed: bool) -> list[Any] | None:
-        """Each piece's summary, delayed, if it is worth leaving those on the workers."""
-        return self.map(partial(_value, partial(_subtotal, summarise, 256))) if has_workers(needed) else None
+    def scattered(self, summarise: Callable[[Rows], Any]) -> list[Any] | None:
+        """Each piece's summary, delayed, if there are workers to leave those on."""
+        return self.map(partial(_value, partial(_subtotal, summarise, 256))) if has_cluster() else None
 
 
-def has_workers(needed: bool) -> bool:
-    """Whether there is a cluster with several workers or, if one is `needed`, with any."""
-    try:
-        workers = len(require("distributed").default_client().nthreads())
-    except (ImportError, ValueError):
-        return False
-    return workers > (not needed)
+def has_cluster() -> bool:
+    """Whether Dask's current scheduler is a `distributed.Client`."""
+    scheduler = require("dask.base").get_scheduler()
+    return "distributed" in sys.modules and isinstance(
+        getattr(scheduler, "__self__", None), require("distributed").Client
+    )
 
 
 def _value(work: Callable[[Any, int], Subtotal], piece: Any, start: int) -> Any:

@@ -1,11 +1,21 @@
 """Boosting on more rows than our own trees are made for, by LightGBM. It sees one byte for each cell.
 
 Its trees come back as a `Forest`, so a model needs no LightGBM to predict, to be saved or to be exported.
+
+On a cluster the rows are dealt at random into shards, so each shard is like the whole however the partitions
+are sorted. In each stage a few shards boost side by side from the model so far, and their new trees are
+averaged. LightGBM's own distributed mode would listen on every interface, and lose the fit with any worker.
+These are plain Dask tasks, which the scheduler runs again if they are lost. No result depends on the workers.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from itertools import chain, cycle, zip_longest
+from math import ceil
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,13 +23,32 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.extras import require
 from demur._utils.progress import report
-from demur._utils.resources import cores, free_memory, require_memory
+from demur._utils.resources import blocks, cores, require_memory
 from demur.solvers.rows import Rows, Stream
 from demur.solvers.trees.forest import Forest, Grid, Tree, standardized
 from demur.solvers.trees.growth import LEAF, one_tree
 
 _PATIENCE = 40
-Binned = list[tuple[Array, Array, Array]]
+_STAGE = 50  # rounds between exchanges, each of which makes LightGBM read its shard again
+_LEAVES = (14, 50, 180)
+_FOUR_LANES = 2_000_000  # the rows from which four lanes are used. With fewer, two are more accurate
+_SHARD_BYTES = 2**30  # what a task may need to boost on a shard
+
+Codes = tuple[Array, Array, Array]  # a byte for each cell, the targets and the weights
+Settings = dict[str, Any]
+
+
+def load_lightgbm() -> ModuleType:
+    """LightGBM's wheels leave OpenMP to the system, and slim images lack it."""
+    try:
+        return import_module("lightgbm")
+    except OSError as error:
+        raise ImportError(
+            f"LightGBM could not load a system library, most likely OpenMP: {error}. Install it with "
+            "'apt-get install libgomp1' on Debian or Ubuntu, 'dnf install libgomp' on Fedora, 'apk add "
+            "libgomp' on Alpine, or 'brew install libomp' on macOS. On Windows, install Microsoft's Visual "
+            "C++ Redistributable."
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -32,10 +61,10 @@ class Binner:
     center: float
     unit: float
 
-    def __call__(self, rows: Rows) -> Binned:
+    def __call__(self, rows: Rows) -> list[Codes]:
         return [self.all(rows[self.wanted(rows)])]
 
-    def all(self, rows: Rows) -> tuple[Array, Array, Array]:
+    def all(self, rows: Rows) -> Codes:
         y = (rows.y - self.center) / self.unit
         return self.grid(self.table(rows.X)).astype(np.uint8), y.astype(np.float32), rows.w.astype(np.float32)
 
@@ -53,7 +82,7 @@ def boost_stream(
     center, unit = standardized(sample)[2:]
     binner = Binner(table, wanted, Grid.over(table(sample.sample(50_000, seed).X), 254), center, unit or 1.0)
     width, test = len(binner.grid.ends) - 1, binner.all(held)
-    settings: dict[str, Any] = {
+    settings: Settings = {
         "learning_rate": 0.1,
         "min_child_samples": 20,
         "min_data_in_bin": 1,
@@ -64,50 +93,50 @@ def boost_stream(
         "verbose": -1,
     }
     some = binner.all(sample.sample(100_000, seed))
-    settings["num_leaves"] = min(
-        round(_leaves(some, test, settings) * (len(stream) / len(some[1])) ** 0.4), 255
-    )
+    hasty, growth = partial(_hasty_error, some, test, settings), len(stream) / len(some[1])
     needed = len(stream) * (3 * width + 40)
-    scattered = getattr(stream, "scattered", lambda *_: None)(binner, needed > free_memory())
-    if scattered is None:
+    if (parts := getattr(stream, "scattered", lambda _: None)(binner)) is None:
         require_memory(
             needed / 8, "Boosting on all the rows", "Fit on a Dask cluster, or with fewer columns."
         )
-        booster = _here(stream.reduce(binner, width), test, settings, rounds)
+        settings["num_leaves"] = _leaves((hasty(leaves, cores()) for leaves in _LEAVES), growth)
+        trees = _trees(_here(stream.reduce(binner, width), test, settings, rounds).model_to_string())
     else:
-        booster = _on_cluster(scattered, width, settings, rounds)
-    trees = _trees(booster.model_to_string())
-    codes, fitted, errors = test[0].astype(np.uint16), np.zeros(len(held)), []
+        workers, lanes = _Workers(), 2 if len(stream) < _FOUR_LANES else 4
+        shards = workers.shards(parts, lanes * ceil(needed / lanes / _SHARD_BYTES), settings["random_state"])
+        settings["num_leaves"] = _leaves(workers.client.gather(workers.spread(hasty, _LEAVES)), growth)
+        trees = _in_stages(workers, shards, lanes, test, settings, rounds)
+    losses = []
     for tree in trees:
-        fitted += one_tree(codes, *tree)
-        errors.append(test[2] @ np.square(fitted - test[1]))
-    kept = int(np.argmin(errors)) + 1
+        test = _after([tree], test)
+        losses.append(test[2] @ np.square(test[1]))
+    kept = int(np.argmin(losses)) + 1
     return Forest.join(binner.grid, trees[:kept], center, binner.unit * kept)
 
 
-def _leaves(
-    some: tuple[Array, Array, Array], test: tuple[Array, Array, Array], settings: dict[str, Any]
-) -> int:
-    """The size of tree that suits a sample, by hasty fits. A sum of simple terms wants small ones."""
-    least, chosen = np.inf, 0
-    for leaves in (14, 50, 180):
-        booster = _here([some], test, settings | {"num_leaves": leaves, "learning_rate": 0.2}, 300, 10)
-        if (error := booster.best_score["valid_0"]["l2"]) > least:
+def _hasty_error(some: Codes, test: Codes, settings: Settings, leaves: int, threads: int) -> float:
+    settings = settings | {"num_leaves": leaves, "learning_rate": 0.2, "num_threads": threads}
+    booster = _here([some], test, settings, 300, 10)
+    return float(booster.best_score["valid_0"]["l2"])
+
+
+def _leaves(errors: Iterable[float], growth: float) -> int:
+    """The size of tree for `growth` times the rows of the hasty fits. A sum of terms wants few leaves."""
+    least, chosen = np.inf, _LEAVES[0]
+    for leaves, error in zip(_LEAVES, errors, strict=True):
+        if error > least:
             break
         least, chosen = error, leaves
-    return chosen
+    return int(np.clip(round(chosen * growth**0.4), 2, 255))
 
 
 def _here(
-    parts: Binned,
-    test: tuple[Array, Array, Array],
-    settings: dict[str, Any],
-    rounds: int,
-    patience: int = _PATIENCE,
+    parts: list[Codes], test: Codes | None, settings: Settings, rounds: int, patience: int = _PATIENCE
 ) -> Any:
-    import lightgbm
+    """A booster, which stops early if there are rows to `test` on. `parts` is emptied, to free its memory."""
+    lightgbm = load_lightgbm()
 
-    class Codes(lightgbm.Sequence):
+    class Batches(lightgbm.Sequence):  # type: ignore[name-defined]
         """LightGBM would make a copy in floats of a whole array, and reads this a batch at a time."""
 
         batch_size = 65_536
@@ -118,10 +147,12 @@ def _here(
         def __len__(self) -> int:
             return len(codes)
 
-    codes, y, w = map(np.concatenate, zip(*parts, strict=True))
+    codes, y, w = _joined(parts)
     parts.clear()
-    settings = settings | {"num_threads": cores(), "deterministic": True, "bin_construct_sample_cnt": 50_000}
-    train = lightgbm.Dataset(Codes(), y, weight=w, params=settings)
+    settings = {"num_threads": cores(), "deterministic": True, "bin_construct_sample_cnt": 50_000} | settings
+    train = lightgbm.Dataset(Batches(), y, weight=w, params=settings)
+    if test is None:
+        return lightgbm.train(settings, train, rounds)
     valid = lightgbm.Dataset(
         test[0].astype(np.float32), test[1], weight=test[2], reference=train, params=settings
     )
@@ -130,32 +161,88 @@ def _here(
     return lightgbm.train(settings, train, rounds, [valid], callbacks=[stop, watch])
 
 
-def _on_cluster(parts: list[Any], width: int, settings: dict[str, Any], rounds: int) -> Any:
-    """The rows stay on the workers, which exchange histograms. It cannot stop early."""
-    dask, arrays = require("dask", "dask"), require("dask.array", "dask")
-    parts = dask.persist(*(dask.delayed(_joined)(part, width) for part in parts))
-    sizes = dask.compute(*(dask.delayed(len)(part[1]) for part in parts))
-    X, y, w = (
-        arrays.concatenate(
-            [
-                arrays.from_delayed(part[i], (size, *shape), kind)
-                for part, size in zip(parts, sizes, strict=True)
-                if size
-            ]
-        )
-        for i, (shape, kind) in enumerate([((width,), np.uint8), ((), np.float32), ((), np.float32)])
-    )
-    return (
-        require("lightgbm.dask", "dask")
-        .DaskLGBMRegressor(n_estimators=rounds, **settings)
-        .fit(X, y, w)
-        .booster_
-    )
+class _Workers:
+    """Dask's current cluster."""
+
+    def __init__(self) -> None:
+        self.client = require("distributed", "dask").default_client()
+
+    def spread(self, work: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        """Futures of `work(*each, threads)`. Left alone, the scheduler would keep them by their data."""
+        workers, futures = sorted(self.client.nthreads().items()) or [(None, 1)], []
+        for each, (worker, threads) in zip(zip(*arguments, strict=True), cycle(workers)):
+            share = max(threads // ceil(len(arguments[0]) / len(workers)), 1)
+            where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+            futures.append(self.client.submit(work, *each, share, pure=False, **where))
+        return futures
+
+    def shards(self, parts: list[Any], count: int, seed: int) -> list[Any]:
+        """Futures of the rows of the delayed `parts`, dealt at random into `count` shards."""
+        delayed = require("dask", "dask").delayed
+        hands = [delayed(_deal, nout=count)(part, count, seed + place) for place, part in enumerate(parts)]
+        shards = [delayed(_joined)(*hand) for hand in zip(*hands, strict=True)]
+        return self.client.compute(shards, optimize_graph=False)
 
 
-def _joined(parts: Binned | None, width: int) -> tuple[Array, ...]:
-    none = np.zeros((0, width), np.uint8), np.zeros(0, np.float32), np.zeros(0, np.float32)
-    return tuple(map(np.concatenate, zip(none, *parts or (), strict=True)))
+def _in_stages(
+    workers: _Workers, shards: list[Any], lanes: int, test: Codes, settings: Settings, rounds: int
+) -> list[Tree]:
+    """Boost on `lanes` shards at a time, until a stage on each shard in turn has done nothing for `test`."""
+    turns = len(shards) // lanes
+    # An average of more lanes is steadier, so each takes longer steps, and the trees are no more in all.
+    rounds, rate = ceil(2 * rounds / lanes), settings["learning_rate"] * lanes / 2
+    stages = turns * ceil(rounds / _STAGE / turns)
+    settings = settings | {
+        "learning_rate": rate,
+        "min_child_samples": settings["min_child_samples"] // lanes,
+        "reg_lambda": settings["reg_lambda"] / lanes,
+    }
+    trees, applied, losses = list[Tree](), [0] * turns, list[float]()
+    for stage in range(stages):
+        turn = stage % turns
+        some = slice(turn * lanes, (turn + 1) * lanes)
+        shards[some] = workers.spread(partial(_after, trees[applied[turn] :]), shards[some])
+        applied[turn] = len(trees)
+        seeds = [(settings["random_state"] + stage * lanes + lane) % 2**31 for lane in range(lanes)]
+        grown = workers.spread(partial(_grow, settings, ceil(rounds / stages)), shards[some], seeds)
+        in_turn = chain.from_iterable(zip_longest(*workers.client.gather(grown)))
+        new = [(*tree[:3], tree[3] / np.float32(lanes)) for tree in in_turn if tree is not None]
+        trees, test = trees + new, _after(new, test)
+        losses.append(float(test[2] @ np.square(test[1])))
+        report("boosting", stage + 1, stages, "stages")
+        if stage - np.argmin(losses) >= turns:
+            break
+    return trees
+
+
+def _after(trees: list[Tree], rows: Codes, threads: int = 1) -> Codes:
+    """The same rows, with what the trees leave of their targets."""
+    codes, y = rows[0], rows[1].copy()
+    for block in blocks(len(y), codes.shape[1], 2**20):
+        wide = codes[block].astype(np.uint16)
+        y[block] -= sum(one_tree(wide, *tree) for tree in trees)
+    return codes, y, rows[2]
+
+
+def _deal(part: list[Codes] | None, count: int, seed: int) -> list[list[Codes]]:
+    """The rows of a partition, dealt at random into `count` hands."""
+    rng, hands = np.random.default_rng(seed), [list[Codes]() for _ in range(count)]
+    for codes, y, w in part or ():
+        order = rng.permutation(len(y))
+        for hand, first in zip(hands, rng.permutation(count), strict=True):
+            rows = order[first::count]
+            hand.append((codes[rows], y[rows], w[rows]))
+    return hands
+
+
+def _joined(*hands: list[Codes]) -> Codes:
+    codes, y, w = map(np.concatenate, zip(*chain.from_iterable(hands), strict=True))
+    return codes, y, w
+
+
+def _grow(settings: Settings, rounds: int, shard: Codes, seed: int, threads: int) -> list[Tree]:
+    settings = settings | {"random_state": seed, "num_threads": threads}
+    return _trees(_here([shard], None, settings, rounds).model_to_string())
 
 
 def _trees(text: str) -> list[Tree]:

@@ -10,7 +10,7 @@ import numpy as np
 from demur._utils import Array
 from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch, take
-from demur.tables.cluster import Partitions, Subtotal, has_workers, is_lazy, require
+from demur.tables.cluster import Partitions, Subtotal, has_cluster, is_lazy, require
 from demur.tables.columns.schema import Schema
 from demur.tables.sources import source
 
@@ -39,13 +39,9 @@ class OnDask:
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return self._table.total(partial(_summarise, list(self.columns), summarise))
 
-    def scattered(self, summarise: Callable[[Batch], Subtotal], needed: bool) -> list[Any] | None:
-        """Each partition's summary, delayed, if it is worth leaving those on the workers."""
-        return (
-            self._table.map(partial(_summarise, list(self.columns), summarise))
-            if has_workers(needed)
-            else None
-        )
+    def scattered(self, summarise: Callable[[Batch], Subtotal]) -> list[Any] | None:
+        """Each partition's summary, delayed, if there are workers to leave those on."""
+        return self._table.map(partial(_summarise, list(self.columns), summarise)) if has_cluster() else None
 
 
 def drawn(X: Any, size: int, seed: int) -> Any:

@@ -84,9 +84,9 @@ class Remainder:
         self.passed.append(total.bloom)
         return total.value
 
-    def scattered(self, summarise: Callable[[Rows], Any], needed: bool) -> list[Any] | None:
+    def scattered(self, summarise: Callable[[Rows], Any]) -> list[Any] | None:
         work = self._work(summarise, 256)
-        if not isinstance(self.source, OnDask) or (parts := self.source.scattered(work, needed)) is None:
+        if not isinstance(self.source, OnDask) or (parts := self.source.scattered(work)) is None:
             return None
         dask = require("dask")
         parts = dask.persist(*parts)
