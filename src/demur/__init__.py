@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from demur.estimators.adaptive.regressor import AdaptiveRegressor as AdaptiveRegressor
     from demur.estimators.decisions import Decisions as Decisions
     from demur.estimators.limit import LimitChecker as LimitChecker
+    from demur.estimators.picks import shortlist as shortlist
     from demur.estimators.pointwise import PointwiseRegressor as PointwiseRegressor
     from demur.estimators.selective import SelectiveRegressor as SelectiveRegressor
     from demur.evaluation.backtest import backtest as backtest
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from demur.evaluation.drift import drift as drift
     from demur.evaluation.evaluation import evaluate as evaluate
     from demur.evaluation.joining import join_truth as join_truth
+    from demur.promises.distribution import Distribution as Distribution
     from demur.promises.promise import Promise as Promise
     from demur.regressors.blend import BlendedRegressor as BlendedRegressor
     from demur.regressors.epsilon import EpsilonSVR as EpsilonSVR
@@ -42,6 +44,7 @@ _HOMES = {
     "BlendedRegressor": "regressors.blend",
     "Decisions": "estimators.decisions",
     "DemurWarning": "_utils",
+    "Distribution": "promises.distribution",
     "EpsilonSVR": "regressors.epsilon",
     "HuberSVR": "regressors.huber",
     "KernelRidge": "regressors.kernel_ridge",
@@ -64,6 +67,7 @@ _HOMES = {
     "read_table": "tables.files.read",
     "risk_coverage": "evaluation.curve",
     "save": "deploy.storage",
+    "shortlist": "estimators.picks",
     "suggest": "estimators.active",
 }
 __all__ = list(_HOMES)

@@ -1,36 +1,72 @@
-"""Compiling a loop."""
+"""Loops that Numba compiles when they are first needed, and when a job is too small to wait for that."""
 
 from collections.abc import Callable
+from functools import cache, cached_property, update_wrapper
 from typing import Any
-
-from numba import njit
-from numba.core import event
 
 from demur._utils.progress import report
 
-
-class _Waiting(event.Listener):
-    """Says why the first run is slow. Numba sends no event for a loop that it finds in its cache."""
-
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("demur."):
-            report("compiling, which only the first run needs")
-
-    def on_end(self, ended: Any) -> None:
-        """The next report of progress replaces it."""
+_PLAIN_STEPS = 40_000_000  # NumPy takes about as long over these as Numba does to start
+_steps_left = _PLAIN_STEPS
 
 
-event.register("numba:compile", _Waiting())
+def is_small(steps: float) -> bool:
+    """Whether a job of so many steps is quicker in NumPy. None is, once Numba has started."""
+    global _steps_left
+    _steps_left -= int(steps) + 100_000
+    return _steps_left > 0
 
 
-def compiled(**options: Any) -> Callable[[Any], Any]:
-    """Numba's `njit`, free of the GIL, and cached on disk wherever there is a folder to write to."""
-    options |= {"nogil": True, "error_model": "numpy"}
+class Loop:
+    """A function for Numba: free of the GIL, and cached on disk wherever there is a folder to write to."""
 
-    def compile_(function: Any) -> Any:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._function = function
+        self._options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
+        update_wrapper(self, function)
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        njit = _started_numba()
         try:
-            return njit(cache=True, **options)(function)
+            return njit(cache=True, **self._options)(self._function)
         except RuntimeError:  # the install and the home are both read-only
-            return njit(**options)(function)
+            return njit(**self._options)(self._function)
 
-    return compile_
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks for when another loop calls this one."""
+        return self._dispatcher._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
+
+    def __reduce__(self) -> str:
+        return self._function.__name__
+
+
+def compiled(inner: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Loop]:
+    """Mark a loop. An `inner` one is called only by other loops, and so has less to compile."""
+    extra = {"no_cpython_wrapper": True, "forceinline": True} if inner else {}
+    return lambda function: Loop(function, options | extra)
+
+
+@cache
+def _started_numba() -> Callable[..., Any]:
+    from numba import njit
+    from numba.core import event
+
+    class Waiting(event.Listener):
+        """Says why the first run is slow. Numba sends no event for a loop that it finds in its cache."""
+
+        def on_start(self, started: Any) -> None:
+            if started.data["dispatcher"].py_func.__module__.startswith("demur."):
+                report("compiling, which only the first run needs")
+
+        def on_end(self, ended: Any) -> None:
+            """The next report of progress replaces it."""
+
+    global _steps_left
+    _steps_left = 0
+    event.register("numba:compile", Waiting())
+    return njit

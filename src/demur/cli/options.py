@@ -137,6 +137,22 @@ _REQUEST = _AIM | {
     ],
     "together": _switch("--together", "Answer only where all the targets are within tolerance together."),
     "holdout": _switch("--holdout", "Set rows aside, for an exact promise."),
+    "miss_cost": Annotated[
+        float | None, promised("The price of an answer beyond the tolerance.", "X", float)
+    ],
+    "decline_cost": Annotated[
+        float | None, promised("That of a decline. The cheapest promise is chosen.", "X", float)
+    ],
+    "answer": Annotated[
+        Literal["auto", "mean"] | None,
+        Option(help="auto may answer with the number likeliest to be within the tolerance."),
+    ],
+    "target_scale": Annotated[
+        Literal["auto", "linear", "log"] | None,
+        Option(help="auto models a skewed target in logs if that helps."),
+    ],
+    "rises_with": Annotated[list[str] | None, typed("More of this column never lowers the answer.")],
+    "falls_with": Annotated[list[str] | None, typed("More of this column never raises the answer.")],
     "adaptive": _switch("--adaptive", "Keep the promise through drift, by learning from `demur update`."),
     "model": Annotated[
         Literal["blend", "kernel", "linear", "huber", "epsilon", "sparse"], Option(help="The regressor.")

@@ -17,13 +17,16 @@ from demur.cli.inputs import (
     read_pool,
 )
 from demur.cli.options import ModelFile
+from demur.estimators.declining import Declining
 from demur.estimators.fitted import Head
+from demur.estimators.learners.logs import LogPredictor
+from demur.estimators.life import Promising
 from demur.estimators.selective import offers_of
 from demur.estimators.summary import ledger_terms, origin_of, terms
 from demur.evaluation.gather import describe, retarget_command
 from demur.promises.lookup import SegmentPromises
 from demur.promises.policy import UncertifiedWarning
-from demur.promises.promise import percent
+from demur.promises.promise import Promise, percent
 from demur.promises.segmented import PerSegment
 from demur.tables.columns.names import listing
 from demur.tables.columns.schema import Schema
@@ -48,10 +51,13 @@ def columns_table(schema: Schema, origin: Origin | None) -> str:
 def announce(voice: Voice, model: Any, path: Path) -> Summary:
     """Print the promise and the others on offer, and return all that is known of the model."""
     summary = _contents(model) | {"promise": terms(model.promise_)}
-    if hasattr(model, "ledger_"):
+    if isinstance(model, demur.AdaptiveRegressor):
         voice.say(f"\n{model.promise_}", "bold")
         voice.say(str(model.ledger_))
-        return summary | {"ledger": ledger_terms(model.ledger_)}
+        for label, ledger in model.ledgers_.items():
+            voice.say(f"{label}: {ledger}")
+        ledgers = {label: ledger_terms(ledger) for label, ledger in model.ledgers_.items()}
+        return summary | {"ledger": ledger_terms(model.ledger_), "ledgers": ledgers}
     if not (state := model.state_).names:
         return summary | _announce_one(voice, state.heads[0], path, "")
     heads = zip(map(str, state.names), state.heads, strict=True)
@@ -60,7 +66,13 @@ def announce(voice: Voice, model: Any, path: Path) -> Summary:
 
 def _announce_one(voice: Voice, head: Head, path: Path, name: str) -> Summary:
     promise, offers = head.policy.promise, offers_of(head)
-    voice.say(f"\n{f'{name}: ' * bool(name)}{promise}", "bold")
+    voice.say(f"\n{name}: {promise}" if name else f"\n{promise}", "bold")
+    if isinstance(head.model.predictor, LogPredictor):
+        voice.say("The target is modelled in logs, and answered in its own units.")
+    if head.model.goal and head.model.goal.window:
+        voice.say(
+            "Each answer is the number likeliest to be within the tolerance. --answer mean gives the mean."
+        )
     segments = dict(SegmentPromises(head.policy)) if isinstance(head.policy, PerSegment) else {}
     if isinstance(head.policy, PerSegment):
         voice.say("\n" + _segments_table(head.policy))
@@ -74,14 +86,15 @@ def _announce_one(voice: Voice, head: Head, path: Path, name: str) -> Summary:
             f"\nOn offer, with at least {percent(promise.reliability)} of answers within the tolerance:"
         )
         cells = [
-            (f"{offer.coverage:.0%}", offer.band.short, "its own" * (offer == promise)) for offer in shown
+            (f"{offer.coverage:.0%}", offer.band.short, "its own" if offer == promise else "")
+            for offer in shown
         ]
         voice.say(grid(("rows answered", "tolerance", ""), cells, ">><"))
         voice.say("These hold all at once, so you may pick any.")
         voice.say(f"To switch: {retarget_command(path, nearest)}")
     if not promise.certified:
         voice.warn(
-            f"No promise could be certified{f' for {name!r}' * bool(name)}, "
+            f"No promise could be certified{f' for {name!r}' if name else ''}, "
             "so this model declines every row. "
             "A lower --reliability asks for less."
         )
@@ -95,12 +108,19 @@ def _segments_table(policy: PerSegment) -> str:
     cells, pooled = [], np.bincount(policy.homes) > 1
     for value, home in zip(policy.segments.values, policy.homes, strict=True):
         own = policy.policies[home].promise
-        state = "pooled" * bool(pooled[home]) if own.certified else "declined"
-        band = own.band.short if own.certified and hasattr(own, "band") else ""
+        state = "declined" if not own.certified else "pooled" if pooled[home] else ""
+        band = own.band.short if own.certified and isinstance(own, Promise) else ""
         cells.append((str(value) or "(empty)", f"{own.coverage:.0%}", band, state))
     cells.sort(key=lambda row: bool(row[3]))
-    rest = f"\n  and {len(cells) - _SEGMENTS_SHOWN:,} more (see --json)" * (len(cells) > _SEGMENTS_SHOWN)
-    header = (policy.segments.name, "rows answered", "tolerance" * hasattr(policy.promise, "band"), "")
+    rest = (
+        f"\n  and {len(cells) - _SEGMENTS_SHOWN:,} more (see --json)" if len(cells) > _SEGMENTS_SHOWN else ""
+    )
+    header = (
+        policy.segments.name,
+        "rows answered",
+        "tolerance" if isinstance(policy.promise, Promise) else "",
+        "",
+    )
     return grid(header, cells[:_SEGMENTS_SHOWN], "<>><") + rest
 
 
@@ -131,9 +151,9 @@ def show(voice: Voice, saved: ModelFile) -> Summary:
         )
         for note in origin.notes:
             voice.say(f"  {note}")
-    if hasattr(model, "schema_"):
+    if isinstance(model, Declining):
         voice.say("\n" + columns_table(model.schema_, origin))
-    summary = announce(voice, model, path) if hasattr(model, "promise_") else _contents(model)
+    summary = announce(voice, model, path) if isinstance(model, Promising) else _contents(model)
     return {"model": str(path), "rows": origin and origin.rows} | summary
 
 

@@ -16,8 +16,9 @@ REGRESSORS = {
     "epsilon": "EpsilonSVR",
     "sparse": "SparseKernelRegressor",
 }
-_NOT_WITH_A_LIMIT = ("tolerance", "under", "over", "coverage", "relative", "together", "adaptive")
-_NOT_ADAPTIVE = ("each", "together", "holdout", "confidence")
+_OF_A_TOLERANCE = ("together", "answer", "miss_cost", "decline_cost")
+_NOT_WITH_A_LIMIT = ("tolerance", "under", "over", "coverage", "relative", *_OF_A_TOLERANCE)
+_NOT_ADAPTIVE = ("holdout", "confidence", "target_scale", "rises_with", "falls_with", *_OF_A_TOLERANCE)
 
 
 def refuse(given: dict[str, Any], why: str) -> None:
@@ -57,36 +58,56 @@ def estimator_for(request: Any, copies: bool | None = None) -> Any:
     elif request.fail_reliability:
         raise typer.BadParameter("--fail-reliability is for a limit. Add --at-least or --at-most.")
     if request.adaptive:
-        why = "does not go with --adaptive, which keeps one ledger of all its answers and holds for certain."
+        why = "does not go with --adaptive, which follows one target as it is, and holds for certain."
         refuse({name: flags[name] for name in _NOT_ADAPTIVE}, why)
     regressor = getattr(demur, REGRESSORS[request.model])(
         **{"alpha": "auto"} if request.model == "linear" else {}
     )
-    common = {"gate": request.gate, "exempt": request.exempt or None}
+    common = {"gate": request.gate, "exempt": request.exempt or None, "each": request.each}
     common["target_range"] = None if (ends := (request.lowest, request.highest)) == (None, None) else ends
-    terms = {
-        "tolerance": tolerance,
-        "coverage": request.coverage,
-        "relative": request.relative or bool(relative),
-    }
-    if request.adaptive:
-        return demur.AdaptiveRegressor(regressor, **terms, reliability=float(request.reliability), **common)
-    calibration = "holdout" if request.holdout else "auto"
-    common |= {
-        "confidence": float(request.confidence),
-        "calibration": calibration,
-        "each": request.each,
-        "copies": copies,
-    }
     if limited:
         passes = 0.95 if isinstance(request.reliability, Usual) else request.reliability
-        limit = {end: _named(_by_name(flags[end])) for end in ("at_least", "at_most")}
-        return demur.LimitChecker(
-            regressor, **limit, reliability=(passes, request.fail_reliability or passes), **common
-        )
-    return demur.SelectiveRegressor(
-        regressor, **terms, reliability=float(request.reliability), together=request.together, **common
-    )
+        terms = limit_in(request.at_least, request.at_most)
+        terms["reliability"] = (passes, request.fail_reliability or passes)
+    else:
+        terms = {
+            "tolerance": tolerance,
+            "coverage": request.coverage,
+            "reliability": float(request.reliability),
+        }
+        terms["relative"] = request.relative or bool(relative)
+    if request.adaptive:
+        return demur.AdaptiveRegressor(regressor, **terms, **common)
+    common |= {
+        "confidence": float(request.confidence),
+        "calibration": "holdout" if request.holdout else "auto",
+        "copies": copies,
+        "target_scale": request.target_scale or "auto",
+        "monotone": _directions(request.rises_with or [], request.falls_with or []),
+    }
+    if limited:
+        return demur.LimitChecker(regressor, **terms, **common)
+    terms |= {"together": request.together, "answer": request.answer or "auto", "costs": _costs(request)}
+    return demur.SelectiveRegressor(regressor, **terms, **common)
+
+
+def limit_in(at_least: list[Amount] | None, at_most: list[Amount] | None) -> dict[str, Any]:
+    return {"at_least": _named(_by_name(at_least)), "at_most": _named(_by_name(at_most))}
+
+
+def _directions(rising: list[str], falling: list[str]) -> dict[str, int] | None:
+    if both := set(rising) & set(falling):
+        raise typer.BadParameter(f"{min(both)!r} is in both --rises-with and --falls-with. Drop one.")
+    return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1) or None
+
+
+def _costs(request: Any) -> tuple[float, float] | None:
+    if (costs := (request.miss_cost, request.decline_cost)) == (None, None):
+        return None
+    if None in costs:
+        raise typer.BadParameter("--miss-cost and --decline-cost go together. Give both.")
+    refuse({"reliability": request.reliability}, "does not go with costs, which choose it.")
+    return costs
 
 
 def _by_name(amounts: list[Amount] | None) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from demur._utils.options import option
 from demur.tables.columns.names import find_column
@@ -13,6 +13,8 @@ Range = tuple[float, float]
 Columns = str | int | Collection[str | int] | None
 Ends = tuple[float | None, float | None]
 TargetRange = Ends | Mapping[Any, Ends] | None
+T = TypeVar("T")
+ByTarget: TypeAlias = T | Mapping[Any, T]  # one value for all the targets, or one for each by name
 ANY_VALUE = (-math.inf, math.inf)
 
 

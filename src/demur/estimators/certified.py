@@ -1,6 +1,6 @@
 """What the presets of the flow share. They decide from `parts_`, and never from their arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -9,10 +9,13 @@ from sklearn.utils import Tags
 
 from demur._utils import Foreign
 from demur._utils.checks import Seed, one_of, seed_from
+from demur._utils.options import option
 from demur.estimators import fitting, flow
 from demur.estimators.arguments import Columns, TargetRange, check_gate, plain_names
 from demur.estimators.fitted import Fitted
 from demur.estimators.learners.learner import Learner
+from demur.estimators.learners.logs import TARGET_SCALES
+from demur.estimators.learners.monotone import MonotoneLearner, check_monotone
 from demur.estimators.learners.own import OwnLearner
 from demur.estimators.learners.wrapped import WrappedLearner
 from demur.estimators.life import Promising
@@ -55,6 +58,8 @@ class Certified(Promising[Fitted]):
     gate: float
     exempt: Columns
     target_range: TargetRange
+    target_scale: str
+    monotone: Mapping[Any, int] | None
     random_state: Seed
 
     def fit(
@@ -138,8 +143,21 @@ class Certified(Promising[Fitted]):
             raise ValueError(f"copies must be True, False or None, not {self.copies!r}.")
         if not isinstance(self.each, str | int | np.integer | None):
             raise ValueError("each must be the name or the number of one column of X, or 'prediction'.")
-        return flow.Plan(
+        learner, scale = (
             learner_for(self.estimator, self.random_state),
+            one_of("target_scale", self.target_scale, TARGET_SCALES),
+        )
+        is_default = type(learner.template) is BlendedRegressor
+        if directions := check_monotone(self.monotone):
+            if not is_default:
+                raise ValueError(
+                    f"{option('monotone')} chooses the regressor itself. Leave the regressor out, "
+                    "or give one "
+                    "that has constraints of its own."
+                )
+            learner = MonotoneLearner(directions)
+        return flow.Plan(
+            learner,
             self._ranking(),
             one_of("calibration", self.calibration, CALIBRATIONS),
             None if self.copies is None else bool(self.copies),
@@ -148,4 +166,6 @@ class Certified(Promising[Fitted]):
             int(self.each) if isinstance(self.each, np.integer) else self.each,
             self.target_range,
             seed_from(self.random_state),
+            target_scale="linear" if scale == "auto" and not is_default else scale,
+            forecasts=True,
         )

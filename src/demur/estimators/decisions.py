@@ -39,7 +39,9 @@ class Decisions:
     prediction : (m,) floats, NaN where declined
     accepted : (m,) booleans
     reason : (m,) strings, empty where answered
-    uncertainty : (m,) floats; lower is surer, and an unfamiliar row has inf
+    uncertainty : (m,) floats
+        The score that ranks the rows: lower is surer, and an unfamiliar row has inf. It is not a standard
+        deviation: for that, use the model's `distribution`.
     lower, upper : (m,) floats, infinite for an unfamiliar row
     verdict : (m,) strings or None
         With a limit: "pass", "fail", or "" where declined.
@@ -65,14 +67,19 @@ class Decisions:
 
     @classmethod
     def of(cls, rows: Assessment, unfamiliar: Array, ruling: Ruling, limits: Range) -> Self:
-        accepted, half = ruling.accepted, np.where(rows.familiar, ruling.width * rows.scale, np.inf)
-        reason = np.where(rows.familiar & ~accepted, ruling.reason, unfamiliar)
-        lower, upper = (
-            np.where(rows.familiar, end.clip(*limits), end)
-            for end in (rows.prediction - half, rows.prediction + half)
+        accepted, familiar, (below, above) = ruling.accepted, rows.familiar, rows.reach
+        return cls(
+            np.where(accepted, rows.prediction, np.nan),
+            accepted,
+            np.where(familiar & ~accepted, ruling.reason, unfamiliar),
+            rows.uncertainty,
+            np.where(familiar, (rows.prediction - ruling.width * below).clip(*limits), -np.inf),
+            np.where(familiar, (rows.prediction + ruling.width * above).clip(*limits), np.inf),
+            verdict=ruling.verdict,
+            probability=None
+            if ruling.probability is None
+            else np.where(familiar, ruling.probability, np.nan),
         )
-        answer = np.where(accepted, rows.prediction, np.nan)
-        return cls(answer, accepted, reason, rows.uncertainty, lower, upper, verdict=ruling.verdict)
 
     @classmethod
     def of_columns(

@@ -50,7 +50,10 @@ class Declining(Portable, ScoredByName, BaseEstimator):
         return self.decide(X).accepted
 
     def uncertainty(self, X: Any) -> Array:
-        """The score by which rows are declined: lower is surer, and an unfamiliar row has inf."""
+        """The score by which rows are declined: lower is surer, and an unfamiliar row has inf.
+
+        It is not a standard deviation. For that, use `distribution(X).std`.
+        """
         return self.decide(X).uncertainty
 
     @property

@@ -14,6 +14,7 @@ from demur.estimators.arguments import per_target
 from demur.estimators.fitted import Fitted, Head, assess
 from demur.estimators.flow import Plan, Tested
 from demur.estimators.labels import labelled_for
+from demur.estimators.scores.goal import Goal
 from demur.promises.binomial import Binomial
 from demur.promises.policy import Adjustable, Certifier
 from demur.promises.segments import Segments
@@ -47,7 +48,11 @@ def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
         with naming(names, index):
             own = OneTarget(source, sample, index, joint) if names else source
             tested.append(
-                flow.learn(own, own.draw(plan.seed) if names else sample, replace(plan, target_range=limits))
+                flow.learn(
+                    own,
+                    own.draw(plan.seed) if names else sample,
+                    replace(_aimed(plan, requests[index], joint), target_range=limits),
+                )
             )
     scales: tuple[float, ...] = ()
     if joint:
@@ -76,7 +81,7 @@ def calibrate(
         with naming(names, index):
             if not (own := only(index, old.together, batch)).calibrates.any():
                 raise ValueError(f"No row has {'every target' if scales else 'a true value'}. Give some.")
-            tested.append(flow.retest(head, own, plan))
+            tested.append(flow.retest(head, own, _aimed(plan, asked[index], old.together)))
     if scales:
         if np.isfinite((bands := _bands(requests))[0].size):
             scales = together.target_scales_of(tested, bands)
@@ -88,6 +93,13 @@ def calibrate(
     return Fitted(
         names, tuple(replace(h, asked=r, aim=a) for h, r, a in zip(heads, asked, aims, strict=True)), scales
     )
+
+
+def _aimed(plan: Plan, request: Certifier, together: bool) -> Plan:
+    """Targets that go together are ranked by their expected errors, each over its tolerance."""
+    if request.criterion is None or together:
+        return plan
+    return replace(plan, goal=Goal(request.criterion, plan.ranking.by == "auto", plan.window))
 
 
 def _as_retargeted(head: Head, request: Certifier) -> Certifier:

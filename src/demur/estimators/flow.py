@@ -13,10 +13,13 @@ from demur._utils.progress import report
 from demur.estimators.arguments import Range, range_of
 from demur.estimators.entities import Offsets, grouped, settle_entities
 from demur.estimators.fitted import Head
+from demur.estimators.forecasting import forecasting
 from demur.estimators.learners.learner import Learner, Training
+from demur.estimators.learners.logs import from_logs, log_floor
 from demur.estimators.model import Model, Trained, scored
 from demur.estimators.order import clock_in_row_order, order_that_matters
-from demur.estimators.preparing import Prepared, cross_fitted, imputed
+from demur.estimators.preparing import Prepared, cross_fitted, imputed, in_logs
+from demur.estimators.scores.goal import Goal
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.split import check_calibration, later_half, set_aside
 from demur.promises.assessment import Assessment
@@ -44,6 +47,8 @@ class Plan:
     """The parts of a fit, and the settings of the steps between them.
 
     Unless `shuffled`, the rows are tested for time order. Unless `independent`, a column may name entities.
+    With `forecasts` the model gives a distribution, and then it can aim its answers at a `goal`. `window`
+    lets it answer with the centre of the likeliest window.
     """
 
     learner: Learner
@@ -58,6 +63,10 @@ class Plan:
     together: bool = False
     shuffled: bool = False
     independent: bool = False
+    target_scale: str = "linear"
+    forecasts: bool = False
+    goal: Goal | None = None
+    window: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,29 +158,38 @@ def _train(
     schema, lone = schema.loosened(plan.gate, plan.exempt).allowing(batch.table)
     if any(column.role for column in schema.columns):
         batch = replace(batch, table=schema.arranged(batch.table))
-    prepared = Prepared.of(schema, batch, kept.codes, plan.seed)
-    schema, training = prepared.schema, Training(prepared.batch, kept, plan.seed)
+    floor = log_floor(plan.target_scale, batch, kept.codes, plan.ranking.relative, plan.seed)
+    prepared = Prepared.of(schema, batch, kept.codes, plan.seed, floor)
+    schema, training = prepared.schema, Training(prepared.batch, kept, plan.seed, schema=prepared.schema)
     if source is not None and not sample.whole:
         everything = sample.batch.with_encoding(schema.encode(sample.batch.table))
         left_out = SetAside.of(everything, units, np.flatnonzero(aside))
         count = round(sample.total - aside.sum() * (sample.total / len(aside) if units.grouped else 1))
-        prepare = partial(_prepare, schema, prepared.tobit, limits)
+        prepare = partial(_prepare, schema, prepared.tobit, floor, limits)
         training = replace(
             training, stream=Remainder(source, schema, left_out, count, training.batch.rows, prepare)
         )
     learned = plan.learner.fit(training)
     if honest and (prepared.tobit or (schema.effects and not learned.predictor.reads_table)):
-        learned = cross_fitted(plan.learner, schema, training, learned)
-    trained = scored(learned, plan.ranking, schema, training, lone, plan.each, limits)
+        learned = cross_fitted(plan.learner, prepared, training, learned)
+    if floor is not None:
+        logs = training.batch.rows.y
+        learned = from_logs(learned, logs[learned.index], kept[learned.index].codes, plan.seed)
+        linear = np.where(batch.truth.censored, np.exp(logs), batch.y)
+        training = replace(training, batch=replace(training.batch, imputed=linear))
+    ranking = replace(plan.ranking, proportional=floor is not None)
+    trained = scored(learned, ranking, schema, training, lone, plan.each, limits)
     if schema.entities and not learned.predictor.reads_table:
         rows = training.batch[trained.index]
         offsets = Offsets.learn(schema, rows, trained.held_out.prediction, trained.model.predict(rows))
         trained = replace(trained, model=replace(trained.model, offsets=offsets))
+    if plan.forecasts:
+        trained = forecasting(trained, training, plan.goal, plan.ranking.worst_case)
     return replace(trained, whole=next(iter(training.stream.passed), None) if training.stream else None)
 
 
-def _prepare(schema: Schema, tobit: Tobit | None, limits: Range, batch: Batch) -> Batch:
-    return imputed(tobit, grouped(schema, batch).with_truth(batch.truth.within(*limits)))
+def _prepare(schema: Schema, tobit: Tobit | None, floor: float | None, limits: Range, batch: Batch) -> Batch:
+    return in_logs(floor, imputed(tobit, grouped(schema, batch).with_truth(batch.truth.within(*limits))))
 
 
 def _tried_later(
@@ -198,7 +216,11 @@ _EARLIER_HALF = " That is in the earlier half of the rows, which come in time or
 
 def retest(head: Head, batch: Batch, plan: Plan) -> Tested:
     """Gather new evidence on the same model, from fresh rows."""
-    model = replace(head.model, unreached=None)
+    model, reference = replace(head.model, unreached=None), head.evidence.reference
+    if model.goal and model.goal.criterion != (plan.goal and plan.goal.criterion):
+        # The risks are for another request. A tolerance's still rank the rows well, and a limit's do not.
+        reference = replace(reference, risk=None)
+        model = model if model.goal.ranks or model.goal.window else replace(model, goal=None)
     given = batch.with_encoding(model.read(batch.table).encoded)
     batch = grouped(model.schema, given)
     lasting = tuple(code for code in head.evidence.assumptions if code in ("weights", "gaps"))
@@ -210,9 +232,7 @@ def retest(head: Head, batch: Batch, plan: Plan) -> Tested:
         lasting + _of_rows(batch, units, lasting) + model.predictor.assumptions(model.arranged(batch))
     )
     chosen = _one_of_each(units, batch.calibrates, plan.seed)
-    evidence = _evidence(
-        batch, units, chosen, model.assess(batch[chosen])[0], head.evidence.reference, assumptions
-    )
+    evidence = _evidence(batch, units, chosen, model.assess(batch[chosen])[0], reference, assumptions)
     time = None
     if not plan.shuffled:
         time = clock_in_row_order(model.schema, batch)

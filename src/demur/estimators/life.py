@@ -13,12 +13,15 @@ from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions, side_by_side
 from demur.estimators.declining import Declining
 from demur.estimators.explanation import explained
+from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.model import Model
 from demur.promises.assessment import Assessment
+from demur.promises.distribution import Distribution, Distributions
 from demur.promises.lookup import SegmentPromises, TargetPromises
 from demur.promises.policy import Policy
 from demur.promises.segmented import PerSegment
 from demur.tables.batch import Batch
+from demur.tables.cluster import is_lazy
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Name
 from demur.tables.records import as_rows
@@ -78,6 +81,9 @@ def decide(state: State, assessed: Sequence[Assessed]) -> Decisions:
         found.append(
             said if state.learned is None else replace(said, learned=np.full(len(rows), state.learned))
         )
+    chances = [said.probability for said in found if said.probability is not None]
+    if state.together and chances:  # as if the targets missed independently
+        found = [replace(said, probability=np.prod(chances, axis=0)) for said in found]
     return side_by_side(found, state.names)
 
 
@@ -90,6 +96,25 @@ class Promising(Declining, Generic[S]):
     """An estimator that decides from its `state_`, and never from its arguments."""
 
     state_: S
+
+    def distribution(self, X: Foreign) -> Foreign:
+        """What the true value of each row is likely to be, whether or not the row is answered.
+
+        The result is a `Distribution`, or with several targets a dict of them by name.
+        """
+        self._check_fitted()
+        if is_lazy(X):
+            raise ValueError(
+                "distribution takes rows in memory. Call it on each partition, with map_partitions."
+            )
+        state, found = self.state_, list[Distribution]()
+        for own in state.assess(as_rows(X), type(self).__name__):
+            if own.rows.distribution is None:
+                raise ValueError(
+                    "This model was fitted by a release before 0.3, and has no distribution. Fit it again."
+                )
+            found.append(own.rows.distribution)
+        return Distributions(zip(state.names, found, strict=True)) if state.names else found[0]
 
     def explain(self, X: Foreign, neighbors: int = 5) -> Foreign:
         """For each row: what moved its prediction and its expected error, and the training rows most like it.
@@ -115,6 +140,12 @@ class Promising(Declining, Generic[S]):
     @property
     def estimator_(self) -> Foreign:
         return by_target(self.state_, [model.predictor.estimator for model in self.state_.models])
+
+    @property
+    def target_scale_(self) -> str | dict[Name, str]:
+        """It is "log" if the target was modelled in logs, and else "linear"."""
+        logged = (isinstance(model.predictor, LogPredictor) for model in self.state_.models)
+        return by_target(self.state_, ["log" if own else "linear" for own in logged])
 
     @property
     def schema_(self) -> Schema:

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from demur._utils.checks import share
+from demur._utils import Foreign
+from demur._utils.checks import Seed, share
 from demur._utils.options import option
 from demur._utils.portable import public
-from demur.estimators.arguments import per_target
+from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified
 from demur.estimators.scores.scorer import Ranking
 from demur.promises.limit import VERDICTS, Limit, PassOrFail
@@ -31,7 +32,7 @@ class LimitChecker(Certified):
     reliability : float or (passes, fails)
     confidence : float
         The chance that both claims are true.
-    calibration, each, copies, gate, exempt, target_range, random_state
+    calibration, each, copies, gate, exempt, target_range, target_scale, monotone, random_state
         As for `SelectiveRegressor`.
 
     Attributes
@@ -44,19 +45,21 @@ class LimitChecker(Certified):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Foreign = None,
         *,
-        at_least: Any = None,
-        at_most: Any = None,
-        reliability: Any = 0.95,
+        at_least: ByTarget[float] | None = None,
+        at_most: ByTarget[float] | None = None,
+        reliability: float | tuple[float, float] | Mapping[str, float] = 0.95,
         confidence: float = 0.95,
         calibration: str = "auto",
-        each: Any = None,
+        each: str | int | None = None,
         copies: bool | None = None,
         gate: float = 1.0,
-        exempt: Any = None,
-        target_range: Any = None,
-        random_state: Any = 0,
+        exempt: Columns = None,
+        target_range: TargetRange = None,
+        target_scale: str = "auto",
+        monotone: Mapping[Any, int] | None = None,
+        random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
         self.at_least = at_least
@@ -69,25 +72,27 @@ class LimitChecker(Certified):
         self.gate = gate
         self.exempt = exempt
         self.target_range = target_range
+        self.target_scale = target_scale
+        self.monotone = monotone
         self.random_state = random_state
 
     def _requests(self, names: Sequence[Any]) -> list[PassOrFail]:
-        terms = _reliabilities(self.reliability), share("confidence", self.confidence)
+        terms = check_reliabilities(self.reliability), share("confidence", self.confidence)
         ends = (per_target(end, getattr(self, end), names) for end in ("at_least", "at_most"))
-        return [PassOrFail(_limit(*given), *terms) for given in zip(names or [None], *ends, strict=True)]
+        return [PassOrFail(check_limit(*given), *terms) for given in zip(names or [None], *ends, strict=True)]
 
     def _ranking(self) -> Ranking:
         return Ranking("learned", False, worst_case=False)
 
 
-def _reliabilities(given: Any) -> tuple[float, float]:
+def check_reliabilities(given: Any) -> tuple[float, float]:
     if isinstance(given, Mapping) and set(given) == set(VERDICTS):
         given = [given[verdict] for verdict in VERDICTS]
     passes, fails = given if isinstance(given, tuple | list) and len(given) == 2 else (given, given)
     return share("reliability", passes), share("reliability", fails)
 
 
-def _limit(name: Any, at_least: Any, at_most: Any) -> Limit:
+def check_limit(name: Any, at_least: Any, at_most: Any) -> Limit:
     low, high = -math.inf if at_least is None else at_least, math.inf if at_most is None else at_most
     ends, which = f"{option('at_least')}, {option('at_most')} or both", f" for {name!r}" * (name is not None)
     if not (isinstance(low, Real) and isinstance(high, Real) and (math.isfinite(low) or math.isfinite(high))):
@@ -97,3 +102,6 @@ def _limit(name: Any, at_least: Any, at_most: Any) -> Limit:
             f"No value{which} can pass from {low} to {high}. Make {option('at_least')} the smaller."
         )
     return Limit(float(low), float(high))
+
+
+_limit, _reliabilities = check_limit, check_reliabilities

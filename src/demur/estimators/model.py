@@ -11,8 +11,11 @@ from demur.estimators.arguments import ANY_VALUE, Range
 from demur.estimators.entities import Offsets
 from demur.estimators.learners.learner import Learned, Predictor, Training
 from demur.estimators.scores.examples import Examples
+from demur.estimators.scores.forecaster import Forecaster
+from demur.estimators.scores.goal import Goal
 from demur.estimators.scores.scorer import Ranking, Scorer
 from demur.promises.assessment import Assessment
+from demur.promises.distribution import Distribution
 from demur.promises.segments import Segments
 from demur.promises.unreached import Unreached
 from demur.regressors.core import Signals
@@ -22,7 +25,9 @@ from demur.tables.columns.schema import Schema
 from demur.tables.encoded import reasons
 from demur.tables.given import alike
 from demur.tables.seen import Bloom
+from demur.tables.units import Units
 
+INTERVAL, LEAST_ARM = (0.05, 0.95), 0.1  # the quantiles that shape an interval, and its least side in scales
 _CELL = 3  # units with the same features, from which new rows will be scored as they are
 
 
@@ -38,11 +43,17 @@ class Model:
     examples: Examples | None = None
     offsets: Offsets | None = None
     unreached: Unreached | None = None
+    forecaster: Forecaster | None = None
+    goal: Goal | None = None
 
     def read(self, X: Any, owner: str = "the model") -> Batch:
         return Batch(X, encoded=self.schema.encode(X, owner))
 
     def predict(self, batch: Batch) -> Array:
+        """The answer for each row, whether or not it would be given."""
+        return self.assess(batch)[0].prediction if self.goal and self.goal.window else self.mean(batch)
+
+    def mean(self, batch: Batch) -> Array:
         if not len(batch):
             return np.zeros(0)
         return self._offset(batch, self.predictor.predict(self.arranged(batch)).clip(*self.range))
@@ -51,13 +62,21 @@ class Model:
         """Also give the reason that each row is unfamiliar, or ""."""
         if not len(batch):
             none = np.zeros(0)
-            return Assessment(none, none, none, none.astype(bool), none.astype(int)), reasons(0)
+            return self._forecast(
+                batch, Assessment(none, none, none, none.astype(bool), none.astype(int))
+            ), reasons(0)
         arranged = self.arranged(batch)
         rows, unfamiliar = self.scorer.assess(arranged, self.signals(arranged))
         if self.unreached:
             unfamiliar = np.where(unfamiliar == "", self.unreached.reasons(batch.X), unfamiliar)
         rows = replace(rows, prediction=self._offset(batch, rows.prediction), familiar=unfamiliar == "")
-        return self.placed(batch, rows), unfamiliar
+        return self.placed(batch, self._forecast(batch, rows)), unfamiliar
+
+    def _forecast(self, batch: Batch, rows: Assessment) -> Assessment:
+        if self.forecaster is None:
+            return rows
+        rows = with_distribution(rows, self.forecaster(batch.X, rows))
+        return self.goal(rows) if self.goal else rows
 
     def _offset(self, batch: Batch, prediction: Array) -> Array:
         return (
@@ -118,17 +137,29 @@ def scored(
     )
     model = Model(schema, learned.predictor, scorer, segments, limits, examples)
     held_out = model.placed(batch, replace(held_out, familiar=held_out.familiar & ~lone[index]))
+    return Trained(model, index, held_out, as_new(model, batch, units, held_out), learned.saw_all)
 
+
+def as_new(model: Model, batch: Batch, units: Units, held_out: Assessment) -> Assessment:
+    """Training rows that share their features with others get the scores that new rows there will get."""
     cells = fingerprints(batch.X)
     if not len(shared := np.flatnonzero(units.sharing(cells) >= _CELL)):
-        return Trained(model, index, held_out, held_out, learned.saw_all)
+        return held_out
     _, first, cell = np.unique(cells[shared], return_index=True, return_inverse=True)
-    fitted = model.assess(batch[shared[first]])[0]
-    as_new = held_out[np.arange(len(index))]
-    as_new.score[shared], as_new.scale[shared] = fitted.score[cell], fitted.scale[cell]
-    if segments:
-        as_new.segment[shared] = fitted.segment[cell]
-    return Trained(model, index, held_out, as_new, learned.saw_all)
+    fitted, rows = (
+        replace(model, offsets=None).assess(batch[shared[first]])[0],
+        held_out[np.arange(len(batch))],
+    )
+    for name in ("score", "scale", "segment", "risk", "arms"):
+        if (column := getattr(rows, name)) is not None:
+            column[shared] = getattr(fitted, name)[cell]
+    return rows
+
+
+def with_distribution(rows: Assessment, likely: Distribution) -> Assessment:
+    low, high = map(likely.rough_quantile, INTERVAL)
+    arms = np.column_stack([rows.prediction - low, high - rows.prediction])
+    return replace(rows, distribution=likely, arms=np.maximum(arms, LEAST_ARM * rows.scale[:, None]))
 
 
 def _within(limits: Range, signals: Signals) -> Signals:

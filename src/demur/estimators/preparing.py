@@ -19,20 +19,34 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class Prepared:
-    """A schema with its learned effects, the rows as a learner is to see them, and what imputed those."""
+    """A schema with its learned effects, the rows as a learner is to see them, and what imputed those.
+
+    With a `floor`, the learner sees the logarithm of each value, or of that if it is less.
+    """
 
     schema: Schema
     batch: Batch
     tobit: Tobit | None
+    floor: float | None = None
 
     @classmethod
-    def of(cls, schema: Schema, batch: Batch, units: Array, seed: int) -> "Prepared":
+    def of(
+        cls, schema: Schema, batch: Batch, units: Array, seed: int, floor: float | None = None
+    ) -> "Prepared":
         tobit = None
         if batch.truth.censored.any():
             tobit, batch = with_limits_imputed(
                 batch.with_encoding(replace(schema, effects={}).encode(batch.table))
             )
-        return cls(*with_effects(schema, batch, units, seed), tobit)
+        return cls(*with_effects(schema, in_logs(floor, batch), units, seed), tobit, floor)
+
+
+def in_logs(floor: float | None, batch: Batch) -> Batch:
+    if floor is None:
+        return batch
+    return replace(
+        batch, imputed=np.log(np.maximum(batch.y if batch.imputed is None else batch.imputed, floor))
+    )
 
 
 def with_limits_imputed(batch: Batch) -> tuple[Tobit | None, Batch]:
@@ -48,7 +62,7 @@ def imputed(tobit: Tobit | None, batch: Batch) -> Batch:
     return replace(batch, imputed=values)
 
 
-def cross_fitted(learner: Learner, schema: Schema, training: Training, learned: Learned) -> Learned:
+def cross_fitted(learner: Learner, prepared: Prepared, training: Training, learned: Learned) -> Learned:
     """The same, with each row's signals from a fit that was prepared without its fold.
 
     A learner's own held-out results leave out a row's target, but not the trace of it in the other rows'
@@ -59,9 +73,15 @@ def cross_fitted(learner: Learner, schema: Schema, training: Training, learned: 
     for done, test in enumerate(held := folds(units.codes, _FOLDS, training.seed)):
         report("fitting without each fold", done, len(held), "folds")
         rest = others(len(batch), test)
-        fold = Prepared.of(schema, replace(batch[rest], imputed=None), units[rest].codes, training.seed)
+        fold = Prepared.of(
+            prepared.schema,
+            replace(batch[rest], imputed=None),
+            units[rest].codes,
+            training.seed,
+            prepared.floor,
+        )
         with watching(None):
-            predictor = learner.refit(Training(fold.batch, units[rest], training.seed))
+            predictor = learner.refit(Training(fold.batch, units[rest], training.seed, schema=fold.schema))
         unseen = batch[test].with_encoding(fold.schema.encode(batch[test].table))
         for name, signal in predictor.signals(unseen, "leverage" in signals).items():
             if name in signals:

@@ -1,24 +1,26 @@
 """Regression that answers a row only under a promise about the true value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from demur._utils.checks import one_of, share
+from demur._utils import Foreign
+from demur._utils.checks import Seed, one_of, positive, share
 from demur._utils.options import option
 from demur._utils.portable import public
 from demur.estimators import flow
-from demur.estimators.arguments import per_target
+from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified
 from demur.estimators.fitted import Head
 from demur.estimators.fitting import naming
 from demur.estimators.life import by_target
 from demur.estimators.scores.scorer import RANKINGS, Ranking
 from demur.promises.binomial import Binomial
-from demur.promises.policy import Adjustable, Target, Threshold
+from demur.promises.costs import LeastCost
+from demur.promises.policy import Adjustable, Certifier, Target, Threshold
 from demur.promises.promise import Promise
 from demur.promises.segmented import PerSegment
-from demur.promises.tolerance import check_tolerance
+from demur.promises.tolerance import Band, Tolerance, check_tolerance
 from demur.regressors.base import Regressor
 from demur.tables.columns.names import listing
 
@@ -46,9 +48,16 @@ class SelectiveRegressor(Certified):
         The tolerance is a share of the true value.
     reliability, confidence : float
         The share of answers within the tolerance, and the chance that the promise is true.
+    costs : (miss, decline), optional
+        The price of an answer beyond the tolerance, and of a declined row. The promise is then the one with
+        the least expected cost, at whatever reliability that has.
+    answer : "auto" or "mean"
+        With a tolerance on both sides, "auto" answers with the number likeliest to be within it, if held-out
+        rows gain by that.
     rank_by : "auto", "learned", "bound", "neighbor" or callable
-        What orders the rows: the expected error ("auto" too), the pointwise bound, the distance to the
-        nearest training row, or your function from X to a score for each row.
+        What orders the rows. "auto" is the chance of a miss if there is a tolerance, and else "learned", the
+        expected error. The others are the pointwise bound, the distance to the nearest training row, and
+        your function from X to a score for each row.
     calibration : "auto", "holdout" or "loo"
         "holdout" sets rows aside, and is exact. "loo" trains on them all, and is approximate.
         "auto" is "holdout" from 4,000 independent rows.
@@ -64,6 +73,12 @@ class SelectiveRegressor(Certified):
         No value in these makes a row unfamiliar.
     target_range : (lowest, highest), optional
         Answers and intervals stay within it. By default it starts at 0 if no true value is negative.
+    target_scale : "auto", "linear" or "log"
+        With "auto", the default regressor models a skewed, positive target in logs if held-out rows gain by
+        that. Answers are in the target's own units either way.
+    monotone : dict, optional
+        For each column named, 1 if more of it must never lower the answer, or -1 if it must never raise it.
+        The regressor is then boosted trees, and the answer is their mean.
     random_state : int
 
     Attributes
@@ -81,22 +96,26 @@ class SelectiveRegressor(Certified):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Foreign = None,
         *,
-        tolerance: Any = None,
+        tolerance: ByTarget[Tolerance] | None = None,
         coverage: float | None = None,
         relative: bool = False,
         reliability: float = 0.9,
         confidence: float = 0.95,
-        rank_by: Any = "auto",
+        costs: tuple[float, float] | None = None,
+        answer: str = "auto",
+        rank_by: str | Callable[[Foreign], Foreign] = "auto",
         calibration: str = "auto",
-        each: Any = None,
+        each: str | int | None = None,
         together: bool = False,
         copies: bool | None = None,
         gate: float = 1.0,
-        exempt: Any = None,
-        target_range: Any = None,
-        random_state: Any = 0,
+        exempt: Columns = None,
+        target_range: TargetRange = None,
+        target_scale: str = "auto",
+        monotone: Mapping[Any, int] | None = None,
+        random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
         self.tolerance = tolerance
@@ -104,6 +123,8 @@ class SelectiveRegressor(Certified):
         self.relative = relative
         self.reliability = reliability
         self.confidence = confidence
+        self.costs = costs
+        self.answer = answer
         self.rank_by = rank_by
         self.calibration = calibration
         self.each = each
@@ -112,10 +133,15 @@ class SelectiveRegressor(Certified):
         self.gate = gate
         self.exempt = exempt
         self.target_range = target_range
+        self.target_scale = target_scale
+        self.monotone = monotone
         self.random_state = random_state
 
     def retarget(
-        self, tolerance: Any = None, coverage: float | None = None, reliability: float | None = None
+        self,
+        tolerance: ByTarget[Tolerance] | None = None,
+        coverage: float | None = None,
+        reliability: float | None = None,
     ) -> Self:
         """Change the target in place, with no refit, to the best promise on offer that meets it.
 
@@ -133,6 +159,10 @@ class SelectiveRegressor(Certified):
         level = state.policies[0].promise.reliability if reliability is None else reliability
         for index, target in enumerate(_targets(tolerance, coverage, level, state.names)):
             head = state.heads[index]
+            if isinstance(head.asked, LeastCost):
+                raise ValueError(
+                    f"The costs chose this promise. To choose another, fit without {option('costs')}."
+                )
             assert isinstance(head.certifier, Adjustable)
             if tolerance is None and coverage is None:
                 target = replace(head.aim or head.certifier.target, reliability=target.reliability)
@@ -155,19 +185,37 @@ class SelectiveRegressor(Certified):
     def _plan(self) -> flow.Plan:
         if self.together and self.rank_by not in ("auto", "learned"):
             raise ValueError("together compares the errors expected of the targets. Leave rank_by at 'auto'.")
-        return replace(super()._plan(), together=bool(self.together))
+        window = one_of("answer", self.answer, ("auto", "mean")) == "auto" and not self.monotone
+        return replace(super()._plan(), together=bool(self.together), window=window)
 
-    def _requests(self, names: Sequence[Any]) -> list[Binomial]:
+    def _requests(self, names: Sequence[Any]) -> Sequence[Certifier]:
         confidence = share("confidence", self.confidence)
-        return [
-            Binomial(target.tolerance, target.coverage, bool(self.relative), target.reliability, confidence)
-            for target in _targets(self.tolerance, self.coverage, self.reliability, names)
-        ]
+        targets, relative = (
+            _targets(self.tolerance, self.coverage, self.reliability, names),
+            bool(self.relative),
+        )
+        if self.costs is None:
+            own_share = 0.8 if self.tolerance is None else 0.9
+            return [
+                Binomial(t.tolerance, t.coverage, relative, t.reliability, confidence, own_share)
+                for t in targets
+            ]
+        if not isinstance(self.costs, tuple | list) or len(self.costs) != 2:
+            raise ValueError(f"costs must be a pair (miss, decline), not {self.costs!r}.")
+        if self.tolerance is None or (self.together and names):
+            raise ValueError(
+                f"Costs need a {option('tolerance')}, which says what a miss is, "
+                f"and do not go with {option('together')}."
+            )
+        miss, decline = (positive("Each of the costs", cost) for cost in self.costs)
+        return [LeastCost(Band(t.tolerance or 0.0, relative), miss, decline, confidence) for t in targets]
 
     def _ranking(self) -> Ranking:
         if not callable(self.rank_by):
             one_of("rank_by", self.rank_by, RANKINGS)
-        if self.rank_by == "bound" and not isinstance(self.estimator, Regressor | None):
+        if (self.rank_by == "bound" and not isinstance(self.estimator, Regressor | None)) or (
+            self.rank_by == "bound" and self.monotone
+        ):
             raise ValueError("rank_by='bound' needs one of demur's regressors. Use rank_by='learned'.")
         return Ranking(self.rank_by, bool(self.relative))
 

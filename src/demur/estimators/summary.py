@@ -22,6 +22,7 @@ _TERMS = (
     "shares",
     "stretches",
     "bad_rows",
+    "costs",
 )
 
 

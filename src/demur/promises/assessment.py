@@ -1,12 +1,13 @@
 """What a model says of rows, in the terms that a promise reads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from demur._utils import Array
+from demur.promises.distribution import Distribution
 from demur.tables.encoded import Reason
 
 NOISY = Reason("noisy", "the error expected on rows like this is too large for the promise")
@@ -16,8 +17,15 @@ NOISY = Reason("noisy", "the error expected on rows like this is too large for t
 class Assessment:
     """What a fitted model says of rows, before any promise is applied.
 
-    `scale` is the size of error to expect, and `score` ranks the rows: lower is surer. `segment` has the
-    codes of `Segments`, if the model has any.
+    Attributes
+    ----------
+    prediction : the answer that it would give
+    scale : the size of error to expect
+    score : what ranks the rows; lower is surer
+    segment : the codes of `Segments`, if the model has any
+    risk : the estimated chance that the answer misses the model's goal, if it has one
+    arms : (n, 2), how far the likely values reach below and above the prediction; by default `scale`
+    distribution : what the last two come from. It is too large to keep, so evidence is `bare`
     """
 
     prediction: Array
@@ -25,10 +33,13 @@ class Assessment:
     score: Array
     familiar: Array
     segment: Any = None
+    risk: Array | None = None
+    arms: Array | None = None
+    distribution: Distribution | None = None
 
     @classmethod
     def join(cls, parts: "Sequence[Assessment]") -> "Assessment":
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        columns = zip(*(vars(part.bare).values() for part in parts), strict=True)
         joined: list[Any] = [None if own[0] is None else np.concatenate(own) for own in columns]
         return cls(*joined)
 
@@ -38,6 +49,15 @@ class Assessment:
     def __getitem__(self, index: Any) -> "Assessment":
         parts: list[Any] = [None if part is None else part[index] for part in vars(self).values()]
         return Assessment(*parts)
+
+    @property
+    def bare(self) -> "Assessment":
+        return self if self.distribution is None else replace(self, distribution=None)
+
+    @property
+    def reach(self) -> tuple[Array, Array]:
+        """The units of an interval's lower and upper side."""
+        return (self.scale, self.scale) if self.arms is None else (self.arms[:, 0], self.arms[:, 1])
 
     @property
     def uncertainty(self) -> Array:

@@ -9,15 +9,12 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.options import option
 from demur.promises.evidence import Evidence
-from demur.promises.nested_tests import LEVELS, Ladder, rows_needed
+from demur.promises.nested_tests import LEVELS, NestedSets, rows_needed
 from demur.promises.policy import Target, Threshold
 from demur.promises.promise import Promise, percent
 from demur.promises.tolerance import Band, Tolerance
 
 COVERAGE = 0.8
-# The chance of error is shared out before the evidence is seen, so that all promises hold at once: to the
-# request, to other coverages, and to other reliabilities.
-_REQUEST, _COVERAGES, _RELIABILITIES = 0.8, 0.15, 0.05
 RELIABILITIES = (0.7, 0.8, 0.9, 0.95, 0.99)
 _FEWER_UNITS = {
     "replicates": (
@@ -33,20 +30,26 @@ _FEWER_UNITS = {
 
 @dataclass(frozen=True)
 class Binomial:
-    """A request for a `tolerance` or a `coverage`."""
+    """A request for a `tolerance` or a `coverage`.
+
+    The chance of error is shared out before the evidence is seen, so that all promises hold at once. The
+    request has `own_share` of it. Other coverages have three quarters of the rest, and other reliabilities
+    one.
+    """
 
     tolerance: Tolerance | None
     coverage: float | None
     relative: bool
     reliability: float
     confidence: float
+    own_share: float = 0.8
 
     @property
     def fewest_rows(self) -> float:
         return rows_needed(self.reliability, 1 - self.confidence) / self._share
 
     def certify(self, evidence: Evidence) -> Threshold:
-        found = self._attempt(evidence, self._delta(evidence.worth))
+        found = self.attempt(evidence, self._delta(evidence.worth))
         return found or self.refusal(evidence, _frontier(self._grid(evidence)))
 
     def shortfalls(self, policy: Threshold, evidence: Evidence) -> list[str]:
@@ -54,7 +57,7 @@ class Binomial:
         if self.tolerance is not None or -0.03 <= given - asked <= 0.05:
             return []
         cause = "rows that the model cannot tell apart are answered or declined together."
-        if (familiar := _ladder(evidence).coverage(np.finfo(float).max)) < asked:
+        if (familiar := _sets(evidence).coverage(np.finfo(float).max)) < asked:
             ways = f"Loosen that test with {option('gate', 2)}, or free a column with {option('exempt')}."
             cause = f"{1 - familiar:.0%} of them are unlike the other training rows. {ways}"
         return [f"It will answer about {given:.0%} of rows, not the {asked:.0%} asked for: {cause}"]
@@ -65,7 +68,9 @@ class Binomial:
         if reliability != self.reliability and len(self._levels(evidence.worth)):
             others = [other for other in RELIABILITIES if other != self.reliability]
             for other in [other for other in others if other >= reliability][:1]:
-                found += replace(self, reliability=other).few(evidence, _RELIABILITIES / len(others))
+                found += replace(self, reliability=other).few(
+                    evidence, (1 - self.own_share) / 4 / len(others)
+                )
         return [
             Threshold.on(evidence, replace(offer.promise, reliability=reliability), offer.threshold)
             if offer.promise.reliability > reliability
@@ -97,62 +102,65 @@ class Binomial:
         return Band(inf if self.tolerance is None else self.tolerance, self.relative)
 
     @property
+    def criterion(self) -> Band | None:
+        return None if self.tolerance is None else self.band
+
+    @property
+    def _spare(self) -> float:
+        """The chance of error for the other coverages."""
+        return 0.75 * (1 - self.own_share) * (1 - self.confidence)
+
+    @property
     def _share(self) -> float:
         return 1.0 if self.tolerance is not None else self.coverage or COVERAGE
 
     def _delta(self, rows: float) -> float:
         """The request's chance of error. It has all of it where the rows are too few for an alternative."""
-        return (1 - self.confidence) * (_REQUEST if len(self._levels(rows)) else 1)
+        return (1 - self.confidence) * (self.own_share if len(self._levels(rows)) else 1)
 
     def _levels(self, rows: float) -> Array:
         """The most coverages that, sharing their chance of error equally, each have rows enough."""
-        spare = _COVERAGES * (1 - self.confidence)
+        spare = self._spare
         for first, level in enumerate(LEVELS):
             if level * rows >= rows_needed(self.reliability, spare / (len(LEVELS) - first)):
                 return LEVELS[first:]
         return LEVELS[:0]
 
     def _grid(self, evidence: Evidence) -> list[Threshold]:
-        ladder, levels = _ladder(evidence), self._levels(evidence.worth)
-        delta = _COVERAGES * (1 - self.confidence) / (len(levels) or 1)
-        return list(filter(None, (self._at_coverage(evidence, ladder, float(c), delta) for c in levels)))
+        sets, levels = _sets(evidence), self._levels(evidence.worth)
+        delta = self._spare / (len(levels) or 1)
+        return list(filter(None, (self._at_coverage(evidence, sets, float(c), delta) for c in levels)))
 
     def few(self, evidence: Evidence, share: float) -> list[Threshold]:
         """The request and five coverages, with this share of the chance of error between them."""
-        ladder, delta = _ladder(evidence), share * (1 - self.confidence) / 2
-        grid = (self._at_coverage(evidence, ladder, fifths / 5, delta / 5) for fifths in range(1, 6))
-        return list(filter(None, [self._attempt(evidence, delta), *grid]))
+        sets, delta = _sets(evidence), share * (1 - self.confidence) / 2
+        grid = (self._at_coverage(evidence, sets, fifths / 5, delta / 5) for fifths in range(1, 6))
+        return list(filter(None, [self.attempt(evidence, delta), *grid]))
 
     def _promise(self, evidence: Evidence, band: Band, coverage: float) -> Promise:
         terms = self.reliability, self.confidence
         return Promise(band.tolerance, coverage, *terms, relative=self.relative, **evidence.terms)
 
-    def _attempt(self, evidence: Evidence, delta: float) -> Threshold | None:
-        ladder = _ladder(evidence)
+    def attempt(self, evidence: Evidence, delta: float) -> Threshold | None:
+        sets = _sets(evidence)
         if self.tolerance is None:
-            return self._at_coverage(evidence, ladder, self._share, delta)
-        if (threshold := ladder.climb(self._hits(evidence), self.reliability, delta)) is None:
+            return self._at_coverage(evidence, sets, self._share, delta)
+        if (threshold := sets.fixed_sequence_test(evidence.hits(self.band), self.reliability, delta)) is None:
             return None
-        return Threshold.on(
-            evidence, self._promise(evidence, self.band, ladder.coverage(threshold)), threshold
-        )
+        return Threshold.on(evidence, self._promise(evidence, self.band, sets.coverage(threshold)), threshold)
 
     def _at_coverage(
-        self, evidence: Evidence, ladder: Ladder, coverage: float, delta: float
+        self, evidence: Evidence, sets: NestedSets, coverage: float, delta: float
     ) -> Threshold | None:
-        threshold = ladder.threshold(coverage)
-        size = ladder.least_size(threshold, evidence.needed(self.band), self.reliability, delta)
+        threshold = sets.threshold(coverage)
+        size = sets.least_size(threshold, evidence.needed(self.band), self.reliability, delta)
         if not isfinite(size):
             return None
-        if abs((answered := ladder.coverage(threshold)) - coverage) >= max(1 / len(evidence), 0.004):
+        if abs((answered := sets.coverage(threshold)) - coverage) >= max(1 / len(evidence), 0.004):
             coverage = answered  # ties or unfamiliar rows stood in the way
         # The last digits of a prediction differ between machines, and must not decide a tie.
         band = self.band.resized(size * (1 + 1e-9))
         return Threshold.on(evidence, self._promise(evidence, band, coverage), threshold)
-
-    def _hits(self, evidence: Evidence) -> Array:
-        hits = self.band.right(evidence.truth, evidence.rows.prediction)
-        return hits if evidence.others is None else hits & (evidence.others <= self.band.size)
 
     def refusal(self, evidence: Evidence, offers: list[Threshold]) -> Threshold:
         """The policy that declines every row, with a note on what would help."""
@@ -161,6 +169,17 @@ class Binomial:
             ends = dict.fromkeys(offer.promise for offer in (offers[0], offers[-1]))
             options = (f"{promise.band} on {promise.coverage:.0%} of rows" for promise in ends)
             advice.append(f"It could promise {', or '.join(options)}: see retarget.")
+        lower = [other for other in RELIABILITIES[::-1] if other < self.reliability]
+        for other in lower if self.tolerance is not None and len(self._levels(evidence.worth)) else ():
+            others = len(RELIABILITIES) - (self.reliability in RELIABILITIES)
+            delta = (1 - self.own_share) / 4 / others * (1 - self.confidence) / 2
+            if found := replace(self, reliability=other).attempt(evidence, delta):
+                share = found.promise.coverage
+                advice.append(
+                    f"At this tolerance it could answer {share:.0%} of rows with a reliability of "
+                    f"{percent(other)}."
+                )
+                break
         promise = self._promise(evidence, self.band, 0.0)
         return Threshold.on(evidence, replace(promise, certified=False, note=" ".join(advice)), -inf)
 
@@ -181,8 +200,7 @@ class Binomial:
         if censored := int(evidence.truth.censored.sum()):
             advice.append(
                 f"{censored:,} of the {rows:,} true values are only limits, and an answer to such a row "
-                "counts "
-                "as a miss. A tolerance on one side, or a limit to pass or fail, asks less of them."
+                "counts as a miss. A tolerance on one side, or a limit to pass or fail, asks less of them."
             )
         advice += [text for code, text in _FEWER_UNITS.items() if code in evidence.assumptions]
         if evidence.pool:
@@ -200,14 +218,35 @@ class Binomial:
             if not (offered or (self.relative and zeros)) and 0.5 <= most < self.reliability:
                 advice.append(f"These rows can support a reliability of {percent(most)} at most.")
         elif self.tolerance is not None and (
-            more := _ladder(evidence).rows_to_show(self._hits(evidence), self.reliability, delta)
+            more := _sets(evidence).rows_to_show(evidence.hits(self.band), self.reliability, delta)
         ):
-            advice.append(f"Roughly {more:,.0f} calibration rows might show it; there are {rows:,}.")
+            advice.append(
+                f"Roughly {more - rows:,.0f} more calibration rows might show it; there are {rows:,}."
+            )
+        elif self.tolerance is not None and not (self.relative and zeros):
+            advice.append(self._on_a_better_model(evidence))
         return advice
 
+    def _on_a_better_model(self, evidence: Evidence) -> str:
+        """At best, a model's error falls about as the fourth root of its rows."""
+        surest = np.argsort(evidence.rows.uncertainty, kind="stable")[: max(len(evidence) // 5, 20)]
+        needed = np.sort(evidence.needed(self.band)[surest])
+        times = min(needed[int((1 + self.reliability) / 2 * (len(needed) - 1))] / self.band.size, 10) ** 4
+        found = (
+            "Even on the rows that it is surest of, "
+            f"only {(needed <= self.band.size).mean():.0%} of answers are right."
+        )
+        if times > 100:
+            return f"{found} That is unlikely to mend with 100 times as many labels: it needs better columns."
+        more = float(f"{max(times - 1, 1) * len(evidence):.1g}")
+        return (
+            f"{found} It would take {more:,.0f} more labels or so at the least, "
+            "and more if the errors are noise."
+        )
 
-def _ladder(evidence: Evidence) -> Ladder:
-    return evidence.ladder(attrgetter("uncertainty"))
+
+def _sets(evidence: Evidence) -> NestedSets:
+    return evidence.nested_sets(attrgetter("uncertainty"))
 
 
 def _frontier(offers: list[Threshold]) -> list[Threshold]:

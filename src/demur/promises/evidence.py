@@ -8,7 +8,7 @@ import numpy as np
 
 from demur._utils import Array, Index
 from demur.promises.assessment import Assessment
-from demur.promises.nested_tests import Ladder, Reading
+from demur.promises.nested_tests import NestedSets, Reading
 from demur.promises.promise import APPROXIMATE, note_on
 from demur.promises.tolerance import Band
 from demur.solvers.linalg.spectrum import effective_rows
@@ -29,6 +29,9 @@ class Pool:
 
     rows: Assessment
     beyond: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rows", self.rows.bare)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ class Evidence:
     others: Array | None = None
     far: Array | None = None
     time: Array | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("rows", "reference", "held_out"):
+            if (rows := getattr(self, name)) is not None:
+                object.__setattr__(self, name, rows.bare)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -101,6 +109,11 @@ class Evidence:
         """How many rows of the kind promised on these are worth."""
         return len(self) if self.weight is None or not len(self) else effective_rows(self.weight)
 
+    def hits(self, band: Band) -> Array:
+        """Whether each row's answer is right, and those for the targets that go with it."""
+        hits = band.right(self.truth, self.rows.prediction)
+        return hits if self.others is None else hits & (self.others <= band.size)
+
     def needed(self, band: Band) -> Array:
         """The least size of this band at which each row would be right."""
         needed = band.needed(self.truth, self.rows.prediction)
@@ -135,7 +148,7 @@ class Evidence:
             "stretches": len(self.stretches),
         }
 
-    def ladder(self, rank: Callable[[Assessment], Array]) -> Ladder:
+    def nested_sets(self, rank: Callable[[Assessment], Array]) -> NestedSets:
         """The nested sets of rows that `rank` answers. A row that it ranks at infinity is in none."""
         scores, weights = rank(self.rows), np.ones(len(self)) if self.weight is None else self.weight
         orders = [scores]
@@ -147,6 +160,10 @@ class Evidence:
             readings += [Reading(order, weights * self.size, lenient=True) for order in orders]
         margin = LOO_MARGIN if "loo" in self.assumptions else 1.0
         if self.pool is None:
-            return Ladder(scores, self.size, rank(self.reference), readings, margin, self.stretches)
+            return NestedSets(
+                scores, self.size, rank(self.reference), readings, margin, self.stretches, self.reference.risk
+            )
         pool = rank(self.pool.rows)
-        return Ladder(pool, np.ones(len(pool)), pool, readings, margin, self.stretches)
+        return NestedSets(
+            pool, np.ones(len(pool)), pool, readings, margin, self.stretches, self.pool.rows.risk
+        )

@@ -10,6 +10,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur.promises.assessment import Assessment
+from demur.promises.distribution import Distribution
 from demur.promises.evidence import Evidence
 from demur.promises.nested_tests import rows_needed
 from demur.promises.policy import UNCERTIFIED, Claim, Ruling, conformal_widths
@@ -19,7 +20,7 @@ from demur.tables.truth import Truth
 
 VERDICTS = ("pass", "fail")
 _PLURALS = ("passes", "fails")
-_BORDERLINE = Reason("borderline", "too near the limit for the error expected on rows like this")
+BORDERLINE = Reason("borderline", "too near the limit for the error expected on rows like this")
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,23 @@ class Limit:
         """Whether the verdict that goes with each prediction is true."""
         return np.where(self.met(prediction), self.surely(0, truth), self.surely(1, truth))
 
+    def chance(self, likely: Distribution, prediction: Array) -> Array:
+        """The estimated chance that the verdict that goes with each prediction is true."""
+        passing = likely.probability(at_least=self.at_least, at_most=self.at_most)
+        return np.where(self.met(prediction), passing, 1 - passing)
+
+    def outside(self, rows: Assessment) -> Array:
+        """How far each prediction is beyond the limit, in expected errors. It is negative well within it."""
+        below, above = self.at_least - rows.prediction, rows.prediction - self.at_most
+        return np.logaddexp(below / rows.scale, above / rows.scale)
+
     def rank(self, side: int, rows: Assessment) -> Array:
         """Lower is surer of `VERDICTS[side]`, and a row predicted on the other side has inf.
 
-        It goes by the margin in expected errors: a row far from the limit is safe however noisy.
+        It goes by the risk or, for a model with no distribution, by the margin in expected errors.
         """
-        below, above = self.at_least - rows.prediction, rows.prediction - self.at_most
-        outside = np.logaddexp(below / rows.scale, above / rows.scale)
-        ours = rows.familiar & (self.met(rows.prediction) != side)
-        return np.where(ours, -outside if side else outside, inf)
+        doubt = (-1 if side else 1) * self.outside(rows) if rows.risk is None else rows.risk
+        return np.where(rows.familiar & (self.met(rows.prediction) != side), doubt, inf)
 
     def words(self, side: int) -> str:
         """What is true of a right verdict."""
@@ -159,13 +168,18 @@ class Margins:
     def rule(self, rows: Assessment) -> Ruling:
         passes, fails = self._sides(rows)
         side, accepted = ~self.promise.limit.met(rows.prediction), passes | fails
-        why = reasons(2, _BORDERLINE if self.promise.certified else UNCERTIFIED)
+        why = reasons(2, BORDERLINE if self.promise.certified else UNCERTIFIED)
         for barred in np.flatnonzero(np.isinf(self.thresholds) & self.promise.certified):
             why[barred] = Reason(
                 "uncertified", f"it looks like a {VERDICTS[barred]}, and those have no promise"
             )
         verdict = np.array(["", *VERDICTS], dtype=object)[passes + 2 * fails]
-        return Ruling(accepted, why[side.astype(int)], np.where(accepted, *self.widths), verdict)
+        chance = (
+            None
+            if rows.distribution is None
+            else self.promise.limit.chance(rows.distribution, rows.prediction)
+        )
+        return Ruling(accepted, why[side.astype(int)], np.where(accepted, *self.widths), verdict, chance)
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
         return self.promise.limit.right(truth, rows.prediction)
@@ -189,6 +203,10 @@ class PassOrFail:
     @property
     def fewest_rows(self) -> float:
         return sum(rows_needed(reliability, self._delta) for reliability in self.reliability)
+
+    @property
+    def criterion(self) -> Limit:
+        return self.limit
 
     def certify(self, evidence: Evidence) -> Margins:
         (passing, passes, first), (failing, fails, second) = (self._side(side, evidence) for side in (0, 1))
@@ -221,14 +239,14 @@ class PassOrFail:
 
     def _side(self, side: int, evidence: Evidence) -> tuple[float, float, str]:
         """The threshold for one verdict, the share of rows that get it, and what would help if none do."""
-        ladder, reliability = evidence.ladder(partial(self.limit.rank, side)), self.reliability[side]
+        sets, reliability = evidence.nested_sets(partial(self.limit.rank, side)), self.reliability[side]
         hits = self.limit.surely(side, evidence.truth)
-        if (threshold := ladder.climb(hits, reliability, self._delta)) is not None:
-            return threshold, ladder.coverage(threshold), ""
-        found, needed = np.isfinite(ladder.readings[0].scores).sum(), rows_needed(reliability, self._delta)
+        if (threshold := sets.fixed_sequence_test(hits, reliability, self._delta)) is not None:
+            return threshold, sets.coverage(threshold), ""
+        found, needed = np.isfinite(sets.readings[0].scores).sum(), rows_needed(reliability, self._delta)
         if found < needed:
             why = f"that needs {needed:,} calibration rows that look like one, and there are {found:,}"
-        elif more := ladder.rows_to_show(hits, reliability, self._delta):
+        elif more := sets.rows_to_show(hits, reliability, self._delta):
             why = f"roughly {more:,.0f} calibration rows might show it, and there are {len(evidence):,}"
         else:
             why = "the model is not that sure of enough rows"

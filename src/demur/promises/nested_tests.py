@@ -6,13 +6,14 @@ from functools import cached_property
 from math import ceil, inf, log
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from demur._utils import Array
 from demur.solvers.linalg.spectrum import effective_rows
 
 LEVELS = np.arange(2, 21) / 20
-_STARTS, _SPACING = 5, 1.6
+_STARTS, _STEP = 4, 0.02  # where the risks are unknown; and the least share of rows between two tests
+_AIMED = 0.85  # the share of the chance of error at the start that is aimed by the risks
 _ALL = float(np.finfo(float).max)  # a threshold that every finite score passes
 _LARGE_TIE = 0.02  # of the reference rows
 
@@ -52,10 +53,11 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Ladder:
+class NestedSets:
     """A claim passes only if it does by each of `readings`, and its p-value is multiplied by `margin`.
 
-    `scores` and `weights` give the share answered. `reference` are scores fixed before these rows were seen.
+    `scores` and `weights` give the share answered. `reference` are scores fixed before these rows were seen,
+    and `risk` the chance of a miss that the model gives each of those.
     The claim must also have been true of the answers in each of the `stretches` of rows.
     """
 
@@ -65,6 +67,7 @@ class Ladder:
     readings: list[Reading]
     margin: float = 1.0
     stretches: Sequence[Array] = ()
+    risk: Array | None = None
 
     def coverage(self, threshold: float) -> float:
         return float(self.weights @ (self.scores <= threshold) / (self.weights.sum() or 1))
@@ -96,53 +99,86 @@ class Ladder:
             sizes.append(np.sort(needed[rows])[ceil(reliability * len(rows) - 1e-9) - 1])
         return float(max(sizes))
 
-    def climb(self, hits: Array, reliability: float, delta: float) -> float | None:
-        """The loosest of the `rungs` that the fallback procedure certifies, if any.
+    def fixed_sequence_test(self, hits: Array, reliability: float, delta: float) -> float | None:
+        """The loosest threshold that the fallback procedure certifies, if any.
 
-        A few rungs get a share of the chance of error. A rung that passes hands on all that it holds.
+        The thresholds are tested from the strictest on, and a few get a share of the chance of error. A test
+        that passes hands on all that it holds.
         """
-        starts = self._starts(reliability, delta)
-        shares = np.bincount(starts, minlength=len(LEVELS)) * delta / len(starts)
         found, held = None, 0.0
-        for rung, share in zip(self.rungs, shares, strict=True):
+        for threshold, share in zip(*self._sequence(reliability, delta), strict=True):
             held += share
-            if held and self._chance(rung, hits, reliability, held) <= held:
-                found = float(rung)
+            if held and self._chance(threshold, hits, reliability, held) <= held:
+                found = float(threshold)
             else:
                 held = 0.0
         return found
 
+    def fixed_thresholds(self, coverages: Array) -> Array:
+        """Those that answer these shares of the reference."""
+        return thresholds(self._ranked, coverages)
+
+    def most_reliability(self, threshold: float, hits: Array, delta: float) -> float:
+        """The greatest share of right answers that is certified at a threshold, by bisection."""
+        low, high = 0.0, 1.0
+        for _ in range(12):
+            middle = (low + high) / 2
+            low, high = (
+                (middle, high) if self._chance(threshold, hits, middle, delta) <= delta else (low, middle)
+            )
+        return low
+
     def rows_to_show(self, hits: Array, reliability: float, delta: float) -> float | None:
-        """About how many rows would certify the best rung, if its share of hits is high enough to hope."""
-        answered = self.readings[0].scores[:, None] <= self.rungs
+        """About how many rows would certify the best set, if its share of hits is high enough to hope."""
+        answered = self.readings[0].scores[:, None] <= self.fixed_thresholds(LEVELS)
         counts = answered.sum(axis=0)
-        spare = np.where(
-            counts >= rows_needed(reliability, delta),
-            answered[hits].sum(axis=0) / np.maximum(counts, 1) - reliability,
-            0,
-        )
-        spread = special.ndtri(delta / _STARTS / self.margin) ** 2 * reliability * (1 - reliability)
+        spare = np.where(counts >= 10, answered[hits].sum(axis=0) / (counts + 1) - reliability, 0)
+        spread = (1 - special.ndtri(delta / self.margin)) ** 2 * reliability * (1 - reliability)
         factors = spread / (spare[spare > 0] ** 2 * counts[spare > 0])
         return float(f"{max(factors.min(), 1.5) * len(hits):.2g}") if len(factors) else None
 
     @cached_property
-    def rungs(self) -> Array:
-        return thresholds(self.reference[np.isfinite(self.reference)], LEVELS)
+    def _ranked(self) -> Array:
+        return self.reference[np.isfinite(self.reference)]
+
+    def _sequence(self, reliability: float, delta: float) -> tuple[Array, Array]:
+        """The thresholds to test, and each one's own share of `delta`. No true value has a say in them.
+
+        Each has just the rows to allow another miss. A test between two such would only be a way to fail.
+        """
+        weights = self.readings[0].weights
+        total = (len(weights) and effective_rows(weights)) * len(self._ranked) / (len(self.reference) or 1)
+        counts = np.unique(np.linspace(1, max(total, 1), 1000).round())
+        allowed = stats.binom.ppf(_AIMED * delta / self.margin, counts, 1 - reliability) - 1
+        allowed = np.maximum(allowed, (counts >= rows_needed(reliability, _AIMED * delta)) - 1)
+        steps = np.flatnonzero(np.diff(allowed, prepend=-1))
+        steps = steps[np.unique(counts[steps] // (_STEP * counts[-1]), return_index=True)[1]]
+        steps = np.unique(np.r_[steps, len(counts) - 1])
+        counts, allowed, shares = counts[steps], allowed[steps], np.zeros(len(steps))
+        levels = counts / counts[-1]
+        if self.risk is None or not len(self._ranked):
+            starts = np.searchsorted(
+                counts, np.geomspace(min(1.5 * counts[0], counts[-1]), counts[-1], _STARTS + 1)[:-1] - 1e-6
+            )
+            np.add.at(shares, starts, delta / _STARTS)
+        else:
+            risk = self.risk[np.argsort(self.reference, kind="stable")][: len(self._ranked)]
+            expected = np.cumsum(risk)[np.ceil(levels * len(risk)).astype(int) - 1] / np.ceil(
+                levels * len(risk)
+            )
+            # The surest rows are seldom quite as sure as they seem.
+            power = stats.binom.cdf(allowed, counts, expected + 0.1 * (1 - reliability) * (1 - expected))
+            aimed = np.flatnonzero(power >= 0.98 * power.max())[-1]
+            np.add.at(
+                shares,
+                [aimed, np.searchsorted(counts, counts[aimed] / 2.5)],
+                [_AIMED * delta, (1 - _AIMED) * delta],
+            )
+        return self.fixed_thresholds(levels), shares
 
     def _answered_by_stretch(self, threshold: float) -> list[Array]:
         answered = self.readings[0].scores <= threshold
         return [rows[answered[rows]] for rows in self.stretches if answered[rows].any()]
-
-    def _starts(self, reliability: float, delta: float) -> Array:
-        """Rungs spaced geometrically from the first with rows enough. Close ones would only waste a share."""
-        weights, ranked = self.readings[0].weights, np.isfinite(self.reference)
-        expected = LEVELS * (len(weights) and effective_rows(weights)) * ranked.sum() / (len(ranked) or 1)
-        for count in range(_STARTS, 0, -1):
-            needed = 1.5 * rows_needed(reliability, delta / count)
-            first = LEVELS[min(int(np.searchsorted(expected, needed)), len(LEVELS) - 1)]
-            if first * _SPACING ** (count - 1) < 1:
-                break
-        return np.round(np.geomspace(first, 1, count + 1)[:-1] * 20).astype(int) - 2
 
     def _chance(self, threshold: float, hits: Array, reliability: float, delta: float) -> float:
         if any(hits[rows].mean() < reliability for rows in self._answered_by_stretch(threshold)):

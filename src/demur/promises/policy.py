@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from demur._utils import Array, DemurWarning
 from demur.promises.assessment import NOISY, Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.promise import Promise
-from demur.promises.tolerance import Tolerance
+from demur.promises.tolerance import Band, Tolerance
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
+
+if TYPE_CHECKING:
+    from demur.promises.limit import Limit
 
 UNCERTIFIED = Reason("uncertified", "the model has no promise to answer under")
 
@@ -26,13 +29,15 @@ class UncertifiedWarning(DemurWarning):
 class Ruling:
     """Which rows are answered, why the other familiar ones are not, and each interval's width in scales.
 
-    `verdict` is what the answer says of a limit, if there is one.
+    `verdict` is what the answer says of a limit, if there is one. `probability` is the estimated chance that
+    it is right, if the rows have a distribution.
     """
 
     accepted: Array
     reason: Array
     width: Array
     verdict: Array | None = None
+    probability: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,10 @@ class Certifier(Protocol):
     @property
     def fewest_rows(self) -> float:
         """The rows with which it could just be certified."""
+
+    @property
+    def criterion(self) -> "Band | Limit | None":
+        """What makes an answer right, if that is known before the fit. The model then aims at it."""
 
     def certify(self, evidence: Evidence) -> Policy: ...
 
@@ -114,7 +123,14 @@ class Threshold:
     def rule(self, rows: Assessment) -> Ruling:
         accepted = rows.uncertainty <= self.threshold
         reason = reasons(len(rows), NOISY if self.promise.certified else UNCERTIFIED)
-        return Ruling(accepted, reason, np.where(accepted, *self.widths))
+        band, chance = self.promise.band, None
+        if rows.distribution is not None:
+            chance = (
+                band.chance(rows.distribution, rows.prediction)
+                if band.size < inf
+                else np.full(len(rows), np.nan)
+            )
+        return Ruling(accepted, reason, np.where(accepted, *self.widths), probability=chance)
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
         return self.promise.band.right(truth, rows.prediction)
@@ -124,10 +140,9 @@ class Threshold:
 
 
 def conformal_widths(evidence: Evidence, answered: Array, level: float) -> tuple[float, float]:
-    """The half-widths in scales that hold a share `level` of true values, if answered and if not."""
-    ratios = (
-        np.abs(np.array(evidence.truth.ends) - evidence.rows.prediction).max(axis=0) / evidence.rows.scale
-    )
+    """The multiples of `reach` that hold a share `level` of true values, if answered and if not."""
+    (low, high), (below, above), answer = evidence.truth.ends, evidence.rows.reach, evidence.rows.prediction
+    ratios = np.maximum((answer - low) / below, (high - answer) / above)
     weights = np.ones(len(ratios)) if evidence.weight is None else evidence.weight
     sides = (answered, evidence.rows.familiar & ~answered)
     inside, outside = (conformal_width(ratios[side], weights[side], level) for side in sides)

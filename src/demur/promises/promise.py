@@ -111,6 +111,9 @@ class Promise:
         With `like`, how many rows of the pool the calibration rows are worth.
     stretches : int
         For rows in time order, the later stretches on which it was tried. It then claims no more than that.
+    costs : (this, all, none) or None
+        With `costs`, the expected cost for each row: of this promise, of answering all, and of answering
+        none.
     """
 
     tolerance: Tolerance
@@ -126,6 +129,7 @@ class Promise:
     scope: str = ""
     effective_rows: float | None = None
     stretches: int = 0
+    costs: tuple[float, float, float] | None = None
 
     right = "within the tolerance"
 
@@ -140,7 +144,14 @@ class Promise:
     def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
         bands = [promise.band for promise in promises if promise.certified] or [self.band]
         coverage = float(np.dot(shares, [promise.coverage for promise in promises]))
-        return replace(self, tolerance=max(bands, key=lambda band: band.size).tolerance, coverage=coverage)
+        whole = replace(self, tolerance=max(bands, key=lambda band: band.size).tolerance, coverage=coverage)
+        if self.costs is None:
+            return whole
+        own, every, none = np.average(
+            [promise.costs or self.costs for promise in promises], 0, shares
+        ).tolist()
+        levels = [promise.reliability for promise in promises if promise.certified] or [self.reliability]
+        return replace(whole, reliability=min(levels), costs=(own, every, none))
 
     @property
     def band(self) -> Band:
@@ -158,6 +169,13 @@ class Promise:
         else:
             claim = (
                 f"Declines every row: it cannot certify that {share} of answers are {self.band.claim} {sure}."
+            )
+        if self.costs and self.certified:
+            own, every, none = self.costs
+            claim += (
+                f" The expected cost is {own:,.3g} for each row. "
+                f"That saves {every - own:,.3g} over answering all "
+                f"rows, and {none - own:,.3g} over answering none."
             )
         return f"{claim} {self.note}".strip()
 

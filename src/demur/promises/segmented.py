@@ -10,8 +10,10 @@ import numpy as np
 from demur._utils import Array
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
+from demur.promises.limit import Limit
 from demur.promises.policy import Claim, Policy, Ruling, Target
 from demur.promises.segments import UNSEEN, Segments
+from demur.promises.tolerance import Band
 from demur.tables.columns.names import listing
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
@@ -83,6 +85,10 @@ class Segmented:
     @property
     def fewest_rows(self) -> float:
         return float(self.request.fewest_rows)
+
+    @property
+    def criterion(self) -> Band | Limit | None:
+        return self.request.criterion
 
     def certify(self, evidence: Evidence) -> PerSegment:
         return self._each(evidence, self._homes(evidence), lambda request, own, _: request.certify(own))

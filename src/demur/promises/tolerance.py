@@ -9,6 +9,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.checks import positive
+from demur.promises.distribution import Distribution
 from demur.tables.truth import Truth
 
 Tolerance = float | tuple[float, float]
@@ -59,6 +60,32 @@ class Band:
         """Whether each answer is within the band of every value that the truth allows."""
         (under, over), excess = self.sides, self._excess(truth, prediction)
         return np.asarray(((excess >= -under) & (excess <= over)).all(axis=0))
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the true values that an answer is right for have a least and a greatest."""
+        return max(self.sides) < (1 if self.relative else math.inf)
+
+    def truths(self, prediction: Array) -> tuple[Array, Array]:
+        """The least and the greatest true value that each answer is right for."""
+        under, over = self.sides
+        if not self.relative:
+            return prediction - over, prediction + under
+        size, positive = np.abs(prediction), prediction >= 0
+        inwards, outwards = np.where(positive, over, under), np.where(positive, under, over)
+        near = np.where(np.isinf(inwards), -np.inf, size / (1 + inwards))
+        far = np.divide(size, 1 - outwards, out=np.full(size.shape, np.inf), where=outwards < 1)
+        return np.where(positive, near, -far), np.where(positive, far, -near)
+
+    def answers(self, truth: Array) -> tuple[Array, Array]:
+        """The least and the greatest answer that is right for each true value."""
+        (under, over), unit = self.sides, np.abs(truth) if self.relative else 1.0
+        return truth - under * unit, truth + over * unit
+
+    def chance(self, likely: Distribution, prediction: Array) -> Array:
+        """The estimated chance that each answer is right."""
+        low, high = self.truths(prediction)
+        return likely.probability(at_least=low, at_most=high)
 
     def needed(self, truth: Truth, prediction: Array) -> Array:
         """The least `size` at which each answer would be right."""

@@ -6,13 +6,18 @@ from typing import Annotated, Any
 from typer import Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import ModelFile
+from demur.cli.options import Amount, ModelFile, limit_of, promised, share_of
 from demur.cli.parameters import (
     KeepDialect,
     Rows,
     table,
 )
 from demur.cli.registry import command
+
+AtLeast = Annotated[
+    list[Amount] | None, promised("A hit is at least this. NAME=LIMIT names a target.", "LIMIT", limit_of)
+]
+AtMost = Annotated[list[Amount] | None, promised("A hit is at most this.", "LIMIT", limit_of)]
 
 
 @command("demur explain model.demur new.csv --row 7 --row 12")
@@ -39,10 +44,38 @@ def suggest(
     model: ModelFile,
     file: Annotated[Path, table("Rows that could be labelled")],
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
+    at_least: AtLeast = None,
+    at_most: AtMost = None,
     output: Rows = None,
     keep_dialect: KeepDialect = False,
 ) -> Summary:
-    """Pick the rows whose labels would teach the model most."""
+    """Pick the rows whose labels would teach the model most or, given a limit, the likeliest hits."""
     from demur.cli import picking
+    from demur.cli.requests import limit_in
 
-    return picking.suggest(voice, model, file, layout, n, output, keep_dialect)
+    return picking.suggest(voice, model, file, layout, n, limit_in(at_least, at_most), output, keep_dialect)
+
+
+@command("demur shortlist model.demur pool.csv --at-least 7.5 --precision 80% -o picks.csv")
+def shortlist(
+    voice: Voice,
+    layout: Any,
+    model: ModelFile,
+    file: Annotated[Path, table("Rows to pick from")],
+    at_least: AtLeast = None,
+    at_most: AtMost = None,
+    precision: Annotated[
+        float, promised("The share of picks that are hits, on average.", "P", share_of)
+    ] = 0.9,
+    output: Rows = None,
+    keep_dialect: KeepDialect = False,
+) -> Summary:
+    """Pick the best rows of a pool, with few false picks on average.
+
+    With no limit, a hit is a row whose prediction is within the model's tolerance.
+    """
+    from demur.cli import picking
+    from demur.cli.requests import limit_in
+
+    terms = limit_in(at_least, at_most) | {"precision": precision}
+    return picking.shortlist(voice, model, file, layout, terms, output, keep_dialect)

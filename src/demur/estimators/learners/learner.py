@@ -17,12 +17,13 @@ from demur.tables.units import Units
 
 @dataclass(frozen=True)
 class Training:
-    """The rows to learn from. If they are only a sample, `stream` has them all."""
+    """The rows to learn from. If they are only a sample, `stream` has them all. `schema` encoded them."""
 
     batch: Batch
     units: Units
     seed: int
     stream: Remainder | None = None
+    schema: Schema | None = None
 
     def some(self, most: int | None) -> Array:
         """The positions of all the rows, or of at most `most` if they are a sample anyway."""

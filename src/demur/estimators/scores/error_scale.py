@@ -33,16 +33,19 @@ class ErrorScale:
 
     @classmethod
     def learn(
-        cls, X: Array, errors: Array, signals: Signals, groups: Array, seed: int
+        cls, X: Array, errors: Array, signals: Signals, groups: Array, seed: int, size: Array | float = 1.0
     ) -> tuple["ErrorScale", Array]:
-        """The model, and each row's score from trees and a trend that did not see its group."""
+        """The model, and each row's score from trees and a trend that did not see its group.
+
+        The errors are in units of each row's `size`.
+        """
         # No one wild label may own the scale, and rounding keeps other units from changing a tree.
         errors = np.minimum(errors, np.quantile(errors, 0.995))
         unit = float(errors.mean()) or float(np.spacing(np.abs(signals["prediction"]).max()))
         errors = np.round(errors / unit, 6)
         # Where the fit is flat, a held-out prediction differs from the others by its row's own error over n,
         # and its rank would give that error away. Noise the size of a mean's standard error hides it.
-        dither = np.random.default_rng(seed).standard_normal(len(X)) * unit / np.sqrt(len(X))
+        dither = np.random.default_rng(seed).standard_normal(len(X)) * unit * size / np.sqrt(len(X))
         columns = np.column_stack([*(signals | {"prediction": signals["prediction"] + dither}).values()])
         knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
         ranks = _ranks(columns.T, map(rank_marks, knots))

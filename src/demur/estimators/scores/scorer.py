@@ -27,12 +27,17 @@ _ALONE = 1e12  # the held-out leverage of a row that alone fixes a coefficient i
 class Ranking:
     """What orders the rows: one of `RANKINGS`, or the user's function of the table.
 
-    With `worst_case`, a censored row's error is that against the furthest value that it may have.
+    With `worst_case`, a censored row's error is that against the furthest value that it may have. If errors
+    are `proportional` to the prediction, it is their shares that are learned.
     """
 
     by: str | Callable[[Any], Any]
     relative: bool
     worst_case: bool = True
+    proportional: bool = False
+
+    def unit(self, signals: Signals) -> Array | float:
+        return np.maximum(signals["prediction"], 1e-100) if self.proportional else 1.0
 
     def __call__(self, batch: Batch, signals: Signals, scale: Array) -> Array:
         if callable(self.by):
@@ -64,9 +69,9 @@ class Scorer:
             for name, signal in signals.items()
             if name != "leverage" or not learned.costly_leverage
         }
-        error_scale, scale = ErrorScale.learn(
-            batch.X, _errors(batch, signals["prediction"], ranking.worst_case), read, units, seed
-        )
+        errors = _errors(batch, signals["prediction"], ranking.worst_case) / ranking.unit(signals)
+        error_scale, scale = ErrorScale.learn(batch.X, errors, read, units, seed, ranking.unit(signals))
+        scale = scale * ranking.unit(signals)
         familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _ALONE)
         held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
         learned_score = ranking.by in ("auto", "learned")
@@ -89,7 +94,7 @@ class Scorer:
         outside = np.isinf([*signals.values()]).any(axis=0) & (problems == "")
         problems[outside] = reasons(1, _OUTSIDE)
         problems = np.where(batch.encoded.faults == 0, problems, batch.encoded.problems)
-        scale = self.error_scale(batch.X, signals)
+        scale = self.error_scale(batch.X, signals) * self.ranking.unit(signals)
         score = self.ranking(batch, signals, scale)
         return Assessment(signals["prediction"], scale, score, problems == ""), problems
 

@@ -20,7 +20,7 @@ FAR = 230.0
 _WHOLE = 1.5 * 2**52  # adding it rounds to a whole number, which then sits in the lowest bits
 
 
-@compiled(fastmath={"contract"}, inline="always")
+@compiled(inner=True, fastmath={"contract"}, _nrt=False)
 def _decay(t: float) -> float:
     """exp(−t) for 0 ≤ t ≤ 230, to rounding. The library's exp is a call, which a loop cannot vectorise."""
     shifted = _WHOLE - t * 1.4426950408889634

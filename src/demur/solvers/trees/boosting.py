@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.compiled import compiled
 from demur._utils.resources import threaded
 from demur.solvers.folds import folds as split
 from demur.solvers.folds import others
 from demur.solvers.rows import Rows
 from demur.solvers.trees.forest import Forest, Grid, Tree, standardized
-from demur.solvers.trees.growth import grow, one_tree
+from demur.solvers.trees.growth import Shape, grow
 
 STEP = 2.0**-14
 _STRIDE = 20  # rounds between looks at the held-out error
@@ -44,11 +43,12 @@ def boost(
     budget: int = 0,
     seed: int = 0,
     grid: Grid | None = None,
+    directions: Array | None = None,
 ) -> tuple[Forest, Array]:
     """Boost the squared error once for each fold of the groups, on the rows outside that fold.
 
     All folds stop at the round, at most `rounds`, where their pooled held-out error is least. That one
-    number is all that a row's own target adds to its out-of-fold prediction.
+    number is all that a row's own target adds to its out-of-fold prediction. `directions` are as in `Shape`.
 
     Returns
     -------
@@ -60,21 +60,21 @@ def boost(
     """
     n, d = rows.X.shape
     grid = grid or Grid.over(rows.X)
-    codes = grid(rows.X)
-    columns = np.ascontiguousarray(codes.T)
+    columns = np.ascontiguousarray(grid(rows.X).T)
     y, w, center, unit = standardized(rows)
     rng = np.random.default_rng(seed)
     held = split(groups, folds, seed)
     features = max(min(d, 2), round(feature_share * d))
+    shape = Shape(min_leaf, depth, features, STEP, cuts, 2.0, rate, row_share, directions)
 
     def begin(outside: Array, rng: np.random.Generator) -> _Fold:
-        inside = others(n, outside)
-        stump = grow(columns, y, w, inside, 1, 0, 1, 1, 0.0, 1.0, STEP, rng)
-        return _Fold(inside, outside, rng, one_tree(codes, *stump), [stump])
+        model = _Fold(others(n, outside), outside, rng, np.zeros(n))
+        advance(model, Shape(1, 0, 1, STEP), 1)
+        return model
 
-    def advance(model: _Fold) -> None:
-        shape = min_leaf, depth, features, cuts, rate, row_share
-        model.trees += _advance(columns, codes, y, w, model.inside, model.fitted, *shape, model.rng)
+    def advance(model: _Fold, shape: Shape = shape, count: int = _STRIDE) -> None:
+        seed = int(model.rng.integers(2**63))
+        model.trees += grow(columns, y, w, model.inside, model.fitted, shape, count, seed)
 
     def look() -> tuple[float, int, Array]:
         held_out = np.empty(n)
@@ -95,29 +95,3 @@ def boost(
             threaded(advance, models)
     trees = [tree for model in models for tree in model.trees[:kept]]
     return Forest.join(grid, trees, center, unit * kept), center + unit * held_out
-
-
-@compiled()
-def _advance(
-    columns: Array,
-    codes: Array,
-    y: Array,
-    w: Array,
-    inside: Array,
-    fitted: Array,
-    min_leaf: int,
-    depth: int,
-    features: int,
-    cuts: int,
-    rate: float,
-    row_share: float,
-    rng: np.random.Generator,
-) -> list[Tree]:
-    """Grow `_STRIDE` more trees, and add them to `fitted`."""
-    trees = []
-    for _ in range(_STRIDE):
-        members = inside[rng.random(len(inside)) < row_share]
-        tree = grow(columns, y - fitted, w, members, min_leaf, depth, features, cuts, 2.0, rate, STEP, rng)
-        fitted += one_tree(codes, *tree)
-        trees.append(tree)
-    return trees

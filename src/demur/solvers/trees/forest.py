@@ -1,6 +1,6 @@
 """Extremely randomised regression trees in flat arrays, with out-of-bag predictions by group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +9,13 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.resources import blocks, require_memory, threaded
 from demur.solvers.rows import Rows
-from demur.solvers.trees.growth import LEAF, encode, grow, one_tree, walk, words_of
+from demur.solvers.trees.growth import LEAF, Shape, grow
+from demur.solvers.trees.growth import Tree as Tree
+from demur.solvers.trees.walking import Walker, encode
 
 MAX_NODES = 8_000_000
 STEP = 2.0**-11  # leaves are multiples of it, so that most fit in two bytes
 _OFFSET = (5**0.5 - 1) / 2  # irrational, so that no edge falls on a round number
-
-Tree = tuple[Array, Array, Array, Array]
 
 
 def _is_vector(array: Array, dtype: type) -> bool:
@@ -48,7 +48,7 @@ class Grid:
     def __call__(self, X: Array) -> Array:
         if X.ndim != 2 or X.shape[1] != len(self.ends) - 1:
             raise ValueError(f"The trees take rows of {len(self.ends) - 1} features, not shape {X.shape}.")
-        return encode(np.array(X, dtype=float, order="C"), self.edges, self.ends)
+        return encode(np.asarray(X, dtype=float), self.edges, self.ends)
 
 
 def _edges(column: Array, most: int) -> Array:
@@ -115,18 +115,20 @@ class Forest:
     def mean(self, X: Array) -> Array:
         return self.center + self.unit * (self._sums(X)[0] / len(self.roots))
 
+    def leaves(self, X: Array) -> Array:
+        """The node that each row reaches in each tree, (n, trees)."""
+        return np.vstack(self._by_blocks(self._walker.leaves, X))
+
     def _sums(self, X: Array) -> Array:
-        words, depths = self._words
+        return np.hstack(self._by_blocks(self._walker.sums, X))
 
-        def block(rows: slice) -> Array:
-            return walk(self.grid(X[rows]), self.roots, depths, words, self.value)
-
-        pieces = blocks(len(X), max(X.shape[-1], 256), 2**21)
-        return np.hstack(threaded(block, pieces)) if len(pieces) > 1 else block(slice(None))
+    def _by_blocks(self, walk: Callable[[Array], Array], X: Array) -> list[Array]:
+        pieces = blocks(len(X), max(X.shape[-1], 256), 2**21) or [slice(0)]
+        return threaded(lambda rows: walk(self.grid(X[rows])), pieces)
 
     @cached_property
-    def _words(self) -> tuple[Array, Array]:
-        return words_of(self.roots, self.feature, self.cut, self.left)
+    def _walker(self) -> Walker:
+        return Walker(self.roots, self.feature, self.cut, self.left, self.value)
 
     def moments(self, sums: Array, count: int) -> tuple[Array, Array]:
         mean = sums[0] / count
@@ -148,6 +150,13 @@ def standardized(rows: Rows) -> tuple[Array, Array, float, float]:
     y = np.round((rows.y - center) / (unit or 1.0) * 2**24) / 2**24
     w = np.maximum(rows.w / rows.w.mean(), 1e-30).astype(np.float32).astype(float)
     return y, w, center, unit
+
+
+def out_of_bag(groups: Array, trees: int, absent: int, rng: np.random.Generator) -> Array:
+    """Which rows each tree does not see, (trees, n). Each group is `absent` from so many."""
+    return np.ascontiguousarray(
+        rng.permuted(np.tile(np.arange(trees) < absent, (groups.max() + 1, 1)), axis=1)[groups].T
+    )
 
 
 def grow_forest(
@@ -190,25 +199,22 @@ def grow_forest(
     n, d = rows.X.shape
     require_memory(n * (d + trees / 4 + 16) + 4 * MAX_NODES, "The forest", "Fit on a sample of the rows.")
     grid = grid or Grid.over(rows.X, 255)
-    codes = grid(rows.X)
-    columns = np.ascontiguousarray(codes.T)
+    columns = np.ascontiguousarray(grid(rows.X).T)
     y, w, center, unit = standardized(rows)
     absent = int(np.clip(round(trees * (1 - bag)), 1, trees - 1))
     min_leaf = max(min_leaf, -(-2 * n * (trees - absent) // MAX_NODES))
-    features = max(1, round(feature_share * d))
+    shape = Shape(min_leaf, n, max(1, round(feature_share * d)), STEP)
     rng = np.random.default_rng(seed)
-    unseen = rng.permuted(np.tile(np.arange(trees) < absent, (groups.max() + 1, 1)), axis=1)
-    streams = rng.spawn(trees)
+    unseen, seeds = out_of_bag(groups, trees, absent, rng), rng.integers(2**63, size=trees)
 
-    def plant(t: int) -> tuple[Tree, Array, Array]:
-        out = unseen[groups, t]
-        tree = grow(columns, y, w, np.flatnonzero(~out), min_leaf, n, features, 1, 0.0, 1.0, STEP, streams[t])
-        return tree, out, one_tree(codes[out], *tree)
+    def plant(t: int) -> tuple[Tree, Array]:
+        out, fitted = unseen[t], np.zeros(n)
+        return grow(columns, y, w, np.flatnonzero(~out), fitted, shape, 1, seeds[t])[0], fitted * out
 
     grown, sums = [], np.zeros((2, n))
     for wave in blocks(trees, n):
-        for tree, out, part in threaded(plant, range(trees)[wave]):
+        for tree, part in threaded(plant, range(trees)[wave]):
             grown.append(tree)
-            sums[:, out] += part, part * part
+            sums += part, part * part
     forest = Forest.join(grid, grown, center, unit)
     return forest, *forest.moments(sums, absent)

@@ -1,0 +1,164 @@
+"""The best rows of a pool, few of them false."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from demur._utils import Array, Foreign
+from demur._utils.checks import share
+from demur._utils.options import option
+from demur.estimators.arguments import ByTarget
+from demur.estimators.certified import Certified
+from demur.estimators.fitted import Head
+from demur.estimators.limit import check_limit
+from demur.promises.assessment import Assessment
+from demur.promises.limit import Limit
+from demur.promises.promise import percent
+from demur.promises.selection import benjamini_hochberg, p_values
+from demur.tables.batch import count_rows, take
+from demur.tables.cluster import is_lazy
+from demur.tables.columns.names import find_column, listing
+from demur.tables.records import as_rows
+
+_BATCH = 32_768
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """Picks from a pool. It prints as a sentence.
+
+    Attributes
+    ----------
+    rows : (k,) integers
+        Their positions in the pool, best first.
+    prediction, probability : (k,) floats
+        Each one's prediction, and its estimated chance of being a hit; NaN from a model with no distribution.
+    pool : int
+    precision : float
+        The share of hits among the picks is at least this on average, over draws of the labels and the pool.
+    hit : str
+        What is true of a hit.
+    exact : bool
+        Whether that is a theorem, given independent rows like the calibration rows.
+    note : str
+    """
+
+    rows: Array
+    prediction: Array
+    probability: Array
+    pool: int
+    precision: float
+    hit: str
+    exact: bool
+    note: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __str__(self) -> str:
+        claim = f"at least {percent(self.precision)} of the picks are {self.hit}"
+        if not len(self):
+            return f"Picks none of {self.pool:,} rows: it cannot show that on average {claim}. {self.note}"
+        return (
+            f"Picks {len(self):,} of {self.pool:,} rows. On average, {claim}. "
+            "That is a claim on average over "
+            f"such shortlists, and any one of them may do worse. {self.note}"
+        )
+
+
+def shortlist(
+    model: Certified,
+    X_pool: Foreign,
+    *,
+    at_least: ByTarget[float] | None = None,
+    at_most: ByTarget[float] | None = None,
+    precision: float = 0.9,
+) -> Shortlist:
+    """Pick as many rows of a pool as can be, so that on average a share `precision` of the picks are hits.
+
+    That claim is weaker than a promise with a confidence, and so it needs far fewer labels. It assumes that
+    the pool's rows are new, and are drawn like the model's calibration rows.
+
+    Parameters
+    ----------
+    model : fitted SelectiveRegressor or LimitChecker
+    X_pool : (m, d) array or frame
+    at_least, at_most : float, optional
+        A hit is a row whose true value meets these. With neither, it is one that passes a `LimitChecker`'s
+        own limit, or else one whose prediction is within the model's tolerance. For one of several targets,
+        give a dict with its name.
+    precision : float
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X, pool = rng.uniform(size=(300, 2)), rng.uniform(size=(1000, 2))
+    >>> model = demur.SelectiveRegressor(demur.LeastSquares()).fit(X, 10 * X[:, 0] + rng.normal(size=300))
+    >>> picks = demur.shortlist(model, pool, at_least=7, precision=0.8)
+    >>> bool(len(picks) > 200 and pool[picks.rows, 0].min() > 0.5)
+    True
+    """
+    if not isinstance(model, Certified):
+        raise ValueError(
+            "shortlist needs calibration rows. Give a fitted SelectiveRegressor or LimitChecker."
+        )
+    precision, (index, limit) = share("precision", precision), limit_for(model, at_least, at_most)
+    head = model.state_.heads[index]
+    limit = limit or (criterion if isinstance(criterion := head.certifier.criterion, Limit) else None)
+    rows, chance = assess_pool(model, X_pool, index, limit)
+    evidence = head.evidence
+    if limit:
+        hits, words = limit.surely(0, evidence.truth), f"truly {limit.words(0)}"
+    else:
+        hits, words = _within_tolerance(head)
+
+    def rank(rows: Assessment) -> Array:
+        return np.where(rows.familiar, limit.outside(rows), np.inf) if limit else rows.uncertainty
+
+    scores = rank(rows)
+    p = np.max([p_values(own, hits, scores) for own in evidence.nested_sets(rank).readings], axis=0)
+    picked = np.flatnonzero(benjamini_hochberg(p, 1 - precision))
+    picked, terms = picked[np.argsort(scores[picked], kind="stable")], evidence.terms
+    note = terms["note"] if len(picked) else f"Ask for a lower {option('precision')}, or add labels."
+    found = rows.prediction[picked], chance[picked]
+    return Shortlist(picked, *found, len(rows), precision, words, terms["exact"], note)
+
+
+def _within_tolerance(head: Head) -> tuple[Array, str]:
+    band = head.policy.promise.band
+    if not np.isfinite(band.size):
+        raise ValueError(f"The model has no tolerance. Give {option('at_least')} or {option('at_most')}.")
+    return head.evidence.hits(band), f"predicted {band.claim}"
+
+
+def limit_for(model: Foreign, at_least: Foreign, at_most: Foreign) -> tuple[int, Limit | None]:
+    """The target that a limit is for, and the limit if there is one."""
+    check_is_fitted(model)
+    names = [str(name) for name in model.state_.names]
+    named = {str(name) for end in (at_least, at_most) if isinstance(end, dict) for name in end}
+    if len(named) > 1 or (names and not named):
+        raise ValueError(
+            f"Picks are for one target. Give the limit by name, for one of {listing(names or sorted(named))}."
+        )
+    index = names.index(find_column(names, named.pop())) if names else 0
+    ends = [next(iter(end.values()), None) if isinstance(end, dict) else end for end in (at_least, at_most)]
+    return index, None if ends == [None, None] else check_limit(None, *ends)
+
+
+def assess_pool(model: Foreign, X: Foreign, index: int, limit: Limit | None) -> tuple[Assessment, Array]:
+    """What is said of each row, and its estimated chance of being a hit."""
+    if is_lazy(X):
+        raise ValueError("The pool must be in memory. Call compute() on it first.")
+    X, parts, chances = as_rows(X), [], []
+    for start in range(0, count_rows(X) or 1, _BATCH):
+        rows = model.state_.assess(take(X, slice(start, start + _BATCH)))[index].rows
+        if rows.distribution is None:
+            chances.append(np.full(len(rows), np.nan))
+        elif limit:
+            chances.append(rows.distribution.probability(at_least=limit.at_least, at_most=limit.at_most))
+        else:
+            chances.append(model.state_.policies[index].rule(rows).probability)
+        parts.append(rows.bare)
+    return Assessment.join(parts), np.concatenate(chances)

@@ -1,0 +1,201 @@
+"""What is likely for each row: a mixture of histograms, each with a shift and a scale for the row."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from demur._utils import Array, Index
+from demur._utils.resources import blocks
+from demur.tables.columns.targets import Name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PLOTTED = 8
+
+
+@dataclass(frozen=True)
+class Histograms:
+    """For row i, (y − shift[i]) / scale[i] has the distribution function `levels[i]` at the `knots`.
+
+    It is linear between them, so two equal knots hold a value that has a chance of its own.
+    """
+
+    knots: Array
+    levels: Array
+    shift: Array
+    scale: Array
+    weight: float = 1.0
+
+    def __getitem__(self, rows: Index) -> Self:
+        return replace(self, levels=self.levels[rows], shift=self.shift[rows], scale=self.scale[rows])
+
+    def cdf(self, values: Array, strict: bool = False) -> Array:
+        """P(y ≤ value), or P(y < value) if `strict`, for values (n, m)."""
+        knots, placed = self.knots, (values - self.shift[:, None]) / self.scale[:, None]
+        after = np.searchsorted(knots, placed, "left" if strict else "right").clip(1, len(knots) - 1)
+        share = ((placed - knots[after - 1]) / np.maximum(np.diff(knots), 1e-100)[after - 1]).clip(0, 1)
+        flat, after = self.levels.ravel(), after + len(knots) * np.arange(len(values))[:, None]
+        return flat[after - 1] + share * (flat[after] - flat[after - 1])
+
+    def quantile(self, level: float) -> Array:
+        return self.shift + self.scale * _inverse(
+            np.broadcast_to(self.knots, self.levels.shape), self.levels, level
+        )
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """What the true value of each of n rows is likely to be. It is an estimate, and no part of a promise.
+
+    Index it as an array, to take some of its rows.
+
+    Attributes
+    ----------
+    mean, std : (n,) floats
+        The expected value, and the standard deviation.
+    familiar : (n,) booleans
+        Where this is false the row is unlike the training rows, and its distribution is a guess.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(400, 2))
+    >>> model = demur.SelectiveRegressor(demur.LeastSquares()).fit(X, 10 * X[:, 0] + rng.normal(size=400))
+    >>> likely = model.distribution([[0.5, 0.5]])
+    >>> likely.quantile([0.16, 0.5, 0.84]).round()
+    array([[4., 5., 6.]])
+    >>> bool(likely.probability(at_least=3)[0] > 0.9)
+    True
+    """
+
+    mean: Array
+    familiar: Array
+    parts: tuple[Histograms, ...]
+    support: tuple[float, float] = (-math.inf, math.inf)
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def __getitem__(self, rows: Index | int | list[int]) -> Self:
+        index = np.array(rows, ndmin=1) if isinstance(rows, int | np.integer | list) else rows
+        parts = tuple(part[index] for part in self.parts)
+        return replace(self, mean=self.mean[index], familiar=self.familiar[index], parts=parts)
+
+    def __repr__(self) -> str:
+        return f"Distribution(mean={self.mean!r}, std={self.std!r})"
+
+    @property
+    def std(self) -> Array:
+        first = second = np.zeros(len(self))
+        for part in self.parts:
+            ends = (part.shift[:, None] + part.scale[:, None] * part.knots).clip(*self.support)
+            ends, mass = ends - self.mean[:, None], part.weight * np.diff(part.levels)
+            middle = (ends[:, 1:] + ends[:, :-1]) / 2
+            first = first + (mass * middle).sum(axis=1)
+            second = second + (mass * (middle**2 + np.diff(ends) ** 2 / 12)).sum(axis=1)
+        return np.sqrt(np.maximum(second - first**2, 0))
+
+    def cdf(self, values: ArrayLike) -> Array:
+        """The chance of at most each value: one for all rows, one each (n,), or several each (n, m)."""
+        return self._below(values, strict=False)
+
+    def probability(self, *, at_least: ArrayLike | None = None, at_most: ArrayLike | None = None) -> Array:
+        """The chance of meeting one limit or two, ends included. Each is a number, or one for each row."""
+        if at_least is None and at_most is None:
+            raise ValueError("Give at_least, at_most or both.")
+        upper = 1.0 if at_most is None else self._below(at_most, strict=False)
+        return np.clip(upper - (0.0 if at_least is None else self._below(at_least, strict=True)), 0, 1)
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """The value that the truth is at most, with chance q: (n,) for one q, and else (n, len(q))."""
+        levels = np.asarray(q, dtype=float)
+        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"q must be a share from 0 to 1, such as 0.9, or a list of them, not {q!r}.")
+        found = np.empty((len(self), levels.size))
+        for some in blocks(len(self), 2048):
+            values, reached = self[some].curve()
+            for column, level in enumerate(levels.ravel().tolist()):
+                found[some, column] = _inverse(values, reached, level)
+        return found if levels.ndim else found[:, 0]
+
+    def rough_quantile(self, level: float) -> Array:
+        """The weighted mean of the parts' quantiles, which is far quicker to find."""
+        return np.sum([part.weight * part.quantile(level) for part in self.parts], axis=0).clip(*self.support)
+
+    def curve(self) -> tuple[Array, Array]:
+        """The corners of each row's distribution function: the values, and the chances there."""
+        corners = [part.shift[:, None] + part.scale[:, None] * part.knots for part in self.parts]
+        values = np.sort(np.hstack(corners).clip(*self.support), axis=1)
+        reached = np.stack([self._below(values, strict) for strict in (True, False)], axis=2)
+        return values.repeat(2, axis=1), np.maximum.accumulate(reached.reshape(len(self), -1), axis=1)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the distribution functions of up to 8 rows. More rows are drawn as bands, in order of mean."""
+        from demur._utils.axes import BLUE, labelled, legend
+
+        if len(self) <= _PLOTTED:
+            ax, ends = labelled(ax, "value", "chance of at most this"), self.quantile([0.002, 0.998])
+            for row, (values, reached) in enumerate(zip(*self.curve(), strict=True)):
+                ax.plot(values.clip(*ends[row]), reached, label=f"row {row}")
+        else:
+            order = np.argsort(self.mean)[np.linspace(0, len(self) - 1, min(len(self), 500)).astype(int)]
+            ax, place = (
+                labelled(ax, "share of rows, in order of mean", "value"),
+                np.linspace(0, 1, len(order)),
+            )
+            for share in (0.9, 0.5):
+                low, high = self[order].quantile([(1 - share) / 2, (1 + share) / 2]).T
+                ax.fill_between(
+                    place, low, high, color=BLUE, alpha=0.85 - 0.7 * share, lw=0, label=f"{share:.0%}"
+                )
+            ax.plot(place, self.mean[order], color="black", label="mean")
+        legend(ax)
+        return ax
+
+    def _below(self, given: ArrayLike, strict: bool) -> Array:
+        values = np.asarray(given, dtype=float)
+        if values.ndim > 2 or (values.ndim and len(values) not in (1, len(self))):
+            raise ValueError(
+                f"Give one value, or one for each of the {len(self):,} rows, not shape {values.shape}. "
+                "For several values in every row, give [values]."
+            )
+        table = values if values.ndim == 2 else values.reshape(-1, 1)
+        table = np.broadcast_to(table, (len(self), table.shape[1])).clip(-1e200, 1e200)
+        chance = np.sum([part.weight * part.cdf(table, strict) for part in self.parts], axis=0).clip(0, 1)
+        low, high = self.support
+        chance[table <= low if strict else table < low] = 0.0
+        chance[table > high if strict else table >= high] = 1.0
+        return chance if values.ndim == 2 else chance[:, 0]
+
+
+class Distributions(dict[Name, Distribution]):
+    """The distribution of each of several targets, by name. Its own arrays have the targets on axis 1."""
+
+    @property
+    def mean(self) -> Array:
+        return _by_target([own.mean for own in self.values()])
+
+    @property
+    def std(self) -> Array:
+        return _by_target([own.std for own in self.values()])
+
+    def quantile(self, q: ArrayLike) -> Array:
+        return _by_target([own.quantile(q) for own in self.values()])
+
+
+def _by_target(arrays: Sequence[Array]) -> Array:
+    return np.stack(arrays, axis=1)
+
+
+def _inverse(values: Array, reached: Array, level: float) -> Array:
+    """Where each row's rising line through (values, reached) first comes to a level."""
+    rows, after = np.arange(len(values)), (reached < level).sum(axis=1).clip(1, values.shape[1] - 1)
+    low, high, before = values[rows, after - 1], values[rows, after], reached[rows, after - 1]
+    share = ((level - before) / np.maximum(reached[rows, after] - before, 1e-300)).clip(0, 1)
+    return np.where(share < 1, low + share * (high - low), high)
