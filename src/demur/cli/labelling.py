@@ -1,5 +1,6 @@
 """Commands that take the true values of rows that were decided."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,43 @@ import numpy as np
 import demur
 from demur._utils.files import locked
 from demur.cli.console import Summary, Voice, count
-from demur.cli.inputs import check_outputs, load_model, read_joined
+from demur.cli.inputs import as_spelled, check_outputs, load_model, load_promising, read_joined, tell_notes
 from demur.cli.options import ModelFile
-from demur.estimators.summary import ledger_terms, terms
+from demur.cli.standing import tell_advice
+from demur.cli.watching import Watching
+from demur.deploy.status import ledgers
+from demur.estimators.summary import terms
+from demur.evaluation.joining import true_values
 from demur.tables.files.opened import Layout
+from demur.tables.files.read import open_table
+
+
+def label(
+    voice: Voice,
+    saved: ModelFile,
+    truth: Path,
+    layout: Layout,
+    store: str,
+    key: str,
+    target: list[str] | None,
+) -> Summary:
+    model, source = load_promising(saved), open_table(truth, layout)
+    frame = as_spelled(source.whole(), layout)
+    tell_notes(voice, truth, source.notes)
+    keys, values = true_values(model.state_.origin, model.state_.names, frame, key, target)
+    with Watching(store).existing(model) as monitor:
+        with voice.working(f"Recording {count(len(keys), 'label')}"):
+            receipt = monitor.label(keys, values)
+        found = monitor.status(brief=True)
+        voice.say(
+            f"Recorded {count(receipt.new, 'new label')} and {count(receipt.corrected, 'correction')}. "
+            f"{receipt.repeated:,} had been counted already."
+        )
+        voice.say(f"{found.headline}. {found.finding}", "bold")
+        summary = asdict(receipt) | {"unmatched": len(receipt.unmatched)}
+        if found.paused:
+            summary |= tell_advice(voice, found, saved, monitor)
+    return summary | {name: getattr(found, name) for name in ("verdict", "paused", "answers", "misses")}
 
 
 def update(
@@ -31,32 +65,24 @@ def update(
         if joined.decisions is None or joined.decisions.learned is None:
             raise ValueError(
                 f"{answers} has no 'prediction', 'accepted' and 'learned'. "
-                "Give the file that `demur predict` wrote."
+                "Give the file that `demur predict` wrote with this model."
             )
-        if len(set(joined.keys)) < len(rows := joined.positions):
-            voice.warn(f"Some rows were decided more than once in {answers}. The first decision counts.")
         before, first = model.ledger_.rows, np.argsort(joined.decisions.learned, kind="stable")
-        with voice.working(f"Learning from {count(len(rows))}"):
+        with voice.working(f"Learning from {count(len(first))}"):
             model.update(
                 joined.X.take(first), joined.y[first], joined.decisions[first], keys=joined.keys[first]
             )
         if (new := model.ledger_.rows - before) or output != saved.path:
             demur.save(model, output)
             voice.note(f"Wrote {output}")
-    again = len(rows) - new
-    voice.say(
-        f"Learned from {count(new, 'new row')}." + f" {again:,} had been counted already." * bool(again)
-    )
+    learned, again = f"Learned from {count(new, 'new row')}.", len(first) - new
+    voice.say(f"{learned} {again:,} had been counted already." if again else learned)
     voice.say(str(model.ledger_), "bold")
+    for part, ledger in model.ledgers_.items():
+        voice.say(f"{part}: {ledger}")
     if paused := model.state_.follower.paused:
         voice.warn(
-            "It has missed too often, "
-            "so it declines every row until later labels show that it is right again."
+            "It has missed too often, so it declines every row until later labels show it right again."
         )
     counts = {"learned": new, "repeated": again, "unmatched": joined.unmatched, "paused": paused}
-    return {
-        "model": str(output),
-        **counts,
-        "promise": terms(model.promise_),
-        "ledger": ledger_terms(model.ledger_),
-    }
+    return {"model": str(output), **counts, "promise": terms(model.promise_), **ledgers(model)}

@@ -3,42 +3,62 @@
 import ipaddress
 import os
 import socket
+import warnings
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from demur._utils import extras
+from demur._utils import DemurWarning, extras
 from demur.cli.console import Summary, Voice
 from demur.cli.options import ModelFile
+from demur.cli.watching import Watching
 
 TOKEN = "DEMUR_TOKEN"
-_ROWS_SHOWN = 10
+_GRACE = 5  # seconds for requests to finish, once the server is told to stop
 
 
-def serve(voice: Voice, saved: ModelFile, host: str, port: int, log: Path | None, most_bytes: int) -> Summary:
-    uvicorn, _ = (extras.require(module, "serve") for module in ("uvicorn", "fastapi"))
-    from demur.deploy.http.app import app_for
-    from demur.deploy.http.served import Log, Served
+def serve(
+    voice: Voice,
+    saved: ModelFile,
+    address: tuple[str, int],
+    log: Path | None,
+    most_bytes: int,
+    watching: Watching | None,
+    names: list[str],
+) -> Summary:
+    """`names` are the hosts that requests may be addressed to, besides the loopback."""
+    uvicorn, *_ = (extras.require(module, "serve") for module in ("uvicorn", "fastapi", "prometheus_client"))
+    from demur.deploy.http.app import Settings, app_for
+    from demur.deploy.http.served import Served
+    from demur.deploy.store.log import Log
 
     if log and log.suffix.lower() != ".jsonl":
         raise ValueError(f"The log is JSON Lines, so end its name with .jsonl, not as in {log}.")
-    if (token := os.environ.get(TOKEN)) is not None and not token.strip():
+    token = os.environ[TOKEN].strip() if TOKEN in os.environ else None
+    if token == "":
         raise ValueError(f"{TOKEN} is set but empty. Give it a value, or unset it.")
-    app = app_for(Served(*saved), token, most_bytes, Log(log) if log else None)
-    with _listening(host, port) as listener:
-        address, port = listener.getsockname()[:2]
-        if not token and not ipaddress.ip_address(address).is_loopback:
-            voice.warn(f"Anyone who can reach {address} can use this model. Set {TOKEN} to require a token.")
-        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        voice.note(f"Serving {saved.path} at {url}, with its pages at {url}/docs")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    served = Served(*saved, watching.monitor if watching else None)
+    with closing(served), _listening(*address) as listener:
+        host, port = listener.getsockname()[:2]
+        loopback = ipaddress.ip_address(host).is_loopback
+        if not token and not loopback:
+            voice.warn(f"Anyone who can reach {host} can use this model. Set {TOKEN} to require a token.")
+        hosts = {name.lower() for name in (*names, address[0])} if loopback or names else None
+        key = watching.key if watching else None
+        settings = Settings(token, most_bytes, Log(log) if log else None, key, hosts)
+        app = app_for(served, settings)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        voice.note(f"Serving {saved.path} at {url}, with its pages at {url}/{'' if watching else 'docs'}")
+        # The answer to a request names the keys that were left out.
+        warnings.filterwarnings("ignore", "Left out", DemurWarning)
+        config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_GRACE)
+        uvicorn.Server(config).run([listener])
     return {}
 
 
-def _listening(host: str, port: int) -> Any:
+def _listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise OSError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."

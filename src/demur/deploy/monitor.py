@@ -3,7 +3,6 @@
 import copy
 import json
 import time
-import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,6 +26,7 @@ from demur.deploy.store.rows import (
     columns_for,
     decisions_from,
     digest,
+    new_key,
     rows_of,
     stored_keys,
     table_of,
@@ -40,7 +40,8 @@ from demur.estimators.labels import labelled_for
 from demur.estimators.life import Promising, State, decide
 from demur.tables.batch import count_rows, take
 from demur.tables.cluster import is_lazy
-from demur.tables.columns.names import listing
+from demur.tables.columns.names import fold, listing
+from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 from demur.tables.files.write import KEPT_ASIDE
 from demur.tables.given import beside
@@ -164,8 +165,7 @@ class Monitor:
         if self._pupil:
             self._catch_up(wait=False)
         state, count = self.model.state_, count_rows(X)
-        if keys is None:
-            keys = [f"k{uuid.uuid4().hex}" for _ in range(count)]
+        keys = [new_key() for _ in range(count)] if keys is None else keys
         keys = stored_keys(beside(X, "keys", _listed(keys)), count)
         said, segments = _decided(state, X, type(self.model).__name__)
         rows = rows_of(state.models[0].schema, X) if count else []
@@ -282,6 +282,12 @@ class Monitor:
         if self._pupil:
             self._pupil.catch_up(wait)
         return standing
+
+
+def key_column(schema: Schema, given: str | None) -> str | None:
+    """The column that names each row: as `given`, or else any that is called "key" and is no feature."""
+    features = {fold(column.name) for column in schema.columns if column.kind != "ignored"}
+    return given or (None if "key" in features else "key")
 
 
 def _listed(values: Foreign) -> Foreign:

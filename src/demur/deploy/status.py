@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import numpy as np
 import sqlalchemy as sa
 from scipy import special
 
@@ -14,9 +15,11 @@ from demur.deploy.store.counts import HOUR, by_hour
 from demur.deploy.store.decided import each
 from demur.deploy.store.judging import Standing, answers_per_row
 from demur.deploy.store.labelled import as_written, known_for, target_names
-from demur.deploy.store.rows import columns_for, table_of
+from demur.deploy.store.rows import Row, columns_for, table_of
 from demur.deploy.store.schema import decisions, outcomes
+from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.life import State
+from demur.estimators.summary import ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
 from demur.promises.watch import FALSE_ALARMS, Watch
 
@@ -89,6 +92,7 @@ class Status:
     """
 
     model: str
+    targets: list[str]
     promise: str
     adaptive: bool
     verdict: str
@@ -153,11 +157,11 @@ class Status:
             found.append(f"The latest rows differ from the training rows in {names}.")
         return found
 
-    def advice(self, model: str, store: str, targets: list[str]) -> tuple[str, list[str]]:
-        """What to do, and the commands for it. `model` and `store` are as the command line takes them."""
+    def advice(self, model: str, store: str, named: bool = True) -> tuple[str, list[str]]:
+        """What to do, with commands for a `model` file and `store`. They name the targets if `named`."""
         own = shlex.join([model, "--store", store])
         if self.verdict == "broken":
-            named = shlex.join(word for target in targets for word in ("--target", target))
+            targets = [word for target in self.targets if named for word in ("--target", target)]
             return (
                 "Set the promise afresh on the rows labelled since the change, and serve the new file. If "
                 "they are too few, go on sending rows and labels: both are still recorded. If the new "
@@ -165,7 +169,7 @@ class Status:
                 "gave. If a label was wrong, send the right one.",
                 [
                     f"demur status {own} --labelled recent.parquet --since-change",
-                    f"demur calibrate {shlex.quote(model)} recent.parquet {named} -o recalibrated.demur",
+                    shlex.join(["demur", "calibrate", model, "recent.parquet", *targets, "-o", "new.demur"]),
                 ],
             )
         lead = "It starts again by itself once later labels show that it is right. " if self.paused else ""
@@ -194,6 +198,7 @@ def status_of(
     span, periods = _periods(hours)
     return Status(
         model=model,
+        targets=target_names(state),
         promise="\n".join(f"{name}{promise}" for name, promise in zip(names, promises, strict=True)),
         adaptive=not fixed,
         verdict="broken" if alarms else "kept" if enough else "untested",
@@ -201,8 +206,14 @@ def status_of(
         since=moment(standing.since),
         broken_at=moment(alarms[0].alarm or 0) if alarms else None,
         changed_at=moment(changed_at(standing)) if alarms else None,
-        **{name: total[name] for name in ("rows", "answered", "labelled", "answers", "misses")},
-        **{name: total[name] for name in ("drawn", "drawn_answers", "drawn_misses")},
+        rows=total["rows"],
+        answered=total["answered"],
+        labelled=total["labelled"],
+        answers=total["answers"],
+        misses=total["misses"],
+        drawn=total["drawn"],
+        drawn_answers=total["drawn_answers"],
+        drawn_misses=total["drawn_misses"],
         share_answered=total["answered"] / total["rows"] / answers_per_row(state)
         if total["rows"]
         else math.nan,
@@ -221,6 +232,12 @@ def status_of(
 def changed_at(standing: Standing) -> float:
     """When the rows behind the first alarm began to be decided, or 0 if there is none."""
     return (standing.alarms[0].changed or 0.0) if standing.alarms else 0.0
+
+
+def ledgers(model: AdaptiveRegressor) -> Row:
+    """The whole ledger as plain data, and one for each part of the promise."""
+    parts = {label: ledger_terms(ledger) for label, ledger in model.ledgers_.items()}
+    return {"ledger": ledger_terms(model.ledger_)} | ({"ledgers": parts} if parts else {})
 
 
 def moment(time: float) -> str:
@@ -264,9 +281,9 @@ def latest_misses(connection: sa.Connection, model: str, state: State) -> list[M
     keys = list(dict.fromkeys(row.key for row in rows))
     truth = known_for(connection, state, keys).truth
     for row in rows:
-        said, own = json.loads(row.said), truth[keys.index(row.key)]
-        answers = each(said.get("verdict")) if said.get("verdict") else []
-        answers = answers or [f"{answer or 0:.6g}" for answer in each(said["prediction"])]
+        said, own = json.loads(row.said), truth[np.array(keys.index(row.key))]
+        numbers = [f"{answer or 0:.6g}" for answer in each(said["prediction"])]
+        answers = each(said["verdict"]) if "verdict" in said else numbers
         values = list(map(as_written, own.value.tolist(), own.other_end.tolist()))
         shown = range(len(names)) if state.together else [row.target]
         texts = (", ".join(part[j] for j in shown) for part in (names, answers, values))

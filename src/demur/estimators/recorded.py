@@ -16,6 +16,7 @@ from demur.tables.encoded import reasons
 from demur.tables.given import beside, index_of
 from demur.tables.records import Records, as_rows
 
+DECIDED_BY = "decided_by"  # the column of a log that has the model's id
 _NEEDED = ("accepted", "prediction")
 
 
@@ -60,10 +61,25 @@ def _read(table: Table, prefix: str) -> Decisions:
     accepted, prediction = _booleans(table.find(f"{prefix}accepted")), _numbers(table, f"{prefix}prediction")
     if not np.isfinite(prediction[accepted]).all():
         raise ValueError("Each answered row needs its prediction. Give the decisions as they were written.")
-    learned = _numbers(table, "learned") if "learned" in map(fold, table.names) else None
-    unknown = np.full(len(accepted), np.nan)
+    learned, unknown = _learned(table), np.full(len(accepted), np.nan)
     answer = np.where(accepted, prediction, np.nan)
     return Decisions(answer, accepted, reasons(len(accepted)), unknown, unknown, unknown, learned=learned)
+
+
+def learned_in(table: Table) -> Array:
+    """How many labels the model had as it decided each row. NaN where it was not adaptive."""
+    return _numbers(table, "learned") if "learned" in map(fold, table.names) else np.full(table.rows, np.nan)
+
+
+def _learned(table: Table) -> Array | None:
+    if not (adaptive := np.isfinite(learned := learned_in(table))).any():
+        return None
+    if not adaptive.all():
+        raise ValueError(
+            f"{(~adaptive).sum():,} of these decisions have no 'learned', so a fixed model gave them and an "
+            "adaptive one the rest. Give one model's decisions."
+        )
+    return learned.astype(np.int64)
 
 
 def _booleans(cells: Cells) -> Array:

@@ -11,8 +11,9 @@ import pyarrow as pa
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
 from demur.estimators.decisions import COLUMNS, Decisions
+from demur.estimators.identity import model_id
 from demur.estimators.life import Promising, State
-from demur.estimators.recorded import holds_decisions, recorded, result_names
+from demur.estimators.recorded import DECIDED_BY, holds_decisions, learned_in, recorded, result_names
 from demur.tables.arrow import as_arrow
 from demur.tables.columns.cells import Table
 from demur.tables.columns.keys import keys_in
@@ -60,6 +61,9 @@ def join_truth(
 ) -> Joined:
     """Find the true value of each row that a model decided.
 
+    A row that was decided more than once under its key counts once, by its first answer. Where the table
+    shows that several models decided, this one's rows are taken.
+
     Parameters
     ----------
     model : the fitted model that decided them
@@ -71,6 +75,27 @@ def join_truth(
         The column that names a row in both.
     target : str or list of them, optional
         The columns of true values, if they are not named as in training.
+
+    Returns
+    -------
+    Joined
+
+    Raises
+    ------
+    ValueError
+        If a key names two different rows, or has two different true values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pyarrow as pa
+    >>> from demur import LeastSquares, SelectiveRegressor, join_truth
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    >>> model = SelectiveRegressor(LeastSquares()).fit(pa.table({"x": x}), x + noise / 10)
+    >>> answers = {"sample": ["a", "b", "c"], "x": [0.1, 0.2, 0.3]}
+    >>> truth = {"sample": ["c", "a"], "y": [0.35, 0.05]}
+    >>> join_truth(model, answers, truth, "sample", target="y").y.value.ravel().tolist()
+    [0.05, 0.35]
     """
     state = model.state_
     known_keys, values = true_values(state.origin, state.names, truth, key, target)
@@ -84,11 +109,55 @@ def join_truth(
     if len(unmatched := known_keys[np.bincount(places[rows], minlength=len(known_keys)) == 0]):
         message = (
             f"Left out {len(unmatched):,} true values whose key no answer has: "
-            f"{listing(sorted(unmatched[:50]), 5)}."
+            f"{listing(unmatched.tolist(), 5)}."
         )
         warnings.warn(message, DemurWarning, stacklevel=2)
+    rows = rows[_given_by(state, answers.take(rows))]
     X, decisions = split_answers(state.models[0].schema, state.names, answers.take(rows))
+    once = _once_each(state.models[0].schema, X, decisions, places[rows], keys[rows])
+    if len(once) < len(rows):
+        X, decisions, rows = X.take(once), decisions and decisions[once], rows[once]
     return Joined(X, values[places[rows]], decisions, keys[rows], rows, len(unmatched))
+
+
+def _given_by(state: State, answers: pa.Table) -> Array:
+    """Mark the rows that this model may have decided, if some are plainly another's and some are not."""
+    names, own = {fold(name): name for name in answers.column_names}, np.ones(len(answers), dtype=bool)
+    if not holds_decisions(answers.column_names, state.names):
+        return own
+    table = Table(answers)
+    own &= np.isfinite(learned_in(table)) == (state.learned is not None)
+    # An adaptive model's id changes as it learns, and its pauses are its own.
+    if state.learned is None and DECIDED_BY in names:
+        texts, codes = table.find(DECIDED_BY).distinct
+        ours = ("", model_id(state))
+        own &= np.array([text in ours for text in texts])[codes]
+    if state.learned is None and (reason := fold(result_names(state.names, ["reason"])[0])) in names:
+        texts, codes = table.find(names[reason]).distinct
+        own &= ~np.array([text.startswith("paused:") for text in texts])[codes]
+    if own.all() or not own.any():
+        return np.ones(len(answers), dtype=bool)
+    message = f"Left out {(~own).sum():,} rows that another model decided, or that came during a pause."
+    warnings.warn(message, DemurWarning, stacklevel=3)
+    return own
+
+
+def _once_each(schema: Schema, X: pa.Table, said: Decisions | None, codes: Array, keys: Array) -> Array:
+    """The place of one row for each key. Rows have equal `codes` where they have one key."""
+    if not len(shared := np.flatnonzero(np.bincount(codes)[codes] > 1)):
+        return np.arange(len(codes))
+    _, first, group = np.unique(codes[shared], return_index=True, return_inverse=True)
+    hashes = schema.row_hashes(X.take(shared))
+    if len(clashes := shared[hashes != hashes[first[group]]]):
+        raise ValueError(
+            f"The key {keys[clashes[0]]!r} names two different rows of the answers, so its true value could "
+            "be for either. If the keys start again, as each day, join the date to them."
+        )
+    answered = (
+        np.zeros(len(codes), bool) if said is None else said.accepted.reshape(len(codes), -1).any(axis=1)
+    )
+    order = np.argsort(~answered, kind="stable")
+    return np.sort(order[np.unique(codes[order], return_index=True)[1]])
 
 
 def target_columns(

@@ -1,129 +1,181 @@
 """The HTTP interface."""
 
 import json
-import secrets
-from importlib.metadata import version
-from typing import Annotated, Any
+import logging
+import os
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import ClientDisconnect
 
+from demur import __version__
 from demur._utils.strict import strict
-from demur.deploy.http.served import Log, Served
-from demur.estimators.summary import ledger_terms, origin_of, terms
+from demur.deploy.http.bodies import body_of, keys_in, labels_in, rows_in
+from demur.deploy.http.desk import BAD_ROWS, Desk
+from demur.deploy.http.guard import Guard, check_token
+from demur.deploy.http.metrics import Metrics
+from demur.deploy.http.served import Loaded, Served
+from demur.deploy.monitor import Monitor, key_column
+from demur.deploy.status import ledgers
+from demur.deploy.status_page import status_page
+from demur.deploy.store.database import StoreError
+from demur.deploy.store.labelled import target_names
+from demur.deploy.store.log import Log
+from demur.deploy.store.rows import Row, encodable
+from demur.estimators.adaptive.regressor import AdaptiveRegressor
+from demur.estimators.life import Promising
+from demur.estimators.summary import origin_of, terms
 from demur.tables.columns.column import Column
-from demur.tables.records import Records
 
-MOST_ROWS = 10_000
-_ROW = {"type": "object", "additionalProperties": True}
+_logger = logging.getLogger("demur")
+_OBJECT = {"type": "object", "additionalProperties": True}
+_JSON = {"application/json": {"schema": {"oneOf": [{"type": "array", "items": _OBJECT}, _OBJECT]}}}
+_TAKES_OBJECTS = {"requestBody": {"required": True, "content": _JSON}}
+_PAGE_HEADERS = {"Cache-Control": "no-store", "Content-Security-Policy": "frame-ancestors 'none'"}
 
 
-def app_for(served: Served, token: str | None, most_bytes: int, log: Log | None) -> FastAPI:
-    def authorised(
-        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    ) -> None:
-        if not secrets.compare_digest((given.credentials if given else "").encode(), (token or "").encode()):
-            raise HTTPException(
-                401, "Give the token, as Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"}
-            )
+@dataclass(frozen=True)
+class Settings:
+    """`key` is the field that names each row, if one must. `hosts` is as for `Guard`."""
 
+    token: str | None
+    most_bytes: int
+    log: Log | None
+    key: str | None
+    hosts: Collection[str] | None
+
+
+def app_for(served: Served, settings: Settings) -> FastAPI:
     app = FastAPI(
-        title="demur", version=version("demur"), summary="Answers or declines each row, under a promise."
+        title="demur", version=__version__, summary="Answers or declines each row, under a promise."
     )
-    guarded = [Depends(authorised)] if token else []
-    body = {
-        "required": True,
-        "content": {"application/json": {"schema": {"oneOf": [{"type": "array", "items": _ROW}, _ROW]}}},
-    }
+    app.add_middleware(Guard, hosts=settings.hosts)
+    app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
+    app.add_exception_handler(StoreError, _unavailable)
 
-    @app.post("/decide", dependencies=guarded, openapi_extra={"requestBody": body})
+    async def authorised(request: Request) -> None:
+        check_token(request, os.fsencode(settings.token or ""))
+
+    # The first only tells OpenAPI's pages of the token.
+    guarded = [Depends(HTTPBearer(auto_error=False)), Depends(authorised)] if settings.token else []
+    metrics = Metrics()
+    desk = Desk(served, settings.log, settings.key or "key")
+
+    @app.post("/decide", dependencies=guarded, openapi_extra=_TAKES_OBJECTS)
     async def decide(request: Request) -> Response:
         """Send a list of rows, or one row. Each is an object with the columns that `/schema` lists.
 
-        `decisions` has one entry for each row. A row with a bad cell is declined, with its reason.
+        `decisions` has one entry for each row. A row with a bad cell is declined, with its reason. With a
+        store, `keys` names each row, and `measure` says whether it was drawn to be measured.
         """
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise HTTPException(415, "Send JSON, with Content-Type: application/json.")
-        return await run_in_threadpool(_decide, served, await _limited(request, most_bytes), log)
+        with metrics.seconds.time():
+            loaded, given = served.last, await body_of(request, settings.most_bytes)
+            rows = rows_in(given, {column.name: None for column in loaded.saved.schema_.columns})
+            if not rows:
+                return _json({"decisions": []} | ({"keys": [], "measure": []} if loaded.monitor else {}))
+            key = key_column(loaded.saved.schema_, settings.key)
+            keys = keys_in(given, rows, key, bool(settings.key)) if loaded.monitor else []
+            try:
+                answer = await desk.decide(rows, keys)
+            except BAD_ROWS as error:
+                raise HTTPException(422, encodable(str(error))) from None
+            metrics.count(answer["decisions"])
+            return Response(json.dumps(answer, allow_nan=False), media_type="application/json")
+
+    @app.post("/labels", dependencies=guarded, openapi_extra=_TAKES_OBJECTS)
+    async def labels(request: Request) -> Response:
+        """Send true values: a list of objects, or one, each with a row's key and the target by its name."""
+        given = await body_of(request, settings.most_bytes)
+        return await run_in_threadpool(_label, served, given, settings.key or "key")
+
+    @app.get("/", dependencies=guarded, response_class=Response)
+    def page() -> Response:
+        """A page that says whether the promise is holding, and what to do."""
+        monitor = _monitor(served.current())
+        html = status_page(monitor.status(), str(served.path), monitor.store, served.fault)
+        return Response(html, media_type="text/html", headers=_PAGE_HEADERS)
+
+    @app.get("/status", dependencies=guarded)
+    def status() -> Response:
+        """The figures behind the page."""
+        return _json(asdict(_monitor(served.current()).status()))
+
+    @app.get("/metrics", dependencies=guarded, response_class=Response)
+    def scrape() -> Response:
+        """For Prometheus."""
+        monitor = served.current(wait=True).monitor
+        text = metrics.text(bool(served.fault), monitor.status(brief=True) if monitor else None)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/promise", dependencies=guarded)
     def promise() -> Response:
         """The promise in words and in figures, and an adaptive model's ledger."""
-        model = served.model()
-        if not hasattr(model, "promise_"):
+        if (loaded := served.current(wait=True)).monitor:
+            loaded.monitor.status(brief=True)  # it may have labels to learn
+        if not isinstance(model := loaded.model, Promising):
             raise HTTPException(404, f"A {type(model).__name__} makes no promise about the true value.")
-        ledger = {"ledger": ledger_terms(model.ledger_)} if hasattr(model, "ledger_") else {}
-        return _json(terms(model.promise_) | ledger)
+        return _json(terms(model.promise_) | (ledgers(model) if isinstance(model, AdaptiveRegressor) else {}))
 
     @app.get("/schema", dependencies=guarded)
     def schema() -> Response:
         """The columns that a row needs, with the ranges and levels that training had."""
-        origin = origin_of(model := served.model())
+        origin = origin_of(model := served.current().model)
         columns = [_described(column) for column in model.schema_.columns if column.kind != "ignored"]
         return _json({"target": origin and origin.target.name, "columns": columns})
 
     @app.get("/health")
     def health() -> Response:
-        """`stale` means that the model file was replaced by one that could not be loaded."""
-        served.model()
-        return _json({"status": "stale" if served.fault else "ok", "loaded": served.loaded})
+        """`ok`; `paused` or `broken`, with the way back; or `stale`, if a new model file cannot be loaded."""
+        loaded = served.current(wait=True)
+        found: Row = {"status": "stale" if served.fault else "ok", "loaded": loaded.time}
+        if loaded.monitor:
+            found["verdict"] = (standing := loaded.monitor.status(brief=True)).verdict
+            if standing.paused or standing.verdict == "broken":
+                # No token guards this, so it names no file and no column.
+                advice, commands = standing.advice("MODEL", "STORE", named=False)
+                found["status"] = "paused" if standing.paused else "broken"
+                found |= {"stale": bool(served.fault), "advice": advice, "commands": commands}
+        return _json(found)
 
     return app
 
 
-async def _limited(request: Request, most: int) -> bytes:
-    too_large = HTTPException(413, f"A request may have {most:,} bytes at most. Send fewer rows at a time.")
-    if int(request.headers.get("content-length") or 0) > most:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        if len(body := body + chunk) > most:
-            raise too_large
-    return bytes(body)
+def _monitor(loaded: Loaded) -> Monitor:
+    if loaded.monitor is None:
+        raise HTTPException(404, "This server keeps no store. Start it with --store.")
+    return loaded.monitor
 
 
-def _decide(served: Served, body: bytes, log: Log | None) -> Response:
-    model, rows = served.model(), _rows(body)
-    if not rows:
-        return _json({"decisions": []})
-    # A model that was fitted to an array goes by position unless it is given every name.
-    if not model.schema_.named and not {column.name for column in model.schema_.columns} <= set(rows.labels):
-        raise HTTPException(422, "The model needs a column that it cannot find. /schema lists them.")
+def _label(served: Served, given: object, key: str) -> Response:
+    monitor = _monitor(served.current())
+    keys, y = labels_in(given, key, target_names(monitor.model.state_))
     try:
-        decisions = model.decide(rows)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise HTTPException(422, str(error).encode(errors="replace").decode()) from None
-    if log:
-        try:
-            log.add(rows, decisions)
-        except OSError as error:
-            raise HTTPException(
-                503, f"The decisions could not be logged, and so are withheld: {error.strerror}."
-            ) from None
-    return _json({"decisions": decisions.to_records()})
+        receipt = monitor.label(keys, y)
+    except BAD_ROWS as error:
+        raise HTTPException(422, encodable(str(error))) from None
+    status = monitor.status(brief=True)
+    return _json(asdict(receipt) | {"verdict": status.verdict, "paused": status.paused})
 
 
-def _rows(body: bytes) -> Records:
-    try:
-        given = json.loads(body, parse_int=lambda digits: int(digits) if len(digits) < 300 else digits)
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(400, f"The request is not JSON: {error}.") from None
-    if isinstance(given, dict):
-        given = given["rows"] if isinstance(given.get("rows"), list) else [given]
-    if not (isinstance(given, list) and all(isinstance(row, dict) for row in given)):
-        raise HTTPException(422, "Send a list of rows, each an object of columns and their values.")
-    if len(given) > MOST_ROWS:
-        raise HTTPException(413, f"A request may have {MOST_ROWS:,} rows at most. Send fewer at a time.")
-    return Records(given)
+def _unavailable(_: Request, error: Exception) -> Response:
+    _logger.warning("%s", error)
+    detail = "The record cannot be read or written, so nothing is given out. The server's output says why."
+    return _json({"status": "unavailable", "detail": detail}, 503)
 
 
-def _described(column: Column) -> dict[str, Any]:
-    known = {"levels": [level for level in column.levels if level]} if column.kind == "category" else {}
-    known |= {"low": column.low, "high": column.high} if column.kind == "number" else {}  # type: ignore[dict-item]
-    return {"name": column.name, "kind": column.kind, "gaps": column.gaps} | known
+def _described(column: Column) -> Row:
+    found: Row = {"name": column.name, "kind": column.kind, "gaps": column.gaps}
+    if column.kind == "category":
+        found["levels"] = [level for level in column.levels if level]
+    if column.kind == "number":
+        found |= {"low": column.low, "high": column.high}
+    return found
 
 
-def _json(content: Any) -> Response:
-    return Response(json.dumps(strict(content), allow_nan=False), media_type="application/json")
+def _json(content: object, status: int = 200) -> Response:
+    return Response(json.dumps(strict(content), allow_nan=False), status, media_type="application/json")

@@ -1,88 +1,94 @@
-"""The model in a file that may be replaced, and the log of what it said."""
+"""The model in a file that may be replaced."""
 
-import json
 import logging
-import os
+import math
 import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-from demur._utils.strict import strict
+from demur._utils import Foreign
+from demur.deploy.monitor import Monitor
 from demur.deploy.storage import load
-from demur.estimators.decisions import Decisions
-from demur.tables.columns.names import fold
-from demur.tables.files.write import KEPT_ASIDE
-from demur.tables.records import Records
+from demur.deploy.store.database import StoreError
+from demur.estimators.declining import Declining
+from demur.estimators.identity import model_id
+from demur.estimators.life import Promising
 
 _logger = logging.getLogger("demur")
+_RETRY = 5  # seconds, after the store kept a new model from being taken up
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model as its file had it at a `time`, its id if it makes a promise, and its monitor if any."""
+
+    saved: Declining
+    time: str
+    id: str | None
+    monitor: Monitor | None
+
+    @property
+    def model(self) -> Declining:
+        return self.monitor.model if self.monitor else self.saved
 
 
 class Served:
-    """`fault` says why the file now there could not be taken up, in which case the last good model stays."""
+    """`fault` says why the file now there could not be taken up, in which case the `last` good one stays."""
 
-    def __init__(self, path: Path, trust: bool = False) -> None:
-        self.trust = trust
-        self.path, self.fault, self._loading = path, "", threading.Lock()
+    def __init__(self, path: Path, trust: bool, monitor: Callable[[Foreign], Monitor] | None) -> None:
+        self.path, self._trust, self._monitor = path, trust, monitor
+        self.fault, self._loading, self._retry = "", threading.Lock(), math.inf
         self._stamp = self._stamped()
-        self._model, self.loaded = _ready(path, trust), _now()
+        self.last = self._load()
 
-    def model(self) -> Any:
-        """The latest model. One caller loads a new file, while the others go on with the old."""
-        if (stamp := self._stamped()) != self._stamp and self._loading.acquire(blocking=False):
+    def current(self, wait: bool = False) -> Loaded:
+        """The latest model. While one caller loads a new file, those who do not `wait` go on with the old."""
+        if self._is_behind() and self._loading.acquire(blocking=wait):
             try:
-                self._stamp = stamp
-                self._model, self.loaded, self.fault = _ready(self.path, self.trust), _now(), ""
-            except (ValueError, OSError, MemoryError, ImportError) as error:
-                self.fault = str(error)
-                _logger.warning("The last good model stays in use. %s", error)
+                if self._is_behind():
+                    self._reload()
             finally:
                 self._loading.release()
-        return self._model
+        return self.last
+
+    def close(self) -> None:
+        if self.last.monitor:
+            self.last.monitor.close()
+
+    def _is_behind(self) -> bool:
+        return self._stamped() != self._stamp or time.monotonic() > self._retry
+
+    def _reload(self) -> None:
+        stamp, self._retry = self._stamped(), math.inf
+        try:
+            self.last, self.fault = self._load(), ""
+        # A user's own estimator may fail in any way on its first row.
+        except Exception as error:
+            self.fault = str(error) or type(error).__name__
+            _logger.warning("The last good model stays in use. %s", self.fault)
+            if isinstance(error, StoreError):
+                self._retry = time.monotonic() + _RETRY
+        self._stamp = stamp
+
+    def _load(self) -> Loaded:
+        model = load(self.path, trust=self._trust)
+        if not (isinstance(model, Declining) and model.__sklearn_is_fitted__()):
+            raise ValueError(
+                f"{self.path} holds a {type(model).__name__} that cannot decide. "
+                "Give a file from `demur fit`."
+            )
+        # A first decision compiles and factorises, which no request should wait for.
+        model.decide({column.name: None for column in model.schema_.columns})
+        monitor = self._monitor(model) if self._monitor else None
+        name = model_id(model.state_) if isinstance(model, Promising) else None
+        return Loaded(model, datetime.now(UTC).isoformat(timespec="seconds"), name, monitor)
 
     def _stamped(self) -> tuple[int, ...]:
         try:
             found = self.path.stat()
         except OSError:
             return ()
-        return found.st_ino, found.st_mtime_ns, found.st_size
-
-
-def _ready(path: Path, trust: bool) -> Any:
-    model = load(path, trust=trust)
-    if not (hasattr(model, "decide") and hasattr(model, "schema_")):
-        raise ValueError(
-            f"{path} holds a {type(model).__name__} that cannot decide. Give a file from `demur fit`."
-        )
-    # A first decision compiles and factorises, which no request should wait for.
-    model.decide({column.name: None for column in model.schema_.columns})
-    return model
-
-
-class Log:
-    """JSON Lines: each row's own cells, then what was said of it, as `demur predict` writes them."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self._writing = path, threading.Lock()
-        self._append(b"")
-
-    def add(self, rows: Records, decisions: Decisions) -> None:
-        said = {name: column.tolist() for name, column in decisions.columns_of(decisions.entries).items()}
-        said["decided_at"] = [_now()] * len(rows)
-        lines = []
-        for row, *results in zip(rows, *said.values(), strict=True):
-            cells = {name + KEPT_ASIDE * (fold(name) in said): cell for name, cell in row.items()}
-            lines.append(json.dumps(strict(cells | dict(zip(said, results, strict=True)))) + "\n")
-        self._append("".join(lines).encode())
-
-    def _append(self, lines: bytes) -> None:
-        # It is opened each time, so that it can be rotated.
-        with (
-            self._writing,
-            open(self.path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
-        ):
-            file.write(lines)
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+        return found.st_ino, found.st_mtime_ns, found.st_ctime_ns, found.st_size

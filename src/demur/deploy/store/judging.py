@@ -48,7 +48,7 @@ class Standing:
 
 
 def standing_of(connection: sa.Connection, model: str) -> Standing:
-    since, judged, corrections, watches, last = connection.execute(_STANDING, {"model": model}).one()
+    since, judged, corrections, watches, last = list(connection.execute(_STANDING, {"model": model}).one())
     parts = (Watch(**part | {"wealth": tuple(part["wealth"])}) for part in json.loads(watches))
     return Standing(since, judged, corrections, tuple(parts), last)
 
@@ -108,7 +108,7 @@ def _outcomes(connection: sa.Connection, state: State, rows: Sequence[sa.Row[For
     counts = known.first > np.array([row.after_label for row in rows])[:, None]
     first, batch, time = known.first, known.batch, known.time
     if state.together:
-        counts, missed = counts.all(axis=1, keepdims=True), missed.any(axis=1, keepdims=True)
+        counts, missed = counts.min(axis=1, keepdims=True), missed.max(axis=1, keepdims=True)
         first, batch, time = (part.max(axis=1, keepdims=True) for part in (first, batch, time))
     places, targets = np.nonzero(counts)
     parts = (part[places, targets].tolist() for part in (first, batch, time, prediction, segment, missed))

@@ -55,7 +55,7 @@ def known_for(connection: sa.Connection, state: State, keys: Sequence[str]) -> K
     shape = len(keys), len(targets)
     (value, far, when), (first, batch) = np.full((3, *shape), np.nan), np.zeros((2, *shape), dtype=np.int64)
     query = sa.select(*labels.c["key", "target", "id", "batch", "time", "value", "far"]).order_by(labels.c.id)
-    for key, target, *label in among(connection, query, labels.c.key, keys):
+    for key, target, *label in map(list, among(connection, query, labels.c.key, keys)):
         if target in targets:
             if not first[cell := (places[key], targets[target])]:
                 first[cell], batch[cell], when[cell] = label[:3]
@@ -86,7 +86,7 @@ def enter_labels(connection: sa.Connection, state: State, keys: Sequence[str], t
         if key not in places:
             continue
         before = old.value[places[key], target], old.other_end[places[key], target]
-        if not (_same(before[0], value) and _same(before[1], far)):
+        if before != (value, far) and not _is_rounded(before, value, far):
             corrected += not np.isnan(before[0])
             entries.append({"key": key, "target": names[target], "value": value, "far": far})
     if entries:
@@ -96,9 +96,9 @@ def enter_labels(connection: sa.Connection, state: State, keys: Sequence[str], t
     return Receipt(len(entries) - corrected, matched - len(entries), corrected, unmatched)
 
 
-def _same(old: float, new: float) -> bool:
-    """A file may round a number's last digit."""
-    return math.isclose(old, new, rel_tol=1e-12)
+def _is_rounded(before: tuple[float, float], value: float, far: float) -> bool:
+    """A spreadsheet drops a number's last digits, which is no correction."""
+    return value == far and all(math.isclose(end, value, rel_tol=1e-12) for end in before)
 
 
 def labelled_rows(connection: sa.Connection, state: State, since: float) -> pa.Table:
@@ -131,5 +131,11 @@ def _written(truth: Truth) -> pa.Array:
 
 
 def as_written(value: float, far: float) -> str:
-    """A true value as text, such as ">15"."""
-    return (">" if far > value else "<" if far < value else "") + as_text(value)
+    """A true value as text, such as ">15". A limit that is ruled out is held as the next double."""
+    if not (far > value or far < value):
+        return as_text(value)
+    inclusive, strict = (
+        f"={as_text(value)}",
+        as_text(math.nextafter(value, math.copysign(math.inf, value - far))),
+    )
+    return (">" if far > value else "<") + min(inclusive, strict, key=len)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -42,13 +43,17 @@ def digest(text: str, salt: str = "") -> int:
     return int.from_bytes(found.digest()) >> 1
 
 
+def new_key() -> str:
+    return f"k{uuid.uuid4().hex}"  # the letter keeps a spreadsheet from reading it as a number
+
+
 def stored_keys(keys: Foreign, count: int) -> list[str]:
     """Each key as one text. One that an index could not hold is cut short, and ends in a hash of it all."""
     if isinstance(keys, list | tuple):  # NumPy would widen each text to the longest
         keys = np.fromiter(keys, object, len(keys))
     texts = list(map(as_key, one_each("keys", keys, count)))
     if not all(texts):
-        raise ValueError(f"Row {texts.index('') + 1:,} has no key. Give each row its own ({option('keys')}).")
+        raise ValueError(f"A row has no key. Give each its own ({option('keys')}).")
     return [key if len(key) <= _LONGEST_KEY and key.isprintable() else _shortened(key) for key in texts]
 
 

@@ -1,0 +1,156 @@
+"""The store's files, versions and writers."""
+
+import multiprocessing
+import os
+import signal
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sqlalchemy as sa
+
+import demur
+from demur import LeastSquares, Monitor, SelectiveRegressor
+from demur._utils.files import locked
+from demur.deploy.store import schema
+from demur.deploy.store.database import Database, shown
+
+ROWS = 10
+
+
+@pytest.fixture(scope="module")
+def model():
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    return SelectiveRegressor(LeastSquares(), tolerance=0.3).fit(x[:, None], x + noise / 10)
+
+
+def write_until_killed(model, store, name, acknowledged):
+    monitor, rng = Monitor(model, store), np.random.default_rng(0)
+    with open(acknowledged, "ab", buffering=0) as file:
+        for batch in range(2000):
+            x, keys = rng.normal(size=ROWS), [f"{name}-{batch}-{row}" for row in range(ROWS)]
+            monitor.decide(x[:, None], keys)
+            file.write(f"decisions {name}-{batch}\n".encode())
+            monitor.label(keys, x + (np.arange(ROWS) == 0) * (batch % 3 == 0))
+            file.write(f"labels {name}-{batch}\n".encode())
+
+
+def test_writers_that_are_killed_lose_nothing_that_was_acknowledged(model, store, tmp_path):
+    context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
+    context.set_forkserver_preload(["demur.deploy.monitor", "demur.estimators.selective", "pandas"])
+    (acknowledged := tmp_path / "acknowledged").touch()
+    writers = {
+        f"w{i}": context.Process(target=write_until_killed, args=(model, store, f"w{i}", acknowledged))
+        for i in range(4)
+    }
+    try:
+        for writer in writers.values():
+            writer.start()
+        for name, writer in writers.items():
+            while f"labels {name}-2\n" not in acknowledged.read_text() and writer.is_alive():
+                time.sleep(0.01)
+            time.sleep(rng.uniform(0, 0.1))
+            writer.kill()
+    finally:
+        for writer in writers.values():
+            writer.kill()
+            writer.join()
+    assert [writer.exitcode for writer in writers.values()] == [-signal.SIGKILL] * 4
+    with Database(store).reading() as connection:
+        kept = {
+            kind: connection.execute(sa.select(table.c.key)).scalars().all()
+            for kind, table in (("decisions", schema.decisions), ("labels", schema.labels))
+        }
+    for kind, batch in map(str.split, acknowledged.read_text().splitlines()):
+        assert {f"{batch}-{row}" for row in range(ROWS)} <= set(kept[kind])
+    status = Monitor(model, store).status()
+    assert (status.rows, status.labelled) == (len(kept["decisions"]), len(kept["labels"]))
+    assert status.rows % ROWS == status.labelled % ROWS == 0
+    assert (status.parts[0].answers, status.parts[0].misses) == (status.answers, status.misses)
+
+
+def test_monitors_that_open_a_new_store_and_send_the_same_labels_at_once_count_them_once(model, store):
+    def work(_):
+        monitor = Monitor(model, store)
+        monitor.decide(np.linspace(-1, 1, 50)[:, None], range(50))
+        return monitor.label(range(50), np.linspace(-1, 1, 50)).new
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(work, range(4))) == [0, 0, 0, 50]
+    assert Monitor(model, store).status().rows == 50
+
+
+def test_a_migration_runs_once_and_whole_and_a_newer_store_is_refused(model, store, monkeypatch):
+    def add_column(connection):
+        connection.exec_driver_sql("ALTER TABLE demur_labels ADD COLUMN note TEXT")
+
+    def fail(connection):
+        connection.exec_driver_sql("SELECT * FROM nowhere")
+
+    Monitor(model, store).decide([[0.5]])
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, add_column, fail])
+        with pytest.raises(OSError, match="nowhere"):
+            Monitor(model, store)
+        schema.MIGRATIONS.pop()
+        assert [Monitor(model, store).status().rows for _ in range(2)] == [1, 1]
+    with pytest.raises(ValueError, match="Upgrade demur"):
+        Monitor(model, store)
+
+
+def test_a_store_of_version_1_opens_with_the_tables_of_a_new_one_and_its_model_still_paused(tmp_path):
+    saved = Path(__file__).parents[1] / "saved"
+    old = sqlite3.connect(tmp_path / "old.db")
+    old.executescript((saved / "store-1.sql").read_text())
+    old.close()
+    with Monitor(demur.load(saved / "command-line.demur"), tmp_path / "old.db") as monitor:
+        status = monitor.status()
+        assert (status.verdict, status.paused, status.rows, status.misses) == ("broken", True, 12, 12)
+        rows = monitor.labelled()
+        assert monitor.label(range(12), monitor.model.predict(rows)).corrected == 12
+        assert not monitor.status().paused
+    with Database(tmp_path / "old.db").reading() as connection:
+        for table in schema.about.metadata.sorted_tables:
+            assert [c["name"] for c in sa.inspect(connection).get_columns(table.name)] == table.c.keys()
+
+
+def test_a_store_is_one_private_file_and_other_files_are_left_alone(model, tmp_path):
+    with Monitor(model, tmp_path / "a?b#.db") as monitor:
+        monitor.decide([[0.5]])
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.iterdir()] == [("a?b#.db", 0o600)]
+    (data := tmp_path / "data.csv").write_text("x,y\n1,2\n" * 50)
+    for address, message in (
+        (data, "not a database"),
+        (tmp_path / "no" / "s.db", "no folder"),
+        ("mysql://u:secret@localhost/d", "^A store is a file"),
+        (":memory:", "outlast"),
+    ):
+        with pytest.raises((OSError, ValueError), match=message):
+            Monitor(model, address)
+    assert data.read_text() == "x,y\n1,2\n" * 50
+
+
+def test_a_password_is_never_shown(model, postgres):
+    assert shown("postgresql://me:secret@localhost/d?password=secret") == "postgresql://me@localhost/d"
+    with pytest.raises(OSError, match="does not exist") as error:
+        Monitor(model, postgres.replace("demur@", "demur:secret@") + "/absent")
+    assert "secret" not in str(error.value)
+
+
+def test_a_lock_admits_one_at_a_time_and_leaves_no_file(tmp_path):
+    (total := tmp_path / "total").write_text("0")
+
+    def add(_):
+        for _ in range(25):
+            with locked(total):
+                with locked(total):
+                    before = int(total.read_text())
+                time.sleep(0.001)
+                total.write_text(str(before + 1))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, range(4)))
+    assert (total.read_text(), os.listdir(tmp_path)) == ("100", ["total"])
