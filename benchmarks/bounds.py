@@ -2,7 +2,8 @@
 
 A table is the population, and training rows are drawn from it with replacement. The best model is the fit to
 the whole population, with the trial's kernel and its penalty per row. One row outside its bound breaks the
-claim. An infinite bound cannot break, so those are counted too.
+claim. An infinite bound cannot break, so those are counted too. `tuned` is `KernelRidge()`, `untuned` fixes
+its kernel and penalty, and `linear` is `LeastSquares()`. The last table has the default rule's worst case.
 """
 
 import numpy as np

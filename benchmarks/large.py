@@ -1,8 +1,8 @@
 """The default model on many rows, many columns and molecules, beside its peers.
 
 `rows`: a Parquet file of simulated rows with 20 columns. Each fit is a process of its own, timed whole,
-beside one LightGBM of 1,000 rounds. `dask`: the same on one and on two one-thread workers. `wide`: 2,000 ×
-2,000.
+beside one LightGBM of 1,000 rounds. `dask`: such rows, sorted by a feature, on one and on two one-thread
+workers, and then with no cluster. The client only waits while the workers boost. `wide`: 2,000 × 2,000.
 `molecules`: the area under RMSE against coverage, beside CatBoost and a random forest on Morgan counts.
 """
 
@@ -70,24 +70,41 @@ def rows(args, folder):
 
 def dask(args, folder):
     import dask.dataframe as dd
-    from distributed import Client
+    from distributed import Client, get_task_stream
 
-    (X, y), lines = simulated(args.rows, 0), []
-    X.assign(y=y).to_parquet(table := folder / "rows.parquet", row_group_size=args.rows // 8)
+    X, y = simulated(args.rows, 0)
+    rows = X.assign(y=y).sort_values("x0", ignore_index=True)
+    rows.to_parquet(table := folder / "rows.parquet", row_group_size=args.rows // 8)
+    demur.SelectiveRegressor().fit(X[:500], y[:500]).decide(X[:10_000])  # compiles the inner loops
+
+    def fit():
+        frame = dd.read_parquet(table, split_row_groups=True)
+        return demur.SelectiveRegressor().fit(frame[list(X)], frame["y"])
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    lines = []
     for workers in (1, 2):
-        with Client(
-            n_workers=workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            local_directory=folder,
-        ):
-            frame = dd.read_parquet(table, split_row_groups=True)
-            seconds, model = timed(
-                lambda frame=frame: demur.SelectiveRegressor().fit(frame[list(X)], frame["y"])
-            )
-        lines.append([workers, seconds, error(model.predict)])
-    show([f"workers, for {args.rows:,} rows", "fit, s", "RMSE"], lines)
+        with Client(n_workers=workers, local_directory=folder, **options) as client:
+            client.run(__import__, "demur.estimators.selective")
+            with get_task_stream() as tasks:
+                seconds, model = timed(fit)
+        spans = [(step["start"], step["stop"]) for task in tasks.data for step in task["startstops"]]
+        lines.append([workers, seconds, covered(spans), error(model.predict), megabytes(model)])
+    (_, one, busy_one, *_), (_, two, busy_two, *_) = lines
+    seconds, model = timed(fit)
+    lines.append(["no cluster", seconds, "", error(model.predict), megabytes(model)])
+    show(
+        [f"workers, for {args.rows:,} sorted rows", "fit, s", "on the workers, s", "RMSE", "file, MB"], lines
+    )
+    print(f"Two workers take {two / one:.2f} of the time of one (target 0.65).")
+    print(f"For the part on the workers, that is {busy_two / busy_one:.2f}.\n")
+
+
+def covered(spans):
+    """The time for which at least one of the spans was running."""
+    starts, stops = np.array(sorted(spans)).T
+    reached = np.maximum.accumulate(stops)
+    return float((reached - np.maximum(starts, np.r_[starts[0], reached[:-1]])).sum())
 
 
 def wide(args, folder):

@@ -8,7 +8,7 @@ from common import arguments, show
 
 from demur import LeastSquares
 
-TARGETS = {"Filip": 7, "Longley": 10}
+TARGETS = {"Filip": 7}  # its powers are rounded before any solver sees them
 
 
 def problem(path):
@@ -40,7 +40,7 @@ def main():
         )
         for start in range(0, len(y), args.chunk):
             chunked.partial_fit(X[start : start + args.chunk], y[start : start + args.chunk])
-        found, target = [digits(whole, certified), digits(chunked, certified)], TARGETS.get(path.stem, 5)
+        found, target = [digits(whole, certified), digits(chunked, certified)], TARGETS.get(path.stem, 10)
         rows.append(
             [path.stem, *(f"{v:.1f}" for v in found), target, "yes" if min(found) >= target else "NO"]
         )

@@ -81,7 +81,7 @@ def run(*words):
 
 
 def file(shrink):
-    sizes, results = (int(5e6 * shrink), int(5e7 * shrink)), []
+    sizes, results = (int(2e6 * shrink), int(2e7 * shrink)), []
     with tempfile.TemporaryDirectory(prefix="demur-scale-") as folder:
         table, model = Path(folder, "rows.parquet"), Path(folder, "model.demur")
         for rows in (1000, *sizes):  # the first compiles the inner loops
@@ -115,7 +115,14 @@ def dask(shrink):
             KernelRidge(kernel="rbf", length_scale=3.0, n_centers=20).fit(X, y)  # warms every worker
             times.append(timed(lambda: model.fit(X, y))[0])
     work = f"Dask kernel fit, {rows:,} rows, {model.n_centers:,} centres, 2 one-thread workers against 1"
-    return [work, f"{times[1]:.1f} s against {times[0]:.1f} s: {times[0] / times[1]:.2f}× faster", "", "", ""]
+    ratio = times[1] / times[0]
+    return [
+        work,
+        f"{times[1]:.1f} s against {times[0]:.1f} s: {ratio:.2f}×",
+        "",
+        "at most 0.65×",
+        verdict(ratio <= 0.65),
+    ]
 
 
 def main():

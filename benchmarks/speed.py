@@ -1,6 +1,6 @@
 """Speed against peers: each ratio from one run, with test errors side by side and peak memory.
 
-python benchmarks/speed.py DATA [--only ols ridge scales nystrom blas] [--shrink 0.01] [--repeats 3]
+python benchmarks/speed.py DATA [--only ols wide ridge scales nystrom blas] [--shrink 0.01] [--repeats 3]
 """
 
 import threading
@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
 
 from demur import KernelRidge, LeastSquares
@@ -86,6 +86,13 @@ def fitting(model, X, y, fresh):
     return work
 
 
+def wide(data, shrink):
+    rows, width = max(int(5000 * shrink), 100), max(int(1000 * shrink), 20)
+    *given, truth = split(*synthetic(rows + 2000, width, True), rows)
+    ours, peer = fitting(LeastSquares(), *given), fitting(LinearRegression(), *given)
+    return f"least squares, {rows:,} × {width:,}", "LinearRegression", 1, ours, peer, truth
+
+
 def ridge(data, shrink):
     rows, alphas = int(1_000_000 * shrink), np.logspace(-3, 5, 30)
     *given, truth = split(*synthetic(rows + 10_000, 50, True), rows)
@@ -139,7 +146,7 @@ def against_blas(shrink, repeats):
 
 
 def main():
-    cases = {case.__name__: case for case in (ols, ridge, scales, nystrom)}
+    cases = {case.__name__: case for case in (ols, wide, ridge, scales, nystrom)}
     given = arguments(__doc__, only=[*cases, "blas"], shrink=1.0, repeats=1)
     if unknown := set(given.only) - {*cases, "blas"}:
         raise SystemExit(f"--only takes {', '.join(cases)} or blas, not {', '.join(unknown)}.")

@@ -275,3 +275,15 @@ def test_the_floor_refuses_what_it_cannot_estimate():
 @parametrize_with_checks([PointwiseRegressor()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_a_target_whose_index_disagrees_with_the_rows_is_never_paired_by_position():
+    X = pd.DataFrame({"a": np.linspace(0, 1, 50)})
+    y = 2 * X["a"] + np.random.default_rng(0).normal(0, 0.01, 50)
+    for model in (PointwiseRegressor(), LeastSquares()):
+        assert model.fit(X, y[::-1]).predict(X)[-1] == pytest.approx(2, abs=0.05)
+
+
+def test_a_censored_target_is_refused_and_not_dropped():
+    with pytest.raises(ValueError, match=">15"):
+        PointwiseRegressor().fit(np.arange(30.0)[:, None], [*map(str, range(29)), ">15"])

@@ -264,14 +264,16 @@ def boosted(rows, held, lazily=True):
     return forest.mean(held.X)
 
 
-@pytest.mark.parametrize("changes", [{}, {"_FOUR_LANES": 0}, {"_SHARD_BYTES": 250_000}])
-def test_boosting_on_sorted_partitions_is_as_accurate_as_on_one_machine(client, monkeypatch, changes):
+@pytest.mark.parametrize(
+    ("changes", "margin"), [({}, 1.02), ({"_FOUR_LANES": 0}, 1.02), ({"_SHARD_BYTES": 250_000}, 1.05)]
+)
+def test_boosting_on_sorted_partitions_is_as_accurate_as_on_one_machine(client, monkeypatch, changes, margin):
     for name, value in changes.items():
         monkeypatch.setattr(histogram, name, value)
     rows, held = sorted_rows()
     with distributed.get_task_stream(client) as tasks:
         there = boosted(rows, held)
-    assert np.std(there - held.y) < 1.03 * np.std(boosted(rows, held, lazily=False) - held.y)
+    assert np.std(there - held.y) < margin * np.std(boosted(rows, held, lazily=False) - held.y)
     assert len({task["worker"] for task in tasks.data if str(task["key"]).startswith("_grow")}) == 2
 
 

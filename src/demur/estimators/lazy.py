@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions
 from demur.tables.cluster import lazy_columns, require
 
@@ -14,9 +14,9 @@ class LazyDecisions(Decisions):
 
     def compute(self) -> Decisions:
         """All the entries in memory, from one pass."""
-        found = require("dask").compute(self.entries)[0]
-        columns = {name: np.asarray(column) for name, column in found.items()}
-        return Decisions.of_columns(columns).indexed_as(found["accepted"])
+        computed = require("dask").compute(self.entries)[0]
+        columns = {name: np.asarray(column) for name, column in computed.items()}
+        return Decisions.of_columns(columns).indexed_as(computed["accepted"])
 
     def to_frame(self, backend: str | None = None) -> Any:
         """A Dask frame, or with a `backend` a frame in memory."""
@@ -30,11 +30,11 @@ class LazyDecisions(Decisions):
         return frames.concat(series, axis=1, ignore_unknown_divisions=True)
 
 
-def _decide(model: Any, X: Any) -> list[Array]:
+def _decide(model: Any, X: Foreign) -> list[Array]:
     return list(model.decide(X).entries.values())
 
 
-def decide_lazily(model: Any, X: Any, none: Decisions) -> LazyDecisions:
+def decide_lazily(model: Any, X: Foreign, none: Decisions) -> LazyDecisions:
     """`none` are the model's decisions on no rows, which show their types."""
     types = {name: entry.dtype for name, entry in none.entries.items()}
     columns = lazy_columns(model, _decide, X, types)

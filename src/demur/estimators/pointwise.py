@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.checks import positive, share
 from demur._utils.portable import public
 from demur._utils.resources import blocks
@@ -21,10 +21,10 @@ from demur.regressors.core import Reach
 from demur.regressors.linear import LeastSquares
 from demur.solvers.bounds.disagreement import CoverageFloor, coefficient, radius
 from demur.solvers.bounds.reduction import Rise, reach, within
-from demur.solvers.bounds.rules import AdditiveBound, slack
+from demur.solvers.bounds.rules import AdditiveBound, RiskBound, slack
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.rows import group_codes, row_keys
-from demur.tables.batch import Batch, check_weights, count_rows
+from demur.tables.batch import check_weights, count_rows
 from demur.tables.cluster import is_lazy, lazy_call, no_rows
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import check_target
@@ -62,21 +62,30 @@ class PointwiseRegressor(Declining):
     epsilon_ : float
     slack_ : float
         How far above the optimum the best model's training objective can be.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import PointwiseRegressor
+    >>> X = np.linspace(-1, 1, 200)[:, None]
+    >>> y = 2 * X[:, 0] + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> PointwiseRegressor(epsilon=0.1).fit(X, y).accept([[0.5], [20.0]])
+    array([ True, False])
     """
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Foreign = None,
         epsilon: float | None = None,
         confidence: float = 0.95,
-        risk_bound: Any = "auto",
+        risk_bound: RiskBound = "auto",
     ) -> None:
         self.estimator = estimator
         self.epsilon = epsilon
         self.confidence = confidence
         self.risk_bound = risk_bound
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Foreign, y: Foreign, sample_weight: Foreign = None) -> Self:
         """Fit to an array or frame X (n, d), which may hold text and gaps, and numbers y (n,).
 
         With `sample_weight` (n,), the best model is the one of least weighted loss.
@@ -85,10 +94,8 @@ class PointwiseRegressor(Declining):
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
         # The bound is for a class of models that is fixed before y is seen.
-        schema, y = (
-            Schema.infer(X).without_entities(X).unlearned(),
-            check_target(beside(X, "y", y), count_rows(X)),
-        )
+        schema = Schema.infer(X).without_entities(X).unlearned()
+        y = check_target(beside(X, "y", y), count_rows(X))
         schema.require_features()
         matrix = schema.encode(X).matrix
         w = check_weights(beside(X, "sample_weight", sample_weight), len(y))
@@ -115,8 +122,8 @@ class PointwiseRegressor(Declining):
     def schema_(self) -> Schema:
         return self._schema
 
-    def _decide(self, X: Any) -> Decisions:
-        matrix, reason = (batch := self._read(X)).X, self._screen(batch)
+    def _decide(self, X: Foreign) -> Decisions:
+        matrix, reason = self._screened(X)
         clear, bounds = reason == "", self._bounds(matrix.shape[1])
         center, (below, above) = np.zeros(len(matrix)), np.full((2, len(matrix)), np.inf)
         if clear.any():
@@ -137,13 +144,13 @@ class PointwiseRegressor(Declining):
             np.where(accepted, center, np.nan), accepted, reason, bound, center - below, center + above
         )
 
-    def accept(self, X: Any) -> Array:
+    def accept(self, X: Foreign) -> Array:
         """Whether each row is answered. Where the bound has no closed form, this is faster than `decide`."""
         check_is_fitted(self)
         if is_lazy(X):
             self._read(no_rows(X))
             return lazy_call(self, "accept", X, "accepted", bool)
-        matrix, reason = (batch := self._read(X)).X, self._screen(batch)
+        matrix, reason = self._screened(X)
         accepted = reason == ""
         if accepted.any():
             rows = matrix if accepted.all() else matrix[accepted]
@@ -153,7 +160,7 @@ class PointwiseRegressor(Declining):
                 )
         return accepted
 
-    def coverage_floor(self, X: Any) -> CoverageFloor:
+    def coverage_floor(self, X: Foreign) -> CoverageFloor:
         """Estimate the ε-disagreement coefficient, and Theorem 3.8's floor on the share of rows answered.
 
         Parameters
@@ -166,7 +173,7 @@ class PointwiseRegressor(Declining):
         `.coefficient`, `.radius`, `.floor`, `.vacuous` and `.observed`. It prints as a sentence.
         """
         check_is_fitted(self)
-        matrix, reason = (batch := self._read(X)).X, self._screen(batch)
+        matrix, reason = self._screened(X)
         model, rows = self.estimator_, matrix[reason == ""]
         if not isinstance(model, LeastSquares):
             raise ValueError(
@@ -185,7 +192,7 @@ class PointwiseRegressor(Declining):
         floor = 0.0 if np.isinf(spread) else max(1 - theta * spread, 0.0) * len(rows) / len(matrix)
         return CoverageFloor(theta, spread, floor, float(self.accept(X).mean()))
 
-    def _predict(self, X: Any) -> Array:
+    def _predict(self, X: Foreign) -> Array:
         matrix = self._read(X).X
         return self._bounds(matrix.shape[1]).predict(matrix)
 
@@ -207,22 +214,22 @@ class PointwiseRegressor(Declining):
     def _bounds(self, features: int) -> Reach:
         if isinstance(self.estimator_, Regressor):
             return self.estimator_.core
-        own = _Reduced(self.estimator_, self._count, features, self.epsilon_)
-        return Reach(own.predict, own.slack, own.reach, own.within)
+        learner = _Reduced(self.estimator_, self._count, features, self.epsilon_)
+        return Reach(learner.predict, learner.slack, learner.reach, learner.within)
 
-    def _screen(self, batch: Batch) -> Array:
-        """The reason for each row that is declined whatever its bound."""
-        rows = batch.encoded
+    def _screened(self, X: Foreign) -> tuple[Array, Array]:
+        """The rows as a matrix, and the reason for each that is declined whatever its bound."""
+        rows = self._read(X).encoded
         matrix, problems = rows.matrix, rows.problems.copy()
         if self._gate is None:
             problems[rows.faults == Fault.FAR] = ""  # the bound itself judges distance
-            return problems
+            return matrix, problems
         if (clear := problems == "").any():
             problems[clear] = self._gate.inspect(matrix[clear])[1]
         if (clear := np.flatnonzero(problems == "")).size:
             remote = _remote(self.estimator_.core.basis(), matrix[clear])
             problems[clear[remote]] = reasons(1, _REMOTE)
-        return problems
+        return matrix, problems
 
 
 def _remote(basis: Basis, X: Array) -> Array:
@@ -235,7 +242,7 @@ def _remote(basis: Basis, X: Array) -> Array:
 class _Reduced:
     """A user's convex learner, bounded through its constrained fits alone."""
 
-    learner: Any
+    learner: Foreign
     count: int
     features: int
     epsilon: float
@@ -243,7 +250,7 @@ class _Reduced:
     def predict(self, X: Array) -> Array:
         return np.asarray(self.learner.predict(X), dtype=float).reshape(len(X))
 
-    def slack(self, confidence: float, risk_bound: Any) -> float:
+    def slack(self, confidence: float, risk_bound: RiskBound) -> float:
         objective = getattr(self.learner, "objective_", None)
         return slack(
             risk_bound,
@@ -268,7 +275,7 @@ class _Reduced:
         return np.array([within(rise, epsilon, slack) for rise in self._rises(X)])
 
 
-def _refuse_name(*_: Any) -> NoReturn:
+def _refuse_name(*_: object) -> NoReturn:
     raise ValueError(
         "The named risk bounds are for demur's own regressors. With your own learner, give risk_bound a "
         "factor σ such as 1.1, a callable (n, δ, dimension) -> σ, or an AdditiveBound."

@@ -11,13 +11,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from demur._utils import Array
-from demur._utils.checks import seed_from
+from demur._utils import Array, Foreign
+from demur._utils.checks import Seed, seed_from
 from demur._utils.portable import Portable
 from demur._utils.resources import blocks
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import check_columns
 from demur.regressors.scoring import ScoredByName
+from demur.solvers.bounds.rules import RiskBound
 from demur.solvers.criteria.path import Path
 from demur.solvers.folds import folds, others
 from demur.solvers.rows import Rows
@@ -30,14 +31,14 @@ from demur.tables.given import as_numbers, beside, in_fitted_order
 class Regressor(Portable, ScoredByName, BaseEstimator):
     """The base of demur's regressors. Private methods take rows that are already validated."""
 
-    random_state: Any
+    random_state: Seed
     alpha_: float
     objective_: float
     path_: Path | None
     _max_rows: ClassVar[int | None] = None
     _fixed_centers: ClassVar[bool] = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Foreign, y: Foreign, sample_weight: Foreign = None) -> Self:
         """Tune the model and fit it.
 
         Parameters
@@ -50,14 +51,14 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         self._fit(self._rows(X, y, sample_weight))
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Foreign) -> Array:
         """Predict each row of X (m, d), giving (m,) finite values."""
         if is_lazy(X):
             check_columns(self, X)
             return lazy_call(self, "predict", X, "prediction")
         return self._by_blocks(self._predict, self._matrix(X))
 
-    def bound(self, X: Any, confidence: float = 0.95, risk_bound: Any = "auto") -> Array:
+    def bound(self, X: Foreign, confidence: float = 0.95, risk_bound: RiskBound = "auto") -> Array:
         """How far each prediction can be from that of the best model of the class.
 
         This says nothing about noise, and takes the kernel and the penalty as fixed in advance.
@@ -83,7 +84,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         X, slack = self._matrix(X), self._slack(confidence, risk_bound)
         return self._by_blocks(lambda rows: np.maximum(*self._reach(rows, slack)), X)
 
-    def constrained(self, x: Any, value: float) -> Self:
+    def constrained(self, x: Foreign, value: float) -> Self:
         """The best fit that passes through `value` at the row `x` (d,), as a fitted regressor.
 
         Its `objective_` is the training objective that it reaches. This model is not changed.
@@ -114,7 +115,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
             fixed_centers=self._fixed_centers,
         )
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
+    def _rows(self, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool = True) -> Rows:
         y, sample_weight = as_numbers(beside(X, "y", y)), beside(X, "sample_weight", sample_weight)
         X = as_numbers(X if reset else in_fitted_order(self, X))
         if y is not None:  # validate_data would take the text "inf", and not say that a None is in y
@@ -126,7 +127,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         rows = Rows(X, y, check_weights(sample_weight, len(X)))
         return rows if rows.w.all() else rows[rows.w > 0]
 
-    def _matrix(self, X: Any) -> Array:
+    def _matrix(self, X: Foreign) -> Array:
         check_is_fitted(self)
         X = as_numbers(in_fitted_order(self, X))
         X = validate_data(self, X, accept_sparse=self._sparse, dtype=np.float64, order="C", reset=False)
@@ -142,11 +143,11 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         """The sparse format that it takes, if any."""
         return False
 
-    def _suited(self, X: Any) -> Any:
+    def _suited(self, X: Foreign) -> Any:
         """Validated rows, in the form in which this model was fitted."""
         return dense(X)
 
-    def _by_blocks(self, work: Callable[[Array], Array], X: Any) -> Array:
+    def _by_blocks(self, work: Callable[[Array], Array], X: Foreign) -> Array:
         """So that a sparse matrix is never dense all at once."""
         if not sparse.issparse(X):
             return work(self._suited(X))
@@ -165,7 +166,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
     def _covariance(self, X: Array) -> Callable[[slice], Array]:
         raise NotImplementedError
 
-    def _slack(self, confidence: float, risk_bound: Any) -> float:
+    def _slack(self, confidence: float, risk_bound: RiskBound) -> float:
         raise NotImplementedError
 
     @property
@@ -213,5 +214,5 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         return changed
 
 
-def _bound(slack: float, model: Regressor, X: Any) -> list[Array]:
+def _bound(slack: float, model: Regressor, X: Foreign) -> list[Array]:
     return [np.maximum(*model.core.reach(model.core.validate(X), slack))]

@@ -1,22 +1,24 @@
 """What the Huber, Vapnik and sparse regressors share: a robust pilot, tuning, and bounds by reduction."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from demur._utils import Array
 from demur._utils.checks import one_of, seed_from, share
+from demur._utils.portable import Portable
 from demur._utils.resources import require_memory, threaded
-from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
+from demur.regressors.kernel_choice import Family, KernelRegressor, LengthScale, choose_kernel, tuning_size
 from demur.solvers.bounds.reduction import Rise, reach, within
-from demur.solvers.bounds.rules import slack
+from demur.solvers.bounds.rules import RiskBound, slack
 from demur.solvers.convex.pilot import Pilot, pilot
 from demur.solvers.convex.problems import Fit, Problem, scoring_tolerance
 from demur.solvers.criteria.basic import basic
-from demur.solvers.criteria.path import Path, best, candidates
+from demur.solvers.criteria.path import Path, Penalties, best, candidates
 from demur.solvers.folds import folds, others
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.kernels.length_scales import ANY_ALPHA, Span
@@ -26,15 +28,16 @@ from demur.solvers.rows import Rows
 
 MAX_ROWS = 5_000
 _CACHES = ("_ridge", "_posed", "_excesses")
+Model = TypeVar("Model", bound="ConvexRegressor")
 
 
 class ConvexRegressor(KernelRegressor):
     """A subclass poses its `Problem`, and says where on the scale of penalties to look."""
 
-    alpha: Any
+    alpha: Penalties
     criterion: str
     fit_intercept: bool
-    length_scale: Any
+    length_scale: LengthScale
     standardize: bool
     _solution: Fit | None
 
@@ -54,8 +57,8 @@ class ConvexRegressor(KernelRegressor):
     def _grid(self, problem: Problem) -> Array:
         raise NotImplementedError
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in _CACHES}
+    def __getstate__(self) -> dict[str, object]:
+        return Portable.__getstate__(_without_caches(copy(self)))
 
     def _fit(self, rows: Rows) -> None:
         remedy = "Use KernelRidge, or fit a sample of the rows."
@@ -66,8 +69,7 @@ class ConvexRegressor(KernelRegressor):
         require_memory(6.0 * len(rows) ** 2, f"A fit to {len(rows):,} rows", remedy)
         criterion = one_of("criterion", self.criterion, ("auto", *self._criteria))
         candidates(self.alpha, lambda: np.ones(1))  # a bad argument is refused before the slow work
-        for name in _CACHES:
-            self.__dict__.pop(name, None)
+        _without_caches(self)
         rows, self._seed, self.n_features_in_ = rows.copy(), seed_from(self.random_state), rows.X.shape[1]
         centers = self._columns if self._precomputed else rows.X
 
@@ -116,7 +118,9 @@ class ConvexRegressor(KernelRegressor):
         """Choose the kernel on the rows that the pilot trusts, and the pilot under that kernel."""
         centered = bool(self.fit_intercept)
 
-        def choose(family: Any, scale: Any, search: Rows | None = None, span: Span = ANY_ALPHA) -> Basis:
+        def choose(
+            family: Family, scale: LengthScale, search: Rows | None = None, span: Span = ANY_ALPHA
+        ) -> Basis:
             options = (self.standardize, centered, self._seed, search, span)
             return Basis(choose_kernel(rows, family, scale, *options)[0], centers)
 
@@ -130,15 +134,15 @@ class ConvexRegressor(KernelRegressor):
         search = rows.sample(tuning_size(len(rows)), self._seed)
         spread = np.sqrt(2.0 * rows.X.shape[1]) * (1.0 if self.standardize else rows.scaling()[1])
         basis = choose("matern32", spread)
-        found = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
+        guide = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
         for _ in range(2):
-            suspects = found.outliers
-            low, high = candidates(self.alpha, lambda: np.array(ANY_ALPHA))[[0, -1]] / self._rate(found)
+            suspects = guide.outliers
+            low, high = candidates(self.alpha, lambda: np.array(ANY_ALPHA))[[0, -1]] / self._rate(guide)
             basis = choose(self.kernel, self.length_scale, search[~suspects], (low, high))
-            found = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
-            if (found.outliers != suspects).mean() < 0.005:
+            guide = pilot(ExactProblem(replace(basis, centers=search.X), search, centered))
+            if (guide.outliers != suspects).mean() < 0.005:
                 break
-        return basis, found if search is rows else pilot(ExactProblem(basis, rows, centered))
+        return basis, guide if search is rows else pilot(ExactProblem(basis, rows, centered))
 
     def _scores(self, criterion: str, problem: Problem, alphas: Array) -> tuple[Array, list[Fit]]:
         """The criterion at each penalty, and any fits made on the way that can start the final one."""
@@ -205,7 +209,7 @@ class ConvexRegressor(KernelRegressor):
     def _covariance(self, X: Array) -> Callable[[slice], Array]:
         return self._ridge.covariance(X)
 
-    def _slack(self, confidence: float, risk_bound: Any) -> float:
+    def _slack(self, confidence: float, risk_bound: RiskBound) -> float:
         fit, named = self._optimum, risk_bound if isinstance(risk_bound, str) else None
         if named == "gaussian":
             raise ValueError(
@@ -274,6 +278,10 @@ class ConvexRegressor(KernelRegressor):
             objective_=fit.objective,
             _solution=None,
         )
-        for name in _CACHES:
-            moved.__dict__.pop(name, None)
-        return moved
+        return _without_caches(moved)
+
+
+def _without_caches(model: Model) -> Model:
+    for name in _CACHES:
+        vars(model).pop(name, None)
+    return model

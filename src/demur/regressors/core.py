@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
+from demur.solvers.bounds.rules import RiskBound
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.rows import Rows, Stream
 
@@ -23,7 +24,7 @@ class Reach:
     """
 
     predict: Callable[[Array], Array]
-    slack: Callable[[float, Any], float]
+    slack: Callable[[float, RiskBound], float]
     reach: Callable[[Array, float], tuple[Array, Array]]
     within: Callable[[Array, float, float], Array]
 
@@ -51,7 +52,7 @@ class Core(Reach):
     fixed_centers : whether its class is the span of the centres, so that h vanishes far from them
     """
 
-    validate: Callable[[Any], Array]
+    validate: Callable[[Foreign], Array]
     signals: Callable[[Array, bool], Signals]
     fit: Callable[[Rows], None]
     fit_held_out: Callable[[Rows, Array], Signals]

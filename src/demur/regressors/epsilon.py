@@ -1,15 +1,15 @@
 """Support vector regression with Vapnik's loss."""
 
-from typing import Any
-
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.checks import positive
+from demur._utils.checks import Seed, positive
 from demur._utils.portable import public
 from demur.regressors.convex import ConvexRegressor
+from demur.regressors.kernel_choice import Family, LengthScale
 from demur.solvers.convex.pilot import Pilot
 from demur.solvers.convex.problems import Problem, Vapnik
+from demur.solvers.criteria.path import Penalties
 
 _EFFICIENT = 0.612  # deviations; the most efficient tube under Gaussian noise
 _CURVATURE = 0.33  # that loss's mean curvature over the squared loss's, at unit noise
@@ -41,19 +41,29 @@ class EpsilonSVR(ConvexRegressor):
     intercept_, alpha_, objective_, epsilon_ : float
     kernel_, length_scale_, path_
         As for `KernelRidge`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import EpsilonSVR
+    >>> X = np.linspace(-3, 3, 80)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.05, 80)
+    >>> model = EpsilonSVR(epsilon=0.1, kernel="rbf", length_scale=1.0).fit(X, y)
+    >>> model.predict([[1.5]]).round(1)
+    array([1.])
     """
 
     def __init__(
         self,
-        alpha: Any = "auto",
+        alpha: Penalties = "auto",
         *,
-        epsilon: Any = "auto",
+        epsilon: float | str = "auto",
         criterion: str = "auto",
         fit_intercept: bool = True,
-        kernel: Any = "auto",
-        length_scale: Any = "auto",
+        kernel: Family = "auto",
+        length_scale: LengthScale = "auto",
         standardize: bool = True,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.alpha = alpha
         self.epsilon = epsilon

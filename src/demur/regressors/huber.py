@@ -1,15 +1,15 @@
 """Kernel regression with Huber's loss, tuned by SIC with the exact derivative."""
 
-from typing import Any
-
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.checks import positive
+from demur._utils.checks import Seed, positive
 from demur._utils.portable import public
 from demur.regressors.convex import ConvexRegressor
+from demur.regressors.kernel_choice import Family, LengthScale
 from demur.solvers.convex.problems import Fit, Huber, Problem
 from demur.solvers.convex.quadratic import times
+from demur.solvers.criteria.path import Penalties
 
 _EFFICIENT = 1.345  # deviations; 95% as efficient as least squares under Gaussian noise
 
@@ -45,22 +45,33 @@ class HuberSVR(ConvexRegressor):
     ignored_ : (n,) booleans, the rows whose threshold is 0
     kernel_, length_scale_, path_
         As for `KernelRidge`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import HuberSVR
+    >>> X = np.linspace(-3, 3, 80)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.05, 80)
+    >>> y[60] = 50
+    >>> model = HuberSVR(kernel="rbf", length_scale=1.0).fit(X, y)
+    >>> np.flatnonzero(model.ignored_), model.predict([[1.5]]).round(1)
+    (array([60]), array([1.]))
     """
 
     _criteria = ("sic", "basic", "cv")
 
     def __init__(
         self,
-        alpha: Any = "auto",
+        alpha: Penalties = "auto",
         *,
-        threshold: Any = "auto",
+        threshold: float | str = "auto",
         criterion: str = "auto",
         noise_variance: float | None = None,
         fit_intercept: bool = True,
-        kernel: Any = "auto",
-        length_scale: Any = "auto",
+        kernel: Family = "auto",
+        length_scale: LengthScale = "auto",
         standardize: bool = True,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.alpha = alpha
         self.threshold = threshold

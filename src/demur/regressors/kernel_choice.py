@@ -1,12 +1,12 @@
 """From a regressor's kernel arguments to a kernel, learning what they leave open."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from sklearn.utils import Tags
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.checks import one_of
 from demur.regressors.base import Regressor
 from demur.solvers.criteria import spectral
@@ -18,11 +18,14 @@ from demur.solvers.rows import Rows
 from demur.solvers.sparse import Sparse, as_sparse, dense
 from demur.tables.batch import check_weights
 
+Family = str | Callable[[Array, Array], Array]  # the `kernel` argument
+LengthScale = str | float | Sequence[float] | Array
+
 
 class KernelRegressor(Regressor):
     """A regressor with a `kernel` argument. If that is "precomputed", X is the kernel matrix."""
 
-    kernel: Any
+    kernel: Family
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -33,7 +36,7 @@ class KernelRegressor(Regressor):
     def _precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Rows:
+    def _rows(self, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool = True) -> Rows:
         rows = super()._rows(X, y, sample_weight, reset)
         if self._precomputed:
             if not reset or rows.X.shape[1] != len(np.asarray(y)):
@@ -55,8 +58,8 @@ def tuning_size(rows: int) -> int:
 
 def choose_kernel(
     rows: Rows,
-    kernel: Any,
-    length_scale: Any,
+    kernel: Family,
+    length_scale: LengthScale,
     standardize: bool,
     fit_intercept: bool,
     seed: int,
@@ -96,7 +99,7 @@ def choose_kernel(
         return Kernel(kernel, shift, unit if scales is None else unit * scales), None
     if search is None:
         search = rows.sample(tuning_size(len(rows)), seed)
-    families = STATIONARY if kernel == "auto" else (kernel,)
+    families = STATIONARY if kernel == "auto" else (str(kernel),)
     tuning = tune(
         Rows((search.X - shift) / unit, search.y, search.w),
         families,
@@ -108,7 +111,7 @@ def choose_kernel(
     return Kernel(tuning.family, shift, unit * tuning.scales), tuning
 
 
-def _for_sparse(rows: Rows, family: Any, scales: Array | None, unit: Array, seed: int) -> Kernel:
+def _for_sparse(rows: Rows, family: Family, scales: Array | None, unit: Array, seed: int) -> Kernel:
     """The columns are too many for a scale each. They go by their largest values, and share one."""
     if callable(family):
         raise ValueError("A kernel that is a function takes dense rows. Give the kernel by name.")
@@ -131,7 +134,7 @@ def _for_sparse(rows: Rows, family: Any, scales: Array | None, unit: Array, seed
     return min(kernels + [Kernel("tanimoto", shift, largest)] * (family == "auto"), key=evidence)
 
 
-def _scales(length_scale: Any, width: int) -> Array | None:
+def _scales(length_scale: LengthScale, width: int) -> Array | None:
     if isinstance(length_scale, str) and length_scale == "auto":
         return None
     try:

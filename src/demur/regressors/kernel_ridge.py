@@ -9,18 +9,19 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from demur._utils import Array
-from demur._utils.checks import one_of, seed_from
+from demur._utils import Array, Foreign
+from demur._utils.checks import Seed, one_of, seed_from
 from demur._utils.portable import public
 from demur.regressors.core import Core, Signals
-from demur.regressors.kernel_choice import KernelRegressor, choose_kernel, tuning_size
+from demur.regressors.kernel_choice import Family, KernelRegressor, LengthScale, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
 from demur.solvers.bounds.rules import loss_of_mean
-from demur.solvers.criteria.path import best, candidates
+from demur.solvers.criteria.path import Penalties, best, candidates
 from demur.solvers.folds import folds
 from demur.solvers.kernels.centers import choose_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.kernels.length_scales import Tuning
 from demur.solvers.linalg.exact import (
     ExactFactor,
     ExactProblem,
@@ -81,21 +82,31 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     kernel_ : the family's name, or the callable
     length_scale_ : (d,) array, in the units of `length_scale`; None for "precomputed"
     path_ : `.alphas` and `.scores`; None for a single `alpha` with no `criterion` named.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import KernelRidge
+    >>> X = np.linspace(-3, 3, 80)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.05, 80)
+    >>> model = KernelRidge(criterion="sic", kernel="rbf", length_scale=1.0).fit(X, y)
+    >>> model.predict([[-1.0], [1.5]]).round(1)
+    array([-0.8,  1. ])
     """
 
     def __init__(
         self,
-        alpha: Any = "auto",
+        alpha: Penalties = "auto",
         *,
         criterion: str = "auto",
         noise_variance: float | None = None,
         fit_intercept: bool = True,
-        kernel: Any = "auto",
-        length_scale: Any = "auto",
+        kernel: Family = "auto",
+        length_scale: LengthScale = "auto",
         standardize: bool = True,
         penalty: str = "rkhs",
-        n_centers: Any = "auto",
-        random_state: Any = 0,
+        n_centers: int | str = "auto",
+        random_state: Seed = 0,
     ) -> None:
         self.alpha = alpha
         self.criterion = criterion
@@ -108,7 +119,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self.n_centers = n_centers
         self.random_state = random_state
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Foreign, return_std: bool = False) -> Foreign:
         """Predict each row of X (m, d). With `return_std`, also give the Gaussian process's deviation.
 
         That is the deviation of f(x), noise left out, under the prior (s²/α)·k. The noise variance s²
@@ -136,7 +147,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     def core(self) -> Core:
         return replace(super().core, fixed_centers=self.penalty == "coef")
 
-    def _suited(self, X: Any) -> Any:
+    def _suited(self, X: Foreign) -> Any:
         basis = self._targets.models[0].core.basis() if self._targets else self._basis
         return as_sparse(X) if isinstance(basis.centers, Sparse) else dense(X)
 
@@ -184,7 +195,9 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self._basis = Basis(kernel, self._columns if self._precomputed else sample.X)
         return self._fit_exact(ExactProblem(self._basis, sample, bool(self.fit_intercept), self._power))
 
-    def _choose(self, rows: Rows, family: Any, search: Rows, near: Any = None) -> tuple[Kernel, Any]:
+    def _choose(
+        self, rows: Rows, family: Family, search: Rows, near: Tuning | None = None
+    ) -> tuple[Kernel, Tuning | None]:
         options = (self.length_scale, self.standardize, self.fit_intercept, self._seed)
         # A penalty α on the coefficients smooths as √α does on the norm, and reaches rounding error sooner.
         least = 0.0 if self._power == 1 else 1e-8
@@ -201,8 +214,10 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         if criterion:
             quick = None if vectors or several or tuned is not problem else self._mixed(criterion, problem)
             factor = quick or ExactFactor(tuned, vectors)
-        for own, each in zip(tuned.each(), factor.each() if factor else [None] * len(problems), strict=True):
-            self._tune(criterion, each, partial(_refactorise, own), own.rows, loo)
+        for target, each in zip(
+            tuned.each(), factor.each() if factor else [None] * len(problems), strict=True
+        ):
+            self._tune(criterion, each, partial(_refactorise, target), target.rows, loo)
             choices.append((self.alpha_, self.path_))
         if tuned is not problem:
             factor = None
@@ -240,6 +255,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     @property
     def _unseen_loss(self) -> float:
         # Tuned on a sample that happens to be clean, a kernel is free enough to follow any row that is not.
+        # Tuning again inside the bootstrap, or on other rows, is no help: they are as clean as these.
         fit = self._optimum
         rows = (
             fit.factor.sample if isinstance(fit, FeatureSolution) else cast(ExactSolution, fit).problem.rows

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from demur._utils import Array
-from demur._utils.checks import seed_from
+from demur._utils import Array, Foreign
+from demur._utils.checks import Seed, seed_from
 from demur._utils.portable import public
 from demur._utils.resources import require_memory
 from demur.regressors.ridge import DENSE_COLUMNS, RidgeRegressor
-from demur.solvers.criteria.path import Path, best, candidates
+from demur.solvers.criteria.path import Path, Penalties, best, candidates
 from demur.solvers.folds import folds, others
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, linear_factors
 from demur.solvers.linalg.iterative import solve_sparse
@@ -46,17 +46,24 @@ class LeastSquares(RidgeRegressor):
     coef_ : (d,) array, or (k, d) for several targets
     intercept_, alpha_, objective_ : float, or (k,) arrays
     path_ : `.alphas` and `.scores`; None for a single `alpha` with no `criterion` named.
+
+    Examples
+    --------
+    >>> from demur import LeastSquares
+    >>> model = LeastSquares().fit([[0], [1], [2], [3]], [1, 3, 5, 7])
+    >>> model.coef_.round(6), round(model.intercept_, 6)
+    (array([2.]), 1.0)
     """
 
     def __init__(
         self,
-        alpha: Any = 0.0,
+        alpha: Penalties = 0.0,
         *,
         criterion: str = "auto",
         noise_variance: float | None = None,
         fit_intercept: bool = True,
         standardize: bool = True,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.alpha = alpha
         self.criterion = criterion
@@ -68,7 +75,7 @@ class LeastSquares(RidgeRegressor):
     def _fit_each(self, rows: Stream) -> list[Self]:
         self.n_features_in_ = rows.sample(1, 0).X.shape[1]
         if isinstance(rows, Rows) and isinstance(rows.X, Sparse):
-            return [self._fit_sparse(own) for own in (rows.each() if rows.y.ndim == 2 else [rows])]
+            return [self._fit_sparse(target) for target in (rows.each() if rows.y.ndim == 2 else [rows])]
         sample = rows.sample(self._sample_size(self.n_features_in_), seed_from(self.random_state))
         return self._fit_summary(
             self._summarise(rows), sample.copy(), rows if isinstance(rows, Rows) else None
@@ -97,7 +104,7 @@ class LeastSquares(RidgeRegressor):
         self._solution = self._summary = None
         return copy(self)
 
-    def _suited(self, X: Any) -> Any:
+    def _suited(self, X: Foreign) -> Any:
         return X if X.shape[1] > DENSE_COLUMNS and self._solution is None else dense(X)
 
     def _sample_size(self, features: int) -> int:

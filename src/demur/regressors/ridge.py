@@ -9,18 +9,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags, get_tags
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.checks import one_of, positive, seed_from
 from demur.regressors.base import Regressor
 from demur.regressors.core import Core, Signals
 from demur.regressors.lazy import lazy_rows
 from demur.regressors.targets import Targets, same_rows
-from demur.solvers.bounds.rules import slack
+from demur.solvers.bounds.rules import RiskBound, slack
 from demur.solvers.criteria import spectral
-from demur.solvers.criteria.path import Path, best, candidates
+from demur.solvers.criteria.path import Path, Penalties, best, candidates
 from demur.solvers.criteria.ridge import CRITERIA, Curves, cross_validate
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
-from demur.solvers.linalg.spectrum import Factor, Solution
+from demur.solvers.linalg.spectrum import Factor, Memo, Solution
 from demur.solvers.rows import Rows, Stream
 from demur.solvers.sparse import ByBlocks, Sparse
 from demur.tables.batch import check_weights, count_rows
@@ -35,14 +35,14 @@ LOO_ROWS = 1_000  # past this GCV agrees with leave-one-out, and is cheaper
 class RidgeRegressor(Regressor):
     """A subclass says how rows are summarised and factored. Tuning and bounds are then the same."""
 
-    alpha: Any
+    alpha: Penalties
     criterion: str
     noise_variance: float | None
     _solution: Solution | None
     _summary: Any
     _targets: Targets | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Foreign, y: Foreign, sample_weight: Foreign = None) -> Self:
         """Tune the model and fit it.
 
         Parameters
@@ -58,18 +58,20 @@ class RidgeRegressor(Regressor):
             return super().fit(X, y, sample_weight)
         Y = check_targets(beside(X, "y", y), count_rows(X))
         weights = check_weights(beside(X, "sample_weight", sample_weight), len(Y))
-        shares, models = same_rows(Y, weights, names := target_names(y)), dict[int, Any]()
+        shares, models = same_rows(Y, weights, names := target_names(y)), dict[int, Self]()
         for share in shares:
             known = ~np.isnan(Y[:, share[0]])
             rows = self._rows(X, np.zeros(len(Y)), weights * known)
-            own, y = rows.rows if isinstance(rows, ByBlocks) else rows, Y[known & (weights > 0)][:, share]
-            fitted = self._fit_each(replace(own, y=y) if own is rows else ByBlocks(replace(own, y=y)))
+            y = Y[known & (weights > 0)][:, share]
+            fitted = self._fit_each(
+                ByBlocks(replace(rows.rows, y=y)) if isinstance(rows, ByBlocks) else replace(rows, y=y)
+            )
             models |= dict(zip(share, fitted, strict=True))
         self._targets = Targets(tuple(models[j] for j in range(Y.shape[1])), shares, names)
         self.__dict__.update(self._targets.attributes(), _solution=None)
         return self
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Foreign) -> Array:
         """Predict each row of X (m, d), giving (m,) finite values, or (m, k) for several targets."""
         return (
             super().predict(X)
@@ -77,14 +79,14 @@ class RidgeRegressor(Regressor):
             else self._by_blocks(self._targets.predict, self._matrix(X))
         )
 
-    def bound(self, X: Any, confidence: float = 0.95, risk_bound: Any = "auto") -> Array:
+    def bound(self, X: Foreign, confidence: float = 0.95, risk_bound: RiskBound = "auto") -> Array:
         if self._targets is None:
             return super().bound(X, confidence, risk_bound)
         return np.column_stack([model.bound(X, confidence, risk_bound) for model in self._targets.models])
 
     bound.__doc__ = Regressor.bound.__doc__
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Foreign, y: Foreign, sample_weight: Foreign = None) -> Self:
         """Add rows to those already seen, and choose the penalty again.
 
         The first rows settle a kernel and its length scales for good. Its centres are settled once
@@ -103,7 +105,7 @@ class RidgeRegressor(Regressor):
         return self._targets.names if self._targets else ()
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_solution")
+        return "_solution" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -137,7 +139,7 @@ class RidgeRegressor(Regressor):
         sample = sample.sample(round(rate * summary.count), seed) + rows.sample(round(rate * len(rows)), seed)
         self._fit_summary(summary + self._summarise(rows), sample)
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Any:
+    def _rows(self, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool = True) -> Any:
         if is_lazy(X):
             return lazy_rows(self, X, y, sample_weight, reset)
         rows = super()._rows(X, y, sample_weight, reset)
@@ -195,7 +197,7 @@ class RidgeRegressor(Regressor):
         if criterion == "cv" and not whole:
             raise ValueError(f"criterion='cv' takes at most {len(sample):,} rows here. Use 'gcv' or 'loo'.")
         originals = sample.originals() if criterion == "auto" and whole else None
-        memo: Any = {} if len(factors) > 1 else None
+        memo: Memo | None = {} if len(factors) > 1 else None
         loo, fitted = whole and (memo is None or len(sample) <= LOO_ROWS), []
         every = sample if whole else every
         for target, factor in enumerate(factors):
@@ -274,7 +276,7 @@ class RidgeRegressor(Regressor):
     def _covariance(self, X: Array) -> Callable[[slice], Array]:
         return self._optimum.covariance(X)
 
-    def _slack(self, confidence: float, risk_bound: Any) -> float:
+    def _slack(self, confidence: float, risk_bound: RiskBound) -> float:
         fit = self._optimum
         return slack(
             risk_bound,

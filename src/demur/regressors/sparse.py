@@ -1,15 +1,16 @@
 """Kernel regression on few centres: an L1 penalty on the coefficients."""
 
-from typing import Any
-
 import numpy as np
 
 from demur._utils import Array
+from demur._utils.checks import Seed
 from demur._utils.portable import public
 from demur.regressors.convex import ConvexRegressor
+from demur.regressors.kernel_choice import Family, LengthScale
 from demur.solvers.bounds.rules import loss_of_mean
 from demur.solvers.convex.pilot import Pilot
 from demur.solvers.convex.problems import Lasso, Problem
+from demur.solvers.criteria.path import Penalties
 
 
 @public
@@ -36,20 +37,30 @@ class SparseKernelRegressor(ConvexRegressor):
     intercept_, alpha_, objective_ : float
     kernel_, length_scale_, path_
         As for `KernelRidge`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import SparseKernelRegressor
+    >>> X = np.linspace(-3, 3, 80)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.05, 80)
+    >>> model = SparseKernelRegressor(kernel="rbf", length_scale=1.0).fit(X, y)
+    >>> len(model.support_) < 20, model.predict([[1.5]]).round(1)
+    (True, array([1.]))
     """
 
     _fixed_centers = True
 
     def __init__(
         self,
-        alpha: Any = "auto",
+        alpha: Penalties = "auto",
         *,
         criterion: str = "auto",
         fit_intercept: bool = True,
-        kernel: Any = "auto",
-        length_scale: Any = "auto",
+        kernel: Family = "auto",
+        length_scale: LengthScale = "auto",
         standardize: bool = True,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.alpha = alpha
         self.criterion = criterion

@@ -20,22 +20,24 @@ class Targets:
     def attributes(self) -> dict[str, Any]:
         """The fitted attributes of the whole, shaped as scikit-learn shapes them."""
         names = [name for name in vars(self.models[0]) if name.endswith("_") and not name.endswith("_in_")]
-        found: dict[str, Any] = {name: tuple(getattr(model, name) for model in self.models) for name in names}
-        found |= {
-            name: np.array(found[name])
-            for name in ("alpha_", "intercept_", "objective_", "coef_")
-            if name in found
+        values: dict[str, Any] = {
+            name: tuple(getattr(model, name) for model in self.models) for name in names
         }
-        if "dual_coef_" in found and len(self.shares) == 1:
-            found["dual_coef_"] = np.column_stack(found["dual_coef_"])
-            found |= {name: found[name][0] for name in ("kernel_", "length_scale_")}
-        return found
+        values |= {
+            name: np.array(values[name])
+            for name in ("alpha_", "intercept_", "objective_", "coef_")
+            if name in values
+        }
+        if "dual_coef_" in values and len(self.shares) == 1:
+            values["dual_coef_"] = np.column_stack(values["dual_coef_"])
+            values |= {name: values[name][0] for name in ("kernel_", "length_scale_")}
+        return values
 
     def predict(self, X: Array) -> Array:
-        found = np.empty((len(X), len(self.models)))
+        predictions = np.empty((len(X), len(self.models)))
         for share in self.shares:
-            found[:, share] = _predict([self.models[j] for j in share], X)
-        return found
+            predictions[:, share] = _predict([self.models[j] for j in share], X)
+        return predictions
 
 
 def _predict(models: list[Any], X: Array) -> Array:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array, extras
+from demur._utils import Array, Foreign, extras
 from demur._utils.resources import on_one_core
 from demur.solvers.rows import Rows, sample_positions
 from demur.tables.given import unmasked
@@ -27,12 +27,12 @@ def require(module: str) -> Any:
     return extras.require(module, "dask")
 
 
-def is_lazy(X: Any) -> bool:
+def is_lazy(X: Foreign) -> bool:
     """Whether X is a Dask array or frame. Asking does not import Dask."""
     return "dask" in sys.modules and hasattr(X, "__dask_graph__") and hasattr(X, "to_delayed")
 
 
-def no_rows(X: Any) -> Any:
+def no_rows(X: Foreign) -> Any:
     """An empty array or frame with the columns of a lazy X, which can be checked without reading it."""
     if X.ndim != 2:
         raise ValueError(f"X must have rows and columns, not {X.ndim} dimension(s). Reshape it.")
@@ -65,7 +65,7 @@ class Partitions:
     sizes: Array
 
     @classmethod
-    def of(cls, X: Any, *columns: Any) -> "Partitions":
+    def of(cls, X: Foreign, *columns: Any) -> "Partitions":
         """Cut each column (lazy, in memory, or None) where X is cut. A piece is a tuple (X, *columns)."""
         dask = require("dask")
         pieces = [_pieces(X), *(_pieces(column) if is_lazy(column) else [] for column in columns)]
@@ -152,7 +152,7 @@ def _compute(tasks: list[Any]) -> Any:
     return require("dask.delayed").Delayed(root.key, require("dask.utils").ensure_dict(root.dask)).compute()
 
 
-def _pieces(X: Any) -> list[Any]:
+def _pieces(X: Foreign) -> list[Any]:
     if X.ndim == 2 and hasattr(X, "chunks") and X.numblocks[1] > 1:
         X = X.rechunk({1: -1})
     # Optimised apart, X and y would each run their own shuffle, and their rows would no longer pair up.
@@ -166,7 +166,7 @@ _UNPAIRED = (
 )
 
 
-def _check_shuffles(X: Any, pieces: list[Any], column: Any, parts: list[Any]) -> bool:
+def _check_shuffles(X: Foreign, pieces: list[Any], column: Foreign, parts: list[Any]) -> bool:
     """Refuse a column that does not go through X's own shuffles. Return whether only an index pairs them."""
     if column is None or np.isscalar(column) or _shuffles(pieces) == _shuffles(parts):
         return False
@@ -183,7 +183,7 @@ def _shuffles(parts: list[Any]) -> set[str]:
     return {name for name in names if "shuffle" in name and not name.startswith("shuffle-partition")}
 
 
-def _paired(by_index: list[bool], X: Any, *columns: Any) -> tuple[Any, ...]:
+def _paired(by_index: list[bool], X: Foreign, *columns: Any) -> tuple[Any, ...]:
     for column, needed in zip(columns, by_index, strict=True):
         if hasattr(X, "iloc") and hasattr(column, "iloc"):
             same = X.index.equals(column.index)
@@ -193,7 +193,7 @@ def _paired(by_index: list[bool], X: Any, *columns: Any) -> tuple[Any, ...]:
     return tuple(map(unmasked, (X, *columns)))
 
 
-def _recut(column: Any, parts: list[Any], counts: list[int], sizes: Array) -> list[Any]:
+def _recut(column: Foreign, parts: list[Any], counts: list[int], sizes: Array) -> list[Any]:
     if column is None or np.isscalar(column):
         return [column] * len(sizes)
     delayed, ends = require("dask").delayed, np.cumsum(sizes)
@@ -226,7 +226,7 @@ def _merge(*subtotals: Subtotal) -> Subtotal:
     return reduce(add, subtotals)
 
 
-def lazy_columns(model: Any, ask: Callable[[Any, Any], Any], X: Any, types: Mapping[str, Any]) -> Any:
+def lazy_columns(model: Any, ask: Callable[[Any, Any], Any], X: Foreign, types: Mapping[str, Any]) -> Any:
     """Lazily run `ask(model, piece)`, which gives one array for each of `types`, on each piece of X.
 
     The result is a Dask frame with X's index, or a Dask array of records. Either is indexed by name.
@@ -241,16 +241,16 @@ def lazy_columns(model: Any, ask: Callable[[Any, Any], Any], X: Any, types: Mapp
     return X.map_blocks(partial(_records, ask, empty.dtype), shared, drop_axis=1, meta=empty)
 
 
-def lazy_call(model: Any, method: str, X: Any, name: str, dtype: Any = float, **options: Any) -> Any:
+def lazy_call(model: Any, method: str, X: Foreign, name: str, dtype: Any = float, **options: Any) -> Any:
     """The lazy result of a method that gives one value a row: a Dask array, or a series for a frame."""
     return lazy_columns(model, partial(_call, method, options), X, {name: dtype})[name]
 
 
-def _call(method: str, options: Mapping[str, Any], model: Any, X: Any) -> list[Array]:
+def _call(method: str, options: Mapping[str, Any], model: Any, X: Foreign) -> list[Array]:
     return [getattr(model, method)(X, **options)]
 
 
-def _records(ask: Callable[[Any, Any], Any], dtype: np.dtype, X: Any, model: Any) -> Array:
+def _records(ask: Callable[[Any, Any], Any], dtype: np.dtype, X: Foreign, model: Any) -> Array:
     records = np.zeros(len(X), dtype)
     if len(X):
         for name, values in zip(dtype.names or (), on_one_core(ask, model, X), strict=True):
@@ -258,6 +258,6 @@ def _records(ask: Callable[[Any, Any], Any], dtype: np.dtype, X: Any, model: Any
     return records
 
 
-def _frame(ask: Callable[[Any, Any], Any], dtype: np.dtype, X: Any, model: Any) -> Any:
+def _frame(ask: Callable[[Any, Any], Any], dtype: np.dtype, X: Foreign, model: Any) -> Any:
     frame = type(X)(_records(ask, dtype, X, model), index=X.index)
     return frame.astype({name: dtype[name] for name in frame.columns})

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -27,6 +26,15 @@ class AdditiveBound:
         Δ = max_loss·√ξ, with ξ as in the "vc" rule.
     deviation : callable, optional
         Your own Δ(n, δ, d) instead. It is called with δ = (1 − confidence)/4.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import AdditiveBound, LeastSquares
+    >>> X = np.linspace(-1, 1, 200)[:, None]
+    >>> y = 2 * X[:, 0] + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> LeastSquares().fit(X, y).bound([[0.0]], risk_bound=AdditiveBound(max_loss=0.25)).round(1)
+    array([0.4])
     """
 
     max_loss: float | None = None
@@ -37,8 +45,11 @@ class AdditiveBound:
             raise ValueError("Give AdditiveBound either max_loss or deviation.")
 
 
+RiskBound = str | float | AdditiveBound | Callable[[int, float, float], float]
+
+
 def slack(
-    rule: Any,
+    rule: RiskBound,
     confidence: float,
     *,
     objective: float,

@@ -5,26 +5,26 @@ With z the noise-free targets, the RKHS error is cᵀKc − 2cᵀz plus a consta
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
 from demur._utils import Array
 
 
 def basic(
-    learner: Callable[[Array], Any],
-    K: Any,
-    y: Any,
-    fitted: Any,
-    residuals: Any = None,
+    learner: Callable[[Array], ArrayLike],
+    K: ArrayLike,
+    y: ArrayLike,
+    fitted: ArrayLike,
+    residuals: ArrayLike | None = None,
     *,
-    outliers: Any = None,
+    outliers: ArrayLike | None = None,
     wild: bool = False,
     n_draws: int = 100,
-    random_state: Any = 0,
-) -> Any:
+    random_state: int | np.random.Generator = 0,
+) -> Array:
     """Estimate a learner's RKHS error, less a constant: cᵀKc − 2cᵀy + 2·mean(c_bᵀe_b). Lower is better.
 
     Each e_b resamples the residuals, and c_b is the learner's answer to `fitted` + e_b. Scores compare
@@ -54,14 +54,26 @@ def basic(
     Returns
     -------
     float, or (a,) array for a path
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from demur import basic
+    >>> X = np.linspace(-3, 3, 80)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.05, 80)
+    >>> K, alphas = np.exp(-np.square(X - X.T) / 2), [0.1, 100.0]
+    >>> def path(targets):
+    ...     return [np.linalg.solve(K + alpha * np.eye(80), targets) for alpha in alphas]
+    >>> alphas[basic(path, K, y, K @ path(y)[0]).argmin()]
+    0.1
     """
-    K = check_array(K, dtype=np.float64, input_name="K")
-    n = len(K)
+    gram = check_array(K, dtype=np.float64, input_name="K")
+    n = len(gram)
     y, fitted = _vector("y", y, n), _vector("fitted", fitted, n)
     trusted = np.ones(n, bool) if outliers is None else _vector("outliers", outliers, n) == 0
     noise = (y - fitted if residuals is None else _vector("residuals", residuals, n))[trusted]
-    if K.shape != (n, n):
-        raise ValueError(f"K must be the square kernel matrix of the rows, not of shape {K.shape}.")
+    if gram.shape != (n, n):
+        raise ValueError(f"K must be the square kernel matrix of the rows, not of shape {gram.shape}.")
     if not isinstance(n_draws, Integral) or n_draws < 1 or not trusted.any():
         raise ValueError("basic needs a whole n_draws from 1, and a row that is not among the outliers.")
 
@@ -84,10 +96,10 @@ def basic(
         # E e = 0, so the mean refit adds only noise to the covariance.
         refits = (refits - refits.mean(axis=0)) * (n_draws / (n_draws - 1))
     covariance = np.einsum("b...i,bi->...", refits, errors) / n_draws
-    return (c * (c @ K - 2 * np.where(trusted, y, fitted))).sum(axis=-1) + 2 * covariance
+    return (c * (c @ gram - 2 * np.where(trusted, y, fitted))).sum(axis=-1) + 2 * covariance
 
 
-def _vector(name: str, values: Any, n: int) -> Array:
+def _vector(name: str, values: ArrayLike, n: int) -> Array:
     vector = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
     if vector.shape != (n,):
         raise ValueError(

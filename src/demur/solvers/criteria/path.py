@@ -1,13 +1,14 @@
 """The penalties tried, their scores, and the choice among them."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from demur._utils import Array, DemurWarning
+
+Penalties = str | float | Sequence[float] | Array  # the `alpha` argument
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Path:
     criterion: str
 
 
-def candidates(alpha: Any, grid: Callable[[], Array], zero: bool = False) -> Array:
+def candidates(alpha: Penalties, grid: Callable[[], Array], zero: bool = False) -> Array:
     """Turn the `alpha` argument into ascending penalties. `grid` serves "auto"; `zero` admits 0."""
     if isinstance(alpha, str) and alpha == "auto":
         return grid()

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -19,7 +18,7 @@ from demur._utils import Array
 from demur._utils.resources import blocks, require_memory, threaded
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.linalg.mixed import perturbed, rotate_mixed
-from demur.solvers.linalg.spectrum import EPS, Spectrum, effective_rows
+from demur.solvers.linalg.spectrum import EPS, Memo, Spectrum, effective_rows
 from demur.solvers.linalg.tridiagonal import rotate
 from demur.solvers.rows import Rows
 
@@ -132,10 +131,10 @@ class ExactFactor:
     def each(self) -> list["ExactFactor"]:
         if len(self._problems) == 1:
             return [self]
-        found, memo = [copy(self) for _ in self._problems], dict[Any, Any]()
-        for factor, problem, u in zip(found, self._problems, self._rotated, strict=True):
+        factors, memo = [copy(self) for _ in self._problems], Memo()
+        for factor, problem, u in zip(factors, self._problems, self._rotated, strict=True):
             factor.problem, factor.spectrum = problem, replace(self.spectrum, u=u, memo=memo)
-        return found
+        return factors
 
     def rivals(self) -> list["ExactFactor"]:
         """Factors that rounding error cannot tell from this one. They serve only to score penalties."""
@@ -175,8 +174,8 @@ class ExactFactor:
             duals, lefts = (
                 blas.dgemm(1.0, self._vectors, part) for part in (shrunk * k ** (power - 1), shrunk)
             )
-        found = zip(self._problems, alphas.tolist(), duals.T, lefts.T, strict=True)
-        return [_solution(*one, self._means) for one in found]
+        targets = zip(self._problems, alphas.tolist(), duals.T, lefts.T, strict=True)
+        return [_solution(*target, self._means) for target in targets]
 
 
 def solve(problem: ExactProblem, alpha: float) -> "ExactSolution":
@@ -192,13 +191,13 @@ def solve_all(problem: ExactProblem, alpha: float) -> list["ExactSolution"]:
     lower = cholesky(K, alpha, problem.power)
     duals = lapack.dpotrs(lower, right, lower=1)[0]
     lefts = duals if problem.power == 1 else lapack.dpotrs(lower, targets, lower=1)[0]
-    found = [
+    solutions = [
         _solution(one, alpha, dual, left, means)
         for one, dual, left in zip(problems, duals.T, lefts.T, strict=True)
     ]
-    if len(found) == 1:
-        vars(found[0])["_lower"] = lower
-    return found
+    if len(solutions) == 1:
+        vars(solutions[0])["_lower"] = lower
+    return solutions
 
 
 def _solution(problem: ExactProblem, alpha: float, dual: Array, left: Array, means: Array) -> "ExactSolution":

@@ -199,8 +199,8 @@ def _for_each(
     """A factor for each target, from its row of `u`."""
     count, base, means = summary.count, centered / summary.weight, summary.mean[-len(u) :] * centered
     spectra = (
-        Spectrum(k, own, left, count - centered, centered)
-        for own, left in zip(np.array(u, order="C"), rest.tolist(), strict=True)
+        Spectrum(k, rotated, left, count - centered, centered)
+        for rotated, left in zip(np.array(u, order="C"), rest.tolist(), strict=True)
     )
     targets = zip(spectra, means.tolist(), [sample] if sample.y.ndim == 1 else sample.each(), strict=True)
     return [

@@ -24,8 +24,8 @@ def solve_sparse(
         dtype=float,
     )
     tolerance, steps = (1e-4, 200) if rough else (1e-11, _STEPS)
-    found = lsqr(A, root * (rows.y - level), np.sqrt(alpha), tolerance, tolerance, 1e12, steps)
-    if found[1] in (3, 6, 7) and not rough:
-        message = f"Least squares stopped short of the optimum after {found[2]:,} steps. Raise alpha."
+    result = lsqr(A, root * (rows.y - level), np.sqrt(alpha), tolerance, tolerance, 1e12, steps)
+    if result[1] in (3, 6, 7) and not rough:
+        message = f"Least squares stopped short of the optimum after {result[2]:,} steps. Raise alpha."
         warnings.warn(message, DemurWarning, stacklevel=2)
-    return found[0] / unit, level - float(mean @ (found[0] / unit)), float(found[4] ** 2)
+    return result[0] / unit, level - float(mean @ (result[0] / unit)), float(result[4] ** 2)

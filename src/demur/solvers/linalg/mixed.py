@@ -3,6 +3,7 @@
 The reduction is limited by the speed of memory, so single precision halves it. Its error is in proportion to
 the matrix's norm, and a kernel matrix's few largest eigenvalues would make that swamp a weak penalty. The
 first steps, being those of Lanczos, take just those eigenvalues out. So they are done in double precision.
+Lanczos alone would not do: most of the eigenvalues lie above a weak penalty, and all those count.
 """
 
 from collections.abc import Callable

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from demur._utils import Array
 from demur.solvers.rows import Rows
 
 EPS = float(np.finfo(float).eps)
+Memo = dict[tuple[str, int, bytes], Any]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,9 @@ class Spectrum:
     n: int
     centered: bool
     power: int = 1
-    memo: dict[Any, Any] | None = field(default=None, repr=False, compare=False)
+    memo: Memo | None = field(default=None, repr=False, compare=False)
 
-    def once(self, name: str, alphas: Array, work: Callable[[], Any]) -> Any:
+    def once(self, name: str, alphas: Array, work: Callable[[], T]) -> T:
         if self.memo is None:
             return work()
         key = name, self.power, alphas.tobytes()

@@ -30,6 +30,7 @@ from demur.solvers.trees.growth import LEAF, one_tree
 
 _PATIENCE = 40
 _STAGE = 50  # rounds between exchanges, each of which makes LightGBM read its shard again
+_HASTY_ROWS = 100_000
 _LEAVES = (14, 50, 180)
 _FOUR_LANES = 2_000_000  # the rows from which four lanes are used. With fewer, two are more accurate
 _SHARD_BYTES = 2**30  # what a task may need to boost on a shard
@@ -92,19 +93,23 @@ def boost_stream(
         "random_state": seed % 2**31,
         "verbose": -1,
     }
-    some = binner.all(sample.sample(100_000, seed))
-    hasty, growth = partial(_hasty_error, some, test, settings), len(stream) / len(some[1])
+    hasty = partial(_hasty_error, test, settings)
     needed = len(stream) * (3 * width + 40)
     if (parts := getattr(stream, "scattered", lambda _: None)(binner)) is None:
         require_memory(
             needed / 8, "Boosting on all the rows", "Fit on a Dask cluster, or with fewer columns."
         )
-        settings["num_leaves"] = _leaves((hasty(leaves, cores()) for leaves in _LEAVES), growth)
+        some = binner.all(sample.sample(_HASTY_ROWS, seed))
+        errors = (hasty(some, leaves, cores()) for leaves in _LEAVES)
+        settings["num_leaves"] = _leaves(errors, len(stream) / len(some[1]))
         trees = _trees(_here(stream.reduce(binner, width), test, settings, rounds).model_to_string())
     else:
         workers, lanes = _Workers(), 2 if len(stream) < _FOUR_LANES else 4
         shards = workers.shards(parts, lanes * ceil(needed / lanes / _SHARD_BYTES), settings["random_state"])
-        settings["num_leaves"] = _leaves(workers.client.gather(workers.spread(hasty, _LEAVES)), growth)
+        step = ceil(len(stream) / len(shards) / _HASTY_ROWS)
+        thinned = [workers.client.submit(_every, step, shards[0])] * len(_LEAVES)
+        errors = workers.client.gather(workers.spread(hasty, thinned, _LEAVES))
+        settings["num_leaves"] = _leaves(errors, step * len(shards))
         trees = _in_stages(workers, shards, lanes, test, settings, rounds)
     losses = []
     for tree in trees:
@@ -114,7 +119,7 @@ def boost_stream(
     return Forest.join(binner.grid, trees[:kept], center, binner.unit * kept)
 
 
-def _hasty_error(some: Codes, test: Codes, settings: Settings, leaves: int, threads: int) -> float:
+def _hasty_error(test: Codes, settings: Settings, some: Codes, leaves: int, threads: int) -> float:
     settings = settings | {"num_leaves": leaves, "learning_rate": 0.2, "num_threads": threads}
     booster = _here([some], test, settings, 300, 10)
     return float(booster.best_score["valid_0"]["l2"])
@@ -165,7 +170,7 @@ class _Workers:
     """Dask's current cluster."""
 
     def __init__(self) -> None:
-        self.client = require("distributed", "dask").default_client()
+        self.client = require("dask.base", "dask").get_scheduler().__self__
 
     def spread(self, work: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """Futures of `work(*each, threads)`. Left alone, the scheduler would keep them by their data."""
@@ -233,6 +238,10 @@ def _deal(part: list[Codes] | None, count: int, seed: int) -> list[list[Codes]]:
             rows = order[first::count]
             hand.append((codes[rows], y[rows], w[rows]))
     return hands
+
+
+def _every(step: int, rows: Codes) -> Codes:
+    return rows[0][::step].copy(), rows[1][::step].copy(), rows[2][::step].copy()
 
 
 def _joined(*hands: list[Codes]) -> Codes:
