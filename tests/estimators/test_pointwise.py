@@ -281,7 +281,8 @@ def test_a_target_whose_index_disagrees_with_the_rows_is_never_paired_by_positio
     X = pd.DataFrame({"a": np.linspace(0, 1, 50)})
     y = 2 * X["a"] + np.random.default_rng(0).normal(0, 0.01, 50)
     for model in (PointwiseRegressor(), LeastSquares()):
-        assert model.fit(X, y[::-1]).predict(X)[-1] == pytest.approx(2, abs=0.05)
+        with pytest.raises(ValueError, match="different orders"):
+            model.fit(X, y[::-1])
 
 
 def test_a_censored_target_is_refused_and_not_dropped():

@@ -172,6 +172,7 @@ def test_eigenvalues_that_do_not_converge_are_refused(monkeypatch):
     with pytest.raises(np.linalg.LinAlgError, match="finite"):
         rotate(matrix * np.nan, y)
     monkeypatch.setattr(tridiagonal, "_STEPS", 1)
+    monkeypatch.setattr(tridiagonal, "_LAPACK_ROWS", 0)
     with pytest.raises(np.linalg.LinAlgError, match=r"did not converge.*criterion='loo'"):
         rotate(matrix, y)
 
@@ -184,7 +185,9 @@ def test_a_failed_length_scale_search_is_reported():
 
 
 @pytest.mark.parametrize("matrix", list(matrices()))
-def test_rotate_equals_an_eigendecomposition(matrix):
+@pytest.mark.parametrize("lapack_rows", [0, 1200])
+def test_rotate_equals_an_eigendecomposition(matrix, lapack_rows, monkeypatch):
+    monkeypatch.setattr(tridiagonal, "_LAPACK_ROWS", lapack_rows)
     y = np.random.default_rng(1).normal(size=(len(matrix), 3))
     (k, u, shifted), (values, V) = rotate(matrix.copy(), y), np.linalg.eigh(matrix)
     alphas = np.array([2, 3, 4]) * (np.abs(values).max() or 1.0)

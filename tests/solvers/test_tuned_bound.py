@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from demur import KernelRidge, PointwiseRegressor
+from demur import EpsilonSVR, HuberSVR, KernelRidge, PointwiseRegressor, SparseKernelRegressor, load, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DemurWarning")
 
@@ -48,3 +48,13 @@ def test_copies_do_not_vouch_for_each_other_in_the_bootstrap():
     model = KernelRidge(0.05, kernel="matern12", length_scale=1.0)
     once = model.fit(X, y).core.slack(0.95, "bootstrap")
     assert model.fit(X.repeat(2, axis=0), y.repeat(2)).core.slack(0.95, "bootstrap") > once / 2
+
+
+@pytest.mark.parametrize("learner", [KernelRidge, HuberSVR, EpsilonSVR, SparseKernelRegressor])
+def test_the_default_is_wider_than_the_bootstrap_on_a_clean_sample_and_is_saved_so(learner, tmp_path):
+    X = np.linspace(-1, 1, 30)[:, None]
+    y = X[:, 0] + 0.01 * np.random.default_rng(0).normal(size=30)
+    model = learner(kernel="rbf", length_scale=2.0).fit(X, y)
+    assert model.bound(X[:1]) > 1.3 * model.bound(X[:1], risk_bound="bootstrap")
+    save(model, tmp_path / "model.demur")
+    assert load(tmp_path / "model.demur").bound(X[:1]) == pytest.approx(model.bound(X[:1]), rel=1e-3)

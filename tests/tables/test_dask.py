@@ -268,7 +268,7 @@ def boosted(rows, held, lazily=True):
     ("changes", "margin"), [({}, 1.02), ({"_FOUR_LANES": 0}, 1.02), ({"_SHARD_BYTES": 250_000}, 1.05)]
 )
 def test_boosting_on_sorted_partitions_is_as_accurate_as_on_one_machine(client, monkeypatch, changes, margin):
-    for name, value in changes.items():
+    for name, value in (changes | {"_LEAVES": (14,)}).items():
         monkeypatch.setattr(histogram, name, value)
     rows, held = sorted_rows()
     with distributed.get_task_stream(client) as tasks:

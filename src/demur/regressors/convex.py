@@ -70,6 +70,7 @@ class ConvexRegressor(KernelRegressor):
         criterion = one_of("criterion", self.criterion, ("auto", *self._criteria))
         candidates(self.alpha, lambda: np.ones(1))  # a bad argument is refused before the slow work
         _without_caches(self)
+        self._cautious = True
         rows, self._seed, self.n_features_in_ = rows.copy(), seed_from(self.random_state), rows.X.shape[1]
         centers = self._columns if self._precomputed else rows.X
 
@@ -221,7 +222,7 @@ class ConvexRegressor(KernelRegressor):
                 "Refits cannot resolve a confidence above 0.999. Lower it, or use risk_bound='vc'."
             )
         return slack(
-            risk_bound,
+            "bootstrap" if named == "auto" and not self._cautious else risk_bound,
             confidence,
             objective=fit.objective,
             count=len(fit.coef),
@@ -283,5 +284,5 @@ class ConvexRegressor(KernelRegressor):
 
 def _without_caches(model: Model) -> Model:
     for name in _CACHES:
-        vars(model).pop(name, None)
+        model.__dict__.pop(name, None)
     return model

@@ -26,6 +26,7 @@ class KernelRegressor(Regressor):
     """A regressor with a `kernel` argument. If that is "precomputed", X is the kernel matrix."""
 
     kernel: Family
+    _cautious = False  # set by every fit. A model stored before version 0.3 keeps its narrower bound
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

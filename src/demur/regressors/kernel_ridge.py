@@ -174,7 +174,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     def _fit_each(self, rows: Stream) -> list[Self]:
         count, seed, _ = self._center_count(len(rows)), seed_from(self.random_state), self._power
         sample, self._seed = rows.sample(_SAMPLE, seed).copy(), seed
-        self.n_features_in_ = sample.X.shape[1]
+        self.n_features_in_, self._cautious = sample.X.shape[1], True
         kernel, self._tuning = self._choose(sample, self.kernel, sample.sample(tuning_size(len(rows)), seed))
         self.kernel_ = kernel.family
         unit = sample.scaling()[1] if self.standardize and kernel.family != "tanimoto" else 1.0
@@ -260,7 +260,11 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         rows = (
             fit.factor.sample if isinstance(fit, FeatureSolution) else cast(ExactSolution, fit).problem.rows
         )
-        return loss_of_mean(rows.y, rows.w)
+        return loss_of_mean(rows.y, rows.w) if self._cautious else 0.0
+
+    def _excess(self, draws: int) -> tuple[Array, float]:
+        fit = self._optimum
+        return fit.excess(draws, self._cautious) if isinstance(fit, ExactSolution) else fit.excess(draws)
 
     def _sample_size(self, features: int) -> int:
         return _SAMPLE

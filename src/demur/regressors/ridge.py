@@ -284,9 +284,12 @@ class RidgeRegressor(Regressor):
             objective=fit.objective,
             count=fit.count,
             dimension=fit.dimension,
-            excess=fit.excess,
+            excess=self._excess,
             unseen_loss=self._unseen_loss,
         )
+
+    def _excess(self, draws: int) -> tuple[Array, float]:
+        return self._optimum.excess(draws)
 
     def _constrained(self, row: Array, value: float) -> Self:
         # The fit moves along h(x, ·) by just enough to reach the value (Lemma 5.2).

@@ -334,10 +334,10 @@ class ExactSolution:
         spread = np.linalg.inv(M @ M.T)
         return spread @ self._dual[index] / np.sqrt(w), np.maximum(spread.diagonal() / self.alpha - 1, 0) / w
 
-    def excess(self, draws: int) -> tuple[Array, float]:
+    def excess(self, draws: int, by_copies: bool = False) -> tuple[Array, float]:
         rows = self.problem.rows
         residuals = self.without_each(rows, np.arange(self.count))[0]
-        if len(rows.originals()[0]) < self.count:
+        if by_copies and len(rows.originals()[0]) < self.count:
             # A copy would vouch for its row, so they are left out together.
             copies = rows.copies()
             for code in np.flatnonzero(np.bincount(copies) > 1):

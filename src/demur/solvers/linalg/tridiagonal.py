@@ -1,16 +1,18 @@
 """Eigenvalues and rotated vectors, at about half the price of an eigendecomposition."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, eigh_tridiagonal, lapack
 
 from demur._utils import Array
 from demur._utils.compiled import compiled
 
 _STEPS = 100  # for each eigenvalue; two or three are usual
+_LAPACK_ROWS = 1_200  # up to here T's eigenvectors cost little, and spare a first run the compiling
 
 
 def rotate(matrix: Array, vectors: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
@@ -53,6 +55,10 @@ class Tridiagonal:
 
     def spectrum(self, reduced: Array) -> tuple[Array, Array]:
         """The eigenvalues, ascending, and the vectors in the eigenbasis."""
+        if len(self.d) <= _LAPACK_ROWS:
+            with suppress(np.linalg.LinAlgError, ValueError):  # the loop below succeeds, or names the cause
+                k, vectors = eigh_tridiagonal(self.d, self.e)
+                return k, blas.dgemm(1.0, vectors, reduced, trans_a=1)
         size = max(np.abs(self.d).max(), np.abs(self.e).max()) or 1.0
         k, u = self.d / size, np.array(reduced, order="C")
         if not _implicit_ql(k, np.append(self.e / size, 0.0), u, _STEPS):

@@ -26,7 +26,8 @@ from demur._utils.progress import report
 from demur._utils.resources import blocks, cores, require_memory
 from demur.solvers.rows import Rows, Stream
 from demur.solvers.trees.forest import Forest, Grid, Tree, standardized
-from demur.solvers.trees.growth import LEAF, one_tree
+from demur.solvers.trees.growth import LEAF
+from demur.solvers.trees.walking import Walker
 
 _PATIENCE = 40
 _STAGE = 50  # rounds between exchanges, each of which makes LightGBM read its shard again
@@ -111,10 +112,10 @@ def boost_stream(
         errors = workers.client.gather(workers.spread(hasty, thinned, _LEAVES))
         settings["num_leaves"] = _leaves(errors, step * len(shards))
         trees = _in_stages(workers, shards, lanes, test, settings, rounds)
-    losses = []
-    for tree in trees:
-        test = _after([tree], test)
-        losses.append(test[2] @ np.square(test[1]))
+    forest, losses = Forest.join(binner.grid, trees, 0.0, 1.0), np.zeros(len(trees))
+    for block in blocks(len(held), len(trees)):
+        fitted = np.cumsum(forest.value[forest.leaves(table(held.X[block]))], axis=1)
+        losses += test[2][block] @ np.square(fitted - test[1][block, None])
     kept = int(np.argmin(losses)) + 1
     return Forest.join(binner.grid, trees[:kept], center, binner.unit * kept)
 
@@ -222,10 +223,14 @@ def _in_stages(
 
 def _after(trees: list[Tree], rows: Codes, threads: int = 1) -> Codes:
     """The same rows, with what the trees leave of their targets."""
-    codes, y = rows[0], rows[1].copy()
+    if not trees:
+        return rows
+    codes, y, sizes = rows[0], rows[1].copy(), [len(tree[0]) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+    feature, cut, left, value = map(np.concatenate, zip(*trees, strict=True))
+    walker = Walker(roots, feature, cut, left + np.repeat(roots, sizes), value)
     for block in blocks(len(y), codes.shape[1], 2**20):
-        wide = codes[block].astype(np.uint16)
-        y[block] -= sum(one_tree(wide, *tree) for tree in trees)
+        y[block] -= walker.sums(codes[block].astype(np.uint16))[0]
     return codes, y, rows[2]
 
 
