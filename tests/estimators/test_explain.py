@@ -13,6 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from demur import AdaptiveRegressor, LeastSquares, SelectiveRegressor
+from demur.estimators.scores.examples import Examples
+from demur.tables.batch import Batch
+from demur.tables.encoded import Encoded
 
 
 def homes(rows, seed):
@@ -106,3 +109,41 @@ def test_an_adaptive_model_explains_too():
     (why,) = model.explain(X[5:6])
     assert (why.neighbors[0].row, why.neighbors[0].value) == (5, y[5])
     assert why.prediction == pytest.approx(model.predict(X[5:6])[0])
+
+
+def test_similar_rows_come_with_their_own_cells(model):
+    X, row = homes(1200, 0)[0], {"area": 9.0, "age": 95, "idle": None, "town": "York"}
+    (why,) = model.explain(row, neighbors=40)
+    theirs = X.iloc[[near.row for near in why.neighbors]]
+    assert next(iter(why.comparables)) == "area"
+    assert why.comparables["town"] == theirs["town"].tolist()
+    assert [cell == "(empty)" for cell in why.comparables["idle"]] == theirs["idle"].isna().tolist()
+    np.testing.assert_allclose(np.array(why.comparables["area"], float), theirs["area"], atol=1e-3)
+    heading, own, nearest = (line.split() for line in str(why).partition("this one:\n")[2].splitlines()[:3])
+    assert (heading[2], own[3], nearest[3]) == ("area", "9", why.comparables["area"][0])
+
+
+def test_whole_numbers_and_dates_of_similar_rows_are_exact_and_coarse_ones_are_marked():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"floor": rng.integers(300, 14_000, 300), "garden": rng.integers(500, 1_600_000, 300)})
+    X["sold"] = np.datetime64("2020-01-01") + rng.integers(0, 900, 300)
+    model = SelectiveRegressor(LeastSquares()).fit(X, X["floor"] + 50 * rng.normal(size=300))
+    (why,) = model.explain(X[:1], neighbors=30)
+    theirs = X.iloc[[near.row for near in why.neighbors]]
+    assert why.comparables["floor"] == theirs["floor"].astype(str).tolist()
+    assert why.comparables["sold"] == theirs["sold"].astype(str).tolist()
+    assert all(cell[0] == "≈" for cell in why.comparables["garden"])
+    np.testing.assert_allclose([float(cell[1:]) for cell in why.comparables["garden"]], theirs["garden"], atol=65)
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "key", "most"),
+    [(2_000, 10, 0, 1e5), (60_000, 30, 60, 3e6), (1_500, 2_500, 0, 3e6), (100, 30_000, 0, 3e6)],
+)
+def test_the_rows_kept_for_explaining_take_little_room(rows, width, key, most):
+    X = np.random.default_rng(0).random((rows, width))
+    keys = np.array([f"{i:0{key}}" for i in range(rows)], dtype=object) if key else None
+    kept = Examples.keep(Batch(X, X[:, 0], encoded=Encoded.sound(X), key=keys), X[:, 0], False)
+    arrays = [part for part in vars(kept).values() if isinstance(part, np.ndarray) and part.dtype != object]
+    assert sum(part.nbytes for part in arrays) + (key + 4) * len(kept.y) * bool(key) <= most
+    assert len(kept.y) >= min(rows, 30)

@@ -17,7 +17,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from demur.evaluation import plots
-from demur.evaluation.findings import Findings, Offer
+from demur.evaluation.diagnosis import Cause
+from demur.evaluation.findings import Findings, Offer, Results
+from demur.evaluation.judgement import Judgement
 from demur.evaluation.page import write_page
 from demur.promises.checks import Check
 from demur.promises.promise import Promise
@@ -29,6 +31,9 @@ BARE = {
     "offers": [],
     "groups": [],
     "reasons": [],
+    "misses": {},
+    "warnings": [],
+    "cause": None,
     "importance": [],
     "columns": [],
     "notes": [],
@@ -49,12 +54,22 @@ def tally(label, rows, answered, within, rmse_answered, rmse_all, broken):
 def findings(name="strength", **changes):
     rng = np.random.default_rng(0)
     actual = rng.uniform(10, 70, 100)
+    misses = {"key": [name], "row": [7], "actual": [1.0], "prediction": [9.0], "error": [8.0]}
+    results = Results(
+        name,
+        replace(PROMISE, note=name),
+        Judgement("kept", name, name),
+        tally("all", 100, 80, 75, 3.2, 4.9, False),
+        misses={heading: np.array(cells) for heading, cells in misses.items()},
+        key=name,
+        cause=Cause("noise", name),
+        command=name,
+        reasons=[(name, 20)],
+        warnings=[name],
+    )
     made = Findings(
-        target=name,
-        promise=replace(PROMISE, note=name),
+        replace(results, **{field: changes.pop(field) for field in vars(results) if field in changes}),
         evidence=f"From {name}.",
-        independent=True,
-        overall=tally("all", 100, 80, 75, 3.2, 4.9, False),
         group_column=name,
         groups=[tally(name, 90, 80, 60, 3.2, 4.1, True), tally("rare", 10, 0, 0, np.nan, 9.0, False)],
         offers=[Offer(c, t, f"demur retarget {name} -c {c}") for c, t in [(0.2, 3), (0.8, 6.1), (1, 9.5)]],
@@ -63,7 +78,6 @@ def findings(name="strength", **changes):
         actual=actual,
         predicted=actual + rng.normal(0, 3, 100),
         accepted=np.arange(100) < 80,
-        reasons=[(name, 20)],
         criterion=name,
         alphas=np.logspace(-3, 1, 5),
         scores=np.array([1.0, -1, -2, 0, 3]),
@@ -116,10 +130,13 @@ def test_names_stay_text(awkward, tmp_path):
 
 
 def test_page_is_whole_and_self_contained(awkward):
-    expected = "promise results tradeoff predicted reasons groups importance file specialists"
+    expected = (
+        "promise remedy warnings results tradeoff predicted reasons groups misses importance file specialists"
+    )
     assert awkward.sections == expected.split()
     assert not re.search(r"https?:|url\(|@import", awkward.html)
-    links = [attrs[key] for _, attrs in awkward.tags for key in ("src", "href") if key in attrs]
+    links = [attrs["src"] for _, attrs in awkward.tags if "src" in attrs]
+    assert [attrs["href"][:14] for _, attrs in awkward.tags if "href" in attrs] == ["data:text/csv;"]
     assert len(links) == 4
     for link in links:
         svg = base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"))
@@ -138,24 +155,8 @@ def test_nothing_certified_promises_nothing(tmp_path):
     promise = replace(PROMISE, certified=False, tolerance=np.inf, coverage=0)
     found = findings(promise=promise, overall=none, accepted=np.zeros(100, bool))
     text = Page(found, tmp_path).text
-    assert "No promise could be made" in text
+    assert "What was asked" in text
     assert not re.search(r"\b(nan|inf|Exact|held|falls short)\b", text)
-
-
-@pytest.mark.parametrize(
-    ("independent", "within", "broken", "verdict"),
-    [
-        (True, 72, False, "accuracy held"),
-        (True, 71, False, "within chance"),
-        (True, 50, True, "did not hold"),
-        (False, 79, False, "not an independent test"),
-    ],
-)
-def test_verdict(tmp_path, independent, within, broken, verdict):
-    overall = tally("all", 100, 80, within, 3.2, 4.9, broken)
-    text = Page(findings(**BARE, independent=independent, overall=overall), tmp_path).text
-    assert verdict in text
-    assert ("accuracy held" in text) == (verdict == "accuracy held")
 
 
 @pytest.mark.parametrize(

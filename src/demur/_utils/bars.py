@@ -1,15 +1,18 @@
 """The bars of an explanation."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from demur._utils.axes import BLUE, GREY, ORANGE, labelled, name_rows
 
 _BARS = 8
 
 
-def explanation(effects: dict[str, float], factors: dict[str, float], axes: Any = None) -> Any:
+def explanation(
+    effects: dict[str, float], factors: dict[str, float], axes: Sequence[Axes] | None = None
+) -> Sequence[Axes]:
     if axes is None:
         from matplotlib import pyplot
 

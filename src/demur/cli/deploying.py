@@ -1,4 +1,4 @@
-"""Putting a model to work: `demur explain`, `export` and `serve`."""
+"""Putting a model to work: `demur explain` and `export`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +13,6 @@ from demur.estimators.life import Promising
 from demur.estimators.summary import origin_of
 from demur.tables.files.opened import Layout
 
-TOKEN = "DEMUR_TOKEN"
 _ROWS_SHOWN = 10
 
 
@@ -37,7 +36,8 @@ def explain(
     summaries = []
     for place, row in enumerate(rows):
         for target, own in (found if isinstance(found, dict) else {None: found}).items():
-            voice.say(f"\nRow {row}{f', {target}' * (target is not None)}. {own[place].text(first_row=1)}")
+            name = f"Row {row}" if target is None else f"Row {row}, {target}"
+            voice.say(f"\n{name}. {own[place].text(first_row=1)}")
             near = [one._replace(row=one.row + 1)._asdict() for one in own[place].neighbors]
             summaries.append({"row": row, "target": target} | asdict(own[place]) | {"neighbors": near})
     return {"rows": summaries}

@@ -43,6 +43,7 @@ def evaluate(
 ) -> Summary:
     check_outputs([report], [saved.path, file, truth])
     state = (model := load_certified(saved)).state_
+    keys: Array | None
     if truth and key:
         joined = read_joined(voice, model, file, truth, key, layout, target)
         rows, keys = as_labelled(model, joined, file, target, group), joined.keys

@@ -1,26 +1,35 @@
 """Why a model said what it did of a row."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions
 from demur.estimators.model import Model
+from demur.estimators.scores.examples import Examples
 from demur.estimators.shapley import credits
 from demur.promises.assessment import Assessment
+from demur.tables.columns.column import Column
+from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Fault
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _SHOWN, _MOST_ROWS = 5, 10_000
+_COMPARED = 6  # columns
 
 
 class Neighbor(NamedTuple):
     """A training row: its position from 0, its label in a pandas index or its key, and its true value."""
 
     row: int
-    key: Any
+    key: Foreign
     value: float
     distance: float
 
@@ -40,6 +49,8 @@ class Explanation:
     neighbors : list of `.row`, `.key`, `.value` and `.distance`
         The most similar training rows, nearest first.
     cells : each column's cell, as text
+    comparables : dict of lists
+        For each of the columns that the model goes by most, the neighbours' cells as text. They are rounded.
     """
 
     prediction: float
@@ -52,6 +63,7 @@ class Explanation:
     factors: dict[str, float]
     neighbors: list[Neighbor]
     cells: dict[str, str]
+    comparables: dict[str, list[str]]
 
     def text(self, first_row: int = 0) -> str:
         """As it prints, with the training rows numbered from `first_row`."""
@@ -64,7 +76,7 @@ class Explanation:
             )
             lines += self._listed(
                 {
-                    n: "+" * (e >= 0) + number(e)
+                    n: f"+{number(e)}" if e >= 0 else number(e)
                     for n, e in self.effects.items()
                     if float(number(e).replace(",", ""))
                 }
@@ -74,17 +86,30 @@ class Explanation:
                 f"where a typical row has {number(self.typical_error)}:"
             )
             lines += self._listed({n: f"×{f:.2f}" for n, f in self.factors.items() if abs(f - 1) >= 0.005})
-        lines += ["Most similar training rows, and their true values:"] * bool(self.neighbors)
-        for near in self.neighbors:
-            lines.append(
-                f"  {f'row {near.row + first_row}' if near.key is None else near.key}: {near.value:,.7g}"
-            )
+        if self.neighbors:
+            lines += ["Most similar training rows, beside this one:", *self._side_by_side(first_row)]
         return "\n".join(lines)
+
+    def _side_by_side(self, first_row: int) -> list[str]:
+        names = [
+            f"row {near.row + first_row}" if near.key is None else str(near.key) for near in self.neighbors
+        ]
+        columns = [
+            ["", "this row", *names],
+            ["true value", "?", *(f"{near.value:,.7g}" for near in self.neighbors)],
+            *([name, self.cells.get(name) or "(empty)", *cells] for name, cells in self.comparables.items()),
+        ]
+        columns = [[" ".join(cell.split()) for cell in column] for column in columns]
+        first, *rest = (max(map(len, column)) for column in columns)
+        return [
+            "  ".join(["", name.ljust(first), *map(str.rjust, cells, rest)])
+            for name, *cells in zip(*columns, strict=True)
+        ]
 
     def __repr__(self) -> str:
         return self.text()
 
-    def plot(self, axes: Any = None) -> Any:
+    def plot(self, axes: "Sequence[Axes] | None" = None) -> "Sequence[Axes]":
         """Draw the effects on the first of two Matplotlib axes and the factors on the second. Return both."""
         from demur._utils.bars import explanation
 
@@ -108,11 +133,13 @@ class Explanations(list[Explanation]):
             str(self[0]) if len(self) == 1 else "\n\n".join(f"Row {i}. {one}" for i, one in enumerate(self))
         )
 
-    def plot(self, row: int = 0, axes: Any = None) -> Any:
+    def plot(self, row: int = 0, axes: "Sequence[Axes] | None" = None) -> "Sequence[Axes]":
         return self[row].plot(axes)
 
 
-def explained(model: Model, X: Any, rows: Assessment, decisions: Decisions, neighbors: int) -> Explanations:
+def explained(
+    model: Model, X: Foreign, rows: Assessment, decisions: Decisions, neighbors: int
+) -> Explanations:
     if not isinstance(neighbors, Integral) or neighbors < 0:
         raise ValueError(f"neighbors must be a whole number from 0, not {neighbors!r}.")
     if (examples := model.examples) is None:
@@ -133,6 +160,7 @@ def explained(model: Model, X: Any, rows: Assessment, decisions: Decisions, neig
         c.name: schema.cells(X, i) for i, c in enumerate(schema.columns) if c.name in names and c.is_shown
     }
     order, distances = examples.nearest(batch.X, neighbors)
+    compared = _main_columns(schema, examples)
     offsets = model.offsets(schema, batch) if model.offsets else np.zeros(len(batch))
     keys = [None] * len(examples.y) if examples.key is None else examples.key.tolist()
     for row, place in enumerate(np.cumsum(readable) - 1):
@@ -146,6 +174,7 @@ def explained(model: Model, X: Any, rows: Assessment, decisions: Decisions, neig
         near = [
             Neighbor(int(examples.position[i]), keys[i], float(examples.y[i]), float(d))
             for i, d in zip(order[row], distances[row], strict=True)
+            if batch.encoded.faults[row] < Fault.UNREADABLE
         ]
         found.append(
             Explanation(
@@ -157,15 +186,36 @@ def explained(model: Model, X: Any, rows: Assessment, decisions: Decisions, neig
                 error,
                 error / math.exp(logs.sum()),
                 {names[j]: math.exp(logs[j]) for j in np.argsort(-np.abs(logs), kind="stable")},
-                near if batch.encoded.faults[row] < Fault.UNREADABLE else [],
+                near,
                 {name: _brief(own[row]) for name, own in cells.items()},
+                {c.name: examples.cells(c, features, order[row, : len(near)]) for c, features in compared},
             )
         )
     return found
 
 
+def _main_columns(schema: Schema, examples: Examples) -> list[tuple[Column, Array]]:
+    """Those that count most in finding similar rows, if their cells can be told from their features."""
+    reach = np.sqrt(np.bincount(schema.sources, examples.reach**2, len(schema.columns)))
+    found = []
+    for index in np.argsort(-reach, kind="stable").tolist():
+        column = schema.columns[index]
+        if column.is_shown and (
+            column.kind in ("number", "date") or (column.kind == "category" and column.indicators)
+        ):
+            found.append((column, np.flatnonzero(schema.sources == index)))
+        if len(found) == _COMPARED:
+            break
+    return found
+
+
 def _brief(cell: str) -> str:
     try:
-        return f"{float(cell):.6g}" if "." in cell and math.isfinite(float(cell)) else cell
+        number = float(cell)
+        return (
+            (f"{number:.6g}" if abs(number) < 1e5 else f"{number:.0f}")
+            if "." in cell and math.isfinite(number)
+            else cell
+        )
     except ValueError:
         return cell.strip() if len(cell) <= 40 else cell[:39] + "…"

@@ -5,12 +5,10 @@ each column is credited with the change that it makes. So the credits add up exa
 estimated.
 """
 
-from typing import Any
-
 import narwhals as nw
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.progress import report
 from demur.estimators.model import Model
 from demur.tables.batch import Batch, take
@@ -47,13 +45,11 @@ def _players(model: Model) -> tuple[list[str], Array]:
     """The names, and for each of the table's columns which of them it plays under."""
     assert model.examples is not None
     schema, examples = model.schema, model.examples
-    reach = np.bincount(
-        schema.sources, examples.weights * examples.codes.std(axis=0) + 1e-9, len(schema.columns)
-    )
+    reach = np.bincount(schema.sources, examples.reach + 1e-9, len(schema.columns))
     # A user's own estimator may read a column that demur ignores.
     used = np.flatnonzero((reach > 0) | model.predictor.reads_table)
     alone = np.sort(used[np.argsort(-reach[used], kind="stable")[:_MOST_PLAYERS]])
-    names = [schema.columns[i].name for i in alone] + [OTHERS] * (len(alone) < len(used))
+    names = [schema.columns[i].name for i in alone] + ([OTHERS] if len(alone) < len(used) else [])
     player_of = np.full(len(schema.columns), len(names) - 1)
     player_of[alone] = np.arange(len(alone))
     return names, player_of
@@ -64,7 +60,7 @@ def _outputs(model: Model, batch: Batch) -> Array:
     return np.column_stack([signals["prediction"], np.log(model.scorer.error_scale(batch.X, signals))])
 
 
-def _mixed(model: Model, row: Any, own: Array, sources: Array) -> Any:
+def _mixed(model: Model, row: Foreign, own: Array, sources: Array) -> Foreign:
     """The same mixtures as a table of the type that the estimator was given."""
     assert model.examples is not None
     background, row = model.examples.table, model.schema.arranged(row)

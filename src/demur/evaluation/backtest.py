@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral, Real
@@ -16,6 +16,7 @@ from demur._utils import Array, Foreign
 from demur._utils.checks import share
 from demur._utils.options import option
 from demur._utils.progress import report, watching
+from demur.estimators.adaptive.steering import MOST_RISE
 from demur.estimators.adaptive.stream import Stream
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.labels import labelled_for
@@ -230,8 +231,20 @@ def _replayed(
         if isinstance(state, Stream):
             ledger, parts = state.follower.ledger, dict(state.follower.ledgers)
         ledgers.append(ledger)
-        least = min(math.floor(own.left / own.reliability) for own in parts.values() or [ledger])
-        paused = isinstance(state, Stream) and state.follower.paused
-        spare.append(min(least, 0) if paused else least)
+        spare.append(_spare(state, parts.values() or [ledger]))
         report("replaying", end, len(batch))
     return state, _Replayed(Assessment.join(assessments), join(said), ledgers, spare, parts)
+
+
+def _spare(state: State, ledgers: Iterable[Ledger]) -> int:
+    """The misses in a row that would stop the tightest part. An adaptive model also stops after a bad run."""
+    rooms = [ledger.left / ledger.reliability for ledger in ledgers]
+    if not isinstance(state, Stream):
+        return math.floor(min(rooms))
+    follower = state.follower
+    if follower.paused or any(account.waited is not None for account in follower.accounts):
+        return 0
+    runs = [(own.rise, own.ledger.reliability) for own in follower.accounts] or [
+        (follower.rise, follower.ledger.reliability)
+    ]
+    return math.floor(min(*rooms, *((MOST_RISE - rise) / reliability + 1 for rise, reliability in runs)))

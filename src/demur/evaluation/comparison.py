@@ -217,9 +217,9 @@ class _Measures:
 
     def score(self, name: str, target: str, outcome: Outcome) -> Score:
         shares = _mean(self.answered), _mean(self.right[self.answered])
-        errors = (math.sqrt(_mean(self.squares[rows])) for rows in (self.answered, self.familiar))
+        own, whole = (math.sqrt(_mean(self.squares[rows])) for rows in (self.answered, self.familiar))
         return Score(
-            name, target, len(self.answered), *shares, *errors, outcome.verdict, str(outcome.promise)
+            name, target, len(self.answered), *shares, own, whole, outcome.verdict, str(outcome.promise)
         )
 
     def against(self, first: "_Measures", name: str, target: str) -> list[Difference]:

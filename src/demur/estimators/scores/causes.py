@@ -11,10 +11,8 @@ from demur.promises.assessment import NOISY
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason
 
-_LEAST, _SECOND = (
-    0.02,
-    0.4,
-)  # a cause raises the error by 2% at least, and a second by that share of the first
+_LEAST = 0.02  # the least share by which a cause raises the error
+_SECOND = 0.4  # a second cause is named if it does this share of what the first does
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,29 @@
 """Training rows that a model keeps, to set beside a new one."""
 
+import json
+import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.resources import blocks
 from demur.estimators.scores.additive import Additive
 from demur.solvers.kernels.blocks import evaluate
 from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch, take
+from demur.tables.columns.cells import date_text
+from demur.tables.columns.column import Column
 
-_ROWS, _CELLS, _BACKGROUND, _WIDE = 50_000, 2**22, 32, 500
+_ROWS, _BYTES = 50_000, 2_900_000  # the most that a model file keeps
+_BACKGROUND, _BACKGROUND_CELLS = 32, 2**16
+_NARROW, _WIDE = 100, 500  # features
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Each feature is kept to one part in 255 of its range, as `low` + `step`·`codes`.
+    """Each feature is `low` + `step`·`codes`: to one part in 65,535 of its range, or 255 in a wide table.
 
     Attributes
     ----------
@@ -35,24 +41,29 @@ class Examples:
     position: Array
     key: Array | None
     background: Array
-    table: Any = None
+    table: Foreign = None
 
     @classmethod
     def keep(cls, batch: Batch, prediction: Array, as_given: bool) -> "Examples":
         width = batch.X.shape[1]
-        some = sample_positions(len(batch), min(_ROWS, max(_CELLS // width, 2000)), 0)
+        count = min(_BACKGROUND, max(_BACKGROUND_CELLS // width, 4), len(batch))
+        size = 2 if width <= _NARROW else 1
+        room, top = _BYTES - 8 * width * (3 + count), 256**size - 1
+        fitting = room // (width * size + 16 + _key_bytes(batch.key))
+        some = sample_positions(len(batch), min(_ROWS, max(fitting, _BACKGROUND)), 0)
         X, low = batch.X[some], batch.X.min(axis=0)
-        step = (batch.X.max(axis=0) / 255 - low / 255) + (np.ptp(X, axis=0) == 0)
-        codes = np.round((X - low) / step).clip(0, 255).astype(np.uint8)
+        step = (batch.X.max(axis=0) / top - low / top) + (np.ptp(X, axis=0) == 0)
+        codes = np.round((X - low) / step).clip(0, top).astype(f"u{size}")
         if width > _WIDE:
             # No few features matter most. Each counts by its least difference, as a fingerprint's bits do.
-            weights = 1 / np.maximum(np.where(codes > 0, codes, 255).min(axis=0), codes.std(axis=0))
+            weights = 1 / np.maximum(np.where(codes > 0, codes, top).min(axis=0), codes.std(axis=0))
         else:
             surrogate, reach = Additive.fit(X, prediction[some]), np.zeros(width)
             reach[surrogate.features] = surrogate(X).std(axis=0)
-            weights = (reach / (reach.max() or 1) + 0.1 / np.sqrt(width)) / np.maximum(codes.std(axis=0), 1)
+            weights = (reach / (reach.max() or 1) + 0.1 / np.sqrt(width)) / np.maximum(
+                codes.std(axis=0), top / 255
+            )
         # Rows spread evenly through the predictions stand for all of them.
-        count = min(_BACKGROUND, len(batch))
         typical = np.argsort(prediction, kind="stable")[
             (2 * np.arange(count) + 1) * len(batch) // (2 * count)
         ]
@@ -62,6 +73,33 @@ class Examples:
             take(batch.table, typical) if as_given else None,
         )
         return cls(codes, low, step, weights, batch.y[some], position, key, batch.X[typical], table)
+
+    @cached_property
+    def reach(self) -> Array:
+        """How much each feature counts in the distance between two typical rows."""
+        return self.weights * self.codes.std(axis=0)
+
+    def cells(self, column: Column, features: Array, rows: Array) -> list[str]:
+        """One column of some examples as text, from its `features`. "≈" marks a coarse number."""
+        values = self.low[features] + self.step[features] * self.codes[np.ix_(rows, features)]
+        if column.kind == "category":
+            levels = [level or "(empty)" for level in column.levels[: column.indicators]]
+            flags = np.c_[values[:, : len(levels)], np.full(len(rows), 0.5)]
+            return [(*levels, "(other)")[place] for place in flags.argmax(axis=1)]
+        step = float(self.step[features[0]])
+        if column.kind == "date":
+            texts = [date_text(math.floor(days + step / 2)) for days in values[:, 0]]
+        else:
+            digits = math.floor(-math.log10(step))
+            texts = [
+                f"{round(value, digits) + 0.0:.{6 if abs(value) < 1e5 else 15}g}"
+                for value in values[:, 0].tolist()
+            ]
+        texts = [f"≈{text}" for text in texts] if step > 1 else texts
+        if column.gaps:
+            empty = values[:, column.features.index(f"{column.name} (empty)")] > 0.5
+            texts = ["(empty)" if gap else text for gap, text in zip(empty, texts, strict=True)]
+        return texts
 
     def nearest(self, X: Array, count: int) -> tuple[Array, Array]:
         """For each row, the `count` nearest examples and their distances."""
@@ -73,3 +111,11 @@ class Examples:
             found.append((order, np.sqrt(np.take_along_axis(squares, order, axis=1))))
         order, distances = map(np.concatenate, zip(*found, strict=True))
         return order, distances
+
+
+def _key_bytes(keys: Array | None) -> int:
+    """The mean room that a key takes in a model file, with some to spare."""
+    if keys is None:
+        return 0
+    some = keys[sample_positions(len(keys), _ROWS, 0)].tolist()
+    return max(8, math.ceil(len(json.dumps(some, default=str)) / len(some)) + 2)
