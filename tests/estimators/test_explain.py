@@ -133,7 +133,9 @@ def test_whole_numbers_and_dates_of_similar_rows_are_exact_and_coarse_ones_are_m
     assert why.comparables["floor"] == theirs["floor"].astype(str).tolist()
     assert why.comparables["sold"] == theirs["sold"].astype(str).tolist()
     assert all(cell[0] == "≈" for cell in why.comparables["garden"])
-    np.testing.assert_allclose([float(cell[1:]) for cell in why.comparables["garden"]], theirs["garden"], atol=65)
+    np.testing.assert_allclose(
+        [float(cell[1:]) for cell in why.comparables["garden"]], theirs["garden"], atol=65
+    )
 
 
 @pytest.mark.parametrize(
@@ -147,3 +149,19 @@ def test_the_rows_kept_for_explaining_take_little_room(rows, width, key, most):
     arrays = [part for part in vars(kept).values() if isinstance(part, np.ndarray) and part.dtype != object]
     assert sum(part.nbytes for part in arrays) + (key + 4) * len(kept.y) * bool(key) <= most
     assert len(kept.y) >= min(rows, 30)
+
+
+def test_an_explanation_has_the_rows_chances_and_adds_up_to_an_aimed_answer():
+    rng = np.random.default_rng(0)
+    X = rng.random((1500, 2))
+    model = SelectiveRegressor(LeastSquares(), tolerance=1.5, reliability=0.8, target_scale="linear")
+    model.fit(X, 9 * X[:, 0] + rng.lognormal(0, 1.1, 1500))
+    rows = np.array([[0.2, 0.5], [0.8, 0.5], [50, 0.5]])
+    (first, second, far), likely = model.explain(rows), model.distribution(rows)
+    assert first.effects["(aiming at the tolerance)"] == pytest.approx(first.prediction - likely.mean[0])
+    assert first.baseline + sum(first.effects.values()) == pytest.approx(model.predict(rows)[0])
+    assert first.baseline == pytest.approx(second.baseline)
+    assert first.probability == model.decide(rows).probability[0]
+    assert list(first.quantiles.values()) == likely.quantile(list(first.quantiles))[0].tolist()
+    assert all(words in str(first) for words in ("aiming", "estimated chance that", "Its median"))
+    assert (far.quantiles, "chance" in str(far)) == ({}, False)

@@ -41,7 +41,7 @@ def test_a_model_that_stops_for_good_says_when_in_the_order_columns_values(tmp_p
     assert not re.search(r"debt|allowance", text_of(re.sub(r"(?s)<details>.*?</details>", "", page)), re.I)
     plot = base64.b64decode(re.search(r'src="data:image/svg\+xml;base64,([^"]*)', page)[1]).decode()
     ticks = re.findall(r"<!-- (2024.*?) -->", plot)
-    assert len(ticks) == 5
+    assert len(ticks) == 4
     assert "Paused" in plot
     assert all(f'<th scope="row">{tick}' in page for tick in ticks)
 

@@ -11,7 +11,16 @@ from sklearn.preprocessing import OneHotEncoder
 
 import demur
 
-PLOTS = ["risk_coverage", "predicted", "reasons", "groups", "penalty", "importance", "williams"]
+PLOTS = [
+    "risk_coverage",
+    "predicted",
+    "probability",
+    "reasons",
+    "groups",
+    "penalty",
+    "importance",
+    "williams",
+]
 
 
 def table(rows, seed):
@@ -77,3 +86,43 @@ def test_refusals(model):
         demur.evaluate(demur.LeastSquares(), X, y)
     with pytest.raises(ValueError, match="name must be one of"):
         demur.evaluate(model, X, y).plot("pie")
+
+
+def test_the_estimated_chances_are_plotted_against_how_often_they_came_true(model):
+    X, y = table(2000, 1)
+    said, right = model.decide(X), model.promise_.kept(y, model.predict(X))
+    estimated, observed = (
+        demur.evaluate(model, X, y).plot("probability", Figure().add_subplot()).lines[0].get_data()
+    )
+    least = np.argsort(said.probability)[:200]
+    assert (estimated[0], observed[0]) == pytest.approx(
+        (said.probability[least].mean(), np.mean(right[least]))
+    )
+
+
+def test_the_cost_is_counted_on_the_new_rows(tmp_path):
+    model = demur.SelectiveRegressor(demur.LeastSquares(), tolerance=0.3, costs=(10, 2)).fit(*table(900, 0))
+    X, y = table(500, 1)
+    answered, missed = model.decide(X).accepted, np.abs(model.predict(X) - y) > 0.3
+    result = demur.evaluate(model, X, y)
+    assert result.costs == pytest.approx((np.where(answered, 10 * missed, 2).mean(), 10 * missed.mean(), 2))
+    result.to_html(tmp_path / "report.html")
+    assert "Saving over answering none" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"estimator": demur.LeastSquares("auto"), "target_scale": "log"}, "LeastSquares, in logs"),
+        ({"monotone": {"size": 1}}, "monotone boosted trees"),
+    ],
+)
+def test_a_model_in_logs_or_a_monotone_one_is_reported_and_explained(options, words, tmp_path):
+    (X, y), (new, truth) = table(300, 0), table(200, 1)
+    model = demur.SelectiveRegressor(**options).fit(X, np.exp(y / 3))
+    result = demur.evaluate(model, new, np.exp(truth / 3))
+    assert result.plot("importance", Figure().add_subplot()).get_yticklabels()[0].get_text() == "size"
+    result.to_html(tmp_path / "report.html")
+    assert words in (tmp_path / "report.html").read_text("utf-8")
+    first, second = model.explain(new.iloc[[new["size"].argmin(), new["size"].argmax()]])
+    assert (first.baseline, first.typical_error) == pytest.approx((second.baseline, second.typical_error))

@@ -58,6 +58,7 @@ def test_the_misses_sort_and_download_and_the_slider_moves(firefox, downloads, t
     saved = downloads / "misses.csv"
     text = WebDriverWait(firefox, 30).until(lambda _: saved.exists() and saved.read_text("utf-8-sig"))
     assert [row["key"] for row in csv.DictReader(io.StringIO(text))] == [f"'{key}" for key in keys]
+    assert find("#misses"), firefox.current_url
     find("#slider")[0].send_keys("\ue011")  # Home
     assert find("#command")[0].text.startswith("demur retarget model.demur")
 

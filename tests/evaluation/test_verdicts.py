@@ -107,8 +107,10 @@ def test_given_answers_are_judged_and_those_of_another_model_are_refused(model):
 def test_a_long_record_is_judged_as_if_every_row_were_decided_again(options, monkeypatch):
     model, (X, y) = linear(**options).fit(*plant(1500, 0)), plant(2000, 1)
     X.loc[:9, "load"] = 500
+    slow = demur.evaluate(model, X, y)
     monkeypatch.setattr(rows_module, "_DECIDED_AGAIN", 100)
-    quick, slow = (demur.evaluate(model, X, y, decisions=said) for said in (model.decide(X), None))
+    monkeypatch.setattr(rows_module, "_BLOCK", 150)
+    quick = demur.evaluate(model, X, y, decisions=model.decide(X))
     for ours, theirs in zip([quick.overall, *quick.claims], [slow.overall, *slow.claims], strict=True):
         assert (ours.rows, ours.within, ours.declined) == (theirs.rows, theirs.within, theirs.declined)
         assert ours.rmse_all == pytest.approx(theirs.rmse_all)
@@ -152,7 +154,8 @@ def test_the_likeliest_cause_is_found_and_its_command_runs(model, folder, change
     X, y = plant(900, 1)
     cause = demur.evaluate(model, X, change(X, y)).cause
     assert (cause.kind, words in cause.finding) == (kind, True)
-    assert flags in (command := cause.command("m.demur", "new.csv", "nox"))
+    command = cause.command("m.demur", "new.csv", "nox")
+    assert flags in command
     if kind == "category":
         X.assign(nox=change(X, y)).to_csv("new.csv", index=False)
         run(command.removeprefix("demur ") + " --model linear")

@@ -109,6 +109,7 @@ def _tell(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) 
         "drift": warn_of_drift(voice, Drift(promise, overall.rows, overall.answered), name),
         "claims": [asdict(check) for check in outcome.claims],
         "groups": [asdict(check) for check in outcome.groups],
+        "costs": outcome.costs,
         "verdicts": outcome.verdicts or None,
         "bias": [asdict(band) for band in outcome.bias],
         "ratios": outcome.ratios and asdict(outcome.ratios),
@@ -127,6 +128,11 @@ def _beside(outcome: Evaluation) -> str:
             ("RMSE of the answers", "", _rmse(relative, check.rmse_answered, check.relative_rmse_answered))
         )
     cells.append(("RMSE if all were answered", "", _rmse(relative, check.rmse_all, check.relative_rmse_all)))
+    if outcome.costs:
+        names = "cost for each row", "cost if all were answered", "cost if none were"
+        cells += zip(
+            names, (f"about {amount(c)}" for c in promise.costs), map(amount, outcome.costs), strict=True
+        )
     return grid(("", "promised", "on these rows"), cells, "<<<")
 
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _SHOWN, _MOST_ROWS = 5, 10_000
 _COMPARED = 6  # columns
+_LEVELS = (0.05, 0.5, 0.95)
+AIM = "(aiming at the tolerance)"
 
 
 class Neighbor(NamedTuple):
@@ -44,8 +46,12 @@ class Explanation:
         The prediction is given even where the row is declined. It is NaN if the model cannot read the row.
     baseline, effects
         The prediction for typical training rows, and what each column adds, largest first. They add up to it.
+        An answer that is moved from the mean, to be within tolerance more often, has that as an effect too.
     expected_error, typical_error, factors
         The size of error expected here and on typical rows, and what each column multiplies the second by.
+    probability, quantiles
+        The estimated chance that the answer is right, and the true value's quantiles at 0.05, 0.5 and 0.95.
+        They are NaN and empty for an unfamiliar row, and for a model from before version 0.3.
     neighbors : list of `.row`, `.key`, `.value` and `.distance`
         The most similar training rows, nearest first.
     cells : each column's cell, as text
@@ -64,10 +70,16 @@ class Explanation:
     neighbors: list[Neighbor]
     cells: dict[str, str]
     comparables: dict[str, list[str]]
+    probability: float
+    quantiles: dict[float, float]
 
     def text(self, first_row: int = 0) -> str:
         """As it prints, with the training rows numbered from `first_row`."""
         lines = ["Answered." if self.accepted else f"Declined, {self.reason}."]
+        if not math.isnan(self.probability):
+            tense = "it is" if self.accepted else "an answer would be"
+            lines[0] += f" The estimated chance that {tense} right is {min(self.probability, 0.99):.0%}"
+            lines[0] += " or more." if self.probability > 0.99 else "."
         if self.effects:
             digits = max(0, 1 - math.floor(math.log10(self.expected_error)))
             number = f"{{:,.{digits}f}}".format if digits < 8 else "{:.4g}".format
@@ -81,6 +93,12 @@ class Explanation:
                     if float(number(e).replace(",", ""))
                 }
             )
+            if self.quantiles:
+                low, middle, high = map(number, self.quantiles.values())
+                lines.append(
+                    f"The true value is from {low} to {high} with an estimated chance of 90%. "
+                    f"Its median is {middle}."
+                )
             lines.append(
                 f"Expected error {number(self.expected_error)}, "
                 f"where a typical row has {number(self.typical_error)}:"
@@ -122,7 +140,8 @@ class Explanation:
         return f"{name} = {self.cells[name] or '(empty)'}" if name in self.cells else name
 
     def _listed(self, values: dict[str, str]) -> list[str]:
-        shown = list(values.items())[:_SHOWN]
+        shown = [(name, value) for name, value in values.items() if name != AIM][:_SHOWN]
+        shown += [(AIM, values[AIM])] if AIM in values else []
         width = max((len(value) for _, value in shown), default=0)
         return [f"  {value:>{width}}  {self._named(name)}" for name, value in shown]
 
@@ -161,6 +180,10 @@ def explained(
     }
     order, distances = examples.nearest(batch.X, neighbors)
     compared = _main_columns(schema, examples)
+    quantiles, aims = [], np.zeros(len(batch))
+    if (likely := rows.distribution) is not None:
+        quantiles = likely.quantile(_LEVELS).tolist()
+        aims = rows.prediction - likely.mean if model.goal and model.goal.window else aims
     offsets = model.offsets(schema, batch) if model.offsets else np.zeros(len(batch))
     keys = [None] * len(examples.y) if examples.key is None else examples.key.tolist()
     for row, place in enumerate(np.cumsum(readable) - 1):
@@ -171,6 +194,8 @@ def explained(
         effects = dict(zip(names, moves.tolist(), strict=False))
         if model.offsets and effects and offsets[row]:
             effects[schema.columns[model.offsets.column].name] = float(offsets[row])
+        if effects and aims[row]:
+            effects[AIM] = float(aims[row])
         near = [
             Neighbor(int(examples.position[i]), keys[i], float(examples.y[i]), float(d))
             for i, d in zip(order[row], distances[row], strict=True)
@@ -189,6 +214,8 @@ def explained(
                 near,
                 {name: _brief(own[row]) for name, own in cells.items()},
                 {c.name: examples.cells(c, features, order[row, : len(near)]) for c, features in compared},
+                math.nan if decisions.probability is None else float(decisions.probability[row]),
+                dict(zip(_LEVELS, quantiles[row], strict=True)) if quantiles and rows.familiar[row] else {},
             )
         )
     return found

@@ -57,7 +57,8 @@ def _players(model: Model) -> tuple[list[str], Array]:
 
 def _outputs(model: Model, batch: Batch) -> Array:
     signals = model.signals(batch) | {"distance": model.scorer.gate.distance(batch.X)[0]}
-    return np.column_stack([signals["prediction"], np.log(model.scorer.error_scale(batch.X, signals))])
+    scale = model.scorer.error_scale(batch.X, signals) * model.scorer.ranking.unit(signals)
+    return np.column_stack([signals["prediction"], np.log(scale)])
 
 
 def _mixed(model: Model, row: Foreign, own: Array, sources: Array) -> Foreign:

@@ -116,7 +116,11 @@ def leaning(bands: list[Bias], relative: bool) -> str:
     if not (leaners := [band for band in bands if band.leans]):
         return ""
     worst = max(leaners, key=lambda band: abs(band.median))
-    return f"Answers of {worst.label} are typically {amount(abs(worst.median), relative)} {worst.leans}."
+    lean = (
+        f"Where the prediction is {worst.label}, answers are typically {amount(abs(worst.median), relative)}"
+    )
+    others = f" {len(leaners)} of the {len(bands)} bands lean." if len(leaners) > 1 else ""
+    return f"{lean} {worst.leans}.{others}"
 
 
 def amount(value: float, relative: bool = False, sign: str = "") -> str:

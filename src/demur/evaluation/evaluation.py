@@ -15,6 +15,7 @@ from demur.estimators.certified import Certified
 from demur.estimators.life import Promising
 from demur.estimators.recorded import recorded
 from demur.evaluation.bias import Bias, Ratios, bias_by_band, leaning, ratio_study
+from demur.evaluation.chances import costs_of
 from demur.evaluation.diagnosis import Cause
 from demur.evaluation.findings import Findings
 from demur.evaluation.gather import Subject, findings
@@ -38,6 +39,7 @@ _OWN = "one of demur's regressors, and at least 10 familiar rows"
 _NEEDS = {
     "risk_coverage": "rows",
     "predicted": "rows",
+    "probability": "at least 60 familiar rows, and a model from version 0.3 or later",
     "reasons": "a declined row",
     "groups": "the argument by= of evaluate",
     "penalty": "one of demur's regressors that chose its penalty",
@@ -71,6 +73,8 @@ class Evaluation:
         Every miss, the largest first: its "row" from 1, any "key", "actual", "prediction" and "error".
     verdicts : dict
         With a limit, `verdicts["pass"]["fail"]` counts the rows that were passed and truly fail.
+    costs : (this, all, none) or None
+        For a model with `costs`, the cost for each of these rows: as decided, answering all, and none.
     cause : `Cause` or None
         The likeliest cause of a broken promise.
     targets : dict
@@ -139,13 +143,18 @@ class Evaluation:
         return verdict_table(self._worst.outcome)
 
     @property
+    def costs(self) -> tuple[float, float, float] | None:
+        return costs_of(self._worst.outcome, self._worst.head.certifier)
+
+    @property
     def warnings(self) -> list[str]:
         return self._worst.outcome.warnings
 
     def plot(self, name: str, ax: "Axes | None" = None) -> "Axes":
         """Draw one of the report's plots on Matplotlib axes, and return them.
 
-        `name` is "risk_coverage", "predicted", "reasons", "groups", "penalty", "importance" or "williams".
+        `name` is "risk_coverage", "predicted", "probability", "reasons", "groups", "penalty", "importance"
+        or "williams".
         """
         from demur.evaluation.plots import drawers
 

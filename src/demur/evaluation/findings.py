@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from demur._utils import Array, Foreign
 from demur.evaluation.bias import Bias, Ratios
+from demur.evaluation.chances import Chances
 from demur.evaluation.diagnosis import Cause
 from demur.evaluation.judgement import Judgement
 from demur.promises.checks import Check
@@ -83,6 +84,10 @@ class Findings:
         Each segment's own promise.
     oddities : dict
         The rows that are least like the training rows, as columns.
+    costs : (this, all, none) or None
+        As in `Promise`, on these rows.
+    remarks : str
+        What the promise rests on, if its sentence on the page leaves that out.
     """
 
     results: Results
@@ -112,3 +117,6 @@ class Findings:
     oddities: dict[str, Array] = field(default_factory=dict)
     bias: list[Bias] = field(default_factory=list)
     ratios: Ratios | None = None
+    chances: Chances | None = None
+    costs: tuple[float, float, float] | None = None
+    remarks: str = ""

@@ -10,8 +10,12 @@ import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.estimators.fitted import Head
+from demur.estimators.learners.learner import Predictor
+from demur.estimators.learners.logs import FittedInLogs
+from demur.estimators.learners.monotone import MonotoneTrees
 from demur.estimators.selective import offers_of
 from demur.evaluation.bias import bias_by_band, ratio_study
+from demur.evaluation.chances import chances_of, costs_of
 from demur.evaluation.curve import RiskCoverage, risk_coverage
 from demur.evaluation.diagnosis import Cause, diagnose
 from demur.evaluation.findings import Findings, Offer, Results
@@ -67,7 +71,13 @@ def describe(model: Foreign) -> str:
     """The model in one line."""
     inner = getattr(model, "estimator_", None)
     inner = next(iter(inner.values())) if isinstance(inner, dict) else inner
-    return type(model).__name__ + ("" if inner is None else f" around {type(inner).__name__}")
+    return type(model).__name__ + ("" if inner is None else f" around {_regressor_name(inner)}")
+
+
+def _regressor_name(estimator: Foreign) -> str:
+    if isinstance(estimator, FittedInLogs):
+        return f"{_regressor_name(estimator.regressor_)}, in logs"
+    return "monotone boosted trees" if isinstance(estimator, MonotoneTrees) else type(estimator).__name__
 
 
 def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
@@ -125,9 +135,10 @@ def findings(
     )
     curve = _curve(outcome)
     steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
-    tuning = estimator.path_ if isinstance(estimator, Regressor) else None
+    regressor = estimator.regressor_ if isinstance(estimator, FittedInLogs) else estimator
+    tuning = regressor.path_ if isinstance(regressor, Regressor) else None
     some = np.random.default_rng(0).permutation(len(labelled))[:_WILLIAMS_ROWS]
-    leverage = _leverage(estimator, labelled.matrix, some)
+    leverage = _leverage(regressor, labelled.matrix, some)
     ordinary, residuals, limit = _williams(leverage, (answers.y - answers.prediction)[some])
     odd = oddest(head.model, outcome, some, leverage)
     if len(outcome.groups) > _GROUPS:
@@ -150,6 +161,9 @@ def findings(
         oddities=listed(outcome, subject.names, odd) | {"reason": labelled.said.reason[odd]},
         bias=bias_by_band(outcome),
         ratios=ratio_study(outcome),
+        chances=chances_of(outcome),
+        costs=costs_of(outcome, head.certifier),
+        remarks="" if found.promise.note else promise.note,
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
         actual=labelled.truth.value,
@@ -158,14 +172,14 @@ def findings(
         criterion=tuning.criterion.replace("auto", "vote") if tuning else None,
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
-        alpha=estimator.alpha_ if tuning else None,
-        importance=_importance(estimator, head.model.schema, outcome),
+        alpha=regressor.alpha_ if tuning else None,
+        importance=_importance(head.model.predictor, head.model.schema, outcome),
         leverage=ordinary,
         standardized_residuals=residuals,
         leverage_limit=limit,
         columns=[(column.name, column.kind, column.note) for column in head.model.schema.columns],
         notes=[*(f"Training file: {note}" for note in (origin.notes if origin else ())), *notes],
-        model=f"{subject.kind} around {type(estimator).__name__}"
+        model=f"{subject.kind} around {_regressor_name(estimator)}"
         + (f", fitted to {origin.rows:,} rows" if origin else ""),
     )
 
@@ -200,7 +214,7 @@ def in_words(kind: str, column: str | None = None) -> str:
     return _WORDS.get(kind, kind) + (f" ({column!r})" if column else "")
 
 
-def _importance(estimator: Foreign, schema: Schema, outcome: Outcome) -> list[tuple[str, float]]:
+def _importance(predictor: Predictor, schema: Schema, outcome: Outcome) -> list[tuple[str, float]]:
     """The rise in RMSE, as a share, when each column is shuffled among the familiar rows.
 
     The change that shuffling makes is added to the out-of-sample prediction. On fresh rows that is plain
@@ -208,7 +222,7 @@ def _importance(estimator: Foreign, schema: Schema, outcome: Outcome) -> list[tu
     """
     features, errors = outcome.labelled.matrix, outcome.answers.y - outcome.answers.prediction
     familiar = np.flatnonzero(outcome.labelled.rows.familiar & np.isfinite(errors))
-    if features is None or len(familiar) < 10 or not isinstance(estimator, Regressor):
+    if features is None or len(familiar) < 10 or predictor.reads_table:
         return []
     rng = np.random.default_rng(0)
     used = np.unique(schema.sources)
@@ -218,6 +232,7 @@ def _importance(estimator: Foreign, schema: Schema, outcome: Outcome) -> list[tu
     if not (error := np.linalg.norm(residuals)):
         return []
     donors = features[rng.choice(familiar, size)]
+    estimator = predictor.estimator
     before, rises = estimator.predict(matrix), []
     for index in used:
         change = estimator.predict(np.where(schema.sources == index, donors, matrix)) - before

@@ -122,7 +122,7 @@ def _curve(f: Findings) -> tuple[str | None, list[tuple[float, float]]]:
 
 
 def _images(f: Findings) -> dict[str, str]:
-    heights = {"predicted": 4.0, "penalty": 3.2, "williams": 3.4}
+    heights = {"predicted": 4.0, "probability": 3.6, "penalty": 3.2, "williams": 3.4}
     drawers = plots.drawers(f)
     return {name: embedded(drawers[name](ax=_blank(heights[name]))) for name in heights if name in drawers}
 

@@ -38,6 +38,8 @@ def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
         found["predicted"] = partial(
             predicted_actual, f.actual, f.predicted, f.accepted, target=results.target, **band
         )
+    if f.chances:
+        found["probability"] = partial(probability, f.chances.estimated, f.chances.observed, f.chances.rows)
     if results.reasons:
         found["reasons"] = partial(reasons, *zip(*results.reasons, strict=True))
     if f.groups:
@@ -125,6 +127,22 @@ def predicted_actual(
             note = f"{hidden:,} declined off the scale"
             ax.text(0.98, 0.02, note, transform=ax.transAxes, ha="right", va="bottom", color=ORANGE)
     legend(ax)
+    return ax
+
+
+def probability(estimated: Array, observed: Array, rows: Array, *, ax: Axes | None = None) -> Axes:
+    """Plot the share that was right against its estimated chance, with Wilson's 95% intervals."""
+    ax, z = labelled(ax, "Estimated chance of being right", "Share that was right"), 1.96
+    half = z * np.sqrt(observed * (1 - observed) / rows + (z / rows) ** 2 / 4)
+    low, high = ((observed + z**2 / rows / 2 + side * half) / (1 + z**2 / rows) for side in (-1, 1))
+    ax.vlines(estimated, low, high, color=BLUE, alpha=0.4, linewidth=2)
+    ax.plot(estimated, observed, "o", color=BLUE)
+    ends = max(min(low.min(), estimated.min()) - 0.03, -0.01), 1.01
+    ax.plot(ends, ends, color=GREY, linewidth=1)
+    ax.set(xlim=ends, ylim=ends)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
     return ax
 
 
@@ -236,13 +254,14 @@ def over_time(
     legend(shares)
     misses.plot(*_thinned(*spare), color=BLUE, linewidth=2)
     misses.axhline(0, color=GREY, linewidth=1)
-    ticks = np.unique(np.linspace(0, len(labels) - 1, 5).round().astype(int))
+    ticks = np.unique(np.linspace(0, len(labels) - 1, 4).round().astype(int))
+    texts = [literal(labels[tick])[0].replace(" ", "\n") for tick in ticks]
     for ax in (shares, misses):
         for place, (start, end) in enumerate(pauses):
             ax.axvspan(start, end, color=ORANGE, alpha=0.18, linewidth=0, label=None if place else "Paused")
-        ax.set_xticks(edges[ticks], [literal(labels[tick])[0] for tick in ticks], parse_math=False)
+        ax.set_xticks(edges[ticks], texts, parse_math=False, fontsize="small")
         ax.set_xlim(0, edges[-1])
-    if max(map(len, labels)) > 7:
+    if max(len(line) for text in texts for line in text.split("\n")) > 10:
         for text in misses.get_xticklabels():
             text.set(rotation=30, horizontalalignment="right")
     name, style = literal(order)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from demur._utils import Array, DemurWarning, Foreign
-from demur.estimators.decisions import Decisions
+from demur._utils.progress import report
+from demur.estimators.decisions import Decisions, join
 from demur.estimators.entities import grouped
 from demur.estimators.fitted import Fitted, Head
 from demur.estimators.labels import labelled_for
@@ -15,13 +16,14 @@ from demur.evaluation.groups import Grouping
 from demur.evaluation.outcome import Labelled
 from demur.promises.assessment import NOISY, Assessment
 from demur.solvers.rows import sample_positions
-from demur.tables.batch import Batch, take
-from demur.tables.encoded import Reason, reasons
+from demur.tables.batch import Batch, count_rows, take
+from demur.tables.encoded import Encoded, Reason, reasons
 from demur.tables.units import Units, units_of
 
 _SAME_ANSWER = 0.05  # in expected errors; a file may have rounded its numbers
 _MOST_DIFFERENT = 0.01  # another machine may decide a row on the threshold otherwise
 _DECIDED_AGAIN = 20_000  # rows of a record, which are enough to tell whose answers it holds
+_BLOCK = 50_000
 
 _Said = tuple[Batch, Assessment, Decisions, Array | None]
 
@@ -85,9 +87,19 @@ def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units,
 
 
 def _decided(state: Fitted, X: Foreign) -> list[_Said]:
-    assessed = state.assess(X)
-    said = decide(state, assessed).by_target()
-    return [(own.batch, own.rows, decisions, None) for own, decisions in zip(assessed, said, strict=True)]
+    """A block of rows at a time, as their distributions take far more room than all else that is kept."""
+    count, blocks = count_rows(X), []
+    for start in range(0, max(count, 1), _BLOCK):
+        assessed = state.assess(X if count <= _BLOCK else take(X, slice(start, start + _BLOCK)))
+        said = decide(state, assessed).by_target()
+        blocks.append([(own.batch.X, own.rows.bare, part) for own, part in zip(assessed, said, strict=True)])
+        report("deciding", min(start + _BLOCK, count), count)
+    found = list[_Said]()
+    for target in zip(*blocks, strict=True):
+        matrices, rows, decisions = zip(*target, strict=True)
+        read = Batch(X, encoded=Encoded.sound(np.concatenate(matrices)))
+        found.append((read, Assessment.join(rows), join(decisions), None))
+    return found
 
 
 def _as_given(state: Fitted, X: Foreign, given: Decisions) -> list[_Said]:

@@ -27,7 +27,7 @@ def stop_cautions(
 ) -> Iterator[Caution]:
     """`expected` is the share to answer at first, `parts` has each part's rows, and `when` names a row."""
     accepted, paused = decisions.accepted, _paused(decisions)
-    if found := _stop(accepted, paused, np.arange(len(accepted)), "", when):
+    if found := _stop(accepted, paused, np.arange(len(accepted)), "", when, alone=not parts):
         yield found
         return
     if accepted.any() and accepted.mean() < expected / 2:
@@ -35,7 +35,7 @@ def stop_cautions(
         yield Caution(f"Its answers collapsed from the start, at {when(0)}.", detail)
         return
     for label, rows in parts.items():
-        if found := _stop(accepted[rows], paused[rows], rows, f" for {label}", when):
+        if found := _stop(accepted[rows], paused[rows], rows, f" for {label}", when, alone=True):
             yield found
     if paused.mean() >= _MUCH_PAUSED:
         detail = f"It first paused at {when(int(paused.argmax()))}."
@@ -43,14 +43,15 @@ def stop_cautions(
 
 
 def _stop(
-    accepted: Array, paused: Array, rows: Array, part: str, when: Callable[[int], str]
+    accepted: Array, paused: Array, rows: Array, part: str, when: Callable[[int], str], alone: bool
 ) -> Caution | None:
+    """Unless the rows are of one part `alone`, a paused row at their end need not mean that all stopped."""
     if not accepted.any():
         return None
     after = len(accepted) - int(accepted[::-1].argmax())
     left, usual = len(accepted) - after, accepted[:after].mean()
     unlikely = special.xlogy(left, 1 - usual) < -_CLEAR and left >= _LASTING * len(accepted)
-    if paused[after:].any() or unlikely:
+    if unlikely or (alone and paused[after:].any()):
         why = "It had paused, after too many misses." if paused[after:].any() else ""
         detail = f"It answered none of the last {left:,} rows{part}. {why}".strip()
         return Caution(f"It stopped answering{part} at {when(int(rows[after]))}.", detail)
