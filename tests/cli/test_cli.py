@@ -50,7 +50,7 @@ def test_predict_writes_every_row_with_the_decisions_of_python(monkeypatch):
     written = pd.read_csv(io.StringIO(run("predict model.demur new.csv").stdout), dtype={"ref": str})
     new = sales(300, 1)
     decisions = demur.load("model.demur").decide(new)
-    assert list(written) == [*new, "prediction", "lower", "upper", "accepted", "reason"]
+    assert list(written) == [*new, "prediction", "lower", "upper", "accepted", "reason", "probability"]
     assert written["ref"].tolist() == new["ref"].tolist()
     assert written["accepted"].tolist() == decisions.accepted.tolist()
     assert 0.6 < decisions.accepted.mean() < 0.95
@@ -128,14 +128,15 @@ def test_each_command_in_the_report_gives_its_offer():
         assert summary(unescape(command))["promise"] == offer
 
 
-def test_a_code_for_missing_is_noticed_and_then_read_as_a_gap():
+def test_a_code_for_missing_is_read_as_a_gap_unless_kept():
     table, line = sales(300, 0), "fit t.csv --target price --model linear -o m.demur"
     table.loc[:9, "size"] = table.loc[10:14, "price"] = np.nan
     table.to_csv("t.csv", index=False)
     assert not any("--missing" in warning for warning in summary(line)["warnings"])
     clean = summary(line)["promise"], run("predict m.demur t.csv").stdout
     table.to_csv("t.csv", index=False, na_rep="-999")
-    assert any("'price', 'size'" in w and "--missing -999" in w for w in summary(line)["warnings"])
+    assert any("-999" in w and "--keep-codes" in w for w in summary(line)["warnings"])
+    assert summary(line)["promise"] == clean[0] != summary(f"{line} --keep-codes")["promise"]
     assert summary(f"{line} --missing -999")["promise"] == clean[0]
     assert run("predict m.demur t.csv").stdout.replace("-999", "") == clean[1]
 

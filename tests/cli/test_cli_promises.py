@@ -59,7 +59,8 @@ def test_a_promise_goes_through_every_command(flags, words, column):
         text = Path(page).read_text(encoding="utf-8")
         assert text.count('class="sentence"') == 1 + ("rent" in flags)
         assert len(ids := re.findall(r' id="([\w-]+)"', text)) == len(set(ids))
-    assert "The guarantee is exact" in run("calibrate m.demur more.csv -o exact.demur").stdout
+    forget = "--no-like" if "--like" in flags else ""
+    assert "The guarantee is exact" in run(f"calibrate m.demur more.csv -o exact.demur {forget}").stdout
     pd.read_csv("new.csv").eval("price = price - 9").to_csv("fallen.csv", index=False)
     assert summary("evaluate exact.demur fallen.csv", 3)["verdict"] == "broken"
 
@@ -82,7 +83,7 @@ def test_retarget_takes_a_reliability_and_a_side():
     ("flags", "words"),
     [
         ("--at-least 1 --tolerance 2", "does not go with a limit"),
-        ("--adaptive --each town", "does not go with --adaptive"),
+        ("--adaptive --holdout", "does not go with --adaptive"),
         ("--adaptive --like new.csv", "does not go with --adaptive"),
         ("--under 1 --over 5%", "Some tolerances are shares"),
         ("--fail-reliability 0.9", "is for a limit"),

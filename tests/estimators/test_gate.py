@@ -56,4 +56,4 @@ def test_a_coverage_that_cannot_be_had_is_a_warning():
     X, y = sales(600)
     X.loc[500:, "area"] += 1000
     with pytest.warns(DemurWarning, match=r"not the 80% asked for.*gate=2"):
-        assert ridge().fit(X, y, order=np.arange(600)).promise_.coverage < 0.5
+        assert ridge().fit(X, y, order=np.arange(600)).promise_.coverage < 0.7

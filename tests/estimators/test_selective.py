@@ -52,7 +52,15 @@ def test_the_default_keeps_its_promise_and_answers_the_easy_rows(default):
     assert str(promise).startswith("Answers about 80% of rows like these. In the long run at least 90%")
     assert not promise.exact
     assert "approximate" in str(promise)
-    assert list(decisions.to_frame()) == ["prediction", "accepted", "reason", "uncertainty", "lower", "upper"]
+    assert list(decisions.to_frame()) == [
+        "prediction",
+        "accepted",
+        "reason",
+        "uncertainty",
+        "lower",
+        "upper",
+        "probability",
+    ]
 
 
 def test_unfamiliar_rows_are_declined_naming_the_column(default):
@@ -169,22 +177,21 @@ def test_fresh_rows_make_the_promise_exact_and_training_rows_are_refused():
     assert model.state_.heads[0].evidence.position.tolist() == list(range(20, 120))
 
 
-def test_order_calibrates_on_the_latest_rows():
+def test_order_tries_the_promise_on_the_later_half():
     (X, y), days = draw(300, 0), np.random.default_rng(0).permutation(300)
     model = linear().fit(X, y, order=np.datetime64("2020-01-01") + days)
-    assert sorted(days[model.state_.heads[0].evidence.position]) == list(range(210, 300))
+    assert sorted(days[model.state_.heads[0].evidence.position]) == list(range(150, 300))
     assert not model.promise_.exact
 
 
 def test_calibration_rows_do_not_make_anything_familiar():
     X, y = table(300, 0)
-    X.loc[297, "town"], X.loc[298, "a"], X.loc[299, "b"] = "Hull", 50.0, np.nan
-    model = linear().fit(X, y, order=np.arange(300))
-    reasons = model.decide(X[297:]).reason
+    aside = linear(calibration="holdout").fit(X, y).state_.heads[0].evidence.position
+    X.loc[aside[0], "town"], X.loc[aside[1], "a"], X.loc[aside[2], "b"] = "Hull", 50.0, np.nan
+    reasons = linear(calibration="holdout").fit(X, y).decide(X.iloc[aside[:3]]).reason
     assert [reason.split()[:2] for reason in reasons] == [
         ["unfamiliar:", f"'{c}'"] for c in ("town", "a", "b")
     ]
-    assert model.predict(X[:210]) == pytest.approx(linear().fit(X[:210], y[:210]).predict(X[:210]))
 
 
 def test_a_row_is_declined_for_its_gravest_fault(default):

@@ -11,7 +11,7 @@ from demur import risk_coverage
 from demur.promises.assessment import Assessment
 from demur.promises.binomial import Binomial
 from demur.promises.evidence import Evidence
-from demur.promises.nested_tests import Ladder, Reading, rows_needed, thresholds
+from demur.promises.nested_tests import NestedSets, Reading, rows_needed, thresholds
 from demur.promises.policy import Target
 from demur.promises.tolerance import Band
 
@@ -127,7 +127,10 @@ def test_weights_that_go_with_the_misses_do_not_fool_the_test():
         weights = rng.choice([1.0, 9.0], 400, p=[0.9, 0.1])
         hits, scores = rng.random(400) > np.where(weights > 1, 0.152, 0.05), np.zeros(400)
         passed.append(
-            Ladder(scores, weights, scores, [Reading(scores, weights)]).climb(hits, 0.9, 0.05) is not None
+            NestedSets(scores, weights, scores, [Reading(scores, weights)]).fixed_sequence_test(
+                hits, 0.9, 0.05
+            )
+            is not None
         )
     assert_rare(passed)
 

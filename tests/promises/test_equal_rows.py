@@ -96,11 +96,10 @@ def test_rows_in_time_order_stay_approximate_when_calibrated_anew():
     assert not model.calibrate(*labelled("continuous", rng, 200)).promise_.exact
 
 
-def test_dates_in_row_order_point_to_order():
+def test_dates_that_run_with_the_rows_rule_out_a_guarantee():
     X, y, _ = labelled("continuous", np.random.default_rng(0), 200)
     frame = pd.DataFrame(X).rename(columns=str).assign(day=pd.date_range("2024-01-01", periods=200))
-    with pytest.warns(DemurWarning, match="'day'.*no drift.*order="):
-        assert "no drift" in str(linear(calibration="holdout").fit(frame, y).promise_)
+    assert "no guarantee" in str(linear(calibration="holdout").fit(frame, y).promise_)
     assert (
         linear(calibration="holdout")
         .fit(frame.assign(day=frame.day.to_numpy()[np.argsort(y)]), y)
@@ -113,8 +112,8 @@ def test_a_frozen_model_on_its_own_rows_is_caught(kind):
     rng = np.random.default_rng(0)
     X, y, _ = labelled("continuous", rng, 400)
     model = SelectiveRegressor(FrozenEstimator(kind(30, random_state=0).fit(X, y)), calibration="holdout")
-    with pytest.warns(DemurWarning, match="trained on these rows"):
-        assert not model.fit(X, y).promise_.exact
+    with pytest.raises(ValueError, match="trained on these rows"):
+        model.fit(X, y)
     assert model.fit(*labelled("continuous", rng, 400)).promise_.exact
 
 

@@ -17,6 +17,7 @@ from demur.promises.policy import Target
 from demur.promises.segmented import Segmented
 from demur.promises.segments import Segments
 from demur.promises.tolerance import Band
+from demur.tables.truth import Truth
 
 TOWNS = {"Bath": 0.45, "York": 0.35, "Hull": 0.17, "Ely": 0.02, "Wem": 0.01}
 
@@ -46,10 +47,13 @@ def test_the_size_needed_is_the_least_at_which_a_band_of_that_shape_is_met(sides
     under, over = np.broadcast_to(sides, 2)
     unit = np.abs(y) if relative else 1
     assert (
-        band.hits(y, prediction) == ((y - under * unit <= prediction) & (prediction <= y + over * unit))
+        band.right(Truth(y), prediction)
+        == ((y - under * unit <= prediction) & (prediction <= y + over * unit))
     ).all()
     for size in (0.1, 1.0, 3.0):
-        assert ((band.needed(y, prediction) <= size) == band.resized(size).hits(y, prediction)).all()
+        assert (
+            (band.needed(Truth(y), prediction) <= size) == band.resized(size).right(Truth(y), prediction)
+        ).all()
 
 
 def test_one_side_answers_more_rows_and_says_which_it_is():

@@ -201,7 +201,16 @@ def _tried_later(
     check_learnable(
         batch[~later], units[np.flatnonzero(~later)], _EARLIER_HALF.format(option("order", False))
     )
-    early = _train(replace(plan, each=None), sample, units, later, model.range, None, False)
+    # Its scores must be of the same kind as the model's, which has no goal if any value is only a limit.
+    early = _train(
+        replace(plan, each=None, goal=plan.goal if model.goal else None),
+        sample,
+        units,
+        later,
+        model.range,
+        None,
+        False,
+    )
     chosen = _one_of_each(units, later & batch.calibrates, plan.seed)
     chosen = chosen[sample_positions(len(chosen), _LATER_ROWS, plan.seed)]
     rows = model.placed(batch[chosen], early.model.assess(early.model.read(batch[chosen].table))[0])

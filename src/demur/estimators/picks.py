@@ -14,7 +14,7 @@ from demur.estimators.fitted import Head
 from demur.estimators.limit import check_limit
 from demur.promises.assessment import Assessment
 from demur.promises.limit import Limit
-from demur.promises.promise import percent
+from demur.promises.promise import note_on, percent
 from demur.promises.selection import benjamini_hochberg, p_values
 from demur.tables.batch import count_rows, take
 from demur.tables.cluster import is_lazy
@@ -121,9 +121,11 @@ def shortlist(
     p = np.max([p_values(own, hits, scores) for own in evidence.nested_sets(rank).readings], axis=0)
     picked = np.flatnonzero(benjamini_hochberg(p, 1 - precision))
     picked, terms = picked[np.argsort(scores[picked], kind="stable")], evidence.terms
+    if tuned := limit is None and head.certifier.criterion != head.policy.promise.band:
+        terms["note"] = note_on(("tuned", *evidence.assumptions), evidence.per)
     note = terms["note"] if len(picked) else f"Ask for a lower {option('precision')}, or add labels."
     found = rows.prediction[picked], chance[picked]
-    return Shortlist(picked, *found, len(rows), precision, words, terms["exact"], note)
+    return Shortlist(picked, *found, len(rows), precision, words, terms["exact"] and not tuned, note)
 
 
 def _within_tolerance(head: Head) -> tuple[Array, str]:

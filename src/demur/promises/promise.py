@@ -20,6 +20,7 @@ APPROXIMATE = {
     # The next two, and "memorised", are only in models from earlier releases.
     "order": "the rows come in time order, and later ones may differ",
     "drift": "the rows seem to come in time order, and it assumes no drift",
+    "tuned": "the calibration rows also set the tolerance",
     "unsure": "equal rows may be copies or may be chance",
     "sampled groups": "its groups were met in a sample of the rows, which favours large ones",
     "like": "the labelled rows were weighted to resemble the pool, and the weights are estimates",

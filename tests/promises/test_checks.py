@@ -54,13 +54,18 @@ def test_the_sentence_says_what_the_lower_bound_shows(within, answers, start):
         stats.binomtest(within, answers, alternative="greater").proportion_ci().low
     )
     assert check.sentence(promise()).startswith(start)
-    assert check.verdict == ("broken" if start == "Broken" else "kept")
+    assert check.verdict == {"Broken": "broken", "Too few": "untested"}.get(start, "kept")
 
 
 def test_a_group_of_two_misses_among_many_is_too_few_to_tell():
     labels = np.r_[np.arange(600) % 15, 99, 99]
     (tiny,) = [group for group in audited(labels < 99, labels=labels)[1] if group.label == "99"]
-    assert (tiny.verdict, tiny.finding, tiny.lower_bound, tiny.too_low) == ("kept", "too few to tell", 0, 2)
+    assert (tiny.verdict, tiny.finding, tiny.lower_bound, tiny.too_low) == (
+        "untested",
+        "too few to tell",
+        0,
+        2,
+    )
 
 
 def test_no_answers_break_nothing():
