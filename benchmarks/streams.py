@@ -7,12 +7,14 @@ conformal intervals on the same regressor, answering where the half-width is wit
 
 import time
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from common import arguments, parallel, show
 
 import demur
+from demur.estimators.adaptive.stream import Stream
 
 START, STEP, FORTNIGHT = 2500, 24, 336
 ESTIMATORS = {"default": "BlendedRegressor", "kernel": "KernelRidge", "linear": "LeastSquares"}
@@ -45,24 +47,20 @@ def traffic(data):
 STREAMS = {stream.__name__: stream for stream in (turbine, air_quality, king_county, traffic)}
 
 
-class Timed(demur.AdaptiveRegressor):
-    def fit(self, X, y, order=None):
-        start = time.process_time()
-        super().fit(X, y, order)
-        self.times = [time.process_time() - start]
-        return self
-
-    def update(self, X, y, decisions=None, *, keys=None):
-        start = time.process_time()
-        super().update(X, y, decisions, keys=keys)
-        self.times.append(time.process_time() - start)
-        return self
-
-
 def adaptive(regressor, X, y, tolerance, **pace):
-    found = demur.backtest(Timed(regressor, tolerance=tolerance), X, y, start=START, step=STEP, **pace)
-    fit, *updates = found.model.times
-    return found.decisions.prediction, f", update/fit {np.mean(updates) / fit:.3f}"
+    """Also time `Stream.after`, which does the work of each update."""
+    after, updates, begun = Stream.after, [], time.process_time()
+    model = demur.AdaptiveRegressor(regressor, tolerance=tolerance).fit(X[:START], y[:START])
+    fit = time.process_time() - begun
+
+    def clocked(*given):
+        start, state = time.process_time(), after(*given)
+        updates.append(time.process_time() - start)
+        return state
+
+    with mock.patch.object(Stream, "after", clocked):
+        result = demur.backtest(model, X[START:], y[START:], start=0, step=STEP, **pace)
+    return result.decisions.prediction, f", update/fit {np.mean(updates) / fit:.3f}"
 
 
 def frozen(regressor, X, y, tolerance, every=None):

@@ -1,5 +1,7 @@
 """An exported model, run in ONNX Runtime on rows that `export` never saw."""
 
+import json
+from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from sklearn.linear_model import Ridge
 
 import demur
 from demur import BlendedRegressor, KernelRidge, LeastSquares, LimitChecker, SelectiveRegressor
-from demur.deploy.onnx import decision
+from demur.deploy.onnx import decision, graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DemurWarning")
 
@@ -36,27 +38,35 @@ def table(rows, seed):
     return X.assign(age=X["age"].mask(np.arange(rows) % 11 == 0)), y
 
 
-def assert_alike(model, X, path):
+def fed_to(session, X):
+    if isinstance(X, np.ndarray):
+        return {"X": X}
+    kinds = {given.name: given.type for given in session.get_inputs()}
+    return {
+        name: X[name].to_numpy(float) if "double" in kind else X[name].fillna("").to_numpy(object)
+        for name, kind in kinds.items()
+    }
+
+
+def assert_alike(model, X, path, least=0.2):
     assert demur.export(model, path) >= 0.999
     onnx.checker.check_model(path, full_check=True)
     session, said = onnxruntime.InferenceSession(path), model.decide(X)
-    fed = {"X": X}
-    if isinstance(X, pd.DataFrame):
-        fed = {
-            n: X[n].to_numpy(float) if X[n].dtype.kind in "if" else X[n].fillna("").to_numpy(object)
-            for n in X
-        }
+    fed = fed_to(session, X)
     found = dict(zip([output.name for output in session.get_outputs()], session.run(None, fed), strict=True))
-    assert 0.2 < said.accepted.mean() < 0.99
-    for name in said.entries.keys() - {"reason"}:
-        ours = said.entries[name]
-        same = (
-            np.isclose(found[name], ours, rtol=1e-4, equal_nan=True)
-            if ours.dtype == float
-            else found[name] == ours
-        )
-        assert same.mean() >= 0.999, name
-    assert session.get_modelmeta().custom_metadata_map["promise"] == str(model.promise_)
+    assert least < said.accepted.mean() < 0.99
+    kinds = np.array(json.loads(found["metadata"][0])["reasons"], dtype=object)[found["reason"]]
+    ours = said.entries | {"reason": np.vectorize(lambda reason: reason.partition(":")[0])(said.reason)}
+    for name, theirs in (found | {"reason": kinds}).items():
+        if name in ours:
+            close = partial(np.isclose, rtol=1e-4, equal_nan=True) if theirs.dtype == float else np.equal
+            assert close(theirs, ours[name]).mean() >= 0.999, name
+    assert ours.keys() <= found.keys()
+    promise = str(model.promise_)
+    assert found["promise"][0] == session.get_modelmeta().custom_metadata_map["promise"] == promise
+    for count in (0, 1):
+        few = session.run(["accepted"], {name: column[:count] for name, column in fed.items()})[0]
+        np.testing.assert_array_equal(few, found["accepted"][:count], strict=True)
 
 
 @pytest.mark.parametrize(
@@ -128,3 +138,64 @@ def test_export_notices_a_check_that_was_dropped(monkeypatch, tmp_path):
         demur.export(
             SelectiveRegressor(LeastSquares(1.0)).fit(X, X[:, 0] + np.cos(99 * X[:, 0])), tmp_path / "m.onnx"
         )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_model_with_options_drawn_at_random_decides_alike(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+
+    def drawn(*choices):
+        return choices[rng.integers(len(choices))]
+
+    family = drawn("rbf", "matern12", "matern32", "matern52", "linear", "polynomial")
+    regressor = drawn(LeastSquares("auto"), KernelRidge(1.0, kernel=family, n_centers=drawn(None, 40)))
+    shared = {
+        "each": drawn(None, "town", "floor", "age", "prediction"),
+        "gate": drawn(1.0, 2.0, inf),
+        "target_range": drawn(None, (0, 30)),
+        "calibration": drawn("auto", "holdout"),
+        "reliability": 0.7,
+    }
+    model = drawn(
+        SelectiveRegressor(
+            regressor, relative=drawn(False, True), rank_by=drawn("auto", "neighbor"), **shared
+        ),
+        LimitChecker(regressor, **{drawn("at_least", "at_most"): 21}, **shared),
+    )
+    X = table(1000, 99)[0]
+    X.loc[:20, "area"], X.loc[21:40, "town"], X.loc[41:60, "age"] = 1e4, "Oslo", inf
+    assert_alike(model.fit(*table(300, seed)), X, tmp_path / "m.onnx", least=0)
+
+
+def test_the_offsets_of_entities_and_the_codes_for_a_gap_are_carried_over(tmp_path):
+    rng = np.random.default_rng(0)
+    patient, a, b = rng.integers(0, 160, 2000), rng.random(2000), rng.uniform(5, 9, 2000)
+    X = pd.DataFrame({"patient_id": [f"P{i}" for i in patient], "a": a, "b": np.where(a < 0.1, -999.9, b)})
+    y = 3 * a + rng.normal(size=160)[patient] + rng.normal(0, 0.05 + a / 3)
+    known = np.flatnonzero(patient < 140)[:700]
+    model = SelectiveRegressor(LeastSquares()).fit(X.iloc[known], y[known])
+    assert model.state_.models[0].offsets
+    assert model.schema_.columns[2].missing
+    assert_alike(model, X[1000:].astype({"b": np.float32}), tmp_path / "m.onnx")
+
+
+def test_the_parts_of_a_pool_that_no_label_reaches_are_declined(tmp_path):
+    rng = np.random.default_rng(0)
+    X, pool = rng.random((500, 2)), rng.random((1500, 2)) * [1.15, 1]
+    model = SelectiveRegressor(LeastSquares()).fit(X, X[:, 0] + rng.normal(0, 0.1 + X[:, 1]), like=pool)
+    assert any("no labelled row reaches" in reason for reason in model.decide(pool).reason)
+    assert_alike(model, pool, tmp_path / "m.onnx")
+
+
+def test_a_column_called_reason_keeps_its_name(tmp_path):
+    X, y = table(99, 0)
+    model = SelectiveRegressor(LeastSquares()).fit(X[["area"]].assign(reason=X["floor"]), y)
+    demur.export(model, tmp_path / "m.onnx")
+    assert "reason_" in {output.name for output in onnx.load(tmp_path / "m.onnx").graph.output}
+
+
+def test_a_graph_that_is_too_large_is_refused_by_its_size(monkeypatch, tmp_path):
+    monkeypatch.setattr(graph, "MOST_BYTES", 20_000)
+    with pytest.raises(ValueError, match="over 2 GB"):
+        demur.export(SelectiveRegressor(KernelRidge()).fit(*table(99, 0)), tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())

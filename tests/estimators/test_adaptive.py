@@ -1,6 +1,7 @@
 """The promise over time: its bound under attack, its pauses, its labels, and `backtest`."""
 
 from copy import deepcopy
+from dataclasses import replace
 from math import inf, sqrt
 
 import joblib
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy.signal import lfilter
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -266,3 +268,25 @@ def test_fitted_to_a_drifting_history_it_answers_about_the_share_that_it_states(
     said = model.decide(X[1100:])
     assert said.accepted.mean() == pytest.approx(model.promise_.coverage, abs=0.2)
     assert model.promise_.kept(y[1100:], said.prediction)[said.accepted].mean() > 0.8
+
+
+def wandering(seed, kind):
+    rng, (X, y) = np.random.default_rng(seed), stream(3000, seed)
+    slow = lfilter([0.1], [1, -0.995], rng.normal(size=3000))
+    return X, {"level": y + 0.3 * slow, "slope": y + 1.5 * slow * (X[:, 2] - 0.5)}[kind]
+
+
+@pytest.mark.parametrize("kind", ["level", "slope"])
+def test_with_labels_168_rows_late_it_keeps_near_the_promised_share(model, kind):
+    result = backtest(model, *wandering(5, kind), start=0, delay=168)
+    assert result.within >= 0.89
+    assert result.answered > 0.3
+
+
+def test_the_worse_its_record_the_fewer_answers_it_leaves_outstanding(fitted):
+    follower = fitted.state_.follower
+    for debt in (10.0, 25.0):
+        poor = replace(follower, ledger=Ledger(0.9, rows=800, debt=debt))
+        assert poor.coverage > 0.5
+        assert 0 < 168 * replace(poor, delay=168).coverage <= 1.5 * poor.ledger.left
+    assert replace(follower, ledger=Ledger(0.9, 4000, debt=-20.0), pressure=-20.0, delay=168).coverage > 0.7

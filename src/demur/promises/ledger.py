@@ -65,8 +65,7 @@ class Ledger:
         share = f" ({1 - self.misses / self.answers:.1%} right)" if self.answers else ""
         return (
             f"Of {self.rows:,} labelled rows it answered {self.answers:,} and missed {self.misses:,}{share}. "
-            f"The debt is {self.debt:,.1f} misses and the allowance {self.allowance:,.1f}, "
-            f"so {max(self.left, 0):,.1f} are left."
+            f"It may miss {max(math.floor(self.left), 0):,} more than the promised share before it must stop."
         )
 
 
@@ -139,9 +138,10 @@ class RunningPromise:
                 f"passes, nor the wrong fails {rates[1]} of the fails, each"
             )
         sentences = [
-            f"Whatever the data do, the labelled {bound}{'' if self.limit else ','} plus an allowance of "
-            f"{START} + √(labelled rows/2), plus twice the most answers that ever awaited labels at once.",
-            f"That holds for {self.scope}, with a ledger of its own." if self.scope else "",
+            f"Whatever the data do, the labelled {bound}{'' if self.limit else ','} plus a margin of "
+            f"{START} + √(labelled rows/2), plus twice the most answers whose labels were ever outstanding "
+            "at once.",
+            f"That holds for {self.scope}, counted apart." if self.scope else "",
             f"So the share that is right can be under {percent(self.least_reliability)}, most of all while "
             "answers are few or labels come late. Nothing is promised of answers that never get a label.",
             f"At present it answers about {self.coverage:.0%} of rows.",

@@ -1,53 +1,62 @@
 """The gate, the score and the policy as a graph."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
-from typing import Any
+from operator import and_
 
 import numpy as np
 
 from demur._utils import Array
 from demur.deploy.onnx import regressors
-from demur.deploy.onnx.graph import Graph, NotPortableError, Value, stacked
+from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, stacked, where
 from demur.deploy.onnx.inputs import Inputs
 from demur.estimators.fitted import Fitted, Head
 from demur.estimators.model import Model
-from demur.estimators.scores.error_scale import ErrorScale, rank_marks
+from demur.estimators.scores.error_scale import ErrorScale, _terms, rank_marks
 from demur.estimators.scores.gate import Gate
+from demur.promises.assessment import Assessment
 from demur.promises.limit import VERDICTS, Margins
 from demur.promises.policy import Threshold
 from demur.promises.segmented import PerSegment
+from demur.promises.segments import UNSEEN
 from demur.promises.unreached import Unreached
 
-_TYPES = {"accepted": bool, "familiar": bool, "verdict": object}
+# The output `reason` is a place in this list. Programs rely on the places, so a new kind goes last.
+REASONS = ("", "noisy", "borderline", "unfamiliar", "unreadable", "uncertified")
+_TYPES = {"accepted": bool, "familiar": bool, "verdict": object, "reason": np.int32}
+_YIELDING = ("reason", "probability", "promise", "metadata")
 
 
-@dataclass(frozen=True)
-class _Assessed:
-    prediction: Value
-    scale: Value
-    score: Value
-    familiar: Value
-
-
-def graph_of(state: Fitted) -> Graph:
+def graph_of(state: Fitted, texts: dict[str, str]) -> Graph:
+    """`texts` are outputs that never change."""
     graph, heads = Graph(), state.heads
     inputs = Inputs(graph, heads[0].model.schema)
-    assessed = [_assess(head.model, inputs) for head in heads]
+    assessed, unreadable = zip(*(_assess(head.model, inputs) for head in heads), strict=True)
     if state.together:
-        scores = [own.score / unit for own, unit in zip(assessed, state.target_scales, strict=True)]
-        familiar = reduce(Value.__and__, (own.familiar for own in assessed))
-        assessed = [replace(own, score=stacked(scores).reduce("Max"), familiar=familiar) for own in assessed]
-    decided = [_decide(head, rows, inputs) for head, rows in zip(heads, assessed, strict=True)]
+        scores = [rows.score / unit for rows, unit in zip(assessed, state.target_scales, strict=True)]
+        joint: dict[str, Operand] = {
+            "score": stacked(scores).reduce("Max"),
+            "familiar": reduce(and_, (rows.familiar for rows in assessed)),
+        }
+        assessed = tuple(replace(rows, **joint) for rows in assessed)
+    decided = [_decide(*target, inputs) for target in zip(heads, assessed, unreadable, strict=True)]
     for name in decided[0]:
-        value = stacked([own[name] for own in decided])
-        shape = ["rows", len(heads)] if len(heads) > 1 else ["rows"]
-        graph.output(name, value if len(heads) > 1 else value.reshape(-1), _TYPES.get(name, float), shape)
+        value, width = stacked([outputs[name] for outputs in decided]), len(heads) if len(heads) > 1 else None
+        graph.output(output_name(name, graph.takes), value, _TYPES.get(name, float), width)
+    for name, text in texts.items():
+        graph.text(output_name(name, graph.takes), text)
     return graph
 
 
-def _assess(model: Model, inputs: Inputs) -> _Assessed:
+def output_name(name: str, is_input: Callable[[str], bool]) -> str:
+    """Tables often have a column with one of these names, and it keeps that."""
+    return f"{name}_" if name in _YIELDING and is_input(name) else name
+
+
+def _assess(model: Model, inputs: Inputs) -> tuple[Assessment, Value]:
+    """As `Model.assess`, with values in place of arrays. Also mark the rows that cannot be read."""
     scorer = model.scorer
     if callable(scorer.ranking.by):
         raise NotPortableError("a function given as rank_by", "Leave rank_by at 'auto'.")
@@ -56,107 +65,96 @@ def _assess(model: Model, inputs: Inputs) -> _Assessed:
     signals = regressors.signals(model.predictor.estimator, X, scorer.reads_leverage)
     prediction = signals["prediction"] = signals["prediction"].clip(*model.range)
     signals["distance"], near = _gate(scorer.gate, X)
-    outside = abs(stacked(list(signals.values()))).equals(math.inf).any()
-    score = scale = _error_scale(scorer.error_scale, X, signals)
-    if scorer.ranking.by in ("neighbor", "bound"):
-        score = signals["distance"] if scorer.ranking.by == "neighbor" else signals["leverage"].map("Sqrt")
-    elif scorer.ranking.relative:
-        score = scale / abs(prediction).at_least(1e-6 * scale)
+    familiar = read.familiar & near & ~np.isinf(stacked(list(signals.values()))).any()
+    scale = _error_scale(scorer.error_scale, X, signals)
     if model.offsets:
         codes = inputs.codes(model.schema, model.offsets.column, list(model.offsets.levels))
         prediction = (prediction + codes.looked_up(np.append(model.offsets.shifts, 0.0))).clip(*model.range)
     if model.unreached:
-        outside = outside | _in_a_box(model.unreached, X)
-    return _Assessed(prediction, scale, score, read.familiar & near & ~outside)
+        familiar &= ~_in_a_box(model.unreached, X)
+    return Assessment(prediction, scale, scorer.ranking(X, signals, scale), familiar), read.unreadable
 
 
-def _in_a_box(boxes: Unreached, X: Value) -> Value:
-    values = stacked([X, X @ boxes.direction[:, None]]).columns(boxes.feature)
-    return (((values - boxes.cut) * boxes.sign <= 0).cast() @ boxes.membership).equals(0).any()
+def _in_a_box(boxes: Unreached, X: Operand) -> Operand:
+    values = stacked([X, X @ boxes.direction]).columns(boxes.feature)
+    return (((values - boxes.cut) * boxes.sign <= 0) @ boxes.membership == 0).any()
 
 
-def _gate(gate: Gate, X: Value) -> tuple[Value, Value]:
+def _gate(gate: Gate, X: Operand) -> tuple[Operand, Operand]:
     Z = (X - gate.mean) / gate.unit
     # The nearest row is found by a product, and measured to by differences, which lose no digits.
     closest = X.graph.op("ArgMin", regressors.squared_distances(Z, gate.reference), axis=1, keepdims=0)
-    gaps = Z - closest.looked_up(gate.reference)
-    distance = (gaps * gaps).reduce().map("Sqrt")
+    distance = np.sqrt(np.square(Z - closest.looked_up(gate.reference)).reduce())
     if not len(gate.numeric):
         return distance, distance <= gate.radius
     strained = (abs(Z.columns(gate.numeric) @ gate.axes) / gate.spans > 1).any()
     return distance, (distance <= gate.radius) & ~strained
 
 
-def _error_scale(own: ErrorScale, X: Value, signals: dict[str, Value]) -> Value:
-    ranks = stacked(
-        [
-            _interpolated(signals[name], *rank_marks(knots))
-            for name, knots in zip(own.names, own.knots, strict=True)
-        ]
-    )
-    centred = 2 * ranks - 1
-    terms = stacked([centred, centred * centred - 1 / 3, centred * centred * centred - 0.6 * centred])
-    level = terms @ own.trend[1:, None] + float(own.trend[0])
-    return (
-        (regressors.trees(own.forest, stacked([X, ranks])) + 1e-3) ** 0.7
-        * (0.3 * level).map("Exp")
-        * own.unit
-    )
+def _error_scale(scale: ErrorScale, X: Value, signals: dict[str, Operand]) -> Operand:
+    knots = zip(scale.names, scale.knots, strict=True)
+    ranks: Operand = stacked([np.interp(signals[name], *rank_marks(marks)) for name, marks in knots])
+    # The trend is a cubic in each rank, so four values of its terms give their coefficients.
+    points = np.linspace(0, 1, 4)
+    cubics = np.linalg.solve(np.vander(points, increasing=True), _terms(points[:, None])[:, 1:])
+    weights = cubics @ scale.trend[1:].reshape(3, -1)
+    powers = stacked([ranks, ranks * ranks, ranks * ranks * ranks])
+    level = powers @ weights[1:].ravel() + (scale.trend[0] + weights[0].sum())
+    return scale._combine(level, regressors.trees(scale.forest, stacked([X, ranks])))  # noqa: SLF001
 
 
-def _interpolated(value: Value, marks: Array, ranks: Array) -> Value:
-    if len(marks) == 1:
-        return value.map("IsNaN").cast() * 0 + float(ranks[0])
-    return ((value - marks[:-1]) / np.diff(marks)).clip(0, 1) @ np.diff(ranks)[:, None] + float(ranks[0])
-
-
-def _decide(head: Head, rows: _Assessed, inputs: Inputs) -> dict[str, Value]:
-    policy, model = head.policy, head.model
-    policies: Any = policy.policies if isinstance(policy, PerSegment) else [policy]
+def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> dict[str, Operand]:
+    """As `Policy.rule` and then `Decisions.of`."""
+    policy, model, codes = head.policy, head.model, None
+    policies: Operand = policy.policies if isinstance(policy, PerSegment) else [policy]
     if not isinstance(policies[0], Threshold | Margins):
         raise NotPortableError(f"a {type(policies[0]).__name__}")
-
-    def setting(values: list[float], unseen: float) -> Any:
-        """A number that each segment's policy has, for each row."""
-        return (
-            codes.looked_up(np.append(np.array(values)[policy.homes], unseen))
-            if isinstance(policy, PerSegment)
-            else values[0]
-        )
-
     if isinstance(policy, PerSegment):
         codes = inputs.segment(model.schema, policy.segments, rows.prediction)
-    uncertainty, extra = rows.familiar.pick(rows.score, math.inf), {}
+
+    def setting(values: list[float], unseen: float) -> Operand:
+        """A number that each segment's policy has, for each row."""
+        if codes is None or not isinstance(policy, PerSegment):
+            return values[0]
+        return codes.looked_up(np.append(np.array(values)[policy.homes], unseen))
+
+    def why(prediction: float) -> Operand:
+        kinds = _kinds_of_refusal(head, prediction)
+        return kinds[0] if codes is None else codes.looked_up(kinds)
+
+    extra = {}
     if isinstance(policies[0], Threshold):
-        accepted = uncertainty <= setting([own.threshold for own in policies], -math.inf)
+        accepted: Operand = rows.uncertainty <= setting([own.threshold for own in policies], -math.inf)
+        refusal = why(0.0)
     else:
         limit = policies[0].promise.limit
-        below, above = (
-            (limit.at_least - rows.prediction) / rows.scale,
-            (rows.prediction - limit.at_most) / rows.scale,
-        )
-        outside = below.at_least(above) + (1 + (-abs(below - above)).map("Exp")).map("Log")
-        met, loosest = (
-            (below <= 0) & (above <= 0),
-            [setting([own.thresholds[side] for own in policies], -math.inf) for side in (0, 1)],
-        )
         passes, fails = (
-            rows.familiar & met & (outside <= loosest[0]),
-            rows.familiar & ~met & (-outside <= loosest[1]),
+            limit.rank(side, rows) <= setting([own.thresholds[side] for own in policies], -math.inf)
+            for side in (0, 1)
         )
-        accepted = passes | fails
-        extra["verdict"] = (
-            (passes.cast() + 2 * fails.cast()).cast(np.int64).looked_up(np.array(["", *VERDICTS], object))
-        )
-    half = (
-        accepted.pick(*(setting([own.widths[side] for own in policies], math.inf) for side in (0, 1)))
-        * rows.scale
-    )
+        accepted, ends = passes | fails, (limit.at_least, limit.at_most)
+        extra["verdict"] = (passes + 2 * fails).looked_up(np.array(["", *VERDICTS], object))
+        inside = ends[0] if math.isfinite(ends[0]) else ends[1]
+        outside = np.nextafter(inside, -math.inf if inside == ends[0] else math.inf)
+        refusal = where(limit.met(rows.prediction), why(inside), why(outside))
+    widths = (setting([own.widths[side] for own in policies], math.inf) for side in (0, 1))
+    half: Operand = where(accepted, *widths) * rows.scale
+    strange = where(unreadable, REASONS.index("unreadable"), REASONS.index("unfamiliar"))
     return {
-        "prediction": accepted.pick(rows.prediction, math.nan),
+        "prediction": where(accepted, rows.prediction, math.nan),
         "accepted": accepted,
-        "lower": rows.familiar.pick((rows.prediction - half).clip(*model.range), -math.inf),
-        "upper": rows.familiar.pick((rows.prediction + half).clip(*model.range), math.inf),
-        "uncertainty": uncertainty,
+        "lower": where(rows.familiar, (rows.prediction - half).clip(*model.range), -math.inf),
+        "upper": where(rows.familiar, (rows.prediction + half).clip(*model.range), math.inf),
+        "uncertainty": rows.uncertainty,
         "familiar": rows.familiar,
-    } | extra
+        **extra,
+        "reason": where(accepted, 0, where(rows.familiar, refusal, strange)).cast(np.int32),
+    }
+
+
+def _kinds_of_refusal(head: Head, prediction: float) -> Array:
+    """The policy's own reason to decline a familiar row: in each segment, and last in a new one."""
+    count = len(head.policy.homes) if isinstance(head.policy, PerSegment) else 0
+    rows = head.evidence.rows[np.zeros(count + 1, dtype=int)]
+    rows = replace(rows, prediction=np.full(count + 1, prediction), segment=np.r_[:count, UNSEEN])
+    return np.array([REASONS.index(reason.kind) for reason in head.policy.rule(rows).reason], dtype=float)

@@ -2,29 +2,35 @@
 
 import json
 import os
-from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, extras
 from demur._utils.files import atomic
+from demur._utils.strict import strict
 from demur.estimators.certified import Certified
 from demur.estimators.decisions import Decisions
 from demur.estimators.life import Promising
+from demur.estimators.summary import terms
 from demur.tables.records import as_rows
 
 AGREEMENT = 0.999
-_MOST_BYTES = 2**31 - 2**20
 
 
-def export(model: Any, path: str | os.PathLike[str]) -> float:
+def export(model: Certified, path: str | os.PathLike[str]) -> float:
     """Write an ONNX model that answers or declines each row as this one does.
 
     A model that was fitted to an array has one input, `X`, of doubles. One fitted to a frame has an input for
     each column: doubles with NaN for a gap, or text with "" for a gap. The outputs are `prediction`,
-    `accepted`, `lower`, `upper`, `uncertainty`, `familiar`, and with a limit `verdict`. The promise is in the
-    metadata. The file holds training rows.
+    `accepted`, `lower`, `upper`, `uncertainty`, `familiar`, a code as `reason`, and with a limit `verdict`.
+    The outputs `promise` and `metadata` are text that never changes. The file holds training rows.
+
+    Parameters
+    ----------
+    model : SelectiveRegressor or LimitChecker
+    path : str or path-like
+        It ends in ``.onnx``.
 
     Returns
     -------
@@ -35,9 +41,18 @@ def export(model: Any, path: str | os.PathLike[str]) -> float:
     ------
     ValueError
         If a part cannot be carried over, or that share is under 99.9%. Nothing is then written.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, demur
+    >>> X = np.random.default_rng(0).random((200, 3))
+    >>> model = demur.SelectiveRegressor(demur.LeastSquares()).fit(X[:, :2], X.sum(axis=1))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     demur.export(model, f"{folder}/model.onnx") >= 0.999
+    True
     """
     onnx, runtime = (extras.require(module, "onnx") for module in ("onnx", "onnxruntime"))
-    from demur.deploy.onnx.decision import graph_of
+    from demur.deploy.onnx.decision import REASONS, graph_of, output_name
     from demur.deploy.onnx.graph import NotPortableError
     from demur.deploy.onnx.trial import trial_rows
 
@@ -50,11 +65,12 @@ def export(model: Any, path: str | os.PathLike[str]) -> float:
     check_is_fitted(model)
     if not os.fspath(path).lower().endswith(".onnx"):
         raise ValueError(f"An ONNX file's name ends in .onnx, and {path} does not. Choose another.")
-    made = graph_of(model.state_).model()
-    onnx.helper.set_model_props(made, _metadata(model))
-    made.doc_string = str(model.promise_)
-    if made.ByteSize() > _MOST_BYTES:
-        raise NotPortableError("over 2 GB", "Fit with fewer centres (n_centers).")
+    metadata = _metadata(model) | {"reasons": REASONS}
+    texts = {"promise": str(model.promise_), "metadata": json.dumps(metadata, allow_nan=False)}
+    made = (graph := graph_of(model.state_, texts)).model()
+    properties = {key: json.dumps(value) for key, value in metadata.items()}
+    onnx.helper.set_model_props(made, properties | {"promise": texts["promise"]})
+    made.doc_string = texts["promise"]
     content, columns = made.SerializeToString(), trial_rows(model.state_.models[0])
     options = runtime.SessionOptions()
     options.log_severity_level = 3
@@ -66,32 +82,30 @@ def export(model: Any, path: str | os.PathLike[str]) -> float:
         else {"X": X}
     )
     found = dict(zip((output.name for output in session.get_outputs()), session.run(None, fed), strict=True))
+    found["reason"] = np.array(REASONS)[found[output_name("reason", graph.takes)]]
     if (share := _agreement(model.decide(X), found)) < AGREEMENT:
         raise ValueError(
-            f"In ONNX Runtime the model decided only {share:.2%} of the trial rows alike, "
-            "so nothing was written. "
-            "Its arithmetic is too delicate to move: fit with a larger alpha, or use `demur serve`."
+            f"In ONNX Runtime the model decided only {share:.2%} of the trial rows alike, so nothing was "
+            "written. Its arithmetic is too delicate to move: fit with a larger alpha, or use `demur serve`."
         )
     with atomic(path) as scratch:
         scratch.write_bytes(content)
     return share
 
 
-def _metadata(model: Certified) -> dict[str, str]:
+def _metadata(model: Certified) -> dict[str, object]:
     state = model.state_
     levels = {column.name: column.levels for column in model.schema_.columns if column.kind == "category"}
     targets = state.names or ([state.origin.target.name] if state.origin else [])
-    return {
-        "promise": str(model.promise_),
-        "targets": json.dumps(list(targets)),
-        "levels": json.dumps(levels),
-    }
+    return {"targets": list(targets), "levels": levels, "terms": strict(terms(model.promise_))}
 
 
 def _agreement(ours: Decisions, theirs: dict[str, Array]) -> float:
-    """The same verdict, with the same answer and interval to a thousandth and a fiftieth of its width."""
+    """The same verdict and reason, with the same answer and interval to a thousandth and a fiftieth of its width."""
     same = (ours.accepted == theirs["accepted"]) & (np.isfinite(ours.uncertainty) == theirs["familiar"])
     same &= ours.entries.get("verdict", "") == theirs.get("verdict", "")
+    kinds = np.vectorize(lambda reason: reason.kind if reason else "", [object])
+    same &= kinds(ours.reason) == theirs["reason"]
     finite = np.isfinite(ours.lower) & np.isfinite(ours.upper)
     width = np.subtract(ours.upper, ours.lower, out=np.zeros(finite.shape), where=finite)
     for name, share in (("prediction", 1e-3), ("lower", 0.02), ("upper", 0.02)):

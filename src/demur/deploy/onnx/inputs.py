@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from demur.deploy.onnx.graph import ML, Graph, NotPortableError, Value, stacked
+from demur.deploy.onnx.graph import ML, Graph, NotPortableError, Operand, Value, stacked, where
 from demur.promises.segments import UNSEEN, Segments
 from demur.tables.columns.cells import label
 from demur.tables.columns.column import Column, kind_of_range
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.sentinels import among_codes
 from demur.tables.records import Records
 
-_NAMES = {"date": "dates", "text": "free text", "molecule": "molecules", "sparse": "a sparse matrix"}
+_PORTABLE = ("number", "category", "ignored")
+_NAMES = {"date": "dates", "text": "free text", "molecule": "molecules", "sparse": "sparse matrix"}
 
 
 @dataclass(frozen=True)
 class Read:
-    X: Value
-    familiar: Value
+    X: Operand
+    familiar: Operand
+    unreadable: Operand
 
 
 class Inputs:
@@ -32,7 +35,7 @@ class Inputs:
         if not schema.named:
             if text := [column.name for column in schema.columns if column.kind != "number"]:
                 raise NotPortableError(f"the text in column {text[0]!r} of an array", "Fit to a frame.")
-            self._matrix = graph.input("X", float, ["rows", len(schema.columns)])
+            self._matrix = graph.input("X", float, len(schema.columns))
 
     def read(self, schema: Schema) -> Read:
         features, novel = [], defaultdict[str, list[Value]](list)
@@ -44,12 +47,11 @@ class Inputs:
                     if kind == "unreadable" or math.isfinite(column.reach):
                         novel[kind].append(fault)
         X = stacked(features)
-        counts = [
-            stacked(faults).cast().reduce() > schema.allowed.get(kind, 0) for kind, faults in novel.items()
-        ]
-        return Read(X, ~stacked([X.columns([0]).map("IsNaN"), *counts]).any())
+        none = np.isnan(X.columns([0]))
+        beyond = {kind: stacked(novel[kind]).reduce() > schema.allowed.get(kind, 0) for kind in novel}
+        return Read(X, ~stacked([none, *beyond.values()]).any(), beyond.get("unreadable", none))
 
-    def segment(self, schema: Schema, segments: Segments, prediction: Value) -> Value:
+    def segment(self, schema: Schema, segments: Segments, prediction: Operand) -> Value:
         """Each row's code, as `Segments` gives it."""
         if segments.column is None:
             numbers = prediction
@@ -59,31 +61,34 @@ class Inputs:
             return self.codes(schema, segments.column, [str(value) for value in segments.values])
         gap = float(segments.code(""))
         if segments.edges is not None:
-            codes = (numbers >= np.r_[-np.inf, segments.edges]).cast().reduce() - 1
+            codes = (numbers >= np.r_[-np.inf, segments.edges]).reduce() - 1
         else:
             column = schema.columns[segments.column or 0]
             values = column.values(
                 schema.cells(_table(schema, column, segments.values), segments.column or 0)
             )
-            codes = (numbers.equals(values).cast() * np.arange(1.0, len(values) + 1)).reduce("Max") + UNSEEN
-        return numbers.map("IsNaN").pick(gap, codes).cast(np.int64)
+            codes = ((numbers == values) * np.arange(1.0, len(values) + 1)).reduce("Max") + UNSEEN
+        return where(np.isnan(numbers), gap, codes)
 
     def _cells(self, schema: Schema, index: int, kind: type) -> Value:
         column = schema.columns[index]
         if self._matrix is not None:
             return self._matrix.columns([index])
-        if column.kind in _NAMES or column.marks:
-            what = _NAMES.get(column.kind) or f"cells such as {column.marks[0]!r}"
+        if column.kind not in _PORTABLE or column.marks:
+            what = (
+                f"cells such as {column.marks[0]!r}" if column.marks else _NAMES.get(column.kind, column.kind)
+            )
             raise NotPortableError(
                 f"the {what} in column {column.name!r}", "Give numbers or categories in its place."
             )
         if index not in self._given:
-            self._given[index] = self._graph.input(column.name, kind, ["rows"]).reshape(-1, 1)
+            self._given[index] = self._graph.input(column.name, kind)
         return self._given[index]
 
-    def _values(self, schema: Schema, index: int) -> Value:
-        values, missing = self._cells(schema, index, float), schema.columns[index].missing
-        return values.among(missing).pick(math.nan, values) if missing else values
+    def _values(self, schema: Schema, index: int) -> Operand:
+        values: Operand = self._cells(schema, index, float)
+        missing = schema.columns[index].missing
+        return where(among_codes(values, missing), math.nan, values) if missing else values
 
     def codes(self, schema: Schema, index: int, levels: list[str]) -> Value:
         """Each cell's place among the levels, or −1. A level is known in the usual letter cases."""
@@ -102,13 +107,13 @@ class Inputs:
 
     def _number(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
         column, values = schema.columns[index], self._values(schema, index)
-        gap, unreadable = values.map("IsNaN"), abs(values).equals(math.inf)
+        gap, unreadable = np.isnan(values), np.isinf(values)
         finite, (low, high) = ~(gap | unreadable), column.limits
         faults = {
             "unreadable": unreadable,
             kind_of_range(column.low, column.high): finite & ((values < low) | (values > high)),
         }
-        features = [finite.pick(values, column.fill), *[(~finite).cast()] * column.gaps]
+        features = [where(finite, values, column.fill), *([~finite] if column.gaps else [])]
         return stacked(features), faults if column.gaps else faults | {"gap": gap}
 
     def _category(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
@@ -116,10 +121,11 @@ class Inputs:
         codes = self.codes(schema, index, list(column.levels))
         # The last row is for a level that is new.
         table = schema.features_of(index, [*column.levels, "\0new"])
-        own = len(column.features) - 2 * column.learned
-        slots = np.where(table[:, :own].any(axis=1), table[:, :own].argmax(axis=1), -1).astype(float)
-        features = [codes.looked_up(slots).equals(np.arange(float(own))).cast()]
-        features += [codes.looked_up(learned.copy()) for learned in table[:, own:].T]
+        features, hot = [], table[:, : len(column.features) - 2 * column.learned]
+        if hot.size:
+            slots = np.where(hot.any(axis=1), hot.argmax(axis=1), -1).astype(float)
+            features.append((codes.looked_up(slots) == np.arange(hot.shape[1])).cast())
+        features += [codes.looked_up(learned.copy()) for learned in table[:, hot.shape[1] :].T]
         return stacked(features), {} if column.open else {"level": codes.cast() < 0}
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from demur._utils import Array
-from demur.deploy.onnx.graph import ML, NotPortableError, Value, stacked
+from demur.deploy.onnx.graph import ML, NotPortableError, Operand, stacked, where
 from demur.deploy.storage.parts import attributes_of, part_name
-from demur.regressors.warp import Warp
 from demur.solvers.kernels.formulas import FAR, ORDER
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.survey import NEAR, TIE
@@ -19,7 +18,7 @@ from demur.solvers.trees.forest import Forest
 from demur.solvers.trees.growth import LEAF
 
 
-def signals(regressor: Any, X: Value, leverage: bool) -> dict[str, Value]:
+def signals(regressor: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
     name = part_name(type(regressor))
     if name not in ("least_squares", "kernel_ridge", "blend"):
         remedy = "Fit the default model, LeastSquares or KernelRidge, or use `demur serve`."
@@ -32,24 +31,24 @@ def signals(regressor: Any, X: Value, leverage: bool) -> dict[str, Value]:
     features, coef = (
         (X, own.coefficients) if name == "least_squares" else (_kernel(own.basis, X), own.dual_coefficients)
     )
-    found = {"prediction": features @ coef[:, None] + own.intercept}
+    found = {"prediction": features @ coef + own.intercept}
     return found | {"leverage": _leverage(own.solution, X, features)} if leverage else found
 
 
-def _blend(own: Any, X: Value, leverage: bool) -> dict[str, Value]:
-    Z = _warp(own.warp, X)
+def _blend(own: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
+    Z = own.warp(X)
     found = signals(own.kernel_part, Z, leverage)
     if own.other_parts is None:
         return found
     directional, forest, boosted = own.other_parts
     table = stacked([X, Z @ own.contrasts]) if own.contrasts.size else X
     turned = Z @ directional.directions if directional.directions.ndim == 2 else Z * directional.directions
-    warped = _kernel(directional.basis, turned) @ directional.coef[:, None] + directional.intercept
+    warped = _kernel(directional.basis, turned) @ directional.coef + directional.intercept
     mean, spread = trees(forest, table), _spread(forest, table)
     parts = stacked(
         [
             found["prediction"],
-            _unwarp(directional.target, warped.clip(*directional.limits)),
+            directional.target.inverse(warped.clip(*directional.limits)),
             mean,
             trees(boosted, table),
         ]
@@ -60,14 +59,14 @@ def _blend(own: Any, X: Value, leverage: bool) -> dict[str, Value]:
         squares = squared_distances(_placed(directional.basis.kernel, turned), directional.basis.columns.T)
         found["crowding"] = (1 / (squares + own.surveys[1].epsilon) ** 2).reduce()
     return found | {
-        "prediction": parts @ own.weights[:, None],
+        "prediction": parts @ own.weights,
         "spread": spread,
-        "disagreement": ((apart * apart).reduce() / 4).map("Sqrt"),
+        "disagreement": np.sqrt((apart * apart).reduce() / 4),
         "kernels_over_trees": parts @ np.array([[0.5], [0.5], [-0.5], [-0.5]]),
     }
 
 
-def _variance(basis: Basis, X: Value, alpha: float) -> Value:
+def _variance(basis: Basis, X: Operand, alpha: float) -> Operand:
     """As in `kernels.survey`. Here a value has a third axis."""
     if basis.kernel.family not in ORDER:
         return -(_kernel(basis, X) ** 4).reduce()
@@ -84,27 +83,18 @@ def _variance(basis: Basis, X: Value, alpha: float) -> Value:
     squares = (
         lengths + lengths.reshape(0, 1, -1) - 2 * graph.op("Einsum", points, points, equation="nad,nbd->nab")
     )
-    K = _profile(basis.kernel.family, squares.at_least(0) * (1 - np.eye(count + 1)))
+    K = _profile(basis.kernel.family, np.maximum(squares, 0) * (1 - np.eye(count + 1)))
     for a in range(count):
         row = K.columns([a])
         K = K - row.reshape(0, -1, 1) * (row / (graph.op("Gather", row, np.array([a]), axis=2) + alpha))
     return K.reshape(0, -1).columns([-1])
 
 
-def _warp(warp: Warp, X: Value) -> Value:
-    Z = (X - warp.center) / warp.width
-    return Z.graph.constant(warp.bent).pick(Z.map("Sign") * (abs(Z) + (Z * Z + 1).map("Sqrt")).map("Log"), Z)
+def squared_distances(Z: Operand, centers: Array) -> Operand:
+    return np.maximum((Z * Z).reduce() + np.square(centers).sum(axis=1) - Z @ (2 * centers.T), 0)
 
 
-def _unwarp(warp: Warp, Z: Value) -> Value:
-    return ((Z.map("Exp") - (-Z).map("Exp")) / 2 if warp.bent[0] else Z) * warp.width + warp.center
-
-
-def squared_distances(Z: Value, centers: Array) -> Value:
-    return ((Z * Z).reduce() + np.square(centers).sum(axis=1) - Z @ (2 * centers.T)).at_least(0)
-
-
-def _kernel(basis: Basis, X: Value) -> Value:
+def _kernel(basis: Basis, X: Operand) -> Operand:
     kernel = basis.kernel
     if callable(kernel.family) or kernel.family == "precomputed":
         raise NotPortableError("a kernel that is a function or precomputed", "Give the kernel by name.")
@@ -114,64 +104,64 @@ def _kernel(basis: Basis, X: Value) -> Value:
     return _profile(kernel.family, squared_distances(Z, centers))
 
 
-def _profile(family: str, squares: Value) -> Value:
+def _profile(family: str, squares: Operand) -> Operand:
     order = ORDER[family]
-    t = (squares / 2 if order == 0 else (squares * order).map("Sqrt")).at_most(FAR)
-    return (-t).map("Exp") * (1 + t * (1 + t * ((order == 5) / 3))) if order > 1 else (-t).map("Exp")
+    t = np.minimum(squares / 2 if order == 0 else np.sqrt(squares * order), FAR)
+    return np.exp(-t) * (1 + t * (1 + t * ((order == 5) / 3))) if order > 1 else np.exp(-t)
 
 
-def _placed(kernel: Kernel, X: Value) -> Value:
+def _placed(kernel: Kernel, X: Operand) -> Operand:
     return (X - kernel.shift) / kernel.scale
 
 
-def _of_product(kernel: Kernel, product: Value, lengths: Value) -> Value:
+def _of_product(kernel: Kernel, product: Operand, lengths: Operand) -> Operand:
     if kernel.family == "tanimoto":
-        return (lengths > 0).pick(product / (lengths - product), 1)
+        return where(lengths > 0, product / (lengths - product), 1)
     return product if kernel.family == "linear" else (1 + product / len(kernel.scale)) ** 3
 
 
-def _diagonal(kernel: Kernel, X: Value) -> Any:
+def _diagonal(kernel: Kernel, X: Operand) -> Any:
     length = ((Z := _placed(kernel, X)) * Z).reduce()
     return length * 0 + 1 if kernel.family in ORDER else _of_product(kernel, length, 2 * length)
 
 
-def _leverage(solution: ExactSolution | FeatureSolution, X: Value, features: Value) -> Value:
+def _leverage(solution: ExactSolution | FeatureSolution, X: Operand, features: Operand) -> Operand:
     if isinstance(solution, ExactSolution):
         problem = solution.problem
+        X.graph.require_room(8 * len(problem.rows) ** 2)
         embedded = (features - solution.means) @ solution.embedding()
         explained, base = (embedded * embedded).reduce(), problem.fit_intercept / float(problem.rows.w.sum())
         if problem.power == 2:
             return explained + base
         prior = _diagonal(problem.basis.kernel, X)
-        offset = features @ problem.share[:, None] - float(solution.means @ problem.share / 2)
-        return (prior - 2 * offset - explained).at_least(EPS * prior) / solution.alpha + base
+        offset = features @ problem.share - float(solution.means @ problem.share / 2)
+        return np.maximum(prior - 2 * offset - explained, EPS * prior) / solution.alpha + base
     factor, axes = solution.factor, solution.factor.map
     p = (features - axes.mean) @ axes.axes
-    inside = (p * p) @ (1 / (factor.spectrum.k + solution.alpha))[:, None] + factor.base
+    inside = (p * p) @ (1 / (factor.spectrum.k + solution.alpha)) + factor.base
     if isinstance(axes, LinearMap):
         if axes.axes.shape[0] == axes.axes.shape[1]:
             return inside
         z = (X - axes.mean) / axes.scale
         length = ((off := z - p @ (axes.axes.T * axes.scale)) * off).reduce()
         beyond = length > axes.slack**2 * (1 + (z * z).reduce())
-        return inside + beyond.pick(length / solution.alpha, 0)
+        return inside + where(beyond, length / solution.alpha, 0)
     whole = p + axes.mean @ axes.axes
-    outside = (_diagonal(axes.basis.kernel, X) - (whole * whole).reduce()).at_least(0)
+    outside = np.maximum(_diagonal(axes.basis.kernel, X) - (whole * whole).reduce(), 0)
     return inside + outside / solution.alpha if axes.whole else inside
 
 
-def trees(forest: Forest, X: Value) -> Value:
+def trees(forest: Forest, X: Operand) -> Operand:
     return _leaf_sums(forest, X, 1) * (forest.unit / len(forest.roots)) + forest.center
 
 
-def _spread(forest: Forest, X: Value) -> Value:
+def _spread(forest: Forest, X: Operand) -> Operand:
     count, total = len(forest.roots), _leaf_sums(forest, X, 1)
-    return ((_leaf_sums(forest, X, 2) - total * total / count).at_least(0) / max(count - 1, 1)).map(
-        "Sqrt"
-    ) * forest.unit
+    squares = np.maximum(_leaf_sums(forest, X, 2) - total * total / count, 0)
+    return np.sqrt(squares / max(count - 1, 1)) * forest.unit
 
 
-def _leaf_sums(forest: Forest, X: Value, power: int) -> Value:
+def _leaf_sums(forest: Forest, X: Operand, power: int) -> Operand:
     """Σ leafᵖ over the trees. A tree that is only a leaf is a constant, which the operator does not take."""
     leaf, value = forest.cut == LEAF, forest.value.astype(float) ** power
     constant, roots = float(value[forest.roots[leaf[forest.roots]]].sum()), forest.roots[~leaf[forest.roots]]

@@ -24,7 +24,7 @@ def dumps(objects: Mapping[str, object]) -> bytes:
         except Exception as error:
             raise TypeError(
                 f"Cannot save {place.rpartition(' (')[0]}: this {type(value).__name__} could not be read "
-                f"back ({error}). Define each function at the top level of a module, or save with joblib.dump."
+                f"back ({error}). Define each function and class at the top level of a module."
             ) from error
     return bytes(skops.io.dumps(list(objects.values())))
 

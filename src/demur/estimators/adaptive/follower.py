@@ -208,7 +208,7 @@ class Follower:
             # The old rows say nothing of the new ones.
             history = tracker.history.latest(min(pause.rows, self.ledger.rows - anchor.rows) // 2)
             tracker, pause = replace(tracker, history=history), replace(pause, rupture=True)
-        if not recovered or (severe and worse < 0.6):
+        if not recovered or (severe and worse < 0.6 and pause.rows < _PROBATION):
             return replace(self, tracker=tracker, pause=pause)
         afresh = pause.rupture or pause.rows > PATIENCE
         tracker = replace(tracker, window=live if afresh else (anchor.tracker.window + live).latest())

@@ -14,6 +14,9 @@ LEAST_LEFT = 3.0  # of the allowance, to start again
 TRIAL = 72  # the rows by which a model is judged while it is stopped
 PATIENCE = 300  # the rows of a stop before late misses are written off
 _PRESSURE_HALF_LIFE = 2_000
+_RESERVE, _MOST_RESERVE = 0.15, 25.0  # in misses: for each row of delay, and in all
+_FEARED = (-15.0, 25.0), (0.3, 1.0)  # at a debt of so many misses, this share of outstanding answers
+_LEAST_SHARE = 0.05
 
 
 def pressure_after(pressure: float, rows: int, excess: Array) -> float:
@@ -22,12 +25,26 @@ def pressure_after(pressure: float, rows: int, excess: Array) -> float:
 
 
 def steered(window: Window, size: float, ledger: Ledger, pressure: float, delay: int) -> float:
-    """The threshold for rows like those in `window`, of which `delay` are decided before a label comes."""
-    rate = 1 - ledger.reliability
+    """The threshold for rows like those in `window`, of which `delay` are decided before a label comes.
+
+    Answers that are outstanding can go wrong together, unseen. So late labels make it build up a reserve,
+    and cap the share that it answers.
+    """
+    rate, lateness = 1 - ledger.reliability, min(_RESERVE * delay / _MOST_RESERVE, 1)
+    if delay:
+        pressure = max(pressure, lateness * ledger.debt) + lateness * _MOST_RESERVE
     ease = 0.9 - pressure / 40 - 0.15 * max(ledger.debt, 0) / ledger.allowance
-    threshold = window.threshold(size, rate * float(np.clip(ease, 0.5, 1.15)))
-    # A debt is repaid only by answering.
-    return threshold if threshold > -inf else window.threshold(size, 0.9 * rate)
+    threshold = window.threshold(size, rate * float(np.clip(ease, 0.5 - 0.15 * lateness, 1.15)))
+    if threshold == -inf:  # a debt is repaid only by answering
+        threshold = window.threshold(size, rate * (0.9 - 0.1 * lateness))
+    if threshold == -inf or not delay or (share := most_outstanding(ledger) / delay) >= 1:
+        return threshold
+    return min(threshold, float(np.quantile(window.score, max(share, _LEAST_SHARE))))
+
+
+def most_outstanding(ledger: Ledger) -> float:
+    """The answers that what is left could pay for. The worse the record, the more of them are to miss."""
+    return ledger.left / float(np.interp(ledger.debt, *_FEARED))
 
 
 @dataclass(frozen=True)
