@@ -199,3 +199,29 @@ def test_a_graph_that_is_too_large_is_refused_by_its_size(monkeypatch, tmp_path)
     with pytest.raises(ValueError, match="over 2 GB"):
         demur.export(SelectiveRegressor(KernelRidge()).fit(*table(99, 0)), tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+TARGETS = {
+    "ratings": lambda y: np.clip(np.round(y - 18), 1, 5),
+    "zeros": lambda y: np.maximum(y - 20.5, 0),
+    "skewed": lambda y: np.exp(y - 20),
+}
+
+
+@pytest.mark.parametrize(
+    ("target", "model"),
+    [
+        ("ratings", SelectiveRegressor(LeastSquares(), tolerance=0.6, reliability=0.88)),
+        ("ratings", LimitChecker(LeastSquares(), at_least=3, at_most=4, reliability=0.8)),
+        ("zeros", SelectiveRegressor(LeastSquares(), tolerance=0.4, reliability=0.7, each="town")),
+        ("skewed", SelectiveRegressor(LeastSquares(), tolerance=0.6, relative=True, target_scale="log")),
+        ("skewed", SelectiveRegressor(monotone={"area": 1})),
+    ],
+    ids=range(5),
+)
+def test_answers_that_come_from_the_distribution_are_alike(target, model, tmp_path):
+    X, y = table(600, 0)
+    model.fit(X.drop(columns="street"), TARGETS[target](y))
+    if getattr(model, "tolerance", None) and target == "ratings":
+        assert model.state_.models[0].goal.anchors is not None
+    assert_alike(model, table(1000, 1)[0].drop(columns="street"), tmp_path / "m.onnx", least=0.1)

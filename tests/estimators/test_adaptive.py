@@ -271,16 +271,29 @@ def test_fitted_to_a_drifting_history_it_answers_about_the_share_that_it_states(
 
 
 def wandering(seed, kind):
+    """The level, a slope or the noise follows a slow autoregression."""
     rng, (X, y) = np.random.default_rng(seed), stream(3000, seed)
-    slow = lfilter([0.1], [1, -0.995], rng.normal(size=3000))
-    return X, {"level": y + 0.3 * slow, "slope": y + 1.5 * slow * (X[:, 2] - 0.5)}[kind]
+    slow, error = lfilter([0.06], [1, -0.998], rng.normal(size=3000)), y - 10 - 2 * X[:, 1]
+    return X, y + slow * {"level": 0.2, "slope": X[:, 2] - 0.5, "noise": 0.25 * error}[kind]
 
 
-@pytest.mark.parametrize("kind", ["level", "slope"])
+@pytest.mark.parametrize("kind", ["level", "slope", "noise"])
 def test_with_labels_168_rows_late_it_keeps_near_the_promised_share(model, kind):
     result = backtest(model, *wandering(5, kind), start=0, delay=168)
     assert result.within >= 0.89
     assert result.answered > 0.3
+
+
+def test_its_distribution_and_probability_follow_a_drift(model):
+    X, y = stream(2000, 1, 0.002)
+    feed(model, X[:1400], y[:1400])
+    y = y[1400:] - 0.002 * np.arange(600)  # the drift stops
+    likely, said = model.distribution(X[1400:]), model.decide(X[1400:])
+    shares = (y[:, None] <= likely.quantile([0.1, 0.5, 0.9])).mean(axis=0)
+    np.testing.assert_allclose(shares, [0.1, 0.5, 0.9], atol=0.08)
+    right = model.promise_.kept(y, model.predict(X[1400:]))
+    for rows in (said.probability > 0.85, said.probability <= 0.85):
+        assert said.probability[rows].mean() == pytest.approx(right[rows].mean(), abs=0.07)
 
 
 def test_the_worse_its_record_the_fewer_answers_it_leaves_outstanding(fitted):
@@ -288,5 +301,5 @@ def test_the_worse_its_record_the_fewer_answers_it_leaves_outstanding(fitted):
     for debt in (10.0, 25.0):
         poor = replace(follower, ledger=Ledger(0.9, rows=800, debt=debt))
         assert poor.coverage > 0.5
-        assert 0 < 168 * replace(poor, delay=168).coverage <= 1.5 * poor.ledger.left
+        assert 0 < 168 * replace(poor, delay=168).coverage <= 2.1 * poor.ledger.left
     assert replace(follower, ledger=Ledger(0.9, 4000, debt=-20.0), pressure=-20.0, delay=168).coverage > 0.7

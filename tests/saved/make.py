@@ -1,10 +1,11 @@
 """Write a small model file of each kind, with what it decides, for later releases to reproduce.
 
-Run it as `python tests/saved/make.py`. Files that a release wrote stay as they are, so this writes only those
+Run it as `python tests/saved/make.py [FOLDER]`. Files that a release wrote stay as they are, so this writes only those
 that are absent. Those of format version 1 are in this folder, and each later version has its own.
 """
 
 import json
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from sklearn.linear_model import Ridge
 from typer.testing import CliRunner
 
 import demur
@@ -84,11 +86,19 @@ def shaped():
         later["day"][:3] = ["2024-06-01", "2026-06-01", "2035-01-01"]
         return linear().fit(pa.table(columns), y), later
 
+    def entities():
+        (X, y), patient = rows(400, 8), np.random.default_rng(0).integers(0, 90, 400)
+        columns = {"patient_id": [f"P{i}" for i in patient], "a": X[:, 0].tolist(), "b": X[:, 1].tolist()}
+        model = linear().fit(pa.table(columns), y + np.sin(patient))
+        return model, {name: cells[:16] for name, cells in columns.items()}
+
     return {
         **{name: partial(_later, name) for name in later_kinds()},
         "dates-and-categories": dated,
         "groups": lambda: (linear().fit(X, y, groups=np.arange(140) // 2), asked.tolist()),
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
+        "entities": entities,
+        "unreached": lambda: (linear().fit(*rows(400, 8), like=rows(900, 9)[0] * [1.2, 1]), asked.tolist()),
         "streamed": lambda: (streamed(), {"a": asked[:, 0].tolist(), "b": asked[:, 1].tolist()}),
     }
 
@@ -110,6 +120,13 @@ def later_kinds():
         "kernel-targets": (demur.KernelRidge(n_centers=12), {"y": Y}),
         "adaptive": (demur.AdaptiveRegressor(linear, tolerance=1.0), {}),
         "adaptive-paused": (demur.AdaptiveRegressor(linear, tolerance=1.0), {}),
+        "adaptive-parts": (demur.AdaptiveRegressor(linear, at_least=10, each="prediction"), {}),
+        "retargeted": (demur.SelectiveRegressor(linear, **loose), {}),
+        "ratings": (demur.SelectiveRegressor(linear, tolerance=0.6, **loose), {"y": y.round().clip(9, 11)}),
+        "logs": (demur.SelectiveRegressor(linear, target_scale="log", **loose), {"y": np.exp(y - 10)}),
+        "monotone": (demur.SelectiveRegressor(monotone={1: 1}, **loose), {}),
+        "costs": (demur.SelectiveRegressor(linear, tolerance=0.5, costs=(5, 1), **loose), {}),
+        "wrapped": (demur.SelectiveRegressor(Ridge(), **loose), {}),
         "many-levels": (demur.SelectiveRegressor(linear), {"X": pa.table(calendar(150, 6)[0])}),
     }
 
@@ -117,6 +134,8 @@ def later_kinds():
 def _later(name):
     (X, y), (model, given) = rows(150, seed=6), later_kinds()[name]
     model.fit(**{"X": X, "y": y} | given)
+    if name == "retargeted":
+        model.retarget(coverage=0.5)
     if name.startswith("adaptive"):
         new, truth = rows(48, seed=7)
         model.update(new, truth + 9 * name.endswith("paused"), keys=np.arange(48))
@@ -144,7 +163,8 @@ def results(model, given):
     if not hasattr(model, "decide"):
         return {"prediction": model.predict(X).tolist(), "bound": model.bound(X).tolist()}
     decisions = model.decide(X)
-    found = {name: getattr(decisions, name).tolist() for name in ("prediction", "lower", "upper", "accepted")}
+    names = ("prediction", "lower", "upper", "accepted", "probability")
+    found = {name: column.tolist() for name, column in decisions.entries.items() if name in names}
     return found | {"reason": [reason.partition(":")[0] for reason in decisions.reason.flat]}
 
 
@@ -160,19 +180,17 @@ def make(name):
     return model.fit(X, y), queries.tolist()
 
 
-def main():
-    (HERE / f"version-{VERSION}").mkdir(exist_ok=True)
+def main(folder):
+    folder.mkdir(exist_ok=True)
     for name in [*kinds(), "command-line", *shaped()]:
-        path = HERE / f"version-{VERSION}" / f"{name}.demur"
-        if path.exists():
+        if (path := folder / f"{name}.demur").exists():
             continue
         model, given = make(name)
         demur.save(model, path)
-        path.with_suffix(".json").write_text(
-            json.dumps({"X": given, "expected": results(demur.load(path), given)}) + "\n"
-        )
+        expected = results(demur.load(path, trust=name == "wrapped"), given)
+        path.with_suffix(".json").write_text(json.dumps({"X": given, "expected": expected}) + "\n")
         print(f"{path.name}: {path.stat().st_size:,} bytes")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]) if sys.argv[1:] else HERE / f"version-{VERSION}")

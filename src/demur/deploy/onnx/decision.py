@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from operator import and_
+from operator import and_, mul
 
 import numpy as np
 
 from demur._utils import Array
 from demur.deploy.onnx import regressors
+from demur.deploy.onnx.forecast import forecast
 from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, stacked, where
 from demur.deploy.onnx.inputs import Inputs
 from demur.estimators.fitted import Fitted, Head
@@ -21,6 +22,7 @@ from demur.promises.limit import VERDICTS, Margins
 from demur.promises.policy import Threshold
 from demur.promises.segmented import PerSegment
 from demur.promises.segments import UNSEEN
+from demur.promises.tolerance import Band
 from demur.promises.unreached import Unreached
 
 # The output `reason` is a place in this list. Programs rely on the places, so a new kind goes last.
@@ -42,6 +44,9 @@ def graph_of(state: Fitted, texts: dict[str, str]) -> Graph:
         }
         assessed = tuple(replace(rows, **joint) for rows in assessed)
     decided = [_decide(*target, inputs) for target in zip(heads, assessed, unreadable, strict=True)]
+    if state.together and "probability" in decided[0]:
+        chance = reduce(mul, (outputs["probability"] for outputs in decided))
+        decided = [outputs | {"probability": chance} for outputs in decided]
     for name in decided[0]:
         value, width = stacked([outputs[name] for outputs in decided]), len(heads) if len(heads) > 1 else None
         graph.output(output_name(name, graph.takes), value, _TYPES.get(name, float), width)
@@ -66,13 +71,14 @@ def _assess(model: Model, inputs: Inputs) -> tuple[Assessment, Value]:
     prediction = signals["prediction"] = signals["prediction"].clip(*model.range)
     signals["distance"], near = _gate(scorer.gate, X)
     familiar = read.familiar & near & ~np.isinf(stacked(list(signals.values()))).any()
-    scale = _error_scale(scorer.error_scale, X, signals)
+    scale = _error_scale(scorer.error_scale, X, signals) * scorer.ranking.unit(signals)
     if model.offsets:
         codes = inputs.codes(model.schema, model.offsets.column, list(model.offsets.levels))
         prediction = (prediction + codes.looked_up(np.append(model.offsets.shifts, 0.0))).clip(*model.range)
     if model.unreached:
         familiar &= ~_in_a_box(model.unreached, X)
-    return Assessment(prediction, scale, scorer.ranking(X, signals, scale), familiar), read.unreadable
+    rows = Assessment(prediction, scale, scorer.ranking(X, signals, scale), familiar)
+    return forecast(model, X, rows), read.unreadable
 
 
 def _in_a_box(boxes: Unreached, X: Operand) -> Operand:
@@ -125,7 +131,12 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
     extra = {}
     if isinstance(policies[0], Threshold):
         accepted: Operand = rows.uncertainty <= setting([own.threshold for own in policies], -math.inf)
-        refusal = why(0.0)
+        refusal, bands = why(0.0), [own.promise.band for own in policies]
+        if rows.distribution is not None:
+            under, over = (setting([band.sides[i] for band in bands], bands[0].sides[i]) for i in (0, 1))
+            chance = Band((under, over), bands[0].relative).chance(rows.distribution, rows.prediction)
+            bounded = rows.familiar & (np.minimum(under, over) < math.inf)
+            extra["probability"] = where(bounded, chance, math.nan)
     else:
         limit = policies[0].promise.limit
         passes, fails = (
@@ -134,17 +145,20 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
         )
         accepted, ends = passes | fails, (limit.at_least, limit.at_most)
         extra["verdict"] = (passes + 2 * fails).looked_up(np.array(["", *VERDICTS], object))
+        if rows.distribution is not None:
+            chance = limit.chance(rows.distribution, rows.prediction)
+            extra["probability"] = where(rows.familiar, chance, math.nan)
         inside = ends[0] if math.isfinite(ends[0]) else ends[1]
         outside = np.nextafter(inside, -math.inf if inside == ends[0] else math.inf)
         refusal = where(limit.met(rows.prediction), why(inside), why(outside))
     widths = (setting([own.widths[side] for own in policies], math.inf) for side in (0, 1))
-    half: Operand = where(accepted, *widths) * rows.scale
+    width, (below, above) = where(accepted, *widths), rows.reach
     strange = where(unreadable, REASONS.index("unreadable"), REASONS.index("unfamiliar"))
     return {
         "prediction": where(accepted, rows.prediction, math.nan),
         "accepted": accepted,
-        "lower": where(rows.familiar, (rows.prediction - half).clip(*model.range), -math.inf),
-        "upper": where(rows.familiar, (rows.prediction + half).clip(*model.range), math.inf),
+        "lower": where(rows.familiar, (rows.prediction - width * below).clip(*model.range), -math.inf),
+        "upper": where(rows.familiar, (rows.prediction + width * above).clip(*model.range), math.inf),
         "uncertainty": rows.uncertainty,
         "familiar": rows.familiar,
         **extra,
@@ -155,6 +169,6 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
 def _kinds_of_refusal(head: Head, prediction: float) -> Array:
     """The policy's own reason to decline a familiar row: in each segment, and last in a new one."""
     count = len(head.policy.homes) if isinstance(head.policy, PerSegment) else 0
-    rows = head.evidence.rows[np.zeros(count + 1, dtype=int)]
-    rows = replace(rows, prediction=np.full(count + 1, prediction), segment=np.r_[:count, UNSEEN])
+    ones = np.ones(count + 1)
+    rows = Assessment(prediction * ones, ones, ones, ones > 0, np.r_[:count, UNSEEN])
     return np.array([REASONS.index(reason.kind) for reason in head.policy.rule(rows).reason], dtype=float)

@@ -23,8 +23,9 @@ def export(model: Certified, path: str | os.PathLike[str]) -> float:
 
     A model that was fitted to an array has one input, `X`, of doubles. One fitted to a frame has an input for
     each column: doubles with NaN for a gap, or text with "" for a gap. The outputs are `prediction`,
-    `accepted`, `lower`, `upper`, `uncertainty`, `familiar`, a code as `reason`, and with a limit `verdict`.
-    The outputs `promise` and `metadata` are text that never changes. The file holds training rows.
+    `accepted`, `lower`, `upper`, `uncertainty`, `probability`, `familiar`, a code as `reason`, and with a
+    limit `verdict`. The outputs `promise` and `metadata` are text that never changes.
+    The file holds training rows.
 
     Parameters
     ----------
@@ -83,6 +84,8 @@ def export(model: Certified, path: str | os.PathLike[str]) -> float:
     )
     found = dict(zip((output.name for output in session.get_outputs()), session.run(None, fed), strict=True))
     found["reason"] = np.array(REASONS)[found[output_name("reason", graph.takes)]]
+    if (name := output_name("probability", graph.takes)) in found:
+        found["probability"] = found[name]
     if (share := _agreement(model.decide(X), found)) < AGREEMENT:
         raise ValueError(
             f"In ONNX Runtime the model decided only {share:.2%} of the trial rows alike, so nothing was "
@@ -101,7 +104,7 @@ def _metadata(model: Certified) -> dict[str, object]:
 
 
 def _agreement(ours: Decisions, theirs: dict[str, Array]) -> float:
-    """The same verdict and reason, with the same answer and interval to a thousandth and a fiftieth of its width."""
+    """The same verdict and reason. The answer and the ends may be off by a small share of the interval."""
     same = (ours.accepted == theirs["accepted"]) & (np.isfinite(ours.uncertainty) == theirs["familiar"])
     same &= ours.entries.get("verdict", "") == theirs.get("verdict", "")
     kinds = np.vectorize(lambda reason: reason.kind if reason else "", [object])
@@ -110,4 +113,6 @@ def _agreement(ours: Decisions, theirs: dict[str, Array]) -> float:
     width = np.subtract(ours.upper, ours.lower, out=np.zeros(finite.shape), where=finite)
     for name, share in (("prediction", 1e-3), ("lower", 0.02), ("upper", 0.02)):
         same &= np.isclose(ours.entries[name], theirs[name], rtol=1e-6, atol=share * width, equal_nan=True)
+    if ours.probability is not None:
+        same &= np.isclose(ours.probability, theirs["probability"], rtol=0, atol=0.01, equal_nan=True)
     return float(same.reshape(len(same), -1).all(axis=1).mean())

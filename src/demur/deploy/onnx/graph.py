@@ -38,7 +38,7 @@ class Graph:
     def input(self, name: str, kind: type, width: int | None = None) -> "Value":
         """A vector, or a matrix of this `width`. Some operators fail on no rows, so an empty one gets one."""
         self.inputs.append(_described(name, kind, ["rows"] if width is None else ["rows", width]))
-        blank = np.full(1 if width is None else (1, width), "" if kind is object else 0, kind)
+        blank: Array = np.full(1 if width is None else (1, width), "" if kind is object else 0, kind)
         filler = self._first(blank, self.op("Sub", np.array([1]), self._rows))
         return self.op("Concat", Value(self, name), filler, axis=0).reshape(-1, width or 1)
 
@@ -117,7 +117,13 @@ class Value(NDArrayOperatorsMixin):
     name: str
     boolean: bool = False
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: Operand) -> "Value":  # type: ignore[override]
+    shape = ()  # so that an array which is made like it is one number, and broadcasts
+
+    def __getitem__(self, index: tuple[slice, int | None]) -> "Value":
+        """One column, or with None the column that it already is."""
+        return self if index[1] is None else self.columns([index[1]])
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: Operand) -> "Value":
         graph, name = self.graph, ufunc.__name__
         if name in _LOGIC:
             return graph.op(_LOGIC[name], *inputs)
@@ -136,7 +142,7 @@ class Value(NDArrayOperatorsMixin):
     def cast(self, kind: type = float) -> "Value":
         return self.graph.op("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
 
-    def clip(self, low: Operand, high: Operand) -> Operand:
+    def clip(self: Operand, low: Operand, high: Operand) -> Operand:
         return np.minimum(np.maximum(self, low), high)
 
     def reduce(self, kind: str = "Sum") -> "Value":
@@ -153,6 +159,10 @@ class Value(NDArrayOperatorsMixin):
         """The entries of a table at these whole numbers."""
         return self.graph.op("Gather", table, self.cast(np.int64))
 
+    def along(self, places: "Value") -> "Value":
+        """Each row's entries at its own `places`."""
+        return self.graph.op("GatherElements", self, places.cast(np.int64), axis=1)
+
     def reshape(self, *shape: int) -> "Value":
         return self.graph.op("Reshape", self, np.array(shape))
 
@@ -162,7 +172,7 @@ def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Value:
     return graph.op("Where", condition, graph.number(chosen), graph.number(otherwise))
 
 
-def stacked(values: Sequence[Value]) -> Value:
+def stacked(values: Sequence[Operand]) -> Operand:
     """Side by side. Booleans stay so if all are."""
     graph, boolean = values[0].graph, all(value.boolean for value in values)
     joined = graph.op("Concat", *(values if boolean else map(graph.number, values)), axis=1)
@@ -199,6 +209,7 @@ _FUNCTIONS: dict[str, Callable[..., Operand]] = {
     "where": where,
     "clip": Value.clip,
     "column_stack": stacked,
+    "outer": lambda value, row: value * np.asarray(row),
     "interp": _interpolated,
     "isin": lambda value, among: (value == np.array([among], dtype=float)).any(),
 }

@@ -8,6 +8,8 @@ import numpy as np
 from demur._utils import Array
 from demur.deploy.onnx.graph import ML, NotPortableError, Operand, stacked, where
 from demur.deploy.storage.parts import attributes_of, part_name
+from demur.estimators.learners.logs import FittedInLogs
+from demur.estimators.learners.monotone import MonotoneTrees
 from demur.solvers.kernels.formulas import FAR, ORDER
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.survey import NEAR, TIE
@@ -19,6 +21,11 @@ from demur.solvers.trees.growth import LEAF
 
 
 def signals(regressor: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
+    if isinstance(regressor, FittedInLogs):
+        in_logs = signals(regressor.regressor_, X, leverage)
+        return in_logs | {"prediction": regressor.way_back(in_logs["prediction"])}
+    if isinstance(regressor, MonotoneTrees):
+        return {"prediction": trees(regressor.forest, X)}
     name = part_name(type(regressor))
     if name not in ("least_squares", "kernel_ridge", "blend"):
         remedy = "Fit the default model, LeastSquares or KernelRidge, or use `demur serve`."
@@ -162,9 +169,25 @@ def _spread(forest: Forest, X: Operand) -> Operand:
 
 
 def _leaf_sums(forest: Forest, X: Operand, power: int) -> Operand:
-    """Σ leafᵖ over the trees. A tree that is only a leaf is a constant, which the operator does not take."""
-    leaf, value = forest.cut == LEAF, forest.value.astype(float) ** power
-    constant, roots = float(value[forest.roots[leaf[forest.roots]]].sum()), forest.roots[~leaf[forest.roots]]
+    """Σ leafᵖ over the trees."""
+    return _summed(forest, X, forest.value.astype(float) ** power, np.zeros(len(forest.cut), dtype=int))
+
+
+def by_tree(forest: Forest, X: Operand, values: Array) -> Operand:
+    """A column for each tree, of the entry in `values` for the node that the row reaches."""
+    trees, nodes = np.zeros(len(forest.cut), dtype=int), forest.roots
+    trees[nodes] = np.arange(len(nodes))
+    while len(splits := nodes[forest.cut[nodes] != LEAF]):
+        nodes = np.r_[forest.left[splits], forest.left[splits] + 1]
+        trees[nodes] = np.tile(trees[splits], 2)
+    return _summed(forest, X, values.astype(float), trees)
+
+
+def _summed(forest: Forest, X: Operand, values: Array, columns: Array) -> Operand:
+    """Add each leaf's value to its column. The operator takes no tree that is only a leaf."""
+    leaf, width = forest.cut == LEAF, int(columns.max()) + 1
+    stumps, roots = forest.roots[leaf[forest.roots]], forest.roots[~leaf[forest.roots]]
+    constant = np.bincount(columns[stumps], values[stumps], width)
     if not len(roots):
         return X.columns([0]) * 0 + constant
     place = np.where(leaf, np.cumsum(leaf), np.cumsum(~leaf)) - 1  # among the leaves, or among the splits
@@ -173,7 +196,7 @@ def _leaf_sums(forest: Forest, X: Operand, power: int) -> Operand:
         "TreeEnsemble",
         X,
         domain=ML,
-        n_targets=1,
+        n_targets=width,
         tree_roots=place[roots].tolist(),
         nodes_modes=np.zeros(len(left), np.uint8),  # a value at most the cut takes the true branch
         nodes_featureids=feature.tolist(),
@@ -182,7 +205,7 @@ def _leaf_sums(forest: Forest, X: Operand, power: int) -> Operand:
         nodes_trueleafs=leaf[left].astype(int).tolist(),
         nodes_falsenodeids=place[left + 1].tolist(),
         nodes_falseleafs=leaf[left + 1].astype(int).tolist(),
-        leaf_targetids=[0] * int(leaf.sum()),
-        leaf_weights=value[leaf],
+        leaf_targetids=columns[leaf].tolist(),
+        leaf_weights=values[leaf],
     )
     return sums + constant

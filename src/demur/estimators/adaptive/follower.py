@@ -17,7 +17,7 @@ from demur.estimators.adaptive.tracker import Tracker
 from demur.estimators.adaptive.window import ROWS, Window
 from demur.promises.assessment import NOISY, Assessment
 from demur.promises.ledger import Ledger, RunningPromise, running_sum
-from demur.promises.limit import VERDICTS, Limit
+from demur.promises.limit import BORDERLINE, VERDICTS, Limit
 from demur.promises.policy import Claim, Ruling
 from demur.promises.segments import Segments
 from demur.promises.tolerance import Band
@@ -26,7 +26,6 @@ from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
 
 PAUSED = Reason("paused", "it has missed too many of the latest labelled rows, and waits for better ones")
-_BORDERLINE = Reason("borderline", "too near the limit for the error expected on rows like this")
 _ALARM, _CALM = 15.0, 3.0
 _PROBATION = 1_500  # the rows after a break for which the model from before it is kept
 
@@ -70,7 +69,7 @@ class Follower:
     alarm : the same for all familiar rows, answered or not, against being far off much more than usual
     probation : the count of rows until which the anchor stays as it is
     accounts : one for each part, if the promise has several
-    delay : the labels that came between the decision on the latest labelled rows and their own
+    delay : the labels that came between a row's decision and its own, on average in the latest update
     """
 
     goal: Band | Limit
@@ -128,8 +127,9 @@ class Follower:
         widths = self.tracker.window.widths(self._answered, self.ledger.reliability)
         if isinstance(self.goal, Limit):
             verdict = np.array(["", *VERDICTS], dtype=object)[accepted * (1 + parts % 2)]
-        why = np.where(stopped, reasons(1, PAUSED), reasons(1, NOISY if verdict is None else _BORDERLINE))
-        return Ruling(accepted, why, np.where(stopped, inf, np.where(accepted, *widths)), verdict)
+        why = np.where(stopped, reasons(1, PAUSED), reasons(1, NOISY if verdict is None else BORDERLINE))
+        chance = None if rows.distribution is None else self.goal.chance(rows.distribution, rows.prediction)
+        return Ruling(accepted, why, np.where(stopped, inf, np.where(accepted, *widths)), verdict, chance)
 
     @property
     def promise(self) -> RunningPromise:
@@ -168,7 +168,6 @@ class Follower:
             rise=0.0 if self.segments else running_sum(self.rise, excess, 0.0),
             alarm=running_sum(self.alarm, terms.far_off(familiar) - (usual + 0.4 * (1 - usual)), 0.0),
             accounts=self._accounts_after(batch, answers, wrong, results, tracker.window),
-            delay=lag,
         )
         if self.pause is not None:
             return now.waiting(batch, familiar, int(missed.sum()), lag)

@@ -27,7 +27,7 @@ from demur.estimators.decisions import Decisions
 from demur.estimators.labels import labelled_for
 from demur.estimators.learners.own import OwnLearner
 from demur.estimators.life import Promising, decide
-from demur.estimators.limit import _limit, _reliabilities
+from demur.estimators.limit import check_limit, check_reliabilities
 from demur.estimators.preparing import with_limits_imputed
 from demur.estimators.recorded import recorded
 from demur.estimators.scores.scorer import Ranking
@@ -54,6 +54,8 @@ class AdaptiveRegressor(Promising[Stream]):
     On any sequence whatever, its misses among labelled answers never exceed (1 − reliability)·answers, plus
     `ledger_.allowance`, plus the answers that awaited their labels when it last answered. The same holds for
     each of `ledgers_`. `decide` changes no later decision.
+
+    Its `distribution`, and so each decision's `probability`, is symmetric, and comes from the latest errors.
 
     Parameters
     ----------
@@ -250,7 +252,7 @@ class AdaptiveRegressor(Promising[Stream]):
                 "A verdict on a limit is right or wrong however close. Leave out tolerance, coverage and "
                 "relative, or leave out the limit."
             )
-        return _limit(None, self.at_least, self.at_most), _reliabilities(self.reliability)
+        return check_limit(None, self.at_least, self.at_most), check_reliabilities(self.reliability)
 
     def _decide(self, X: Foreign) -> Decisions:
         said = super()._decide(X)

@@ -14,8 +14,9 @@ LEAST_LEFT = 3.0  # of the allowance, to start again
 TRIAL = 72  # the rows by which a model is judged while it is stopped
 PATIENCE = 300  # the rows of a stop before late misses are written off
 _PRESSURE_HALF_LIFE = 2_000
-_RESERVE, _MOST_RESERVE = 0.15, 25.0  # in misses: for each row of delay, and in all
-_FEARED = (-15.0, 25.0), (0.3, 1.0)  # at a debt of so many misses, this share of outstanding answers
+_LONG_DELAY = 168
+_RESERVE, _SURPLUS = 25.0, 45.0  # the misses to keep in hand at such a delay: lately, and since the fit
+_FEARED = (-15.0, 25.0), (0.2, 2 / 3)  # at a debt of so many misses, this share of outstanding answers
 _LEAST_SHARE = 0.05
 
 
@@ -30,9 +31,11 @@ def steered(window: Window, size: float, ledger: Ledger, pressure: float, delay:
     Answers that are outstanding can go wrong together, unseen. So late labels make it build up a reserve,
     and cap the share that it answers.
     """
-    rate, lateness = 1 - ledger.reliability, min(_RESERVE * delay / _MOST_RESERVE, 1)
+    rate, lateness = 1 - ledger.reliability, min(delay / _LONG_DELAY, 1)
     if delay:
-        pressure = max(pressure, lateness * ledger.debt) + lateness * _MOST_RESERVE
+        excess = ledger.misses - rate * ledger.answers
+        pressure = max(pressure, lateness * ledger.debt) + lateness * _RESERVE
+        pressure = max(pressure, lateness * (excess + _SURPLUS))
     ease = 0.9 - pressure / 40 - 0.15 * max(ledger.debt, 0) / ledger.allowance
     threshold = window.threshold(size, rate * float(np.clip(ease, 0.5 - 0.15 * lateness, 1.15)))
     if threshold == -inf:  # a debt is repaid only by answering

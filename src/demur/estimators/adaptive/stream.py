@@ -59,6 +59,7 @@ class Stream:
         tracker = self.follower.tracker
         batch = tracker.model.read(X, owner)
         rows, unfamiliar = tracker.assess(batch)
+        rows = replace(rows, distribution=tracker.distribution(rows))
         return [Assessed(batch, self.follower.terms.placed(tracker.model.schema, batch, rows), unfamiliar)]
 
     def predict(self, X: Foreign, owner: str = "the model") -> list[Array]:
@@ -69,14 +70,16 @@ class Stream:
     def after(self, labelled: Batch, said: Decisions) -> "Stream":
         batch, follower, count = labelled.with_truth(labelled.truth[:, 0]), self.follower, len(labelled)
         answers = np.where(said.accepted, said.prediction, np.nan)
-        step = max(STEP, math.ceil(count / _MOST_STEPS))
+        step, lags = max(STEP, math.ceil(count / _MOST_STEPS)), np.zeros(count)
         for start in range(0, count, step):
             some = slice(start, start + step)
             # With no record, the rows are taken to have been decided just before this update.
             then = self.learned if said.learned is None else np.median(said.learned[some])
-            lag = int(max(follower.ledger.rows - then, 0))
+            lags[some] = lag = int(max(follower.ledger.rows - then, 0))
             follower = follower.after(batch[some], answers[some], lag)
             report("learning", min(start + step, count), count)
+        if count:
+            follower = replace(follower, delay=int(lags.mean()))
         if follower.refit_pays(self.first):
             report("refitting", len(follower.tracker.history))
             tracker = follower.tracker.refitted(learner_for(self.template, self.seed), self.seed)
