@@ -1,6 +1,7 @@
 """The default model at work: one row, the start of `demur predict`, and `demur serve` under load.
 
-The model is fitted to 2,000 rows of cadata. The clients are threads on the same cores as the server.
+The model is fitted to 2,000 rows of cadata. The server runs with no store, and with a new SQLite one.
+The clients are threads on the same cores as the server.
 """
 
 import http.client
@@ -36,6 +37,25 @@ def ask(port, rows, until):
     return times
 
 
+def under_load(path, flags, rows, args):
+    command, rates = [sys.executable, "-m", "demur", "serve", path, "--port", "0", *flags], []
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(re.search(r":(\d+),", server.stderr.readline())[1])
+            for clients in args.clients:
+                with ThreadPoolExecutor(clients) as pool:
+                    until = time.perf_counter() + args.seconds
+                    asked = [pool.submit(ask, port, rows, until) for _ in range(clients)]
+                times = np.concatenate([client.result() for client in asked])
+                slow = 1e3 * np.quantile(times, 0.99)
+                rates.append(
+                    f"{len(times) / args.seconds:.0f} requests a second, 99th percentile {slow:.1f} ms"
+                )
+        finally:
+            server.terminate()
+    return rates
+
+
 def main():
     args = arguments(__doc__, clients=[1, 8], seconds=5)
     X, y = frame(args.data, "cadata")
@@ -50,22 +70,9 @@ def main():
         lines.append(
             ["`demur predict`, 10 rows", f"{ours:.2f} s: {ours / theirs:.2f} times importing scikit-learn"]
         )
-        with subprocess.Popen(
-            [sys.executable, "-m", "demur", "serve", path, "--port", "0"], stderr=subprocess.PIPE, text=True
-        ) as server:
-            port = int(re.search(r":(\d+),", server.stderr.readline())[1])
-            for clients in args.clients:
-                with ThreadPoolExecutor(clients) as pool:
-                    until = time.perf_counter() + args.seconds
-                    times = np.concatenate(
-                        list(pool.map(ask, [port] * clients, [rows] * clients, [until] * clients))
-                    )
-                rate = (
-                    f"{len(times) / args.seconds:.0f} requests a second, "
-                    f"99th percentile {1e3 * np.quantile(times, 0.99):.1f} ms"
-                )
-                lines.append([f"`demur serve`, {clients} client(s), a row each", rate])
-            server.terminate()
+        for name, flags in {"no store": [], "SQLite": ["--store", Path(folder, "store.db")]}.items():
+            for clients, rate in zip(args.clients, under_load(path, flags, rows, args), strict=True):
+                lines.append([f"`demur serve`, {name}, {clients} client(s), a row each", rate])
     show(["work", "time"], lines)
 
 

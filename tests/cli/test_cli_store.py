@@ -69,3 +69,24 @@ def test_a_store_is_never_overwritten_and_its_flags_need_it(models, new):
     run(f"status {own} --report truth.csv", 1)
     run(f"predict {models}/fixed.demur new.csv --key ref", 2)
     assert demur.Monitor(demur.load(models / "fixed.demur"), "s.csv").status().rows == 400
+
+
+def test_quantiles_get_a_column_each_and_none_from_a_paused_model(models, new):
+    line = f"predict {models}/fixed.demur new.csv --quantiles 0.1,0.5,90% --store s.db --key ref -o a.csv"
+    run(line)
+    expected = demur.load(models / "fixed.demur").distribution(new).quantile([0.1, 0.5, 0.9])
+    assert pd.read_csv("a.csv")[["q0.1", "q0.5", "q0.9"]].to_numpy() == pytest.approx(expected, nan_ok=True)
+    new.assign(price=0.5 * new["price"]).to_csv("truth.csv", index=False)
+    run(f"label {models}/fixed.demur truth.csv --store s.db --key ref")
+    run(line)
+    assert pd.read_csv("a.csv")["q0.5"].isna().all()
+    run(f"predict {models}/fixed.demur new.csv --quantiles 0,1", 2)
+
+
+def test_each_of_several_targets_has_its_own_quantiles(new):
+    both = new[["price"]].assign(rent=new["price"] / 9 + new["size"] % 1)
+    model = demur.SelectiveRegressor(demur.LeastSquares()).fit(new[["size", "town"]], both)
+    demur.save(model, "m.demur")
+    run("predict m.demur new.csv --quantiles 0.2,0.8 -o a.csv")
+    expected = model.distribution(new)["rent"].quantile(0.8)
+    assert pd.read_csv("a.csv")["rent_q0.8"].to_numpy() == pytest.approx(expected, nan_ok=True)

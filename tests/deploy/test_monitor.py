@@ -236,6 +236,7 @@ def test_with_no_label_it_shows_the_share_answered_and_the_columns_that_moved(mo
     said = monitor.decide(X)
     status = monitor.status()
     assert (status.moved, status.share_answered) == ([], said.accepted.mean())
+    assert status.expected_miss_rate == pytest.approx(1 - said.probability[said.accepted].mean())
     monitor.decide(X.assign(size=X["size"] / 2))
     assert [column.name for column in monitor.status().moved] == ["size"]
     assert "'size'" in str(monitor.status())
@@ -281,3 +282,12 @@ def test_an_id_follows_the_promise_and_not_the_file(model, adaptive, file, tmp_p
         ids.append(Monitor(own, file).id)
         assert Monitor(demur.load(tmp_path / "m.demur"), file).id == ids[-1]
     assert len(set(ids)) == 5
+
+
+def test_a_constant_that_the_rows_lack_is_recorded_as_the_model_took_it(file):
+    (train, values, _), (X, y, keys) = table(600, 0), table(50, 1)
+    model = SelectiveRegressor(LeastSquares()).fit(train.assign(plant="A"), values)
+    with pytest.warns(demur.DemurWarning, match="no column 'plant'"):
+        said = (monitor := Monitor(model, file)).decide(X, keys)
+    monitor.label(keys, y)
+    assert model.decide(monitor.labelled()).accepted.tolist() == said.accepted.tolist()

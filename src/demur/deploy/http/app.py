@@ -11,7 +11,6 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.requests import ClientDisconnect
 
 from demur import __version__
 from demur._utils.strict import strict
@@ -55,7 +54,6 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
         title="demur", version=__version__, summary="Answers or declines each row, under a promise."
     )
     app.add_middleware(Guard, hosts=settings.hosts)
-    app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
     app.add_exception_handler(StoreError, _unavailable)
 
     async def authorised(request: Request) -> None:

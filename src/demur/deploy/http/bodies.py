@@ -21,9 +21,11 @@ async def body_of(request: Request, most: int) -> Foreign:
     too_large = f"A request may have {most:,} bytes at most. Send fewer rows at a time."
     if int(request.headers.get("content-length") or 0) > most:
         raise HTTPException(413, too_large)
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
+    body, message = bytearray(), Row(more_body=True)
+    while message.get("more_body"):
+        if (message := dict(await request.receive()))["type"] == "http.disconnect":
+            raise HTTPException(400, "The client left before its request was whole.")
+        body += message.get("body", b"")
         if len(body) > most:
             raise HTTPException(413, too_large)
     try:

@@ -17,7 +17,7 @@ from demur.estimators.fitted import Fitted
 from demur.estimators.life import State
 from demur.tables.batch import one_each
 from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
-from demur.tables.columns.column import Column
+from demur.tables.columns.column import RELATION, Column
 from demur.tables.columns.keys import as_key
 from demur.tables.columns.names import fold
 from demur.tables.columns.pairs import as_pairs
@@ -74,6 +74,9 @@ def rows_of(schema: Schema, X: Foreign) -> list[Row]:
     if not table.named:
         own = dict(enumerate(schema.columns))
     columns = {column.name: _as_read(column, table, table.cells(place)) for place, column in own.items()}
+    for column in schema.columns:
+        if column.kind != "ignored" and column.name not in columns:  # a constant, which may be left out
+            columns[column.name] = _as_given(column.repeated(table.rows))
     taken = {table.names[place] for place in own} | set(columns)
     others: list[Row] = [{} for _ in range(table.rows)]
     if isinstance(X, Records):
@@ -142,15 +145,15 @@ def _is_long(cell: object) -> bool:
 
 
 def columns_for(state: State, rows: Sequence[Row]) -> list[str]:
-    """The columns that a model needs of these rows, and those that group them."""
+    """The columns that a model needs, and any others of its training table that these rows have."""
     present = set(map(fold, {name for row in rows for name in row}))
     names = [
         column.name
         for model in state.models
-        for i, column in enumerate(model.schema.columns)
+        for column in model.schema.columns
         if column.kind != "ignored"
         or not model.schema.named
-        or (i in model.schema.entities and fold(column.name) in present)
+        or (column.role != RELATION and fold(column.name) in present)
     ]
     if state.origin and state.origin.group and fold(state.origin.group) in present:
         names.append(state.origin.group)
