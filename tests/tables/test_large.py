@@ -134,7 +134,7 @@ def test_training_rows_that_were_never_sampled_are_still_known(opened):
 @pytest.mark.parametrize("size", [1500, 10**6])
 @pytest.mark.parametrize("role", [None, "groups", "order"])
 def test_memory_files_and_dask_follow_the_same_rules(opened, role, size):
-    """Unreadable rows train nothing, and nor does a row of a calibration group, or a later row."""
+    """Unreadable rows train nothing, and nor does a row of a calibration group. With an order, all train."""
     dd = pytest.importorskip("dask.dataframe")
     X, y = problem(6000)
     X[::100, 0], y[::100], X[7, 1] = np.inf, 1e6, 30.0
@@ -153,9 +153,10 @@ def test_memory_files_and_dask_follow_the_same_rules(opened, role, size):
         held = model.state_.heads[0].evidence.position
         aside = np.isin(np.arange(6000), held) if role is None else np.isin(column, column[held])
         if role == "order":
-            aside = column > column[held].min() - 1
+            assert column[held].min() >= 2990
+            aside = np.zeros(6000, dtype=bool)
         rest = ~aside & np.isfinite(X[:, 0])
-        assert abs(model.estimator_._summary.count - rest.sum()) <= 10 * (role == "order")
+        assert abs(model.estimator_._summary.count - rest.sum()) == 0
         assert_allclose(model.estimator_.coef_, LinearRegression().fit(X[rest], y[rest]).coef_, atol=0.01)
     if size > 6000:
         assert models[0].promise_ == models[1].promise_ == models[2].promise_

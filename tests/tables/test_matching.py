@@ -122,12 +122,13 @@ def test_scores_pair_rows_by_label():
     )
 
 
-def test_calibrate_says_what_it_drops():
+def test_calibrate_forgets_nothing():
     X, y = data()
     model = SelectiveRegressor(LeastSquares()).fit(X, y, groups=np.arange(300) // 2, like=data(seed=2)[0])
-    with pytest.warns(DemurWarning) as caught:
+    with pytest.raises(ValueError, match="groups=False"):
         model.calibrate(*data(seed=1))
-    assert all(any(word in str(one.message) for one in caught) for word in ("groups=", "like="))
+    with pytest.raises(ValueError, match="like=False"):
+        model.calibrate(*data(seed=1), groups=False)
     with pytest.raises(ValueError, match="each has changed"):
         model.set_params(each="k").calibrate(*data(seed=1))
 
@@ -139,10 +140,10 @@ def test_a_pool_may_hold_the_labelled_rows(calibration):
     assert promise.effective_rows > 0.7 * promise.rows
 
 
-def test_segments_say_what_they_band_and_withhold():
+def test_segments_keep_codes_whole_and_say_what_they_withhold():
     X, y = data(900)
-    with pytest.warns(DemurWarning, match="15 whole numbers of 'store' are cut into bands"):
-        SelectiveRegressor(LeastSquares(), each="store").fit(X.assign(store=np.arange(900) % 15), y)
+    model = SelectiveRegressor(LeastSquares(), each="store").fit(X.assign(store=np.arange(900) % 15), y)
+    assert len(model.promises_) == 15
     with pytest.warns(DemurWarning, match="Rows with '3' for 'k' get no passes"):
         LimitChecker(LeastSquares(), at_least=60, reliability=0.8, each="k").fit(
             X, y - 15 * (X["k"] - 2).clip(0)

@@ -88,7 +88,7 @@ def test_a_row_counter_is_ignored_though_a_row_is_dropped():
 def test_a_sentinel_in_single_precision_is_named_and_can_be_a_gap():
     spread = np.where(np.arange(80) % 10, np.linspace(0.1, 1, 80), -9.99).astype("float32")
     pq.write_table(pa.table({"spread": spread, "flow": FLOW, "level": LEVEL}), "t.csv")
-    assert any("add --missing -9.99" in warning for warning in fitted()["warnings"])
+    assert any("-9.99 in 'spread' is read as a missing value" in warning for warning in fitted()["warnings"])
     assert fitted("--missing -9.99")["columns"][0]["note"] == "8 missing"
 
 

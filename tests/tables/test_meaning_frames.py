@@ -83,6 +83,7 @@ def test_calibration_evaluation_and_ranking_match_by_name():
     model = SelectiveRegressor(ByPosition(), rank_by=lambda rows: np.asarray(rows)[:, 0]).fit(X, y)
     assert model.calibrate(new.iloc[:, ::-1], truth).promise_.tolerance < 1
     assert_array_equal(model.uncertainty(new.iloc[:, ::-1]), model.uncertainty(new))
+    new, truth = rooms(200, 2)
     assert str(demur.evaluate(model, new.iloc[:, ::-1], truth)) == str(demur.evaluate(model, new, truth))
 
 
@@ -113,15 +114,15 @@ def test_a_bare_array_gets_a_warning(bare):
 
 
 @pytest.mark.parametrize("model", [linear(), LeastSquares()], ids=repr)
-def test_numbered_columns_out_of_order_get_a_warning(model):
+def test_numbered_columns_out_of_order_are_refused(model):
     X, y = rooms()
-    with pytest.warns(DemurWarning, match="numbered out of order"):
+    with pytest.raises(ValueError, match="numbered out of order"):
         model.fit(X.to_numpy(), y).predict(X.set_axis([0, 1], axis=1)[[1, 0]])
 
 
-def test_pandas_rows_are_paired_by_label_or_with_a_warning():
+def test_pandas_rows_are_paired_by_label_or_refused():
     X, y = rooms()
-    with pytest.warns(DemurWarning, match="paired by position"):
+    with pytest.raises(ValueError, match="same index in different orders"):
         LeastSquares().fit(X, y[::-1])
     X.index = y.index = [f"room {i}" for i in range(len(X))]
     assert_allclose(LeastSquares().fit(X, y[::-1]).coef_, [3, -2], atol=0.05)
@@ -318,7 +319,7 @@ def test_sentinels_are_found(values, codes):
 def test_a_sentinel_gets_a_warning(convert):
     X, y = rooms()
     X.loc[:5, "depth"] = -9.99
-    with pytest.warns(DemurWarning, match="-9.99 in 'depth' may stand for a missing value"):
+    with pytest.warns(DemurWarning, match="-9.99 in 'depth' is read as a missing value"):
         linear().fit(convert(X.astype("float32")), y.to_numpy())
 
 

@@ -13,6 +13,7 @@ from demur.tables.columns.cells import spelled
 from demur.tables.columns.names import find_column
 from demur.tables.columns.roles import giveaways, order_column, read_labels, read_numbers, read_order
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.targets import target_column
 
 
 def frame(**columns):
@@ -142,12 +143,11 @@ def test_kinds():
         Schema.infer(table, kinds={"style": "number"})
 
 
-def test_rare_levels_share_a_flag_and_get_an_effect():
+def test_many_levels_get_an_effect_and_no_flags():
     table = frame(a=[f"v{i}" for i in range(60) for _ in range(3 if i < 50 else 2)])
     schema = Schema.infer(table)
-    matrix, _, problems = astuple(schema.encode(table))
-    assert (schema.names[50:], matrix[:, 50].sum()) == (["a=(other)", "a (effect)", "a (support)"], 20)
-    assert not problems.any()
+    assert schema.names == ["a (effect)", "a (support)"]
+    assert not schema.encode(table).problems.any()
 
 
 def test_arrays():
@@ -212,13 +212,13 @@ def test_dates_get_the_cycles_that_their_span_supports():
 
 def test_roles():
     table = frame(y=["1,5", "", "oops", "2"], site=[" A", "a", "B", None], word=["x"] * 4)
-    y, column = read_numbers(table, "Y")
-    np.testing.assert_equal(y, [1.5, np.nan, np.nan, 2])
+    column = target_column(table, "Y", None)
+    np.testing.assert_equal(read_numbers(table, column), [1.5, np.nan, np.nan, 2])
     assert column.note == "decimal comma; 1 missing; 1 unreadable, such as 'oops'"
-    assert read_numbers(frame(y=["1,234"]), "y", like=column)[0] == 1.234
+    assert read_numbers(frame(y=["1,234"]), column)[0] == 1.234
     assert read_labels(table, "site").tolist() == ["A", "A", "B", ""]
     with pytest.raises(ValueError, match="must hold numbers"):
-        read_numbers(table, "word")
+        target_column(table, "word", None)
     with pytest.raises(ValueError, match="row 2 is empty"):
         in_order(table, "y")
     with pytest.raises(ValueError, match="Did you mean 'price'"):
@@ -241,7 +241,7 @@ def test_any_spelling_gives_the_numbers_back(seed):
     negative, dress = rng.choice(["-{}", "({})", "{}-", "−{}"]), rng.choice(["{}", " ${} ", "{} €", "{} kg"])
     digits = [f"{abs(v):,.2f}".translate({44: group, 46: mark}) for v in values]
     cells = [dress.format(negative.format(d) if v < 0 else d) for v, d in zip(values, digits, strict=True)]
-    assert read_numbers(frame(a=cells), "a")[0].tolist() == values.tolist()
+    assert read_numbers(table := frame(a=cells), target_column(table, "a", None)).tolist() == values.tolist()
 
 
 PIECES = [
@@ -266,7 +266,7 @@ def test_any_cells_encode_finitely_and_row_by_row(seed):
     base = [["1.5", "1e308", "-1e308"], ["2,5", "1.200"], ["31/01/2024"], ["a", "b"], []][seed % 5]
     schema = Schema.infer(frame(a=base * 20 + junk[:5], b=[1] * (20 * len(base) + 5)), decimal=".,"[seed % 2])
     assert all(
-        type(v) in (str, bool, float, tuple, type(None)) for v in dataclasses.astuple(schema.columns[0])
+        type(v) in (str, bool, int, float, tuple, type(None)) for v in dataclasses.astuple(schema.columns[0])
     )
     matrix, _, problems = astuple(schema.encode(frame(a=junk, b=[1] * 40)))
     assert np.isfinite(matrix).all()

@@ -1,5 +1,6 @@
 """Cores and memory: how work is cut into blocks, spread over threads, and refused when too large."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -32,6 +34,14 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _threads_asked() -> int:
+    """For a BLAS that threadpoolctl cannot ask, such as Apple's Accelerate."""
+    asked = (
+        os.environ.get(name, "").partition(",")[0] for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
+    )
+    return min([cpu_count(), *(int(count) for count in asked if count.isdecimal() and int(count))])
+
+
 class _OneBlasThread:
     """Holds BLAS to one thread while any caller is inside. The setting is the process's, so they share it."""
 
@@ -46,9 +56,8 @@ class _OneBlasThread:
             return self._before if self._inside else self._now()
 
     def _now(self) -> int:
-        return min(
-            (library.num_threads for library in _blas().lib_controllers), default=psutil.cpu_count() or 1
-        )
+        found = [library.num_threads for library in _blas().lib_controllers if library.num_threads]
+        return min(found) if found else _threads_asked()
 
     def __enter__(self) -> None:
         with self._lock:

@@ -26,7 +26,7 @@ from demur.tables.columns.bands import MOST_VALUES
 from demur.tables.columns.cells import Table, spelled
 from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column, fold, listing, tidy
-from demur.tables.columns.roles import read_labels
+from demur.tables.columns.roles import read_keys, read_labels
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
 from demur.tables.columns.targets import Name
@@ -103,10 +103,10 @@ def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) 
     own = [column.name for column in schema.columns]
     source = open_table(path, layout, expect=origin.names if origin else own)
     targets = [column.name for column in origin.targets or [origin.target]] if origin else []
-    if origin is None or source.names != tidy([""] * (len(origin.names) - len(targets))):
-        return source
     # With no header and one column fewer than in training, the one that is absent is the target.
-    names = [name for name in origin.names if name not in targets]
+    names = [name for name in origin.names if name not in targets] if origin else []
+    if source.names != tidy([""] * len(names)):
+        return source
     notes = [f"no header, so the columns are taken to be the training file's without {listing(targets)}"]
     return replace(
         source,
@@ -223,7 +223,7 @@ def _groups(
         return None, features
     # A model fitted to an array takes its columns by position, so the others must be out of the way.
     kept = features if schema.named else features.drop_columns([find_column(features.column_names, group)])
-    return read_labels(frame, group), kept
+    return read_keys(frame, group), kept
 
 
 def read_pool(voice: Voice, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout) -> Any:

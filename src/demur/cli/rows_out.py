@@ -29,7 +29,8 @@ def dialect_for(voice: Voice, source: OpenFile, layout: Layout, output: Path | N
     own = source.own_dialect(layout.decimal)
     if keep:
         return own
-    if found := ["semicolons"] * (own.delimiter == ";") + ["decimal commas"] * (own.decimal == ","):
+    traits = {"semicolons": own.delimiter == ";", "decimal commas": own.decimal == ","}
+    if found := [trait for trait, holds in traits.items() if holds]:
         voice.note(
             f"The input has {' and '.join(found)}, and the output will not. For a spreadsheet that expects "
             f"them, add {option('keep_dialect', True)}, or write .xlsx."

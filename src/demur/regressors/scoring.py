@@ -2,34 +2,62 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from demur._utils import DemurWarning
-from demur.tables.batch import count_rows
+from demur._utils import DemurWarning, Foreign
+from demur.tables.arrow import as_table
+from demur.tables.batch import check_weights
 from demur.tables.cluster import is_lazy
 from demur.tables.columns.names import find_column, listing
-from demur.tables.columns.targets import check_targets, is_several, target_names
-from demur.tables.given import as_numbers, beside
+from demur.tables.columns.targets import Name, as_truth, is_several, target_names
+from demur.tables.given import beside
 
 
 class ScoredByName(RegressorMixin):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of `predict` on all rows. Rows and targets are matched as in `fit`."""
-        if not (is_lazy(X) or is_lazy(y)):
-            y, sample_weight = beside(X, "y", y), beside(X, "sample_weight", sample_weight)
-            names = self._target_names if is_several(y) else ()
-            y = check_targets(y, count_rows(y))[:, target_order(names, y)] if names else as_numbers(y)
-        return float(super().score(X, y, sample_weight))
+    def score(self, X: Foreign, y: Foreign, sample_weight: Foreign = None) -> float:
+        """The R² of `predict`, averaged over the targets. Rows and targets are matched as in `fit`.
+
+        A true value that was not measured, or is only a limit, is left out.
+
+        Examples
+        --------
+        >>> import demur
+        >>> X = [[0], [1], [2], [3]]
+        >>> round(demur.LeastSquares().fit(X, [1, 3, 5, 7]).score(X, [1, 3, None, 7]), 3)
+        1.0
+        """
+        if is_lazy(X) or is_lazy(y):
+            return float(super().score(X, y, sample_weight))
+        X, y, weight = as_table(X), beside(X, "y", y), beside(X, "sample_weight", sample_weight)
+        predictions, truth = self.predict(X), as_truth(y, gaps=True)
+        values = np.where(truth.censored, np.nan, truth.value).reshape(len(truth), -1)
+        if is_several(y) and (names := self._target_names):
+            values = values[:, target_order(names, y)]
+        predictions = predictions.reshape(len(predictions), -1)
+        if predictions.shape != values.shape:
+            raise ValueError(
+                f"y has shape {values.shape}, not {predictions.shape}. Give a true value for each prediction."
+            )
+        weight = check_weights(weight, len(values))
+        scores = [
+            r2_score(true[known], predicted[known], sample_weight=weight[known])
+            for true, predicted, known in zip(values.T, predictions.T, ~np.isnan(values.T), strict=True)
+            if known.any()
+        ]
+        if not scores:
+            raise ValueError("No value of y was measured, so there is nothing to score. Give some that were.")
+        return float(np.mean(scores))
 
     @property
-    def _target_names(self) -> Sequence[Any]:
+    def _target_names(self) -> Sequence[Name]:
         """Those of several targets."""
         return ()
 
 
-def target_order(names: Sequence[Any], y: Any) -> list[int]:
+def target_order(names: Sequence[Name], y: Foreign) -> list[int]:
     """The column of y for each of a model's targets."""
     ours, given = (list(map(str, labels)) for labels in (names, target_names(y)))
     named = [labels != list(map(str, range(len(labels)))) for labels in (ours, given)]

@@ -1,10 +1,13 @@
 """Arrow's types that its own functions do not all take, as ordinary ones. PyArrow loads only when used."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import narwhals as nw
 from narwhals.dependencies import is_pyarrow_table
+
+from demur._utils import Foreign
 
 
 def solid(table: Any) -> Any:
@@ -32,6 +35,21 @@ def solid(table: Any) -> Any:
     return table
 
 
+def as_table(X: Foreign) -> Foreign:
+    """An Arrow table, if X is no frame that we know but offers Arrow's or the dataframe interface. Else X."""
+    streams = hasattr(X, "__arrow_c_stream__") or hasattr(X, "__arrow_c_array__")
+    if not (streams or hasattr(X, "__dataframe__")):
+        return X
+    if isinstance(nw.from_native(X, pass_through=True, allow_series=True), nw.DataFrame | nw.Series):
+        return X
+    import pyarrow as pa
+    from pyarrow.interchange import from_dataframe
+
+    with suppress(pa.ArrowInvalid, TypeError):  # a single column offers Arrow's interface too
+        return pa.table(X) if streams else from_dataframe(X)
+    return X
+
+
 def as_arrow(table: Any) -> Any:
     """A frame of any library, or a list of dicts, as an Arrow table."""
     import pyarrow as pa
@@ -39,7 +57,9 @@ def as_arrow(table: Any) -> Any:
     if isinstance(table, list):
         return pa.Table.from_pylist(table)
     return (
-        pa.table(table) if isinstance(table, Mapping) else nw.from_native(table, eager_only=True).to_arrow()
+        pa.table(table)
+        if isinstance(table, Mapping)
+        else nw.from_native(as_table(table), eager_only=True).to_arrow()
     )
 
 

@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_array
 from demur._utils import Array
 from demur.solvers.rows import Rows
 from demur.tables.arrow import solid
+from demur.tables.columns.roles import order_from_text
 from demur.tables.columns.targets import as_truth
 from demur.tables.encoded import Encoded
-from demur.tables.given import as_array, as_labels, as_numbers, beside, is_gap, stacked
+from demur.tables.given import as_array, as_labels, as_numbers, beside, is_gap, is_pandas, stacked
 from demur.tables.records import Records
 from demur.tables.truth import Truth
 
@@ -172,7 +173,7 @@ def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
 
 def own_index(X: Any) -> Array | None:
     """The labels of a pandas frame's rows, unless they are only its row numbers."""
-    if not hasattr(X, "iloc") or (X.index.dtype.kind == "i" and np.array_equal(X.index, np.arange(len(X)))):
+    if not is_pandas(X) or (X.index.dtype.kind == "i" and np.array_equal(X.index, np.arange(len(X)))):
         return None
     return np.asarray(X.index if X.index.dtype.kind in "iu" else X.index.map(str))
 
@@ -184,9 +185,8 @@ def _check_mask(mask: Array) -> Array:
 
 
 def _check_order(order: Array) -> Array:
-    text = order.dtype.kind in "US" or (
-        order.dtype == object and any(isinstance(v, str) or is_gap(v) for v in order)
-    )
-    if text or (order != order).any():
-        raise ValueError("order must hold numbers or dates, with no gaps. Parse text into dates first.")
+    if order.dtype.kind in "US" or (order.dtype == object and any(isinstance(cell, str) for cell in order)):
+        return order_from_text(order.astype(str) if order.dtype.kind == "S" else order)
+    if any(map(is_gap, order)) if order.dtype == object else (order != order).any():
+        raise ValueError("order must hold numbers or dates, with no gaps. Fill them in, or drop those rows.")
     return order

@@ -6,8 +6,10 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_pyarrow_table
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
+from demur.tables.arrow import as_table
 
 
 def unmasked(values: Any) -> Any:
@@ -27,22 +29,25 @@ def unmasked(values: Any) -> Any:
 def as_array(values: Any) -> Array:
     """One column as an array, with its gaps, and with integers too wide for NumPy as Python's own."""
     series = nw.from_native(values, pass_through=True, allow_series=True)
-    wide = isinstance(series, nw.Series) and series.dtype in (nw.Int128, nw.UInt128)
-    return np.asarray(series.to_list() if wide else unmasked(values))
+    if isinstance(series, nw.Series) and series.dtype in (nw.Int128, nw.UInt128):
+        return np.asarray(series.to_list())
+    # NumPy would give every text the room of the longest.
+    if isinstance(series, nw.Series) and series.implementation.is_polars() and not series.dtype.is_numeric():
+        return series.to_numpy()
+    texts = isinstance(values, list | tuple) and any(isinstance(value, str) for value in values)
+    return np.asarray(unmasked(values), dtype=object if texts else None)
 
 
 def as_labels(values: Array) -> Array:
-    """As text. NumPy alone would try to decode bytes, such as a UUID's."""
-    return (
-        np.array([str(value) for value in values.tolist()])
-        if values.dtype.kind in "OS"
-        else values.astype(str)
-    )
+    """As text. Other than numbers and dates they are objects, so that one long label widens no other."""
+    if values.dtype.kind in "OSUT":
+        return np.fromiter(map(str, values.tolist()), object, len(values))
+    return values.astype(str)
 
 
 def as_numbers(values: Any) -> Any:
     """Values for scikit-learn's checks, with NaN for every kind of gap, so that none passes as a number."""
-    values = unmasked(values)
+    values = unmasked(as_table(values))
     given = (
         values
         if isinstance(values, np.ndarray)
@@ -101,8 +106,8 @@ def index_of(values: Any) -> Any:
 
 def beside(X: Any, name: str, values: Any, of: str = "X") -> Any:
     """A value for each row of X, in X's order. pandas' labels count where both have labels of their own."""
-    if not (hasattr(X, "iloc") and hasattr(values, "iloc")) or X.index.equals(values.index):
-        return unmasked(values)
+    if not (is_pandas(X) and is_pandas(values)) or X.index.equals(values.index):
+        return unmasked(as_table(values))
     ours, theirs = X.index, values.index
     # An index of 0, 1, 2, ... may be the rows' labels, or what was left when they were lost.
     counted = any(np.array_equal(index, np.arange(len(index))) for index in (ours, theirs))
@@ -128,9 +133,45 @@ def select(X: Any, labels: Sequence[Any], names: Sequence[Any] | None = None) ->
     return chosen.rename({old: new for old, new in zip(labels, names, strict=True) if old != new}).to_native()
 
 
+def with_cells(X: Foreign, position: int, cells: list[Any], kind: str, nones: bool) -> Foreign:
+    """A copy of a table with other cells in one column. None is a null, which pandas keeps if `nones`."""
+    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame) and not is_pandas(X):
+        dtype = {"text": nw.String(), "float": nw.Float64()}.get(kind)
+        try:
+            new = nw.new_series(frame.columns[position], cells, dtype, backend=frame.implementation)
+        except (TypeError, ValueError):  # only pandas holds text among numbers, and such a row is declined
+            return X
+        return frame.with_columns(new).to_native()
+    objects = np.fromiter(
+        (np.nan if cell is None and not nones else cell for cell in cells), object, len(cells)
+    )
+    if is_pandas(X):
+        series = nw.get_native_namespace(frame).Series(objects, index=X.index, dtype=object)
+        if kind == "datetime" and cells.count(None) == len(cells):
+            series = series.astype("datetime64[us]")
+        X = X.copy(deep=False)
+        X.isetitem(
+            position,
+            series
+            if kind == "text" and (nones or cells.count(None) == len(cells))
+            else series.infer_objects(),
+        )
+        return X
+    X = unmasked(X)
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return X
+    numeric = isinstance(X, np.ndarray) and X.dtype.kind == "f" and kind in ("integer", "float")
+    X = np.array(X, dtype=None if numeric else object)
+    X[:, position] = objects
+    return X
+
+
 def alike(X: Any, template: Any) -> Any:
     """A frame in the library of another, and with its categorical columns and the codes of their levels."""
     frame, model = (nw.from_native(table, eager_only=True, pass_through=True) for table in (X, template))
+    if template is None and is_pyarrow_table(X) and find_spec("pandas"):
+        return X.to_pandas()  # the likeliest, where a model kept no rows to show its library
     if not (isinstance(frame, nw.DataFrame) and isinstance(model, nw.DataFrame)):
         return X
     if frame.implementation != model.implementation:
@@ -144,7 +185,7 @@ def alike(X: Any, template: Any) -> Any:
         except (TypeError, ValueError):  # only pandas holds text among numbers, and such a row is declined
             return X
     levels = [name for name in _categorical(model) if name in frame.columns]
-    if not hasattr(template, "iloc"):
+    if not is_pandas(template):
         plain = [name for name in levels if frame.schema[name] == nw.String]
         return (frame.with_columns(nw.col(plain).cast(nw.Categorical)) if plain else frame).to_native()
     X = frame.to_native()
@@ -170,9 +211,9 @@ def refuse_if_shuffled(labels: Sequence[Any]) -> None:
 
 def in_fitted_order(estimator: Any, X: Any) -> Any:
     """The columns that an estimator was fitted to, if X has them all by name. If not, X as it is."""
-    wanted = list(getattr(estimator, "feature_names_in_", ()))
+    X, wanted = as_table(X), list(getattr(estimator, "feature_names_in_", ()))
     if not wanted:
-        refuse_if_shuffled(getattr(X, "columns", ()) if hasattr(X, "iloc") else ())
+        refuse_if_shuffled(getattr(X, "columns", ()) if is_pandas(X) else ())
     frame = X if isinstance(X, np.ndarray) or not wanted else nw.from_native(X, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return X
@@ -196,9 +237,7 @@ def stacked(old: Any, new: Any) -> Any:
         return [*old, *new] if isinstance(old, list) else np.concatenate([old, np.asarray(new)])
     if not isinstance(second, nw.DataFrame):
         raise ValueError("The estimator was fitted to a frame. Give update a frame or dicts, not an array.")
-    kinds = {
-        name: (kind, second.schema[name]) for name, kind in first.schema.items() if not hasattr(old, "iloc")
-    }
+    kinds = {name: (kind, second.schema[name]) for name, kind in first.schema.items() if not is_pandas(old)}
     # pandas finds a type that holds both, and the others must be told.
     common = [
         nw.col(name).cast(nw.Float64 if ours.is_numeric() else nw.String if ours == nw.Enum else ours)

@@ -76,7 +76,7 @@ def find_units(X: Array, y: Array, groups: Array | None = None, copies: bool | N
     kinds, n = group_codes(fingerprints(y, cell)), len(y)
     counts = np.bincount(kinds)
     if len(counts) == n or copies is False:
-        codes, equal = np.arange(n), "chance" * (len(counts) < n)
+        codes, equal = np.arange(n), "chance" if len(counts) < n else ""
     elif copies:
         codes, equal = kinds, "copies"
     else:

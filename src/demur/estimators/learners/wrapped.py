@@ -1,29 +1,28 @@
 """A user's own estimator as a learner. It sees the table's own cells, in the training table's columns."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy import stats
-from sklearn import get_config
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import has_fit_parameter
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.estimators.learners.learner import Learned, Training
+from demur.estimators.learners.routing import fitted, takes_weights
 from demur.regressors.core import Signals
 from demur.solvers.folds import folds, others
-from demur.solvers.rows import Rows, sample_positions
+from demur.solvers.rows import Rows, group_codes, sample_positions
 from demur.solvers.trees.forest import grow_forest
 from demur.tables.batch import Batch, take
 from demur.tables.columns.schema import Schema
 from demur.tables.given import in_fitted_order, unmasked
 
 
-def ask(function: Callable[[Any], Any], X: Any, wanted: Array) -> Array:
+def ask(function: Callable[[Foreign], Foreign], X: Foreign, wanted: Array) -> Array:
     """A number for each row marked `wanted`, and 0 for the rest: a new category could make it raise."""
     values = np.zeros(len(wanted))
     if wanted.any():
@@ -36,22 +35,74 @@ def ask(function: Callable[[Any], Any], X: Any, wanted: Array) -> Array:
     return values
 
 
-def _predict(estimator: Any, X: Any) -> Any:
+def _predict(estimator: Foreign, X: Foreign) -> Foreign:
     # A frozen model was trained elsewhere, perhaps with its columns in another order.
     named = hasattr(estimator, "feature_names_in_")
     return estimator.predict(unmasked(in_fitted_order(estimator, X) if named else X))
 
 
 @dataclass(frozen=True)
+class Probe:
+    """A few training rows, and what an estimator said of them under these `versions` of its libraries."""
+
+    table: Foreign
+    predictions: Array
+    tolerance: float
+    versions: tuple[str, ...]
+
+    @classmethod
+    def taken(cls, estimator: Foreign, batch: Batch) -> "Probe | None":
+        """None if the estimator does not repeat itself, as one that samples does not."""
+        table, tolerance = take(batch.table, sample_positions(len(batch), 8, 0)), 1e-3 * float(batch.y.std())
+        first, second = (np.asarray(_predict(estimator, table), float).ravel() for _ in range(2))
+        probe = cls(table, first, tolerance, _versions(estimator))
+        _checked[id(probe)] = probe
+        return probe if np.array_equal(first, second) else None
+
+    def check(self, estimator: Foreign) -> None:
+        """Refuse to go on if the estimator says otherwise here."""
+        if id(self) in _checked:
+            return
+        found = np.asarray(_predict(estimator, self.table), float).ravel()
+        if not np.allclose(found, self.predictions, rtol=1e-6, atol=self.tolerance):
+            changed = [own for own in self.versions if own not in _versions(estimator)] or self.versions
+            raise ValueError(
+                f"The {type(estimator).__name__} in this model does not predict here what it did when it was "
+                "fitted, so the promise would not hold. Restore the code that it calls, with: "
+                f"pip install {' '.join(changed)}, or fit the model again."
+            )
+        _checked[id(self)] = self
+
+
+# Kept apart from the probes themselves, so that no copy carries a verdict to another machine.
+_checked = WeakValueDictionary[int, Probe]()
+
+
+def _versions(estimator: Foreign) -> tuple[str, ...]:
+    parts = [estimator, *estimator.get_params().values()]
+    modules = {type(part).__module__.partition(".")[0] for part in parts if hasattr(part, "fit")} | {
+        "sklearn"
+    }
+    found = {name: getattr(sys.modules.get(name), "__version__", "") for name in sorted(modules)}
+    return tuple(f"{name.replace('sklearn', 'scikit-learn')}=={own}" for name, own in found.items() if own)
+
+
+@dataclass(frozen=True)
 class WrappedPredictor:
-    estimator: Any
+    estimator: Foreign
+    probe: Probe | None = None
     reads_table = True
 
     def predict(self, batch: Batch) -> Array:
-        return ask(partial(_predict, self.estimator), batch.table, np.ones(len(batch), dtype=bool))
+        return self._ask(batch, np.ones(len(batch), dtype=bool))
 
     def signals(self, batch: Batch, leverage: bool) -> Signals:
-        return {"prediction": ask(partial(_predict, self.estimator), batch.table, batch.encoded.faults == 0)}
+        return {"prediction": self._ask(batch, batch.encoded.faults == 0)}
+
+    def _ask(self, batch: Batch, wanted: Array) -> Array:
+        if self.probe:
+            self.probe.check(self.estimator)
+        return ask(partial(_predict, self.estimator), batch.table, wanted)
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         inside = [self.estimator, *self.estimator.get_params().values()]
@@ -62,8 +113,8 @@ class WrappedPredictor:
         if len(batch) > 9 and _has_memorised(batch, self.predict(batch)):
             raise ValueError(
                 "The frozen model seems to have been trained on these rows: it follows their noise. "
-                "A promise "
-                "from them would be false. Give rows that it has not seen, or pass it unfitted."
+                "A promise from them would be false. Give rows that it has not seen, or pass it "
+                "unfitted."
             )
         return ("frozen",)
 
@@ -86,11 +137,11 @@ def _has_memorised(batch: Batch, prediction: Array) -> bool:
 
 @dataclass(frozen=True)
 class WrappedLearner:
-    template: Any
+    template: Foreign
 
     @property
     def weighs(self) -> bool:
-        return _weight_argument(self.template) is not None
+        return takes_weights(self.template)
 
     def check(self, schema: Schema) -> None:
         """It may read columns that demur cannot."""
@@ -101,27 +152,14 @@ class WrappedLearner:
         predictions = np.empty(len(batch))
         for test in folds(training.units.codes, 10 if len(batch) < 5000 else 5, training.seed):
             predictions[test] = self._fitted(batch[others(len(batch), test)]).predict(batch[test])
-        return Learned(self._fitted(batch), np.arange(len(batch)), {"prediction": predictions})
+        return Learned(self.refit(training), np.arange(len(batch)), {"prediction": predictions})
 
     def refit(self, training: Training) -> WrappedPredictor:
-        return self._fitted(training.batch)
+        estimator = self._fitted(training.batch).estimator
+        return WrappedPredictor(estimator, Probe.taken(estimator, training.batch))
 
     def _fitted(self, batch: Batch) -> WrappedPredictor:
-        estimator, argument = clone(self.template), _weight_argument(self.template)
-        if batch.weight is not None and argument is None:
-            raise ValueError(f"{type(self.template).__name__} takes no sample_weight. Leave the weights out.")
-        estimator.fit(
-            unmasked(batch.table),
-            batch.rows.y,
-            **{} if batch.weight is None else {str(argument): batch.weight},
+        groups = None if batch.group is None else group_codes(batch.group)
+        return WrappedPredictor(
+            fitted(self.template, unmasked(batch.table), batch.rows.y, batch.weight, groups)
         )
-        return WrappedPredictor(estimator)
-
-
-def _weight_argument(estimator: Any) -> str | None:
-    """The name by which its `fit` takes weights, if it does."""
-    if not hasattr(estimator, "steps") or isinstance(estimator, FrozenEstimator):
-        return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
-    name, last = estimator.steps[-1]
-    inner = _weight_argument(last)
-    return inner and (inner if get_config()["enable_metadata_routing"] else f"{name}__{inner}")

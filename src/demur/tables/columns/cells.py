@@ -1,6 +1,8 @@
 """The columns of an array or frame, as either numbers or text."""
 
+import json
 import re
+import sys
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -10,9 +12,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, extras
 from demur.solvers.sparse import as_sparse
-from demur.tables.arrow import python_values
+from demur.tables.arrow import as_table, python_values
 from demur.tables.columns.names import find_column, fold
 from demur.tables.given import unmasked
 from demur.tables.records import Records
@@ -23,6 +25,9 @@ RAGGED = "#RAGGED "
 COMMA_SEPARATED = b"demur.comma_separated"
 # What the user said of a file's spelling travels with its frames too.
 DECIMAL, DAY_FIRST = b"demur.decimal", b"demur.day_first"
+# A field of value labels has the number behind each in its metadata, as JSON.
+CODES = b"demur.codes"
+SEQUENCES = (list, tuple, np.ndarray)
 EPOCH = datetime(1970, 1, 1)
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "#n/a", "\\n"}
@@ -49,19 +54,36 @@ def as_text(value: Any) -> str:
         return value
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
+    if isinstance(value, np.ndarray):
+        return str(value.tolist())
     if isinstance(value, timedelta | np.timedelta64):
         value = value / np.timedelta64(1, "s") if isinstance(value, np.timedelta64) else value.total_seconds()
     if isinstance(value, float | np.floating | Decimal):
         text = str(value or abs(value)).removesuffix(".0")  # −0 is 0
-        return "" if text == "nan" else text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+        if text == "nan":
+            return ""
+        return f"{text}0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+    if is_molecule(value):
+        return str(extras.require("rdkit.Chem", "chem").MolToSmiles(value))
     return "" if value is None else str(value)
+
+
+def is_molecule(value: object) -> bool:
+    chem = sys.modules.get("rdkit.Chem.rdchem")
+    return chem is not None and isinstance(value, chem.Mol)
 
 
 class Cells:
     """One column: `numbers` (days since 1970 if `dated`) where its type says so, and text in any case.
 
-    `levels` is true if the frame declares it categorical, and `zoned` if its times had a zone.
+    `levels` is true if the frame declares it categorical, and `zoned` if its times had a zone. `objects`
+    are the cells as they were given, unless their type made them numbers.
     """
+
+    zone = ""  # its name, if the frame gave one
+    offsets: Array | None = None  # how many days each zoned time's own clock is ahead of UTC
+    codes: Array | None = None  # the numbers behind value labels
+    objects: Sequence[Any] = ()
 
     def __init__(
         self,
@@ -79,6 +101,10 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self._content)
+
+    @property
+    def are_integers(self) -> bool:
+        return isinstance(self._content, np.ndarray) and self._content.dtype.kind in "iu"
 
     def __getitem__(self, row: int) -> str:
         cell = self._content[row]
@@ -109,6 +135,25 @@ class Cells:
             return np.array([text or "nan" for text in self._content], dtype=float)
         except ValueError:
             return None
+
+
+class Sequences(Cells):
+    """A column with lists or arrays in it. They become text only if that is asked for."""
+
+    def __init__(self, name: str, objects: Sequence[Any]) -> None:
+        super().__init__(name, [])
+        del self._content
+        self.objects = objects
+
+    def __len__(self) -> int:
+        return len(self.objects)
+
+    def __getitem__(self, row: int) -> str:
+        return as_text(self.objects[row])
+
+    @cached_property
+    def _content(self) -> list[str]:  # type: ignore[override]
+        return list(map(as_text, self.objects))
 
 
 def date_text(days: float) -> str:
@@ -145,7 +190,7 @@ class Table:
             self._records, self.named, self.rows, self.labels = X, True, len(X), X.labels
             self.names = list(map(str, self.labels))
             return
-        frame = X if isinstance(X, np.ndarray | list) else nw.from_native(X, pass_through=True)
+        frame = X if isinstance(X, np.ndarray | list) else nw.from_native(as_table(X), pass_through=True)
         if isinstance(frame, nw.LazyFrame):
             raise TypeError("X is a lazy frame. Collect it first.")
         self.named = isinstance(frame, nw.DataFrame)
@@ -184,11 +229,21 @@ class Table:
             return cells
         if self._frame is not None:
             series = self._frame.get_column(self.labels[position])
-            return _from_series(name, series if limit is None else series.head(limit))
+            cells = _from_series(name, series if limit is None else series.head(limit))
+            if cells.levels and self._frame.implementation.is_pyarrow():
+                cells.codes = _codes(cells, self._frame.to_native().field(position).metadata or {})
+            return cells
         if self.named and isinstance(self._records, Records):
             return _from_objects(name, self._records.column(self.labels[position])[:limit])
         column = self._records[self.labels[position]] if self.named else self._array[:, position]
         return _from_array(name, unmasked(column[:limit]))
+
+
+def _codes(cells: Cells, metadata: dict[bytes, bytes]) -> Array | None:
+    if CODES not in metadata:
+        return None
+    numbers, (texts, places) = json.loads(metadata[CODES]), cells.distinct
+    return np.array([numbers.get(text, np.nan) for text in texts], dtype=float)[places]
 
 
 def _as_array(X: Any) -> Array:
@@ -212,7 +267,7 @@ def _as_array(X: Any) -> Array:
 
 def _from_array(name: str, column: Array) -> Cells:
     if column.dtype.kind == "M":
-        return _from_dates(name, column)
+        return Cells(name, _days(column), dated=True)
     if column.dtype.kind == "m":
         return Cells(name, column / np.timedelta64(1, "s"))
     if column.dtype.kind in "iuf" and column.ndim == 1:
@@ -220,18 +275,33 @@ def _from_array(name: str, column: Array) -> Cells:
     return _from_objects(name, (column.astype(str) if column.dtype.kind == "S" else column).tolist())
 
 
-def _from_dates(name: str, stamps: Array, zoned: bool = False) -> Cells:
-    since = stamps.astype("datetime64[us]") - np.datetime64(0, "us")
-    return Cells(name, since / np.timedelta64(1, "D"), dated=True, zoned=zoned)
+def _days(stamps: Array) -> Array:
+    return (stamps.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+
+
+def _from_zoned(name: str, series: Any) -> Cells:
+    """Instants in any zone are compared in UTC, as text with an offset is."""
+    instants, clocks = (
+        _days(own.dt.replace_time_zone(None).to_numpy())
+        for own in (series.dt.convert_time_zone("UTC"), series)
+    )
+    cells = Cells(name, instants, dated=True, zoned=True)
+    cells.zone, cells.offsets = series.dtype.time_zone, np.round((clocks - instants) * 1440) / 1440
+    return cells
 
 
 def _from_objects(name: str, values: Sequence[Any]) -> Cells:
     types = set(map(type, values))
-    if types & {dict, list, set, tuple, complex, np.ndarray}:
+    if types & {dict, set, complex}:
         raise TypeError(f"In column {name!r}, each argument must be a string or a real number. Flatten it.")
+    if types.intersection(SEQUENCES):
+        return Sequences(name, values)
     if types <= {int, float, np.float64, np.float32, np.int64, type(None)}:
-        return Cells(name, np.array(values, dtype=float))
-    return Cells(name, list(values) if types == {str} else [as_text(value) for value in values])
+        cells = Cells(name, np.array(values, dtype=float))
+    else:
+        cells = Cells(name, list(values) if types == {str} else [as_text(value) for value in values])
+    cells.objects = values
+    return cells
 
 
 def _from_series(name: str, series: Any) -> Cells:
@@ -244,16 +314,15 @@ def _from_series(name: str, series: Any) -> Cells:
     if dtype.is_numeric():
         return Cells(name, series.cast(nw.Float64).to_numpy())
     if dtype == nw.Datetime:
-        # Instants in any zone are compared in UTC, as text with an offset is.
-        if dtype.time_zone:
-            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return _from_dates(name, series.to_numpy(), bool(dtype.time_zone))
+        return _from_zoned(name, series) if dtype.time_zone else Cells(name, _days(series.to_numpy()), True)
     if dtype == nw.Duration:
         return _from_array(name, series.to_numpy())
     values = python_values(series.to_native()) if series.implementation.is_pyarrow() else series.to_list()
     levels = dtype in (nw.Categorical, nw.Enum)
-    if levels or dtype.is_nested() or dtype == nw.String:
-        return Cells(name, [v if type(v) is str else as_text(v) for v in values], levels=levels)
+    if levels or dtype in (nw.Struct, nw.String):
+        cells = Cells(name, [v if type(v) is str else as_text(v) for v in values], levels=levels)
+        cells.objects = values
+        return cells
     if any(isinstance(value, complex) for value in values[:1]):
         raise ValueError(f"Complex data not supported, in column {name!r}. Split it into two columns.")
-    return _from_objects(name, [str(v) if isinstance(v, dict | list | tuple) else v for v in values])
+    return _from_objects(name, [str(v) if isinstance(v, dict) else v for v in values])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from demur._utils import Array
-from demur.tables.columns.cells import Cells, Table, is_missing
+from demur.tables.columns.cells import Cells, Sequences, Table, is_missing
 from demur.tables.columns.column import Column, quote
 from demur.tables.columns.names import fold, listing
 from demur.tables.truth import Truth
@@ -34,7 +34,7 @@ def _relation(text: str) -> tuple[int, bool] | None:
 
 
 def are_relations(cells: Cells) -> bool:
-    if cells.numbers is not None or cells.sparse is not None:
+    if cells.numbers is not None or cells.sparse is not None or isinstance(cells, Sequences):
         return False
     texts = cells.distinct[0]
     return (
@@ -74,7 +74,9 @@ def relations_for(table: Table, target: str, targets: Sequence[str] = ()) -> Cel
 
 def _may_be_relations(table: Table, position: int) -> bool:
     opening = table.cells(position, limit=50)
-    return all(map(_relation, opening.distinct[0])) and are_relations(table.cells(position))
+    return all(_relation(opening[row]) for row in range(len(opening))) and are_relations(
+        table.cells(position)
+    )
 
 
 def read_truth(cells: Cells, column: Column) -> Truth:
@@ -137,9 +139,8 @@ def _check_direction(values: Array, side: Array, name: str, target: str) -> None
         return
     if np.mean(side[marked] * (np.searchsorted(exact, values[marked]) / len(exact) - 0.5)) < -0.35:
         raise ValueError(
-            f"{name!r} seems to be the wrong way round for the target: "
-            "its limits lie at the other end of the "
-            f"values. Swap its < and >, or if it is right, rename it '{target or 'TARGET'} relation'."
+            f"{name!r} seems to be the wrong way round for the target: its limits lie at the other end of "
+            f"the values. Swap its < and >, or if it is right, rename it '{target or 'TARGET'} relation'."
         )
 
 

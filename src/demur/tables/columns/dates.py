@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from demur.tables.columns.cells import EPOCH
+from demur.tables.columns.timestamps import split_timestamp
 
 _CLOCK = re.compile(
-    r"(?:^|[ T,]+)(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([AP])M)?(?: ?UTC|Z)?$", re.I
+    r"(?:^|[ T,]+)(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([AP])M)?( ?UTC|Z)?$", re.I
 )
-_ZONE = re.compile(r":\d\d(?:[.,]\d+)? ?(?:[AP]M ?)?(?:Z|UTC|[-+]\d\d(?::?\d\d)*)\s*$", re.I)
 _NAMED = [
     form.replace("M", month)
     for month in ("%b", "%B")
@@ -20,10 +20,14 @@ _NAMED = [
 
 
 class Date(NamedTuple):
-    """A cell's value if the day comes first, and if the month does; NaN where it cannot."""
+    """A cell's value if the day comes first, and if the month does; NaN where it cannot.
+
+    With a zone it is in UTC, and its own clock is `offset` days ahead.
+    """
 
     day_first: float
     month_first: float
+    offset: float | None = None
 
     @property
     def ambiguous(self) -> bool:
@@ -35,24 +39,21 @@ class Date(NamedTuple):
         return True if math.isnan(self.month_first) else False if math.isnan(self.day_first) else None
 
 
-def has_zone(text: str) -> bool:
-    return bool(_ZONE.search(text))
+def parse_date(text: str, unusual: bool = True) -> Date | None:
+    """Read a date, a date and time, or a time of day alone (which falls on day 0).
 
-
-def parse_date(text: str) -> Date | None:
-    """Read a date, a date and time, or a time of day alone (which falls on day 0)."""
+    `unusual` admits the spellings that `split_timestamp` knows.
+    """
     text = text.strip()
-    if not 4 <= len(text) <= 48 or not re.search(r"\d", text):
+    if not 4 <= len(text) <= 80 or not re.search(r"\d", text):
         return None
-    if re.match(r"\d{4}-\d\d-\d\d(?:$|[ T]\d\d:)", text):
-        try:
-            moment = datetime.fromisoformat(text)
-            if moment.tzinfo:
-                moment = moment.astimezone(UTC).replace(tzinfo=None)
-            return Date(_days(moment), _days(moment))
-        except (ValueError, OverflowError):
-            pass
-    time = 0.0
+    return (_usual(text) if len(text) <= 48 else None) or (_unusual(text) if unusual else None)
+
+
+def _usual(text: str) -> Date | None:
+    if re.match(r"\d{4}-\d\d-\d\d(?:$|[ T]\d\d:)", text) and (date := _iso(text)):
+        return date
+    time, offset = 0.0, None
     if clock := _CLOCK.search(text):
         hour = int(clock[1])
         if hour > (12 if clock[4] else 24):
@@ -60,9 +61,31 @@ def parse_date(text: str) -> Date | None:
         if clock[4]:
             hour = hour % 12 + 12 * (clock[4] in "pP")
         time = (hour * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)) / 86400
-        text = text[: clock.start()]
-    first, second = _calendar(text) if text else (0.0, 0.0)
-    return None if math.isnan(first) and math.isnan(second) else Date(first + time, second + time)
+        text, offset = text[: clock.start()], 0.0 if clock[5] else None
+    return _on_day(text, time, offset)
+
+
+@lru_cache(maxsize=2**18)
+def _unusual(text: str) -> Date | None:
+    if re.match(r"\d{4}-?W\d\d", text):
+        return _iso(text)
+    stamp = split_timestamp(text)
+    return stamp and _on_day(stamp.day, stamp.time - (stamp.offset or 0.0), stamp.offset)
+
+
+def _iso(text: str) -> Date | None:
+    try:
+        moment = datetime.fromisoformat(text)
+        ahead = moment.utcoffset()
+        days = _days(moment if ahead is None else moment.astimezone(UTC).replace(tzinfo=None))
+    except (ValueError, OverflowError):
+        return None
+    return Date(days, days, None if ahead is None else ahead / timedelta(days=1))
+
+
+def _on_day(day: str, time: float, offset: float | None) -> Date | None:
+    first, second = _calendar(day) if day else (0.0, 0.0)
+    return None if math.isnan(first) and math.isnan(second) else Date(first + time, second + time, offset)
 
 
 @lru_cache(maxsize=4096)

@@ -5,9 +5,11 @@ import re
 import numpy as np
 
 from demur._utils import Array
+from demur.tables.columns.cells import Cells
 
 # What programs call a column that had no name: this reader, pandas, polars, R, Spark and Excel.
 UNNAMED = re.compile(r"|column_?\d+|unnamed: ?\d+(?:\.\d+|_level_\d+)*|\.\.\.\d+|_c\d+|_duplicated_\d+", re.I)
+SEPARATORS = ",;| \t\r\n"
 _INTERNAL = re.compile(r"__\w+__")
 _INDEX_NAME = re.compile(r"_?index|level_\d+|row[\W_]?(?:names?|nr|index|id)|(?:object|f)id", re.I)
 ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|pid|uuid)$|^id[\W_])|[a-z]I[dD]$")
@@ -23,6 +25,14 @@ _COUNTER_NAME = re.compile(
 def is_internal(name: str) -> bool:
     """Whether a library made the column for its own use, as with `__null_dask_index__`."""
     return bool(_INTERNAL.fullmatch(name))
+
+
+def are_separators(cells: Cells) -> bool:
+    """Whether a column holds nothing but the commas or semicolons that a spreadsheet left after its rows."""
+    if cells.numbers is not None:
+        return False
+    texts = cells.distinct[0]
+    return not any(text.strip(SEPARATORS) for text in texts) and any(map(str.strip, texts))
 
 
 def counts_rows(values: Array) -> bool:

@@ -6,6 +6,7 @@ both from a model that did not see its fold, so its own true value is not in its
 
 import re
 import zlib
+from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,32 +17,39 @@ from scipy.sparse.linalg import LinearOperator, cg
 from demur._utils import Array
 from demur.solvers.folds import folds, others
 from demur.tables.columns.cells import Cells, label
+from demur.tables.columns.column import Column
 from demur.tables.columns.names import fold
 from demur.tables.columns.pairs import among, matrix_of
+from demur.tables.columns.words import pieces
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.05)
 _WORD = re.compile(r"\w+")
-_MOST_TERMS = 2**18
+_MOST_TERMS, _MOST_REPEATS = 2**18, 3
 
 
-def terms_of(kind: str, cells: Cells) -> sparse.csr_array:
+def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
     """A row for each cell, with a column for each 32-bit hash of a level, a word or a pair of words."""
-    if kind == "sparse":
+    if column.kind == "sparse":
         return matrix_of(cells)[0]
     texts, codes = cells.distinct
-    found = [{label(text)} if kind == "category" else _words(text) for text in texts]
+    found = [
+        sorted((zlib.crc32(term.encode(errors="replace")), n) for term, n in _terms(column, text).items())
+        for text in texts
+    ]
     sizes = np.array([len(terms) for terms in found], dtype=np.int64)
-    hashes = np.array(
-        [h for terms in found for h in sorted(zlib.crc32(t.encode(errors="replace")) for t in terms)],
-        np.int64,
-    )
-    values = np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
-    return sparse.csr_array((values, hashes, np.r_[0, np.cumsum(sizes)]), shape=(len(texts), 2**32))[codes]
+    hashes, counts = np.array([pair for terms in found for pair in terms], np.int64).reshape(-1, 2).T
+    values = counts * np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
+    ends = np.r_[0, np.cumsum(sizes)]
+    return sparse.csr_array((values, hashes.copy(), ends), shape=(len(texts), 2**32))[codes]
 
 
-def _words(text: str) -> set[str]:
-    words = _WORD.findall(fold(text))
-    return {*words, *map(" ".join, pairwise(words))}
+def _terms(column: Column, text: str) -> dict[str, int]:
+    """How much each term of a cell counts."""
+    if column.kind == "category":
+        return {label(text): 1}
+    words = pieces(text) if column.edition else _WORD.findall(fold(text))
+    counts = Counter([*words, *map(" ".join, pairwise(words))])
+    return {term: min(count, _MOST_REPEATS if column.edition else 1) for term, count in counts.items()}
 
 
 @dataclass(frozen=True)

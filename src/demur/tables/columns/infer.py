@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -11,16 +12,21 @@ import numpy as np
 from demur._utils import Array, extras
 from demur._utils.options import option
 from demur.tables.columns import molecules, pairs
-from demur.tables.columns.cells import RAGGED, Cells, label
+from demur.tables.columns.cells import RAGGED, Cells, is_missing, is_molecule, label
 from demur.tables.columns.censoring import are_relations, qualifies
-from demur.tables.columns.column import ENTITY, MAX_LEVELS, RELATION, Column, quote
+from demur.tables.columns.column import EDITION, ENTITY, MAX_LEVELS, RELATION, Column, quote
 from demur.tables.columns.dates import parse_date
-from demur.tables.columns.debris import counts_rows, identifier, is_internal
+from demur.tables.columns.debris import are_separators, counts_rows, identifier, is_internal
 from demur.tables.columns.entities import is_named_as_id, names_entities
+from demur.tables.columns.forms import with_form
 from demur.tables.columns.marks import find_marks, unbounded
-from demur.tables.columns.numbers import parse_number
+from demur.tables.columns.names import counted
+from demur.tables.columns.numbers import attached_word, parse_number
 from demur.tables.columns.sentinels import plain_codes, shown
 from demur.tables.columns.spelling import Speller, parsed, present
+from demur.tables.columns.vectors import common_length, stacked_vectors
+from demur.tables.columns.words import count_words
+from demur.tables.columns.zones import find_zone
 
 _FEWEST_TEXTS = 50
 _YEAR_NAME = re.compile(r"year|yr|jahr|ann[eéo]|año", re.I)
@@ -47,31 +53,37 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
     It is `unnamed` if its table is named, but its own name is a program's stand-in for none.
     """
     speller, named = context.speller, bool(context.names)
+    if kind is None and not is_internal(cells.name) and (length := common_length(cells)):
+        return _vector(cells, length)
     if are_relations(cells) and not qualifies(cells.name, context.names):
         return Column(cells.name, "ignored", "says which true values are limits", role=RELATION)
     if kind is None and is_internal(cells.name):
         return Column(cells.name, "ignored", "a library's own index")
     if kind is None and unnamed and 0 < 10 * sum(present(cells).values()) < len(cells):
         return Column(cells.name, "ignored", "no name, and few values")
+    if kind is None and are_separators(cells):
+        return Column(cells.name, "ignored", "only stray separators")
     if kind == "ignored":
         return Column(cells.name, "ignored", "left out as asked")
     if cells.sparse is not None or cells.name == pairs.COLUMN:
         return _sparse(cells)
     if kind == "text":
         return _text(cells)
-    if kind == "molecule" or (
-        kind is None and cells.numbers is None and molecules.look_like_smiles(cells.distinct[0])
-    ):
+    if kind == "molecule" or (kind is None and _are_molecules(cells)):
         if kind or molecules.available():
-            return Column(cells.name, "molecule", "SMILES")
+            return _molecule(cells)
         return Column(cells.name, "ignored", f"SMILES, which need RDKit. {extras.install('chem')}")
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
+    if kind is None and named and column:
+        column = _as_named(column, cells, speller)
     if column is None:
         column = _category(cells, asked=kind is not None)
         return (
             as_entity(cells) if not kind and "text" not in column.note and names_entities(cells) else column
         )
     values = column.values(cells)
+    if column.zoned:
+        column = replace(column, zone=find_zone(values, column.offsets(cells), cells.zone))
     if column.kind == "number":
         if not kind and named and is_named_as_id(cells.name) and _are_recurring_ids(values):
             return as_entity(cells) if names_entities(cells) else _category(cells, asked=True)
@@ -102,6 +114,58 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
     return measure(column, cells, values)
 
 
+def _as_named(column: Column, cells: Cells, speller: Speller) -> Column | None:
+    """Numbers such as 20240131 are dates if all can be. But a lot's number may start with its date."""
+    if cells.dated:
+        return column
+    if is_named_as_id(cells.name):
+        usual = column.kind != "date" or any(parse_date(text, unusual=False) for text in present(cells))
+        return column if usual else None
+    if column.kind == "date" or not (
+        opening := [t for t in map(cells.__getitem__, range(min(len(cells), 20))) if not is_missing(t)]
+    ):
+        return column
+    if not all(map(_is_compact_date, opening)) or not all(map(_is_compact_date, texts := present(cells))):
+        return column
+    return spell(cells, speller, "date") if len(texts) >= 10 or _DATE_NAME.search(cells.name) else column
+
+
+def _is_compact_date(text: str) -> bool:
+    return bool(re.fullmatch(r"\s*(?:19|20)(?:\d\d){3,6}\s*", text) and parse_date(text))
+
+
+def _are_molecules(cells: Cells) -> bool:
+    if cells.numbers is not None:
+        return False
+    return any(map(is_molecule, cells.objects[:200])) or molecules.look_like_smiles(
+        cells.distinct[0], cells.name
+    )
+
+
+def _molecule(cells: Cells) -> Column:
+    """Where most cells have several parts, as ionic liquids do, each part counts."""
+    counts = present(cells)
+    several = sum(count for text, count in counts.items() if "." in text.strip().partition(" ")[0])
+    parents = 2 * several <= sum(counts.values())
+    note = "SMILES; a salt is read as its parent" if parents else "SMILES; salts and mixtures are read whole"
+    probes = molecules.Probes.taken()
+    return Column(
+        cells.name, "molecule", note, open=several > 0, edition=EDITION, parents=parents, probes=probes
+    )
+
+
+def _vector(cells: Cells, length: int) -> Column:
+    matrix = stacked_vectors(cells, length)
+    column = Column(
+        cells.name, "vector", f"{length:,} numbers", gaps=bool(np.isnan(matrix).any()), width=length
+    )
+    if not (known := matrix[np.isfinite(matrix[:, 0])]).size:
+        return column
+    return replace(
+        column, low=float(known.min()), high=float(known.max()), fill=float(np.median(known[:1000]))
+    )
+
+
 def _with_codes(column: Column, values: Array, context: Context) -> Column:
     found = () if context.keep_codes else tuple(c for c in plain_codes(values) if c not in context.missing)
     notes = [column.note, *(f"{shown(code)} read as a gap" for code in found)]
@@ -122,17 +186,19 @@ def as_entity(cells: Cells) -> Column:
 def as_category(column: Column, cells: Cells) -> Column:
     """A column of entities, for a model that is to take its rows as independent."""
     found = _category(cells, asked=False)
-    return replace(found, name=column.name)
+    return with_form(replace(found, name=column.name), cells)
 
 
 def _sparse(cells: Cells) -> Column:
     kept, more = pairs.commonest(matrix := pairs.matrix_of(cells)[0])
-    note = f"{len(kept):,} columns by themselves" + ", and all through a linear model" * more
+    note = f"{len(kept):,} columns by themselves"
+    if more:
+        note += ", and all through a linear model"
     return Column(cells.name, "sparse", note, learned=more, kept=kept, width=matrix.shape[1])
 
 
 def _text(cells: Cells) -> Column:
-    return Column(cells.name, "text", "free text", learned=True)
+    return Column(cells.name, "text", "free text", learned=True, edition=EDITION)
 
 
 def _are_years(name: str, values: Array) -> bool:
@@ -143,15 +209,16 @@ def _are_years(name: str, values: Array) -> bool:
 def spell(cells: Cells, speller: Speller, kind: str | None = None) -> Column | None:
     """The column's spelling as a number or date; None if it is neither, and `kind` does not insist."""
     if cells.dated:
-        return Column(cells.name, kind or "date", zoned=cells.zoned)
-    if kind != "date" and speller.is_plain(cells):
+        return Column(cells.name, kind or "date", zoned=cells.zoned, edition=EDITION)
+    if kind != "date" and (cells.codes is not None or speller.is_plain(cells)):
         return Column(cells.name, "number")
     counts = present(cells)
     if kind != "date":
-        numbers = parsed(counts, parse_number)
+        parse = partial(parse_number, known_unit=_attached_unit(counts))
+        numbers = parsed(counts, parse)
         if numbers:
             numbers |= parsed(
-                {t: n for t, n in counts.items() if t not in numbers}, lambda t: parse_number(unbounded(t))
+                {t: n for t, n in counts.items() if t not in numbers}, lambda t: parse(unbounded(t))
             )
         units = Counter(number.unit for number in numbers.values() if number.unit)
         # Different words after the numbers make addresses or labels, not measurements.
@@ -165,6 +232,19 @@ def spell(cells: Cells, speller: Speller, kind: str | None = None) -> Column | N
         if kind or _mostly(dates, counts):
             return speller.date(cells.name, dates)
     return None
+
+
+def _attached_unit(counts: dict[str, int]) -> str:
+    """The word that is joined to most of the numbers, if it is a unit: 1Story and 4th are labels."""
+    some = list(islice(counts, 200))
+    words = Counter(map(attached_word, some))
+    del words[""]
+    for word, count in words.most_common(1):
+        if re.search(r"\d.|[04-9]", word) or word == "th" or 2 * count <= len(some):
+            break
+        if not word.isascii() or count > max(10, 0.9 * len(some)):
+            return word
+    return ""
 
 
 def _mostly(read: Mapping[str, object], counts: dict[str, int]) -> bool:
@@ -228,6 +308,8 @@ def remeasure(column: Column, cells: Cells) -> Column:
     """A column that is already typed, as other cells have it. Its note stays, being about the whole file."""
     if column.kind == "category":
         return replace(_category(cells, asked=True), name=column.name, note=column.note)
+    if column.kind == "vector":
+        return _vector(cells, column.width or 0)
     if column.kind in ("molecule", "sparse") or column.learned:
         return replace(_sparse(cells), width=column.width) if column.kind == "sparse" else column
     blank = replace(column, low=None, high=None, fill=0.0, cycles=())
@@ -258,7 +340,7 @@ def _category(cells: Cells, asked: bool) -> Column:
     gaps = counts[""]
     filled, levels = counts.total() - gaps, len(counts) - bool(gaps)
     if not asked and filled >= 5:
-        words = sum(key.count(" ") + 1 for key in counts) / len(counts)
+        words = sum(map(count_words, counts)) / len(counts)
         if words > 4 and levels > max(filled / 2, 4):
             return (
                 _text(cells)
@@ -270,9 +352,11 @@ def _category(cells: Cells, asked: bool) -> Column:
         if levels > 0.9 * filled or MAX_LEVELS < 0.7 * filled < levels < 1000:
             return Column(cells.name, "ignored", "identifier: most values differ")
     order = sorted(counts, key=lambda key: (key != "", -counts[key], key))
-    notes = [f"{levels} level{'s' * (levels != 1)}"]
-    notes += ["each with a learned effect"] * (many := len(order) > MAX_LEVELS)
-    notes += [f"{gaps} missing"] * bool(gaps)
+    notes = [counted(levels, "level")]
+    if many := len(order) > MAX_LEVELS:
+        notes.append("each with a learned effect")
+    if gaps:
+        notes.append(f"{gaps} missing")
     if not (asked or cells.levels) and 2 * sum(n for key, n in counts.items() if parse_number(key)) > filled:
         notes.append(f"many look like numbers ({option('kinds', 'number')} reads them so)")
     # About as many new rows will have a new level as there are levels with one row.

@@ -1,5 +1,6 @@
 """Rows kept for a later fit, in a form that joins with any others and that a model file can hold."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from demur.tables.columns.cells import Cells
 from demur.tables.columns.column import Column
 from demur.tables.columns.pairs import as_pairs
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.zones import as_moment
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,21 @@ class Kept:
 def _content(column: Column, cells: Cells) -> Array:
     if cells.sparse is not None:
         return np.array(as_pairs(cells.sparse), dtype=object)
+    if column.zone and cells.offsets is not None and "/" not in column.zone:
+        return _zoned_texts(np.asarray(cells.numbers), cells.offsets)  # its own clock counts
     numbers = cells.plain if column.kind == "number" and column.decimal == "." else cells.numbers
-    return _texts(cells) if numbers is None or column.kind in ("category", "text") else numbers.copy()
+    compact = column.kind == "date" and not cells.dated
+    numbers = numbers if cells.codes is None else cells.codes
+    return (
+        _texts(cells) if numbers is None or column.kind in ("category", "text") or compact else numbers.copy()
+    )
+
+
+def _zoned_texts(instants: Array, offsets: Array) -> Array:
+    pairs = zip(instants.tolist(), offsets.tolist(), strict=True)
+    return np.array(
+        ["" if math.isnan(at) else as_moment(at, ahead).isoformat() for at, ahead in pairs], object
+    )
 
 
 def _texts(cells: Cells) -> Array:
@@ -60,9 +75,11 @@ def _texts(cells: Cells) -> Array:
 
 def _joined(column: Column, *contents: Array) -> Array:
     if contents[0].dtype != contents[1].dtype:
-        dated = column.kind == "date"
-        contents = tuple(
-            c if c.dtype == object else _texts(Cells(column.name, c, dated, zoned=bool(column.zoned)))
-            for c in contents
-        )
+        contents = tuple(c if c.dtype == object else _as_texts(column, c) for c in contents)
     return np.concatenate(contents)
+
+
+def _as_texts(column: Column, numbers: Array) -> Array:
+    if column.zoned:
+        return _zoned_texts(numbers, np.zeros(len(numbers)))
+    return _texts(Cells(column.name, numbers, column.kind == "date"))

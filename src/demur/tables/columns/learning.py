@@ -18,7 +18,7 @@ def with_effects(schema: Schema, batch: Batch, units: Array, seed: int) -> tuple
     left = batch.y if batch.imputed is None else batch.imputed
     left = _unexplained(encoded.matrix[:, ~np.isin(schema.sources, learned)], left) if learned else left
     for index in learned:
-        terms = terms_of(schema.columns[index].kind, schema.cells(batch.table, index))
+        terms = terms_of(schema.columns[index], schema.cells(batch.table, index))
         effects[index], features = Effect.learn(terms, left, units, seed)
         encoded.matrix[:, np.flatnonzero(schema.sources == index)[-2:]] = features.T
         left = left - features[0]

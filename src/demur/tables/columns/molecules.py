@@ -1,25 +1,24 @@
 """A column of SMILES as features: some descriptors, and then Morgan counts of radius 2."""
 
 import re
+from collections import Counter
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from demur._utils import Array, extras
+from demur.tables.columns.cells import is_missing
 
 BITS = 2048
 _SINGLE = (
     *("MolWt", "MolLogP", "MolMR", "TPSA", "NumHDonors", "NumHAcceptors", "NumRotatableBonds", "RingCount"),
-    *(
-        "NumAromaticRings",
-        "NumAliphaticRings",
-        "NumHeteroatoms",
-        "FractionCSP3",
-        "HeavyAtomCount",
-        "NHOHCount",
-    ),
+    *("NumAromaticRings", "NumAliphaticRings", "NumHeteroatoms", "FractionCSP3", "HeavyAtomCount"),
+    "NHOHCount",
 )
 _SURFACES = {"SlogP_VSA_": 12, "SMR_VSA_": 10, "PEOE_VSA_": 14}
 NAMES = (
@@ -27,15 +26,92 @@ NAMES = (
     *(f"{name}{i}" for name, count in _SURFACES.items() for i in range(count)),
     *(f"bit {i}" for i in range(BITS)),
 )
-_SMILES = re.compile(r"(?:\[[^\]\s]+\]|Br|Cl|[BCNOPSFIbcnops\d()=#$:/\\.%*@+-])+")
+_SMILES = re.compile(r"((?:\[[^\]\s]+\]|Br|Cl|->|<-|[BCNOPSFIbcnops\d()=#$:/\\.%*@+~-])+)(?: \|.*\|)?")
+_COUNTER_ACID = "[C,S,P](=O)[OH,O-]"
+# Between them they have the atoms, rings, charges and centres on which the descriptors' definitions turn.
+_PROBES = (
+    "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
+    "CC(=O)N[C@@H](Cc1c[nH]c2ccccc12)C(=O)OCC",
+    "NS(=O)(=O)c1cc(C(=O)O)c(NCc2ccco2)cc1Cl",
+    "C/C=C/C(=O)N1CCN(CC1)c1ncc(s1)[N+](=O)[O-]",
+    "C[N+](C)(C)CCOP(=O)([O-])O",
+    "FC(F)(F)c1cc(n(n1)-c1ccc(Br)cc1)C#N",
+    "O[C@H]1C[C@@H]2CC[C@H]1C21CSC(=N)N1",
+    "OB(O)c1cc[n+]([O-])cc1I",
+    "CS(=O)CC#C[Si](C)(C)C.[Na+].[Cl-]",
+    "CC(C)(C)OC(=O)NN=C(S)c1nnn[nH]1",
+)
 
 
-def look_like_smiles(texts: list[str]) -> bool:
-    """Whether nearly all are spelled as SMILES are, and many have the rings or branches that no code has."""
-    some = [text.strip() for text in texts[:200] if text.strip()]
-    spelled = [text for text in some if _SMILES.fullmatch(text) and re.search("[CcNO]", text)]
+class Described(NamedTuple):
+    """The places of a molecule's features that are not 0, and their values.
+
+    Its `form` is "salt" if they are its parent's, "mixture" if it has parts and no clear parent, or "".
+    """
+
+    places: Array
+    values: Array
+    form: str
+
+
+@dataclass(frozen=True)
+class Probes:
+    """A few molecules, and the features that this `version` of RDKit gave them."""
+
+    version: str
+    smiles: tuple[str, ...]
+    places: tuple[tuple[int, ...], ...]
+    values: tuple[tuple[float, ...], ...]
+
+    @classmethod
+    def taken(cls, smiles: tuple[str, ...] = _PROBES) -> "Probes":
+        found = [_describe(text, True, False) or Described(np.zeros(0), np.zeros(0), "") for text in smiles]
+        places = tuple(tuple(own.places.tolist()) for own in found)
+        return cls(_rdkit().base.rdkitVersion, smiles, places, tuple(tuple(o.values.tolist()) for o in found))
+
+    def check(self) -> None:
+        """Refuse to go on if the RDKit that is installed describes them otherwise."""
+        if id(self) in _checked:
+            return
+        here = Probes.taken(self.smiles)
+        if len(changed := np.flatnonzero((np.abs(here.matrix() - self.matrix()) > 1e-3).any(axis=0))):
+            raise ValueError(
+                f"The model was fitted with RDKit {self.version}, and RDKit {here.version} here gives "
+                f"molecules another {NAMES[changed[0]]!r}, so its promise would not hold. "
+                f"Install that version with: pip install rdkit=={self.version}, or fit the model again."
+            )
+        _checked[id(self)] = self
+
+    def matrix(self) -> Array:
+        matrix = np.zeros((len(self.smiles), len(NAMES)))
+        for row, places, values in zip(matrix, self.places, self.values, strict=True):
+            row[list(places)] = values
+        return matrix
+
+
+# Kept apart from the probes themselves, so that no copy carries a verdict to another machine.
+_checked = WeakValueDictionary[int, Probes]()
+
+
+def look_like_smiles(texts: list[str], name: str = "") -> bool:
+    """Whether nearly all are molecules, and many have the rings or branches that no code has."""
+    some = [text.strip() for text in texts[:: len(texts) // 200 + 1] if not is_missing(text)]
+    spelled = [found[1] for text in some if (found := _SMILES.fullmatch(text)) and re.search("[CcNO]", text)]
     branched = sum(bool(re.search(r"[(=]|c\d", text)) for text in spelled)
-    return len(some) >= 5 and len(spelled) >= 0.8 * len(some) and branched >= 0.3 * len(some)
+    least = 0.0 if "smiles" in name.lower() else 0.05 if sum(map(len, spelled)) > 6 * len(some) else 0.3
+    if len(some) < 5 or branched < least * len(some):
+        return False
+    return len(some) - sum(map(_parses if available() else _closes, spelled)) <= max(1, 0.1 * len(some))
+
+
+def _parses(smiles: str) -> bool:
+    return _molecule(smiles, False) is not None
+
+
+def _closes(smiles: str) -> bool:
+    """Whether each ring and branch that is opened is closed."""
+    rings = Counter(re.findall(r"%\d\d|\d", re.sub(r"\[.*?\]", "", smiles)))
+    return smiles.count("(") == smiles.count(")") and not any(count % 2 for count in rings.values())
 
 
 def available() -> bool:
@@ -43,24 +119,70 @@ def available() -> bool:
 
 
 @cache
-def _rdkit() -> tuple[Any, ...]:
-    names = ("Chem", "Chem.Descriptors", "Chem.rdMolDescriptors", "Chem.rdFingerprintGenerator", "rdBase")
-    *modules, generators, base = (extras.require(f"rdkit.{name}", "chem") for name in names)
-    return *modules, generators.GetMorganGenerator(radius=2, fpSize=BITS), base
+def _rdkit() -> SimpleNamespace:
+    modules = {
+        "chem": "Chem",
+        "single": "Chem.Descriptors",
+        "surfaces": "Chem.rdMolDescriptors",
+        "generators": "Chem.rdFingerprintGenerator",
+        "standard": "Chem.MolStandardize.rdMolStandardize",
+        "base": "rdBase",
+    }
+    return SimpleNamespace(**{key: extras.require(f"rdkit.{name}", "chem") for key, name in modules.items()})
 
 
-@lru_cache(maxsize=50_000)
-def described(smiles: str) -> tuple[Array, Array] | None:
-    """The places of a molecule's features that are not 0, and their values. None if it is no molecule."""
-    chem, single, surfaces, morgan, base = _rdkit()
-    # RDKit would take the text after a space for the molecule's name.
-    if not (smiles and smiles.isascii()) or len(smiles) > 2000 or re.search(r"\s", smiles):
+@cache
+def _morgan(chiral: bool) -> Any:
+    return _rdkit().generators.GetMorganGenerator(radius=2, fpSize=BITS, includeChirality=chiral)
+
+
+def _molecule(smiles: str, extended: bool) -> Any:
+    # RDKit would take any other text after a space for the molecule's name.
+    spelling = r"\S{1,2000}(?: \|.*\|)?" if extended else r"\S{1,2000}"
+    if not (smiles.isascii() and re.fullmatch(spelling, smiles)):
         return None
-    with base.BlockLogs():
-        if (molecule := chem.MolFromSmiles(smiles)) is None:
+    with _rdkit().base.BlockLogs():
+        return _rdkit().chem.MolFromSmiles(smiles)
+
+
+def as_molecule(smiles: str) -> Any:
+    """RDKit's own object, or None."""
+    return _molecule(smiles.strip(), True)
+
+
+def _parent(molecule: Any) -> Any:
+    """The largest part, uncharged, if the others are small, or are ions or acids that are smaller."""
+    chem = _rdkit().chem
+    parts = {chem.MolToSmiles(part): part for part in chem.GetMolFrags(molecule, asMols=True)}
+    *others, largest = sorted(parts.values(), key=_size)
+    for part in others:
+        ionic = chem.GetFormalCharge(part) or part.HasSubstructMatch(chem.MolFromSmarts(_COUNTER_ACID))
+        if _size(part) >= _size(largest) or not (ionic or 2 * _size(part) <= _size(largest)):
             return None
-        values = [getattr(single, name)(molecule) for name in _SINGLE]
-        values += [area for name in _SURFACES for area in getattr(surfaces, name)(molecule)]
+    parent = _rdkit().standard.Uncharger().uncharge(largest)
+    return _molecule(chem.MolToSmiles(parent), False)
+
+
+def _size(part: Any) -> float:
+    """The heavy atoms. A part with no carbon is smaller than any that has one."""
+    organic = any(atom.GetAtomicNum() == 6 for atom in part.GetAtoms())
+    return part.GetNumHeavyAtoms() * (1.0 if organic else 1e-3)
+
+
+def _describe(smiles: str, extended: bool, parents: bool) -> Described | None:
+    """None if it is no molecule. `extended` reads extended SMILES, and tells mirror images apart."""
+    if (molecule := _molecule(smiles, extended)) is None:
+        return None
+    rdkit, form = _rdkit(), ""
+    with rdkit.base.BlockLogs():
+        if parents and len(rdkit.chem.GetMolFrags(molecule)) > 1:
+            parent = _parent(molecule)
+            molecule, form = (molecule, "mixture") if parent is None else (parent, "salt")
+        values = [getattr(rdkit.single, name)(molecule) for name in _SINGLE]
+        values += [area for name in _SURFACES for area in getattr(rdkit.surfaces, name)(molecule)]
     # The order of the atoms in the text changes the last digits of a sum.
-    features = np.r_[np.nan_to_num(values).round(4), morgan.GetCountFingerprintAsNumPy(molecule)]
-    return (places := np.flatnonzero(features).astype(np.int16)), features[places]
+    features = np.r_[np.nan_to_num(values).round(4), _morgan(extended).GetCountFingerprintAsNumPy(molecule)]
+    return Described(places := np.flatnonzero(features).astype(np.int16), features[places], form)
+
+
+described = lru_cache(maxsize=50_000)(_describe)

@@ -2,7 +2,11 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+Label = TypeVar("Label", bound=Hashable)
 
 
 def fold(text: str) -> str:
@@ -31,14 +35,34 @@ def listing(names: Sequence[object], limit: int = 12) -> str:
     return ", ".join(map(repr, names[:limit])) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def one_spelling(rows: Iterable[Collection[Label]]) -> dict[Label, Label]:
+    """For each name in the rows, the first that differs from it only in case or padding.
+
+    Two spellings that come in one row name different things, and stay apart.
+    """
+    folded: dict[Label, Hashable] = {}
+    apart = set[Hashable]()
+    for names in dict.fromkeys(map(tuple, rows)):
+        for name in names:
+            if name not in folded:
+                folded[name] = fold(name) if isinstance(name, str) else name
+        apart.update(key for key, count in Counter(map(folded.__getitem__, names)).items() if count > 1)
+    first: dict[Hashable, Label] = {}
+    return {name: name if key in apart else first.setdefault(key, name) for name, key in folded.items()}
+
+
 def tidy(names: Iterable[str]) -> list[str]:
     """Strip names, call a blank one after its position, and number the repeats."""
     given = [name.strip() or f"column{i}" for i, name in enumerate(names, 1)]
-    taken, result = set(given), dict[str, None]()
+    taken, result, copies = set(given), dict[str, None](), dict[str, int]()
     for name in given:
-        fresh, copy = name, 1
+        fresh, copy = name, copies.get(name, 1)
         while fresh in result or (copy > 1 and fresh in taken):
             copy += 1
             fresh = f"{name}_{copy}"
-        result[fresh] = None
+        result[fresh], copies[name] = None, copy
     return list(result)

@@ -5,12 +5,12 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł)"
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[£¥฿₠-⃀]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł)"
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _DRESSED = re.compile(
     rf"(?P<before>[-+( ]*)(?P<currency>{_CURRENCY})?(?P<between>[-+( ]*)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
-    r"(?P<after>[-)]?)(?P<space> ?)(?P<unit>%|[€£¥₹₩₽₺₪$]|(?:°|[^\W\d_])[^\s()]{0,9})?(?P<end> ?\))?"
+    r"(?P<after>[-)]?)(?P<space> ?)(?P<unit>%|[£¥฿₠-⃀$]|(?:°|[^\W\d_])[^\s()]{0,9})?(?P<end> ?\))?"
 )
 # Any short word may follow a space, but "1Story" and "2nd" are labels.
 _TIGHT_UNIT = re.compile(
@@ -24,6 +24,7 @@ _BODIES = {
     )
     for mark, other in (".,", ",.")
 }
+_LOOKALIKES = str.maketrans("−–’٫٬٪", "--'.,%", "\u200e\u200f\u061c")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 
 
@@ -48,7 +49,18 @@ def is_currency(unit: str) -> bool:
     return bool(re.fullmatch(_CURRENCY, unit))
 
 
-def parse_number(text: str) -> Number | None:
+def attached_word(text: str) -> str:
+    """The word straight after a cell's digits, which is a unit only if its column bears that out."""
+    found = _DRESSED.fullmatch(_normalised(text))
+    return found["unit"] or "" if found and not found["space"] else ""
+
+
+def _normalised(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).split()).translate(_LOOKALIKES)
+
+
+def parse_number(text: str, known_unit: str = "") -> Number | None:
+    """`known_unit` may follow the digits with no space, as only the usual ones otherwise do."""
     text = text.strip()
     if text.isascii() and _PLAIN.fullmatch(text):
         value = float(text)
@@ -58,8 +70,7 @@ def parse_number(text: str) -> Number | None:
     # Normalising would turn 10² into 102.
     if re.search(r"\d[⁰¹²³⁴-⁹₀-₉]", text):
         return None
-    text = " ".join(unicodedata.normalize("NFKC", text).split())
-    text = text.replace("−", "-").replace("–", "-").replace("’", "'")
+    text = _normalised(text)
     if dash := re.fullmatch(rf"({_CURRENCY}) ?-|- ?({_CURRENCY})", text):
         return Number(0.0, 0.0, dash[1] or dash[2])
     match = _DRESSED.fullmatch(text)
@@ -68,7 +79,8 @@ def parse_number(text: str) -> Number | None:
     part = match.groupdict("")
     sign = _SIGNS.get((part["before"] + part["between"] + part["after"] + part["end"]).replace(" ", ""))
     unit = part["unit"]
-    if sign is None or (unit and (part["currency"] or not (part["space"] or _TIGHT_UNIT.fullmatch(unit)))):
+    is_unit = part["space"] or unit == known_unit or _TIGHT_UNIT.fullmatch(unit)
+    if sign is None or (unit and (part["currency"] or not is_unit)):
         return None
     scale = sign * (100 if unit == "%" else 1)
     point, comma = (_value(part["digits"], mark, part["exponent"]) / scale for mark in ".,")

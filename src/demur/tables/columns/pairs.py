@@ -20,7 +20,7 @@ def matrix_of(cells: Cells) -> tuple[Any, Array]:
     if cells.sparse is None:
         texts, codes = cells.distinct
         good = np.array([bool(_PAIRS.fullmatch(text)) for text in texts], dtype=bool)
-        texts = [text * ok for text, ok in zip(texts, good.tolist(), strict=True)]
+        texts = [text if ok else "" for text, ok in zip(texts, good.tolist(), strict=True)]
         numbers = np.array(" ".join(texts).replace(":", " ").split(), dtype=float)
         ends = np.cumsum([0, *(text.count(":") for text in texts)])
         matrix = sparse.csr_array(

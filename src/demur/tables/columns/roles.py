@@ -1,25 +1,27 @@
 """Columns with a role other than feature: the order, the groups, and those that give the target away."""
 
-from typing import Any
-
 import numpy as np
 
-from demur._utils import Array
-from demur.tables.columns.cells import Table, label
+from demur._utils import Array, Foreign
+from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
 from demur.tables.columns.column import Column, quote
 from demur.tables.columns.infer import spell
+from demur.tables.columns.keys import as_key
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
+from demur.tables.columns.timestamps import NO_YEAR
+from demur.tables.given import is_gap
+from demur.tables.records import Records
 
 
-def read_numbers(frame: Any, column: Column) -> Array:
+def read_numbers(frame: Foreign, column: Column) -> Array:
     """A column as floats, NaN where it is empty or unreadable."""
     values = column.values(Table(frame).find(column.name))
     return np.where(np.isinf(values), np.nan, values)
 
 
 def order_column(
-    frame: Any, name: str, *, decimal: str | None = None, day_first: bool | None = None
+    frame: Foreign, name: str, *, decimal: str | None = None, day_first: bool | None = None
 ) -> Column:
     """How the number or date column that orders the rows is spelled."""
     table = Table(frame)
@@ -29,9 +31,25 @@ def order_column(
     return column
 
 
-def read_order(frame: Any, column: Column, positions: Array) -> Array:
+def read_order(frame: Foreign, column: Column, positions: Array) -> Array:
     """The column as floats that sort the rows, which are at `positions` in their file. Each needs a value."""
-    cells = Table(frame).find(column.name)
+    return _times(Table(frame).find(column.name), column, positions)
+
+
+def order_from_text(given: Array) -> Array:
+    """The `order` of a call as numbers or dates, where it is text."""
+    cells = Cells("order", ["" if is_gap(cell) else as_text(cell) for cell in given.tolist()])
+    try:
+        column = spell(cells, Speller(Table(Records())))
+    except ValueError as error:
+        raise ValueError(f"{str(error).partition('. ')[0]}. Parse the text of order first.") from None
+    if column is None:
+        raise ValueError(f"order must hold numbers or dates, not {quote(cells[0])}. Give when each row came.")
+    times = _times(cells, column, np.arange(len(cells)))
+    return np.round(times * 864e5).astype("datetime64[ms]") if column.kind == "date" else times
+
+
+def _times(cells: Cells, column: Column, positions: Array) -> Array:
     values = column.values(cells)
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
         found = quote(cells[int(bad[0])]) if np.isinf(values[bad[0]]) else "empty"
@@ -39,20 +57,23 @@ def read_order(frame: Any, column: Column, positions: Array) -> Array:
             f"Column {cells.name!r} orders the rows, so each needs a number or a date, but data row "
             f"{positions[bad[0]] + 1} is {found}. Fill it in, or choose another column."
         )
+    yearless = column.kind == "date" and len(cells) and date_text(values[0]).startswith(NO_YEAR)
+    if yearless and NO_YEAR[2:] not in cells[0]:
+        raise ValueError(f"Column {cells.name!r} orders the rows, but {quote(cells[0])} has no year. Add it.")
     return values
 
 
-def read_labels(frame: Any, name: str) -> Array:
+def read_labels(frame: Foreign, name: str) -> Array:
     """A column as stripped text, "" for a gap. Labels that differ only in case get one spelling."""
     texts, codes = Table(frame).find(name).distinct
     shown = {"": ""}
     return np.array([shown.setdefault(label(text), text.strip()) for text in texts], dtype=object)[codes]
 
 
-def read_keys(frame: Any, name: str) -> Array:
-    """A column as text that is equal wherever the label is, in any batch."""
+def read_keys(frame: Foreign, name: str) -> Array:
+    """A column as text that is equal wherever the key is, in any batch. Letter case counts."""
     texts, codes = Table(frame).find(name).distinct
-    return np.array([label(text) for text in texts], dtype=str)[codes]
+    return np.array([as_key(text) for text in texts], dtype=object)[codes]
 
 
 def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:

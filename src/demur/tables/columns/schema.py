@@ -19,11 +19,13 @@ from demur.tables.columns.cells import Cells, Table
 from demur.tables.columns.column import ENTITY, KINDS, MAX_LEVELS, RELATION, Column
 from demur.tables.columns.debris import UNNAMED
 from demur.tables.columns.effects import Effect, terms_of
+from demur.tables.columns.encoding import encode, identity, lone_rows, plain_features
+from demur.tables.columns.forms import as_trained, with_form
 from demur.tables.columns.infer import Context, as_category, infer_column, remeasure
 from demur.tables.columns.names import find_column, fold, listing
 from demur.tables.columns.spelling import Speller, present
 from demur.tables.encoded import BadCells, Encoded
-from demur.tables.given import as_frame, refuse_if_shuffled, select
+from demur.tables.given import as_frame, refuse_if_shuffled, select, with_cells
 from demur.tables.records import Records, lone_row
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
@@ -76,10 +78,14 @@ class Schema:
             Speller(table, decimal, day_first), table.names if table.named else (), missing, keep_codes
         )
         unnamed = [bool(UNNAMED.fullmatch(name.strip())) for name in table.names]
-        columns = tuple(
-            infer_column(table.cells(i), context, asked.get(name), unnamed[i] and not all(unnamed))
-            for i, name in enumerate(table.names)
-        )
+
+        def inferred(position: int, name: str) -> Column:
+            cells = table.cells(position)
+            column = infer_column(cells, context, asked.get(name), unnamed[position] and some_named)
+            return with_form(column, cells) if table.matrix is None or column.missing else column
+
+        some_named = not all(unnamed)
+        columns = tuple(inferred(*placed) for placed in enumerate(table.names))
         if len({column.name for column in columns}) < len(columns):
             raise ValueError("Two columns have the same name but for padding. Rename one.")
         if all(column.kind == "ignored" for column in columns):
@@ -114,7 +120,10 @@ class Schema:
     def narrowed(self, X: Any) -> "Schema":
         """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
         table = self.table(X)
-        found = {i: remeasure(self.columns[i], table.cells(at)) for i, at in self.positions(table).items()}
+        found = {}
+        for i, position in self.positions(table).items():
+            column = remeasure(self.columns[i], cells := table.cells(position))
+            found[i] = with_form(column, cells) if self.columns[i].form else column
         return replace(self.with_columns(found), effects={})
 
     def unlearned(self) -> "Schema":
@@ -139,22 +148,19 @@ class Schema:
         return replace(self, columns=columns) if changed else self
 
     def identity(self, X: Any) -> dict[int, Array]:
-        """`Column.identity` of each column in use, by its place."""
+        """The `identity` of each column in use, by its place."""
         table = self.table(X)
         places = self.positions(table)
         return {
-            i: self._respelled(i, table).identity(
-                table.cells(places[i]) if i in places else c.repeated(table.rows)
+            i: identity(
+                self._respelled(i, table), table.cells(places[i]) if i in places else c.repeated(table.rows)
             )
             for i, c in enumerate(self.columns)
             if c.kind != "ignored"
         }
 
     def row_hashes(self, X: Any) -> Array:
-        """A hash of each row's cells.
-
-        It is the same from a frame or a file, in single or double precision.
-        """
+        """A hash of each row's cells: the same from a frame or a file, in single or double precision."""
         values = np.hstack(list(self.identity(X).values()))
         return fingerprints(single_precision(values))
 
@@ -179,7 +185,7 @@ class Schema:
         table = Table(X)
         counts, columns = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int)), Counter[str]()
         for index, position in self.positions(table).items():
-            for kind, rows in self._respelled(index, table).lone(table.cells(position)):
+            for kind, rows in lone_rows(self._respelled(index, table), table.cells(position)):
                 counts[kind][rows] += 1
                 columns[kind] += bool(len(rows))
         allowed, lone = {}, np.zeros(table.rows, dtype=bool)
@@ -265,8 +271,8 @@ class Schema:
 
     def _encode_column(self, index: int, column: Column, cells: Cells, out: Array) -> list[BadCells]:
         if index in self.effects:
-            out[-2:] = self.effects[index](terms_of(column.kind, cells))
-        return column.encode(cells, out)
+            out[-2:] = self.effects[index](terms_of(column, cells))
+        return encode(column, cells, out)
 
     def _plain_row(self, record: Mapping[Any, Any], table: Table, positions: dict[int, int]) -> list[float]:
         """One row's features, without the cost of an array for each cell. Empty if a cell needs more care."""
@@ -274,7 +280,7 @@ class Schema:
         for index, column in enumerate(self.columns):
             if column.features:
                 if index not in positions or not (
-                    own := column.plain(record[table.labels[positions[index]]])
+                    own := plain_features(column, record[table.labels[positions[index]]])
                 ):
                     return []
                 row += own
@@ -295,16 +301,22 @@ class Schema:
     def arranged(self, X: Any) -> Any:
         """X with the training table's columns in their order, for code that may go by position.
 
-        They get their training names too. An ignored column that X lacks is left out, and so is a column of
-        relations, which is known only with the target.
+        They get their training names, and each cell its training form. An ignored column that X lacks is
+        left out, and so is a column of relations, which is known only with the target.
         """
         if isinstance(X, Records):
-            X = as_frame({label: X.column(label) for label in X.labels}, None)
+            X = as_frame({label: X.column(label) for label in self._wanted(X.labels)}, None)
             X = X if self.named else X.to_numpy()
         table = Table(X)
-        if not self._by_name(table):
+        if table.sparse is not None or (self.columns[0].kind == "sparse" and not self.named):
             return X
         found, where = self.positions(table), {name: i for i, name in enumerate(table.names)}
+        for i, position in found.items():
+            own = self.columns[i].form
+            if own and (cells := as_trained(self._respelled(i, table), table.cells(position))):
+                X = with_cells(X, position, cells, own.type, own.nones)
+        if not self._by_name(table):
+            return X
         for i, column in enumerate(self.columns):
             if i not in found and column.role != RELATION:
                 with suppress(ValueError):
@@ -315,6 +327,10 @@ class Schema:
         return select(
             X, given, [self._label(i, label) for i, label in zip(sorted(found), given, strict=True)]
         )
+
+    def _wanted(self, labels: list[Any]) -> list[Any]:
+        known = {fold(column.name) for column in self.columns}
+        return [label for label in labels if fold(str(label)) in known or not self.named]
 
     def _label(self, index: int, given: Any) -> Any:
         name = self.padded.get(index, self.columns[index].name)

@@ -10,8 +10,8 @@ import numpy as np
 
 from demur._utils.options import option
 from demur.tables.columns.cells import RAGGED, Cells, Table, is_missing
-from demur.tables.columns.column import Column, quote
-from demur.tables.columns.dates import Date, has_zone, parse_date
+from demur.tables.columns.column import EDITION, Column, quote
+from demur.tables.columns.dates import Date, parse_date
 from demur.tables.columns.numbers import Number, is_currency, parse_number
 
 T = TypeVar("T")
@@ -83,8 +83,12 @@ class Speller:
         unit = max((u for u in units if u), key=units.__getitem__, default="")
         if not is_currency(unit) and units[unit] < units[""]:
             unit = ""
-        notes += ["decimal comma"] * (mark == "," and bool(marks or doubtful)) + ["thousands marks"] * grouped
-        notes += ["percent, read as a share" if unit == "%" else f"in {unit}"] * bool(unit)
+        if mark == "," and (marks or doubtful):
+            notes.append("decimal comma")
+        if grouped:
+            notes.append("thousands marks")
+        if unit:
+            notes.append("percent, read as a share" if unit == "%" else f"in {unit}")
         return Column(name, "number", "; ".join(notes), mark, grouped, unit)
 
     def _assume_point(self, name: str, doubtful: list[str], numbers: dict[str, Number], mixed: bool) -> str:
@@ -117,16 +121,18 @@ class Speller:
                 f"Say which with {option('day_first', True)} or {option('day_first', False)}."
             )
         note = "" if order is None else ("day first" if order else "month first") + why
-        zones = set(map(has_zone, dates))
-        notes = [note] * bool(note) + ["the times with no zone taken as UTC"] * (len(zones) > 1)
-        return Column(
-            name, "date", "; ".join(notes), day_first=order, zoned=min(zones) if len(zones) == 1 else None
-        )
+        zones = {date.offset is not None for date in dates.values()}
+        notes = filter(None, [note, "the times with no zone taken as UTC" if len(zones) > 1 else ""])
+        zoned = min(zones) if len(zones) == 1 else None
+        return Column(name, "date", "; ".join(notes), day_first=order, zoned=zoned, edition=EDITION)
 
 
 def _monthly(dates: list[Date]) -> bool | None:
     """Monthly figures are far likelier than the first twelve days of several Januaries."""
-    for day_first, readings in zip((True, False), zip(*dates, strict=True), strict=True):
+    for day_first, readings in (
+        (True, [d.day_first for d in dates]),
+        (False, [d.month_first for d in dates]),
+    ):
         days = np.floor(readings).astype("int64").astype("datetime64[D]")
         firsts = (days == days.astype("datetime64[M]")).all()
         if firsts and len(set(days)) >= 6 and len(set(days.astype("datetime64[Y]"))) > 1:

@@ -25,9 +25,7 @@ def target_column(frame: Foreign, name: str, decimal: str | None, missing: tuple
     """How a column of true values is spelled."""
     table = Table(frame)
     cells = table.find(name)
-    column = spell(cells, Speller(table, decimal), "number")
-    assert column is not None
-    column = _respelled(replace(column, missing=missing), decimal)
+    column = _respelled(replace(_spelled(cells, Speller(table, decimal)), missing=missing), decimal)
     values = read_truth(cells, column).value
     good, strays = np.isfinite(values).sum(), np.isinf(values)
     if not good or strays.sum() > good:
@@ -41,10 +39,19 @@ def read_targets(frame: Foreign, columns: Sequence[Column], decimal: str | None 
     table, found = Table(frame), []
     names = [find_column(table.names, column.name) for column in columns]
     for name, column in zip(names, columns, strict=True):
-        truth = read_truth(table.find(name), _respelled(column, decimal))
+        cells = table.find(name)
+        if column.low is None:  # it was given in Python, so only this table can show its spelling
+            column = replace(_spelled(cells, Speller(table, decimal)), missing=column.missing)
+        truth = read_truth(cells, _respelled(column, decimal))
         ends = (np.where(np.isinf(truth.value), np.nan, end) for end in (truth.value, truth.other_end))
         found.append(with_relations(Truth.between(*ends), relations_for(table, name, names), name))
     return Truth.side_by_side(found)
+
+
+def _spelled(cells: Cells, speller: Speller) -> Column:
+    column = spell(cells, speller, "number")
+    assert column is not None
+    return column
 
 
 def _respelled(column: Column, decimal: str | None) -> Column:
@@ -81,9 +88,7 @@ def _from_text(y: Foreign, gaps: bool) -> Truth | None:
     if not any(isinstance(cell, str) for cell in given.flat):
         return None
     cells = Cells("y", ["" if is_gap(cell) else as_text(cell) for cell in given.ravel().tolist()])
-    column = spell(cells, Speller(Table(Records()), None), "number")
-    assert column is not None
-    truth = read_truth(cells, column)
+    truth = read_truth(cells, _spelled(cells, Speller(Table(Records()))))
     if (strays := np.isinf(truth.value)).any():
         raise ValueError(
             f"y must hold numbers, or limits such as '>15', not {quote(cells[int(strays.argmax())])}. "

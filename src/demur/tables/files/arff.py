@@ -1,18 +1,26 @@
 """ARFF, the format of Weka and OpenML."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain, count, islice
-from typing import Any
+from functools import partial
+from itertools import islice, takewhile
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from demur.tables.columns.names import tidy
 from demur.tables.files.opened import OpenFile
 
-_DECLARATION = re.compile(r"""\s*@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*?)\s*""", re.I)
+T = TypeVar("T")
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_DECLARATION = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.I)
+_CELL = re.compile(rf"\s*((?:\d+\s+)?(?:{_QUOTED})|[^,]*?)\s*(?:,|$)")
+_UNCOMMENTED = re.compile(rf"(?:{_QUOTED}|[^\s]|\s(?!%))*")
+_WEIGHT = re.compile(r",\s*\{[\d.eE+-]+\}$")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _DATE_PARTS = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
 
 
@@ -21,18 +29,102 @@ def is_arff(lines: Iterator[str]) -> bool:
     return bool(re.match(r"@relation\s", first, re.I))
 
 
+@dataclass(frozen=True)
+class _Attribute:
+    """`levels` are those of a nominal one, and `form` is a date's format."""
+
+    name: str
+    numeric: bool
+    levels: tuple[str, ...] = ()
+    form: str | None = None
+
+    @classmethod
+    def declared(cls, line: str) -> "_Attribute":
+        if not (found := _DECLARATION.fullmatch(line)):
+            raise ValueError("not an attribute")
+        name, kind = _unquoted(found[1]), found[2]
+        if kind.startswith("{") and "}" in kind:
+            return cls(name, False, tuple(map(_unquoted, _split(kind[1 : kind.rindex("}")]))))
+        if not (known := re.match(r"(?i)(numeric|real|integer)|string|date", kind)):
+            raise ValueError(f"the type {kind!r} is no column of a table")
+        return cls(name, bool(known[1]), form=_date_form(kind))
+
+    @property
+    def absent(self) -> str:
+        """What a sparse row means by leaving it out."""
+        return "0" if self.numeric else repr(self.levels[0]) if self.levels else "?"
+
+    def value(self, cell: str) -> str | float | None:
+        if cell in ("?", ""):
+            return None
+        if self.numeric:
+            return float(_unquoted(cell))
+        if (text := _unquoted(cell)) not in self.levels and self.levels:
+            raise ValueError(f"{text!r} is not a level of {self.name!r}")
+        return text
+
+    def column(self, cells: tuple[Any, ...]) -> pa.Array:
+        if self.form:
+            with suppress(ValueError):  # as text, the cells that do not fit are reported like any others
+                return pa.array([c and datetime.strptime(c, self.form) for c in cells], pa.timestamp("s"))
+        array = pa.array(cells, pa.float64() if self.numeric else pa.string())
+        return array.dictionary_encode() if self.levels else array
+
+
 def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[str]) -> OpenFile:
-    with _decoded(name, lines()) as content:
-        names, kinds = zip(*content["attributes"], strict=True)
-    declared = filter(None, map(_DECLARATION.fullmatch, lines()))
-    forms = [_date_form(found[2]) for found in islice(declared, len(names))]
+    def parsed(numbered: Iterable[tuple[int, str]], parse: Callable[[str], T]) -> Iterator[T]:
+        for number, line in numbered:
+            try:
+                yield parse(line)
+            except ValueError as error:
+                raise ValueError(
+                    f"{name} is faulty ARFF on line {number} ({error!s:.200}). Mend it."
+                ) from None
+
+    def content(start: int) -> Iterator[tuple[int, str]]:
+        numbered = enumerate(map(str.strip, lines()), 1)
+        return islice(((number, line) for number, line in numbered if line and line[0] != "%"), start, None)
+
+    declarations = takewhile(lambda own: not own[1].lower().startswith("@data"), content(1))
+    attributes = list(parsed(declarations, _Attribute.declared))
+    if not attributes:
+        raise ValueError(f"{name} is ARFF with no attributes. Export it again.")
+    names = tidy(attribute.name for attribute in attributes)
 
     def read(size: int) -> Iterator[pa.Table]:
-        with _decoded(name, lines()) as content:
-            while chunk := list(islice(content["data"], size)):
-                yield pa.table(list(map(_column, zip(*chunk, strict=True), kinds, forms)), names=tidy(names))
+        rows = parsed(content(len(attributes) + 2), partial(_row, attributes))
+        while chunk := list(islice(rows, size)):
+            yield pa.table(list(map(_Attribute.column, attributes, zip(*chunk, strict=True))), names=names)
 
-    return OpenFile(tidy(names), ["ARFF", *notes], read)
+    return OpenFile(names, ["ARFF", *notes], read)
+
+
+def _row(attributes: list[_Attribute], line: str) -> list[str | float | None]:
+    if " %" in line and (found := _UNCOMMENTED.match(line)):
+        line = found[0].strip()
+    line = _WEIGHT.sub("", line) if line.endswith("}") else line
+    if line.startswith("{") and line.endswith("}"):
+        cells = [attribute.absent for attribute in attributes]
+        for index, cell in (pair.split(None, 1) for pair in _split(line[1:-1]) if pair):
+            if not 0 <= int(index) < len(cells):
+                raise ValueError(f"there is no attribute {index}")
+            cells[int(index)] = cell
+    elif len(cells := _split(line)) != len(attributes):
+        raise ValueError(f"{len(cells)} cells for {len(attributes)} attributes")
+    return list(map(_Attribute.value, attributes, cells))
+
+
+def _split(text: str) -> list[str]:
+    if "'" not in text and '"' not in text:
+        return list(map(str.strip, text.split(",")))
+    cells = _CELL.findall(text)
+    return cells if text.endswith(",") else cells[:-1]
+
+
+def _unquoted(cell: str) -> str:
+    if len(cell) < 2 or cell[0] not in "'\"" or cell[0] != cell[-1]:
+        return cell
+    return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), cell[1:-1])
 
 
 def _date_form(kind: str) -> str | None:
@@ -41,40 +133,3 @@ def _date_form(kind: str) -> str | None:
         return None
     form = re.sub("|".join(_DATE_PARTS), lambda part: _DATE_PARTS[part[0]], found[2])
     return None if re.search(r"(?<!%)[A-SU-Za-z]", form) else form.replace("'", "")
-
-
-def _column(cells: tuple[Any, ...], kind: str | list[str], form: str | None) -> pa.Array:
-    if form:
-        with suppress(ValueError):  # as text, the cells that do not fit are reported like any others
-            return pa.array([cell and datetime.strptime(cell, form) for cell in cells], pa.timestamp("s"))
-    if isinstance(kind, list):
-        return pa.array(cells, pa.string()).dictionary_encode()
-    return pa.array(cells, pa.string() if kind == "STRING" else pa.float64())
-
-
-@contextmanager
-def _decoded(name: str, lines: Iterator[str]) -> Iterator[Any]:
-    import arff
-
-    # The library counts no lines among the data.
-    numbers = count(1)
-    lines = (line for line, _ in zip(lines, numbers, strict=False))
-    try:
-        yield arff.load(chain(_header(lines), lines), return_type=arff.DENSE_GEN)
-    except arff.ArffException as error:
-        fault = re.sub(r",? (at|in) line %d", "", error.message).strip()
-        raise ValueError(
-            f"{name} is faulty ARFF on line {next(numbers) - 1} ({fault[:200]}). Mend it."
-        ) from error
-
-
-def _header(lines: Iterator[str]) -> Iterator[str]:
-    """The lines up to @data. The library refuses dates and tabs, and would round a fractional "integer"."""
-    for line in lines:
-        if declared := _DECLARATION.fullmatch(line):
-            kind = re.sub(r"(?i)^date\b.*", "string", declared[2])
-            yield f"@attribute {declared[1]} {re.sub(r'(?i)^(integer|real|numeric).*', 'real', kind)}"
-        else:
-            yield "@relation table" if line.strip().lower().startswith("@relation") else line.strip()
-        if line.strip().lower().startswith("@data"):
-            return

@@ -7,9 +7,10 @@ from itertools import islice
 import pyarrow as pa
 
 from demur.tables.columns.cells import RAGGED, is_missing
-from demur.tables.columns.names import fold
+from demur.tables.columns.debris import SEPARATORS
+from demur.tables.columns.names import counted, fold
 from demur.tables.columns.numbers import parse_number
-from demur.tables.files.header import Row, find_heading, reach
+from demur.tables.files.header import Row, find_heading
 from demur.tables.files.opened import OpenFile
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale|average|mean):?")
@@ -45,7 +46,7 @@ def grid_source(
             if held is not None:
                 yield held
             held = row
-        remarks = [f"{n} row{'s' * (n != 1)} {what} (first: row {at})" for what, (n, at) in counts.items()]
+        remarks = [f"{counted(n, 'row')} {what} (first: row {at})" for what, (n, at) in counts.items()]
         if held is not None and seen > start + 2 and _is_total(held, opening[start:][: seen - start - 1]):
             remarks.append("skipped the last row, which holds totals")
         elif held is not None:
@@ -63,13 +64,13 @@ def grid_source(
 def _is_blank(row: Row) -> bool:
     if row and row[0].startswith("```"):
         return len(row) == 1
-    return not any(map(str.strip, row))
+    return not any(cell.strip().strip(SEPARATORS) for cell in row)
 
 
 def _fit(row: Row, width: int) -> tuple[Row, str]:
     if len(row) < width:
         return row + [""] * (width - len(row)), "with too few cells, the rest taken as empty"
-    if reach(row) <= width:
+    if _is_blank(row[width:]):
         return row[:width], ""
     cells = [*row[: width - 1], " | ".join(row[width - 1 :])]
     return [RAGGED + cell for cell in cells], "with too many cells, marked unreadable"

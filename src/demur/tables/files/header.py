@@ -9,11 +9,14 @@ from typing import NamedTuple
 from demur._utils.options import option
 from demur.tables.columns.cells import is_missing
 from demur.tables.columns.dates import parse_date
-from demur.tables.columns.names import fold, tidy
+from demur.tables.columns.debris import SEPARATORS
+from demur.tables.columns.marks import unbounded
+from demur.tables.columns.names import counted, fold, tidy
 from demur.tables.columns.numbers import parse_number
 
 Row = list[str]
-_DEPTH = 50
+DEPTH = 50  # rows in which a header is looked for
+_MOST_HEADERS = 6  # rows of units and descriptions below it
 
 
 class Heading(NamedTuple):
@@ -41,23 +44,24 @@ def find_heading(rows: list[Row], header: bool | None, expect: Sequence[str]) ->
         header = False
     at = None if header is False else _match(rows, expect)
     if at is None and header is not False:
-        at = _guess(rows)
+        block = _block_above(rows)
+        at = None if (at := _guess(rows[block:])) is None else block + at
     if at is None:
         at = next((i for i, row in enumerate(rows) if _filled(row) > 1 or any(map(is_value, row))), 0)
         if not header and (header is False or not _names_with_numbers(rows[at:])):
             return _headless(rows, at, expect)
     notes = [_skipped(at)] if at else []
     body = rows[at + 1 :]
-    if body and median_high(map(reach, body)) > len(rows[at]):
+    if body and median_high(reach([cell.strip(SEPARATORS) for cell in row]) for row in body) > len(rows[at]):
         raise ValueError(
             f"The header has {len(rows[at])} names, but most rows have more cells. Name every column, "
             f"put quotes round cells that hold the separator, or name it with {option('delimiter')}."
         )
     width = min(len(rows[at]), max(map(reach, rows[at:])))
-    units = _is_units(body)
-    if units:
-        notes.append(f"skipped a row of units below the header ({' '.join(' '.join(body[0]).split())[:60]})")
-    return Heading(tidy(rows[at][:width]), at + 1 + units, notes)
+    more = next(i for i in range(_MOST_HEADERS + 1) if i == _MOST_HEADERS or not _describes_columns(body[i:]))
+    for row in body[:more]:
+        notes.append(f"skipped a row of units below the header ({' '.join(' '.join(row).split())[:60]})")
+    return Heading(tidy(rows[at][:width]), at + 1 + more, notes)
 
 
 def _headless(rows: list[Row], at: int, expect: Sequence[str]) -> Heading:
@@ -69,7 +73,7 @@ def _headless(rows: list[Row], at: int, expect: Sequence[str]) -> Heading:
 
 
 def _skipped(count: int) -> str:
-    return f"skipped {count} row{'s' * (count != 1)} above the table"
+    return f"skipped {counted(count, 'row')} above the table"
 
 
 def is_value(cell: str) -> bool:
@@ -83,16 +87,53 @@ def _filled(row: Row) -> int:
 def _match(rows: list[Row], expect: Sequence[str]) -> int | None:
     """The row with the most expected names, if it has enough to rule out chance."""
     wanted = set(map(fold, expect))
-    scores = [len(wanted.intersection(map(fold, row))) for row in rows[:_DEPTH]]
+    scores = [len(wanted.intersection(map(fold, row))) for row in rows[:DEPTH]]
     best = scores.index(max(scores))
     return best if 2 * scores[best] >= min(len(wanted), _filled(rows[best])) > 0 else None
+
+
+def _block_above(rows: list[Row]) -> int:
+    """Where the table's own header starts, if a block with values of its own stands above it. Else 0.
+
+    Such a block tells of the site or the instrument. Its rows are unlike the table's, or there is only one.
+    """
+    body, found = rows[len(rows) // 2 :][:40], 0
+    width = median_high(map(reach, body))
+    numeric = [j for j in range(width) if _holds_values(body, j)]
+
+    def is_data(row: Row) -> bool:
+        cells = [row[j] if j < len(row) else "" for j in numeric]
+        fitting = sum(is_missing(cell) or _is_reading(cell) for cell in cells)
+        return any(map(_is_reading, cells)) and fitting >= 0.8 * len(cells) and _filled(row) > 0.6 * width
+
+    data = 0
+    for i in range(1, min(DEPTH, len(rows) - 2) if numeric else 0):
+        if (data := data + is_data(rows[i - 1])) > (len(numeric) > 1):
+            break
+        row = rows[i]
+        if any(map(_is_reading, row)) or not any(map(is_value, rows[i - 1])) or row in rows[:i]:
+            continue
+        names = {cell.strip() for cell in row if not is_missing(cell)}
+        named = _words_over_values([row, *body]) >= len(numeric) - (not row[0].strip())
+        if named and len(names) >= max(2, 0.8 * width) and not _bracketed(row):
+            found = i
+    return found
+
+
+def _is_reading(cell: str) -> bool:
+    return is_value(unbounded(cell))
+
+
+def _holds_values(rows: list[Row], position: int) -> bool:
+    cells = [row[position] for row in rows if position < len(row) and not is_missing(row[position])]
+    return bool(cells) and sum(map(_is_reading, cells)) >= 0.8 * len(cells)
 
 
 def _guess(rows: list[Row]) -> int | None:
     """The row of words with the most different cells, before the data begin."""
     typical = median_high(map(_filled, rows[len(rows) // 2 :]))
     best, most, data = None, 0, 0
-    for i, row in enumerate(rows[:_DEPTH]):
+    for i, row in enumerate(rows[:DEPTH]):
         if any(map(is_value, row)):
             # In a narrow table, a line such as "Exported, 2024-01-31" is as wide as the data.
             data += _filled(row) >= typical
@@ -108,13 +149,14 @@ def _guess(rows: list[Row]) -> int | None:
 
 
 def _words_over_values(rows: list[Row]) -> int:
-    """In how many columns the first row has a word, though nearly all the others have values."""
-    count = 0
-    for j, cell in enumerate(rows[0]):
-        if not (is_missing(cell) or is_value(cell)):
-            below = [row[j] for row in rows[1:40] if j < len(row) and not is_missing(row[j])]
-            count += bool(below) and sum(map(is_value, below)) >= 0.8 * len(below)
-    return count
+    """In how many columns the first row has a word of its own, though nearly all the others have values."""
+    below = [row for row in rows[1:40] if any(map(is_value, row))]
+    return sum(
+        not (is_missing(cell) or _is_reading(cell))
+        and _holds_values(below, j)
+        and not any(row[j : j + 1] == [cell] for row in below)
+        for j, cell in enumerate(rows[0])
+    )
 
 
 def _names_with_numbers(rows: list[Row]) -> bool:
@@ -131,8 +173,14 @@ def _bracketed(row: Row) -> bool:
     return all(is_missing(cell) or re.fullmatch(r"[(\[].*[)\]]", cell.strip()) for cell in row)
 
 
-def _is_units(body: list[Row]) -> bool:
-    if len(body) < 2 or any(map(is_value, body[0])):
+def _describes_columns(body: list[Row]) -> bool:
+    """Whether the first row is more of the header: units, other names, or formats such as 5s and 20d."""
+    if len(body) < 2:
         return False
+    if len(body[0]) > 1 and all(re.fullmatch(r"\d+[sdn]", cell) for cell in body[0]):
+        return not all(re.fullmatch(r"\d+[sdn]", cell) for cell in body[1])
+    if values := [cell.strip() for cell in body[0] if is_value(cell)]:
+        # A quantity with no dimension has the unit 1.
+        return set(values) == {"1"} and _words_over_values(body) >= max(2, len(values))
     alone = len(body[0]) > 2 and sum(not is_missing(cell) for cell in body[0]) == 1
     return _words_over_values(body) >= (1 if alone or _bracketed(body[0]) else 2)

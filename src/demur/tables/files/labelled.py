@@ -20,7 +20,6 @@ from demur.tables.columns.roles import (
     giveaways,
     order_column,
     read_keys,
-    read_labels,
     read_numbers,
     read_order,
 )
@@ -66,6 +65,19 @@ class LabelledFile:
     ----------
     notes : list of str
         How the file was read, and which rows were left out.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, demur
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "pumps.csv")
+    ...     _ = path.write_text("bore;flow\\n" + "".join(f"{i};{2 * i + i % 3},5\\n" for i in range(80)))
+    ...     file = demur.LabelledFile(path, "flow")
+    ...     model = demur.SelectiveRegressor(demur.LeastSquares()).fit(file, order=False)
+    >>> file.notes
+    ['separated by semicolons']
+    >>> model.predict({"bore": 10}).astype(int)
+    array([21])
     """
 
     def __init__(
@@ -149,14 +161,14 @@ class LabelledFile:
             self.notes.append(f"{self.total:,} rows fit in memory, so the cluster is not needed")
         why = f"with no readable {' or '.join(map(repr, targets))}"
         self.notes += [*source.dropped(unlabelled, why, sampled), *unreadable]
-        doubts, several = _doubts(sample, columns, len(frame)), columns * (len(columns) > 1)
+        doubts, several = _doubts(sample, columns, len(frame)), columns if len(columns) > 1 else ()
         origin = Origin(columns[0], tuple(names), sample.total, (*self.notes, *doubts), groups, several)
         self._sample = replace(
             sample,
             doubts=(*unreadable, *doubts),
             origin=origin,
             targets=tuple(c.name for c in several),
-            assumptions=("gaps",) * (len(unlabelled) > 0.01 * len(frame)),
+            assumptions=("gaps",) if len(unlabelled) > 0.01 * len(frame) else (),
         )
 
     def draw(self, seed: int = 0) -> source.Sample:
@@ -194,20 +206,11 @@ class _Reader:
             )
         later = frame[LATER].to_numpy() if LATER in frame.column_names else None
         features = frame.drop_columns(
-            [target.name for target in self.targets] + [LATER] * (later is not None)
+            [target.name for target in self.targets] + ([] if later is None else [LATER])
         )
-        key = read_labels(frame, self.key) if self.key else None
-        batch = Batch(
-            spelled(features, self.decimal, self.day_first),
-            None,
-            group,
-            time,
-            positions,
-            None,
-            weight,
-            later,
-            key,
-        )
+        key = read_keys(frame, self.key) if self.key else None
+        features = spelled(features, self.decimal, self.day_first)
+        batch = Batch(features, None, group, time, positions, weight=weight, train_only=later, key=key)
         return batch.with_truth(truth if len(self.targets) > 1 else truth[:, 0])
 
 
@@ -243,8 +246,7 @@ def _doubts(sample: source.Sample, targets: tuple[Column, ...], drawn: int) -> l
         )
     for target in (target for target in targets if target.unit == "%"):
         doubts.append(
-            f"{target.name!r} is read as a fraction, "
-            "so 2 percentage points are 0.02 in tolerances and predictions. "
-            "A relative tolerance is a share of the true value."
+            f"{target.name!r} is read as a fraction, so 2 percentage points are 0.02 in tolerances and "
+            "predictions. A relative tolerance is a share of the true value."
         )
     return doubts

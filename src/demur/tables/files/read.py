@@ -19,10 +19,13 @@ from demur._utils.options import option
 from demur.tables.arrow import solid
 from demur.tables.columns.cells import RAGGED, Cells, Table, label
 from demur.tables.columns.column import quote
+from demur.tables.columns.debris import are_separators
 from demur.tables.columns.infer import spell, with_marks
-from demur.tables.columns.names import fold, listing, tidy
+from demur.tables.columns.names import counted, fold, listing, tidy
 from demur.tables.columns.spelling import Speller
+from demur.tables.columns.zones import find_zone
 from demur.tables.files.opened import Layout, OpenFile
+from demur.tables.files.statistical import open_statistical, statistical_format
 from demur.tables.files.text import open_bytes, open_text
 
 _TEXT = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
@@ -47,8 +50,8 @@ def read_table(
     Parameters
     ----------
     path : str or path-like
-        CSV or TSV (plain or gzipped), Excel, Parquet, ARFF, JSON Lines or LIBSVM text; a folder of CSV or
-        Parquet files; or ``"-"`` for standard input.
+        CSV or TSV (plain or gzipped), Excel, Parquet, ARFF, JSON Lines, LIBSVM text, SD, Stata, SPSS or SAS;
+        a folder of CSV or Parquet files; or ``"-"`` for standard input.
     sheet : str or int, optional
         A workbook's sheet, by name or by position from 1.
     header : bool, optional
@@ -65,10 +68,11 @@ def read_table(
     Returns
     -------
     pyarrow.Table
-        Numbers as float64, dates as timestamps, other cells as stripped text, and gaps as nulls. Parquet
-        columns other than text keep their types. Times with an offset are in UTC. A column with marks such
-        as ``<0.01`` stays text, which the declining estimators read. Convert the table with
-        ``.to_pandas()`` or ``polars.from_arrow``.
+        Numbers as float64, dates as timestamps, other cells as stripped text, and gaps as nulls. Columns
+        that the file types, other than text, keep their types. Times with an offset are in UTC, or if it
+        changes with daylight saving in a zone that has those changes. A column with marks such as ``<0.01``
+        stays text, which the declining estimators read. Convert the table with ``.to_pandas()`` or
+        ``polars.from_arrow``.
 
     Raises
     ------
@@ -79,6 +83,15 @@ def read_table(
     -----
     DemurWarning
         If unreadable cells became nulls, or rows were ragged or left out.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, demur
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "pumps.csv")
+    ...     _ = path.write_text("Pump tests\\n\\nmaker;bore\\nAlfa;1,5 cm\\nBeta;n/a\\n")
+    ...     demur.read_table(path).to_pydict()
+    {'maker': ['Alfa', 'Beta'], 'bore': [1.5, None]}
     """
     source = open_table(path, Layout(sheet, header, delimiter, encoding, decimal, day_first))
     frame = source.whole()
@@ -91,10 +104,13 @@ def read_table(
     ]
     if doubts:
         warnings.warn(f"In {path}: {'; '.join(doubts)}.", DemurWarning, stacklevel=2)
-    return pa.table(columns, names=source.names)
+    fields = [field.with_type(column.type) for field, column in zip(frame.schema, columns, strict=True)]
+    return pa.table(columns, pa.schema(fields))
 
 
 def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
+    if are_separators(cells):
+        return pa.nulls(len(cells), pa.float64())
     column = spell(cells, speller)
     if column is None or with_marks(column, cells).marks:
         texts, codes = cells.distinct
@@ -108,7 +124,10 @@ def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
     if column.kind == "number":
         return pa.array(values, mask=gaps)
     milliseconds = np.round(np.where(gaps, 0, values) * 86_400_000).astype(np.int64)
-    return pa.array(milliseconds, pa.timestamp("ms", "UTC" if column.zoned else None), mask=gaps)
+    zone = find_zone(values, column.offsets(cells)) if column.zoned else None
+    return pa.array(
+        milliseconds, pa.timestamp("ms", zone if zone is None or "/" in zone else "UTC"), mask=gaps
+    )
 
 
 def open_table(
@@ -141,12 +160,15 @@ def _is_parquet(path: Path, name: str) -> bool:
 
 def _open_file(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
     with open(path, "rb") as file:
-        if file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            from demur.tables.files.workbook import open_workbook
+        start = file.read(32)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from demur.tables.files.workbook import open_workbook
 
-            return open_workbook(path, name, layout, expect)
+        return open_workbook(path, name, layout, expect)
     if layout.sheet is not None:
         raise ValueError(f"{name} is not a workbook, so it has no sheets. Drop {option('sheet')}.")
+    if kind := statistical_format(path, start):
+        return open_statistical(path, name, kind, layout)
     return _open_parquet(path, name) if _is_parquet(path, name) else open_text(path, name, layout, expect)
 
 
@@ -204,7 +226,7 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
                 f"{file} and {files[0]} in {folder} differ in {listing(odd)}. Move one of them out."
             )
         parts.append((file, part, keys, order))
-    notes = [f"{len(files)} file{'s' * (len(files) != 1)}, in order of name", *parts[0][1].notes]
+    notes = [f"{counted(len(files), 'file')}, in order of name", *parts[0][1].notes]
     if others := sorted({str(p.relative_to(root)) for p in found} - set(map(str, files))):
         notes.append(f"skipped the files that are not CSV or Parquet: {listing(others, 4)}")
 

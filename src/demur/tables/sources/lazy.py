@@ -12,6 +12,7 @@ from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch, take
 from demur.tables.cluster import Partitions, Subtotal, has_cluster, is_lazy, require
 from demur.tables.columns.schema import Schema
+from demur.tables.records import as_training_table
 from demur.tables.sources import source
 
 
@@ -47,7 +48,7 @@ class OnDask:
 def drawn(X: Any, size: int, seed: int) -> Any:
     """X if it is in memory, and else a sample of its rows."""
     if not is_lazy(X):
-        return X
+        return as_training_table(X)
     return _join(X, [piece[0] for piece in Partitions.of(X).draw(size, seed, _pick)])
 
 

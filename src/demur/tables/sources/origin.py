@@ -1,4 +1,4 @@
-"""What a model remembers of the file that it was fitted to."""
+"""What a model remembers of the file, or the named target, that it was fitted to."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ from demur.tables.columns.column import Column
 class Origin:
     """`names` are all the file's columns, `rows` counts the rows used, and `notes` say how it was read.
 
-    `targets` are all of them, if this `target` is one of several.
+    `targets` are all of them, if this `target` is one of several. A target that was given in Python has no
+    spelling and no range, and is not among the `names`.
     """
 
     target: Column

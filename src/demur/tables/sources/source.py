@@ -10,9 +10,12 @@ from demur._utils import Array
 from demur._utils.options import option
 from demur.tables.batch import Batch, check_weights
 from demur.tables.cluster import Subtotal
+from demur.tables.columns.column import Column
+from demur.tables.columns.names import counted, fold
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Name, name_of, target_names
 from demur.tables.encoded import Fault
+from demur.tables.records import as_training_table
 from demur.tables.sources.origin import Origin
 from demur.tables.sources.screening import Codes, notes_on_codes, target_codes, without_codes
 
@@ -40,8 +43,8 @@ class Sample:
     def of(cls, batch: Batch, schema: Schema, total: int) -> "Sample":
         """Encode rows that were drawn from `total`, and leave out those that cannot be read."""
         if batch.weight is not None and not batch.weight.all():
-            counted = check_weights(batch.weight, len(batch)) > 0
-            batch, total = batch[counted], round(total * counted.mean())
+            weighed = check_weights(batch.weight, len(batch)) > 0
+            batch, total = batch[weighed], round(total * weighed.mean())
         batch = batch.with_encoding(schema.encode(batch.table))
         good, problems = is_readable(batch), batch.encoded.problems
         if good.all():
@@ -61,9 +64,13 @@ class Sample:
     def named(self, y: Any, keep_codes: bool) -> "Sample":
         """The same `screened`, with the names that the y of a call has."""
         several = target_names(y) if self.batch.y.ndim == 2 else ()
-        return replace(self, targets=several).screened(
-            list(map(str, several)) or [name_of(y) or "y"], keep_codes
-        )
+        name, features = name_of(y).strip(), tuple(column.name for column in self.schema.columns)
+        found = replace(self, targets=several).screened(list(map(str, several)) or [name or "y"], keep_codes)
+        # A target with a feature's name was made from it, as tomorrow's value is, and is not that column.
+        if not name or several or fold(name) in map(fold, features):
+            return found
+        target = Column(name, "number", missing=found.codes[0])
+        return replace(found, origin=Origin(target, features, found.total))
 
     def screened(self, targets: Sequence[str], keep_codes: bool, given: Codes = ()) -> "Sample":
         """The same without the true values that are codes for a gap, and with a note on each code."""
@@ -102,11 +109,12 @@ class InMemory:
     columns: dict[str, Any]
     keep_codes: bool = False
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "X", as_training_table(self.X))
+
     def draw(self, seed: int) -> Sample:
-        schema, batch = (
-            Schema.infer(self.X, keep_codes=self.keep_codes),
-            Batch.labelled(self.X, **self.columns),
-        )
+        schema = Schema.infer(self.X, keep_codes=self.keep_codes)
+        batch = Batch.labelled(self.X, **self.columns)
         return Sample.of(batch, schema, len(batch)).named(self.columns["y"], self.keep_codes)
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
@@ -134,7 +142,8 @@ def is_readable(batch: Batch) -> Array:
 
 def dropped(positions: Array, why: str, sampled: bool = False) -> tuple[str, ...]:
     """A note on the rows left out, if there are any. `positions` count from 0, and the note from 1."""
-    count, plural = len(positions), "s" * (len(positions) > 1)
-    shown = ", ".join(str(row + 1) for row in positions[:8]) + ", ..." * (count > 8)
-    note = f"dropped {count:,} row{plural}{' of the sample' * sampled} {why} (data row{plural} {shown})"
-    return (note,) * bool(count)
+    if not (count := len(positions)):
+        return ()
+    shown = ", ".join(str(row + 1) for row in positions[:8]) + (", ..." if count > 8 else "")
+    rows = f"{counted(count, 'row')} of the sample" if sampled else counted(count, "row")
+    return (f"dropped {rows} {why} (data {'row' if count == 1 else 'rows'} {shown})",)

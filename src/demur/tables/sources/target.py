@@ -32,7 +32,7 @@ class OneTarget:
             replace(schema, target_codes=drawn.codes[self.index]),
             round(drawn.total * len(batch) / len(drawn.batch)),
             origin=drawn.origin and replace(drawn.origin, target=drawn.origin.targets[self.index]),
-            assumptions=("gaps",) * bool(gaps or (self.together and np.isnan(drawn.batch.y).any())),
+            assumptions=("gaps",) if gaps or (self.together and np.isnan(drawn.batch.y).any()) else (),
         )
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:

@@ -1,0 +1,223 @@
+"""Giving a user's own estimator each cell as training spelled and typed it.
+
+The gate reads "High" as "high", and "2024-03-04" as a date. The estimator would not, and would answer wrongly
+for a row that the gate has passed.
+"""
+
+import math
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, datetime
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from demur._utils import Array
+from demur.tables.columns.cells import SEQUENCES, Cells, as_text, is_missing, is_molecule, label
+from demur.tables.columns.column import Column, Form
+from demur.tables.columns.marks import DIGITS, form
+from demur.tables.columns.molecules import as_molecule
+from demur.tables.columns.sentinels import among_codes
+from demur.tables.columns.vectors import stacked_vectors
+from demur.tables.columns.zones import OWN, as_moment, as_tzinfo, offsets_in
+from demur.tables.given import is_gap
+
+_TYPES: dict[str, Any] = {
+    "text": str,
+    "bool": bool | np.bool_,
+    "integer": Integral,
+    "float": Real,
+    "datetime": datetime,
+    "date": date,
+    "vector": SEQUENCES,
+}
+_NUMERIC = ("integer", "float")
+_DIRECTIVES = ("%Y", "%B", "%b", "%A", "%a", "%z", "%m", "%d", "%H", "%I", "%M", "%S", "%y", "%p")
+
+
+def type_of(cells: Cells) -> str:
+    """The one type that all the cells have, gaps aside, or ""."""
+    if not len(cells.objects):
+        return "datetime" if cells.dated else "integer" if cells.are_integers else "float"
+    examples = {type(cell): cell for cell in cells.objects if type(cell) is str or not is_gap(cell)}
+    found = {
+        "molecule" if is_molecule(cell) else next((n for n, t in _TYPES.items() if isinstance(cell, t)), "")
+        for cell in examples.values()
+    }
+    return "float" if found == set(_NUMERIC) else found.pop() if len(found) == 1 else ""
+
+
+def with_form(column: Column, cells: Cells) -> Column:
+    """A typed column, with the `Form` that these training cells have."""
+    if column.kind in ("ignored", "sparse") or not (held := type_of(cells)):
+        return replace(column, form=None)
+    nulls = {type(cell) for cell in cells.objects if type(cell) is not str and is_gap(cell)}
+    found = Form(held, nones=nulls == {type(None)})
+    if held in _NUMERIC and column.missing and cells.numbers is not None:
+        coded = cells.numbers[among_codes(cells.numbers, column.missing)]
+        if len(coded) and not np.isnan(cells.numbers).any():
+            found = replace(found, gap=as_text(coded[0]))
+    if held == "text":
+        counts = Counter(cell for cell in cells.objects if isinstance(cell, str))
+        texts = [text for text, _ in counts.most_common()]
+        gaps = (text for text in texts if (not label(text) if column.levels else is_missing(text)))
+        found = replace(found, gap=None if nulls else next(gaps, None), spellings=_odd(column, texts))
+    if column.kind == "date" and held != "date":
+        zone = "" if column.zone == OWN else column.zone
+        found = replace(found, pattern=zone if held == "datetime" else _date_format(column, cells))
+    if column.kind == "number" and held == "text":
+        read = np.flatnonzero(np.isfinite(column.values(cells)) & (column.marked(cells) < 0))
+        found = replace(found, pattern=cells[int(read[0])] if len(read) else "")
+    return replace(column, form=found)
+
+
+def _odd(column: Column, texts: list[str]) -> tuple[str, ...]:
+    levels = set(column.levels)
+    odd = {label(text) for text in texts if text not in levels} if levels else ()
+    return tuple(text for text in texts if label(text) in odd) if odd else ()
+
+
+def _date_format(column: Column, cells: Cells) -> str:
+    """The format that gives back the training cells, or ""."""
+    some = Cells(cells.name, [cells[row] for row in range(0, len(cells), len(cells) // 50 + 1)])
+    read = zip(range(len(some)), column.values(some).tolist(), column.offsets(some).tolist(), strict=True)
+    moments = {some[row]: as_moment(days, ahead) for row, days, ahead in read if math.isfinite(days)}
+    for text, moment in moments.items():
+        parts = {moment.strftime(directive): directive for directive in reversed(_DIRECTIVES)}
+        parts |= {moment.isoformat()[-6:]: "%z"} if moment.tzinfo else {}
+        parts = {str(moment.day): "%d", str(moment.month): "%m", str(moment.hour): "%H"} | parts
+        anything = "|".join(map(re.escape, sorted(filter(None, parts), key=len, reverse=True)))
+        pieces = re.split(f"({anything})", text)
+        pattern = "".join(parts[p] if i % 2 else p.replace("%", "%%") for i, p in enumerate(pieces))
+        if all(_written(own, pattern) == expected for own, expected in moments.items()):
+            return pattern
+    return ""
+
+
+def _written(text: str, pattern: str) -> datetime | None:
+    with suppress(ValueError, re.error):
+        return datetime.strptime(text, pattern) if "%Y" in pattern or "%y" in pattern else None
+    return None
+
+
+def as_trained(column: Column, cells: Cells) -> list[Any] | None:
+    """The cells in the column's `form`, with None for a null. None if they have that form already."""
+    if (own := column.form) is None or not len(cells):
+        return None
+    held = type_of(cells)
+    if column.kind == "category":
+        found = _levels(column, own, cells)
+    elif own.type == "text" and column.kind in ("number", "date"):
+        found = _texts(column, own, cells, held == "text")
+    elif _needs_nothing(column, own, cells, held):
+        return None
+    elif column.kind in ("number", "date"):
+        found = [_typed(column, own, value) for value in column.values(cells).tolist()]
+    elif own.type == "vector":
+        found = [v if np.isfinite(v[0]) else None for v in stacked_vectors(cells, column.width or 1)]
+        return [None if vector is None else vector.tolist() for vector in found]
+    else:
+        texts = [cells[row] for row in range(len(cells))]
+        return [as_molecule(text) if own.type == "molecule" else text or own.gap for text in texts]
+    if held == own.type and all(map(_same, found, _given(cells))):
+        return None
+    return found
+
+
+def _given(cells: Cells) -> list[Any]:
+    return list(cells.objects) if cells.numbers is None else cells.numbers.tolist()
+
+
+def _same(ours: object, given: object) -> bool:
+    return is_gap(given) if ours is None else not is_gap(given) and ours == given
+
+
+def _needs_nothing(column: Column, own: Form, cells: Cells, held: str) -> bool:
+    if own.type == "datetime" and cells.zoned and column.zone != OWN:
+        return cells.zone == (own.pattern or "UTC") or _same_clock(column, cells)
+    if cells.numbers is None or held not in _NUMERIC or own.type not in _NUMERIC:
+        return held == own.type
+    gaps = np.isnan(cells.numbers) if own.gap else among_codes(cells.numbers, column.missing)
+    whole = own.type == "integer" and held == "float" and not (cells.numbers % 1).any()
+    return not (whole or (column.missing and gaps.any()))
+
+
+def _same_clock(column: Column, cells: Cells) -> bool:
+    assert cells.numbers is not None
+    known = np.isfinite(cells.numbers)
+    return np.allclose(offsets_in(column.zone, cells.numbers[known]), column.offsets(cells)[known])
+
+
+def _levels(column: Column, own: Form, cells: Cells) -> list[Any]:
+    """A spelling that training had is kept. A new level is left as it is."""
+    seen = set(own.spellings)
+    usual = {label(text): text for text in (*column.levels, *reversed(own.spellings))}
+
+    def level(text: str) -> object:
+        key = label(text)
+        if text in seen and (key or text.strip() or own.gap is not None):
+            return text
+        if not key:
+            return own.gap
+        text = usual.get(key, text)
+        with suppress(ValueError, KeyError):
+            return _FROM_TEXT[own.type](text)
+        return text
+
+    texts, codes = cells.distinct
+    found = list(map(level, texts))
+    return [found[code] for code in codes.tolist()]
+
+
+_FROM_TEXT: dict[str, Any] = {
+    "bool": {"true": True, "false": False}.__getitem__,
+    "integer": int,
+    "float": float,
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+}
+
+
+def _texts(column: Column, own: Form, cells: Cells, are_texts: bool) -> list[Any]:
+    """Numbers or dates that were text in training. Marks, and cells that cannot be read, are left alone."""
+    values, marked = column.values(cells).tolist(), (column.marked(cells) >= 0).tolist()
+    offsets: Array = column.offsets(cells) if column.kind == "date" else np.zeros(len(cells))
+    other_mark, found = "," if column.decimal == "." else ".", list[str | None]()
+    for row, value in enumerate(values):
+        text = cells[row]
+        if math.isnan(value) and not marked[row]:
+            kept = are_texts and not is_gap(cells.objects[row]) and (own.gap is None and text.strip())
+            found.append(text if kept or not is_missing(text) else own.gap)
+        elif marked[row] or math.isinf(value) or not own.pattern:
+            found.append(text)
+        elif column.kind == "date":
+            moment = as_moment(value, offsets[row])
+            found.append(text if _written(text, own.pattern) == moment else moment.strftime(own.pattern))
+        elif are_texts and form(text) == form(own.pattern) and (column.grouped or other_mark not in text):
+            found.append(text)
+        else:
+            found.append(_like(own.pattern, value * 100 if column.unit == "%" else value, column.decimal))
+    return found
+
+
+def _like(example: str, value: float, decimal: str) -> str:
+    digits = np.format_float_positional(value, 15, fractional=False, trim="-").replace(".", decimal)
+    return DIGITS.sub(digits, re.sub(r"[-()]|(?<=\d)[' ](?=\d)", "", example), 1)
+
+
+def _typed(column: Column, own: Form, value: float) -> object:
+    if not math.isfinite(value):
+        if own.gap is None or math.isinf(value):
+            return None
+        value = float(own.gap)
+    elif column.kind == "date":
+        moment = as_moment(value, 0.0 if column.zoned else math.nan)
+        if own.type in _NUMERIC:
+            return int(moment.strftime(own.pattern or "%Y%m%d"))
+        if own.type == "date":
+            return moment.date()
+        return moment.astimezone(as_tzinfo(own.pattern)) if column.zoned else moment
+    return int(value) if own.type == "integer" and not value % 1 and abs(value) < 2**63 else value

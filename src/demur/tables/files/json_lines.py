@@ -1,0 +1,75 @@
+"""JSON Lines: one object on each line. A log may have a line that a crash cut short."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from demur.tables.columns.names import counted
+from demur.tables.files.named import CHUNK, Record, in_chunks, named_source
+from demur.tables.files.opened import OpenFile
+
+_FAULTS = (ValueError, RecursionError)
+
+
+def open_json_lines(
+    name: str, lines: Callable[[], Iterator[str]], expect: Sequence[str], notes: list[str]
+) -> OpenFile:
+    torn = set[int]()
+
+    def chunks() -> Iterator[list[Record]]:
+        for index, chunk in enumerate(in_chunks(lines())):
+            numbered = enumerate(chunk, index * CHUNK + 1)
+            found = _at_once(chunk) or [own for n, line in numbered for own in _on_line(line, n, name, torn)]
+            if found:
+                yield found
+
+    source = named_source(chunks, expect, ["JSON Lines", *notes])
+    if torn and not source.names:
+        raise _faulty(min(torn), name)
+    if torn:
+        source.notes.append(
+            f"skipped the torn part of {counted(len(torn), 'line')} (first: line {min(torn)})"
+        )
+    return source
+
+
+def _at_once(lines: list[str]) -> list[Record]:
+    """Empty unless each line that is not blank is one object."""
+    filled = list(filter(str.strip, lines))
+    with suppress(*_FAULTS):
+        records = json.loads(f"[{','.join(filled)}]")
+        if len(records) == len(filled) and set(map(type, records)) == {dict}:
+            return list(records)
+    return []
+
+
+def _on_line(line: str, number: int, name: str, torn: set[int]) -> Iterator[Record]:
+    """The whole objects. After a crash, the next is written straight after the torn one."""
+    rest = line.strip()
+    while rest:
+        if not rest.startswith("{"):
+            raise _faulty(number, name)
+        try:
+            record, end = json.JSONDecoder().raw_decode(rest)
+        except _FAULTS:
+            torn.add(number)
+            yield from _last_object(rest)
+            return
+        yield record
+        rest = rest[end:].lstrip()
+
+
+def _last_object(text: str) -> list[Record]:
+    """It starts as the torn one does, which an object inside that does not."""
+    for start in islice(re.finditer(r'(?!^)\{\s*"', text), 100):
+        opening = text[: start.start()].partition(":")[0]
+        if text.startswith(opening, start.start()):
+            with suppress(*_FAULTS):
+                return [json.loads(text[start.start() :])]
+    return []
+
+
+def _faulty(number: int, name: str) -> ValueError:
+    return ValueError(f"Line {number} of {name} is not a JSON object. Put one whole object on each line.")

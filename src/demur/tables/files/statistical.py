@@ -1,0 +1,78 @@
+"""Stata, SPSS and SAS files, with their value labels. Each package's own kinds of missing value are gaps."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from demur._utils import extras
+from demur.tables.columns.cells import CODES, as_text
+from demur.tables.columns.names import tidy
+from demur.tables.files.opened import Layout, OpenFile
+
+_PACKAGES = {"dta": "Stata", "sav": "SPSS", "por": "SPSS", "xport": "SAS", "sas7bdat": "SAS"}
+_SUFFIXES = {".dta": "dta", ".por": "por", ".sav": "sav", ".xpt": "xport", ".sas7bdat": "sas7bdat"}
+_STARTS = {
+    b"<stata_dta>": "dta",
+    b"$FL2": "sav",
+    b"$FL3": "sav",
+    b"HEADER RECORD*******LIB": "xport",
+    bytes(12) + b"\xc2\xea\x81\x60": "sas7bdat",
+}
+
+
+def statistical_format(path: Path, start: bytes) -> str | None:
+    """The reader for a file, by its opening bytes. Some formats have none of their own."""
+    known = (own for mark, own in _STARTS.items() if start.startswith(mark))
+    return next(known, _SUFFIXES.get(path.suffix.lower()))
+
+
+def open_statistical(path: Path, name: str, kind: str, layout: Layout) -> OpenFile:
+    library, package = extras.require("pyreadstat", "stats"), _PACKAGES[kind]
+    encoding = {"encoding": layout.encoding} if layout.encoding and kind != "por" else {}
+    notes = [package]
+    try:
+        cells, about = getattr(library, f"read_{kind}")(str(path), output_format="dict", **encoding)
+        labels = about.variable_value_labels
+        if kind == "sas7bdat" and (catalog := _catalog(path)):
+            formats = library.read_sas7bcat(str(catalog), output_format="dict", **encoding)[1].value_labels
+            labels = {column: formats.get(own, {}) for column, own in about.variable_to_label.items()}
+            notes.append(f"value labels from {catalog.name}")
+    except (library.ReadstatError, library.PyreadstatError, UnicodeError, OverflowError) as error:
+        raise ValueError(
+            f"{name} cannot be read as a {package} file ({error}). Copy or export it again."
+        ) from error
+    names = tidy(cells)
+    found = [_column(list(own), labels.get(column, {})) for column, own in cells.items()]
+    fields = [pa.field(own, a.type, metadata=codes) for own, (a, codes) in zip(names, found, strict=True)]
+    table = pa.table([array for array, _ in found], pa.schema(fields))
+
+    def read(size: int) -> Iterator[pa.Table]:
+        return (table.slice(start, size) for start in range(0, len(table), size))
+
+    return OpenFile(names, notes, read)
+
+
+def _catalog(path: Path) -> Path | None:
+    """SAS keeps value labels in a file of their own."""
+    beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
+    return next((own for own in beside if own.is_file()), None)
+
+
+def _column(cells: list[Any], labels: Mapping[Any, str]) -> tuple[pa.Array, dict[bytes, str] | None]:
+    """The cells, and their field's metadata.
+
+    They are a category if most of their values have a label. Its numbers go with it, for a target, or for a
+    model that knows the column as a scale with only its ends labelled.
+    """
+    cells = [None if cell != cell else cell for cell in cells]
+    values = set(cells) - {None, ""}
+    if 2 * len(values & labels.keys()) <= len(values):
+        array = pa.array(cells)
+        return array.cast(pa.float64()) if pa.types.is_null(array.type) else array, None
+    texts = {value: labels.get(value) or as_text(value) for value in values}
+    codes = {text: value for value, text in texts.items() if isinstance(value, int | float)}
+    array = pa.array(list(map(texts.get, cells)), pa.string()).dictionary_encode()
+    return array, {CODES: json.dumps(codes, sort_keys=True)} if codes else None
