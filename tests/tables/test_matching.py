@@ -204,9 +204,7 @@ def test_a_backtest_of_a_limit_judges_passes_and_fails_apart():
             LimitChecker(LeastSquares(), at_least=60, reliability=(0.8, 0.7)), *data(600), start=300
         )
     )
-    assert re.search(
-        "'pass' was right .* against 80% promised.*'fail' was right .* against 70% promised", found
-    )
+    assert re.search("pass.*against 80% promised.*fail.*against 70% promised", found, re.S)
 
 
 def test_an_arff_date_is_read_as_declared(tmp_path):

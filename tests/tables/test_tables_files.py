@@ -138,7 +138,7 @@ def test_totals_and_strays_are_reported(save):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04 broken", "workbook"),
         (b"PAR1\x15 broken", "Parquet"),
-        ('{"a": 1}\n{"a":\n', "Line 2"),
+        ('{"a": 1}\n[2]\n', "Line 2"),
         ("1 2:1 1:3\n", "LIBSVM"),
     ],
 )

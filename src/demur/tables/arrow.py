@@ -40,7 +40,8 @@ def as_table(X: Foreign) -> Foreign:
     streams = hasattr(X, "__arrow_c_stream__") or hasattr(X, "__arrow_c_array__")
     if not (streams or hasattr(X, "__dataframe__")):
         return X
-    if isinstance(nw.from_native(X, pass_through=True, allow_series=True), nw.DataFrame | nw.Series):
+    known = nw.from_native(X, pass_through=True, allow_series=True)
+    if isinstance(known, nw.DataFrame | nw.Series) or (isinstance(known, nw.LazyFrame) and not streams):
         return X
     import pyarrow as pa
     from pyarrow.interchange import from_dataframe

@@ -147,7 +147,7 @@ def with_cells(X: Foreign, position: int, cells: list[Any], kind: str, nones: bo
         (np.nan if cell is None and not nones else cell for cell in cells), object, len(cells)
     )
     if is_pandas(X):
-        series = nw.get_native_namespace(frame).Series(objects, index=X.index, dtype=object)
+        series = nw.get_native_namespace(X).Series(objects, index=X.index, dtype=object)
         if kind == "datetime" and cells.count(None) == len(cells):
             series = series.astype("datetime64[us]")
         X = X.copy(deep=False)
