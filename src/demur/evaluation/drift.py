@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -102,8 +103,8 @@ def moved_columns(model: Model, X: Foreign) -> list[Moved]:
     if (examples := model.examples) is None:
         return []
     schema, matrix = model.schema, model.read(X).X
-    # The training rows are kept to one part in 255, so the new ones are rounded alike.
-    codes = np.round(np.clip((matrix - examples.low) / examples.step, -1, 256)).astype(int)
+    # The training rows are kept as whole steps, so the new ones are rounded alike.
+    codes = np.round((matrix.clip(-1e150, 1e150) - examples.low) / examples.step)
     effective = 1 / (1 / len(codes) + 1 / len(examples.codes))
     least = max(_LEAST_MOVE, math.sqrt(math.log(2 * codes.shape[1] / DRIFT_LEVEL) / (2 * effective)))
     found = []
@@ -112,11 +113,14 @@ def moved_columns(model: Model, X: Foreign) -> list[Moved]:
         features = features[:-2] if column.learned else features
         if column.is_clock or not len(features):
             continue
-        gaps = (_cumulative(codes[:, j]) - _cumulative(examples.codes[:, j].astype(int)) for j in features)
-        if (distance := max(float(np.abs(gap).max()) for gap in gaps)) > least:
+        if (distance := max(_distance(codes[:, j], examples.codes[:, j]) for j in features)) > least:
             found.append(Moved(column.name, distance))
     return sorted(found, key=lambda moved: -moved.distance)
 
 
-def _cumulative(codes: Array) -> Array:
-    return np.cumsum(np.bincount(codes + 1, minlength=258)) / len(codes)
+def _distance(new: Array, old: Array) -> float:
+    """The greatest gap between two samples' distribution functions. It is at a new value, or just below."""
+    new, old = np.sort(new), np.sort(old)
+    sides: tuple[Literal["left", "right"], ...] = ("left", "right")
+    gaps = (new.searchsorted(new, side) / len(new) - old.searchsorted(new, side) / len(old) for side in sides)
+    return max(float(np.abs(gap).max()) for gap in gaps)
