@@ -154,7 +154,7 @@ def test_the_rows_kept_for_explaining_take_little_room(rows, width, key, most):
 def test_an_explanation_has_the_rows_chances_and_adds_up_to_an_aimed_answer():
     rng = np.random.default_rng(0)
     X = rng.random((1500, 2))
-    model = SelectiveRegressor(LeastSquares(), tolerance=1.5, reliability=0.8, target_scale="linear")
+    model = SelectiveRegressor(LeastSquares(), tolerance=1.5, reliability=0.7, target_scale="linear")
     model.fit(X, 9 * X[:, 0] + rng.lognormal(0, 1.1, 1500))
     rows = np.array([[0.2, 0.5], [0.8, 0.5], [50, 0.5]])
     (first, second, far), likely = model.explain(rows), model.distribution(rows)

@@ -46,7 +46,9 @@ def opened(firefox, result, folder):
 def test_the_misses_sort_and_download_and_the_slider_moves(firefox, downloads, tmp_path):
     from selenium.webdriver.support.wait import WebDriverWait
 
-    model, (X, y) = linear(tolerance=2.2).fit(*plant(900, 0)), plant(600, 1)
+    X, y = plant(1500, 0)
+    y += X["load"] * np.random.default_rng(0).normal(size=1500)
+    model, X, y = linear().fit(X[:900], y[:900]), X[900:], y[900:]
     result = demur.evaluate(model, X, y, keys=[f"=S{row}" for row in X.index])
     find, keys = opened(firefox, result, tmp_path), result.misses["key"].tolist()
     assert [cell.text for cell in find("#misses tbody bdi")[:3]] == keys[:3]
@@ -58,7 +60,6 @@ def test_the_misses_sort_and_download_and_the_slider_moves(firefox, downloads, t
     saved = downloads / "misses.csv"
     text = WebDriverWait(firefox, 30).until(lambda _: saved.exists() and saved.read_text("utf-8-sig"))
     assert [row["key"] for row in csv.DictReader(io.StringIO(text))] == [f"'{key}" for key in keys]
-    assert find("#misses"), firefox.current_url
     find("#slider")[0].send_keys("\ue011")  # Home
     assert find("#command")[0].text.startswith("demur retarget model.demur")
 

@@ -131,7 +131,7 @@ def test_names_stay_text(awkward, tmp_path):
 
 def test_page_is_whole_and_self_contained(awkward):
     expected = (
-        "promise remedy warnings results tradeoff predicted reasons groups misses importance file specialists"
+        "promise remedy warnings results groups tradeoff predicted reasons misses importance file specialists"
     )
     assert awkward.sections == expected.split()
     assert not re.search(r"https?:|url\(|@import", awkward.html)

@@ -168,7 +168,25 @@ def test_misses_are_named_by_the_key_or_by_the_identifier(tmp_path, monkeypatch)
     table.loc[700, "nox"] += 40
     table[:600].drop(columns="tag").to_csv("old.csv", index=False)
     table[600:].to_csv("new.csv", index=False)
-    run("fit old.csv --target nox --model linear --tolerance 2.5 -o m.demur")
+    run("fit old.csv --target nox --model linear --tolerance 2.5 -o m.demur --report r.html")
+    key, row = re.search(
+        r"<bdi>S(\d+)</bdi></td><td[^>]*>(\d+)", (tmp_path / "r.html").read_text("utf-8")
+    ).groups()
+    assert int(key) + 1 == int(row)
     for flag, key in (("", "S0700"), ("--key tag", "t700x")):
         run(f"evaluate m.demur new.csv --report r.html {flag}")
         assert key in text_of((tmp_path / "r.html").read_text("utf-8"))
+
+
+def test_a_target_with_no_true_values_is_untested_and_the_page_is_not_green(tmp_path):
+    (X, y), (new, truth) = plant(400, 0), plant(400, 1)
+    model = linear(tolerance=2.5).fit(X, pd.DataFrame({"a": y, "b": -y}))
+    result = demur.evaluate(model, new, pd.DataFrame({"a": truth, "b": np.nan}), by=new["line"])
+    assert (result.verdict, result.targets["a"].verdict) == ("untested", "kept")
+    assert 'id="summary" class="verdict warn"' in page_of(result, tmp_path)
+
+
+def test_a_code_for_a_missing_true_value_is_left_out_with_a_warning(model):
+    X, y = plant(400, 1)
+    with pytest.warns(DemurWarning, match="40 rows have a code"):
+        assert demur.evaluate(model, X, y.mask(X.index < 40, -999)).overall.rows == 360

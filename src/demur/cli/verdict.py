@@ -12,7 +12,7 @@ from demur.cli.inputs import as_labelled, check_outputs, load_certified, read_by
 from demur.cli.options import ModelFile, Status
 from demur.estimators.certified import Certified
 from demur.estimators.summary import origin_of, terms
-from demur.evaluation.bias import amount, leaning
+from demur.evaluation.bias import amount
 from demur.evaluation.drift import Drift
 from demur.evaluation.evaluation import Evaluation, evaluation_of
 from demur.evaluation.groups import Grouping, falling_short
@@ -56,7 +56,9 @@ def evaluate(
     with voice.working(f"Deciding {count(len(rows.y))}"):
         copies = model.copies if copies is None else copies
         fresh = fresh_rows(state, rows.features, rows.y, rows.decisions, grouping, rows.groups, copies)
-        outcome = evaluation_of(model, fresh, rows.target, by, replace(names, numbers=rows.positions))
+        outcome = evaluation_of(
+            model, fresh, rows.target, by, [replace(names, numbers=rows.positions)] * len(fresh)
+        )
     files = str(saved.path), "labelled.csv" if truth or str(file) == "-" else str(file)
     found = {str(name): _tell(voice, own, f"{name}: ", files) for name, own in outcome.targets.items()}
     summary = {"targets": found} if found else _tell(voice, outcome, "", files)
@@ -85,7 +87,7 @@ def _tell(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) 
         )
     if outcome.bias:
         voice.say("\n" + _bias_grid(outcome))
-    for remark in filter(None, (leaning(outcome.bias, outcome.relative), outcome.ratios)):
+    for remark in filter(None, (outcome.lean, outcome.ratios)):
         voice.say(str(remark))
     voice.say(f"\n{outcome.sentence}", "bold")
     if cause := outcome.cause:
@@ -203,7 +205,11 @@ def report_calibration(
         for head, table, own in zip(model.state_.heads, features, labels, strict=True)
     ]
     target = origin.target.name if (origin := origin_of(model)) else ""
-    evaluation = evaluation_of(model, rows, target, by or "", RowNames(numbers=positions))
+    names = []
+    for head, table in zip(model.state_.heads, features, strict=True):
+        numbers = head.evidence.position if positions is None else positions[head.evidence.position]
+        names.append(replace(RowNames.found_in(table, head.model.schema), numbers=numbers))
+    evaluation = evaluation_of(model, rows, target, by or "", names)
     _write(voice, evaluation, report, (str(path), "labelled.csv"), [])
 
 

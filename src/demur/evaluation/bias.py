@@ -13,6 +13,10 @@ from demur.evaluation.outcome import Outcome
 
 _FEWEST = 10
 _WORTH_SAYING = 0.1  # of the band's typical error; with rows enough, any lean is more than chance
+_AIMED = (
+    " This model moves its answers from the mean, to be within the tolerance more often. "
+    "To stop that, fit with --answer mean (in Python, answer='mean')."
+)
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ def ratio_study(outcome: Outcome) -> Ratios | None:
     return Ratios(len(y), median, float(cod), float(prd), *fifths)
 
 
-def leaning(bands: list[Bias], relative: bool) -> str:
+def leaning(bands: list[Bias], relative: bool, aimed: bool) -> str:
     """A sentence on the band that leans most, if any does."""
     if not (leaners := [band for band in bands if band.leans]):
         return ""
@@ -120,7 +124,7 @@ def leaning(bands: list[Bias], relative: bool) -> str:
         f"Where the prediction is {worst.label}, answers are typically {amount(abs(worst.median), relative)}"
     )
     others = f" {len(leaners)} of the {len(bands)} bands lean." if len(leaners) > 1 else ""
-    return f"{lean} {worst.leans}.{others}"
+    return f"{lean} {worst.leans}.{others}{_AIMED if aimed else ''}"
 
 
 def amount(value: float, relative: bool = False, sign: str = "") -> str:

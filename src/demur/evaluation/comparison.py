@@ -12,7 +12,7 @@ from scipy import special
 from demur._utils import Array, Foreign
 from demur.estimators.certified import Certified
 from demur.evaluation.bias import amount
-from demur.evaluation.evaluation import testable
+from demur.evaluation.evaluation import fixed_model
 from demur.evaluation.joining import split_answers
 from demur.evaluation.judgement import Judgement, cautions_of, judge
 from demur.evaluation.outcome import Labelled, Outcome, judged
@@ -178,7 +178,7 @@ def compare(
     ['broken', 'kept']
     """
     named = _named(models)
-    states = [testable(model).state_ for model in named.values()]
+    states = [fixed_model(model).state_ for model in named.values()]
     if any(state.names != states[0].names for state in states):
         raise ValueError("These models have different targets. Compare models of the same ones.")
     fresh = []

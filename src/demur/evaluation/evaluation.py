@@ -99,7 +99,7 @@ class Evaluation:
     def __repr__(self) -> str:
         if self.targets:
             return "\n".join(f"{name}: {own}" for name, own in self.targets.items())
-        lean, cause = leaning(self.bias, self.relative), self.cause and f"The likeliest cause: {self.cause}"
+        lean, cause = self.lean, self.cause and f"The likeliest cause: {self.cause}"
         remarks = self._worst.drift, cause, lean, self.ratios
         lines = [self.sentence, *map(str, filter(None, remarks)), *_listed(self.claims)]
         if short := sum(group.broken for group in self.groups):
@@ -125,6 +125,11 @@ class Evaluation:
     @cached_property
     def bias(self) -> list[Bias]:
         return bias_by_band(self._worst.outcome)
+
+    @property
+    def lean(self) -> str:
+        """A sentence on the band that leans most, if any does."""
+        return leaning(self.bias, self.relative, self._worst.aimed)
 
     @cached_property
     def ratios(self) -> Ratios | None:
@@ -204,17 +209,17 @@ def _listed(checks: list[Check]) -> list[str]:
 
 
 def evaluation_of(
-    model: Certified, rows: list[Labelled], target: str, by: str, names: RowNames
+    model: Certified, rows: list[Labelled], target: str, by: str, names: list[RowNames]
 ) -> Evaluation:
-    """From each target's `rows`. A lone one is called `target`."""
+    """From each target's `rows`, and their `names`. A lone one is called `target`."""
     state, kind = model.state_, type(model).__name__
-    parts = zip(state.names or (target,), state.heads, judged(state, rows), strict=True)
+    parts = zip(state.names or (target,), state.heads, judged(state, rows), names, strict=True)
     return Evaluation(
-        {name: Subject(str(name), by, kind, head, outcome, names) for name, head, outcome in parts}
+        {name: Subject(str(name), by, kind, head, outcome, own) for name, head, outcome, own in parts}
     )
 
 
-def testable(model: object) -> Certified:
+def fixed_model(model: object) -> Certified:
     """The model, if it is fitted and its promise is fixed."""
     if isinstance(model, Certified):
         check_is_fitted(model)
@@ -269,7 +274,7 @@ def evaluate(
     >>> demur.evaluate(model, X[300:], y[300:] + 2).cause.kind
     'shift'
     """
-    state = testable(model).state_
+    state = fixed_model(model).state_
     X, said = split_answers(model.schema_, state.names, as_rows(X))
     said, count = said if decisions is None else recorded(decisions, X, state.names), count_rows(X)
     grouping = None if by is None else Grouping.of(one_each("by", beside(X, "by", by), count), name_of(by))
@@ -278,4 +283,4 @@ def evaluate(
         names = RowNames(name_of(keys) or "key", one_each("keys", beside(X, "keys", keys), count))
     elif (names := RowNames.found_in(X, model.schema_)).table is None and (index := own_index(X)) is not None:
         names = RowNames(name_of(X.index) or "index", index)
-    return evaluation_of(model, rows, name_of(y) or "the target", name_of(by), names)
+    return evaluation_of(model, rows, name_of(y) or "the target", name_of(by), [names] * len(rows))

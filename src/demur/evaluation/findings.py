@@ -116,6 +116,7 @@ class Findings:
     worst_group: Check | None = None
     oddities: dict[str, Array] = field(default_factory=dict)
     bias: list[Bias] = field(default_factory=list)
+    lean: str = ""
     ratios: Ratios | None = None
     chances: Chances | None = None
     costs: tuple[float, float, float] | None = None

@@ -14,7 +14,7 @@ from demur.estimators.learners.learner import Predictor
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.learners.monotone import MonotoneTrees
 from demur.estimators.selective import offers_of
-from demur.evaluation.bias import bias_by_band, ratio_study
+from demur.evaluation.bias import bias_by_band, leaning, ratio_study
 from demur.evaluation.chances import chances_of, costs_of
 from demur.evaluation.curve import RiskCoverage, risk_coverage
 from demur.evaluation.diagnosis import Cause, diagnose
@@ -59,6 +59,11 @@ class Subject:
     @property
     def cause(self) -> Cause | None:
         return diagnose(self.outcome, self.head.model.schema, self.by, self.names.one)
+
+    @property
+    def aimed(self) -> bool:
+        """Whether its answers are moved from the mean, to be within the tolerance more often."""
+        return bool((goal := self.head.model.goal) and goal.window)
 
     @property
     def drift(self) -> str:
@@ -159,7 +164,8 @@ def findings(
         worst_group=_worst(outcome),
         offers=_offers(head, model_file),
         oddities=listed(outcome, subject.names, odd) | {"reason": labelled.said.reason[odd]},
-        bias=bias_by_band(outcome),
+        bias=(bias := bias_by_band(outcome)),
+        lean=leaning(bias, outcome.relative, subject.aimed),
         ratios=ratio_study(outcome),
         chances=chances_of(outcome),
         costs=costs_of(outcome, head.certifier),

@@ -26,7 +26,7 @@ class Grouping:
         if values.dtype.kind in "iuf" and are_amounts(name, values):
             return cls.bands(values)
         places: dict[str, int] = {}
-        cells = values.astype(str) if values.dtype.kind in "mM" else values
+        cells = values if values.dtype.kind in "OSU" else values.astype(str)
         codes = np.fromiter((places.setdefault(str(cell), len(places)) for cell in cells.tolist()), np.intp)
         return cls(list(places), codes, ordered=False)
 

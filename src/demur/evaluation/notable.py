@@ -14,6 +14,7 @@ from demur.tables.columns.keys import as_key
 from demur.tables.columns.schema import Schema
 
 _ODDEST = 8
+_KEY_NOTES = ("names the rows", "identifier: every value differs", "identifier: it counts the rows")
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,11 @@ class RowNames:
 
     @classmethod
     def found_in(cls, X: Foreign, schema: Schema) -> Self:
-        """By the column that the model left out as an identifier, if X has it."""
-        for index, column in enumerate(schema.columns):
-            is_key = column.kind == "ignored" and column.note.startswith("identifier")
-            if is_key and (cells := schema.optional_cells(take(X, slice(1)), index)) is not None:
-                return cls(cells.name, table=X)
+        """By the column that named the training rows, or was left out as an identifier, if X has it."""
+        for note in _KEY_NOTES:
+            for index in (i for i, column in enumerate(schema.columns) if column.note == note):
+                if (cells := schema.optional_cells(take(X, slice(1)), index)) is not None:
+                    return cls(cells.name, table=X)
         return cls()
 
     def keys(self, positions: Array) -> list[str] | None:

@@ -24,7 +24,7 @@ from matplotlib.transforms import BboxTransformTo
 from demur._utils import Array
 from demur._utils.files import atomic
 from demur.evaluation import plots
-from demur.evaluation.bias import amount, leaning
+from demur.evaluation.bias import amount
 from demur.evaluation.findings import Findings
 from demur.evaluation.gather import in_words
 from demur.promises.checks import floor
@@ -72,7 +72,6 @@ def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
         signed=lambda value, relative: (
             amount(value, relative, "+").replace("-", "−") if math.isfinite(value) else _MISSING
         ),
-        leaning=leaning,
         paired=lambda checks, share: [(check, share) for check in checks],
         records=_records,
         download=_download,

@@ -38,11 +38,15 @@ def fresh_rows(
     copies: bool | None = None,
 ) -> list[Labelled]:
     """For each target. The rows of a group count once, and so do copies. `given` is what was said of them."""
-    whole, found = labelled_for(state, X, y, groups, gaps=True), []
+    whole, found = labelled_for(state, X, y, groups), []
     said = _decided(state, X) if given is None else _as_given(state, X, given)
     for target, (head, (read, rows, decisions, sample)) in enumerate(zip(state.heads, said, strict=True)):
         batch = replace(whole, encoded=read.encoded).with_truth(whole.truth[:, target])
         kept, units, notes = _fresh(head, batch, copies)
+        if not state.names and (coded := np.isnan(batch.y).sum()):
+            notes += (f"{coded:,} rows have a code for a missing true value, and are left out.",)
+        for note in notes:
+            warnings.warn(note, DemurWarning, stacklevel=3)
         own = Labelled(batch.truth, rows, decisions, units, batch.position, batch.X, by, sample, notes)
         found.append((own, kept))
     if not any(kept.any() for _, kept in found):
@@ -53,12 +57,12 @@ def fresh_rows(
 
 
 def calibration_rows(head: Head, matrix: Array, by: Grouping | None) -> Labelled:
-    """The rows that set the promise, which have these features."""
+    """The rows that set the promise, which have these features. Their positions count them alone."""
     evidence, rows = head.evidence, head.evidence.rows
     unfamiliar = np.where(rows.familiar, reasons(1), reasons(1, Reason("unfamiliar", "")))
     said = Decisions.of(rows, unfamiliar, head.policy.rule(rows), head.model.range)
-    units = Units(np.arange(len(rows)))
-    return Labelled(evidence.truth, rows, said, units, evidence.position, matrix, by, independent=False)
+    places = np.arange(len(rows))
+    return Labelled(evidence.truth, rows, said, Units(places), places, matrix, by, independent=False)
 
 
 def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units, tuple[str, ...]]:
@@ -77,8 +81,6 @@ def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units,
     if old.all() or not all(overlap.separable for overlap in overlaps):
         raise ValueError(f"{found}, so they cannot test it. Evaluate on fresh rows.")
     notes = (f"{found}, and are left out.",) if old.any() else ()
-    for note in notes:
-        warnings.warn(note, DemurWarning, stacklevel=4)
     if notes or schema.entities:
         units = units_of(schema, grouped(schema, batch[~old]), copies)
     fresh[fresh] = ~old
