@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
@@ -46,7 +45,7 @@ def decide(shrink):
         decisions = model.decide(X)
         kept, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert all(len(getattr(decisions, field.name)) == rows for field in fields(decisions))
+        assert all(len(entry) == rows for entry in decisions.entries.values())
         memory.append((peak - kept) / 1e6)
     ratio = times[1] / times[0]
     return [

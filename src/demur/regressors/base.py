@@ -61,7 +61,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
     def bound(self, X: Foreign, confidence: float = 0.95, risk_bound: RiskBound = "auto") -> Array:
         """How far each prediction can be from that of the best model of the class.
 
-        This says nothing about noise, and takes the kernel and the penalty as fixed in advance.
+        This says nothing about noise. The class is that of the fitted kernel, under the same penalty per row.
 
         Parameters
         ----------
