@@ -5,7 +5,7 @@ PINS := pyproject.toml constraints.txt
 EXTRAS := dask,onnx,serve,chem,postgres,stats
 PYTEST := -m pytest -n 2
 
-.PHONY: demo test lint wheel lowest
+.PHONY: demo test lint reference wheel lowest
 
 demo: .venv/.demo
 	$(BIN)/demur demo
@@ -20,6 +20,12 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
 	$(BIN)/lint-imports
+	rm -rf build/examples && $(BIN)/python docs/check_examples.py build/examples
+	$(BIN)/mypy --allow-untyped-defs --allow-redefinition-new --local-partial-types --follow-imports silent --cache-dir build/mypy build/examples
+	$(BIN)/mkdocs build --quiet
+
+reference: .venv/.test
+	$(BIN)/python docs/make_reference.py
 
 # Install the wheel into an empty environment outside the checkout, and run the demo there.
 wheel: .venv/.lint

@@ -1,16 +1,20 @@
 """The code in the README and the manual runs, and their links lead somewhere."""
 
+import doctest
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+import stand_ins
 from commands import run
 
+import demur
 from demur.cli.demo import write_tables
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -24,6 +28,9 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     """Python blocks run in order. Then come the `console` blocks' commands, which may use their files."""
     monkeypatch.chdir(tmp_path)
     write_tables(Path("demur-demo"))
+    if page.name in stand_ins.BY_PAGE:
+        name, make = stand_ins.BY_PAGE[page.name]
+        make(np.random.default_rng(0)).to_csv(name, index=False)
     Path("page.py").write_text(blocks(page, "python"), "utf-8")
     runpy.run_path("page.py", run_name="__main__")
     for command in re.findall(r"^\$ demur (.*)", blocks(page, "console"), re.MULTILINE):
@@ -39,3 +46,18 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], link
+
+
+@pytest.mark.parametrize("name", demur.__all__)
+def test_every_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    for example in doctest.DocTestFinder().find(getattr(demur, name), name, module=False, globs={}):
+        runner.run(example)
+    assert runner.tries
+    assert not runner.failures
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    made = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["page"]()
+    assert (ROOT / "docs" / "reference.md").read_text("utf-8") == made, "Run `make reference`."

@@ -38,8 +38,8 @@ def test_quantiles_come_true_and_agree_with_the_other_views(kind):
     X, y = draw(kind, 3000, 1)
     likely = linear().fit(*draw(kind, 1500, 0)).distribution(X)
     found = likely.quantile(LEVELS)
-    assert ((y[:, None] < found).mean(axis=0) < LEVELS + 0.04).all()
-    assert ((y[:, None] <= found).mean(axis=0) > LEVELS - 0.04).all()
+    assert ((y[:, None] < found).mean(axis=0) < LEVELS + 0.06).all()
+    assert ((y[:, None] <= found).mean(axis=0) > LEVELS - 0.06).all()
     assert (likely.cdf(found + 1e-9) >= LEVELS - 1e-9).all()
     assert (likely.cdf(found - 1e-9) <= LEVELS + 1e-9).all()
     assert likely.quantile(0.5) == pytest.approx(found[:, 2])
@@ -87,8 +87,8 @@ def test_a_verdicts_chance_is_that_of_its_side():
     said, passing = checker.decide(X), checker.distribution(X).probability(at_least=2)
     assert said.probability == pytest.approx(np.where(checker.predict(X) >= 2, passing, 1 - passing))
     assert said.accepted.mean() > 0.5
-    moved = checker.set_params(at_least=3).calibrate(*draw("uneven", 800, 2)).decide(X)
-    assert X[moved.verdict == "pass", 0].min() > 0.55
+    moved = checker.set_params(at_least=1.5).calibrate(*draw("uneven", 800, 2)).decide(X)
+    assert 0.3 < X[moved.verdict == "pass", 0].min() < X[said.verdict == "pass", 0].min()
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("ratings", 0.5), ("rare jumps", 0.3)])

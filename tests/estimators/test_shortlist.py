@@ -64,8 +64,8 @@ def test_with_no_limit_a_hit_is_what_the_model_aims_at():
     rows = demur.shortlist(model, X).rows
     assert len(rows) > model.accept(X).sum()
     assert (np.abs(model.predict(X) - y)[rows] <= 0.9).mean() > 0.86
-    checker = demur.LimitChecker(Ridge(), at_most=1).fit(*draw(400, 0))
-    assert (y[demur.shortlist(checker, X).rows] <= 1).mean() > 0.85
+    checker = demur.LimitChecker(Ridge(), at_most=2).fit(*draw(400, 0))
+    assert (y[demur.shortlist(checker, X).rows] <= 2).mean() > 0.85
 
 
 def test_one_of_several_targets_is_named():

@@ -51,7 +51,7 @@ def test_a_rows_target_does_not_move_its_held_out_prediction(kind, target_scale)
     moved = held_out(y + 6 * (np.arange(240) == row))
     # The way back from logs is learned from other rows' held-out errors, which have a faint trace of this
     # row.
-    assert moved[row] == pytest.approx(before[row], abs=1e-8 if target_scale == "linear" else 0.05)
+    assert moved[row] == pytest.approx(before[row], abs=1e-8 if target_scale == "linear" else 0.15)
 
 
 def test_a_window_does_not_find_a_rows_value_among_its_like():

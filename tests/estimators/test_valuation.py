@@ -49,7 +49,7 @@ def test_monotone_holds_for_every_row(options):
     for step in (0.5, 5, 500):
         assert (model.predict(new.assign(area=new["area"] + step * rng.random(1000))) >= answer).all()
         assert (model.predict(new.assign(age=new["age"] + step * rng.random(1000))) <= answer).all()
-    assert np.corrcoef(np.log(answer + 1), np.log(truth))[0, 1] > 0.85
+    assert np.corrcoef(np.sqrt(answer), np.sqrt(truth))[0, 1] > 0.85
 
 
 @pytest.mark.parametrize(

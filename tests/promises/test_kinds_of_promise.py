@@ -127,7 +127,7 @@ def test_wrong_fails_are_not_hidden_by_right_passes():
     model, (X, y) = LimitChecker(LeastSquares(), at_least=36).fit(*homes(2000, 0)), homes(3000, 1)
     result = demur.evaluate(model, X, y + 1.5)
     assert not result.overall.broken
-    assert [(claim.label, claim.verdict) for claim in result.claims] == [
+    assert sorted((claim.label, claim.verdict) for claim in result.claims) == [
         ("fails", "broken"),
         ("passes", "kept"),
     ]
@@ -192,7 +192,7 @@ def test_an_unseen_segment_is_declined_and_a_broken_one_breaks_the_promise(by_to
     }
     assert "Oslo" not in by_town.promises_
     result = demur.evaluate(by_town, X, y + 4 * (X["town"] == "Hull"))
-    assert (result.verdict, result.claims[0].label) == ("broken", "Hull")
+    assert (result.verdict, [claim.label for claim in result.claims if claim.broken]) == ("broken", ["Hull"])
 
 
 @pytest.mark.filterwarnings("ignore:Rows with")
@@ -225,11 +225,12 @@ def test_a_promise_for_a_pool_holds_there_where_the_plain_one_breaks():
         within.append(
             [(excess(one, pool, truth).abs() <= one.promise_.tolerance).mean() for one in (plain, model)]
         )
-        assert model.accept(pool).mean() == pytest.approx(0.95, abs=0.03)
+        assert model.accept(pool).mean() == pytest.approx(model.promise_.coverage, abs=0.03)
+        assert model.promise_.coverage > 0.86
     assert ((np.array(within) < 0.9).sum(axis=0) == [8, 0]).all()
     assert model.promise_.effective_rows == pytest.approx(1500 / np.e, rel=0.4)
     assert "effective rows" in str(model.promise_)
-    assert model.calibrate(*homes(900, 50)).promise_.exact
+    assert model.calibrate(*homes(900, 50), like=False).promise_.exact
     assert not model.calibrate(*homes(900, 50), like=pool).promise_.exact
 
 

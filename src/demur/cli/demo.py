@@ -10,14 +10,25 @@ import pyarrow as pa
 import pyarrow.csv
 
 import demur
+from demur._utils import Array
 from demur._utils.files import atomic
 from demur.cli.console import Summary, Voice
 from demur.cli.options import Status
+from demur.deploy.status import Status as Standing
 from demur.estimators.summary import terms
 from demur.tables.files.write import write_table
 
-TARGET, LIMIT, COVERAGE = "strength", 30, 0.7
-_FILES = ("train.csv", "unseen.csv", "NOTICE.txt", "model.demur", "limit.demur", "answers.csv", "report.html")
+TARGET, LIMIT, COVERAGE, WEAKER = "strength", 30, 0.7, 0.8
+_FILES = (
+    "train.csv",
+    "unseen.csv",
+    "NOTICE.txt",
+    "model.demur",
+    "limit.demur",
+    "answers.csv",
+    "report.html",
+    "record.db",
+)
 
 
 def write_tables(folder: Path) -> None:
@@ -36,16 +47,29 @@ def write_tables(folder: Path) -> None:
         scratch.write_bytes((data / "NOTICE.txt").read_bytes())
 
 
+def _watched(model: demur.SelectiveRegressor, new: pa.Table, truth: Array, store: Path) -> Standing:
+    """Put the model in service on a fresh store, ten rows at a time, until it is stopped."""
+    for suffix in ("", "-wal", "-shm"):
+        store.with_name(store.name + suffix).unlink(missing_ok=True)
+    with demur.Monitor(model, store) as monitor:
+        for start in range(0, len(new), 10):
+            keys = np.arange(start, min(start + 10, len(new)))
+            if monitor.decide(new.take(keys), keys=keys).reason[0].startswith("paused"):
+                break
+            monitor.label(keys, truth[keys])
+        return monitor.status()
+
+
 def tour(voice: Voice, folder: Path) -> Summary:
-    train, unseen, _, saved, limited, answers, report = (folder / name for name in _FILES)
+    train, unseen, _, saved, limited, answers, report, store = (folder / name for name in _FILES)
     if folder.name != "demur-demo" and (taken := [name for name in _FILES if (folder / name).exists()]):
         raise ValueError(f"The demo would overwrite {folder / taken[0]}. Give -o a new folder.")
     write_tables(folder)
     data, new = demur.LabelledFile(train, TARGET), demur.read_table(unseen)
     truth = new[TARGET].to_numpy()
     voice.say(
-        "How strong will this concrete be? The data are crushing tests in MPa (copyright I-Cheng Yeh, "
-        "1998).\n"
+        "How strong will this concrete be? "
+        "The data are crushing tests in MPa (copyright I-Cheng Yeh, 1998).\n"
         f"demur learns from {data.total} of them, and is then tested on {len(new)} that it has not seen."
     )
 
@@ -60,7 +84,10 @@ def tour(voice: Voice, folder: Path) -> Summary:
 
     heading("2. Was it kept, and what did declining gain?", "evaluate", saved, unseen, "--report", report)
     outcome, said = demur.evaluate(model, new, truth), model.decide(new)
-    write_table(answers, [(new, said.columns_of(("prediction", "lower", "upper", "accepted", "reason")))])
+    write_table(
+        answers,
+        [(new, said.columns_of(("prediction", "lower", "upper", "accepted", "reason", "probability")))],
+    )
     errors = model.predict(new) - truth
     answered, declined = (np.sqrt(np.mean(errors[rows] ** 2)) for rows in (said.accepted, ~said.accepted))
     voice.say(outcome.sentence)
@@ -91,6 +118,28 @@ def tour(voice: Voice, folder: Path) -> Summary:
     heading("4. Why was this row declined?", "explain", saved, unseen, "--row", row + 1)
     voice.say(model.explain(new.slice(row, 1), 3)[0].text(first_row=1))
 
+    heading("5. What is likely for that row?", "predict", saved, unseen, "--quantiles", "0.05,0.5,0.95")
+    likely = model.distribution(new.slice(row, 1))
+    low, middle, high = likely.quantile([0.05, 0.5, 0.95])[0]
+    voice.say(
+        f"About {middle:.0f} MPa, and nine times in ten from {low:.0f} to {high:.0f}. Its chance of reaching "
+        f"{LIMIT} MPa is about {likely.probability(at_least=LIMIT)[0]:.0%}. "
+        f"It turned out at {truth[row]:.0f}."
+    )
+
+    heading("6. Catching a broken promise", "status", saved, "--store", store)
+    voice.say(
+        f"Suppose that a poor cement makes every mix {1 - WEAKER:.0%} weaker, and that no column shows it."
+    )
+    status = _watched(model, new, WEAKER * truth, store)
+    voice.say(
+        f"The watch raises its alarm after {status.answers} labelled answers, "
+        f"of which {status.misses} missed. "
+        "The model then declines every row, until it is calibrated again."
+        if status.paused
+        else f"The watch has not raised its alarm after {status.answers} labelled answers."
+    )
+
     outcome.target = TARGET
     with voice.working("Drawing the report"):
         outcome.to_html(report, model_file=str(saved))
@@ -101,5 +150,6 @@ def tour(voice: Voice, folder: Path) -> Summary:
         "fit": {"model": str(saved), "promise": terms(model.promise_)},
         "predict": {"output": str(answers), **counts},
         "evaluate": {"verdict": outcome.verdict, "report": str(report), **asdict(outcome.overall)},
+        "watch": {"verdict": status.verdict, "answers": status.answers, "misses": status.misses},
         "limit": {"model": str(limited), "promise": terms(checker.promise_)},
     }

@@ -50,6 +50,18 @@ class Decisions:
         row. It is an estimate: only the promise is a guarantee. A model from before version 0.3 has none.
     learned : (m,) integers or None
         From an adaptive model: how many labels it had when it decided.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(400, 2))
+    >>> y = 10 * X[:, 0] + rng.normal(0, 0.1 + X[:, 1])
+    >>> said = demur.SelectiveRegressor(demur.LeastSquares()).fit(X, y).decide([[0.5, 0.1], [50, 0.1]])
+    >>> said.prediction.round()
+    array([ 5., nan])
+    >>> said.reason[1].kind
+    'unfamiliar'
     """
 
     prediction: Array

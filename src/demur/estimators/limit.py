@@ -41,6 +41,16 @@ class LimitChecker(Certified):
         It prints as a sentence. `.shares` are those of rows that it expects to pass and to fail.
     promises_, estimator_
         As for `SelectiveRegressor`.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(400, 2))
+    >>> y = 10 * X[:, 0] + rng.normal(0, 0.1 + X[:, 1])
+    >>> checker = demur.LimitChecker(demur.LeastSquares(), at_least=5).fit(X, y)
+    >>> checker.decide([[0.9, 0.5], [0.1, 0.5]]).verdict.tolist()
+    ['pass', 'fail']
     """
 
     def __init__(
@@ -102,6 +112,3 @@ def check_limit(name: Any, at_least: Any, at_most: Any) -> Limit:
             f"No value{which} can pass from {low} to {high}. Make {option('at_least')} the smaller."
         )
     return Limit(float(low), float(high))
-
-
-_limit, _reliabilities = check_limit, check_reliabilities

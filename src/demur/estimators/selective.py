@@ -92,6 +92,18 @@ class SelectiveRegressor(Certified):
         A row is answered if its `uncertainty` is at most this.
     estimator_ : the fitted regressor
         With several targets this, `offers_` and `threshold_` are dicts by name.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(400, 2))
+    >>> y = 10 * X[:, 0] + rng.normal(0, 0.1 + X[:, 1])
+    >>> model = demur.SelectiveRegressor(tolerance=0.8).fit(X, y)
+    >>> print(model.promise_)
+    Answers about ...% of rows like these. In the long run at least 90% of its answers are within ±0.8 ...
+    >>> model.decide([[0.5, 0.1], [0.5, 0.95]]).accepted
+    array([ True, False])
     """
 
     def __init__(

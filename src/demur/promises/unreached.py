@@ -1,7 +1,4 @@
-"""The parts of a pool that no labelled row reaches.
-
-No weights can make up for those, so they are declined.
-"""
+"""The parts of a pool that no labelled row reaches. No weights can make up for those."""
 
 from dataclasses import dataclass
 
@@ -12,6 +9,7 @@ from demur.solvers.rows import Rows
 from demur.tables.encoded import Reason, reasons
 
 _EXPECTED = 8  # a box is tested only if it would hold this many labelled rows, were they like the pool
+_SMALLEST = 0.015  # of the pool; a smaller box is too easily found by chance, and can do little harm
 _THINNEST = 25  # a box is unreached if the pool is this many times denser there
 
 
@@ -45,7 +43,7 @@ class Unreached:
         center, ratio = features.mean(axis=0), len(X_pool) / len(X)  # the tree works in single precision
         grower = DecisionTreeClassifier(
             criterion="entropy",
-            min_samples_leaf=max(8, round(_EXPECTED * ratio)),
+            min_samples_leaf=max(8, round(_EXPECTED * ratio), round(_SMALLEST * len(X_pool))),
             max_depth=12,
             class_weight="balanced",
             random_state=0,

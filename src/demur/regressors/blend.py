@@ -70,6 +70,15 @@ class BlendedRegressor(Regressor):
     weights_ : (4,) array
         Of the kernel part, the kernel on learned directions, the forest and the boosted trees.
     alpha_, path_, objective_ : the kernel part's
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(400, 2))
+    >>> y = 10 * X[:, 0] + rng.normal(0, 0.1 + X[:, 1])
+    >>> demur.BlendedRegressor().fit(X, y).predict([[0.5, 0.1]]).round()
+    array([5.])
     """
 
     _parts: Any

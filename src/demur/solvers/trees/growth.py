@@ -200,12 +200,3 @@ def _grow(
             bounds[waiting + 1 - side, 1] = divide if above < 0 else most
         waiting, used = waiting + 2, used + 2
     return used
-
-
-def one_tree(codes: Array, feature: Array, cut: Array, left: Array, value: Array) -> Array:
-    """A single tree's leaf for each row."""
-    nodes, rows = np.zeros(len(codes), np.int32), np.arange(len(codes))
-    while len(rows := rows[cut[nodes[rows]] != LEAF]):
-        here = nodes[rows]
-        nodes[rows] = left[here] + (codes[rows, feature[here]] > cut[here])
-    return value[nodes].astype(float)
