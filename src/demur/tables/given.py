@@ -33,7 +33,7 @@ def as_array(values: Any) -> Array:
         return np.asarray(series.to_list())
     # NumPy would give every text the room of the longest.
     if isinstance(series, nw.Series) and series.implementation.is_polars() and not series.dtype.is_numeric():
-        return series.to_numpy()
+        return np.asarray(values.to_numpy())
     texts = isinstance(values, list | tuple) and any(isinstance(value, str) for value in values)
     return np.asarray(unmasked(values), dtype=object if texts else None)
 

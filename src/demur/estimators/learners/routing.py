@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from inspect import signature
 
+import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
@@ -32,7 +33,23 @@ def fitted(template: Foreign, X: Foreign, y: Array, weight: Array | None, groups
         if weight is not None:
             _request_weights(estimator)
         estimator.fit(X, y, **given)
+    _forget_requests(estimator, set())
     return estimator
+
+
+def _forget_requests(value: object, seen: set[int]) -> None:
+    """A request points back at its owner, and a model file cannot hold such a loop."""
+    if id(value) in seen or isinstance(value, FrozenEstimator | type):
+        return
+    seen.add(id(value))
+    if isinstance(value, BaseEstimator) or type(value).__module__.startswith("sklearn.metrics"):
+        vars(value).pop("_metadata_request", None)
+        value = vars(value)
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = np.asarray(value).ravel().tolist()
+    if isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            _forget_requests(inner, seen)
 
 
 def takes_weights(template: Foreign) -> bool:

@@ -41,7 +41,9 @@ def _is_usual(code: float) -> bool:
 
 
 def _amounts(values: Array) -> bool:
-    return bool(np.median(values[values >= 0]) >= 5)
+    """Whether -1 stands out among them. As a real value, it would be no commoner than 1."""
+    stands_out = np.count_nonzero(values == -1) > np.count_nonzero((values > 0) & (values < 1.5))
+    return bool(stands_out and np.median(values[values >= 0]) >= 5)
 
 
 def suspect_codes(values: Array) -> Iterator[float]:

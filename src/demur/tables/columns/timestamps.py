@@ -64,6 +64,7 @@ class Timestamp(NamedTuple):
 
 def split_timestamp(text: str) -> Timestamp | None:
     text = _ASIDE.sub(" ", fold(_ZONE_NAME.sub("", text)))
+    text = re.sub(r"^(\d\d[a-z]{3}\d\d):", r"\1 ", text)  # in 05JAN24:10:15, 24 is the year
     if half := _HALF.search(text):
         text = text.replace(half[0], " ")
     text = _CJK_DAY.sub(lambda day: f"{day[1]}-{day[2]}-{day[3] or 1} ", text)
