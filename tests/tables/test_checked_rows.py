@@ -173,3 +173,8 @@ def test_indexes_that_disagree_are_paired_by_label_or_refused(name):
         paired(X, values.set_axis(labels + 1))
     with pytest.raises(ValueError, match="same index in different orders"):
         paired(X.reset_index(drop=True), values.reset_index(drop=True)[::-1])
+
+
+def test_minus_one_is_a_code_where_it_stands_out_among_amounts():
+    days = np.random.default_rng(0).integers(0, 300, 400)
+    assert plain_codes(np.r_[days, [-1] * 40] * 1.0) == (-1,)

@@ -135,7 +135,8 @@ def test_json_cells_are_spelled_as_any_others(held, monkeypatch):
 
 
 def test_a_torn_line_or_a_lone_surrogate_loses_no_other_record():
-    text = '{"k\n{"k": 1}\n{"k": 2, "v": {"x": 1}\n{"k": 3, "v{"k": 4}\n{"k": 5}{"k": 6, "\\udc00": "\\ud800"}\n{"k":'
+    lines = ['{"k', '{"k": 1}', '{"k": 2, "v": {"x": 1}', '{"k": 3, "v{"k": 4}']
+    text = "\n".join([*lines, '{"k": 5}{"k": 6, "\\udc00": "\\ud800"}', '{"k":'])
     with pytest.warns(DemurWarning, match=r"torn part of 4 lines \(first: line 1\)"):
         found = read_table(saved(text)).to_pydict()
     assert found == {"k": [1, 4, 5, 6], "\\udc00": [None, None, None, "\\ud800"]}
@@ -143,13 +144,14 @@ def test_a_torn_line_or_a_lone_surrogate_loses_no_other_record():
 
 def test_arff_takes_either_quote_comments_and_weights():
     rows = ["""'a, b',"it's", 1 % a remark""", "c,'say \\'\\t',2,{0.5}", "{1 'x, y'}", "'?','?',?"]
-    head = "@relation r\n@attribute k {'a, b',c,'?'}\n@attribute \"t t\" string\n@attribute n real [0,9]\n@DATA\n"
+    head = "@relation r\n@attribute k {'a, b',c,'?'}\n@attribute \"t t\" string\n"
+    head += "@attribute n real [0,9]\n@DATA\n"
     assert open_table(saved(head + "\n".join(rows))).whole().to_pydict() == {
         "k": ["a, b", "c", "a, b", "?"],
         "t t": ["it's", "say '\t", "x, y", "?"],
         "n": [1, 2, 0, None],
     }
-    with pytest.raises(ValueError, match="line 2 .*relational"):
+    with pytest.raises(ValueError, match=r"line 2 .*relational"):
         open_table(saved("@relation r\n@attribute bag relational\n@data\n"))
 
 

@@ -42,7 +42,8 @@ def _is_usual(code: float) -> bool:
 
 def _amounts(values: Array) -> bool:
     """Whether -1 stands out among them. As a real value, it would be no commoner than 1."""
-    stands_out = np.count_nonzero(values == -1) > np.count_nonzero((values > 0) & (values < 1.5))
+    near_one = np.count_nonzero((values > 0) & (values < 1.5))
+    stands_out = np.count_nonzero(values == -1) > near_one + 4 * np.sqrt(near_one)
     return bool(stands_out and np.median(values[values >= 0]) >= 5)
 
 
