@@ -107,7 +107,7 @@ def test_any_text_is_a_key_or_a_cell(model, store):
     assert monitor.decide(rows, keys).accepted.all()
     assert monitor.label(keys, [">999", *[120] * 7]).new == 8
     assert [(miss.key, miss.truth) for miss in monitor.status().latest_misses] == [(keys[0], ">999")]
-    assert monitor.labelled()["y"].to_pylist() == [">999", *["120"] * 7]
+    assert monitor.labelled()["price"].to_pylist() == [">999", *["120"] * 7]
 
 
 def test_a_late_label_reaches_the_model_that_answered_and_no_other(model, store):
@@ -116,7 +116,7 @@ def test_a_late_label_reaches_the_model_that_answered_and_no_other(model, store)
     new.label(keys, y)
     new.decide(X, keys)
     assert (counts(old), counts(new)) == ((said.accepted.sum(), wrong(model, said, y).sum()), (0, 0))
-    assert new.labelled()["y"].to_pylist() == y.tolist()
+    assert new.labelled()["price"].to_pylist() == y.tolist()
 
 
 def test_what_a_failed_block_decided_is_not_recorded(model, store):
@@ -291,3 +291,14 @@ def test_a_constant_that_the_rows_lack_is_recorded_as_the_model_took_it(file):
         said = (monitor := Monitor(model, file)).decide(X, keys)
     monitor.label(keys, y)
     assert model.decide(monitor.labelled()).accepted.tolist() == said.accepted.tolist()
+
+
+def test_vectors_are_recorded_whole(file):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"embedding": list(vectors := rng.normal(size=(500, 5)))})
+    y = vectors.sum(axis=1) + rng.normal(0, 0.1, 500)
+    monitor = Monitor(model := SelectiveRegressor(LeastSquares()).fit(X[:480], y[:480]), file)
+    monitor.decide(X[480:490], range(10))
+    monitor.decide(X[480:].to_dict("records"), range(20))
+    monitor.label(range(20), y[480:])
+    assert model.predict(monitor.labelled()) == pytest.approx(model.predict(X[480:]), rel=1e-12)

@@ -78,3 +78,19 @@ def test_a_log_goes_on_after_a_torn_line_and_takes_back_what_was_withheld(folder
     with pytest.raises(ZeroDivisionError), Log(path).adding(rows[1:], model.decide(rows[1:]), None):
         _ = 1 / 0
     assert [json.loads(line)["ref"] for line in path.read_text().splitlines()[1:]] == [rows[0]["ref"]]
+
+
+def test_a_log_with_a_torn_line_a_surrogate_and_names_in_two_cases_is_read_whole(folder, new, tmp_path):
+    """Its lines are as version 0.2 wrote them."""
+    rows = new.drop(columns="price").to_dict("records")
+    said = demur.load(folder / "fixed.demur").decide(rows).to_records()
+    lines = [
+        {name.upper() if place % 2 else name: cell for name, cell in row.items()}
+        | {name: cell for name, cell in record.items() if name != "probability"}
+        | {"note": "\ud800", "decided_at": "2025-01-01T00:00:00+00:00"}
+        for place, (row, record) in enumerate(zip(rows, said, strict=True))
+    ]
+    texts = [json.dumps(line) + "\n" for line in lines]
+    (tmp_path / "log.jsonl").write_text("".join([*texts[:98], texts[0][:40], *texts[98:], texts[0][:25]]))
+    found = summary(f"evaluate {folder}/fixed.demur log.jsonl --truth truth.csv --key ref")
+    assert (found["rows"], found["answered"]) == (450, sum(record["accepted"] for record in said))

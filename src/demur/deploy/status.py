@@ -165,7 +165,7 @@ class Status:
             return (
                 "Set the promise afresh on the rows labelled since the change, and serve the new file. If "
                 "they are too few, go on sending rows and labels: both are still recorded. If the new "
-                "promise is too weak, run `demur fit` on those rows instead, with the options that you first "
+                "promise is too weak, fit a model to those rows instead, with the options that you first "
                 "gave. If a label was wrong, send the right one.",
                 [
                     f"demur status {own} --labelled recent.parquet --since-change",
@@ -284,7 +284,8 @@ def latest_misses(connection: sa.Connection, model: str, state: State) -> list[M
         said, own = json.loads(row.said), truth[np.array(keys.index(row.key))]
         numbers = [f"{answer or 0:.6g}" for answer in each(said["prediction"])]
         answers = each(said["verdict"]) if "verdict" in said else numbers
-        values = list(map(as_written, own.value.tolist(), own.other_end.tolist()))
+        ends = zip(own.value.tolist(), own.other_end.tolist(), strict=True)
+        values = [f"{value:.10g}" if value == far else as_written(value, far) for value, far in ends]
         shown = range(len(names)) if state.together else [row.target]
         texts = (", ".join(part[j] for j in shown) for part in (names, answers, values))
         found.append(Miss(row.key, moment(row.time), *texts))

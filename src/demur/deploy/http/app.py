@@ -73,7 +73,7 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
         """
         with metrics.seconds.time():
             loaded, given = served.last, await body_of(request, settings.most_bytes)
-            rows = rows_in(given, {column.name: None for column in loaded.saved.schema_.columns})
+            rows = rows_in(given, [column.name for column in loaded.saved.schema_.columns])
             if not rows:
                 return _json({"decisions": []} | ({"keys": [], "measure": []} if loaded.monitor else {}))
             key = key_column(loaded.saved.schema_, settings.key)

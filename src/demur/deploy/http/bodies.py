@@ -54,7 +54,7 @@ def rows_in(given: Foreign, columns: Collection[str]) -> Records:
             set(map(fold, columns)) & set(map(fold, given)) - {"rows"}
         )
         given = [given] if is_row else given["rows"]
-    return Records(_alike(_objects(given, "rows, each an object of columns and their values"), columns))
+    return Records(_objects(given, "rows, each an object of columns and their values"))
 
 
 def keys_in(given: Foreign, rows: Records, key: str | None, required: bool) -> list[Foreign]:
@@ -98,16 +98,3 @@ def _objects(given: Foreign, wanted: str) -> list[Row]:
     if len(given) > MOST_ROWS:
         raise HTTPException(413, f"A request may have {MOST_ROWS:,} rows at most. Send fewer at a time.")
     return given
-
-
-def _alike(rows: list[Row], columns: Collection[str]) -> list[Row]:
-    """Names that differ in case from row to row take one spelling: the model's, or else the first."""
-    names = dict.fromkeys(name for row in rows for name in row if name not in columns)
-    if not names:
-        return rows
-    first = {fold(name): name for name in reversed([*columns, *names])}
-    usual = {name: first[fold(name)] for name in names}
-    return [
-        {name if usual.get(name, name) in row else usual[name]: cell for name, cell in row.items()}
-        for row in rows
-    ]
