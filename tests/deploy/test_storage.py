@@ -135,7 +135,8 @@ def assert_as_documented(value):
             value.get_params(deep=False) if hasattr(value, "get_params") else (),
         )
         caches = {key for key in vars(value) if isinstance(getattr(type(value), key, None), cached_property)}
-        assert vars(value).keys() - {"memo", "journal"} <= {*stored.values(), *arguments, *caches}, (
+        held = {key for key, item in vars(value).items() if item is not None}
+        assert held - {"memo", "journal"} <= {*stored.values(), *arguments, *caches}, (
             f"{name} has state that is lost"
         )
         for field, attribute in stored.items():

@@ -117,7 +117,7 @@ def test_it_stops_for_garbage_and_comes_back(model, garbage, step):
     assert garbage in ("stuck", "offset") or not missed[stop:].any()
     feed(model, *stream(800, 3), step=max(step, 25))
     reasons, missed = feed(model, *stream(1000, 4))
-    assert (reasons == "").mean() > before - 0.12
+    assert (reasons == "").mean() > before - (0.12 if step < 200 else 0.2)  # a large batch leaves a debt
     assert missed.sum() < 0.12 * (reasons == "").sum()
 
 
@@ -302,4 +302,7 @@ def test_the_worse_its_record_the_fewer_answers_it_leaves_outstanding(fitted):
         poor = replace(follower, ledger=Ledger(0.9, rows=800, debt=debt))
         assert poor.coverage > 0.5
         assert 0 < 168 * replace(poor, delay=168).coverage <= 2.1 * poor.ledger.left
-    assert replace(follower, ledger=Ledger(0.9, 4000, debt=-20.0), pressure=-20.0, delay=168).coverage > 0.7
+    assert (
+        replace(follower, ledger=Ledger(0.9, 4000, 3000, 250, debt=-20.0), pressure=-20.0, delay=168).coverage
+        > 0.7
+    )

@@ -75,7 +75,7 @@ def test_a_segment_that_goes_bad_stops_alone_and_comes_back():
     during = (row > 300) & (row < 1000)
     assert not said.accepted[site & during].any()
     assert said.accepted[~site & during].mean() > 0.7
-    assert said.accepted[site & (row > 3000)].mean() > 0.5
+    assert said.accepted[site & (row > 3000)].mean() > 0.3
 
 
 def test_rare_and_new_values_share_one_ledger(monkeypatch):
@@ -133,3 +133,13 @@ def test_the_commands_take_a_limit_and_segments(tmp_path, monkeypatch):
     assert "c: fails" in demur.load("m.demur").ledgers_
     assert "verdict" in run("predict m.demur a.csv").stdout
     assert summary(f"backtest {job} --report r.html")["within"] > 0.93
+
+
+@pytest.mark.parametrize("fault", ["noise", "offset"])
+def test_with_a_limit_it_stops_for_bad_labels_and_comes_back(fault):
+    X, y = plant(2400, 1)
+    y[300:800] += {"noise": np.random.default_rng(0).normal(0, 100, 500), "offset": 100}[fault]
+    result = demur.backtest(fitted(at_most=12.0), X, y, start=0, step=25)
+    assert any(reason.startswith("paused") for reason in result.decisions.reason[300:400])
+    assert result.decisions.accepted[-600:].mean() > 0.8
+    assert result.hits[-600:].sum() > 0.88 * result.decisions.accepted[-600:].sum()

@@ -1,7 +1,7 @@
 """Write a small model file of each kind, with what it decides, for later releases to reproduce.
 
-Run it as `python tests/saved/make.py [FOLDER]`. Files that a release wrote stay as they are, so this writes only those
-that are absent. Those of format version 1 are in this folder, and each later version has its own.
+Run it as `python tests/saved/make.py [FOLDER]`. Files that a release wrote stay as they are, so this writes
+only those that are absent. Those of format version 1 are in this folder, and each later version has its own.
 """
 
 import json

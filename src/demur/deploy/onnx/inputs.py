@@ -16,7 +16,13 @@ from demur.tables.columns.sentinels import among_codes
 from demur.tables.records import Records
 
 _PORTABLE = ("number", "category", "ignored")
-_NAMES = {"date": "dates", "text": "free text", "molecule": "molecules", "sparse": "sparse matrix"}
+_NAMES = {
+    "date": "dates",
+    "text": "free text",
+    "molecule": "molecules",
+    "vector": "vectors",
+    "sparse": "sparse matrix",
+}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ Code that is moved or renamed changes only a table's `class` and `attribute` ent
 """
 
 import tomllib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from importlib import import_module
 from importlib.resources import files
 
@@ -43,9 +43,13 @@ _OF_EVERY_ESTIMATOR = ("arguments", "extras", "requests")
 
 
 def register(**kinds: type) -> None:
-    """Let files hold these dataclasses, each under the name given, with a field for each of its own."""
+    """Let files hold these classes, each under the name given: dataclasses, and presets of the fixed flow."""
     for name, kind in kinds.items():
-        PARTS[name] = Part(f"{kind.__module__}.{kind.__name__}", {own.name: "value" for own in fields(kind)})
+        address = f"{kind.__module__}.{kind.__name__}"
+        if is_dataclass(kind):
+            PARTS[name] = Part(address, {held.name: "value" for held in fields(kind)})
+        else:
+            PARTS[name] = replace(PARTS["selective"], address=address)
 
 
 def fields_of(part: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur.estimators.adaptive import steering
+from demur.estimators.adaptive.errors import LatestErrors
 from demur.estimators.adaptive.steering import LEAST_LEFT, MOST_RISE, PATIENCE, TRIAL, Account
 from demur.estimators.adaptive.terms import Terms
 from demur.estimators.adaptive.tracker import Tracker
@@ -120,6 +121,11 @@ class Follower:
     def coverage(self) -> float:
         return float(self._answered[-ROWS:].mean()) if len(self.tracker.window) else 0.0
 
+    def completed(self, batch: Batch, rows: Assessment) -> Assessment:
+        """What the tracker says of rows, with their segments and their distribution."""
+        likely = self._errors(rows, self.terms.scores(rows), self.tracker.range)
+        return self.terms.placed(self.tracker.model.schema, batch, replace(rows, distribution=likely))
+
     def rule(self, rows: Assessment) -> Ruling:
         parts = self.terms.parts(rows)
         accepted = self.terms.scores(rows) <= self.thresholds[parts]
@@ -219,6 +225,10 @@ class Follower:
         if (ledger := steering.excused(self.ledger, self.pause.rows, self.pause.late)).left < LEAST_LEFT:
             return replace(self, ledger=ledger)
         return replace(self, ledger=ledger, pause=None, rise=0.0, alarm=0.0)
+
+    @cached_property
+    def _errors(self) -> LatestErrors:
+        return LatestErrors.of(self.tracker.window[-ROWS:])
 
     @property
     def _stopped(self) -> Array:

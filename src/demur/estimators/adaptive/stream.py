@@ -59,8 +59,7 @@ class Stream:
         tracker = self.follower.tracker
         batch = tracker.model.read(X, owner)
         rows, unfamiliar = tracker.assess(batch)
-        rows = replace(rows, distribution=tracker.distribution(rows))
-        return [Assessed(batch, self.follower.terms.placed(tracker.model.schema, batch, rows), unfamiliar)]
+        return [Assessed(batch, self.follower.completed(batch, rows), unfamiliar)]
 
     def predict(self, X: Foreign, owner: str = "the model") -> list[Array]:
         tracker = self.follower.tracker

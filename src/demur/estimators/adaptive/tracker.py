@@ -1,7 +1,6 @@
 """A model that follows a stream: it is corrected after every label, and refitted when that pays."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -9,14 +8,13 @@ from demur._utils import Array
 from demur.estimators.adaptive.correction import Adjusted, Correction
 from demur.estimators.adaptive.history import History
 from demur.estimators.adaptive.terms import Terms
-from demur.estimators.adaptive.window import ROWS, Window
+from demur.estimators.adaptive.window import Window
 from demur.estimators.arguments import ANY_VALUE, Range, range_of
 from demur.estimators.learners.learner import Learner, Training
 from demur.estimators.learners.own import Extended, extended
 from demur.estimators.model import Model, scored
 from demur.estimators.scores.scorer import Ranking
 from demur.promises.assessment import Assessment
-from demur.promises.distribution import Distribution, Histograms
 from demur.solvers.tobit import truncated_moments
 from demur.tables.batch import Batch
 from demur.tables.columns.learning import with_effects
@@ -29,7 +27,6 @@ _INTERVAL, _LONGEST_INTERVAL = 336, 1_000
 _CHEAP = 1_000  # a fit to fewer rows costs about the same
 _COMPARED = 300  # the latest rows, on which two models' scores are compared
 _WORSE, _GROWN, _STRANGE = 1.1, 1.25, 0.05
-_LEVELS = np.r_[1:10, 9.5, 9.8, 9.95, 10] / 10
 
 
 @dataclass(frozen=True)
@@ -118,22 +115,6 @@ class Tracker:
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         rows, unfamiliar = self.model.assess(batch)
         return self.adjusted(batch.X, rows).rows, unfamiliar
-
-    def distribution(self, rows: Assessment) -> Distribution:
-        """Each prediction, plus or minus the latest errors in units of its scale."""
-        knots, levels = self._errors
-        errors = Histograms(
-            knots, np.broadcast_to(levels, (len(rows), len(levels))), rows.prediction, rows.scale
-        )
-        return Distribution(rows.prediction, rows.familiar, (errors,), self.range)
-
-    @cached_property
-    def _errors(self) -> tuple[Array, Array]:
-        """Knots, and the distribution function there. One more error than was seen lies beyond them all."""
-        ratios = np.r_[self.window.ratio[-ROWS:], 1.0]
-        sizes = np.quantile(ratios, _LEVELS)
-        sizes, levels = np.r_[sizes, 2 * sizes[-1]], np.r_[_LEVELS * len(ratios) / (len(ratios) + 1), 1]
-        return np.r_[-sizes[::-1], sizes], (1 + np.r_[-levels[::-1], levels]) / 2
 
     def replayed(self, batch: Batch, terms: Terms, lag: int) -> Window:
         """How it would have fared on labelled rows, learning nothing."""
