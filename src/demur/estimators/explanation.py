@@ -113,7 +113,7 @@ class Explanation:
             f"row {near.row + first_row}" if near.key is None else str(near.key) for near in self.neighbors
         ]
         columns = [
-            ["", "this row", *names],
+            ["", "this row:", *(f"{name}:" for name in names)],
             ["true value", "?", *(f"{near.value:,.7g}" for near in self.neighbors)],
             *([name, self.cells.get(name) or "(empty)", *cells] for name, cells in self.comparables.items()),
         ]

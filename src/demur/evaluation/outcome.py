@@ -54,7 +54,10 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one target fared. `claims` has the test of each of the promise's `parts`, in their order."""
+    """How one target fared. `claims` has the test of each of the promise's `parts`.
+
+    Bands are in order. Of other parts the broken ones come first.
+    """
 
     policy: Policy
     labelled: Labelled
@@ -106,7 +109,7 @@ def judged(state: State, targets: Sequence[Labelled]) -> list[Outcome]:
     """Judge each answer as its policy does, and test each part of the promise."""
     right = [policy.right(own.truth, own.rows) for policy, own in zip(state.policies, targets, strict=True)]
     outcomes = []
-    for policy, own, own_hits in zip(state.policies, targets, right, strict=True):
+    for model, policy, own, own_hits in zip(state.models, state.policies, targets, right, strict=True):
         hits = np.all(right, axis=0) if state.together else own_hits
         measured = np.where(own.truth.censored, np.nan, own.truth.value)
         answers = Answers(
@@ -115,7 +118,9 @@ def judged(state: State, targets: Sequence[Labelled]) -> list[Outcome]:
         promise, parts = policy.promise, policy.claims(own.rows)
         overall, claims = audit(promise, answers, parts, 1 if state.together else len(targets))
         places = {part.label: place for place, part in enumerate(parts)}
-        claims.sort(key=lambda claim: places[claim.label])
+        if model.segments and model.segments.edges is not None:
+            claims.sort(key=lambda claim: places[claim.label])
+        parts = [parts[places[claim.label]] for claim in claims]
         groups = [] if own.by is None else check_groups(promise, answers, own.by)
         outcomes.append(Outcome(policy, own, answers, overall, parts, claims, groups))
     return outcomes
