@@ -45,13 +45,13 @@ def matrix(data, name):
     return np.ascontiguousarray(X.fillna(X.median()), dtype=float), y
 
 
-def split(data, name, rows, seed):
-    """X and y to train on, then to test on: 70% and the rest, capped unless `rows` is 0."""
+def split(data, name, rows, seed, share=0.7):
+    """X and y to train on, then to test on: a share and the rest, capped unless `rows` is 0."""
     X, y = matrix(data, name)
     groups = np.unique(X, axis=0, return_inverse=True)[1]
     rank = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
     order = np.argsort(rank, kind="stable")
-    first = rank[order[min(int(0.7 * len(y)), rows or len(y))]]
+    first = rank[order[min(int(share * len(y)), rows or len(y))]]
     train, test = order[rank[order] < first], order[rank[order] >= first][: 3000 if rows else None]
     y = y / y.std()
     return X[train], y[train], X[test], y[test]

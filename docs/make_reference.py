@@ -8,8 +8,9 @@ import demur
 
 HEAD = """# Reference
 
-These names, imported from `demur`, are the public interface, and later versions keep them. Everything else is private,
-including the submodules. `make reference` writes this page from the docstrings.
+These names, imported from `demur`, are the public interface, and later versions keep them.
+Everything else is private, including the submodules.
+`make reference` writes this page from the docstrings.
 """
 _PLUMBING = {
     "core",

@@ -115,6 +115,16 @@ class Promise:
     costs : (this, all, none) or None
         With `costs`, the expected cost for each row: of this promise, of answering all, and of answering
         none.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(400, 2))
+    >>> y = 10 * X[:, 0] + rng.normal(0, 0.1 + X[:, 1])
+    >>> promise = demur.SelectiveRegressor(demur.LeastSquares(), tolerance=1).fit(X, y).promise_
+    >>> promise.kept(y=[5.0, 5.0], prediction=[5.5, 6.5])
+    array([ True, False])
     """
 
     tolerance: Tolerance

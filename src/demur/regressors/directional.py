@@ -3,15 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from demur._utils import Array
-from demur._utils.compiled import compiled
 from demur._utils.resources import blocks, threaded
 from demur.regressors.directions import FAMILY, gradient_metric, projection
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.warp import Warp
 from demur.solvers.folds import folds, others
-from demur.solvers.kernels.blocks import plain
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.linalg.exact import ExactProblem
 from demur.solvers.linalg.left_out import left_out
@@ -19,6 +18,7 @@ from demur.solvers.rows import Rows, two_valued
 
 _EXACT_ROWS = 4000
 _CENTERS = 2000
+_SMALL = 4096  # entries of a matrix of directions
 _WIDEST = 1000  # a metric has d² entries; beyond this many columns the axes are left as they are
 
 
@@ -49,22 +49,11 @@ def project(X: Array, directions: Array) -> Array:
     """X·directions, where a vector stands for a diagonal matrix."""
     if directions.ndim == 1:
         return X * directions
-    out = np.zeros((len(X), directions.shape[1]))
-    X, directions = plain(X), plain(directions)
-    threaded(lambda some: _product(X[some], directions, out[some]), blocks(len(X), directions.size, 2**25))
-    return out
-
-
-@compiled()
-def _product(X: Array, directions: Array, out: Array) -> None:
-    # This sums each row alike whatever the batch, which BLAS does not.
-    for i in range(len(X)):
-        row = out[i]
-        for j in range(X.shape[1]):
-            x = X[i, j]
-            if x != 0:
-                for k in range(len(row)):
-                    row[k] += x * directions[j, k]
+    # These sum each row alike whatever the batch, which BLAS does not. The second skips a wide table's zeros.
+    if directions.size <= _SMALL:
+        return np.einsum("ij,kj->ik", np.ascontiguousarray(X), np.ascontiguousarray(directions.T))
+    parts = blocks(len(X), directions.size, 2**27) or [slice(0)]
+    return np.vstack(threaded(lambda some: sparse.csr_array(X[some]) @ directions, parts))
 
 
 def shortened(X: Array) -> Array:

@@ -4,16 +4,19 @@
 but for rounding where there are over 48 features.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy.spatial import distance
 
 from demur._utils import Array
-from demur._utils.compiled import compiled
-from demur._utils.resources import blocks, on_one_core, threaded
+from demur._utils.compiled import compiled, is_small
+from demur._utils.resources import blocks, cores, on_one_core, threaded
 from demur.solvers.kernels.formulas import ORDER, profile, profile_and_slope
 
-_TILE = 2**15  # doubles of the centres that stay in the second-level cache while rows pass by
+_TILE = 2**12  # doubles of the centres that stay in the first-level cache while rows pass by
+_BAND_BYTES = 2**19  # of distances, which stay in the second-level cache from one step to the next
 _SHARE_BYTES = 2**22  # less work than this is not worth a thread
-BAND = 64  # rows that pass together
 _WIDE = 48  # features
 
 
@@ -21,26 +24,50 @@ def transposed(Z: Array) -> Array:
     return np.array(Z.T, dtype=float, order="C")
 
 
+def by_bands(
+    X: Array, columns: Array, use: Callable[[slice, Array], object], out: Array | None = None
+) -> None:
+    """Call `use` with each band of rows and its squared distances to the centres, which it may overwrite."""
+    X, (features, centers) = plain(X), columns.shape
+    step = max(_BAND_BYTES // (8 * max(centers, 1)), 4, 128 if features > _WIDE else 0)
+    lengths = np.einsum("ij,ij->j", columns, columns) if features > _WIDE else None
+
+    def work(share: slice) -> None:
+        scratch = np.empty((min(step, share.stop - share.start), centers)) if out is None else out
+        for start in range(share.start, share.stop, step):
+            band = slice(start, min(start + step, share.stop))
+            squares = scratch[: band.stop - start] if out is None else out[band]
+            _fill_squares(X[band], columns, lengths, 0, squares)
+            use(band, squares)
+
+    large = 8 * len(X) * centers > _SHARE_BYTES
+    threaded(
+        work, blocks(len(X), centers, max(_SHARE_BYTES, 2 * len(X) * centers // cores() if large else 0))
+    )
+
+
 def evaluate(family: str | None, X: Array, Z: Array) -> Array:
     """Return the (len(X), len(Z)) kernel block, or the squared distances when `family` is None."""
-    X, columns, out = plain(X), transposed(Z), np.empty((len(X), len(Z)))
-    threaded(lambda some: _fill(ORDER[family], X[some], columns, out[some]), shares(X, columns.shape[1]))
+    out = np.empty((len(X), len(Z)))
+    by_bands(X, transposed(Z), lambda _, squares: family and from_squares(family, squares), out)
     return out
 
 
 def weighted_sums(family: str, X: Array, columns: Array, coef: Array) -> Array:
     """Σ coefᵢ k(x, zᵢ) for each row, with no block held in memory."""
-    X, out = plain(X), np.empty(len(X))
-    threaded(
-        lambda some: _sums(ORDER[family], X[some], columns, coef, out[some]), shares(X, columns.shape[1])
+    out = np.empty(len(X))
+    by_bands(
+        X,
+        columns,
+        lambda band, squares: np.einsum("ij,j->i", from_squares(family, squares), coef, out=out[band]),
     )
     return out
 
 
 def nearest(X: Array, columns: Array) -> Array:
     """The first of the nearest centres to each row."""
-    X, out = plain(X), np.empty(len(X), dtype=np.int64)
-    threaded(lambda some: _nearest(X[some], columns, out[some]), shares(X, columns.shape[1]))
+    out = np.empty(len(X), dtype=np.intp)
+    by_bands(X, columns, lambda band, squares: squares.argmin(axis=1, out=out[band]))
     return out
 
 
@@ -48,13 +75,14 @@ def with_slopes(family: str, X: Array, whole: bool = False) -> tuple[Array, Arra
     """The kernel among the rows of X, and −2 dk/ds. Unless `whole`, only the upper triangles are sure."""
     X, columns = plain(X), transposed(X)
     values, slopes = np.zeros((2, len(X), len(X)))
+    lengths = np.einsum("ij,ij->j", columns, columns) if len(columns) > _WIDE else None
 
-    def fill(some: slice) -> None:
-        _fill_with_slopes(
-            ORDER[family], X[some], columns, 0 if whole else some.start, values[some], slopes[some]
-        )
+    def fill(band: slice) -> None:
+        first = 0 if whole else band.start
+        _fill_squares(X[band], columns, lengths, first, values[band])
+        profile_and_slope(ORDER[family], values[band], first, slopes[band])
 
-    bands = blocks(len(X), 1, 8 * BAND)
+    bands = blocks(len(X), 1, 8 * 64)
     if 4 * len(X) ** 2 < _SHARE_BYTES:
         on_one_core(threaded, fill, bands)
     else:
@@ -76,101 +104,45 @@ def shares(X: Array, centers: int) -> list[slice]:
     return blocks(len(X), centers, _SHARE_BYTES)
 
 
-@compiled(fastmath={"contract"})
-def _wide_distances(X: Array, columns: Array, out: Array) -> None:
-    """By a matrix product, which is several times faster. Pairs that lose digits so are done again."""
-    np.dot(X, columns, out)
-    lengths = np.zeros(columns.shape[1])
-    for j in range(len(columns)):
-        for m in range(len(lengths)):
-            lengths[m] += columns[j, m] ** 2
-    for i in range(len(X)):
-        own = 0.0
-        for j in range(len(columns)):
-            own += X[i, j] ** 2
-        for m in range(len(lengths)):
-            out[i, m] = own + lengths[m] - 2 * out[i, m]
-            if not out[i, m] > 1e-3 * (own + lengths[m]):
-                out[i, m] = 0.0
-                for j in range(len(columns)):
-                    out[i, m] += (X[i, j] - columns[j, m]) ** 2
+def _fill_squares(X: Array, columns: Array, lengths: Array | None, first: int, out: Array) -> None:
+    """By differences, not ‖x‖² + ‖z‖² − 2xᵀz, so that near points lose no digits.
+
+    Given the centres' squared `lengths` it goes by that product after all, which on a wide table is several
+    times faster. The pairs that lose digits so are done again.
+    """
+    if lengths is not None and len(X) > 4:
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = np.einsum("ij,ij->i", X, X)[:, None] + lengths
+            np.add(np.matmul(-2 * X, columns, out=out), sums, out=out)
+            rows, centers = np.nonzero(~(out > 1e-3 * sums))
+            for some in blocks(len(rows), len(columns), _SHARE_BYTES):
+                apart = X[rows[some]] - columns.T[centers[some]]
+                out[rows[some], centers[some]] = np.einsum("ij,ij->i", apart, apart)
+    elif not len(columns):
+        out[:] = 0.0
+    elif is_small(out.size * len(columns) / 8):
+        out[:] = distance.cdist(X, columns.T, "sqeuclidean")
+    else:
+        _squares(X, columns, first, max(_TILE // len(columns) // 64 * 64, 256), out)
 
 
-@compiled(fastmath={"contract"})
-def distances(X: Array, columns: Array, first: int, out: Array) -> None:
-    # `first` is never a bare 0, for which this would be compiled again.
-    # Differences, not ‖x‖² + ‖z‖² − 2xᵀz: near points lose no digits.
+@compiled(fastmath={"contract"}, _nrt=False)
+def _squares(X: Array, columns: Array, first: int, tile: int, out: Array) -> None:
     features, width = columns.shape
-    if features > _WIDE and len(X) > 4:
-        return _wide_distances(X, columns, out)
-    tile, point, zeros = max(_TILE // max(features, 1), 256), np.zeros(features + 4), np.zeros(width)
     for start in range(first, width, tile):
         # Unsigned places cannot be negative, so the loops over them need no test and are vectorised.
-        low, high = np.uint64(start), np.uint64(min(start + tile, width))
+        low, high = np.uint64(start), np.uint64(start + tile if start + tile < width else width)
         for i in range(len(X)):
-            row = out[i]
-            for j in range(features):
-                point[j] = X[i, j]
-            for j in range(0, max(features, 1), 4):  # zeros make up the last four
-                a, b, c, d = point[j], point[j + 1], point[j + 2], point[j + 3]
-                p = columns[j] if j < features else zeros
-                q = columns[j + 1] if j + 1 < features else zeros
-                r = columns[j + 2] if j + 2 < features else zeros
-                s = columns[j + 3] if j + 3 < features else zeros
-                if j:
-                    for m in range(low, high):
-                        row[m] = (
-                            row[m] + (a - p[m]) ** 2 + (b - q[m]) ** 2 + (c - r[m]) ** 2 + (d - s[m]) ** 2
-                        )
-                else:
-                    for m in range(low, high):
-                        row[m] = (a - p[m]) ** 2 + (b - q[m]) ** 2 + (c - r[m]) ** 2 + (d - s[m]) ** 2
-
-
-@compiled()
-def _fill(order: int, X: Array, columns: Array, out: Array) -> None:
-    for start in range(0, len(X), BAND):
-        distances(X[start : start + BAND], columns, np.int64(0), out[start : start + BAND])
-        for i in range(start, min(start + BAND, len(X))):
-            profile(order, out[i])
-
-
-@compiled()
-def _fill_with_slopes(order: int, X: Array, columns: Array, first: int, values: Array, slopes: Array) -> None:
-    distances(X, columns, first, values)
-    for i in range(len(X)):
-        profile_and_slope(order, values[i, first:], slopes[i, first:])
-
-
-@compiled(fastmath={"reassoc", "contract"})
-def dot(values: Array, coef: Array) -> float:
-    total = 0.0
-    for m in range(len(values)):
-        total += values[m] * coef[m]
-    return total
-
-
-@compiled()
-def _sums(order: int, X: Array, columns: Array, coef: Array, out: Array) -> None:
-    band = np.empty((min(BAND, len(X)), columns.shape[1]))
-    for start in range(0, len(X), BAND):
-        rows = X[start : start + BAND]
-        _fill(order, rows, columns, band[: len(rows)])
-        for i in range(len(rows)):
-            out[start + i] = dot(band[i], coef)
-
-
-@compiled()
-def _nearest(X: Array, columns: Array, out: Array) -> None:
-    band = np.empty((min(BAND, len(X)), columns.shape[1]))
-    for start in range(0, len(X), BAND):
-        rows = X[start : start + BAND]
-        distances(rows, columns, np.int64(0), band[: len(rows)])
-        for i in range(len(rows)):
-            # Squares are in the order of their bits, and the least of integers is the faster to find.
-            bits, least, at = band[i].view(np.int64), np.iinfo(np.int64).max, 0
-            for m in range(len(bits)):
-                least = min(least, bits[m])
-            while bits[at] != least:
-                at += 1
-            out[start + i] = at
+            row, a, p = out[i], X[i, 0], columns[0]
+            for m in range(low, high):
+                row[m] = (a - p[m]) * (a - p[m])
+            for j in range(1, features - 3, 4):
+                a, b, c, d = X[i, j], X[i, j + 1], X[i, j + 2], X[i, j + 3]
+                p, q, r, s = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
+                for m in range(low, high):
+                    e, f, g, h = a - p[m], b - q[m], c - r[m], d - s[m]
+                    row[m] = row[m] + e * e + f * f + g * g + h * h
+            for j in range(features - (features - 1) % 4, features):
+                a, p = X[i, j], columns[j]
+                for m in range(low, high):
+                    row[m] += (a - p[m]) * (a - p[m])

@@ -9,11 +9,11 @@ matern52  (1 + t + t²/3) exp(−t), t = √5 r
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.compiled import compiled
+from demur._utils.compiled import compiled, is_small
 
 STATIONARY = ("rbf", "matern52", "matern32", "matern12")
-# A family's number in compiled code, which for a Matérn kernel is t²/r². −1 leaves the distance as it is.
-ORDER = {None: -1, "rbf": 0, "matern12": 1, "matern32": 3, "matern52": 5}
+# A family's number in compiled code, which for a Matérn kernel is t²/r².
+ORDER = {"rbf": 0, "matern12": 1, "matern32": 3, "matern52": 5}
 
 # exp(-230) is 1e-100. Anything smaller would breed subnormal numbers, which slow BLAS many times over.
 FAR = 230.0
@@ -35,33 +35,46 @@ def _decay(t: float) -> float:
     return series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
-@compiled(fastmath={"contract"})
+def plain_profile(order: int, s: Array) -> Array:
+    """The kernel's values, by the formulas as they stand."""
+    t = np.minimum(s / 2 if order == 0 else np.sqrt(s * order), FAR)
+    return np.exp(-t) * (1 + t * (1 + t * ((order == 5) / 3))) if order > 1 else np.exp(-t)
+
+
 def profile(order: int, s: Array) -> None:
     """Overwrite a row of squared distances with the kernel's values."""
-    linear, square = 1.0 * (order > 1), (order == 5) / 3
-    if order == 0:
-        for m in range(len(s)):
-            s[m] = _decay(min(0.5 * s[m], FAR))
-    elif order > 0:
-        for m in range(len(s)):
-            t = min(np.sqrt(order * s[m]), FAR)
-            s[m] = (1 + t * (linear + t * square)) * _decay(t)
-
-
-@compiled(fastmath={"contract"})
-def profile_and_slope(order: int, s: Array, slopes: Array) -> None:
-    """The same, and −2 dk/ds. Times (xⱼ − zⱼ)²/ℓⱼ², that is dk/d ln ℓⱼ."""
-    if order == 0:
-        for m in range(len(s)):
-            s[m] = slopes[m] = _decay(min(0.5 * s[m], FAR))
-    elif order == 1:
-        for m in range(len(s)):
-            t = min(np.sqrt(s[m]), FAR)
-            s[m] = k = _decay(t)
-            slopes[m] = k * (t > 1e-8) / max(t, 1e-8)
+    if is_small(len(s)):
+        s[:] = plain_profile(order, np.minimum(s, 1e100))
     else:
-        square, level, rise = (0.0, 3.0, 0.0) if order == 3 else (1 / 3, 5 / 3, 5 / 3)
-        for m in range(len(s)):
-            t = min(np.sqrt(order * s[m]), FAR)
+        _profile(order, s)
+
+
+@compiled(inner=True, fastmath={"contract"}, _nrt=False)
+def value_at(order: int, s: float) -> float:
+    t = np.sqrt(order * s) if order else 0.5 * s
+    t = t if t < FAR else FAR
+    return (1 + t * ((order > 1) + t * ((order == 5) / 3))) * _decay(t)
+
+
+@compiled(fastmath={"contract"}, _nrt=False)
+def _profile(order: int, s: Array) -> None:
+    for m in range(len(s)):
+        s[m] = value_at(order, s[m])
+
+
+@compiled(fastmath={"contract"}, _nrt=False)
+def profile_and_slope(order: int, squares: Array, first: int, slopes: Array) -> None:
+    """The same for a block, from the column `first`, and −2 dk/ds.
+
+    Times (xⱼ − zⱼ)²/ℓⱼ², that is dk/d ln ℓⱼ.
+    """
+    linear, square = 1.0 * (order > 1), (order == 5) / 3
+    level, rise = 3.0 if order == 3 else 5 / 3 if order == 5 else 1.0, 5 * square
+    for i in range(len(squares)):
+        s, slope = squares[i], slopes[i]
+        for m in range(np.uint64(first), np.uint64(len(s))):
+            t = np.sqrt(order * s[m]) if order else 0.5 * s[m]
+            t = t if t < FAR else FAR
             k = _decay(t)
-            s[m], slopes[m] = (1 + t * (1 + t * square)) * k, (level + rise * t) * k
+            s[m] = (1 + t * (linear + t * square)) * k
+            slope[m] = k * ((level + rise * t) if order != 1 else 1 / t if t > 1e-8 else 0.0)

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.compiled import compiled
+from demur._utils.compiled import compiled, is_small
 from demur._utils.resources import threaded
-from demur.solvers.kernels.blocks import BAND, distances, dot, evaluate, plain, shares
-from demur.solvers.kernels.formulas import ORDER, profile
+from demur.solvers.kernels.blocks import by_bands, evaluate, from_squares, shares
+from demur.solvers.kernels.formulas import ORDER, plain_profile, value_at
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.rows import sample_positions
 
 NEAR, _LANES = 10, 64
+_FURTHEST = 0x7FF0_0000_0000_0000  # the bits of infinity
 TIE = 1e-10  # of two centres equally near, the first is nearer by this share, however they were rounded
 
 
@@ -44,13 +45,18 @@ class Survey:
             return np.hstack(
                 threaded(lambda some: _of_similarity(basis, coef, X, own, some), shares(X, len(basis)))
             )
-        Z, out, settings = plain(basis.kernel.place(X)), np.empty((len(X), 2)), (self.alpha, self.epsilon)
-        order, own, coef = ORDER[basis.kernel.family], np.array(own, dtype=np.int64), np.array(coef)
-        threaded(
-            lambda some: _survey(order, Z[some], basis.columns, coef, *settings, own[some], own, out[some]),
-            shares(Z, len(basis)),
-        )
-        return out.T
+        family, columns, out = basis.kernel.family, basis.columns, np.empty((2, len(X)))
+
+        def use(band: slice, squares: Array) -> None:
+            seen = np.where(own[band, None] == own, 1e100, squares) if len(own) else squares
+            if self.alpha:
+                out[1, band] = variance(ORDER[family], seen, columns, self.alpha)
+            else:
+                out[1, band] = crowding(seen, self.epsilon)
+            np.einsum("ij,j->i", from_squares(family, squares), coef, out=out[0, band])
+
+        by_bands(basis.kernel.place(X), columns, use)
+        return out
 
 
 def _of_similarity(basis: Basis, coef: Array, X: Array, groups: Array, some: slice) -> Array:
@@ -62,88 +68,105 @@ def _of_similarity(basis: Basis, coef: Array, X: Array, groups: Array, some: sli
     return np.array([prediction, -np.square(np.square(K, out=K), out=K).sum(axis=1)])
 
 
-@compiled()
-def _survey(
-    order: int,
-    X: Array,
-    columns: Array,
-    coef: Array,
-    alpha: float,
-    epsilon: float,
-    own: Array,
-    groups: Array,
-    out: Array,
-) -> None:
-    step = min(BAND, max(len(columns), 4))  # few features are soon done, and then the band should stay cached
-    band, apart = np.empty((min(step, len(X)), columns.shape[1])), np.empty(len(groups))
-    for start in range(0, len(X), step):
-        rows = X[start : start + step]
-        distances(rows, columns, np.int64(0), band[: len(rows)])
-        for i in range(len(rows)):
-            squares = band[i]
-            for m in range(len(groups)):
-                apart[m] = 1e100 if groups[m] == own[start + i] else squares[m]
-            seen = apart if len(groups) else squares
-            out[start + i, 1] = _variance(order, seen, columns, alpha) if alpha else _crowding(seen, epsilon)
-            profile(order, squares)
-            out[start + i, 0] = dot(squares, coef)
+def crowding(squares: Array, epsilon: float) -> Array:
+    if is_small(squares.size):
+        return np.square(1 / (squares + epsilon)).sum(axis=1)
+    _crowding(squares, epsilon, out := np.empty(len(squares)))
+    return out
 
 
-@compiled(fastmath={"reassoc", "contract"})
-def _crowding(squares: Array, epsilon: float) -> float:
-    total = 0.0
-    for m in range(len(squares)):
-        total += 1 / (squares[m] + epsilon) ** 2
-    return total
+def variance(order: int, squares: Array, columns: Array, alpha: float) -> Array:
+    """For each row of squared distances to the centres."""
+    count = min(NEAR, squares.shape[1])
+    if is_small(4 * squares.size):
+        return plain_variance(order, squares, columns, alpha)
+    nearest, least = np.zeros((len(squares), count), np.int64), np.full((len(squares), count), np.inf)
+    _nearest(squares, squares.view(np.int64), np.empty(_LANES, np.int64), least, nearest)
+    K = np.zeros((count + 1, count + 1, len(squares)))
+    _variance(order, squares, columns, alpha, nearest, np.empty((count, len(squares))), K)
+    return K[count, count]
 
 
-@compiled()
-def _nearest(squares: Array, nearest: Array) -> None:
-    """Fill in the places of the least squares, in order."""
+def plain_variance(order: int, squares: Array, columns: Array, alpha: float) -> Array:
+    nearest = np.argsort(squares * (1 + TIE * np.arange(squares.shape[1])), axis=1)[:, :NEAR]
+    points = columns.T[nearest]
+    among = np.stack(
+        [np.square(points - point[:, None]).sum(axis=2) for point in points.swapaxes(0, 1)], axis=1
+    )
+    K = plain_profile(order, among) + alpha * np.eye(nearest.shape[1])
+    k = plain_profile(order, np.minimum(np.take_along_axis(squares, nearest, axis=1), 1e100))
+    return 1 - (k * np.linalg.solve(K, k[..., None])[..., 0]).sum(axis=1)
+
+
+@compiled(fastmath={"reassoc", "contract"}, _nrt=False)
+def _crowding(squares: Array, epsilon: float, out: Array) -> None:
+    for i in range(len(squares)):
+        total = 0.0
+        for m in range(squares.shape[1]):
+            total += 1 / ((squares[i, m] + epsilon) * (squares[i, m] + epsilon))
+        out[i] = total
+
+
+@compiled(_nrt=False)
+def _nearest(squares: Array, bits: Array, lanes: Array, least: Array, nearest: Array) -> None:
+    """Fill in the places of each row's least squares, in order."""
     # Squares are in the order of their bits. Vector steps find the least of each lane, and no lane whose
     # least is beyond as many others' can hold one of the nearest.
-    count, bits, most = len(nearest), squares.view(np.int64), np.iinfo(np.int64).max
-    lanes, bar = np.full(_LANES, most), most
-    for start in range(0, len(bits), _LANES):
-        for m in range(np.uint64(min(_LANES, len(bits) - start))):
-            lanes[m] = min(lanes[m], bits[np.uint64(start) + m])
-    for a in range(_LANES):
-        rank = 0
-        for b in range(_LANES):
-            rank += lanes[b] <= lanes[a]
-        bar = min(bar, lanes[a] if rank >= count else bar)
-    bar += 2**36  # room for ties
-    least = np.full(count, np.inf)
-    for lane in range(_LANES):
-        for m in range(lane, len(bits) * (lanes[lane] <= bar), _LANES):
-            if bits[m] <= bar and squares[m] * (1 + TIE * m) < least[count - 1]:
-                tied, place = squares[m] * (1 + TIE * m), count - 1
-                while place and least[place - 1] > tied:
-                    least[place], nearest[place] = least[place - 1], nearest[place - 1]
-                    place -= 1
-                least[place], nearest[place] = tied, m
+    width, count = squares.shape[1], nearest.shape[1]
+    for i in range(len(squares)):
+        row, bar = bits[i], _FURTHEST
+        for a in range(_LANES):
+            lanes[a] = _FURTHEST
+        for start in range(0, width, _LANES):
+            for m in range(np.uint64(_LANES if start + _LANES < width else width - start)):
+                own = row[np.uint64(start) + m]
+                lanes[m] = own if own < lanes[m] else lanes[m]
+        for a in range(_LANES):
+            rank = 0
+            for b in range(_LANES):
+                rank += lanes[b] <= lanes[a]
+            bar = lanes[a] if (rank >= count) & (lanes[a] < bar) else bar
+        bar += 2**36  # room for ties
+        for lane in range(_LANES):
+            for place in range(lane, width * (lanes[lane] <= bar), _LANES):
+                if row[place] > bar:
+                    continue
+                tied = squares[i, place] * (1 + TIE * place)
+                if tied < least[i, count - 1]:
+                    rank = count - 1
+                    while rank and least[i, rank - 1] > tied:
+                        least[i, rank], nearest[i, rank] = least[i, rank - 1], nearest[i, rank - 1]
+                        rank -= 1
+                    least[i, rank], nearest[i, rank] = tied, place
 
 
-@compiled()
-def _variance(order: int, squares: Array, columns: Array, alpha: float) -> float:
-    count = min(NEAR, len(squares))
-    nearest = np.zeros(count, np.int64)
-    _nearest(squares, nearest)
-    # The kernel among those centres and, last, the row. Eliminating the centres leaves its variance.
-    K, point = np.zeros((count + 1, count + 1)), np.empty(count)
+@compiled(_nrt=False)
+def _variance(
+    order: int, squares: Array, columns: Array, alpha: float, nearest: Array, point: Array, K: Array
+) -> None:
+    """K[:, :, i] is the kernel among row i's nearest centres and, last, itself.
+
+    Eliminating the centres leaves its variance. The rows are innermost, so that every step is a vector's.
+    """
+    rows, count = nearest.shape
     for j in range(len(columns)):
         for a in range(count):
-            point[a] = columns[j, nearest[a]]
-        for a in range(np.uint64(count)):
+            for i in range(rows):
+                point[a, i] = columns[j, np.uint64(nearest[i, a])]
             for b in range(a):
-                K[a, b] += (point[a] - point[b]) ** 2
+                for i in range(rows):
+                    K[a, b, i] += (point[a, i] - point[b, i]) * (point[a, i] - point[b, i])
     for a in range(count):
-        K[count, a] = squares[nearest[a]]
-    profile(order, K.reshape(-1))
+        for i in range(rows):
+            K[count, a, i] = squares[i, np.uint64(nearest[i, a])]
+    for a in range(count + 1):
+        for b in range(a + 1):
+            for i in range(rows):
+                K[a, b, i] = value_at(order, K[a, b, i])
     for a in range(count):
-        pivot = 1 / (K[a, a] + alpha)
         for b in range(a + 1, count + 1):
-            share = K[b, a] * pivot
-            for c in range(np.uint64(a + 1), np.uint64(b + 1)):
-                K[b, c] -= share * K[c, a]
-    return K[count, count]
+            for i in range(rows):
+                point[0, i] = K[b, a, i] / (K[a, a, i] + alpha)
+            for c in range(a + 1, b + 1):
+                for i in range(rows):
+                    K[b, c, i] -= point[0, i] * K[c, a, i]
