@@ -190,3 +190,18 @@ def test_a_code_for_a_missing_true_value_is_left_out_with_a_warning(model):
     X, y = plant(400, 1)
     with pytest.warns(DemurWarning, match="40 rows have a code"):
         assert demur.evaluate(model, X, y.mask(X.index < 40, -999)).overall.rows == 360
+
+
+def test_misses_that_no_answer_could_avoid_are_told_from_a_shift(tmp_path):
+    X, y = plant(400, 1)
+    model = linear(relative=True).fit(*plant(400, 0))
+    result = demur.evaluate(model, X, y.mask(X.index % 3 == 0, 0), keys=["a\ud800"] * 400)
+    assert result.cause.kind == "zeros"
+    assert "a?" in text_of(page_of(result, tmp_path))
+
+
+def test_of_targets_that_go_together_the_one_at_fault_is_blamed():
+    (X, y), (new, truth) = plant(600, 0), plant(400, 1)
+    model = linear(together=True).fit(X, pd.DataFrame({"a": y, "b": np.cos(99 * y) - y}))
+    result = demur.evaluate(model, new, pd.DataFrame({"a": truth, "b": 6 - truth}))
+    assert (result.target, result.cause.kind, result.targets["a"].cause.kind) == ("b", "shift", "others")

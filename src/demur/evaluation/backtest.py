@@ -80,8 +80,11 @@ def backtest(
     sample, batch = _in_order(X, y, order)
     first = _first(start, len(batch))
     if first:
-        past = batch[:first]
-        model = _fitted(model, sample, past[~np.isnan(past.y)])
+        if not len(past := batch[np.flatnonzero(~np.isnan(batch.y[:first]))]):
+            raise ValueError(
+                f"None of the first {first:,} rows has a true value. Give a larger {option('start')}."
+            )
+        model = _fitted(model, sample, past)
     else:
         check_is_fitted(model)
         model = deepcopy(model)

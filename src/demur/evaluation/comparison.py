@@ -105,6 +105,8 @@ class Comparison:
                 found.append(f"{name} does not differ from {first} by more than chance, on these rows.")
             if score.verdict == "broken":
                 found[-1] += " Its own promise did not hold."
+            elif score.verdict == "untested":
+                found[-1] += " It gave too few answers to test its own promise."
         return found
 
     def differences_of(self, score: Score) -> list[Difference]:

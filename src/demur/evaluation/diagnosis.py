@@ -22,6 +22,8 @@ _EXPLAINS = 0.8  # of the misses beyond the promised share
 _OTHER_UNIT = 1.5
 _REMEDIES = {
     "limits": "Set the promise again on rows like these, so that it allows for them.",
+    "zeros": "If 0 stands for a missing value, leave those rows out. If not, set the promise again on them.",
+    "others": "See their causes, or set the promise again on rows like these.",
     "unit": "Check that they are in the training rows' unit. If they are, fit again on rows like these.",
     "shift": "Fit again on recent rows. Calibrating alone would leave the answers leaning.",
     "time": "Fit a model that learns from each new true value.",
@@ -45,7 +47,7 @@ class Cause:
 
     @property
     def refits(self) -> bool:
-        return self.kind not in ("limits", "noise")
+        return self.kind not in ("limits", "zeros", "others", "noise")
 
     def command(self, model_file: str, data_file: str, target: str) -> str:
         output = ["-o", "newer.demur" if model_file.endswith("new.demur") else "new.demur"]
@@ -75,15 +77,26 @@ def diagnose(outcome: Outcome, schema: Schema, by: str, when: Callable[[int], st
         part = next(part for part in outcome.parts if part.label == worst)
         rows, reliability = rows & part.rows, part.reliability
     places = np.flatnonzero(rows)[sample_positions(int(rows.sum()), _ROWS, 0)]
-    some, missed = outcome.labelled[places], ~outcome.answers.hits[places]
+    some = outcome.labelled[places]
+    missed = ~outcome.policy.right(some.truth, some.rows)
+    if 2 * missed.sum() < (~outcome.answers.hits[places]).sum():
+        return Cause(
+            "others", "An answer is right only if every target is, and most misses are in other targets."
+        )
     mended = 1 - reliability + (1 - _EXPLAINS) * (missed.mean() - (1 - reliability))
 
-    censored = some.truth.censored
-    if censored.any() and (censored.all() or missed[~censored].mean() <= mended):
-        share = (missed & censored).sum() / max(missed.sum(), 1)
-        return Cause("limits", f"For {share:.0%} of the misses only a limit of the true value is known.")
+    hopeless = {
+        "limits": (some.truth.censored, "only a limit of the true value is known"),
+        "zeros": (
+            outcome.relative & (some.truth.value == 0),
+            "the true value is 0, so any error is too large a share",
+        ),
+    }
+    for kind, (odd, why) in hopeless.items():
+        if (missed & odd).any() and (odd.all() or missed[~odd].mean() <= mended):
+            return Cause(kind, f"For {odd[missed].mean():.0%} of the misses {why}.")
     for cause, truth in _moved(some, outcome.relative):
-        if 1 - outcome.policy.right(truth, some.rows).mean() <= mended:
+        if 1 - outcome.policy.right(truth, some.rows).mean() <= mended < missed.mean():
             return cause
     if found := _concentrated(_subsets(some, schema, by, when), missed):
         finding = (
@@ -98,6 +111,8 @@ def diagnose(outcome: Outcome, schema: Schema, by: str, when: Callable[[int], st
 def _moved(some: Labelled, relative: bool) -> Iterator[tuple[Cause, Truth]]:
     """Ways in which all the true values may have moved, each with those values moved back."""
     truth, measured = some.truth, ~some.truth.censored
+    if not measured.any():
+        return
     y, prediction = truth.value[measured], some.rows.prediction[measured]
     shift = float(np.median(y - prediction))
     finding = "The true values have moved: they are typically {} {} than the answers."

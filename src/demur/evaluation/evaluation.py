@@ -88,7 +88,8 @@ class Evaluation:
     def __init__(self, subjects: dict[Name, Subject]) -> None:
         self._subjects = subjects
         self._worst = min(
-            subjects.values(), key=lambda own: (own.judgement.gravity, own.outcome.overall.p_value)
+            subjects.values(),
+            key=lambda own: (own.judgement.gravity, own.outcome.overall.p_value, -len(misses(own.outcome))),
         )
         self.target, self.by, outcome = self._worst.target, self._worst.by, self._worst.outcome
         self.overall, self.claims, self.groups = outcome.overall, outcome.claims, outcome.groups

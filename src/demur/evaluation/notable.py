@@ -85,7 +85,11 @@ def listed(outcome: Outcome, names: RowNames, rows: Array) -> dict[str, Array]:
         labelled.truth[rows],
         labelled.rows.prediction[rows],
     )
-    table = {} if (keys := names.keys(positions)) is None else {"key": np.array(keys, dtype=object)}
+    table = (
+        {}
+        if (keys := names.keys(positions)) is None
+        else {"key": np.array([key.encode(errors="replace").decode() for key in keys], dtype=object)}
+    )
     table["row"] = names.number(positions)
     if limit is not None:
         table["verdict"] = np.where(limit.met(prediction), "pass", "fail")

@@ -11,7 +11,6 @@ import os
 import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib.style
@@ -51,7 +50,7 @@ def plain_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _STYLE])
 
 
-def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
+def render(template: str, path: str | os.PathLike[str], **values: object) -> None:
     """Write a page, replacing any file at `path` only once the new one is whole."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("demur.evaluation"),
@@ -81,7 +80,7 @@ def render(template: str, path: str | os.PathLike[str], **values: Any) -> None:
         scratch.write_text(html, encoding="utf-8", errors="replace")
 
 
-def _part(findings: Findings) -> dict[str, Any]:
+def _part(findings: Findings) -> dict[str, object]:
     curve, markers = _curve(findings)
     coverage = findings.results.promise.coverage
     gaps = [abs(offer.coverage - coverage) + bool(offer.command) for offer in findings.offers]

@@ -81,7 +81,8 @@ class Backtest:
     def judgement(self) -> Judgement:
         cautions = list(stop_cautions(self.decisions, self.expected, self.parts, self._when))
         if not self.adaptive and self.outcome.verdict != "broken":
-            cautions += [*self._bad_periods(), *cautions_of(self.outcome, "")]
+            cautions += self._bad_periods()
+            cautions += cautions_of(self.outcome, "") if self.answered < self.expected else []
         return judge(self.outcome, cautions, self.adaptive)
 
     @property

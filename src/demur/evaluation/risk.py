@@ -1,14 +1,12 @@
 """The arithmetic of the risk-coverage curve."""
 
-from typing import Any
-
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.tables.given import as_numbers
 
 
-def curve(y_true: Any, y_pred: Any, uncertainty: Any) -> tuple[Array, Array, float]:
+def curve(y_true: Foreign, y_pred: Foreign, uncertainty: Foreign) -> tuple[Array, Array, float]:
     """Each coverage k/n, the RMSE of the k surest rows, and its mean from 10% coverage up."""
     y, prediction, score = (
         np.asarray(as_numbers(values), dtype=float) for values in (y_true, y_pred, uncertainty)
