@@ -5,9 +5,13 @@ import io
 import json
 import pickle
 import pickletools
+import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
+import httpx
 import joblib
 import numpy as np
 import pandas as pd
@@ -120,6 +124,19 @@ def test_the_commands_take_a_wrapped_model_only_with_trust(source, tmp_path, mon
     said = demur.load(path, trust=True).decide(NEW)
     np.testing.assert_allclose(pd.read_csv("out.csv")["prediction"], said.prediction)
     assert summary(f"evaluate {path} new.csv --target y --trust")["verdict"] == "kept"
+
+
+def test_a_wrapped_model_is_served_with_trust(tmp_path):
+    demur.save(model := demur.SelectiveRegressor(pipeline()).fit(FRAME, Y), tmp_path / "m.demur")
+    command = [sys.executable, "-m", "demur", "serve", "m.demur", "--port", "0", "--trust"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.search(r"http://127\.0\.0\.1:\d+", server.stderr.readline())[0]
+            reply = httpx.post(f"{url}/decide", json=NEW[:20].to_dict("records"), trust_env=False, timeout=60)
+        finally:
+            server.kill()
+    served = np.array([row["prediction"] for row in reply.json()["decisions"]], dtype=float)
+    np.testing.assert_allclose(served, model.decide(NEW[:20]).prediction)
 
 
 PICKLED = [

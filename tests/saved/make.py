@@ -92,12 +92,19 @@ def shaped():
         model = linear().fit(pa.table(columns), y + np.sin(patient))
         return model, {name: cells[:16] for name, cells in columns.items()}
 
+    def molecules():
+        ends = ("O", "N", "Cl", "C(=O)O", "c1ccccc1", "C#N", "OC", "S")
+        smiles = ["C" * length + end for length in range(1, 11) for end in ends]
+        y = np.array([len(one) for one in smiles]) + np.random.default_rng(0).normal(size=len(smiles))
+        return linear().fit(pa.table({"smiles": smiles}), y, order=False), {"smiles": smiles[::7]}
+
     return {
         **{name: partial(_later, name) for name in later_kinds()},
         "dates-and-categories": dated,
         "groups": lambda: (linear().fit(X, y, groups=np.arange(140) // 2), asked.tolist()),
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
         "entities": entities,
+        "molecules": molecules,
         "unreached": lambda: (linear().fit(*rows(400, 8), like=rows(900, 9)[0] * [1.2, 1]), asked.tolist()),
         "streamed": lambda: (streamed(), {"a": asked[:, 0].tolist(), "b": asked[:, 1].tolist()}),
     }
