@@ -48,6 +48,11 @@ CASES = {
     "zoned": (DAYS.tz_localize("Asia/Tokyo"), ["2024-01-09T15:00Z", "2024-01-11T04:00Z"]),
     "dates": (DAYS.date, ["2024-01-10", "2024-01-11"]),
     "dates as text": (DAYS.strftime("%d/%m/%Y"), ["2024-01-10", "11/01/2024"]),
+    "whole hours as text": (DAYS.strftime("%m/%d/%Y %H:%M:%S"), ["2024-01-10", "2024-01-11T13:00"]),
+    "offsets as text": (
+        DAYS.tz_localize("Asia/Tokyo").strftime("%Y-%m-%dT%H:%M:%S%z"),
+        ["2024-01-09T15:00:00Z", "2024-01-11T04:00Z"],
+    ),
     "dates as numbers": (DAYS.strftime("%Y%m%d").astype(int), ["2024-01-10", "2024-01-11"]),
     "vectors": ([[i, 0.5] for i in np.arange(40.0).tolist()], ["[0, 0.5]", "[1, 0.5]"]),
 }

@@ -195,3 +195,9 @@ def test_a_sas_transport_file_is_a_table_and_a_damaged_file_is_named():
     Path("t.dta").write_bytes(Path(write_survey("dta")).read_bytes()[:900])
     with pytest.raises(ValueError, match=r"t\.dta cannot be read as a Stata file"):
         read_table("t.dta")
+
+
+def test_json_lines_may_have_remarks_but_a_whole_line_must_be_right():
+    assert read_table(saved('```json\n// pumps\n{"k": 1}\n```\n')).to_pydict() == {"k": [1]}
+    with pytest.raises(ValueError, match="Line 2 of t is not a JSON object"):
+        read_table(saved('{"k": 1}\n{"k": 2,}\n'))

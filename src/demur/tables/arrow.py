@@ -10,7 +10,7 @@ from narwhals.dependencies import is_pyarrow_table
 from demur._utils import Foreign
 
 
-def solid(table: Any) -> Any:
+def solid(table: Foreign) -> Any:
     """A frame with none of Arrow's views or run-end encodings, whose rows Arrow cannot pick."""
     backed = {}
     if hasattr(table, "iloc"):
@@ -51,7 +51,7 @@ def as_table(X: Foreign) -> Foreign:
     return X
 
 
-def as_arrow(table: Any) -> Any:
+def as_arrow(table: Foreign) -> Any:
     """A frame of any library, or a list of dicts, as an Arrow table."""
     import pyarrow as pa
 

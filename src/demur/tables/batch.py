@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.solvers.rows import Rows
 from demur.tables.arrow import solid
 from demur.tables.columns.roles import order_from_text
@@ -39,8 +39,8 @@ class Batch:
     imputed : y with a likely value in place of each limit, for training
     """
 
-    table: Any
-    y: Any = None
+    table: Foreign
+    y: Foreign = None
     group: Array | None = None
     time: Array | None = None
     position: Any = None
@@ -54,12 +54,12 @@ class Batch:
     @classmethod
     def labelled(
         cls,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        order: Any = None,
-        sample_weight: Any = None,
-        train_only: Any = None,
+        X: Foreign,
+        y: Foreign,
+        groups: Foreign = None,
+        order: Foreign = None,
+        sample_weight: Foreign = None,
+        train_only: Foreign = None,
         start: int = 0,
         gaps: bool = False,
     ) -> "Batch":
@@ -122,7 +122,7 @@ class Batch:
         return replace(self, encoded=encoded)
 
 
-def count_rows(X: Any) -> int:
+def count_rows(X: Foreign) -> int:
     if len(getattr(X, "shape", ())):
         if not isinstance(X.shape[0], Integral):
             raise TypeError("X is a lazy collection, which this does not take. Collect it first.")
@@ -130,7 +130,7 @@ def count_rows(X: Any) -> int:
     return len(X if hasattr(X, "__len__") else np.atleast_1d(np.asarray(X)))
 
 
-def take(X: Any, index: Any) -> Any:
+def take(X: Foreign, index: Any) -> Foreign:
     """Some rows of an array or frame, still of the type given."""
     if isinstance(index, slice) and index.step is None:  # Arrow does not clip a slice to its rows
         index = slice(*index.indices(count_rows(X))[:2])
@@ -157,7 +157,7 @@ def one_each(name: str, values: Any, rows: int) -> Array:
     return values
 
 
-def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
+def check_weights(sample_weight: Foreign, rows: int, some: bool = True) -> Array:
     """`some`: the weights must not all be zero."""
     if sample_weight is None:
         return np.ones(rows)
@@ -171,7 +171,7 @@ def check_weights(sample_weight: Any, rows: int, some: bool = True) -> Array:
     return w
 
 
-def own_index(X: Any) -> Array | None:
+def own_index(X: Foreign) -> Array | None:
     """The labels of a pandas frame's rows, unless they are only its row numbers."""
     if not is_pandas(X) or (X.index.dtype.kind == "i" and np.array_equal(X.index, np.arange(len(X)))):
         return None

@@ -104,7 +104,7 @@ def index_of(values: Any) -> Any:
     return values.index if is_pandas(values) else None
 
 
-def beside(X: Any, name: str, values: Any, of: str = "X") -> Any:
+def beside(X: Foreign, name: str, values: Any, of: str = "X") -> Foreign:
     """A value for each row of X, in X's order. pandas' labels count where both have labels of their own."""
     if not (is_pandas(X) and is_pandas(values)) or X.index.equals(values.index):
         return unmasked(as_table(values))
@@ -123,7 +123,7 @@ def beside(X: Any, name: str, values: Any, of: str = "X") -> Any:
     )
 
 
-def select(X: Any, labels: Sequence[Any], names: Sequence[Any] | None = None) -> Any:
+def select(X: Foreign, labels: Sequence[Any], names: Sequence[Any] | None = None) -> Foreign:
     """These columns of a frame, in this order, as a frame of the same type. `names` renames them."""
     frame = nw.from_native(X)
     names = list(labels if names is None else names)
@@ -167,7 +167,7 @@ def with_cells(X: Foreign, position: int, cells: list[Any], kind: str, nones: bo
     return X
 
 
-def alike(X: Any, template: Any) -> Any:
+def alike(X: Foreign, template: Foreign) -> Foreign:
     """A frame in the library of another, and with its categorical columns and the codes of their levels."""
     frame, model = (nw.from_native(table, eager_only=True, pass_through=True) for table in (X, template))
     if template is None and is_pyarrow_table(X) and find_spec("pandas"):
@@ -209,7 +209,7 @@ def refuse_if_shuffled(labels: Sequence[Any]) -> None:
         )
 
 
-def in_fitted_order(estimator: Any, X: Any) -> Any:
+def in_fitted_order(estimator: Foreign, X: Foreign) -> Foreign:
     """The columns that an estimator was fitted to, if X has them all by name. If not, X as it is."""
     X, wanted = as_table(X), list(getattr(estimator, "feature_names_in_", ()))
     if not wanted:
@@ -228,7 +228,7 @@ def as_frame(columns: Mapping[Any, Any], backend: Any) -> Any:
     return nw.from_dict(columns, backend=backend).to_native()
 
 
-def stacked(old: Any, new: Any) -> Any:
+def stacked(old: Foreign, new: Foreign) -> Any:
     """The rows of one table and then those of another, in the library of the first."""
     first, second = (
         nw.from_native(table, eager_only=True, pass_through=True) for table in (old, alike(new, old))

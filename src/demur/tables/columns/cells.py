@@ -12,7 +12,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from demur._utils import Array, extras
+from demur._utils import Array, Foreign, extras
 from demur.solvers.sparse import as_sparse
 from demur.tables.arrow import as_table, python_values
 from demur.tables.columns.names import find_column, fold
@@ -162,7 +162,7 @@ def date_text(days: float) -> str:
     return str(EPOCH + timedelta(seconds=round(days * 86400))).removesuffix(" 00:00:00")
 
 
-def spelled(frame: Any, decimal: str | None, day_first: bool | None) -> Any:
+def spelled(frame: Foreign, decimal: str | None, day_first: bool | None) -> Any:
     """An Arrow table that says how it is spelled, where that may differ from the training table."""
     said = {DECIMAL: (decimal or "").encode(), DAY_FIRST: str(day_first).encode()}
     return frame.replace_schema_metadata((frame.schema.metadata or {}) | said)
@@ -171,7 +171,7 @@ def spelled(frame: Any, decimal: str | None, day_first: bool | None) -> Any:
 class Table:
     """A frame, an array of records or a 2-D array. `matrix` is set when it is an array of numbers."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Foreign) -> None:
         self.matrix: Array | None = None
         self._frame: Any = None
         self._records: Any = None
@@ -246,7 +246,7 @@ def _codes(cells: Cells, metadata: dict[bytes, bytes]) -> Array | None:
     return np.array([numbers.get(text, np.nan) for text in texts], dtype=float)[places]
 
 
-def _as_array(X: Any) -> Array:
+def _as_array(X: Foreign) -> Array:
     try:
         array = np.asarray(unmasked(X))
     except ValueError as error:
@@ -279,7 +279,7 @@ def _days(stamps: Array) -> Array:
     return (stamps.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
-def _from_zoned(name: str, series: Any) -> Cells:
+def _from_zoned(name: str, series: Foreign) -> Cells:
     """Instants in any zone are compared in UTC, as text with an offset is."""
     instants, clocks = (
         _days(own.dt.replace_time_zone(None).to_numpy())
@@ -304,7 +304,7 @@ def _from_objects(name: str, values: Sequence[Any]) -> Cells:
     return cells
 
 
-def _from_series(name: str, series: Any) -> Cells:
+def _from_series(name: str, series: Foreign) -> Cells:
     dtype = series.dtype
     if dtype in (nw.Int128, nw.UInt128) and not series.null_count():
         return Cells(name, np.array(series.to_list(), dtype=object))

@@ -15,14 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
 from demur.tables.columns.cells import SEQUENCES, Cells, as_text, is_missing, is_molecule, label
 from demur.tables.columns.column import Column, Form
 from demur.tables.columns.marks import DIGITS, form
 from demur.tables.columns.molecules import as_molecule
 from demur.tables.columns.sentinels import among_codes
 from demur.tables.columns.vectors import stacked_vectors
-from demur.tables.columns.zones import OWN, as_moment, as_tzinfo, offsets_in
+from demur.tables.columns.zones import OWN, as_moment, as_tzinfo, local_times, offsets_in
 from demur.tables.given import is_gap
 
 _TYPES: dict[str, Any] = {
@@ -85,16 +84,23 @@ def _date_format(column: Column, cells: Cells) -> str:
     some = Cells(cells.name, [cells[row] for row in range(0, len(cells), len(cells) // 50 + 1)])
     read = zip(range(len(some)), column.values(some).tolist(), column.offsets(some).tolist(), strict=True)
     moments = {some[row]: as_moment(days, ahead) for row, days, ahead in read if math.isfinite(days)}
-    for text, moment in moments.items():
-        parts = {moment.strftime(directive): directive for directive in reversed(_DIRECTIVES)}
-        parts |= {moment.isoformat()[-6:]: "%z"} if moment.tzinfo else {}
-        parts = {str(moment.day): "%d", str(moment.month): "%m", str(moment.hour): "%H"} | parts
-        anything = "|".join(map(re.escape, sorted(filter(None, parts), key=len, reverse=True)))
-        pieces = re.split(f"({anything})", text)
-        pattern = "".join(parts[p] if i % 2 else p.replace("%", "%%") for i, p in enumerate(pieces))
-        if all(_written(own, pattern) == expected for own, expected in moments.items()):
+    for pattern in map(_format_of, moments, moments.values()):
+        if all(_written(text, pattern) == moment for text, moment in moments.items()):
             return pattern
     return ""
+
+
+def _format_of(text: str, moment: datetime) -> str:
+    """A guess, in which each piece of the text is the first part of the moment that is spelled so."""
+    parts = [(moment.strftime(directive), directive) for directive in _DIRECTIVES]
+    parts += [(spelled.lstrip("0"), directive) for spelled, directive in parts if directive[1] in "mdHI"]
+    parts += [(moment.isoformat()[-6:], "%z")] if moment.tzinfo else []
+    spellings = sorted({spelled.lower() for spelled, _ in parts} - {""}, key=len, reverse=True)
+    pieces = re.split(f"({'|'.join(map(re.escape, spellings))})", text, flags=re.I)
+    for i, piece in enumerate(pieces):
+        fits = (own for spelled, own in parts if spelled.lower() == piece.lower() and own not in pieces[:i])
+        pieces[i] = next(fits, piece) if i % 2 else piece.replace("%", "%%")
+    return "".join(pieces)
 
 
 def _written(text: str, pattern: str) -> datetime | None:
@@ -184,7 +190,10 @@ _FROM_TEXT: dict[str, Any] = {
 def _texts(column: Column, own: Form, cells: Cells, are_texts: bool) -> list[Any]:
     """Numbers or dates that were text in training. Marks, and cells that cannot be read, are left alone."""
     values, marked = column.values(cells).tolist(), (column.marked(cells) >= 0).tolist()
-    offsets: Array = column.offsets(cells) if column.kind == "date" else np.zeros(len(cells))
+    offsets = column.offsets(cells) if column.kind == "date" else np.zeros(len(cells))
+    if column.zoned:
+        instants = np.nan_to_num(values, posinf=0)
+        offsets = local_times(column.zone, instants, offsets) - instants if column.zone else instants * 0
     other_mark, found = "," if column.decimal == "." else ".", list[str | None]()
     for row, value in enumerate(values):
         text = cells[row]
@@ -195,7 +204,9 @@ def _texts(column: Column, own: Form, cells: Cells, are_texts: bool) -> list[Any
             found.append(text)
         elif column.kind == "date":
             moment = as_moment(value, offsets[row])
-            found.append(text if _written(text, own.pattern) == moment else moment.strftime(own.pattern))
+            written = _written(text, own.pattern)
+            as_wanted = written and written == moment and written.utcoffset() == moment.utcoffset()
+            found.append(text if as_wanted else moment.strftime(own.pattern))
         elif are_texts and form(text) == form(own.pattern) and (column.grouped or other_mark not in text):
             found.append(text)
         else:

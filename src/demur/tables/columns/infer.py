@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -121,11 +121,11 @@ def _as_named(column: Column, cells: Cells, speller: Speller) -> Column | None:
     if is_named_as_id(cells.name):
         usual = column.kind != "date" or any(parse_date(text, unusual=False) for text in present(cells))
         return column if usual else None
-    if column.kind == "date" or not (
-        opening := [t for t in map(cells.__getitem__, range(min(len(cells), 20))) if not is_missing(t)]
-    ):
+    # Most columns are ruled out by their first cell.
+    filled = filterfalse(is_missing, map(cells.__getitem__, range(len(cells))))
+    if column.kind == "date" or not _is_compact_date(next(filled, "")):
         return column
-    if not all(map(_is_compact_date, opening)) or not all(map(_is_compact_date, texts := present(cells))):
+    if not all(map(_is_compact_date, texts := present(cells))):
         return column
     return spell(cells, speller, "date") if len(texts) >= 10 or _DATE_NAME.search(cells.name) else column
 

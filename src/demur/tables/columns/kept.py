@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.tables.columns.cells import Cells
 from demur.tables.columns.column import Column
 from demur.tables.columns.pairs import as_pairs
@@ -22,7 +22,7 @@ class Kept:
     contents: tuple[Array, ...]
 
     @classmethod
-    def of(cls, schema: Schema, X: Any) -> "Kept":
+    def of(cls, schema: Schema, X: Foreign) -> "Kept":
         table = schema.table(X)
         used = {schema.columns[i]: table.cells(at) for i, at in schema.positions(table).items()}
         return cls(tuple(used), tuple(map(_content, used, used.values())))

@@ -8,7 +8,7 @@ from uuid import UUID
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.tables.arrow import python_values
 from demur.tables.columns.cells import as_text, label
 from demur.tables.columns.names import find_column
@@ -35,7 +35,7 @@ def as_key(value: Any) -> str:
     return label(text) if re.fullmatch(r"-?\d+\.0+", text) else text
 
 
-def keys_in(table: Any, name: str, what: str) -> Array:
+def keys_in(table: Foreign, name: str, what: str) -> Array:
     """A column of an Arrow table as keys. They are objects, so that one long key does not widen them all."""
     import pyarrow as pa
 

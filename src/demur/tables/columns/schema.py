@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
 from demur.solvers.rows import fingerprints, single_precision
 from demur.solvers.sparse import as_sparse
@@ -54,7 +54,7 @@ class Schema:
     @classmethod
     def infer(
         cls,
-        X: Any,
+        X: Foreign,
         *,
         kinds: Mapping[str, str] | None = None,
         decimal: str | None = None,
@@ -117,7 +117,7 @@ class Schema:
             ways = f"{option('kinds', 'number')} or {option('kinds', 'category')}"
             raise ValueError(f"No column can be used: {why}. Keep one with {ways}.")
 
-    def narrowed(self, X: Any) -> "Schema":
+    def narrowed(self, X: Foreign) -> "Schema":
         """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
         table = self.table(X)
         found = {}
@@ -138,7 +138,7 @@ class Schema:
     def entities(self) -> list[int]:
         return [i for i, column in enumerate(self.columns) if column.role == ENTITY]
 
-    def without_entities(self, X: Any, kept: Collection[int] = ()) -> "Schema":
+    def without_entities(self, X: Foreign, kept: Collection[int] = ()) -> "Schema":
         """The same, with each column of entities but those `kept` read as a category."""
         found = {i: as_category(self.columns[i], self.cells(X, i)) for i in self.entities if i not in kept}
         return self.with_columns(found)
@@ -147,7 +147,7 @@ class Schema:
         columns = tuple(changed.get(i, column) for i, column in enumerate(self.columns))
         return replace(self, columns=columns) if changed else self
 
-    def identity(self, X: Any) -> dict[int, Array]:
+    def identity(self, X: Foreign) -> dict[int, Array]:
         """The `identity` of each column in use, by its place."""
         table = self.table(X)
         places = self.positions(table)
@@ -159,7 +159,7 @@ class Schema:
             if c.kind != "ignored"
         }
 
-    def row_hashes(self, X: Any) -> Array:
+    def row_hashes(self, X: Foreign) -> Array:
         """A hash of each row's cells: the same from a frame or a file, in single or double precision."""
         values = np.hstack(list(self.identity(X).values()))
         return fingerprints(single_precision(values))
@@ -177,7 +177,7 @@ class Schema:
             return int(column)
         return names.index(find_column(names, str(column)))
 
-    def allowing(self, X: Any) -> tuple["Schema", Array]:
+    def allowing(self, X: Foreign) -> tuple["Schema", Array]:
         """Allow for the novelty that is ordinary among the training rows X, as it is in a wide table.
 
         Also return which of them would be unfamiliar even so, had they been left out.
@@ -212,7 +212,7 @@ class Schema:
             return None
         return np.array([column.limits for column in self.columns]).T.copy()
 
-    def table(self, X: Any, owner: str = "the model") -> Table:
+    def table(self, X: Foreign, owner: str = "the model") -> Table:
         """X as sparse or dense as the training table was."""
         if self.named or self.columns[0].kind != "sparse" or getattr(X, "column_names", ()) == ["X"]:
             return Table(X.toarray() if hasattr(X, "tocsr") and X.shape[1] == len(self.columns) else X)
@@ -225,7 +225,7 @@ class Schema:
             )
         return Table(as_sparse(X))
 
-    def encode(self, X: Any, owner: str = "the model") -> Encoded:
+    def encode(self, X: Foreign, owner: str = "the model") -> Encoded:
         """Encode each row by itself. The matrix may share memory with X."""
         if self.named and (records := lone_row(X)):
             table = Table(records)
@@ -286,19 +286,19 @@ class Schema:
                 row += own
         return row
 
-    def cells(self, X: Any, index: int) -> Cells:
+    def cells(self, X: Foreign, index: int) -> Cells:
         """One of the columns as X has it, whether or not it is a feature."""
         table = self.table(X)
         return table.cells(self.positions(table, wanted=[index])[index])
 
-    def optional_cells(self, X: Any, index: int) -> Cells | None:
+    def optional_cells(self, X: Foreign, index: int) -> Cells | None:
         """The same for an ignored column, which X may lack."""
         try:
             return self.cells(X, index)
         except (ValueError, KeyError):
             return None
 
-    def arranged(self, X: Any) -> Any:
+    def arranged(self, X: Foreign) -> Foreign:
         """X with the training table's columns in their order, for code that may go by position.
 
         They get their training names, and each cell its training form. An ignored column that X lacks is

@@ -44,7 +44,7 @@ def _fill(book: Any, tables: Iterator[pa.Table]) -> None:
     for table in tables:
         if max(row, 1) + len(table) > _ROWS or table.num_columns > _COLUMNS:
             raise ValueError("The table is larger than an Excel sheet can be. Write .csv or .parquet.")
-        header = [table.column_names] * (row == 0)
+        header = [] if row else [table.column_names]
         for cells in chain(header, zip(*map(_cells, table.columns), strict=True)):
             for j, cell in enumerate(cells):
                 if isinstance(cell, date):

@@ -35,6 +35,10 @@ def open_json_lines(
     return source
 
 
+def is_remark(line: str) -> bool:
+    return line.lstrip().startswith(("#", "//", "```"))
+
+
 def _at_once(lines: list[str]) -> list[Record]:
     """Empty unless each line that is not blank is one object."""
     filled = list(filter(str.strip, lines))
@@ -47,18 +51,26 @@ def _at_once(lines: list[str]) -> list[Record]:
 
 def _on_line(line: str, number: int, name: str, torn: set[int]) -> Iterator[Record]:
     """The whole objects. After a crash, the next is written straight after the torn one."""
-    rest = line.strip()
+    rest = "" if is_remark(line) else line.strip()
     while rest:
         if not rest.startswith("{"):
             raise _faulty(number, name)
         try:
             record, end = json.JSONDecoder().raw_decode(rest)
-        except _FAULTS:
+        except _FAULTS as error:
+            if not (after := _last_object(rest)) and not _is_cut_short(rest, error):
+                raise _faulty(number, name) from None
             torn.add(number)
-            yield from _last_object(rest)
+            yield from after
             return
         yield record
         rest = rest[end:].lstrip()
+
+
+def _is_cut_short(text: str, error: Exception) -> bool:
+    if not isinstance(error, json.JSONDecodeError):
+        return False
+    return not text.endswith("}") or error.pos >= len(text) or error.msg.startswith("Unterminated")
 
 
 def _last_object(text: str) -> list[Record]:

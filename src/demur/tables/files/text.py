@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,12 @@ import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
+from demur._utils import Foreign
 from demur._utils.options import option
 from demur.tables.columns import pairs
 from demur.tables.files.arff import is_arff, open_arff
 from demur.tables.files.delimited import open_delimited
-from demur.tables.files.json_lines import open_json_lines
+from demur.tables.files.json_lines import is_remark, open_json_lines
 from demur.tables.files.opened import Layout, OpenFile
 from demur.tables.files.sdf import is_sdf, open_sdf
 
@@ -46,7 +47,7 @@ def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> O
             return open_arff(name, lines, notes)
         if re.match(r"\s*\[\s*(\{|$)", opening[0]):
             raise ValueError(f"{name} is a JSON array. Save it as JSON Lines, one object a line, or as CSV.")
-        if re.match(r'\s*\{\s*(["{]|$)', opening[0]):
+        if re.match(r'\s*\{\s*(["{]|$)', next(filterfalse(is_remark, opening), "")):
             return open_json_lines(name, lines, expect, notes)
         data = [line.strip() for line in opening if not line.startswith("#")]
         if any(":" in line for line in data) and all(map(_LIBSVM.fullmatch, data)):
@@ -130,7 +131,7 @@ def _libsvm(path: Path, name: str, expect: Sequence[str]) -> OpenFile:
     return OpenFile(names, notes, read)
 
 
-def _sparse(X: Any, y: Any) -> OpenFile:
+def _sparse(X: Foreign, y: Foreign) -> OpenFile:
     def read(size: int) -> Iterator[pa.Table]:
         for start in range(0, len(y), size):
             yield pa.table(

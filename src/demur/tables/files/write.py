@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.files import atomic
 from demur.tables.columns.names import fold
 from demur.tables.files.opened import PLAIN, Dialect
@@ -70,7 +70,7 @@ def write_table(
                     _delimited(file, tables, "\t" if "tsv" in suffix else dialect.delimiter, dialect.decimal)
 
 
-def _joined(frame: Any, extra: Mapping[str, Array]) -> pa.Table:
+def _joined(frame: Foreign, extra: Mapping[str, Array]) -> pa.Table:
     table = frame if isinstance(frame, pa.Table) else nw.from_native(frame, eager_only=True).to_arrow()
     ours, names = set(map(fold, extra)), []
     taken = ours | set(map(fold, table.column_names))
@@ -118,7 +118,7 @@ def _delimited(file: IO[str], tables: Iterator[pa.Table], delimiter: str, decima
     # Before Python 3.13, a cell with a lone carriage return is not quoted, and so splits its row.
     quoted = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for i, table in enumerate(tables):
-        header = [_inert(pa.array(table.column_names, pa.string()))] * (i == 0)
+        header = [] if i else [_inert(pa.array(table.column_names, pa.string()))]
         columns = [_inert(column, decimal) for column in table.columns]
         returns = any("\r" in "".join(filter(None, cells)) for cells in header + columns)
         (quoted if returns else plain).writerows(chain(header, zip(*columns, strict=True)))

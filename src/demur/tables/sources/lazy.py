@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch, take
 from demur.tables.cluster import Partitions, Subtotal, has_cluster, is_lazy, require
@@ -20,7 +20,7 @@ from demur.tables.sources import source
 class OnDask:
     """A lazy X, with the other arguments of `Batch.labelled` by name, each lazy or not."""
 
-    X: Any
+    X: Foreign
     columns: dict[str, Any]
     keep_codes: bool = False
 
@@ -45,14 +45,14 @@ class OnDask:
         return self._table.map(partial(_summarise, list(self.columns), summarise)) if has_cluster() else None
 
 
-def drawn(X: Any, size: int, seed: int) -> Any:
+def drawn(X: Foreign, size: int, seed: int) -> Foreign:
     """X if it is in memory, and else a sample of its rows."""
     if not is_lazy(X):
         return as_training_table(X)
     return _join(X, [piece[0] for piece in Partitions.of(X).draw(size, seed, _pick)])
 
 
-def _join(X: Any, parts: Iterable[Any]) -> Any:
+def _join(X: Foreign, parts: Iterable[Any]) -> Foreign:
     return (np.concatenate if hasattr(X, "chunks") else require("dask.dataframe.dispatch").concat)(
         list(parts)
     )

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.options import option
 from demur.tables.batch import Batch, check_weights
 from demur.tables.cluster import Subtotal
@@ -61,7 +61,7 @@ class Sample:
         doubts = dropped(batch.position[~good], why, len(good) < total)
         return cls(batch[good], schema, round(total * good.mean()), doubts)
 
-    def named(self, y: Any, keep_codes: bool) -> "Sample":
+    def named(self, y: Foreign, keep_codes: bool) -> "Sample":
         """The same `screened`, with the names that the y of a call has."""
         several = target_names(y) if self.batch.y.ndim == 2 else ()
         name, features = name_of(y).strip(), tuple(column.name for column in self.schema.columns)
@@ -105,7 +105,7 @@ class Source(Protocol):
 class InMemory:
     """An array or a frame, with the other arguments of `Batch.labelled` by name."""
 
-    X: Any
+    X: Foreign
     columns: dict[str, Any]
     keep_codes: bool = False
 
