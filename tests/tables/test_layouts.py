@@ -135,7 +135,7 @@ def test_json_cells_are_spelled_as_any_others(held, monkeypatch):
 
 
 def test_a_torn_line_or_a_lone_surrogate_loses_no_other_record():
-    lines = ['{"k', '{"k": 1}', '{"k": 2, "v": {"x": 1}', '{"k": 3, "v{"k": 4}']
+    lines = ['{"k', '{"k": 1}', '{"k": 2, "v": {"x": 1}', '{"k": 3, "v{"K": 4}']
     text = "\n".join([*lines, '{"k": 5}{"k": 6, "\\udc00": "\\ud800"}', '{"k":'])
     with pytest.warns(DemurWarning, match=r"torn part of 4 lines \(first: line 1\)"):
         found = read_table(saved(text)).to_pydict()
@@ -201,3 +201,8 @@ def test_json_lines_may_have_remarks_but_a_whole_line_must_be_right():
     assert read_table(saved('```json\n// pumps\n{"k": 1}\n```\n')).to_pydict() == {"k": [1]}
     with pytest.raises(ValueError, match="Line 2 of t is not a JSON object"):
         read_table(saved('{"k": 1}\n{"k": 2,}\n'))
+
+
+@pytest.mark.parametrize("torn", ['{"k', '{"k": ', '{"k": 1, ', '{"k": "te'])
+def test_the_record_after_a_torn_one_may_have_its_fields_in_another_order(torn):
+    assert open_table(saved(torn + '{"v": 2, "K": 3}\n')).whole().to_pydict() == {"v": ["2"], "K": ["3"]}

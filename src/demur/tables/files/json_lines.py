@@ -74,12 +74,13 @@ def _is_cut_short(text: str, error: Exception) -> bool:
 
 
 def _last_object(text: str) -> list[Record]:
-    """It starts as the torn one does, which an object inside that does not."""
+    """Where an object could be one of the torn record's values, it must have that record's first field."""
     for start in islice(re.finditer(r'(?!^)\{\s*"', text), 100):
-        opening = text[: start.start()].partition(":")[0]
-        if text.startswith(opening, start.start()):
+        before, after = text[: start.start()], text[start.start() :]
+        first = before.partition(":")[0].lstrip("{ ")
+        if not before.rstrip().endswith((":", "[")) or first.casefold() in after.casefold():
             with suppress(*_FAULTS):
-                return [json.loads(text[start.start() :])]
+                return [json.loads(after)]
     return []
 
 
