@@ -32,7 +32,7 @@ def declared(lines):
 
 
 def test_the_dependencies_are_those_that_the_source_imports():
-    assert imported(ROOT / "src") | declared([*EXTRAS, "tzdata"]) == declared(NEEDED)
+    assert imported(ROOT / "src") | declared([*EXTRAS, "tzdata", "lightgbm"]) == declared(NEEDED)
 
 
 def test_make_installs_what_the_tests_import():

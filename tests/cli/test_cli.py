@@ -194,7 +194,7 @@ def test_a_model_saved_from_python(as_array):
     train = sales(400, 0)
     X = train[["size"]].to_numpy() if as_array else train[["size"]]
     sales(300, 1)[["price", "size"]].to_csv("new.csv", index=False)
-    demur.save(demur.SelectiveRegressor(demur.LeastSquares()).fit(X, train["price"]), "m.demur")
+    demur.save(demur.SelectiveRegressor(demur.LeastSquares()).fit(X, train["price"].to_numpy()), "m.demur")
     assert "--target" in run("evaluate m.demur new.csv", 1).stderr
     assert summary("evaluate m.demur new.csv --target price --report r.html")["verdict"] == "kept"
     assert summary("show m.demur")["target"] is None

@@ -229,4 +229,6 @@ def test_answers_that_come_from_the_distribution_are_alike(target, model, tmp_pa
     model.fit(X.drop(columns="street"), TARGETS[target](y))
     if getattr(model, "tolerance", None) and target == "ratings":
         assert model.state_.models[0].goal.anchors is not None
-    assert_alike(model, table(1000, 1)[0].drop(columns="street"), tmp_path / "m.onnx", least=0.1)
+    new = table(1000, 1)[0].drop(columns="street")
+    new.loc[:29, "area"] *= 100
+    assert_alike(model, new, tmp_path / "m.onnx", least=0.1)

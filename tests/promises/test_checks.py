@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from demur import Promise
+from demur.evaluation.groups import Grouping, check_groups
 from demur.promises import checks
 from demur.promises.checks import Answers, drifted
 from demur.tables.units import Units
@@ -17,9 +18,8 @@ def promise(coverage=0.8, rows=100):
 def audit(promise, y, prediction, accepted, labels=None, groups=None):
     units = Units(np.arange(len(y))) if groups is None else Units(groups, grouped=True)
     answers = Answers(y, prediction, accepted, promise.kept(y, prediction), units)
-    return checks.audit(promise, answers)[0], [] if labels is None else checks.by_label(
-        promise, answers, labels
-    )
+    by_group = [] if labels is None else check_groups(promise, answers, Grouping.of(labels))
+    return checks.audit(promise, answers)[0], by_group
 
 
 def audited(within, **extra):

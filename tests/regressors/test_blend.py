@@ -4,10 +4,12 @@ from scipy import optimize, stats
 from sklearn.utils.estimator_checks import check_estimator
 
 from demur import BlendedRegressor, KernelRidge
-from demur.regressors.directional import fit_directional
+from demur.regressors.directional import Directions
 from demur.regressors.directions import gradient_metric
 from demur.regressors.warp import Warp
 from demur.regressors.weighing import best_weights as _weights
+from demur.solvers.kernels.expansion import fit_expansion
+from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.rows import Rows
 from demur.solvers.trees.contrasts import contrasts
 
@@ -128,7 +130,7 @@ def test_an_oblique_direction_is_found_and_helps():
     y = np.sin(1.5 * X @ direction) + 0.05 * rng.normal(size=1300)
     rows = Rows(X, y, np.ones(1300))[:300]
     assert direction @ gradient_metric(rows) @ direction > 0.95
-    error = rmse(fit_directional(rows, np.arange(300), 0)[0].predict(X[300:]), y[300:])
+    error = rmse(Directions.learn(rows, np.arange(300), 0).exactly()[0].predict(X[300:]), y[300:])
     assert error < 0.5 * rmse(KernelRidge().fit(rows.X, rows.y).predict(X[300:]), y[300:])
 
 
@@ -146,9 +148,46 @@ def test_more_features_than_a_metric_takes(monkeypatch):
     monkeypatch.setattr("demur.regressors.directional._WIDEST", 2)
     X = np.random.default_rng(0).normal(size=(400, 3))
     y = X[:, 0] * X[:, 1] + 0.2 * np.random.default_rng(1).normal(size=400)
-    model, held_out = fit_directional(Rows(X, y, np.ones(400))[:200], np.arange(200), 0)
+    model, held_out = Directions.learn(Rows(X, y, np.ones(400))[:200], np.arange(200), 0).exactly()
     assert max(rmse(model.predict(X[200:]), y[200:]), rmse(held_out, y[:200])) < 0.4 * y.std()
 
 
 def test_scikit_learns_checks():
     check_estimator(BlendedRegressor(n_trees=8, n_rounds=8), on_skip=None)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_an_expansion_solves_its_normal_equations_and_leaves_each_fold_out(weighted):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 3))
+    rows = Rows(X, 50 + np.sin(X[:, 0]) + X[:, 1], rng.uniform(0.2, 3, 150) if weighted else np.ones(150))
+    basis = Basis(Kernel("matern32", np.zeros(3), np.ones(3)), X[:20])
+
+    def by_definition(train, asked):
+        terms = np.c_[basis(X), np.ones(150)]
+        penalty = 0.3 * np.pad(basis(basis.centers), (0, 1))
+        left = terms[train].T * rows.w[train]
+        return terms[asked] @ np.linalg.solve(left @ terms[train] + penalty, left @ rows.y[train])
+
+    folds = np.array_split(rng.permutation(150), 4)
+    fitted, held_out = fit_expansion(basis, rows, 0.3, folds)
+    np.testing.assert_allclose(fitted.predict(X), by_definition(slice(None), slice(None)), rtol=1e-9)
+    for fold in folds:
+        np.testing.assert_allclose(
+            held_out[fold], by_definition(np.delete(np.arange(150), fold), fold), rtol=1e-9
+        )
+
+
+@pytest.mark.parametrize("exact_rows", [4000, 500])
+def test_a_kernel_gets_many_centres_only_where_they_help(exact_rows, monkeypatch):
+    monkeypatch.setattr("demur.regressors.blend_kernels._EXACT_ROWS", exact_rows)
+    monkeypatch.setattr("demur.regressors.blend_kernels._PILOT_ROWS", 300)
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (1200, 3))
+    plain, wavy = X[:, 0] + rng.normal(size=1200), np.sin(2 * X).prod(axis=1) + 0.01 * rng.normal(size=1200)
+    few, many = (BlendedRegressor(n_rounds=40).fit(X[:800], y[:800]) for y in (plain, wavy))
+    assert len(few._first.basis) + len(few._parts[0].basis) <= 250
+    assert len(many._first.basis) >= 400
+    assert rmse(few.predict(X[800:]), X[800:, 0]) < 0.25
+    assert rmse(many.predict(X[800:]), wavy[800:]) < 0.05
+    assert few.constrained(X[0], 3.0).predict(X[:1]) == pytest.approx(3.0)

@@ -105,6 +105,10 @@ def shaped():
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
         "entities": entities,
         "molecules": molecules,
+        "few-centres": lambda: (
+            demur.BlendedRegressor(n_trees=8, n_rounds=8).fit(*rows(640, 10)),
+            asked.tolist(),
+        ),
         "unreached": lambda: (linear().fit(*rows(400, 8), like=rows(900, 9)[0] * [1.2, 1]), asked.tolist()),
         "streamed": lambda: (streamed(), {"a": asked[:, 0].tolist(), "b": asked[:, 1].tolist()}),
     }

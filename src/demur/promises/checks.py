@@ -179,15 +179,6 @@ def verdict_of(overall: Check, claims: Sequence[Check]) -> str:
     return "broken" if any(claim.broken for claim in claims) else overall.verdict
 
 
-def by_label(promise: Statement, answers: Answers, labels: Array) -> list[Check]:
-    """Test the rows of each label as if the promise were for them, which it need not be."""
-    terms = promise.least_reliability, promise.confidence
-    names, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
-    checks = [answers.check(str(name), rows, *terms) for name, rows in zip(names, members, strict=True)]
-    return _broken_first(judged(checks, promise.confidence))
-
-
 def _broken_first(checks: list[Check]) -> list[Check]:
     return sorted(checks, key=lambda one: (not one.broken, -one.rows))
 

@@ -13,7 +13,7 @@ from demur.solvers.linalg.spectrum import effective_rows
 
 LEVELS = np.arange(2, 21) / 20
 _STARTS, _STEP = 4, 0.02  # where the risks are unknown; and the least share of rows between two tests
-_AIMED = 0.85  # the share of the chance of error at the start that is aimed by the risks
+_DRAWS = 500
 _ALL = float(np.finfo(float).max)  # a threshold that every finite score passes
 _LARGE_TIE = 0.02  # of the reference rows
 
@@ -149,31 +149,21 @@ class NestedSets:
         weights = self.readings[0].weights
         total = (len(weights) and effective_rows(weights)) * len(self._ranked) / (len(self.reference) or 1)
         counts = np.unique(np.linspace(1, max(total, 1), 1000).round())
-        allowed = stats.binom.ppf(_AIMED * delta / self.margin, counts, 1 - reliability) - 1
-        allowed = np.maximum(allowed, (counts >= rows_needed(reliability, _AIMED * delta)) - 1)
+        allowed = stats.binom.ppf(delta / self.margin, counts, 1 - reliability) - 1
+        allowed = np.maximum(allowed, (counts >= rows_needed(reliability, delta)) - 1)
         steps = np.flatnonzero(np.diff(allowed, prepend=-1))
         steps = steps[np.unique(counts[steps] // (_STEP * counts[-1]), return_index=True)[1]]
         steps = np.unique(np.r_[steps, len(counts) - 1])
         counts, allowed, shares = counts[steps], allowed[steps], np.zeros(len(steps))
         levels = counts / counts[-1]
         if self.risk is None or not len(self._ranked):
-            starts = np.searchsorted(
-                counts, np.geomspace(min(1.5 * counts[0], counts[-1]), counts[-1], _STARTS + 1)[:-1] - 1e-6
-            )
-            np.add.at(shares, starts, delta / _STARTS)
+            starts = np.geomspace(min(1.5 * counts[0], counts[-1]), counts[-1], _STARTS + 1)[:-1]
+            np.add.at(shares, np.searchsorted(counts, starts - 1e-6), delta / _STARTS)
         else:
             risk = self.risk[np.argsort(self.reference, kind="stable")][: len(self._ranked)]
-            expected = np.cumsum(risk)[np.ceil(levels * len(risk)).astype(int) - 1] / np.ceil(
-                levels * len(risk)
-            )
-            # The surest rows are seldom quite as sure as they seem.
-            power = stats.binom.cdf(allowed, counts, expected + 0.1 * (1 - reliability) * (1 - expected))
-            aimed = np.flatnonzero(power >= 0.98 * power.max())[-1]
-            np.add.at(
-                shares,
-                [aimed, np.searchsorted(counts, counts[aimed] / 2.5)],
-                [_AIMED * delta, (1 - _AIMED) * delta],
-            )
+            ends = np.ceil(levels * len(risk)).astype(int)
+            expected = counts * np.cumsum(risk)[ends - 1] / ends
+            shares[_best_start(counts, allowed, expected, reliability)] = delta
         return self.fixed_thresholds(levels), shares
 
     def _answered_by_stretch(self, threshold: float) -> list[Array]:
@@ -218,3 +208,19 @@ class NestedSets:
             missed, self.margin, 1
         )
         return chances
+
+
+def _best_start(counts: Array, allowed: Array, expected: Array, reliability: float) -> int:
+    """The test to start from that answers the most rows, on average over misses drawn about the `expected`.
+
+    An early start is often undone by a few stray misses, and a late one by risks that were too hopeful. So
+    the draws allow the risks to be off by a third or so, and the surest rows to be less sure than they seem.
+    """
+    rng, sizes = np.random.default_rng(0), np.diff(counts, prepend=0).astype(int)
+    factor, floor = rng.lognormal(-0.15, 0.3, (_DRAWS, 1)), rng.exponential(0.1, (_DRAWS, 1))
+    chances = factor * np.diff(expected, prepend=0) / sizes + floor * (1 - reliability)
+    passed = np.cumsum(rng.binomial(sizes, chances.clip(0, 1)), axis=1) <= allowed
+    reached = np.zeros((_DRAWS, len(counts) + 1))
+    for test in reversed(range(len(counts))):
+        reached[:, test] = passed[:, test] * np.maximum(reached[:, test + 1], counts[test])
+    return int(reached.mean(axis=0).argmax())

@@ -10,6 +10,7 @@ from demur.tables.encoded import Reason, reasons
 
 _EXPECTED = 8  # a box is tested only if it would hold this many labelled rows, were they like the pool
 _SMALLEST = 0.015  # of the pool; a smaller box is too easily found by chance, and can do little harm
+_BY_LUCK = 1e-5
 _THINNEST = 25  # a box is unreached if the pool is this many times denser there
 
 
@@ -36,9 +37,8 @@ class Unreached:
 
         both, in_pool = np.vstack([X, X_pool]), np.arange(len(X) + len(X_pool)) >= len(X)
         mean, unit = Rows(both, in_pool, np.ones(len(both))).scaling()
-        direction = (
-            LogisticRegression(C=0.1, max_iter=1000).fit((both - mean) / unit, in_pool).coef_[0] / unit
-        )
+        trend = LogisticRegression(C=0.1, max_iter=1000).fit((both - mean) / unit, in_pool)
+        direction, log_odds = trend.coef_[0] / unit, trend.decision_function((X_pool - mean) / unit)
         features = np.column_stack([both, both @ direction])
         center, ratio = features.mean(axis=0), len(X_pool) / len(X)  # the tree works in single precision
         grower = DecisionTreeClassifier(
@@ -49,12 +49,14 @@ class Unreached:
             random_state=0,
         )
         tree = grower.fit(features - center, in_pool).tree_
+        inside = grower.decision_path(features[in_pool] - center).tocsc()
         boxes, pending = [], [(0, list[tuple[int, float, float]]())]
         while pending:
             node, path = pending.pop()
             labelled, pooled = tree.value[node, 0]
             if path and labelled * _THINNEST <= pooled:
-                boxes.append(path)
+                if _is_no_accident(log_odds[inside[:, node].nonzero()[0]], len(X_pool), ratio):
+                    boxes.append(path)
             elif (at := tree.feature[node]) >= 0:
                 cut = tree.threshold[node] + center[at]
                 pending.append((tree.children_left[node], [*path, (at, -1.0, cut)]))
@@ -85,3 +87,13 @@ class Unreached:
             detail = f"in a part of the pool that no labelled row reaches, most of all in {name!r}"
             found[rows] = reasons(1, Reason("unfamiliar", detail, name))
         return found
+
+
+def _is_no_accident(log_odds: Array, pool: int, ratio: float) -> bool:
+    """A tree finds small boxes with no labelled row by luck, wherever the pool is a few times denser.
+
+    `log_odds` are a smooth model's, that each of the pool's rows in the box is from the pool.
+    """
+    chance = np.exp(-np.logaddexp(0, -log_odds).sum())
+    thin = np.median(log_odds) >= np.log(_THINNEST * ratio / 2)
+    return bool(thin or chance < _BY_LUCK or len(log_odds) >= 3 * _SMALLEST * pool)

@@ -1,35 +1,33 @@
 """The default model: two kernel models and two kinds of trees, weighted by their held-out errors."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array
 from demur._utils.checks import seed_from
 from demur._utils.portable import public
 from demur._utils.progress import report
 from demur.regressors.base import Regressor
+from demur.regressors.blend_kernels import Part, fit_kernels, kernel_alone
+from demur.regressors.blend_trees import fit_trees, forest_of_sample
 from demur.regressors.core import LARGE, Core, Signals
-from demur.regressors.directional import fit_directional, project, shortened
+from demur.regressors.directional import project, shortened
 from demur.regressors.fingerprints import fingerprint_columns
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.lazy import lazy_rows
 from demur.regressors.warp import Warp
 from demur.regressors.weighing import best_weights, emphasis_on
-from demur.solvers.criteria.path import Path
 from demur.solvers.folds import folds, others
+from demur.solvers.kernels.expansion import Expansion
+from demur.solvers.kernels.local import Local
 from demur.solvers.kernels.survey import Survey
 from demur.solvers.rows import Rows, Stream, fingerprints, group_codes
 from demur.solvers.sparse import Sparse, dense
-from demur.solvers.trees.boosting import boost
 from demur.solvers.trees.contrasts import contrasts
-from demur.solvers.trees.forest import Grid, affordable, grow_forest
 from demur.solvers.trees.histogram import boost_stream
 from demur.tables.batch import Batch
 from demur.tables.cluster import is_lazy
@@ -37,8 +35,7 @@ from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
-_KERNEL_ROWS, _CENTERS, _FOREST_ROWS = 30_000, 700, 100_000  # of large data
-_LEAK = 150  # with this many rows for each length scale, those flatter the held-out errors by under 1%
+_KERNEL_ROWS, _FOREST_ROWS = 30_000, 100_000  # of large data
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 
 
@@ -51,7 +48,7 @@ class BlendedRegressor(Regressor):
     the error on rows that each part had not seen, counting quiet rows for more than noisy ones.
 
     `bound` is the kernel part's plus the blend's distance from that part, so it is about the best model
-    of the kernel's class. `constrained` is the kernel part's.
+    of the kernel's class. `constrained` is the kernel part's. Past 4,000 rows both rest on a sample of 1,200.
 
     Parameters
     ----------
@@ -61,7 +58,7 @@ class BlendedRegressor(Regressor):
         The most rounds of boosting. Held-out rows decide how many are used. Past 50,000 rows it is 2.5 times
         this.
     n_centers : "auto" or int
-        As in `KernelRidge`, for the kernel part.
+        Of the kernel part. "auto" is as many as held-out rows gain by.
     random_state : int
         Seeds the trees, the folds and every sample of rows.
 
@@ -82,6 +79,8 @@ class BlendedRegressor(Regressor):
     """
 
     _parts: Any
+    _expansion: Expansion | None = None
+    _local: Local | None = None
     _surveys: tuple[Survey, ...] = ()
     _schema: Schema | None = None
 
@@ -131,7 +130,7 @@ class BlendedRegressor(Regressor):
         rows, groups, copy = _merged(rows, groups)
         return {name: signal[copy] for name, signal in self._fit_parts(rows, groups, signals=True).items()}
 
-    def _begin(self, rows: Rows, centers: Any) -> tuple[int, Rows, Array, KernelRidge]:
+    def _begin(self, rows: Rows) -> tuple[int, Rows, Array, KernelRidge]:
         """The seed, the rows as the kernels see them, a fingerprint's columns, and the kernel part."""
         for name in ("n_trees", "n_rounds"):
             if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
@@ -144,59 +143,40 @@ class BlendedRegressor(Regressor):
         self._warp = Warp.over(rows.X, bits)
         warped = Rows(shortened(self._warp(rows.X)), rows.y, rows.w)
         self._contrasts = contrasts(warped.sample(20_000, seed).X * ~bits)
-        kernel = KernelRidge("auto" if len(rows) > 1 else 1.0, n_centers=centers, random_state=seed)
+        kernel = KernelRidge("auto" if len(rows) > 1 else 1.0, n_centers=self.n_centers, random_state=seed)
         if bits.any():
             kernel.set_params(kernel="tanimoto", length_scale=np.where(bits, 1.0, 1e100))
         return seed, warped, bits, kernel
 
-    def _adopt(self, kernel: KernelRidge, parts: Any) -> None:
-        self._kernel_part, self._parts, self.weights_ = kernel, parts, np.array(_KERNEL_ONLY)
+    def _adopt(self, kernel: KernelRidge, parts: Any = None, first: Part | None = None) -> None:
+        self._kernel_part, self._parts = kernel, parts
+        self._expansion, self._local = (first.model, first.local) if first else (None, None)
+        self.weights_ = np.array(_KERNEL_ONLY)
         self.alpha_, self.path_, self.objective_ = kernel.alpha_, kernel.path_, kernel.objective_
         self._surveys = (
             (Survey(alpha=max(kernel.alpha_, 1e-6)), Survey.of_crowding(parts[0].basis)) if parts else ()
         )
 
     def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
-        (seed, warped, bits, kernel), n = self._begin(rows, self.n_centers), len(rows)
-        with _any_penalty():
-            path = _settle(kernel, warped, seed) if _LEAK * rows.X.shape[1] <= n <= 4000 else None
-            if (few := groups.max() + 1 < _FEWEST) and not signals:
-                kernel.core.fit(warped)
-                own: Signals = {}
-            else:
-                own = kernel.core.fit_held_out(warped, groups)
-            kernel.path_ = path or kernel.path_
-            if few:
-                self._adopt(kernel, None)
-                return own
-            directional, by_directional = fit_directional(warped, groups, seed, bits)
+        seed, warped, bits, kernel = self._begin(rows)
+        if groups.max() + 1 < _FEWEST:
+            own = kernel_alone(kernel, warped, groups if signals else None, seed)
+            self._adopt(kernel)
+            return own
         table = Rows(self._table(rows.X), rows.y, rows.w)
-        width, large = table.X.shape[1], n > 5000
-        shared: dict[str, Any] = {
-            "seed": seed,
-            "grid": Grid.over(table.X, int(np.clip(2**14 // width, 63, 1023))),
-        }
-        # Fewer trees cost less accuracy than shallower ones.
-        trees, bag = min(self.n_trees, max(48, 140_000 // n)), 0.88 if large else 0.8
-        forest, by_forest, spread = grow_forest(
-            table, groups, trees=trees, feature_share=_share(width), bag=bag, **shared
+        trees = fit_trees(table, groups, self.n_trees, self.n_rounds, seed)
+        (first, second), leverage = fit_kernels(kernel, warped, groups, bits, trees.held_out, seed)
+        self._adopt(kernel, (second.model, trees.forest, trees.boosted), first)
+        parts = np.column_stack([first.held_out, second.held_out, *trees.held_out])
+        signs = (
+            self._first_kernel(warped.X, groups)[1]
+            if first.variance is None
+            else {"variance": first.variance}
         )
-        boosted, by_boosted = boost(
-            table,
-            groups,
-            folds=4 if n > 1500 else 6 if n > 700 else 8,
-            budget=self.n_rounds * affordable(width),
-            rounds=self.n_rounds,
-            rate=0.08 if large else 0.06,
-            depth=9 if large else 6,
-            feature_share=min(0.5, 1.5 / np.sqrt(width)),
-            **shared,
+        doubts = (
+            {"leverage": leverage, "spread": trees.spread} | signs | self._second_kernel(warped.X, groups)[1]
         )
-        self._adopt(kernel, (directional, forest, boosted))
-        parts = np.column_stack([own["prediction"], by_directional, by_forest, by_boosted])
-        doubts = {"leverage": own["leverage"], "spread": spread} | self._kernels(warped.X, groups)[1]
-        # Out of bag the forest is a mean of few trees. New rows will not suffer that scatter.
-        return self._weigh(rows, groups, parts, doubts, spread * np.sqrt(bag / (1 - bag) / trees), seed)
+        return self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
 
     def _fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:
         """Only the boosted trees learn from every row. Some of the sample is kept from all the parts."""
@@ -206,25 +186,17 @@ class BlendedRegressor(Regressor):
             groups, int(np.clip(len(sample) // 15_000, 10, groups.max() + 1)), seed_from(self.random_state)
         )[0]
         rest, test = sample[others(len(sample), held)], sample[held]
-        auto = isinstance(self.n_centers, str)
-        seed, warped, bits, kernel = self._begin(
-            rest.sample(_KERNEL_ROWS, 0), _CENTERS if auto else self.n_centers
-        )
+        seed, warped, bits, kernel = self._begin(rest.sample(_KERNEL_ROWS, 0))
         wanted = partial(_not_among, np.setdiff1d(_hashes(test), _hashes(rest)))
         table = partial(_table, self._warp, self._contrasts)
         if stream is sample:
             stream, wanted = rest, partial(_not_among, np.zeros(0, np.uint64))
         boosted = boost_stream(stream, rest, test, table, wanted, round(2.5 * self.n_rounds), seed)
-        with _any_penalty():
-            report("fitting the kernels", len(warped))
-            kernel.core.fit(warped)
-            kernel.core.forget()
-            directional = fit_directional(warped, np.arange(len(warped)), seed, bits, held_out=False)[0]
+        report("fitting the kernels", len(warped))
+        first, second = fit_kernels(kernel, warped, np.arange(len(warped)), bits, [], seed)[0]
         some = rest.sample(_FOREST_ROWS, seed)
-        some = Rows(table(some.X), some.y, some.w)
-        options: dict[str, Any] = {"trees": min(self.n_trees, 32), "min_leaf": 3, "bag": 0.8, "seed": seed}
-        forest = grow_forest(some, np.arange(len(some)), feature_share=_share(some.X.shape[1]), **options)[0]
-        self._adopt(kernel, (directional, forest, boosted))
+        forest = forest_of_sample(Rows(table(some.X), some.y, some.w), self.n_trees, seed)
+        self._adopt(kernel, (second.model, forest, boosted), first)
         parts, doubts = self._each(test.X)
         doubts = {"leverage": self._leverage(test.X)} | doubts
         return held, self._weigh(test, group_codes(groups[held]), parts, doubts, np.zeros(len(test)), seed)
@@ -249,29 +221,37 @@ class BlendedRegressor(Regressor):
         return self._blend(self._each(X)[0])
 
     @property
-    def _basis_in_use(self) -> Any:
-        return vars(self._kernel_part)["_basis"]  # asking its core would take longer than predicting a row
+    def _first(self) -> Expansion:
+        """The first kernel as it predicts."""
+        kernel = self._kernel_part  # asking its core for the basis would take longer than predicting a row
+        return self._expansion or Expansion(vars(kernel)["_basis"], kernel.dual_coef_, kernel.intercept_)
 
-    def _kernels(self, Z: Array, groups: Array | None = None) -> tuple[list[Array], Signals]:
-        """The two kernel parts' predictions and signs of doubt. `groups` are given for the training rows."""
-        kernel, directional = self._kernel_part, self._parts[0]
+    def _first_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
+        """Its prediction and its sign of doubt. `groups` are given for the training rows."""
+        kernel = self._first
+        if self._local:
+            residual, variance = self._local(Z)
+            return kernel.predict(Z) + residual, {"variance": variance}
         if not self._surveys:
-            return [kernel.core.predict(Z), directional.predict(Z)], {}
-        first, variance = self._surveys[0](self._basis_in_use, kernel.dual_coef_, Z, groups)
-        second, crowding = self._surveys[1](
-            directional.basis, directional.coef, directional.placed(Z), groups
-        )
-        return [first + kernel.intercept_, directional.finished(second)], {
-            "variance": variance,
-            "crowding": crowding,
-        }
+            return kernel.predict(Z), {}
+        sums, variance = self._surveys[0](kernel.basis, kernel.coef, Z, groups)
+        return sums + kernel.intercept, {"variance": variance}
+
+    def _second_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
+        kernel = self._parts[0]
+        if not self._surveys:
+            return kernel.predict(Z), {}
+        sums, crowding = self._surveys[1](kernel.basis, kernel.coef, kernel.placed(Z), groups)
+        return kernel.finished(sums), {"crowding": crowding}
 
     def _each(self, X: Array) -> tuple[Array, Signals]:
         """The parts' predictions (n, 4), and their signs of doubt."""
         (_, forest, boosted), Z = self._parts, self._warp(X)
-        table, (kernels, doubts) = np.concatenate([X, project(Z, self._contrasts)], axis=1), self._kernels(Z)
+        (first, variance), (second, crowding) = self._first_kernel(Z), self._second_kernel(Z)
+        table = np.concatenate([X, project(Z, self._contrasts)], axis=1)
         mean, spread = forest.predict(table)
-        return np.array([*kernels, mean, boosted.mean(table)]).T.copy(), {"spread": spread} | doubts
+        parts = np.array([first, second, mean, boosted.mean(table)]).T.copy()
+        return parts, {"spread": spread} | variance | crowding
 
     def _table(self, X: Array) -> Array:
         return _table(self._warp, self._contrasts, X)
@@ -304,16 +284,8 @@ class BlendedRegressor(Regressor):
 
     def _constrained(self, row: Array, value: float) -> Self:
         kernel = self._kernel_part.constrained(self._warp(row), value)
-        weights = np.array(_KERNEL_ONLY)
-        return self._with(_kernel_part=kernel, objective_=kernel.objective_, weights_=weights, _parts=None)
-
-
-def _settle(kernel: KernelRidge, rows: Rows, seed: int) -> Path | None:
-    """Fix the kernel and the penalty as half of the rows choose them, which is an eighth of the work."""
-    (pilot := clone(kernel)).core.fit(rows.sample(max(1200, len(rows) // 2), seed))
-    found = pilot.core.basis().kernel
-    kernel.set_params(alpha=pilot.alpha_, kernel=found.family, length_scale=found.scale, standardize=False)
-    return pilot.path_
+        alone = {"weights_": np.array(_KERNEL_ONLY), "_parts": None, "_expansion": None, "_local": None}
+        return self._with(_kernel_part=kernel, objective_=kernel.objective_, **alone)
 
 
 def _merged(rows: Rows, groups: Array) -> tuple[Rows, Array, Array]:
@@ -345,21 +317,9 @@ def _table(warp: Warp, contrasts: Array, X: Array) -> Array:
     return np.concatenate([X, project(warp(X), contrasts)], axis=1)
 
 
-def _share(width: int) -> float:
-    return float(np.clip(24 / width, min(0.3, 150 / width), 0.8))
-
-
 def _hashes(rows: Rows) -> Array:
     return fingerprints(rows.y, fingerprints(rows.X))
 
 
 def _not_among(hashes: Array, rows: Rows) -> Array:
     return ~np.isin(_hashes(rows), hashes) if len(hashes) else np.ones(len(rows), dtype=bool)
-
-
-@contextmanager
-def _any_penalty() -> Iterator[None]:
-    """A part whose penalty runs off its grid is judged by its held-out error like any other."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The best penalty", DemurWarning)
-        yield

@@ -1,6 +1,7 @@
 """A second kernel model for the blend: learned directions, and a warped target where it is skewed."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,13 +12,12 @@ from demur.regressors.directions import FAMILY, gradient_metric, projection
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.regressors.warp import Warp
 from demur.solvers.folds import folds, others
+from demur.solvers.kernels.expansion import Expansion, on_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.linalg.exact import ExactProblem
 from demur.solvers.linalg.left_out import left_out
 from demur.solvers.rows import Rows, two_valued
 
-_EXACT_ROWS = 4000
-_CENTERS = 2000
 _SMALL = 4096  # entries of a matrix of directions
 _WIDEST = 1000  # a metric has d² entries; beyond this many columns the axes are left as they are
 
@@ -77,68 +77,94 @@ def _whitening(rows: Rows) -> Array:
     return whitening / unit[:, None]
 
 
-def fit_directional(
-    rows: Rows, groups: Array, seed: int, bits: Array | None = None, held_out: bool = True
-) -> tuple[DirectionalKernel, Array]:
-    """Fit and, if asked, predict each row with its group left out of the directions and of the solve.
+@dataclass(frozen=True)
+class Directions:
+    """Directions learned from some rows, and what it takes to fit a kernel on them.
 
-    The `bits` of a fingerprint are left to the other kernel, if there are other columns.
+    Attributes
+    ----------
+    rows : their features are the `columns` that the kernel reads, and their target is warped
+    unseen : for each fold of rows, the directions that were learned without it. Empty if little can leak
     """
-    if bits is not None and bits.any() and (~bits).sum() >= 5:
-        fitted, predictions = fit_directional(
-            Rows(rows.X[:, ~bits], rows.y, rows.w), groups, seed, None, held_out
-        )
-        directions = np.zeros((len(bits), (~bits).sum()))
-        directions[~bits] = fitted.directions if fitted.directions.ndim == 2 else np.diag(fitted.directions)
-        return replace(fitted, directions=directions), predictions
-    n, d = rows.X.shape
-    target = Warp.over(rows.y[:, None])
-    start = _whitening(rows.sample(20_000, seed))
-    scaled = Rows(project(rows.X, start), target(rows.y), rows.w)
 
-    def projected(metric: Array | None) -> tuple[Array, Rows]:
-        directions = 0.5 / np.sqrt(d) * start if metric is None else start @ projection(metric, scaled.X)
-        return directions, Rows(shortened(project(rows.X, directions)), scaled.y, rows.w)
+    rows: Rows
+    groups: Array
+    columns: Array
+    target: Warp
+    matrix: Array
+    unseen: list[tuple[Array, Array]]
+    seed: int
 
-    def ridge(alpha: float | str) -> KernelRidge:
-        centers = n if n <= _EXACT_ROWS else _CENTERS
-        return KernelRidge(
-            alpha, kernel=FAMILY, length_scale=1.0, standardize=False, n_centers=centers, random_state=seed
-        )
+    @classmethod
+    def learn(cls, rows: Rows, groups: Array, seed: int, bits: Array | None = None) -> "Directions":
+        """The `bits` of a fingerprint are left to the other kernel, if there are other columns."""
+        columns = ~bits if bits is not None and (~bits).sum() >= 5 else np.ones(rows.X.shape[1], dtype=bool)
+        target = Warp.over(rows.y[:, None])
+        rows = Rows(rows.X if columns.all() else rows.X[:, columns], target(rows.y), rows.w)
+        (n, d), start = rows.X.shape, _whitening(rows.sample(20_000, seed))
+        if d > _WIDEST:
+            return cls(rows, groups, columns, target, 0.5 / np.sqrt(d) * start, [], seed)
+        scaled = replace(rows, X=project(rows.X, start))
+        held = folds(groups, 4 if n <= 1000 else 3 if n < 1700 else 2, seed)
+        size = int(np.clip(n // 8, 1000, 2500))
+        metrics = [gradient_metric(scaled[others(n, test)].sample(size, seed)) for test in held]
+        # Directions that come from a small share of many rows leak too little to need learning again.
+        leaking = [] if n > max(4 * size, 20 * d * d) else zip(held, metrics, strict=True)
+        unseen = [(test, start @ projection(metric, scaled.X)) for test, metric in leaking]
+        matrix = start @ projection(np.mean(metrics, axis=0), scaled.X)
+        return cls(rows, groups, columns, target, matrix, unseen, seed)
 
-    held = folds(groups, 4 if n <= 1000 else 3 if n < 1700 else 2, seed)
-    size = 1000 if n <= _EXACT_ROWS else 2500
-    metrics = [gradient_metric(scaled[others(n, test)].sample(size, seed)) for test in held if d <= _WIDEST]
-    directions, placed = projected(np.mean(metrics, axis=0) if metrics else None)
-    model = ridge("auto")
-    if 1200 < n <= _EXACT_ROWS:
-        # The penalty is a ratio of noise to signal, which half of these rows tell as well as all.
-        pilot = ridge("auto").set_params(criterion="evidence")
-        pilot.core.fit(placed.sample(max(1100, n // 2), seed))
-        model = ridge(pilot.alpha_)
-    # Directions that come from a small share of many rows leak too little to need learning again.
-    if not held_out:
-        model.core.fit(placed)
-        predictions = np.zeros(0)
-    elif not metrics or n > max(4 * size, 20 * d * d):
-        predictions = model.core.fit_held_out(placed, groups)["prediction"]
-    else:
-        model.core.fit(placed)
-        predictions = np.empty(n)
-        for test, metric in zip(held, metrics, strict=True):
-            other, placed = ridge(model.alpha_).core, projected(metric)[1]
-            if n <= _EXACT_ROWS:
-                problem = ExactProblem(Basis(Kernel(FAMILY, np.zeros(d), np.ones(d)), placed.X), placed, True)
-                predictions[test] = left_out(problem, model.alpha_, groups, test)
-                continue
-            other.fit(placed)
-            assert other.left_out is not None
-            predictions[test] = other.left_out(placed, groups, test)["prediction"]
+    def exactly(self) -> tuple[DirectionalKernel, Array]:
+        """With a centre on every row. Also predict each row with its group left out."""
+        placed = self._placed(self.matrix)
+        model = self._ridge(self._alpha if len(placed) > 800 else "auto")
+        if self.unseen:
+            model.core.fit(placed)
+            predictions = np.empty(len(placed))
+        else:
+            predictions = model.core.fit_held_out(placed, self.groups)["prediction"]
+        for test, matrix in self.unseen:
+            other = self._placed(matrix)
+            problem = ExactProblem(Basis(self._kernel, other.X), other, True)
+            predictions[test] = left_out(problem, model.alpha_, self.groups, test)
+        basis = model.core.basis()
+        assert basis is not None
+        return self._finished(Expansion(basis, model.dual_coef_, model.intercept_), predictions)
 
-    # sinh would turn a small overshoot into a wild one.
-    margin = 0.5 if target.bent[0] else 1e6
-    limits = (float(scaled.y.min() - margin), float(scaled.y.max() + margin))
-    basis = model.core.basis()
-    assert basis is not None
-    fitted = DirectionalKernel(directions, basis, model.dual_coef_, model.intercept_, target, limits)
-    return fitted, target.inverse(np.clip(predictions, *limits))
+    def on_centers(self, count: int) -> tuple[DirectionalKernel, Array]:
+        """The same with at most `count` centres."""
+
+        def fit(matrix: Array) -> tuple[Expansion, Array]:
+            return on_centers(self._kernel, self._alpha, self._placed(matrix), self.groups, self.seed, count)
+
+        expansion, predictions = fit(self.matrix)
+        for test, matrix in self.unseen:
+            predictions[test] = fit(matrix)[1][test]
+        return self._finished(expansion, predictions)
+
+    @cached_property
+    def _alpha(self) -> float:
+        """The penalty is a ratio of noise to signal, which some of the rows tell as well as all."""
+        pilot, size = self._ridge("auto").set_params(criterion="evidence"), len(self.rows) // 4
+        pilot.core.fit(self._placed(self.matrix).sample(int(np.clip(size, 800, 1200)), self.seed))
+        return pilot.alpha_
+
+    @property
+    def _kernel(self) -> Kernel:
+        return Kernel(FAMILY, np.zeros(self.rows.X.shape[1]), np.ones(self.rows.X.shape[1]))
+
+    def _ridge(self, alpha: float | str) -> KernelRidge:
+        return KernelRidge(alpha, kernel=FAMILY, length_scale=1.0, standardize=False, random_state=self.seed)
+
+    def _placed(self, matrix: Array) -> Rows:
+        return replace(self.rows, X=shortened(project(self.rows.X, matrix)))
+
+    def _finished(self, fit: Expansion, predictions: Array) -> tuple[DirectionalKernel, Array]:
+        # sinh would turn a small overshoot into a wild one.
+        margin, matrix = 0.5 if self.target.bent[0] else 1e6, self.matrix
+        limits = (float(self.rows.y.min() - margin), float(self.rows.y.max() + margin))
+        if not self.columns.all():
+            matrix = np.zeros((len(self.columns), self.columns.sum()))
+            matrix[self.columns] = self.matrix if self.matrix.ndim == 2 else np.diag(self.matrix)
+        fitted = DirectionalKernel(matrix, fit.basis, fit.coef, fit.intercept, self.target, limits)
+        return fitted, self.target.inverse(np.clip(predictions, *limits))

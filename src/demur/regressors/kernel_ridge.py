@@ -19,7 +19,7 @@ from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
 from demur.solvers.bounds.rules import loss_of_mean
 from demur.solvers.criteria.path import Penalties, best, candidates
 from demur.solvers.folds import folds
-from demur.solvers.kernels.centers import choose_centers
+from demur.solvers.kernels.centers import MAX_CENTERS, choose_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.length_scales import Tuning
 from demur.solvers.linalg.exact import (
@@ -40,7 +40,6 @@ from demur.tables.cluster import is_lazy, lazy_columns
 _EXACT_ROWS = 8_000
 _MIXED_ROWS = 2_000  # with fewer, checking the choice costs most of what single precision saves
 _CENTERS = 3_000
-_MAX_CENTERS = 8_000
 _SAMPLE = 20_000
 
 
@@ -168,7 +167,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         elif self._precomputed:
             raise ValueError("n_centers does not go with kernel='precomputed'. Leave it at 'auto'.")
         else:
-            require_exact(count, "Lower n_centers.", _MAX_CENTERS, copies=12)
+            require_exact(count, "Lower n_centers.", MAX_CENTERS, copies=12)
         return min(int(count), rows)
 
     def _fit_each(self, rows: Stream) -> list[Self]:

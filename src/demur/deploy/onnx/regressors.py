@@ -47,6 +47,15 @@ def _blend(own: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
     found = signals(own.kernel_part, Z, leverage)
     if own.other_parts is None:
         return found
+    basis = own.kernel_part.core.basis()
+    if own.expansion:
+        basis = own.expansion.basis
+        found["prediction"] = _kernel(basis, Z) @ own.expansion.coef + own.expansion.intercept
+    if own.local:
+        residual, found["variance"] = _kriged(own.local.basis, Z, own.local.noise, own.local.values)
+        found["prediction"] += residual
+    elif own.surveys:
+        found["variance"] = _variance(basis, Z, own.surveys[0].alpha)
     directional, forest, boosted = own.other_parts
     table = stacked([X, Z @ own.contrasts]) if own.contrasts.size else X
     turned = Z @ directional.directions if directional.directions.ndim == 2 else Z * directional.directions
@@ -62,7 +71,6 @@ def _blend(own: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
     )
     apart = parts - parts.reduce() / 4
     if own.surveys:
-        found["variance"] = _variance(own.kernel_part.core.basis(), Z, own.surveys[0].alpha)
         squares = squared_distances(_placed(directional.basis.kernel, turned), directional.basis.columns.T)
         found["crowding"] = (1 / (squares + own.surveys[1].epsilon) ** 2).reduce()
     return found | {
@@ -74,11 +82,18 @@ def _blend(own: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
 
 
 def _variance(basis: Basis, X: Operand, alpha: float) -> Operand:
-    """As in `kernels.survey`. Here a value has a third axis."""
+    """As in `kernels.survey`."""
     if basis.kernel.family not in ORDER:
         return -(_kernel(basis, X) ** 4).reduce()
+    return _kriged(basis, X, np.full(len(basis), alpha), np.zeros(len(basis)), TIE)[1]
+
+
+def _kriged(
+    basis: Basis, X: Operand, noise: Array, values: Array, tie: float = 0.0
+) -> tuple[Operand, Operand]:
+    """The mean and the variance given the nearest centres, by elimination. Here a value has a third axis."""
     graph, Z, count = X.graph, _placed(basis.kernel, X), min(NEAR, len(basis))
-    tied = squared_distances(Z, basis.columns.T) * (1 + TIE * np.arange(len(basis)))
+    tied = squared_distances(Z, basis.columns.T) * (1 + tie * np.arange(len(basis)))
     nearest = graph.op("TopK", tied, np.array([count]), largest=0, outputs=2)
     points = graph.op(
         "Concat",
@@ -91,10 +106,12 @@ def _variance(basis: Basis, X: Operand, alpha: float) -> Operand:
         lengths + lengths.reshape(0, 1, -1) - 2 * graph.op("Einsum", points, points, equation="nad,nbd->nab")
     )
     K = _profile(basis.kernel.family, np.maximum(squares, 0) * (1 - np.eye(count + 1)))
+    noises, left = nearest.looked_up(noise), stacked([nearest.looked_up(values), Z.columns([0]) * 0])
     for a in range(count):
-        row = K.columns([a])
-        K = K - row.reshape(0, -1, 1) * (row / (graph.op("Gather", row, np.array([a]), axis=2) + alpha))
-    return K.reshape(0, -1).columns([-1])
+        row = K.columns([a]).reshape(0, -1)
+        share = row / (row.columns([a]) + noises.columns([a]))
+        K, left = K - row.reshape(0, -1, 1) * share.reshape(0, 1, -1), left - share * left.columns([a])
+    return -left.columns([-1]), K.reshape(0, -1).columns([-1])
 
 
 def squared_distances(Z: Operand, centers: Array) -> Operand:

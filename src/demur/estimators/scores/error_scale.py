@@ -14,6 +14,7 @@ from demur.solvers.folds import folds, others
 from demur.solvers.rows import Rows
 from demur.solvers.trees.forest import Forest, affordable, grow_forest
 
+_KEPT = 64  # trees. Few rows grow more, so that enough are out of bag
 _KNOTS = np.linspace(0, 1, 33)
 
 
@@ -58,7 +59,13 @@ class ErrorScale:
         trees = int(np.clip(144_000 * affordable(table.X.shape[1]) // len(X), 64, 200))
         leaf = max(5, round(len(X) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
-            table, groups, trees=trees, min_leaf=leaf, feature_share=0.5, seed=seed
+            table,
+            groups,
+            trees=trees,
+            min_leaf=leaf,
+            feature_share=0.5,
+            seed=seed,
+            kept=_KEPT * affordable(table.X.shape[1]),
         )
         model = cls(tuple(signals), knots, trend, unit, forest)
         return model, model._combine(level, held_out)

@@ -58,9 +58,10 @@ class Forecaster:
         table = np.column_stack(
             [X[:, features], rows.prediction + 0.3 * spread * noise[0], np.log(rows.scale) + 0.15 * noise[1]]
         )
+        tables = table, np.column_stack([X[:, features], rows.prediction, np.log(rows.scale)])
         grid = Grid.over(table[sample_positions(len(y), 5000, seed)], 63)
-        errors, near, pooled = Neighbours.learn(table, grid, z, _error_knots(z), 0.25, groups, seed)
-        values, alike, _ = Neighbours.learn(table, grid, y, _value_knots(y), 0.0, groups, seed + 1)
+        errors, near, pooled = Neighbours.learn(tables, grid, z, _error_knots(z), 0.25, groups, seed)
+        values, alike, _ = Neighbours.learn(tables, grid, y, _value_knots(y), 0.0, groups, seed + 1)
         errors, pooled = _with_far_tails(errors), _far_tails(pooled)
         parts = [Histograms(errors.knots, own, rows.prediction, spread) for own in (pooled, near)]
         parts.append(Histograms(values.knots, alike, np.zeros(len(y)), np.ones(len(y))))

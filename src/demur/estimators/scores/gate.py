@@ -13,6 +13,8 @@ from demur.solvers.rows import Rows, sample_positions, two_valued
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 
+_REFERENCE = 600  # rows at most, as every decision visits each
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -46,7 +48,7 @@ class Gate:
         free = np.array([column.is_clock or column.reach > reach for column in columns])
         Z, chosen = (
             (matrix - mean) / (unit := np.where(free, np.inf, unit)),
-            sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, 1200)), 0),
+            sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, _REFERENCE)), 0),
         )
         points = Z[chosen] if size else Z[chosen].astype(np.float32).astype(float)  # half the room in a file
 

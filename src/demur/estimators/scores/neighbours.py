@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse, special, stats
 
 from demur._utils import Array
-from demur._utils.resources import threaded
+from demur._utils.resources import blocks, threaded
 from demur.solvers.trees.forest import Forest, Grid, out_of_bag
 from demur.solvers.trees.growth import LEAF, Shape, Tree, grow
 
-_TREES, _ABSENT = 40, 16
+_KEPT = 24  # trees. More are grown, so that about as many have not seen each row
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,31 @@ class Neighbours:
 
     @classmethod
     def learn(
-        cls, table: Array, grid: Grid, values: Array, knots: Array, blur: float, groups: Array, seed: int
+        cls,
+        tables: tuple[Array, Array],
+        grid: Grid,
+        values: Array,
+        knots: Array,
+        blur: float,
+        groups: Array,
+        seed: int,
     ) -> tuple["Neighbours", Array, Array]:
-        """Also give each row's distribution function from the trees that did not see its group: by their
-        leaves, and by all that they saw."""
+        """The trees learn from the first table, and are asked about the second.
+
+        Also give each row's distribution function from the trees that did not see its group: by their leaves,
+        and by all that they saw.
+        """
+        table, asked = tables
         rng, rows = np.random.default_rng(seed), len(values)
-        columns, unseen = np.ascontiguousarray(grid(table).T), out_of_bag(groups, _TREES, _ABSENT, rng)
+        absent = int(np.clip(40_000 // rows, 12, 32))
+        grown = 5 * absent // 2
+        columns, unseen = np.ascontiguousarray(grid(table).T), out_of_bag(groups, grown, absent, rng)
         # Each tree follows another wave in the values' ranks, so that together they follow any shape.
         scores = special.ndtri((stats.rankdata(values) - 0.5) / rows)
         pace, phase, seeds = (
-            rng.uniform(0.4, 1.8, _TREES),
-            rng.uniform(0, np.pi, _TREES),
-            rng.integers(2**63, size=_TREES),
+            rng.uniform(0.4, 1.8, grown),
+            rng.uniform(0, np.pi, grown),
+            rng.integers(2**63, size=grown),
         )
         shape = Shape(max(8, round(rows**0.5 / 2.5)), 16, len(columns), 1.0, rate=0.0)
 
@@ -55,25 +68,33 @@ class Neighbours:
             wave, members = np.cos(pace[t] * scores + phase[t]), np.flatnonzero(~unseen[t])
             return grow(columns, wave, np.ones(rows), members, np.zeros(rows), shape, 1, seeds[t])[0]
 
-        forest = Forest.join(grid, threaded(plant, range(_TREES)), 0.0, 1.0)
-        leaves = leaf_order(forest)[forest.leaves(table)].T
         ends = np.searchsorted(knots, values, "left") + np.searchsorted(knots, values, "right")
         bins = (ends // 2 - 1).clip(0, len(knots) - 2).astype(np.uint8)
-        seen, seen_bins = leaves[~unseen], np.broadcast_to(bins, leaves.shape)[~unseen]
-        sizes = np.bincount(seen, minlength=int((forest.cut == LEAF).sum())).astype(np.uint32)
         pooled = _levels(np.bincount(bins, minlength=len(knots) - 1)[None], blur)[0]
-        learned = cls(knots, pooled, forest, sizes, seen_bins[np.lexsort((seen_bins, seen))], 1.0, blur)
+
+        def filled(trees: list[Tree]) -> "Neighbours":
+            forest, inside = Forest.join(grid, trees, 0.0, 1.0), ~unseen[: len(trees)]
+            seen = leaf_order(forest)[forest.leaves(table)].T[inside]
+            own = np.broadcast_to(bins, inside.shape)[inside]
+            sizes = np.bincount(seen, minlength=int((forest.cut == LEAF).sum())).astype(np.uint32)
+            return cls(knots, pooled, forest, sizes, own[np.lexsort((own, seen))], 1.0, blur)
+
+        every = filled(trees := threaded(plant, range(grown)))
         by_tree = _levels(
             np.array([np.bincount(bins[~out], minlength=len(knots) - 1) for out in unseen]), blur
         )
-        own = leaves.T[unseen.T].reshape(rows, _ABSENT)
-        return learned, _mean_of(learned.by_leaf, own), unseen.T @ by_tree / _ABSENT
+        own = every.leaves_of(asked)[unseen.T].reshape(rows, absent)
+        return filled(trees[:_KEPT]), _mean_of(every.by_leaf, own), unseen.T @ by_tree / absent
 
     def __call__(self, table: Array) -> Array:
         """Each row's distribution function at the knots."""
         if self.forest is None:
             return np.tile(self.pooled, (len(table), 1))
-        return _mean_of(self.by_leaf, self._order[self.forest.leaves(table)])
+        return _mean_of(self.by_leaf, self.leaves_of(table))
+
+    def leaves_of(self, table: Array) -> Array:
+        assert self.forest is not None
+        return self._order[self.forest.leaves(table)]
 
     @cached_property
     def by_leaf(self) -> Array:
@@ -112,6 +133,9 @@ def _levels(counts: Array, blur: float) -> Array:
 
 
 def _mean_of(by_leaf: Array, leaves: Array) -> Array:
-    rows, trees = leaves.shape
-    entries = np.full(leaves.size, 1 / trees), leaves.ravel(), np.arange(rows + 1) * trees
-    return sparse.csr_array(entries, shape=(rows, len(by_leaf))) @ by_leaf
+    def part(some: slice) -> Array:
+        rows, trees = (own := leaves[some]).shape
+        entries = np.full(own.size, 1 / trees), own.ravel(), np.arange(rows + 1) * trees
+        return sparse.csr_array(entries, shape=(rows, len(by_leaf))) @ by_leaf
+
+    return np.vstack(threaded(part, blocks(len(leaves), by_leaf.shape[1], 2**20) or [slice(0)]))

@@ -9,6 +9,8 @@ from demur.solvers.kernels.formulas import STATIONARY
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.rows import Rows
 
+MAX_CENTERS = 8_000
+
 
 def choose_centers(kernel: Kernel, sample: Rows, count: int, seed: int) -> Basis:
     """Start from `count` random rows, and drop any centre that the others span to within rounding."""

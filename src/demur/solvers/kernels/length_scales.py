@@ -18,6 +18,7 @@ ANY_ALPHA = (0.0, np.inf)
 _SPREAD = 1.0  # the prior's deviation of the log length scales about their mean
 _SINGULAR = 1e12  # stands for −ln p(y) where the matrix cannot be factorised
 _SCREEN = 400  # rows that find the neighbourhood of the optimum, before all of them refine it
+_WHOLE, _PART = 2000, 500  # more rows than the first are searched in parts of the second
 
 
 @dataclass(frozen=True)
@@ -109,19 +110,24 @@ def _search(
 ) -> tuple[str, Array]:
     limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [span]
 
-    def descend(family: str, rows: Rows, theta: Array, steps: int) -> tuple[float, Array]:
+    def total(theta: Array, family: str, parts: list[Rows], gradient: bool = True) -> list:
+        each = [evidence(theta, family, part, centered, gradient) for part in parts]
+        return [sum(found[0] for found in each), sum(found[1] for found in each) if gradient else None]
+
+    def descend(family: str, parts: list[Rows], theta: Array, steps: int) -> tuple[float, Array]:
         def loss(theta: Array) -> tuple[float, Array]:
-            value, gradient = evidence(theta, family, rows, centered)
+            value, gradient = total(theta, family, parts)
             apart = np.append(theta[:-1] - theta[:-1].mean(), 0.0) / _SPREAD
             return (value + apart @ apart / 2) / size, (gradient + apart / _SPREAD) / size
 
-        size = np.sqrt(len(rows))  # L-BFGS-B's first step is the gradient itself
+        count = sum(map(len, parts))
+        size = np.sqrt(count * len(parts))  # L-BFGS-B's first step is the gradient itself
         history = [np.inf]
 
         def settle(intermediate_result: optimize.OptimizeResult) -> None:
             history.append(intermediate_result.fun * size)
-            report(f"learning {family} length scales on {len(rows):,} rows", len(history) - 1, unit="steps")
-            if len(history) > 3 and history[-3] - history[-1] < 0.2:
+            report(f"learning {family} length scales on {count:,} rows", len(history) - 1, unit="steps")
+            if len(history) > 3 and history[-3] - history[-1] < 0.2 * len(parts):
                 raise StopIteration
 
         options = {"maxiter": steps, "maxfun": 2 * steps, "maxcor": 20}
@@ -137,21 +143,33 @@ def _search(
         return found.fun * size, found.x
 
     if near:
-        return families[0], descend(families[0], rows, theta, 4)[1]
+        return families[0], descend(families[0], [rows], theta, 4)[1]
     few = rows.sample(_SCREEN, 0)
     middle = families[len(families) // 2]
-    found = {middle: descend(middle, few, theta, 40)}
+    found = {middle: descend(middle, [few], theta, 40)}
     for family in families:
         if family != middle:
             start = found[middle][1].copy()
             start[:-1] += free * (_REACH[family] - _REACH[middle])
-            found[family] = descend(family, few, start, 15)
+            found[family] = descend(family, [few], start, 15)
     if few is rows:
         family = min(found, key=lambda name: found[name][0])
         return family, found[family][1]
+    parts = _neighbourhoods(rows, np.exp(found[middle][1][:-1])) if len(rows) > _WHOLE else [rows]
     if len(found) > 1:
-        middle = min(found, key=lambda name: evidence(found[name][1], name, rows, centered, False)[0])
-    return middle, descend(middle, rows, found[middle][1], 20)[1]
+        middle = min(found, key=lambda name: total(found[name][1], name, parts, False)[0])
+    return middle, descend(middle, parts, found[middle][1], 20)[1]
+
+
+def _neighbourhoods(rows: Rows, scales: Array) -> list[Rows]:
+    """Halve the rows along their longest side until each part is small.
+
+    The sum of the parts' evidence costs far less than the whole's, and still sees the nearest pairs.
+    """
+    if len(rows) <= _PART:
+        return [rows]
+    order = np.argsort(rows.X[:, (rows.X.std(axis=0) / scales).argmax()], kind="stable")
+    return [part for half in np.array_split(order, 2) for part in _neighbourhoods(rows[half], scales)]
 
 
 # Rougher families need longer scales for the same fit. These logarithms only set where a search starts.

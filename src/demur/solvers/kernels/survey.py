@@ -11,7 +11,8 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.compiled import compiled, is_small
 from demur._utils.resources import threaded
-from demur.solvers.kernels.blocks import by_bands, evaluate, from_squares, shares
+from demur.solvers.kernels.blocks import by_bands, evaluate, from_squares, shares, transposed
+from demur.solvers.kernels.blocks import nearest as nearest_center
 from demur.solvers.kernels.formulas import ORDER, plain_profile, value_at
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.rows import sample_positions
@@ -38,9 +39,9 @@ class Survey:
     def __call__(self, basis: Basis, coef: Array, X: Array, groups: Array | None = None) -> Array:
         """Σ coefᵢ k(x, zᵢ), and the sign of doubt: (2, n). With `groups`, X are the training rows.
 
-        Where those are the centres too, each row's own group is then left out of the second.
+        A centre is then left out of the second for the group of the row that it lies on, or is nearest to.
         """
-        own = groups if groups is not None and len(basis) == len(X) else np.zeros(0, dtype=np.int64)
+        own = None if groups is None else (groups, groups[_rows_at(basis, X)])
         if basis.kernel.family not in ORDER:
             return np.hstack(
                 threaded(lambda some: _of_similarity(basis, coef, X, own, some), shares(X, len(basis)))
@@ -48,7 +49,7 @@ class Survey:
         family, columns, out = basis.kernel.family, basis.columns, np.empty((2, len(X)))
 
         def use(band: slice, squares: Array) -> None:
-            seen = np.where(own[band, None] == own, 1e100, squares) if len(own) else squares
+            seen = np.where(own[0][band, None] == own[1], 1e100, squares) if own else squares
             if self.alpha:
                 out[1, band] = variance(ORDER[family], seen, columns, self.alpha)
             else:
@@ -59,12 +60,20 @@ class Survey:
         return out
 
 
-def _of_similarity(basis: Basis, coef: Array, X: Array, groups: Array, some: slice) -> Array:
+def _rows_at(basis: Basis, X: Array) -> Array:
+    if len(basis) == len(X):
+        return np.arange(len(X))
+    return nearest_center(basis.kernel.place(basis.centers), transposed(basis.kernel.place(X)))
+
+
+def _of_similarity(
+    basis: Basis, coef: Array, X: Array, own: tuple[Array, Array] | None, some: slice
+) -> Array:
     """For the Tanimoto kernel the doubt is how little weight the most similar centres have."""
     K = basis(X[some])
     prediction = np.einsum("ij,j->i", K, coef)
-    if len(groups):
-        K[groups[some, None] == groups] = 0.0
+    if own:
+        K[own[0][some, None] == own[1]] = 0.0
     return np.array([prediction, -np.square(np.square(K, out=K), out=K).sum(axis=1)])
 
 

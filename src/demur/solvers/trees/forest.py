@@ -169,6 +169,7 @@ def grow_forest(
     bag: float = 0.7,
     seed: int = 0,
     grid: Grid | None = None,
+    kept: int | None = None,
 ) -> tuple[Forest, Array, Array]:
     """Grow a forest, and predict each row from the trees that saw none of its group.
 
@@ -187,6 +188,8 @@ def grow_forest(
         The share of the trees that see each group, and so about the share of the groups in each tree.
     grid : Grid, optional
         The cut points, if other trees share them.
+    kept : int, optional
+        How many of the trees the forest keeps. The others serve only the predictions out of bag.
 
     Returns
     -------
@@ -216,5 +219,5 @@ def grow_forest(
         for tree, part in threaded(plant, range(trees)[wave]):
             grown.append(tree)
             sums += part, part * part
-    forest = Forest.join(grid, grown, center, unit)
+    forest = Forest.join(grid, grown[:kept], center, unit)
     return forest, *forest.moments(sums, absent)

@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 
 from demur._utils import Array
-from demur.tables.given import as_labels
 
 MOST_VALUES = 12  # with no more different values than this, each stands alone
 _BANDS = 5
@@ -31,7 +30,7 @@ def are_amounts(name: str, numbers: Array) -> bool:
 
 def band_edges(numbers: Array) -> Array:
     """The least value of each band but the first. They are round, and the bands are about equally full."""
-    known = numbers[np.isfinite(numbers)]
+    known = numbers[np.isfinite(numbers)].astype(float)
     edges = np.unique(np.quantile(known, np.arange(1, _BANDS) / _BANDS, method="higher"))
     edges = edges[edges > known.min()]
     gap = np.diff(np.r_[known.min(), edges]).min(initial=np.inf)
@@ -47,13 +46,3 @@ def band_names(edges: Array) -> list[str]:
         *(f"{low} to {high}" for low, high in pairwise(shown)),
         f"{shown[-1]} or more",
     ]
-
-
-def banded(values: Array, name: str = "") -> Array:
-    """Each value as text, or the name of its band if they are many different numbers."""
-    if values.dtype.kind not in "iuf" or not are_amounts(name, values):
-        return as_labels(values)
-    edges = band_edges(values)
-    return np.where(
-        np.isfinite(values), np.array(band_names(edges))[np.searchsorted(edges, values, "right")], ""
-    )

@@ -168,7 +168,7 @@ class LabelledFile:
             doubts=(*unreadable, *doubts),
             origin=origin,
             targets=tuple(c.name for c in several),
-            assumptions=("gaps",) if len(unlabelled) > 0.01 * len(frame) else (),
+            assumptions=("gaps",) if len(unlabelled) > 0.01 * len(frame) else sample.assumptions,
         )
 
     def draw(self, seed: int = 0) -> source.Sample:

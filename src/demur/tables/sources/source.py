@@ -75,16 +75,19 @@ class Sample:
     def screened(self, targets: Sequence[str], keep_codes: bool, given: Codes = ()) -> "Sample":
         """The same without the true values that are codes for a gap, and with a note on each code."""
         batch, schema, total, doubts = self.batch, self.schema, self.total, self.doubts
+        assumed = self.assumptions
         codes = [given if keep_codes else given + own for own in target_codes(batch.truth)]
         batch = batch.with_truth(without_codes(batch.truth, codes))
         if not (known := batch.truth.known).all() and any(codes):
             doubts += dropped(batch.position[~known], "whose true value is a code for a gap", not self.whole)
+            assumed += ("gaps",) if known.mean() < 0.99 and "gaps" not in assumed else ()
             batch, total = batch[known], round(total * known.mean())
             schema = schema.narrowed(batch.table)
             batch = batch.with_encoding(schema.encode(batch.table))
         doubts += () if keep_codes else notes_on_codes(schema, batch, targets, codes, given)
         schema = replace(schema, target_codes=codes[0]) if len(codes) == 1 else schema
-        return replace(self, batch=batch, schema=schema, total=total, doubts=doubts, codes=tuple(codes))
+        screened = replace(self, batch=batch, schema=schema, total=total, doubts=doubts)
+        return replace(screened, codes=tuple(codes), assumptions=assumed)
 
     @property
     def whole(self) -> bool:

@@ -1,0 +1,71 @@
+"""Fitting the blend's forest and its boosted trees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur._utils import Array
+from demur.solvers.rows import Rows
+from demur.solvers.trees.boosting import boost
+from demur.solvers.trees.forest import Forest, Grid, affordable, grow_forest
+
+_KEPT = 72  # trees of the forest. Few rows grow more, so that enough are out of bag
+_NODES = 2_600_000  # about 6 MB in a file
+
+
+@dataclass(frozen=True)
+class Trees:
+    """The two parts, with each one's held-out predictions, and the forest's `spread` over its trees.
+
+    Out of bag the forest is a mean of few trees. That adds a `scatter` which new rows will not suffer.
+    """
+
+    forest: Forest
+    boosted: Forest
+    held_out: list[Array]
+    spread: Array
+    scatter: Array
+
+
+def fit_trees(table: Rows, groups: Array, most_trees: int, rounds: int, seed: int) -> Trees:
+    (n, width), large = table.X.shape, len(table) > 5000
+    grid = Grid.over(table.X, int(np.clip(2**14 // width, 63, 1023)))
+    # Fewer trees cost less accuracy than shallower ones.
+    trees, bag = min(most_trees, max(48, 140_000 // n)), 0.88 if large else 0.8
+    leaf = int(np.ceil(2 * n * trees * bag / _NODES))
+    forest, by_forest, spread = grow_forest(
+        table,
+        groups,
+        trees=trees,
+        min_leaf=leaf,
+        feature_share=_share(width),
+        bag=bag,
+        seed=seed,
+        grid=grid,
+        kept=_KEPT * affordable(width),
+    )
+    boosted, by_boosted = boost(
+        table,
+        groups,
+        folds=4 if n > 1500 else 6 if n > 700 else 8,
+        budget=rounds * affordable(width),
+        rounds=rounds,
+        rate=0.08 if large else 0.06,
+        depth=9 if large else 6,
+        feature_share=min(0.5, 1.5 / np.sqrt(width)),
+        seed=seed,
+        grid=grid,
+    )
+    return Trees(forest, boosted, [by_forest, by_boosted], spread, spread * np.sqrt(bag / (1 - bag) / trees))
+
+
+def forest_of_sample(table: Rows, most_trees: int, seed: int) -> Forest:
+    """The forest for large data, where other rows will say how good it is."""
+    each, share = np.arange(len(table)), _share(table.X.shape[1])
+    return grow_forest(
+        table, each, trees=min(most_trees, 32), min_leaf=3, feature_share=share, bag=0.8, seed=seed
+    )[0]
+
+
+def _share(width: int) -> float:
+    return float(np.clip(24 / width, min(0.3, 150 / width), 0.8))

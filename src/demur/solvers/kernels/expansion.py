@@ -1,0 +1,82 @@
+"""Kernel ridge on fewer centres than rows, which keeps nothing but the centres and their coefficients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from demur._utils import Array
+from demur._utils.resources import blocks, threaded
+from demur.solvers.folds import folds as split
+from demur.solvers.kernels.centers import MAX_CENTERS, choose_centers
+from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.linalg.exact import cholesky, require_exact
+from demur.solvers.linalg.spectrum import EPS
+from demur.solvers.rows import Rows
+
+_FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Σ coefⱼ k(x, zⱼ) + intercept."""
+
+    basis: Basis
+    coef: Array
+    intercept: float
+
+    def predict(self, X: Array) -> Array:
+        return self.basis.combine(X, self.coef) + self.intercept
+
+
+def on_centers(
+    kernel: Kernel, alpha: float, rows: Rows, groups: Array, seed: int, count: int
+) -> tuple[Expansion, Array]:
+    """Kernel ridge on at most `count` centres, and each row's prediction without its group."""
+    require_exact(count := min(count, len(rows)), "Lower n_centers.", MAX_CENTERS, copies=2 * _FOLDS)
+    # Each fold costs a factorisation. With few centres there can be more, which judges the fit more fairly.
+    held = split(groups, _FOLDS if len(rows) > 4000 else 3 * _FOLDS, seed)
+    basis = choose_centers(kernel, rows, count, seed)
+    return fit_expansion(basis, rows, alpha + _unspanned(basis, rows.sample(200, seed)), held)
+
+
+def _unspanned(basis: Basis, rows: Rows) -> float:
+    """The prior variance that the centres cannot follow. To their model it is so much more noise."""
+    lower = cholesky(basis(basis.centers), 1e-8, 1)
+    spanned = np.square(solve_triangular(lower, basis(rows.X).T, lower=True, check_finite=False)).sum(axis=0)
+    return max(float(np.mean(rows.w * (basis.kernel.diagonal(rows.X) - spanned))), 0.0)
+
+
+def fit_expansion(basis: Basis, rows: Rows, alpha: float, folds: list[Array]) -> tuple[Expansion, Array]:
+    """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + α·cᵀKc. Also predict each of the `folds` from the rows of the others.
+
+    The normal equations are sums over rows, so leaving a fold out is a subtraction.
+    """
+    count, level = len(basis), float(np.average(rows.y, weights=rows.w))
+    typical = basis(rows.sample(200, 0).X).mean(axis=0)  # taken off the kernel's values, to spare digits
+
+    def products(fold: Array) -> Array:
+        total = np.zeros((count + 2, count + 2))
+        for block in blocks(len(fold), count, 2**24):
+            some = rows[fold[block]]
+            terms = np.ones((len(some), count + 2))
+            np.subtract(basis(some.X), typical, out=terms[:, :count])
+            terms[:, -1] = some.y - level
+            terms *= np.sqrt(some.w)[:, None]
+            total += terms.T @ terms
+        return total
+
+    def solve(sums: Array) -> Expansion:
+        right, sums[-1], sums[:, -1] = np.r_[sums[-1, :-1], 0.0], 0.0, 0.0
+        solution = lapack.dpotrs(cholesky(sums, rounding, 1), right, lower=1)[0]
+        return Expansion(basis, solution[:count], level + float(solution[count] - typical @ solution[:count]))
+
+    by_fold = threaded(products, folds)
+    whole, held_out = by_fold[0].copy(), np.empty(len(rows))
+    for part in by_fold[1:]:
+        whole += part
+    whole[:count, :count] += alpha * basis(basis.centers)
+    rounding = 8 * EPS * np.trace(whole[:-1, :-1])
+    for fold, part in zip(folds, by_fold, strict=True):
+        held_out[fold] = solve(np.subtract(whole, part, out=part)).predict(rows.X[fold])
+    return solve(whole), held_out
