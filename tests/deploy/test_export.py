@@ -69,6 +69,15 @@ def assert_alike(model, X, path, least=0.2):
         np.testing.assert_array_equal(few, found["accepted"][:count], strict=True)
 
 
+def test_a_blend_on_few_centres_with_local_kriging_decides_alike(tmp_path, monkeypatch):
+    monkeypatch.setattr("demur.regressors.blend_kernels._EXACT_ROWS", 300)
+    monkeypatch.setattr("demur.regressors.blend_kernels._LOCAL_WORTH", -1)
+    model = SelectiveRegressor(BlendedRegressor(n_rounds=20), target_scale="linear")
+    X, y = table(450, 0)
+    assert model.fit(X.drop(columns="street"), y).estimator_._local
+    assert_alike(model, table(500, 1)[0].drop(columns="street"), tmp_path / "m.onnx")
+
+
 @pytest.mark.parametrize(
     "model",
     [

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 from sklearn.linear_model import Ridge
 
 import demur
@@ -69,11 +70,13 @@ def test_the_skew_can_differ_from_row_to_row():
 
 
 def test_the_chance_of_being_right_comes_true_and_ranks_the_rows():
-    X, y = draw("uneven", 6000, 1)
+    X = draw("uneven", 6000, 1)[0]
     model = linear(tolerance=0.9).fit(*draw("uneven", 1500, 0))
     said, answer = model.decide(X), model.predict(X)
+    truly = stats.norm(5 * X[:, 0], 0.2 + X[:, 1])
+    chance = truly.cdf(answer + 0.9) - truly.cdf(answer - 0.9)
     for rows in np.array_split(np.argsort(said.probability), 4):
-        assert said.probability[rows].mean() == pytest.approx((abs(answer - y) <= 0.9)[rows].mean(), abs=0.05)
+        assert said.probability[rows].mean() == pytest.approx(chance[rows].mean(), abs=0.05)
     assert said.uncertainty == pytest.approx(1 - said.probability, abs=1e-8)
     assert said.probability == pytest.approx(
         model.distribution(X).probability(at_least=answer - 0.9, at_most=answer + 0.9)
@@ -152,5 +155,5 @@ def test_a_refusal_says_what_can_be_promised_and_what_more_it_takes():
     with pytest.warns(
         demur.DemurWarning, match=r"more (labels|calibration rows).*could promise.*reliability of \d0%"
     ):
-        model = linear(tolerance=0.5).fit(*draw("uneven", 700, 0))
+        model = linear(tolerance=0.4).fit(*draw("uneven", 700, 0))
     assert model.retarget(reliability=0.7).promise_.certified

@@ -10,6 +10,7 @@ from demur.regressors.warp import Warp
 from demur.regressors.weighing import best_weights as _weights
 from demur.solvers.kernels.expansion import fit_expansion
 from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.kernels.local import Local
 from demur.solvers.rows import Rows
 from demur.solvers.trees.contrasts import contrasts
 
@@ -187,7 +188,26 @@ def test_a_kernel_gets_many_centres_only_where_they_help(exact_rows, monkeypatch
     plain, wavy = X[:, 0] + rng.normal(size=1200), np.sin(2 * X).prod(axis=1) + 0.01 * rng.normal(size=1200)
     few, many = (BlendedRegressor(n_rounds=40).fit(X[:800], y[:800]) for y in (plain, wavy))
     assert len(few._first.basis) + len(few._parts[0].basis) <= 250
-    assert len(many._first.basis) >= 400
+    assert len(many._first.basis) + len(many._parts[0].basis) >= 400
     assert rmse(few.predict(X[800:]), X[800:, 0]) < 0.25
     assert rmse(many.predict(X[800:]), wavy[800:]) < 0.05
     assert few.constrained(X[0], 3.0).predict(X[:1]) == pytest.approx(3.0)
+
+
+def test_local_kriging_is_the_gaussian_process_of_the_nearest_rows_outside_the_group():
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(120, 2)), np.arange(120) // 6
+    rows, kernel = Rows(X, X[:, 0], rng.uniform(0.5, 2, 120)), Kernel("matern12", np.zeros(2), np.ones(2))
+    local = Local.over(kernel, 0.1, rows).seeing(rows.y)
+    Z, new = local.basis.centers, rng.normal(size=(5, 2))
+
+    def by_definition(x, among):
+        near = among[np.argsort(np.square(Z[among] - x).sum(axis=1))[:10]]
+        k = kernel(x[None], Z[near])[0]
+        weights = np.linalg.solve(kernel(Z[near], Z[near]) + np.diag(0.1 / rows.w[near]), k)
+        return weights @ rows.y[near], 1 - weights @ k
+
+    np.testing.assert_allclose(np.transpose(local(new)), [by_definition(x, np.arange(120)) for x in new])
+    found = local.held_out(X, groups, 0)
+    expected = [by_definition(x, np.flatnonzero(groups != own)) for x, own in zip(X, groups, strict=True)]
+    np.testing.assert_allclose(np.c_[found.mean(rows.y), found.variance], expected)

@@ -98,6 +98,11 @@ def shaped():
         y = np.array([len(one) for one in smiles]) + np.random.default_rng(0).normal(size=len(smiles))
         return linear().fit(pa.table({"smiles": smiles}), y, order=False), {"smiles": smiles[::7]}
 
+    def few_centres():
+        """The limits are lowered, so that the model stays small."""
+        with mock.patch.multiple("demur.regressors.blend_kernels", _EXACT_ROWS=100, _LOCAL_WORTH=-1):
+            return demur.BlendedRegressor(n_trees=8, n_rounds=8).fit(X, y), asked.tolist()
+
     return {
         **{name: partial(_later, name) for name in later_kinds()},
         "dates-and-categories": dated,
@@ -105,10 +110,7 @@ def shaped():
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
         "entities": entities,
         "molecules": molecules,
-        "few-centres": lambda: (
-            demur.BlendedRegressor(n_trees=8, n_rounds=8).fit(*rows(640, 10)),
-            asked.tolist(),
-        ),
+        "few-centres": few_centres,
         "unreached": lambda: (linear().fit(*rows(400, 8), like=rows(900, 9)[0] * [1.2, 1]), asked.tolist()),
         "streamed": lambda: (streamed(), {"a": asked[:, 0].tolist(), "b": asked[:, 1].tolist()}),
     }

@@ -27,7 +27,9 @@ from demur.tables.given import alike
 from demur.tables.seen import Bloom
 from demur.tables.units import Units
 
-INTERVAL, LEAST_ARM = (0.05, 0.95), 0.1  # the quantiles that shape an interval, and its least side in scales
+# The quantiles that shape an interval. At a round level a histogram can be flat, and rounding would choose.
+INTERVAL = (0.0500001, 0.9499999)
+LEAST_ARM = 0.1  # an interval's least side, in scales
 _CELL = 3  # units with the same features, from which new rows will be scored as they are
 
 

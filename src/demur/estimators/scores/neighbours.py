@@ -52,7 +52,7 @@ class Neighbours:
         """
         table, asked = tables
         rng, rows = np.random.default_rng(seed), len(values)
-        absent = int(np.clip(40_000 // rows, 12, 32))
+        absent = int(np.clip(40_000 // rows, 12, 24))
         grown = 5 * absent // 2
         columns, unseen = np.ascontiguousarray(grid(table).T), out_of_bag(groups, grown, absent, rng)
         # Each tree follows another wave in the values' ranks, so that together they follow any shape.

@@ -65,10 +65,14 @@ def weighted_sums(family: str, X: Array, columns: Array, coef: Array) -> Array:
 
 
 def nearest(X: Array, columns: Array) -> Array:
-    """The first of the nearest centres to each row."""
-    out = np.empty(len(X), dtype=np.intp)
-    by_bands(X, columns, lambda band, squares: squares.argmin(axis=1, out=out[band]))
-    return out
+    """A nearest centre to each row, to within rounding: by ‖z‖² − 2xᵀz, which BLAS makes quick."""
+    lengths, doubled = np.einsum("ij,ij->j", columns, columns), -2 * columns
+
+    def part(band: slice) -> Array:
+        apart = X[band] @ doubled
+        return np.add(apart, lengths, out=apart).argmin(axis=1)
+
+    return np.concatenate(threaded(part, blocks(len(X), len(lengths), 2 * _BAND_BYTES) or [slice(0)]))
 
 
 def with_slopes(family: str, X: Array, whole: bool = False) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from scipy.linalg import blas, lapack
 
 from demur._utils import Array, DemurWarning
 from demur._utils.progress import report
+from demur._utils.resources import threaded
 from demur.solvers.kernels.blocks import with_slopes
 from demur.solvers.rows import Rows
 
@@ -111,7 +112,7 @@ def _search(
     limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [span]
 
     def total(theta: Array, family: str, parts: list[Rows], gradient: bool = True) -> list:
-        each = [evidence(theta, family, part, centered, gradient) for part in parts]
+        each = threaded(lambda part: evidence(theta, family, part, centered, gradient), parts)
         return [sum(found[0] for found in each), sum(found[1] for found in each) if gradient else None]
 
     def descend(family: str, parts: list[Rows], theta: Array, steps: int) -> tuple[float, Array]:
