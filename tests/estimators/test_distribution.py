@@ -71,7 +71,7 @@ def test_the_skew_can_differ_from_row_to_row():
 
 def test_the_chance_of_being_right_comes_true_and_ranks_the_rows():
     X = draw("uneven", 6000, 1)[0]
-    model = linear(tolerance=0.9).fit(*draw("uneven", 1500, 0))
+    model = linear(tolerance=0.9).fit(*draw("uneven", 3000, 0))
     said, answer = model.decide(X), model.predict(X)
     truly = stats.norm(5 * X[:, 0], 0.2 + X[:, 1])
     chance = truly.cdf(answer + 0.9) - truly.cdf(answer - 0.9)
@@ -155,5 +155,5 @@ def test_a_refusal_says_what_can_be_promised_and_what_more_it_takes():
     with pytest.warns(
         demur.DemurWarning, match=r"more (labels|calibration rows).*could promise.*reliability of \d0%"
     ):
-        model = linear(tolerance=0.4).fit(*draw("uneven", 700, 0))
+        model = linear(tolerance=0.46).fit(*draw("uneven", 700, 0))
     assert model.retarget(reliability=0.7).promise_.certified

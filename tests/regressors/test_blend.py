@@ -182,7 +182,7 @@ def test_an_expansion_solves_its_normal_equations_and_leaves_each_fold_out(weigh
 @pytest.mark.parametrize("exact_rows", [4000, 500])
 def test_a_kernel_gets_many_centres_only_where_they_help(exact_rows, monkeypatch):
     monkeypatch.setattr("demur.regressors.blend_kernels._EXACT_ROWS", exact_rows)
-    monkeypatch.setattr("demur.regressors.blend_kernels._PILOT_ROWS", 300)
+    monkeypatch.setattr("demur.regressors.blend_kernels.QUICK_ROWS", 300)
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (1200, 3))
     plain, wavy = X[:, 0] + rng.normal(size=1200), np.sin(2 * X).prod(axis=1) + 0.01 * rng.normal(size=1200)

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
@@ -103,6 +103,11 @@ def threaded(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
             return list(pool.map(lambda item: context.copy().run(run, item), items))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def side_by_side(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Run jobs that each make poor use of several cores: one to a core, unless that would leave many idle."""
+    return threaded(lambda job: job(), jobs) if cores() <= len(jobs) + 1 else [job() for job in jobs]
 
 
 def on_one_core(work: Callable[..., R], *arguments: object) -> R:

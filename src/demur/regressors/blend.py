@@ -11,8 +11,9 @@ from demur._utils import Array
 from demur._utils.checks import seed_from
 from demur._utils.portable import public
 from demur._utils.progress import report
+from demur._utils.resources import side_by_side
 from demur.regressors.base import Regressor
-from demur.regressors.blend_kernels import Part, fit_kernels, kernel_alone
+from demur.regressors.blend_kernels import Kernels, Part, any_penalty, kernel_alone
 from demur.regressors.blend_trees import fit_trees, forest_of_sample
 from demur.regressors.core import LARGE, Core, Signals
 from demur.regressors.directional import project, shortened
@@ -157,6 +158,7 @@ class BlendedRegressor(Regressor):
             (Survey(alpha=max(kernel.alpha_, 1e-6)), Survey.of_crowding(parts[0].basis)) if parts else ()
         )
 
+    @any_penalty()
     def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
         seed, warped, bits, kernel = self._begin(rows)
         if groups.max() + 1 < _FEWEST:
@@ -164,8 +166,11 @@ class BlendedRegressor(Regressor):
             self._adopt(kernel)
             return own
         table = Rows(self._table(rows.X), rows.y, rows.w)
-        trees = fit_trees(table, groups, self.n_trees, self.n_rounds, seed)
-        (first, second), leverage = fit_kernels(kernel, warped, groups, bits, trees.held_out, seed)
+        kernels = Kernels(kernel, warped, groups, bits, seed)
+        grow: Callable[[], Any] = partial(fit_trees, table, groups, self.n_trees, self.n_rounds, seed)
+        jobs = [*kernels.jobs, grow]
+        trees: Any = (side_by_side(jobs) if kernels.are_exact else [job() for job in jobs])[-1]
+        first, second = kernels.finish(trees.held_out)
         self._adopt(kernel, (second.model, trees.forest, trees.boosted), first)
         parts = np.column_stack([first.held_out, second.held_out, *trees.held_out])
         signs = (
@@ -174,10 +179,13 @@ class BlendedRegressor(Regressor):
             else {"variance": first.variance}
         )
         doubts = (
-            {"leverage": leverage, "spread": trees.spread} | signs | self._second_kernel(warped.X, groups)[1]
+            {"leverage": kernels.leverage, "spread": trees.spread}
+            | signs
+            | self._second_kernel(warped.X, groups)[1]
         )
         return self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
 
+    @any_penalty()
     def _fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:
         """Only the boosted trees learn from every row. Some of the sample is kept from all the parts."""
         if groups.max() + 1 < _FEWEST:
@@ -193,7 +201,10 @@ class BlendedRegressor(Regressor):
             stream, wanted = rest, partial(_not_among, np.zeros(0, np.uint64))
         boosted = boost_stream(stream, rest, test, table, wanted, round(2.5 * self.n_rounds), seed)
         report("fitting the kernels", len(warped))
-        first, second = fit_kernels(kernel, warped, np.arange(len(warped)), bits, [], seed)[0]
+        kernels = Kernels(kernel, warped, np.arange(len(warped)), bits, seed)
+        for job in kernels.jobs:
+            job()
+        first, second = kernels.finish([])
         some = rest.sample(_FOREST_ROWS, seed)
         forest = forest_of_sample(Rows(table(some.X), some.y, some.w), self.n_trees, seed)
         self._adopt(kernel, (second.model, forest, boosted), first)

@@ -14,19 +14,20 @@ from demur._utils import Array, DemurWarning
 from demur.regressors.core import Signals
 from demur.regressors.directional import Directions
 from demur.regressors.kernel_choice import choose_kernel
-from demur.regressors.kernel_ridge import KernelRidge
+from demur.regressors.kernel_ridge import QUICK_ROWS, KernelRidge
 from demur.regressors.weighing import best_weights
 from demur.solvers.kernels.expansion import on_centers
 from demur.solvers.kernels.kernel import Kernel
 from demur.solvers.kernels.local import Local
 from demur.solvers.rows import Rows, group_codes, sample_positions
 
-_EXACT_ROWS, _PILOT_ROWS = 4000, 1200
+_EXACT_ROWS = 4000
 _MOST_CENTERS, _DOUBLINGS = 2400, 3
 _THINNED_FROM = 600  # rows; fewer centres than this cost little to visit
 _ALONE_CENTERS = 1000  # where there is no blend to judge them by
 _WORTH = 0.004  # the share of the blend's error that is worth more centres
-_LOCAL_WORTH = 0.015  # and a search for each row's nearest neighbours
+_LOCAL_WORTH = 0.015  # and that is worth a search for each row's nearest neighbours
+_FALLING = 0.8  # of a kernel's own error, at twice the centres
 _LEAK = 150  # with this many rows for each length scale, those flatter the held-out errors by under 1%
 
 
@@ -49,43 +50,61 @@ class Part:
 Fit = Callable[[int], Part]  # of a number of centres
 
 
-def fit_kernels(
-    ridge: KernelRidge, rows: Rows, groups: Array, bits: Array, others: Sequence[Array], seed: int
-) -> tuple[list[Part], Array]:
-    """Fit `ridge`, and give both parts and its held-out leverage. `others` are held out from the trees."""
-    blend, free = _Blend(rows, others), isinstance(ridge.n_centers, str)
+class Kernels:
+    """Fits the two parts: by its `jobs`, in any order, and then by `finish`. That fits the `ridge` too."""
 
-    def second(count: int) -> Part:
-        return Part(*directions.on_centers(count))
+    leverage: Array  # the ridge's, held out
+    _alpha: float
+    _directions: Directions
 
-    @cache
-    def first(count: int) -> Part:
-        return Part(*on_centers(_kernel_of(ridge), alpha, rows, groups, seed, count))
+    def __init__(self, ridge: KernelRidge, rows: Rows, groups: Array, bits: Array, seed: int) -> None:
+        self._ridge, self._rows, self._groups, self._bits, self._seed = ridge, rows, groups, bits, seed
+        self._exact: dict[int, Part] = {}
+        self.are_exact = len(rows) <= _EXACT_ROWS
 
-    with _any_penalty():
-        directions = Directions.learn(rows, groups, seed, bits)
-        if len(rows) <= _EXACT_ROWS:
-            own, alpha = kernel_alone(ridge, rows, groups, seed), ridge.alpha_
-            parts = [Part(None, own["prediction"]), Part(*directions.exactly())]
+    @property
+    def jobs(self) -> list[Callable[[], None]]:
+        return [self._begin_first, self._begin_second]
+
+    def finish(self, others: Sequence[Array]) -> list[Part]:
+        """Choose the centres. `others` are the held-out predictions of the blend's other parts."""
+        rows, blend, free = self._rows, _Blend(self._rows, others), isinstance(self._ridge.n_centers, str)
+        if self.are_exact:
             # Only the exact fit learns its length scales again without each row.
-            free = free and len(rows) >= _LEAK * rows.X.shape[1]
-            return _thinned(blend, [first if free else None, second], parts), own["leverage"]
-        alpha, leverage = _fit_sample(ridge, rows, groups, seed)
-        fit: Fit = first if free else lambda _: first(ridge.n_centers)
-        least = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS
-        parts, kernel = [fit(least), second(least)], _kernel_of(ridge)
-        if not Local.suits(kernel, rows):
-            return _grown(blend, [fit, second], parts, least), leverage
-        local = _with_local(fit, Local.over(kernel, alpha, rows), rows, groups, seed)
-        if _gains_by_local(blend, tried := [local(least), parts[1]]):
-            fit, parts = local, tried
-        parts = _grown(blend, [fit, second], parts, least)
-        return parts if _gains_by_local(blend, parts) else [parts[0].plain or parts[0], parts[1]], leverage
+            first = self._first if free and len(rows) >= _LEAK * rows.X.shape[1] else None
+            return _thinned(blend, [first, self._second], [self._exact[0], self._exact[1]])
+        fit: Fit = cache(self._first) if free else _always(self._first(int(self._ridge.n_centers)))
+        least, kernel = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS, _kernel_of(self._ridge)
+        parts = [fit(least), self._second(least)]
+        if Local.suits(kernel, rows):
+            local = _with_local(fit, Local.over(kernel, self._alpha, rows), rows, self._groups, self._seed)
+            parts = blend.settled([local(least), parts[1]])
+            fit = local if parts[0].local else fit
+        return _grown(blend, [fit, self._second], parts, least)
+
+    def _begin_first(self) -> None:
+        if self.are_exact:
+            own = kernel_alone(self._ridge, self._rows, self._groups, self._seed)
+            self._alpha, self.leverage = self._ridge.alpha_, own["leverage"]
+            self._exact[0] = Part(None, own["prediction"])
+        else:
+            self._alpha, self.leverage = _fit_sample(self._ridge, self._rows, self._groups, self._seed)
+
+    def _begin_second(self) -> None:
+        self._directions = Directions.learn(self._rows, self._groups, self._seed, self._bits)
+        if self.are_exact:
+            self._exact[1] = Part(*self._directions.exactly())
+
+    def _first(self, count: int) -> Part:
+        kernel = _kernel_of(self._ridge)
+        return Part(*on_centers(kernel, self._alpha, self._rows, self._groups, self._seed, count))
+
+    def _second(self, count: int) -> Part:
+        return Part(*self._directions.on_centers(count))
 
 
-def _gains_by_local(blend: "_Blend", parts: list[Part]) -> bool:
-    without = [parts[0].plain or parts[0], parts[1]]
-    return blend.judge(parts)[0] < (1 - _LOCAL_WORTH) * blend.judge(without)[0]
+def _always(part: Part) -> Fit:
+    return lambda _: part
 
 
 def _with_local(fit: Fit, local: Local, rows: Rows, groups: Array, seed: int) -> Fit:
@@ -109,19 +128,18 @@ def _with_local(fit: Fit, local: Local, rows: Rows, groups: Array, seed: int) ->
 def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int) -> Signals:
     """Fit `ridge` to all the rows. Given `groups`, also give its held-out signals."""
     path, own = None, {}
-    with _any_penalty():
-        if len(rows) > _EXACT_ROWS:
-            ridge.set_params(n_centers=_ALONE_CENTERS if ridge.n_centers == "auto" else ridge.n_centers)
-        elif len(rows) >= _LEAK * rows.X.shape[1]:
-            (pilot := clone(ridge)).core.fit(rows.sample(_PILOT_ROWS, seed))
-            found, path = _kernel_of(pilot), pilot.path_
-            ridge.set_params(
-                alpha=pilot.alpha_, kernel=found.family, length_scale=found.scale, standardize=False
-            )
-        if groups is None:
-            ridge.core.fit(rows)
-        else:
-            own = ridge.core.fit_held_out(rows, groups)
+    if len(rows) > _EXACT_ROWS:
+        ridge.set_params(n_centers=_ALONE_CENTERS if ridge.n_centers == "auto" else ridge.n_centers)
+    elif len(rows) >= _LEAK * rows.X.shape[1]:
+        (pilot := clone(ridge)).core.hurry()
+        pilot.core.fit(rows.sample(QUICK_ROWS, seed))
+        found, path = _kernel_of(pilot), pilot.path_
+        ridge.set_params(alpha=pilot.alpha_, kernel=found.family, length_scale=found.scale, standardize=False)
+    ridge.core.hurry()
+    if groups is None:
+        ridge.core.fit(rows)
+    else:
+        own = ridge.core.fit_held_out(rows, groups)
     ridge.path_ = path or ridge.path_
     ridge.core.forget()
     return own
@@ -129,8 +147,10 @@ def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int
 
 def _fit_sample(ridge: KernelRidge, rows: Rows, groups: Array, seed: int) -> tuple[float, Array]:
     """Settle the kernel and fit a sample. Give a penalty for all the rows, and their held-out leverage."""
-    search, some = rows.sample(_EXACT_ROWS, seed), sample_positions(len(rows), _PILOT_ROWS, seed)
-    kernel, tuning = choose_kernel(search, ridge.kernel, ridge.length_scale, True, True, seed, search)
+    search, some = rows.sample(_EXACT_ROWS, seed), sample_positions(len(rows), QUICK_ROWS, seed)
+    kernel, tuning = choose_kernel(
+        search, ridge.kernel, ridge.length_scale, True, True, seed, search, quick=True
+    )
     ridge.set_params(kernel=kernel.family, length_scale=kernel.scale, standardize=False).core.fit(rows[some])
     leverage, left_out = ridge.core.leverage(rows.X), ridge.core.left_out
     assert left_out is not None
@@ -158,6 +178,14 @@ class _Blend:
         weights = best_weights(errors * np.sqrt(self.rows.w)[:, None], np.zeros((1, errors.shape[1])))
         return float(np.abs(errors @ weights) @ self.rows.w), weights[: len(parts)]
 
+    def settled(self, parts: list[Part]) -> list[Part]:
+        """The same, but with no local model unless that gains enough."""
+        plain = [part.plain or part for part in parts]
+        return parts if self.judge(parts)[0] < (1 - _LOCAL_WORTH) * self.judge(plain)[0] else plain
+
+    def error_alone(self, part: Part) -> float:
+        return float(np.abs((part.plain or part).held_out - self.rows.y) @ self.rows.w)
+
 
 def _thinned(blend: _Blend, fits: Sequence[Fit | None], parts: list[Part]) -> list[Part]:
     """Put a few centres in the place of an exact kernel, if the blend is then as good."""
@@ -175,16 +203,18 @@ def _thinned(blend: _Blend, fits: Sequence[Fit | None], parts: list[Part]) -> li
 def _grown(blend: _Blend, fits: Sequence[Fit], parts: list[Part], least: int) -> list[Part]:
     """Double each kernel's centres, from the `least`, while the blend gains enough by it.
 
-    Each doubling costs four times the last, so more is asked of it. A kernel with little weight stays small.
+    Each doubling costs four times the last, so more is asked of it. A kernel with little weight stays small,
+    unless its own error is falling so fast that it may yet take the lead.
     """
     doubled, growing = [0] * len(fits), list(range(len(fits)))
-    error, weights = blend.judge(parts)
+    (error, weights), alone = blend.judge(parts), list(map(blend.error_alone, parts))
     while growing:
         j = growing[weights[growing].argmax()]
         doubled[j] += 1
-        tried = [*parts[:j], fits[j](least << doubled[j]), *parts[j + 1 :]]
-        lower, shares = blend.judge(tried)
-        if doubled[j] == _DOUBLINGS or error - lower < _WORTH * doubled[j] ** 2 * error:
+        tried = blend.settled([*parts[:j], fits[j](least << doubled[j]), *parts[j + 1 :]])
+        (lower, shares), before, alone[j] = blend.judge(tried), alone[j], blend.error_alone(tried[j])
+        gains = error - lower > _WORTH * doubled[j] ** 2 * error or alone[j] < _FALLING * before
+        if doubled[j] == _DOUBLINGS or not gains:
             growing.remove(j)
         if error - lower > _WORTH / 2 * doubled[j] * error:
             parts, error, weights = tried, lower, shares
@@ -192,7 +222,7 @@ def _grown(blend: _Blend, fits: Sequence[Fit], parts: list[Part], least: int) ->
 
 
 @contextmanager
-def _any_penalty() -> Iterator[None]:
+def any_penalty() -> Iterator[None]:
     """A part whose penalty runs off its grid is judged by its held-out error like any other."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The best penalty", DemurWarning)

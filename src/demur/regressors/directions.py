@@ -10,6 +10,7 @@ from scipy.linalg import blas, lapack
 
 from demur._utils import Array
 from demur.solvers.kernels.blocks import with_slopes
+from demur.solvers.linalg.exact import cholesky
 from demur.solvers.linalg.tridiagonal import rotate
 from demur.solvers.rows import Rows
 
@@ -35,8 +36,8 @@ def gradient_metric(rows: Rows) -> Array:
         A, pull = with_slopes(FAMILY, Z, whole=True)
         if np.ptp(root):
             A *= np.outer(root, root)
-        A[np.diag_indices(len(A))] += _penalty(A[np.ix_(few, few)], y[few])
-        coef = root * lapack.dposv(A.T, y, lower=1, overwrite_a=1)[1]
+        lower = cholesky(A, _penalty(A[np.ix_(few, few)], y[few]), 1)
+        coef = root * lapack.dpotrs(lower, y, lower=1)[0]
         pulls = blas.dgemm(1.0, pull.T, np.c_[Z, np.ones(len(Z))] * coef[:, None])
         gradients = root[:, None] * (pulls[:, :-1] - pulls[:, -1:] * Z) @ turn.T
         if (size := np.square(gradients).sum()) < 1e-18:

@@ -67,6 +67,7 @@ def choose_kernel(
     search: Rows | None = None,
     alphas: Span = ANY_ALPHA,
     near: Tuning | None = None,
+    quick: bool = False,
 ) -> tuple[Kernel, Tuning | None]:
     """Return the kernel, and what was learned if anything was: from `search`, or else a sample of `rows`.
 
@@ -108,6 +109,7 @@ def choose_kernel(
         scales,
         alphas,
         near,
+        quick,
     )
     return Kernel(tuning.family, shift, unit * tuning.scales), tuning
 

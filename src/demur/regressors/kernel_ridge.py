@@ -39,6 +39,7 @@ from demur.tables.cluster import is_lazy, lazy_columns
 
 _EXACT_ROWS = 8_000
 _MIXED_ROWS = 2_000  # with fewer, checking the choice costs most of what single precision saves
+QUICK_ROWS = 1_200  # that choose the penalty, for a model that hurries
 _CENTERS = 3_000
 _SAMPLE = 20_000
 
@@ -93,6 +94,8 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
     array([-0.8,  1. ])
     """
 
+    _quick = False
+
     def __init__(
         self,
         alpha: Penalties = "auto",
@@ -144,7 +147,9 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
 
     @property
     def core(self) -> Core:
-        return replace(super().core, fixed_centers=self.penalty == "coef")
+        return replace(
+            super().core, fixed_centers=self.penalty == "coef", hurry=lambda: setattr(self, "_quick", True)
+        )
 
     def _suited(self, X: Foreign) -> Any:
         basis = self._targets.models[0].core.basis() if self._targets else self._basis
@@ -201,12 +206,22 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         # A penalty α on the coefficients smooths as √α does on the norm, and reaches rounding error sooner.
         least = 0.0 if self._power == 1 else 1e-8
         alphas = candidates(self.alpha, lambda: np.array([least, np.inf]), zero=True) ** (1 / self._power)
-        return choose_kernel(rows, family, *options, search=search, alphas=(alphas[0], alphas[-1]), near=near)
+        return choose_kernel(
+            rows,
+            family,
+            *options,
+            search=search,
+            alphas=(alphas[0], alphas[-1]),
+            near=near,
+            quick=self._quick,
+        )
 
     def _fit_exact(self, problem: ExactProblem) -> list[Self]:
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
         criterion, loo, problems = self._criterion(), len(problem.rows) <= LOO_ROWS, problem.each()
         tuned = problem.merged() if self.criterion == "auto" and criterion else problem
+        if self._quick and criterion and len(tuned.rows) > QUICK_ROWS:
+            tuned = tuned.part(sample_positions(len(tuned.rows), QUICK_ROWS, self._seed))
         several = len(problems) > 1
         vectors = criterion == "loo" or (criterion == "auto" and loo) or (several and problem.power == 2)
         factor, choices = None, []

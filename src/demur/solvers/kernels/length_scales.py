@@ -11,6 +11,7 @@ from demur._utils import Array, DemurWarning
 from demur._utils.progress import report
 from demur._utils.resources import threaded
 from demur.solvers.kernels.blocks import with_slopes
+from demur.solvers.linalg.unlocked import factorise, invert
 from demur.solvers.rows import Rows
 
 Span = tuple[float, float]
@@ -19,7 +20,7 @@ ANY_ALPHA = (0.0, np.inf)
 _SPREAD = 1.0  # the prior's deviation of the log length scales about their mean
 _SINGULAR = 1e12  # stands for −ln p(y) where the matrix cannot be factorised
 _SCREEN = 400  # rows that find the neighbourhood of the optimum, before all of them refine it
-_WHOLE, _PART = 2000, 500  # more rows than the first are searched in parts of the second
+_PART = 500  # rows of each neighbourhood, in a quick search
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,7 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
     n, ones = len(y) - centered, np.ones(len(y))
     A, slopes = (upper.T for upper in with_slopes(family, X))
     A[np.diag_indices(len(y))] += noise
-    lower, failed = lapack.dpotrf(A, lower=1, overwrite_a=1)
-    if failed:
+    if (lower := factorise(A)) is None:
         return _SINGULAR, np.zeros_like(theta)
     c, g = np.hsplit(lapack.dpotrs(lower, np.column_stack([y, ones]), lower=1)[0], [-1])
     mass = g.sum()
@@ -54,7 +54,7 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
 
     # d value = ½ tr(M dA). Only M's lower triangle is filled, and all calls stay in SciPy's BLAS:
     # alternating with NumPy's leaves two pools of threads spinning against each other.
-    M = lapack.dpotri(lower, lower=1, overwrite_c=1)[0]
+    M = invert(lower)
     outer = np.hstack([c * np.sqrt(n / fit / len(fit)), g * np.sqrt(centered / abs(mass))])
     M = blas.dsyrk(-1.0, outer, 1.0, M, lower=1, overwrite_c=1)
     by_alpha = 0.5 * (M.diagonal() * noise).sum()
@@ -70,11 +70,13 @@ def tune(
     scales: Array | None = None,
     alphas: Span = ANY_ALPHA,
     near: Tuning | None = None,
+    quick: bool = False,
 ) -> Tuning:
     """Choose among `families`, and learn the length scales unless they are given.
 
     The penalty stays within `alphas`: scales that suit a penalty far below the one used would underfit.
-    `near` is what like rows gave, from which a few steps are enough.
+    `near` is what like rows gave, from which a few steps are enough. A `quick` search takes the rows a
+    neighbourhood at a time.
     """
     # Copies of a row would pass for proof that there is no noise.
     first, weights = rows.originals()
@@ -98,7 +100,14 @@ def tune(
             np.round(y / np.sqrt(np.mean(y**2, axis=0)), 6),
         )
         family, theta = _search(
-            Rows(X, y, rows.w / weight), families, centered, theta, scales is None, (low, high), bool(near)
+            Rows(X, y, rows.w / weight),
+            families,
+            centered,
+            theta,
+            scales is None,
+            (low, high),
+            bool(near),
+            quick,
         )
     start[varying] = theta[:-1]
     return Tuning(
@@ -107,7 +116,14 @@ def tune(
 
 
 def _search(
-    rows: Rows, families: tuple[str, ...], centered: bool, theta: Array, free: bool, span: Span, near: bool
+    rows: Rows,
+    families: tuple[str, ...],
+    centered: bool,
+    theta: Array,
+    free: bool,
+    span: Span,
+    near: bool,
+    quick: bool,
 ) -> tuple[str, Array]:
     limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [span]
 
@@ -143,9 +159,12 @@ def _search(
             )
         return found.fun * size, found.x
 
+    def split(theta: Array) -> list[Rows]:
+        return _neighbourhoods(rows, np.exp(theta[:-1])) if quick else [rows]
+
     if near:
-        return families[0], descend(families[0], [rows], theta, 4)[1]
-    few = rows.sample(_SCREEN, 0)
+        return families[0], descend(families[0], split(theta), theta, 4)[1]
+    few = rows.sample(_SCREEN * 3 // 4 if quick else _SCREEN, 0)
     middle = families[len(families) // 2]
     found = {middle: descend(middle, [few], theta, 40)}
     for family in families:
@@ -156,7 +175,7 @@ def _search(
     if few is rows:
         family = min(found, key=lambda name: found[name][0])
         return family, found[family][1]
-    parts = _neighbourhoods(rows, np.exp(found[middle][1][:-1])) if len(rows) > _WHOLE else [rows]
+    parts = split(found[middle][1])
     if len(found) > 1:
         middle = min(found, key=lambda name: total(found[name][1], name, parts, False)[0])
     return middle, descend(middle, parts, found[middle][1], 20)[1]

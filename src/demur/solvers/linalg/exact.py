@@ -20,6 +20,7 @@ from demur.solvers.kernels.kernel import Basis
 from demur.solvers.linalg.mixed import perturbed, rotate_mixed
 from demur.solvers.linalg.spectrum import EPS, Memo, Spectrum, effective_rows
 from demur.solvers.linalg.tridiagonal import rotate
+from demur.solvers.linalg.unlocked import factorise, invert_factor
 from demur.solvers.rows import Rows
 
 # Threaded OpenBLAS kills the process in dpotrf and dsyrk from about 24,000 rows.
@@ -210,8 +211,7 @@ def _solution(problem: ExactProblem, alpha: float, dual: Array, left: Array, mea
 def cholesky(K: Array, alpha: float, power: int) -> Array:
     A = K.T if power == 1 else blas.dsyrk(1.0, K.T, lower=1)
     A[np.diag_indices(len(A))] += alpha
-    lower, failed = lapack.dpotrf(A, lower=1, overwrite_a=1)
-    if failed:
+    if (lower := factorise(A)) is None:
         raise ValueError("The kernel matrix is not positive definite. Raise alpha, or check the kernel.")
     return lower
 
@@ -235,7 +235,7 @@ class ExactSolution:
     @cached_property
     def _inverse(self) -> Array:
         """L⁻¹. With M = L⁻¹(I − ssᵀ), MᵀM is (K̃ + αI)⁻¹ away from the intercept's direction."""
-        inverse = lapack.dtrtri(self._lower, lower=1)[0]
+        inverse = invert_factor(self._lower.copy(order="F"))
         self.__dict__.pop("_lower", None)
         return inverse
 

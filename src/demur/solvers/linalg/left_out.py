@@ -5,6 +5,7 @@ from scipy.linalg import lapack
 
 from demur._utils import Array
 from demur.solvers.linalg.exact import ExactProblem, cholesky
+from demur.solvers.linalg.unlocked import invert
 
 
 def left_out(problem: ExactProblem, alpha: float, groups: Array, wanted: Array) -> Array:
@@ -17,7 +18,7 @@ def left_out(problem: ExactProblem, alpha: float, groups: Array, wanted: Array) 
     K, _, trace = problem.matrix()
     lower = cholesky(K, max(alpha, problem.floor(trace)), 1)
     dual, along = lapack.dpotrs(lower, np.c_[problem.target, problem.axis], lower=1)[0].T
-    inverse = lapack.dpotri(lower[first:, first:], lower=1)[0]
+    inverse = invert(lower[first:, first:])
     # The intercept's direction is an eigenvector, and is taken out.
     axis, dual = problem.axis[first:] * np.sqrt(problem.axis @ along), dual[first:]
     residuals, codes = dual / np.maximum(inverse.diagonal() - axis**2, 1e-300), groups[wanted]

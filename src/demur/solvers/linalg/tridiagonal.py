@@ -10,6 +10,7 @@ from scipy.linalg import blas, eigh_tridiagonal, lapack
 
 from demur._utils import Array
 from demur._utils.compiled import compiled
+from demur.solvers.linalg.unlocked import reduce_to_tridiagonal
 
 _STEPS = 100  # for each eigenvalue; two or three are usual
 _LAPACK_ROWS = 1_200  # up to here T's eigenvectors cost little, and spare a first run the compiling
@@ -42,9 +43,7 @@ class Tridiagonal:
     @classmethod
     def of(cls, matrix: Array) -> "Tridiagonal":
         """Reduce the lower triangle of a matrix in Fortran order, in place and in its own precision."""
-        sytrd, workspace = lapack.get_lapack_funcs(("sytrd", "sytrd_lwork"), (matrix,))
-        work = int(workspace(len(matrix), lower=1)[0])
-        reflectors, d, e, tau, _ = sytrd(matrix, lower=1, lwork=work, overwrite_a=1)
+        reflectors, d, e, tau = reduce_to_tridiagonal(matrix)
         return cls(d.astype(float), e.astype(float), partial(reflect, reflectors, tau))
 
     def solve(self, reduced: Array, alphas: Array) -> Array:
