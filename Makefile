@@ -10,10 +10,9 @@ PYTEST := -m pytest -n 2
 demo: .venv/.demo
 	$(BIN)/demur demo
 
-# Many tests start a process, which is quicker with the bytecode written.
+# Many tests start a process, which is quicker with the bytecode written. Only what they import is compiled.
 test: .venv/.test
-	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .
@@ -21,7 +20,7 @@ lint: .venv/.test .venv/.lint
 	$(BIN)/mypy src
 	$(BIN)/lint-imports
 	rm -rf build/examples && $(BIN)/python docs/check_examples.py build/examples
-	$(BIN)/mypy --allow-untyped-defs --allow-redefinition-new --local-partial-types --follow-imports silent --cache-dir build/mypy build/examples
+	$(BIN)/mypy --no-strict-optional --allow-untyped-defs --allow-redefinition-new --local-partial-types --follow-imports silent --cache-dir build/mypy build/examples
 	$(BIN)/mkdocs build --quiet
 
 reference: .venv/.test
@@ -53,9 +52,9 @@ lowest: .venv/.pip
 	touch $@
 
 .venv/.test: .venv/.pip $(PINS)
-	$(INSTALL) --editable '.[$(EXTRAS)]' --group test
+	$(INSTALL) --no-compile --editable '.[$(EXTRAS)]' --group test
 	touch $@
 
 .venv/.lint: .venv/.pip $(PINS)
-	$(INSTALL) --group lint
+	$(INSTALL) --no-compile --group lint
 	touch $@

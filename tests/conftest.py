@@ -4,6 +4,14 @@ import shutil
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_loops():
+    """Small jobs start on the plain versions, whose last digits differ. No test may straddle the change."""
+    from demur._utils import compiled
+
+    compiled._steps_left = 0
+
+
 @pytest.fixture(scope="session")
 def browser():
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip

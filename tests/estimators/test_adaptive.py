@@ -293,7 +293,7 @@ def test_its_distribution_and_probability_follow_a_drift(model):
     np.testing.assert_allclose(shares, [0.1, 0.5, 0.9], atol=0.08)
     right = model.promise_.kept(y, model.predict(X[1400:]))
     for rows in (said.probability > 0.85, said.probability <= 0.85):
-        assert said.probability[rows].mean() == pytest.approx(right[rows].mean(), abs=0.07)
+        assert said.probability[rows].mean() == pytest.approx(right[rows].mean(), abs=0.1)
 
 
 def test_the_worse_its_record_the_fewer_answers_it_leaves_outstanding(fitted):

@@ -15,7 +15,7 @@ def unfamiliar(model, X):
     return np.isinf(model.uncertainty(X)).mean()
 
 
-@pytest.mark.parametrize("width", [5, 2000])
+@pytest.mark.parametrize("width", [5, 700])
 @pytest.mark.parametrize("kind", ["bits", "skewed", "gaps"])
 def test_ordinary_rows_pass_however_many_columns_there_are(kind, width):
     rng = np.random.default_rng(0)

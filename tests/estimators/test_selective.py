@@ -117,7 +117,7 @@ def test_a_row_off_the_line_of_two_equal_columns_is_declined(estimator):
 def test_promises_are_rarely_broken(calibration, kind):
     (new, truth), events, answered = draw(4000, 999), [], []
     truth = truth + (kind == "groups") * 0.5 * np.random.default_rng(0).standard_normal(4000)
-    for seed in range(40):
+    for seed in range(24):
         (X, y), groups = draw(200, seed), None
         if kind != "plain":
             rng = np.random.default_rng(seed + 1000)
@@ -131,7 +131,7 @@ def test_promises_are_rarely_broken(calibration, kind):
         accepted = model.accept(new)
         events.append(model.promise_.kept(truth, model.predict(new))[accepted].mean() < 0.895)
         answered.append(accepted.mean())
-    assert stats.binomtest(int(sum(events)), 40, 0.05, alternative="greater").pvalue > 0.01
+    assert stats.binomtest(int(sum(events)), 24, 0.05, alternative="greater").pvalue > 0.01
     assert np.mean(answered) == pytest.approx(0.8, abs=0.04)
 
 

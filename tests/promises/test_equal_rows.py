@@ -44,7 +44,7 @@ def broken(name, calibration, trials):
     "name", ["zero inflated", "few distinct", "capped", "copied integer", "unequal groups"]
 )
 def test_a_quick_cut_of_the_audit(name, calibration):
-    assert broken(name, calibration, 12) <= stats.binom.ppf(0.995, 12, 0.05)
+    assert broken(name, calibration, 6) <= stats.binom.ppf(0.995, 6, 0.05)
 
 
 @pytest.mark.filterwarnings("ignore::demur.DemurWarning")

@@ -94,9 +94,12 @@ def shaped():
 
     def molecules():
         ends = ("O", "N", "Cl", "C(=O)O", "c1ccccc1", "C#N", "OC", "S")
-        smiles = ["C" * length + end for length in range(1, 11) for end in ends]
+        smiles = ["CCCC" + end for end in ends]
         y = np.array([len(one) for one in smiles]) + np.random.default_rng(0).normal(size=len(smiles))
-        return linear().fit(pa.table({"smiles": smiles}), y, order=False), {"smiles": smiles[::7]}
+        model = demur.SelectiveRegressor(
+            demur.KernelRidge(kernel="tanimoto"), reliability=0.5, confidence=0.6
+        )
+        return model.fit(pa.table({"smiles": smiles}), y, order=False), {"smiles": [*smiles[::3], "CCCO"]}
 
     def few_centres():
         """The limits are lowered, so that the model stays small."""

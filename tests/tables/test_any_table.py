@@ -15,8 +15,8 @@ from sklearn.gaussian_process.kernels import Matern
 
 import demur
 from demur import BlendedRegressor, KernelRidge, LeastSquares, SelectiveRegressor
+from demur.solvers.kernels.doubt import KernelDoubt
 from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.kernels.survey import Survey
 from demur.solvers.linalg.exact import ExactProblem
 from demur.solvers.linalg.left_out import left_out
 from demur.solvers.rows import Rows
@@ -167,8 +167,8 @@ def test_the_signs_of_doubt_match_their_definitions():
     variance = [
         1 - K[i, j] @ np.linalg.solve(K[np.ix_(j, j)] + 0.1 * np.eye(10), K[j, i]) for i, j in enumerate(near)
     ]
-    assert_allclose(Survey(alpha=0.1)(basis, coef, X, groups), [K @ coef, variance])
-    assert_allclose(Survey(epsilon=0.2)(basis, coef, X, groups)[1], ((squares + 0.2) ** -2).sum(axis=1))
+    assert_allclose(KernelDoubt(alpha=0.1)(basis, coef, X, groups), [K @ coef, variance])
+    assert_allclose(KernelDoubt(epsilon=0.2)(basis, coef, X, groups)[1], ((squares + 0.2) ** -2).sum(axis=1))
 
 
 def test_a_packed_forest_loses_nothing_in_under_three_bytes_a_node():

@@ -105,8 +105,8 @@ def _announce_one(voice: Voice, head: Head, path: Path, name: str) -> Summary:
 
 
 def _segments_table(policy: PerSegment) -> str:
-    cells, pooled = [], np.bincount(policy.homes) > 1
-    for value, home in zip(policy.segments.values, policy.homes, strict=True):
+    cells, pooled = [], np.bincount(policy.policy_of) > 1
+    for value, home in zip(policy.segments.values, policy.policy_of, strict=True):
         own = policy.policies[home].promise
         state = "declined" if not own.certified else "pooled" if pooled[home] else ""
         band = own.band.short if own.certified and isinstance(own, Promise) else ""

@@ -243,8 +243,8 @@ def offers_of(head: Head) -> list[Promise]:
 def _threshold(policy: Any) -> Any:
     if not isinstance(policy, PerSegment):
         return float(policy.threshold)
-    homes = zip(policy.segments.values, policy.homes, strict=True)
-    return {value: _threshold(policy.policies[home]) for value, home in homes}
+    places = zip(policy.segments.values, policy.policy_of, strict=True)
+    return {value: _threshold(policy.policies[place]) for value, place in places}
 
 
 def check_request(tolerance: Any, coverage: Any, reliability: Any) -> Target:

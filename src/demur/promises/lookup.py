@@ -20,7 +20,7 @@ class SegmentPromises(Mapping[Any, Any]):
         return iter(self._policy.segments.values)
 
     def __len__(self) -> int:
-        return len(self._policy.homes)
+        return len(self._policy.policy_of)
 
     def __repr__(self) -> str:
         return "\n".join(f"{value}: {promise}" for value, promise in self.items())

@@ -23,23 +23,23 @@ _ROOM = 1.3  # a segment stands alone if it can expect this many times the fewes
 
 @dataclass(frozen=True)
 class PerSegment:
-    """The segment with each code follows `policies[homes[code]]`. One that training never had is declined."""
+    """Each segment follows `policies[policy_of[code]]`. One that training never had is declined."""
 
     promise: Any
     segments: Segments
-    homes: Array
+    policy_of: Array
     policies: tuple[Policy, ...]
 
     def rule(self, rows: Assessment) -> Ruling:
-        name, homes = self.segments.name, self._homes(rows)
+        name, policy_of = self.segments.name, self._policy_of(rows)
         unseen = Reason("uncertified", f"there is no promise for a value of {name!r} that is new", name)
         small = Reason("uncertified", f"there is no promise for this value of {name!r}", name)
         whole = self.policies[0].rule(rows)
         whole.accepted[:], whole.reason[:], whole.width[:] = False, reasons(1, unseen), np.inf
         if whole.verdict is not None:
             whole.verdict[:] = ""
-        for home in np.unique(homes[homes != UNSEEN]):
-            policy, own = self.policies[home], homes == home
+        for place in np.unique(policy_of[policy_of != UNSEEN]):
+            policy, own = self.policies[place], policy_of == place
             ruling = policy.rule(rows[own])
             for field in fields(ruling):
                 if (values := getattr(ruling, field.name)) is not None:
@@ -49,15 +49,17 @@ class PerSegment:
         return whole
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
-        hits, homes = np.zeros(len(rows), dtype=bool), self._homes(rows)
-        for home in np.unique(homes[homes != UNSEEN]):
-            hits[homes == home] = self.policies[home].right(truth[homes == home], rows[homes == home])
+        hits, policy_of = np.zeros(len(rows), dtype=bool), self._policy_of(rows)
+        for place in np.unique(policy_of[policy_of != UNSEEN]):
+            hits[policy_of == place] = self.policies[place].right(
+                truth[policy_of == place], rows[policy_of == place]
+            )
         return hits
 
     def claims(self, rows: Assessment) -> list[Claim]:
-        found, homes = [], self._homes(rows)
-        for home, policy in enumerate(self.policies):
-            name, own = _name(self.segments, self.homes == home), homes == home
+        found, policy_of = [], self._policy_of(rows)
+        for place, policy in enumerate(self.policies):
+            name, own = _name(self.segments, self.policy_of == place), policy_of == place
             parts = [Claim(f"{name}: {c.label}", c.rows & own, c.reliability) for c in policy.claims(rows)]
             found += parts or [Claim(name, own, policy.promise.least_reliability)]
         return found
@@ -65,10 +67,10 @@ class PerSegment:
     def promise_for(self, value: Any) -> Any:
         if (code := self.segments.code(value)) == UNSEEN:
             raise KeyError(f"No training row had {value!r} for {self.segments.name!r}, so it has no promise.")
-        return self.policies[self.homes[code]].promise
+        return self.policies[self.policy_of[code]].promise
 
-    def _homes(self, rows: Assessment) -> Array:
-        return np.append(self.homes, UNSEEN)[rows.segment]
+    def _policy_of(self, rows: Assessment) -> Array:
+        return np.append(self.policy_of, UNSEEN)[rows.segment]
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,10 @@ class Segmented:
         return self.request.criterion
 
     def certify(self, evidence: Evidence) -> PerSegment:
-        return self._each(evidence, self._homes(evidence), lambda request, own, _: request.certify(own))
+        return self._each(evidence, self._policy_of(evidence), lambda request, own, _: request.certify(own))
 
     def shortfalls(self, policy: PerSegment, evidence: Evidence) -> list[str]:
-        found = self._remarks(evidence, policy.homes, policy.policies)
+        found = self._remarks(evidence, policy.policy_of, policy.policies)
         return found or list(filter(None, self.request.shortfalls(policy, evidence)))
 
     def offers(self, evidence: Evidence, first: PerSegment, reliability: float) -> list[PerSegment]:
@@ -103,7 +105,9 @@ class Segmented:
 
     def pick(self, evidence: Evidence, first: PerSegment, target: Target) -> PerSegment:
         return self._each(
-            evidence, first.homes, lambda request, own, home: request.pick(own, first.policies[home], target)
+            evidence,
+            first.policy_of,
+            lambda request, own, place: request.pick(own, first.policies[place], target),
         )
 
     @property
@@ -127,28 +131,28 @@ class Segmented:
     def _counts(self, rows: Assessment, weights: Array | None = None) -> Array:
         return np.bincount(rows.segment + 1, weights, len(self.segments.values) + 1)[1:]
 
-    def _homes(self, evidence: Evidence) -> Array:
-        """As many of the largest segments as can stand alone do, and the rest share the last home."""
+    def _policy_of(self, evidence: Evidence) -> Array:
+        """As many of the largest segments as can stand alone do, and the rest share the last place."""
         expected = self._expected(evidence)
         order, alone = np.argsort(-expected, kind="stable"), 0
         while alone < len(order) and expected[order[alone]] >= self._enough(min(alone + 2, len(order))):
             alone += 1
-        homes = np.full(len(order), alone)
-        homes[np.sort(order[:alone])] = np.arange(alone)
-        return homes
+        policy_of = np.full(len(order), alone)
+        policy_of[np.sort(order[:alone])] = np.arange(alone)
+        return policy_of
 
     def _enough(self, parts: int) -> float:
         return _ROOM * float(self._shared(parts).fewest_rows)
 
     def _each(
-        self, evidence: Evidence, homes: Array, find: Callable[[Any, Evidence, int], Any]
+        self, evidence: Evidence, policy_of: Array, find: Callable[[Any, Evidence, int], Any]
     ) -> PerSegment:
-        count, name, policies, shares = int(homes.max()) + 1, self.segments.name, [], []
+        count, name, policies, shares = int(policy_of.max()) + 1, self.segments.name, [], []
         drawn = evidence.pool.rows if evidence.pool else evidence.rows
-        for home in range(count):
-            codes = np.flatnonzero(homes == home)
+        for place in range(count):
+            codes = np.flatnonzero(policy_of == place)
             own = evidence.where(lambda rows, codes=codes: np.isin(rows.segment, codes))  # type: ignore[misc]
-            policy, values = find(self._shared(count), own, home), self._values(homes == home)
+            policy, values = find(self._shared(count), own, place), self._values(policy_of == place)
             scope = (
                 f"where {name!r} is {values}" if len(codes) == 1 else f"over {values} of {name!r} together"
             )
@@ -158,10 +162,12 @@ class Segmented:
             shares.append(np.isin(drawn.segment, codes).mean())
         promises = [policy.promise for policy in policies]
         best = max(promises, key=lambda promise: (promise.certified, promise.rows))
-        terms, remarks = evidence.terms, self._remarks(evidence, homes, tuple(policies))
+        terms, remarks = evidence.terms, self._remarks(evidence, policy_of, tuple(policies))
         if best.certified:
             kind = "value" if self.segments.edges is None else "band"
-            scope = f"for each {kind} of {name!r}{' that stands alone' * (count < len(homes))}, all at once"
+            scope = (
+                f"for each {kind} of {name!r}{' that stands alone' * (count < len(policy_of))}, all at once"
+            )
             varied = (
                 len({getattr(promise, "tolerance", None) for promise in promises if promise.certified}) > 1
             )
@@ -173,14 +179,14 @@ class Segmented:
                 promise.per for promise in promises if promise.certified and promise.per != "row"
             )
         whole = replace(best.joined(promises, shares), **terms | {"note": note, "scope": scope})
-        return PerSegment(whole, self.segments, homes, tuple(policies))
+        return PerSegment(whole, self.segments, policy_of, tuple(policies))
 
-    def _remarks(self, evidence: Evidence, homes: Array, policies: tuple[Policy, ...]) -> list[str]:
+    def _remarks(self, evidence: Evidence, policy_of: Array, policies: tuple[Policy, ...]) -> list[str]:
         """Which segments are pooled or declined, and how many more labels would do."""
-        expected, sizes, found = self._expected(evidence), np.bincount(homes), []
-        certified = np.array([policy.promise.certified for policy in policies])[homes]
-        enough = self._enough(min(len(policies) + 1, len(homes)))
-        pooled = certified & (sizes[homes] > 1)
+        expected, sizes, found = self._expected(evidence), np.bincount(policy_of), []
+        certified = np.array([policy.promise.certified for policy in policies])[policy_of]
+        enough = self._enough(min(len(policies) + 1, len(policy_of)))
+        pooled = certified & (sizes[policy_of] > 1)
         fates = {
             "are pooled, and the promise is for them together, not for each": pooled,
             "have no promise, and are declined": ~certified,
@@ -194,11 +200,11 @@ class Segmented:
                     found[-1] += f" To stand alone, each needs at least {more} more calibration rows."
                 elif chosen is not pooled:
                     found[-1] += (
-                        f" For {self._values(homes == homes[chosen][0])}: "
-                        f"{policies[homes[chosen][0]].promise.note}"
+                        f" For {self._values(policy_of == policy_of[chosen][0])}: "
+                        f"{policies[policy_of[chosen][0]].promise.note}"
                     )
         for verdicts in sorted({kind for policy in policies for kind in policy.promise.withheld}):
-            chosen = np.array([verdicts in policy.promise.withheld for policy in policies])[homes]
+            chosen = np.array([verdicts in policy.promise.withheld for policy in policies])[policy_of]
             found.append(
                 f"Rows with {self._values(chosen)} for {self.segments.name!r} get no {verdicts}, "
                 "which could not be certified."

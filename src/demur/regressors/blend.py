@@ -23,9 +23,9 @@ from demur.regressors.lazy import lazy_rows
 from demur.regressors.warp import Warp
 from demur.regressors.weighing import best_weights, emphasis_on
 from demur.solvers.folds import folds, others
+from demur.solvers.kernels.doubt import KernelDoubt
 from demur.solvers.kernels.expansion import Expansion
 from demur.solvers.kernels.local import Local
-from demur.solvers.kernels.survey import Survey
 from demur.solvers.rows import Rows, Stream, fingerprints, group_codes
 from demur.solvers.sparse import Sparse, dense
 from demur.solvers.trees.contrasts import contrasts
@@ -37,6 +37,7 @@ from demur.tables.columns.schema import Schema
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _FOREST_ROWS = 30_000, 100_000  # of large data
+_OVERLAP_ROWS = 2500  # with more, one part at a time uses the cores well, and takes less memory
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 
 
@@ -82,7 +83,7 @@ class BlendedRegressor(Regressor):
     _parts: Any
     _expansion: Expansion | None = None
     _local: Local | None = None
-    _surveys: tuple[Survey, ...] = ()
+    _doubts: tuple[KernelDoubt, ...] = ()
     _schema: Schema | None = None
 
     def __init__(
@@ -154,8 +155,10 @@ class BlendedRegressor(Regressor):
         self._expansion, self._local = (first.model, first.local) if first else (None, None)
         self.weights_ = np.array(_KERNEL_ONLY)
         self.alpha_, self.path_, self.objective_ = kernel.alpha_, kernel.path_, kernel.objective_
-        self._surveys = (
-            (Survey(alpha=max(kernel.alpha_, 1e-6)), Survey.of_crowding(parts[0].basis)) if parts else ()
+        self._doubts = (
+            (KernelDoubt(alpha=max(kernel.alpha_, 1e-6)), KernelDoubt.of_crowding(parts[0].basis))
+            if parts
+            else ()
         )
 
     @any_penalty()
@@ -169,7 +172,7 @@ class BlendedRegressor(Regressor):
         kernels = Kernels(kernel, warped, groups, bits, seed)
         grow: Callable[[], Any] = partial(fit_trees, table, groups, self.n_trees, self.n_rounds, seed)
         jobs = [*kernels.jobs, grow]
-        trees: Any = (side_by_side(jobs) if kernels.are_exact else [job() for job in jobs])[-1]
+        trees: Any = (side_by_side(jobs) if len(rows) <= _OVERLAP_ROWS else [job() for job in jobs])[-1]
         first, second = kernels.finish(trees.held_out)
         self._adopt(kernel, (second.model, trees.forest, trees.boosted), first)
         parts = np.column_stack([first.held_out, second.held_out, *trees.held_out])
@@ -243,16 +246,16 @@ class BlendedRegressor(Regressor):
         if self._local:
             residual, variance = self._local(Z)
             return kernel.predict(Z) + residual, {"variance": variance}
-        if not self._surveys:
+        if not self._doubts:
             return kernel.predict(Z), {}
-        sums, variance = self._surveys[0](kernel.basis, kernel.coef, Z, groups)
+        sums, variance = self._doubts[0](kernel.basis, kernel.coef, Z, groups)
         return sums + kernel.intercept, {"variance": variance}
 
     def _second_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
         kernel = self._parts[0]
-        if not self._surveys:
+        if not self._doubts:
             return kernel.predict(Z), {}
-        sums, crowding = self._surveys[1](kernel.basis, kernel.coef, kernel.placed(Z), groups)
+        sums, crowding = self._doubts[1](kernel.basis, kernel.coef, kernel.placed(Z), groups)
         return kernel.finished(sums), {"crowding": crowding}
 
     def _each(self, X: Array) -> tuple[Array, Signals]:

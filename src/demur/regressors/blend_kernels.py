@@ -60,7 +60,7 @@ class Kernels:
     def __init__(self, ridge: KernelRidge, rows: Rows, groups: Array, bits: Array, seed: int) -> None:
         self._ridge, self._rows, self._groups, self._bits, self._seed = ridge, rows, groups, bits, seed
         self._exact: dict[int, Part] = {}
-        self.are_exact = len(rows) <= _EXACT_ROWS
+        self._are_exact = len(rows) <= _EXACT_ROWS
 
     @property
     def jobs(self) -> list[Callable[[], None]]:
@@ -69,7 +69,7 @@ class Kernels:
     def finish(self, others: Sequence[Array]) -> list[Part]:
         """Choose the centres. `others` are the held-out predictions of the blend's other parts."""
         rows, blend, free = self._rows, _Blend(self._rows, others), isinstance(self._ridge.n_centers, str)
-        if self.are_exact:
+        if self._are_exact:
             # Only the exact fit learns its length scales again without each row.
             first = self._first if free and len(rows) >= _LEAK * rows.X.shape[1] else None
             return _thinned(blend, [first, self._second], [self._exact[0], self._exact[1]])
@@ -83,7 +83,7 @@ class Kernels:
         return _grown(blend, [fit, self._second], parts, least)
 
     def _begin_first(self) -> None:
-        if self.are_exact:
+        if self._are_exact:
             own = kernel_alone(self._ridge, self._rows, self._groups, self._seed)
             self._alpha, self.leverage = self._ridge.alpha_, own["leverage"]
             self._exact[0] = Part(None, own["prediction"])
@@ -92,7 +92,7 @@ class Kernels:
 
     def _begin_second(self) -> None:
         self._directions = Directions.learn(self._rows, self._groups, self._seed, self._bits)
-        if self.are_exact:
+        if self._are_exact:
             self._exact[1] = Part(*self._directions.exactly())
 
     def _first(self, count: int) -> Part:
@@ -131,15 +131,15 @@ def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int
     if len(rows) > _EXACT_ROWS:
         ridge.set_params(n_centers=_ALONE_CENTERS if ridge.n_centers == "auto" else ridge.n_centers)
     elif len(rows) >= _LEAK * rows.X.shape[1]:
-        (pilot := clone(ridge)).core.hurry()
-        pilot.core.fit(rows.sample(QUICK_ROWS, seed))
+        with (pilot := clone(ridge)).core.hurried():
+            pilot.core.fit(rows.sample(QUICK_ROWS, seed))
         found, path = _kernel_of(pilot), pilot.path_
         ridge.set_params(alpha=pilot.alpha_, kernel=found.family, length_scale=found.scale, standardize=False)
-    ridge.core.hurry()
-    if groups is None:
-        ridge.core.fit(rows)
-    else:
-        own = ridge.core.fit_held_out(rows, groups)
+    with ridge.core.hurried():
+        if groups is None:
+            ridge.core.fit(rows)
+        else:
+            own = ridge.core.fit_held_out(rows, groups)
     ridge.path_ = path or ridge.path_
     ridge.core.forget()
     return own

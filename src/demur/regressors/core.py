@@ -1,6 +1,7 @@
 """What the rest of demur may ask of a regressor. Every matrix here is already validated."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,7 @@ class Core(Reach):
         places and signals. Or None
     with_rows : gives a regressor that has learned more rows, with no new factorisation; or None
     forget : drops what only `partial_fit` needs
-    hurry : makes its fits search for length scales by neighbourhoods, and choose the penalty on a sample
+    hurried : inside this, fits search for length scales by neighbourhoods, and for the penalty on a sample
     max_rows : the most rows that it takes, if there is a limit
     costly_leverage : whether its other signals are so good that a score should not wait for the leverage
     fixed_centers : whether its class is the span of the centres, so that h vanishes far from them
@@ -66,7 +67,7 @@ class Core(Reach):
     fit_large: Callable[[Stream, Rows, Array], tuple[Array, Signals]] | None = None
     with_rows: Callable[[Rows], Any] | None = None
     forget: Callable[[], None] = lambda: None
-    hurry: Callable[[], None] = lambda: None
+    hurried: Callable[[], AbstractContextManager[None]] = nullcontext
     max_rows: int | None = None
     costly_leverage: bool = False
     fixed_centers: bool = False

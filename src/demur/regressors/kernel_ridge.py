@@ -1,5 +1,7 @@
 """Kernel ridge regression: the LS-SVM, and the mean and deviation of a Gaussian process."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -147,9 +149,15 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
 
     @property
     def core(self) -> Core:
-        return replace(
-            super().core, fixed_centers=self.penalty == "coef", hurry=lambda: setattr(self, "_quick", True)
-        )
+        return replace(super().core, fixed_centers=self.penalty == "coef", hurried=self._hurried)
+
+    @contextmanager
+    def _hurried(self) -> Iterator[None]:
+        self._quick = True
+        try:
+            yield
+        finally:
+            del self._quick
 
     def _suited(self, X: Foreign) -> Any:
         basis = self._targets.models[0].core.basis() if self._targets else self._basis

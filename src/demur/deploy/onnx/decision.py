@@ -122,7 +122,7 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
         """A number that each segment's policy has, for each row."""
         if codes is None or not isinstance(policy, PerSegment):
             return values[0]
-        return codes.looked_up(np.append(np.array(values)[policy.homes], unseen))
+        return codes.looked_up(np.append(np.array(values)[policy.policy_of], unseen))
 
     def why(prediction: float) -> Operand:
         kinds = _kinds_of_refusal(head, prediction)
@@ -168,7 +168,7 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
 
 def _kinds_of_refusal(head: Head, prediction: float) -> Array:
     """The policy's own reason to decline a familiar row: in each segment, and last in a new one."""
-    count = len(head.policy.homes) if isinstance(head.policy, PerSegment) else 0
+    count = len(head.policy.policy_of) if isinstance(head.policy, PerSegment) else 0
     ones = np.ones(count + 1)
     rows = Assessment(prediction * ones, ones, ones, ones > 0, np.r_[:count, UNSEEN])
     return np.array([REASONS.index(reason.kind) for reason in head.policy.rule(rows).reason], dtype=float)

@@ -10,9 +10,9 @@ from demur.deploy.onnx.graph import ML, NotPortableError, Operand, stacked, wher
 from demur.deploy.storage.parts import attributes_of, part_name
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.learners.monotone import MonotoneTrees
+from demur.solvers.kernels.doubt import NEAR, TIE
 from demur.solvers.kernels.formulas import FAR, ORDER
 from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.kernels.survey import NEAR, TIE
 from demur.solvers.linalg.exact import ExactSolution
 from demur.solvers.linalg.features import FeatureSolution, LinearMap
 from demur.solvers.linalg.spectrum import EPS
@@ -82,7 +82,7 @@ def _blend(own: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
 
 
 def _variance(basis: Basis, X: Operand, alpha: float) -> Operand:
-    """As in `kernels.survey`."""
+    """As in `kernels.doubt`."""
     if basis.kernel.family not in ORDER:
         return -(_kernel(basis, X) ** 4).reduce()
     return _kriged(basis, X, np.full(len(basis), alpha), np.zeros(len(basis)), TIE)[1]

@@ -10,9 +10,9 @@ from demur._utils import Array
 from demur._utils.resources import blocks, threaded
 from demur.solvers.folds import folds, others
 from demur.solvers.kernels.blocks import from_squares
+from demur.solvers.kernels.doubt import NEAR
 from demur.solvers.kernels.formulas import STATIONARY
 from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.kernels.survey import NEAR
 from demur.solvers.rows import Rows
 
 _WIDEST, _MOST_CELLS = 32, 10**6  # beyond these the search is slow, or the file large

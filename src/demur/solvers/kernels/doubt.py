@@ -23,14 +23,14 @@ TIE = 1e-10  # of two centres equally near, the first is nearer by this share, h
 
 
 @dataclass(frozen=True)
-class Survey:
+class KernelDoubt:
     """The settings for one model: its penalty, or 0 for no variance, and ε, or 0 for no crowding."""
 
     alpha: float = 0.0
     epsilon: float = 0.0
 
     @classmethod
-    def of_crowding(cls, basis: Basis) -> "Survey":
+    def of_crowding(cls, basis: Basis) -> "KernelDoubt":
         centers = basis.kernel.place(basis.centers)
         squares = evaluate(None, centers[sample_positions(len(centers), 200, 0)], centers)
         apart = np.where(squares > 1e-12, squares, np.inf).min(axis=1)
