@@ -76,7 +76,7 @@ class Kernels:
         fit: Fit = cache(self._first) if free else _always(self._first(int(self._ridge.n_centers)))
         least, kernel = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS, _kernel_of(self._ridge)
         parts = [fit(least), self._second(least)]
-        if Local.suits(kernel, rows):
+        if Local.suits(kernel, rows, self._groups):
             local = _with_local(fit, Local.over(kernel, self._alpha, rows), rows, self._groups, self._seed)
             parts = blend.settled([local(least), parts[1]])
             fit = local if parts[0].local else fit

@@ -39,8 +39,9 @@ class Local:
     values: Array
 
     @staticmethod
-    def suits(kernel: Kernel, rows: Rows) -> bool:
-        return kernel.family in STATIONARY and rows.X.shape[1] <= _WIDEST and rows.X.size <= _MOST_CELLS
+    def suits(kernel: Kernel, rows: Rows, groups: Array) -> bool:
+        small = rows.X.shape[1] <= _WIDEST and rows.X.size <= _MOST_CELLS
+        return kernel.family in STATIONARY and small and groups.max() >= NEAR
 
     @classmethod
     def over(cls, kernel: Kernel, alpha: float, rows: Rows) -> "Local":
