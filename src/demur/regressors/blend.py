@@ -14,7 +14,7 @@ from demur._utils.progress import report
 from demur._utils.resources import side_by_side
 from demur.regressors.base import Regressor
 from demur.regressors.blend_kernels import Kernels, Part, any_penalty, kernel_alone
-from demur.regressors.blend_trees import fit_trees, forest_of_sample
+from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned
 from demur.regressors.core import LARGE, Core, Signals
 from demur.regressors.directional import project, shortened
 from demur.regressors.fingerprints import fingerprint_columns
@@ -186,7 +186,10 @@ class BlendedRegressor(Regressor):
             | signs
             | self._second_kernel(warped.X, groups)[1]
         )
-        return self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
+        found = self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
+        forest = thinned(trees.forest, self.weights_[2], trees.spread, found["prediction"] - rows.y)
+        self._parts = second.model, forest, trees.boosted
+        return found
 
     @any_penalty()
     def _fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:

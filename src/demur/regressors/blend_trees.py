@@ -10,6 +10,8 @@ from demur.solvers.trees.boosting import boost
 from demur.solvers.trees.forest import Forest, Grid, affordable, grow_forest
 
 _KEPT = 72  # trees of the forest. Few rows grow more, so that enough are out of bag
+_FEWEST = 24  # that it keeps however little it weighs. Its spread out of bag came from no more
+_WORTH = 0.002  # the share of the blend's squared error that is worth more trees
 _NODES = 2_600_000  # about 6 MB in a file
 
 
@@ -57,6 +59,15 @@ def fit_trees(table: Rows, groups: Array, most_trees: int, rounds: int, seed: in
         grid=grid,
     )
     return Trees(forest, boosted, [by_forest, by_boosted], spread, spread * np.sqrt(bag / (1 - bag) / trees))
+
+
+def thinned(forest: Forest, weight: float, spread: Array, errors: Array) -> Forest:
+    """The trees that a blend needs, given the forest's `weight` in it and its held-out `errors`.
+
+    A mean of k trees adds (weight·spread)² / k to the squared error.
+    """
+    scatter, allowed = weight**2 * float(spread @ spread), _WORTH * float(errors @ errors)
+    return forest.first(max(_FEWEST, int(scatter / allowed))) if allowed else forest
 
 
 def forest_of_sample(table: Rows, most_trees: int, seed: int) -> Forest:

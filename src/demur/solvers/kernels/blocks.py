@@ -66,13 +66,10 @@ def weighted_sums(family: str, X: Array, columns: Array, coef: Array) -> Array:
 
 def nearest(X: Array, columns: Array) -> Array:
     """A nearest centre to each row, to within rounding: by ‖z‖² − 2xᵀz, which BLAS makes quick."""
-    lengths, doubled = np.einsum("ij,ij->j", columns, columns), -2 * columns
-
-    def part(band: slice) -> Array:
-        apart = X[band] @ doubled
-        return np.add(apart, lengths, out=apart).argmin(axis=1)
-
-    return np.concatenate(threaded(part, blocks(len(X), len(lengths), 2 * _BAND_BYTES) or [slice(0)]))
+    terms = np.vstack([-2 * columns, np.einsum("ij,ij->j", columns, columns)])
+    X = np.column_stack([X, np.ones(len(X))])
+    bands = blocks(len(X), columns.shape[1], _BAND_BYTES) or [slice(0)]
+    return np.concatenate(threaded(lambda band: (X[band] @ terms).argmin(axis=1), bands))
 
 
 def with_slopes(family: str, X: Array, whole: bool = False) -> tuple[Array, Array]:
@@ -116,9 +113,11 @@ def _fill_squares(X: Array, columns: Array, lengths: Array | None, first: int, o
     """
     if lengths is not None and len(X) > 4:
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = np.einsum("ij,ij->i", X, X)[:, None] + lengths
-            np.add(np.matmul(-2 * X, columns, out=out), sums, out=out)
-            rows, centers = np.nonzero(~(out > 1e-3 * sums))
+            own = np.einsum("ij,ij->i", X, X)[:, None]
+            np.matmul(-2 * X, columns, out=out)
+            out += lengths
+            out += own
+            rows, centers = np.divmod(np.flatnonzero(~(out > 2e-3 * own)), len(lengths))
             for some in blocks(len(rows), len(columns), _SHARE_BYTES):
                 apart = X[rows[some]] - columns.T[centers[some]]
                 out[rows[some], centers[some]] = np.einsum("ij,ij->i", apart, apart)
@@ -127,26 +126,24 @@ def _fill_squares(X: Array, columns: Array, lengths: Array | None, first: int, o
     elif is_small(out.size * len(columns) / 8):
         out[:] = distance.cdist(X, columns.T, "sqeuclidean")
     else:
-        _squares(X, columns, first, max(_TILE // len(columns) // 64 * 64, 256), out)
+        tile = max(_TILE // len(columns) // 64 * 64, 256)
+        _squares(X, columns, np.zeros(columns.shape[1]), first, tile, out)
 
 
 @compiled(fastmath={"contract"}, _nrt=False)
-def _squares(X: Array, columns: Array, first: int, tile: int, out: Array) -> None:
+def _squares(X: Array, columns: Array, zeros: Array, first: int, tile: int, out: Array) -> None:
+    """Four features at a time. `zeros` stands for those that the last four lack."""
     features, width = columns.shape
     for start in range(first, width, tile):
         # Unsigned places cannot be negative, so the loops over them need no test and are vectorised.
         low, high = np.uint64(start), np.uint64(start + tile if start + tile < width else width)
         for i in range(len(X)):
-            row, a, p = out[i], X[i, 0], columns[0]
-            for m in range(low, high):
-                row[m] = (a - p[m]) * (a - p[m])
-            for j in range(1, features - 3, 4):
-                a, b, c, d = X[i, j], X[i, j + 1], X[i, j + 2], X[i, j + 3]
-                p, q, r, s = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
+            row = out[i]
+            for j in range(0, features, 4):
+                a, p = X[i, j], columns[j]
+                b, q = (X[i, j + 1], columns[j + 1]) if j + 1 < features else (0.0, zeros)
+                c, r = (X[i, j + 2], columns[j + 2]) if j + 2 < features else (0.0, zeros)
+                d, s = (X[i, j + 3], columns[j + 3]) if j + 3 < features else (0.0, zeros)
                 for m in range(low, high):
                     e, f, g, h = a - p[m], b - q[m], c - r[m], d - s[m]
-                    row[m] = row[m] + e * e + f * f + g * g + h * h
-            for j in range(features - (features - 1) % 4, features):
-                a, p = X[i, j], columns[j]
-                for m in range(low, high):
-                    row[m] += (a - p[m]) * (a - p[m])
+                    row[m] = (row[m] if j else 0.0) + e * e + f * f + g * g + h * h

@@ -108,6 +108,13 @@ class Forest:
         feature, cut, left, value = map(np.concatenate, zip(*trees, strict=True))
         return cls(grid, roots, feature, cut, left + np.repeat(roots, sizes), value, center, unit)
 
+    def first(self, count: int) -> "Forest":
+        """The forest of its first trees, if they still lie as `join` laid them."""
+        if count >= len(self.roots):
+            return self
+        nodes = (part[: self.roots[count]].copy() for part in (self.feature, self.cut, self.left, self.value))
+        return Forest(self.grid, self.roots[:count], *nodes, self.center, self.unit)
+
     def predict(self, X: Array) -> tuple[Array, Array]:
         """The mean and the deviation over the trees, each (n,), for X (n, d)."""
         return self.moments(self._sums(X), len(self.roots))

@@ -10,9 +10,9 @@ from demur._utils.compiled import compiled, is_small
 from demur.solvers.trees.growth import LEAF
 
 _SHALLOW = 8  # levels in which asking whether a walk has ended would cost more than it saves
-# A node as one word: its cut in the low 16 bits, then 22 of feature, then its left child.
-_FEATURE, _LEFT = np.uint64(16), np.uint64(38)
-_CUTS, _FEATURES = np.uint64(2**16 - 1), np.uint64(2**22 - 1)
+_TILE = 8  # rows that walk side by side, so that their memory loads overlap
+_SEARCHES = 256
+_LANES = tuple(map(np.uint64, range(_TILE)))
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,17 @@ class Walker:
         return nodes
 
     def _walked(self, codes: Array, kept: int) -> tuple[Array, Array]:
-        sums, leaves = np.zeros((2, len(codes))), np.empty((kept, len(self.roots)), np.int32)
-        _walk(codes.ravel(), np.uint64(codes.shape[1]), *self._arrays, sums, leaves)
-        return sums, leaves
+        (count, width), tiles = codes.shape, -(-len(codes) // _TILE)
+        padded = np.zeros((width, tiles, _TILE), np.uint16)
+        padded.reshape(width, -1)[:, :count] = codes.T
+        sums, leaves = np.zeros((2, count)), np.empty((len(self.roots), kept), np.int32)
+        tiled, reached = padded.swapaxes(0, 1).copy().reshape(tiles, -1), np.empty(tiles * _TILE, np.uint32)
+        _walk(tiled, *self._arrays, reached, sums, leaves)
+        return sums, leaves.T
 
     @cached_property
     def _arrays(self) -> tuple[Array, ...]:
-        """The roots, each tree's depth, the nodes as words, and their values."""
+        """The roots, each tree's depth, the nodes as records, and their values."""
         depths, nodes, trees = np.zeros(len(self.roots), np.int64), self.roots, np.arange(len(self.roots))
         while (splits := self.cut[nodes] != LEAF).any():
             left, trees = self.left[nodes[splits]], trees[splits]
@@ -59,76 +63,77 @@ class Walker:
             nodes, trees = np.r_[left, left + 1], np.r_[trees, trees]
             if len(nodes) > len(self.left):
                 raise ValueError("The trees' nodes are damaged. Fit the model again.")
-        cut, feature, left = (part.astype(np.uint64) for part in (self.cut, self.feature, self.left))
-        return (
-            self.roots.astype(np.uint64),
-            depths,
-            cut | feature << _FEATURE | left << _LEFT,
-            self.value.copy(),
-        )
+        # A feature is kept doubled: the processor can scale an index by 8 bytes, and a tile's step is 16.
+        doubled = np.uint16 if self.feature.max() < 2**15 else np.uint32
+        records = np.empty(len(self.left), [("cut", np.uint16), ("doubled", doubled), ("left", np.uint32)])
+        records["cut"], records["doubled"], records["left"] = self.cut, 2 * self.feature, self.left
+        return self.roots.astype(np.uint64), depths, records, self.value.copy()
 
 
 @compiled(inner=True, _nrt=False)
-def _step(words: Array, codes: Array, row: np.uint64, node: np.uint64) -> np.uint64:
-    word = words[node]
-    return np.uint64((word >> _LEFT) + np.uint64(codes[row + (word >> _FEATURE & _FEATURES)] > word & _CUTS))
+def _step(nodes: Array, tile: Array, lane: np.uint64, at: np.uint64) -> np.uint64:
+    node = nodes[at]
+    code = tile[np.uint64(node["doubled"]) * np.uint64(_TILE // 2) + lane]
+    return np.uint64(node["left"]) + np.uint64(code > node["cut"])
 
 
 @compiled(_nrt=False)
 def _walk(
-    codes: Array,
-    width: np.uint64,
+    tiles: Array,
     roots: Array,
     depths: Array,
-    words: Array,
+    nodes: Array,
     value: Array,
+    reached: Array,
     sums: Array,
     leaves: Array,
 ) -> None:
-    """Four trees are walked side by side, so that their memory loads overlap."""
-    last = len(roots) - 1
-    for tree in range(0, len(roots), 4):
-        second = tree + (tree < last)
-        third = second + (second < last)
-        fourth = third + (third < last)
-        depth = 0
-        for other in range(tree, fourth + 1):
-            depth = depths[other] if depths[other] > depth else depth
-        for i in range(np.uint64(sums.shape[1])):
-            a, b, c, d, row = roots[tree], roots[second], roots[third], roots[fourth], i * width
-            for level in range(depth):
-                before = a + b + c + d
-                a, b = _step(words, codes, row, a), _step(words, codes, row, b)
-                c, d = _step(words, codes, row, c), _step(words, codes, row, d)
-                if level > _SHALLOW and a + b + c + d == before:
+    """Each of the `tiles` has the codes of eight rows, feature by feature."""
+    for tree in range(len(roots)):
+        for k in range(len(tiles)):
+            tile = tiles[k]
+            a = b = c = d = e = f = g = h = roots[tree]
+            for level in range(depths[tree]):
+                before = a + b + c + d + e + f + g + h
+                a, b = _step(nodes, tile, _LANES[0], a), _step(nodes, tile, _LANES[1], b)
+                c, d = _step(nodes, tile, _LANES[2], c), _step(nodes, tile, _LANES[3], d)
+                e, f = _step(nodes, tile, _LANES[4], e), _step(nodes, tile, _LANES[5], f)
+                g, h = _step(nodes, tile, _LANES[6], g), _step(nodes, tile, _LANES[7], h)
+                if level > _SHALLOW and a + b + c + d + e + f + g + h == before:
                     break
-            p, q = np.float64(value[a]), np.float64(value[b]) * (second > tree)
-            r, s = np.float64(value[c]) * (third > second), np.float64(value[d]) * (fourth > third)
-            sums[0, i] += (p + q) + (r + s)
-            sums[1, i] += (p * p + q * q) + (r * r + s * s)
-            if len(leaves):
-                leaves[i, tree], leaves[i, second], leaves[i, third], leaves[i, fourth] = a, b, c, d
+            for lane, node in enumerate((a, b, c, d, e, f, g, h)):
+                reached[np.uint64(_TILE * k + lane)] = node
+        for i in range(leaves.shape[1]):
+            leaves[tree, i] = reached[i]
+        for i in range(sums.shape[1]):
+            leaf = np.float64(value[reached[i]])
+            sums[0, i] += leaf
+            sums[1, i] += leaf * leaf
 
 
 def encode(X: Array, edges: Array, ends: Array) -> Array:
     """How many of its column's edges lie below each value, (n, d)."""
-    codes = np.zeros(X.shape, np.uint16)
+    codes = np.zeros(X.shape[::-1], np.uint16)
     if is_small(20 * X.size):
         for j, column in enumerate(X.T):
-            codes[:, j] = np.searchsorted(
-                edges[ends[j] : ends[j + 1]], np.where(np.isnan(column), -np.inf, column)
-            )
+            codes[j] = np.searchsorted(edges[ends[j] : ends[j + 1]], np.where(np.isnan(column), -np.inf, column))
     else:
-        _encode(*(np.require(part, None, ["C", "W"]) for part in (X, edges, ends)), codes)
-    return codes
+        _encode(*(np.require(part, None, ["C", "W"]) for part in (X, edges, ends)), np.zeros(2, np.uint16), codes)
+    return codes.T
 
 
 @compiled(_nrt=False)
-def _encode(X: Array, edges: Array, ends: Array, codes: Array) -> None:
-    for j in range(X.shape[1]):
-        for i in range(len(X) * (ends[j + 1] > ends[j])):
-            low, span = ends[j], ends[j + 1] - ends[j]
-            while span > 1:  # a search with no branch to mispredict
-                low += (span >> 1) * (edges[np.uint64(low + (span >> 1) - 1)] < X[i, j])
+def _encode(X: Array, edges: Array, ends: Array, moves: Array, codes: Array) -> None:
+    """Binary searches. Those of many rows take each step together, so that none waits.
+
+    The step is looked up in `moves`, as the compiler would make a choice into a branch that is often wrong.
+    """
+    for start in range(0, len(X), _SEARCHES):
+        first, last = np.uint64(start), np.uint64(start + _SEARCHES if start + _SEARCHES < len(X) else len(X))
+        for j in range(len(codes)):
+            code, span = codes[j], ends[j + 1] - ends[j] + 1
+            while span > 1:
+                moves[1], middle = span >> 1, np.uint64(ends[j] + (span >> 1) - 1)
+                for i in range(first, last):
+                    code[i] += moves[np.uint64(edges[middle + code[i]] < X[i, j])]
                 span -= span >> 1
-            codes[i, j] = low - ends[j] + (edges[np.uint64(low)] < X[i, j])
