@@ -10,7 +10,7 @@ from demur.regressors.warp import Warp
 from demur.regressors.weighing import best_weights as _weights
 from demur.solvers.kernels.expansion import fit_expansion
 from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.kernels.local import Local
+from demur.solvers.kernels.local import Local, sharpened
 from demur.solvers.rows import Rows
 from demur.solvers.trees.contrasts import contrasts
 
@@ -171,7 +171,7 @@ def test_an_expansion_solves_its_normal_equations_and_leaves_each_fold_out(weigh
         return terms[asked] @ np.linalg.solve(left @ terms[train] + penalty, left @ rows.y[train])
 
     folds = np.array_split(rng.permutation(150), 4)
-    fitted, held_out = fit_expansion(basis, rows, 0.3, folds)
+    fitted, held_out = fit_expansion(basis, rows, 0.3 * basis(basis.centers), folds)
     np.testing.assert_allclose(fitted.predict(X), by_definition(slice(None), slice(None)), rtol=1e-9)
     for fold in folds:
         np.testing.assert_allclose(
@@ -198,16 +198,31 @@ def test_local_kriging_is_the_gaussian_process_of_the_nearest_rows_outside_the_g
     rng = np.random.default_rng(0)
     X, groups = rng.normal(size=(120, 2)), np.arange(120) // 6
     rows, kernel = Rows(X, X[:, 0], rng.uniform(0.5, 2, 120)), Kernel("matern12", np.zeros(2), np.ones(2))
-    local = Local.over(kernel, 0.1, rows).seeing(rows.y)
+    local = Local.over(kernel, 0.1, rows, rows.y)
     Z, new = local.basis.centers, rng.normal(size=(5, 2))
 
     def by_definition(x, among):
         near = among[np.argsort(np.square(Z[among] - x).sum(axis=1))[:10]]
         k = kernel(x[None], Z[near])[0]
         weights = np.linalg.solve(kernel(Z[near], Z[near]) + np.diag(0.1 / rows.w[near]), k)
-        return weights @ rows.y[near], 1 - weights @ k
+        mean, level = weights @ rows.y[near], rows.y[near] - rows.y.mean()
+        scatters = weights @ rows.y[near] ** 2 - mean**2, weights @ level**2 - (weights @ level) ** 2
+        return mean, 1 - weights @ k, *scatters
 
-    np.testing.assert_allclose(np.transpose(local(new)), [by_definition(x, np.arange(120)) for x in new])
-    found = local.held_out(X, groups, 0)
+    mean, doubts = local(new)
+    expected = [by_definition(x, np.arange(120)) for x in new]
+    np.testing.assert_allclose(np.column_stack([mean, *doubts.values()]), expected)
+    mean, doubts = local.by(local.held_out(X, groups, 0))
     expected = [by_definition(x, np.flatnonzero(groups != own)) for x, own in zip(X, groups, strict=True)]
-    np.testing.assert_allclose(np.c_[found.mean(rows.y), found.variance], expected)
+    np.testing.assert_allclose(np.column_stack([mean, *doubts.values()]), expected)
+
+
+@pytest.mark.parametrize(("scale", "stretched"), [((1.0, 3.0, 3.0), True), ((3.0, 1.0, 1.0), False)])
+def test_length_scales_are_drawn_apart_only_where_kriging_gains(scale, stretched):
+    X = np.random.default_rng(0).uniform(size=(1500, 3))
+    rows, kernel = (
+        Rows(X, np.sin(40 * X[:, 0]), np.ones(1500)),
+        Kernel("matern12", np.zeros(3), np.array(scale)),
+    )
+    found = sharpened(kernel, 1e-3, rows, rows.y, np.arange(1500), 0)
+    assert (np.ptp(found.scale) > np.ptp(kernel.scale)) == stretched

@@ -17,6 +17,11 @@ def is_small(steps: float) -> bool:
     return _steps_left > 0
 
 
+def always_compile() -> None:
+    """For a process that will do many small jobs, and must not stall when they add up."""
+    _started_numba()
+
+
 class Loop:
     """A function for Numba: free of the GIL, and cached on disk wherever there is a folder to write to."""
 

@@ -1,5 +1,6 @@
 """`demur serve`."""
 
+import gc
 import ipaddress
 import os
 import socket
@@ -51,6 +52,7 @@ def serve(
         # The answer to a request names the keys that were left out.
         warnings.filterwarnings("ignore", "Left out", DemurWarning)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_GRACE)
+        gc.freeze()  # or each full collection would keep requests waiting while it visits every module
         uvicorn.Server(config).run([listener])
     return {}
 

@@ -176,11 +176,7 @@ class BlendedRegressor(Regressor):
         first, second = kernels.finish(trees.held_out)
         self._adopt(kernel, (second.model, trees.forest, trees.boosted), first)
         parts = np.column_stack([first.held_out, second.held_out, *trees.held_out])
-        signs = (
-            self._first_kernel(warped.X, groups)[1]
-            if first.variance is None
-            else {"variance": first.variance}
-        )
+        signs = first.doubts or self._first_kernel(warped.X, groups)[1]
         doubts = (
             {"leverage": kernels.leverage, "spread": trees.spread}
             | signs
@@ -244,11 +240,11 @@ class BlendedRegressor(Regressor):
         return self._expansion or Expansion(vars(kernel)["_basis"], kernel.dual_coef_, kernel.intercept_)
 
     def _first_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
-        """Its prediction and its sign of doubt. `groups` are given for the training rows."""
+        """Its prediction and its signs of doubt. `groups` are given for the training rows."""
         kernel = self._first
         if self._local:
-            residual, variance = self._local(Z)
-            return kernel.predict(Z) + residual, {"variance": variance}
+            residual, doubts = self._local(Z)
+            return kernel.predict(Z) + residual, doubts
         if not self._doubts:
             return kernel.predict(Z), {}
         sums, variance = self._doubts[0](kernel.basis, kernel.coef, Z, groups)

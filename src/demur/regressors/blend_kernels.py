@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -18,7 +18,7 @@ from demur.regressors.kernel_ridge import QUICK_ROWS, KernelRidge
 from demur.regressors.weighing import best_weights
 from demur.solvers.kernels.expansion import on_centers
 from demur.solvers.kernels.kernel import Kernel
-from demur.solvers.kernels.local import Local
+from demur.solvers.kernels.local import Local, sharpened
 from demur.solvers.rows import Rows, group_codes, sample_positions
 
 _EXACT_ROWS = 4000
@@ -36,14 +36,14 @@ class Part:
     """A fitted kernel and its held-out predictions.
 
     The first kernel's `model` is None if the `KernelRidge` itself predicts. To an expansion it may add a
-    `local` model of the residuals, which leaves each training row this held-out `variance`. The
+    `local` model of the residuals, which leaves each training row these held-out `doubts`. The
     `plain` part is the same without it.
     """
 
     model: Any
     held_out: Array
     local: Local | None = None
-    variance: Array | None = None
+    doubts: Signals | None = None
     plain: "Part | None" = None
 
 
@@ -71,15 +71,18 @@ class Kernels:
         rows, blend, free = self._rows, _Blend(self._rows, others), isinstance(self._ridge.n_centers, str)
         if self._are_exact:
             # Only the exact fit learns its length scales again without each row.
-            first = self._first if free and len(rows) >= _LEAK * rows.X.shape[1] else None
+            thins = free and len(rows) >= _LEAK * rows.X.shape[1]
+            first = self._first_with(_kernel_of(self._ridge)) if thins else None
             return _thinned(blend, [first, self._second], [self._exact[0], self._exact[1]])
-        fit: Fit = cache(self._first) if free else _always(self._first(int(self._ridge.n_centers)))
         least, kernel = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS, _kernel_of(self._ridge)
+        fit = self._first_with(kernel)
         parts = [fit(least), self._second(least)]
         if Local.suits(kernel, rows, self._groups):
-            local = _with_local(fit, Local.over(kernel, self._alpha, rows), rows, self._groups, self._seed)
-            parts = blend.settled([local(least), parts[1]])
-            fit = local if parts[0].local else fit
+            residuals = rows.y - parts[0].model.predict(rows.X)
+            sharp = sharpened(kernel, self._alpha, rows, residuals, self._groups, self._seed)
+            local = self._with_local(fit if sharp is kernel else self._first_with(sharp), sharp)
+            if blend.judge([local(least), parts[1]])[0] < (1 - _LOCAL_WORTH) * blend.judge(parts)[0]:
+                fit, parts[0] = local, local(least)
         return _grown(blend, [fit, self._second], parts, least)
 
     def _begin_first(self) -> None:
@@ -95,34 +98,30 @@ class Kernels:
         if self._are_exact:
             self._exact[1] = Part(*self._directions.exactly())
 
-    def _first(self, count: int) -> Part:
-        kernel = _kernel_of(self._ridge)
-        return Part(*on_centers(kernel, self._alpha, self._rows, self._groups, self._seed, count))
+    def _first_with(self, kernel: Kernel) -> Fit:
+        """Where the user has set the number of centres, that holds whatever is asked."""
+        rows, given = self._rows, self._ridge.n_centers
+        fit = cache(
+            lambda count: Part(*on_centers(kernel, self._alpha, rows, self._groups, self._seed, count))
+        )
+        return fit if isinstance(given, str) else lambda _: fit(int(given))
+
+    def _with_local(self, fit: Fit, kernel: Kernel) -> Fit:
+        rows = self._rows
+        blank = Local.over(kernel, self._alpha, rows, np.zeros(len(rows)))
+        weights = blank.held_out(rows.X, self._groups, self._seed)
+
+        @cache
+        def both(count: int) -> Part:
+            part = fit(count)
+            local = replace(blank, values=rows.y - part.model.predict(rows.X))
+            residual, doubts = local.by(weights)
+            return Part(part.model, part.held_out + residual, local, doubts, part)
+
+        return both
 
     def _second(self, count: int) -> Part:
         return Part(*self._directions.on_centers(count))
-
-
-def _always(part: Part) -> Fit:
-    return lambda _: part
-
-
-def _with_local(fit: Fit, local: Local, rows: Rows, groups: Array, seed: int) -> Fit:
-    weights = local.held_out(rows.X, groups, seed)
-
-    @cache
-    def both(count: int) -> Part:
-        part = fit(count)
-        residuals = rows.y - part.model.predict(rows.X)
-        return Part(
-            part.model,
-            part.held_out + weights.mean(residuals),
-            local.seeing(residuals),
-            weights.variance,
-            part,
-        )
-
-    return both
 
 
 def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int) -> Signals:

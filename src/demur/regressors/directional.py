@@ -16,7 +16,7 @@ from demur.solvers.kernels.expansion import Expansion, on_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.linalg.exact import ExactProblem
 from demur.solvers.linalg.left_out import left_out
-from demur.solvers.rows import Rows, two_valued
+from demur.solvers.rows import Rows, in_single, two_valued
 
 _SMALL = 4096  # entries of a matrix of directions
 _WIDEST = 1000  # a metric has d² entries; beyond this many columns the axes are left as they are
@@ -60,7 +60,7 @@ def shortened(X: Array) -> Array:
     """Wide centres in single precision, and very wide ones in half, to take less room in a file."""
     if X.shape[1] > _WIDEST and np.abs(X).max() < 6e4:
         return X.astype(np.float16).astype(float)
-    return X.astype(np.float32).astype(float) if X.shape[1] > 24 and X.size > 2**15 else X
+    return in_single(X) if X.shape[1] > 24 and X.size > 2**15 else X
 
 
 def _whitening(rows: Rows) -> Array:

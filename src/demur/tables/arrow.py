@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import narwhals as nw
@@ -56,7 +57,7 @@ def as_arrow(table: Foreign) -> Any:
     import pyarrow as pa
 
     if isinstance(table, list):
-        return pa.Table.from_pylist(table)
+        table = {name: [row.get(name) for row in table] for name in dict.fromkeys(chain.from_iterable(table))}
     return (
         pa.table(table)
         if isinstance(table, Mapping)

@@ -28,6 +28,8 @@ def unmasked(values: Any) -> Any:
 
 def as_array(values: Any) -> Array:
     """One column as an array, with its gaps, and with integers too wide for NumPy as Python's own."""
+    if type(values) is np.ndarray:
+        return values
     series = nw.from_native(values, pass_through=True, allow_series=True)
     if isinstance(series, nw.Series) and series.dtype in (nw.Int128, nw.UInt128):
         return np.asarray(series.to_list())

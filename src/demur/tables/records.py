@@ -11,6 +11,7 @@ from demur.tables.arrow import as_table
 from demur.tables.columns.names import one_spelling
 from demur.tables.given import as_frame, beside, is_pandas
 
+_FEW = 16
 _SPLIT = {"index", "columns", "data", "index_names", "column_names"}
 
 
@@ -35,10 +36,10 @@ class Records(list[Mapping[Any, Any]]):
         return [str(cell) if isinstance(cell, dict | set | complex) else cell for cell in cells]
 
 
-def lone_row(X: Foreign) -> Records | None:
-    """X as `Records`, if it is one row of those or of a pandas frame."""
+def few_rows(X: Foreign) -> Records | None:
+    """X as `Records`, if it is a few of those or one row of a pandas frame."""
     if isinstance(X, Records):
-        return X if len(X) == 1 else None
+        return X if len(X) <= _FEW else None
     if not (is_pandas(X) and X.ndim == 2 and len(X) == 1 and X.columns.is_unique):
         return None
     return Records([dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))])

@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import threading
+import time
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext, suppress
@@ -16,6 +17,7 @@ from demur.deploy.store.rows import Row, new_key
 from demur.tables.records import Records
 
 BAD_ROWS = (ValueError, TypeError, OverflowError)
+_LONGEST_WAIT = 0.02  # seconds
 _NUMBERS = (int, float, type(None))
 
 
@@ -33,7 +35,11 @@ class _Asked:
 
 
 class Desk:
-    """One thread decides. The requests that come meanwhile are its next batch, so none waits for company."""
+    """One thread decides, and the requests that come meanwhile are its next batch.
+
+    Clients that were just answered tend to ask again at once. So it waits for as many requests as it last
+    had in hand, but no longer than the last batch took. A lone client never waits.
+    """
 
     def __init__(self, served: Served, log: Log | None, key: str) -> None:
         self._served, self._log, self._key = served, log, key
@@ -46,18 +52,27 @@ class Desk:
         return await asyncio.wrap_future(asked.answer)
 
     def _work(self) -> None:
+        expected, deadline = 1, 0.0
         while True:
-            batch, groups = [self._waiting.get()], dict[Hashable, list[_Asked]]()
-            rows = len(batch[0].rows)
-            with suppress(queue.Empty):
-                while rows < MOST_ROWS:
-                    batch.append(self._waiting.get_nowait())
-                    rows += len(batch[-1].rows)
+            batch, groups = self._gathered(expected, deadline), dict[Hashable, list[_Asked]]()
+            start = time.monotonic()
             for asked in batch:
                 if asked.answer.set_running_or_notify_cancel():
                     groups.setdefault(asked.shape if len(batch) > 1 else None, []).append(asked)
             for group in groups.values():
                 self._answer(group)
+            expected, now = len(batch) + self._waiting.qsize(), time.monotonic()
+            deadline = now + min(now - start, _LONGEST_WAIT)
+
+    def _gathered(self, expected: int, deadline: float) -> list[_Asked]:
+        batch = [self._waiting.get()]
+        rows = len(batch[0].rows)
+        with suppress(queue.Empty):
+            while rows < MOST_ROWS:
+                wait = deadline - time.monotonic() if len(batch) < expected else 0.0
+                batch.append(self._waiting.get(timeout=max(wait, 0.0)))
+                rows += len(batch[-1].rows)
+        return batch
 
     def _answer(self, group: Sequence[_Asked]) -> None:
         try:

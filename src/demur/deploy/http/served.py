@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from demur._utils import Foreign
+from demur._utils.compiled import always_compile
 from demur.deploy.monitor import Monitor
 from demur.deploy.storage import load
 from demur.deploy.store.database import StoreError
@@ -81,6 +82,7 @@ class Served:
                 "Give a file from `demur fit`."
             )
         # A first decision compiles and factorises, which no request should wait for.
+        always_compile()
         model.decide({column.name: None for column in model.schema_.columns})
         monitor = self._monitor(model) if self._monitor else None
         name = model_id(model.state_) if isinstance(model, Promising) else None

@@ -10,9 +10,10 @@ from demur.deploy.onnx.graph import ML, NotPortableError, Operand, stacked, wher
 from demur.deploy.storage.parts import attributes_of, part_name
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.learners.monotone import MonotoneTrees
-from demur.solvers.kernels.doubt import NEAR, TIE
+from demur.solvers.kernels.doubt import TIE
 from demur.solvers.kernels.formulas import FAR, ORDER
 from demur.solvers.kernels.kernel import Basis, Kernel
+from demur.solvers.kernels.kriging import NEAR
 from demur.solvers.linalg.exact import ExactSolution
 from demur.solvers.linalg.features import FeatureSolution, LinearMap
 from demur.solvers.linalg.spectrum import EPS
@@ -52,8 +53,13 @@ def _blend(own: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
         basis = own.expansion.basis
         found["prediction"] = _kernel(basis, Z) @ own.expansion.coef + own.expansion.intercept
     if own.local:
-        residual, found["variance"] = _kriged(own.local.basis, Z, own.local.noise, own.local.values)
-        found["prediction"] += residual
+        values, targets = own.local.values, own.local.targets
+        means, found["variance"] = _kriged(
+            own.local.basis, Z, own.local.noise, [values, values**2, targets, targets**2]
+        )
+        found["prediction"] += means[0]
+        found["residual_scatter"] = means[1] - means[0] * means[0]
+        found["target_scatter"] = means[3] - means[2] * means[2]
     elif own.surveys:
         found["variance"] = _variance(basis, Z, own.surveys[0].alpha)
     directional, forest, boosted = own.other_parts
@@ -85,13 +91,13 @@ def _variance(basis: Basis, X: Operand, alpha: float) -> Operand:
     """As in `kernels.doubt`."""
     if basis.kernel.family not in ORDER:
         return -(_kernel(basis, X) ** 4).reduce()
-    return _kriged(basis, X, np.full(len(basis), alpha), np.zeros(len(basis)), TIE)[1]
+    return _kriged(basis, X, np.full(len(basis), alpha), [], TIE)[1]
 
 
 def _kriged(
-    basis: Basis, X: Operand, noise: Array, values: Array, tie: float = 0.0
-) -> tuple[Operand, Operand]:
-    """The mean and the variance given the nearest centres, by elimination. Here a value has a third axis."""
+    basis: Basis, X: Operand, noise: Array, values: list[Array], tie: float = 0.0
+) -> tuple[list[Operand], Operand]:
+    """Means of `values` and the variance, given the nearest centres. Here an operand has a third axis."""
     graph, Z, count = X.graph, _placed(basis.kernel, X), min(NEAR, len(basis))
     tied = squared_distances(Z, basis.columns.T) * (1 + tie * np.arange(len(basis)))
     nearest = graph.op("TopK", tied, np.array([count]), largest=0, outputs=2)
@@ -106,12 +112,14 @@ def _kriged(
         lengths + lengths.reshape(0, 1, -1) - 2 * graph.op("Einsum", points, points, equation="nad,nbd->nab")
     )
     K = _profile(basis.kernel.family, np.maximum(squares, 0) * (1 - np.eye(count + 1)))
-    noises, left = nearest.looked_up(noise), stacked([nearest.looked_up(values), Z.columns([0]) * 0])
+    noises = nearest.looked_up(noise)
+    left = [stacked([nearest.looked_up(own), Z.columns([0]) * 0]) for own in values]
     for a in range(count):
         row = K.columns([a]).reshape(0, -1)
         share = row / (row.columns([a]) + noises.columns([a]))
-        K, left = K - row.reshape(0, -1, 1) * share.reshape(0, 1, -1), left - share * left.columns([a])
-    return -left.columns([-1]), K.reshape(0, -1).columns([-1])
+        K = K - row.reshape(0, -1, 1) * share.reshape(0, 1, -1)
+        left = [own - share * own.columns([a]) for own in left]
+    return [-own.columns([-1]) for own in left], K.reshape(0, -1).columns([-1])
 
 
 def squared_distances(Z: Operand, centers: Array) -> Operand:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -20,6 +21,7 @@ Address = str | os.PathLike[str]
 _WAIT = 120  # seconds, for another writer
 _TURN = int.from_bytes(b"demur")  # names PostgreSQL's lock
 _MOST_PARAMETERS = 10_000
+VALUES = sa.bindparam("values", expanding=True)
 
 
 class StoreError(OSError):
@@ -76,15 +78,20 @@ class Database:
 
 
 def among(
-    connection: sa.Connection, query: sa.Select[Foreign], column: sa.Column[Foreign], values: Sequence[object]
+    connection: sa.Connection, query: sa.Select[Foreign], values: Sequence[object]
 ) -> Iterator[sa.Row[Foreign]]:
-    """The rows of a query whose `column` has one of the `values`, however many those are."""
+    """The rows of a query that compares a column with `VALUES`, however many those are."""
     parts = (values[at : at + _MOST_PARAMETERS] for at in range(0, len(values), _MOST_PARAMETERS))
-    return chain.from_iterable(connection.execute(query.where(column.in_(part))).all() for part in parts)
+    return chain.from_iterable(connection.execute(query, {VALUES.key: part}).all() for part in parts)
 
 
 def last_id(connection: sa.Connection, table: sa.Table) -> int:
-    return connection.execute(sa.select(sa.func.max(table.c.id))).scalar() or 0
+    return connection.execute(_greatest_id(table)).scalar() or 0
+
+
+@cache
+def _greatest_id(table: sa.Table) -> sa.Select[Foreign]:
+    return sa.select(sa.func.max(table.c.id))
 
 
 def shown(address: Address) -> str:

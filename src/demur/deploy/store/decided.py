@@ -11,12 +11,16 @@ import sqlalchemy as sa
 
 from demur._utils import Foreign
 from demur.deploy.store.counts import Changes
-from demur.deploy.store.database import among, last_id
+from demur.deploy.store.database import VALUES, among, last_id
 from demur.deploy.store.rows import Row, as_json, differing
 from demur.deploy.store.schema import decisions, labels
 from demur.estimators.life import State
 
-_BY_KEY = sa.select(*decisions.c["id", "key", "model", "time", "cells", "said", "drawn"])
+_BY_KEY = sa.select(*decisions.c["id", "key", "model", "time", "cells", "said", "drawn"]).where(
+    decisions.c.key.in_(VALUES)
+)
+_LABELLED = sa.select(labels.c.key).where(labels.c.key.in_(VALUES))
+_INSERT = decisions.insert()
 
 
 @dataclass
@@ -41,12 +45,12 @@ def enter(
     first: dict[str, Entry] = {}
     for entry in entries:
         first.setdefault(entry.key, entry)
-    earlier = list(among(connection, _BY_KEY, decisions.c.key, list(first)))
+    earlier = list(among(connection, _BY_KEY, list(first)))
     pairs = [(json.loads(row.cells), first[row.key]) for row in earlier]
     _refuse_other_rows(state, pairs + [(first[e.key].cells, e) for e in entries if first[e.key] is not e])
 
     own = {row.key: row for row in earlier if row.model == model}
-    labelled = {row.key for row in among(connection, sa.select(labels.c.key), labels.c.key, list(own))}
+    labelled = {row.key for row in among(connection, _LABELLED, list(own))}
     now, changes, new = time.time(), Changes(), []
     for key, entry in first.items():
         if (old := own.get(key)) is None:
@@ -66,7 +70,7 @@ def enter(
     if new:
         shared = {"model": model, "time": now, "after_label": last_label}
         start = last_id(connection, decisions) + 1
-        connection.execute(decisions.insert(), [shared | _columns(i, e) for i, e in enumerate(new, start)])
+        connection.execute(_INSERT, [shared | _columns(i, e) for i, e in enumerate(new, start)])
     changes.write(connection, model)
 
 

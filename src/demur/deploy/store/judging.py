@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from demur._utils import Array, Foreign
 from demur.deploy.store.counts import Changes
-from demur.deploy.store.database import among
+from demur.deploy.store.database import VALUES, among
 from demur.deploy.store.decided import each
 from demur.deploy.store.labelled import known_for
 from demur.deploy.store.rows import Row, as_json, digest, encodable
@@ -159,8 +159,10 @@ def _enter(connection: sa.Connection, model: str, new: list[Row], changes: Chang
 
 def _correct(connection: sa.Connection, model: str, old: list[Row], changes: Changes) -> bool:
     """Whether a correction has turned a miss into a hit, or the reverse."""
-    query = sa.select(*outcomes.c["decision", "target", "id", "missed"])
-    stored = among(connection, query, outcomes.c.decision, [outcome["decision"] for outcome in old])
+    query = sa.select(*outcomes.c["decision", "target", "id", "missed"]).where(
+        outcomes.c.decision.in_(VALUES)
+    )
+    stored = among(connection, query, [outcome["decision"] for outcome in old])
     before, turned = {(row.decision, row.target): row for row in stored}, []
     for outcome in old:
         if (row := before[outcome["decision"], outcome["target"]]).missed != outcome["missed"]:

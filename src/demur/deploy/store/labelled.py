@@ -11,13 +11,15 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from demur._utils import Array
-from demur.deploy.store.database import among, last_id
+from demur.deploy.store.database import VALUES, among, last_id
 from demur.deploy.store.rows import columns_for, encodable, table_of
 from demur.deploy.store.schema import decisions, labels
 from demur.estimators.life import State
 from demur.tables.columns.cells import as_text
 from demur.tables.columns.names import fold, listing
 from demur.tables.truth import Truth
+
+_DECIDED = sa.select(decisions.c.key).where(decisions.c.key.in_(VALUES))
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def known_for(connection: sa.Connection, state: State, keys: Sequence[str]) -> K
     shape = len(keys), len(targets)
     (value, far, when), (first, batch) = np.full((3, *shape), np.nan), np.zeros((2, *shape), dtype=np.int64)
     query = sa.select(*labels.c["key", "target", "id", "batch", "time", "value", "far"]).order_by(labels.c.id)
-    for key, target, *label in map(list, among(connection, query, labels.c.key, keys)):
+    for key, target, *label in map(list, among(connection, query.where(labels.c.key.in_(VALUES)), keys)):
         if target in targets:
             if not first[cell := (places[key], targets[target])]:
                 first[cell], batch[cell], when[cell] = label[:3]
@@ -72,7 +74,7 @@ def enter_labels(connection: sa.Connection, state: State, keys: Sequence[str], t
         if given.setdefault((keys[row], target), both) != both:
             raise ValueError(f"There are two true values for the key {keys[row]!r}. Keep one.")
     named = list(dict.fromkeys(key for key, _ in given))
-    decided = {row.key for row in among(connection, sa.select(decisions.c.key), decisions.c.key, named)}
+    decided = {row.key for row in among(connection, _DECIDED, named)}
     unmatched = tuple(key for key in named if key not in decided)
     if unmatched and not decided:
         raise ValueError(

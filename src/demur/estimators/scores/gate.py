@@ -9,7 +9,7 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
 from demur.solvers.kernels.blocks import evaluate, nearest, transposed
-from demur.solvers.rows import Rows, sample_positions, two_valued
+from demur.solvers.rows import Rows, in_single, sample_positions, two_valued
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 
@@ -50,7 +50,7 @@ class Gate:
             (matrix - mean) / (unit := np.where(free, np.inf, unit)),
             sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, _REFERENCE)), 0),
         )
-        points = Z[chosen] if size else Z[chosen].astype(np.float32).astype(float)  # half the room in a file
+        points = Z[chosen] if size else in_single(Z[chosen])
 
         def apart(block: slice) -> Array:
             squares = evaluate(None, Z[block], points)

@@ -13,11 +13,12 @@ from demur._utils.compiled import compiled, is_small
 from demur._utils.resources import threaded
 from demur.solvers.kernels.blocks import by_bands, evaluate, from_squares, shares, transposed
 from demur.solvers.kernels.blocks import nearest as nearest_center
-from demur.solvers.kernels.formulas import ORDER, plain_profile, value_at
+from demur.solvers.kernels.formulas import ORDER
 from demur.solvers.kernels.kernel import Basis
+from demur.solvers.kernels.kriging import NEAR, krige
 from demur.solvers.rows import sample_positions
 
-NEAR, _LANES = 10, 64
+_LANES = 64
 _FURTHEST = 0x7FF0_0000_0000_0000  # the bits of infinity
 TIE = 1e-10  # of two centres equally near, the first is nearer by this share, however they were rounded
 
@@ -86,25 +87,14 @@ def crowding(squares: Array, epsilon: float) -> Array:
 
 def variance(order: int, squares: Array, columns: Array, alpha: float) -> Array:
     """For each row of squared distances to the centres."""
-    count = min(NEAR, squares.shape[1])
+    shape = len(squares), min(NEAR, squares.shape[1])
     if is_small(4 * squares.size):
-        return plain_variance(order, squares, columns, alpha)
-    nearest, least = np.zeros((len(squares), count), np.int64), np.full((len(squares), count), np.inf)
-    _nearest(squares, squares.view(np.int64), np.empty(_LANES, np.int64), least, nearest)
-    K = np.zeros((count + 1, count + 1, len(squares)))
-    _variance(order, squares, columns, alpha, nearest, np.empty((count, len(squares))), K)
-    return K[count, count]
-
-
-def plain_variance(order: int, squares: Array, columns: Array, alpha: float) -> Array:
-    nearest = np.argsort(squares * (1 + TIE * np.arange(squares.shape[1])), axis=1)[:, :NEAR]
-    points = columns.T[nearest]
-    among = np.stack(
-        [np.square(points - point[:, None]).sum(axis=2) for point in points.swapaxes(0, 1)], axis=1
-    )
-    K = plain_profile(order, among) + alpha * np.eye(nearest.shape[1])
-    k = plain_profile(order, np.minimum(np.take_along_axis(squares, nearest, axis=1), 1e100))
-    return 1 - (k * np.linalg.solve(K, k[..., None])[..., 0]).sum(axis=1)
+        nearest = np.argsort(squares * (1 + TIE * np.arange(squares.shape[1])), axis=1)[:, :NEAR]
+    else:
+        nearest, lanes = np.zeros(shape, np.int64), np.empty(_LANES, np.int64)
+        _nearest(squares, squares.view(np.int64), lanes, np.full(shape, np.inf), nearest)
+    own = squares[np.arange(len(squares))[:, None], nearest]
+    return krige(order, columns, nearest, own, np.full(shape, alpha))[1]
 
 
 @compiled(fastmath={"reassoc", "contract"}, _nrt=False)
@@ -147,35 +137,3 @@ def _nearest(squares: Array, bits: Array, lanes: Array, least: Array, nearest: A
                         least[i, rank], nearest[i, rank] = least[i, rank - 1], nearest[i, rank - 1]
                         rank -= 1
                     least[i, rank], nearest[i, rank] = tied, place
-
-
-@compiled(_nrt=False)
-def _variance(
-    order: int, squares: Array, columns: Array, alpha: float, nearest: Array, point: Array, K: Array
-) -> None:
-    """K[:, :, i] is the kernel among row i's nearest centres and, last, itself.
-
-    Eliminating the centres leaves its variance. The rows are innermost, so that every step is a vector's.
-    """
-    rows, count = nearest.shape
-    for j in range(len(columns)):
-        for a in range(count):
-            for i in range(rows):
-                point[a, i] = columns[j, np.uint64(nearest[i, a])]
-            for b in range(a):
-                for i in range(rows):
-                    K[a, b, i] += (point[a, i] - point[b, i]) * (point[a, i] - point[b, i])
-    for a in range(count):
-        for i in range(rows):
-            K[count, a, i] = squares[i, np.uint64(nearest[i, a])]
-    for a in range(count + 1):
-        for b in range(a + 1):
-            for i in range(rows):
-                K[a, b, i] = value_at(order, K[a, b, i])
-    for a in range(count):
-        for b in range(a + 1, count + 1):
-            for i in range(rows):
-                point[0, i] = K[b, a, i] / (K[a, a, i] + alpha)
-            for c in range(a + 1, b + 1):
-                for i in range(rows):
-                    K[b, c, i] -= point[0, i] * K[c, a, i]

@@ -15,6 +15,7 @@ from demur.solvers.linalg.spectrum import EPS
 from demur.solvers.rows import Rows
 
 _FOLDS = 4
+_FEW_CENTERS = 1000  # up to here a fold costs little, so there are more, which judge the fit more fairly
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,21 @@ def on_centers(
 ) -> tuple[Expansion, Array]:
     """Kernel ridge on at most `count` centres, and each row's prediction without its group."""
     require_exact(count := min(count, len(rows)), "Lower n_centers.", MAX_CENTERS, copies=2 * _FOLDS)
-    # Each fold costs a factorisation. With few centres there can be more, which judges the fit more fairly.
-    held = split(groups, _FOLDS if len(rows) > 4000 else 3 * _FOLDS, seed)
+    held = split(groups, 3 * _FOLDS if count <= _FEW_CENTERS and count * len(rows) < 2**22 else _FOLDS, seed)
     basis = choose_centers(kernel, rows, count, seed)
-    return fit_expansion(basis, rows, alpha + _unspanned(basis, rows.sample(200, seed)), held)
+    gram = basis(basis.centers)
+    return fit_expansion(basis, rows, (alpha + _unspanned(basis, gram, rows.sample(200, seed))) * gram, held)
 
 
-def _unspanned(basis: Basis, rows: Rows) -> float:
+def _unspanned(basis: Basis, gram: Array, rows: Rows) -> float:
     """The prior variance that the centres cannot follow. To their model it is so much more noise."""
-    lower = cholesky(basis(basis.centers), 1e-8, 1)
+    lower = cholesky(gram.copy(), 1e-8, 1)
     spanned = np.square(solve_triangular(lower, basis(rows.X).T, lower=True, check_finite=False)).sum(axis=0)
     return max(float(np.mean(rows.w * (basis.kernel.diagonal(rows.X) - spanned))), 0.0)
 
 
-def fit_expansion(basis: Basis, rows: Rows, alpha: float, folds: list[Array]) -> tuple[Expansion, Array]:
-    """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + α·cᵀKc. Also predict each of the `folds` from the rows of the others.
+def fit_expansion(basis: Basis, rows: Rows, penalty: Array, folds: list[Array]) -> tuple[Expansion, Array]:
+    """Minimise Σ wᵢ(yᵢ − f(xᵢ))² + cᵀ·penalty·c. Also predict each of the `folds` from the others' rows.
 
     The normal equations are sums over rows, so leaving a fold out is a subtraction.
     """
@@ -75,7 +76,7 @@ def fit_expansion(basis: Basis, rows: Rows, alpha: float, folds: list[Array]) ->
     whole, held_out = by_fold[0].copy(), np.empty(len(rows))
     for part in by_fold[1:]:
         whole += part
-    whole[:count, :count] += alpha * basis(basis.centers)
+    whole[:count, :count] += penalty
     rounding = 8 * EPS * np.trace(whole[:-1, :-1])
     for fold, part in zip(folds, by_fold, strict=True):
         held_out[fold] = solve(np.subtract(whole, part, out=part)).predict(rows.X[fold])

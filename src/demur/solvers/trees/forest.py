@@ -112,8 +112,9 @@ class Forest:
         """The forest of its first trees, if they still lie as `join` laid them."""
         if count >= len(self.roots):
             return self
-        nodes = (part[: self.roots[count]].copy() for part in (self.feature, self.cut, self.left, self.value))
-        return Forest(self.grid, self.roots[:count], *nodes, self.center, self.unit)
+        parts = self.feature, self.cut, self.left, self.value
+        feature, cut, left, value = (part[: self.roots[count]].copy() for part in parts)
+        return Forest(self.grid, self.roots[:count], feature, cut, left, value, self.center, self.unit)
 
     def predict(self, X: Array) -> tuple[Array, Array]:
         """The mean and the deviation over the trees, each (n,), for X (n, d)."""

@@ -116,9 +116,13 @@ def encode(X: Array, edges: Array, ends: Array) -> Array:
     codes = np.zeros(X.shape[::-1], np.uint16)
     if is_small(20 * X.size):
         for j, column in enumerate(X.T):
-            codes[j] = np.searchsorted(edges[ends[j] : ends[j + 1]], np.where(np.isnan(column), -np.inf, column))
+            codes[j] = np.searchsorted(
+                edges[ends[j] : ends[j + 1]], np.where(np.isnan(column), -np.inf, column)
+            )
     else:
-        _encode(*(np.require(part, None, ["C", "W"]) for part in (X, edges, ends)), np.zeros(2, np.uint16), codes)
+        _encode(
+            *(np.require(part, None, ["C", "W"]) for part in (X, edges, ends)), np.zeros(2, np.uint16), codes
+        )
     return codes.T
 
 

@@ -187,7 +187,7 @@ class Column:
     def marked(self, cells: Cells) -> Array:
         """For each cell, which of the features for `marks` it sets, or -1."""
         if not self.marks or cells.numbers is not None:
-            return np.broadcast_to(-1, len(cells))
+            return np.full(len(cells), -1, np.int8)
         texts, codes = cells.distinct
         return np.array([self._mark(text) for text in texts], dtype=np.intp)[codes]
 

@@ -26,7 +26,7 @@ from demur.tables.columns.names import find_column, fold, listing
 from demur.tables.columns.spelling import Speller, present
 from demur.tables.encoded import BadCells, Encoded
 from demur.tables.given import as_frame, refuse_if_shuffled, select, with_cells
-from demur.tables.records import Records, lone_row
+from demur.tables.records import Records, few_rows
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
 # A row is then allowed as many novel cells as all but `_RARELY` of the training rows have.
@@ -227,10 +227,10 @@ class Schema:
 
     def encode(self, X: Foreign, owner: str = "the model") -> Encoded:
         """Encode each row by itself. The matrix may share memory with X."""
-        if self.named and (records := lone_row(X)):
-            table = Table(records)
-            if row := self._plain_row(records[0], table, self.positions(table, owner)):
-                return Encoded.sound(np.array([row]))
+        if self.named and (records := few_rows(X)):
+            positions = self.positions(table := Table(records), owner)
+            if all(plain := [self._plain_row(record, table, positions) for record in records]):
+                return Encoded.sound(np.array(plain))
         table = self.table(X, owner)
         positions = self.positions(table, owner)
         if self.named and not table.named and any(c.name != str(i) for i, c in enumerate(self.columns)):
@@ -280,7 +280,7 @@ class Schema:
         for index, column in enumerate(self.columns):
             if column.features:
                 if index not in positions or not (
-                    own := plain_features(column, record[table.labels[positions[index]]])
+                    own := plain_features(column, record.get(table.labels[positions[index]]))
                 ):
                     return []
                 row += own
