@@ -4,6 +4,9 @@ from collections.abc import Callable
 from functools import cache, cached_property, update_wrapper
 from typing import Any
 
+import numpy as np
+
+from demur._utils import Array
 from demur._utils.progress import report
 
 _PLAIN_STEPS = 40_000_000  # NumPy takes about as long over these as Numba does to start
@@ -20,6 +23,11 @@ def is_small(steps: float) -> bool:
 def always_compile() -> None:
     """For a process that will do many small jobs, and must not stall when they add up."""
     _started_numba()
+
+
+def writable(array: Array) -> Array:
+    """The one kind of array that the loops take. Any other would be compiled for anew."""
+    return array if array.flags.carray else np.array(array, order="C")
 
 
 class Loop:

@@ -159,8 +159,7 @@ def as_new(model: Model, batch: Batch, units: Units, held_out: Assessment) -> As
 
 
 def with_distribution(rows: Assessment, likely: Distribution) -> Assessment:
-    low, high = map(likely.rough_quantile, INTERVAL)
-    arms = np.column_stack([rows.prediction - low, high - rows.prediction])
+    arms = (likely.rough_quantiles(*INTERVAL) - rows.prediction[:, None]) * [-1, 1]
     return replace(rows, distribution=likely, arms=np.maximum(arms, LEAST_ARM * rows.scale[:, None]))
 
 

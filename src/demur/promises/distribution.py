@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -37,15 +38,16 @@ class Histograms:
     def cdf(self, values: Array, strict: bool = False) -> Array:
         """P(y ≤ value), or P(y < value) if `strict`, for values (n, m)."""
         knots, placed = self.knots, (values - self.shift[:, None]) / self.scale[:, None]
-        after = np.searchsorted(knots, placed, "left" if strict else "right").clip(1, len(knots) - 1)
-        share = ((placed - knots[after - 1]) / np.maximum(np.diff(knots), 1e-100)[after - 1]).clip(0, 1)
-        flat, after = self.levels.ravel(), after + len(knots) * np.arange(len(values))[:, None]
-        return flat[after - 1] + share * (flat[after] - flat[after - 1])
+        before = knots[1:-1].searchsorted(placed, "left" if strict else "right")
+        share = _share(placed - knots[before], np.maximum(knots[1:] - knots[:-1], 1e-100)[before])
+        flat, before = self.levels.ravel(), before + len(knots) * np.arange(len(values))[:, None]
+        return (low := flat[before]) + share * (flat[before + 1] - low)
 
-    def quantile(self, level: float) -> Array:
-        return self.shift + self.scale * _inverse(
-            np.broadcast_to(self.knots, self.levels.shape), self.levels, level
-        )
+    def quantiles(self, levels: Array) -> Array:
+        """(n, len(levels))."""
+        before, share = _crossings(self.levels, levels)
+        inverse = _between(self.knots[before], self.knots[before + 1], share)
+        return self.shift[:, None] + self.scale[:, None] * inverse
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Distribution:
         if at_least is None and at_most is None:
             raise ValueError("Give at_least, at_most or both.")
         upper = 1.0 if at_most is None else self._below(at_most, strict=False)
-        return np.clip(upper - (0.0 if at_least is None else self._below(at_least, strict=True)), 0, 1)
+        return np.maximum(upper - (0.0 if at_least is None else self._below(at_least, strict=True)), 0)
 
     def quantile(self, q: ArrayLike) -> Array:
         """The value that the truth is at most, with chance q: (n,) for one q, and else (n, len(q))."""
@@ -118,15 +120,17 @@ class Distribution:
         if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be a share from 0 to 1, such as 0.9, or a list of them, not {q!r}.")
         found = np.empty((len(self), levels.size))
-        for some in blocks(len(self), 2048):
+        for some in blocks(len(self), 2048 + 64 * levels.size):
             values, reached = self[some].curve()
-            for column, level in enumerate(levels.ravel().tolist()):
-                found[some, column] = _inverse(values, reached, level)
+            before, share = _crossings(reached, levels.ravel())
+            low, high = (np.take_along_axis(values, before + step, axis=1) for step in (0, 1))
+            found[some] = _between(low, high, share)
         return found if levels.ndim else found[:, 0]
 
-    def rough_quantile(self, level: float) -> Array:
-        """The weighted mean of the parts' quantiles, which is far quicker to find."""
-        return np.sum([part.weight * part.quantile(level) for part in self.parts], axis=0).clip(*self.support)
+    def rough_quantiles(self, *levels: float) -> Array:
+        """The weighted mean of the parts' quantiles, (n, len(levels)), which is far quicker to find."""
+        each = (part.weight * part.quantiles(np.array(levels)) for part in self.parts)
+        return reduce(np.add, each).clip(*self.support)
 
     def curve(self) -> tuple[Array, Array]:
         """The corners of each row's distribution function: the values, and the chances there."""
@@ -165,9 +169,9 @@ class Distribution:
                 f"Give one value, or one for each of the {len(self):,} rows, not shape {values.shape}. "
                 "For several values in every row, give [values]."
             )
-        table = values if values.ndim == 2 else values.reshape(-1, 1)
-        table = np.broadcast_to(table, (len(self), table.shape[1])).clip(-1e200, 1e200)
-        chance = np.sum([part.weight * part.cdf(table, strict) for part in self.parts], axis=0).clip(0, 1)
+        table = np.minimum(np.maximum(values if values.ndim == 2 else values.reshape(-1, 1), -1e200), 1e200)
+        table = table if len(table) == len(self) else table.repeat(len(self), axis=0)
+        chance = _share(reduce(np.add, (part.weight * part.cdf(table, strict) for part in self.parts)), 1.0)
         low, high = self.support
         chance[table <= low if strict else table < low] = 0.0
         chance[table > high if strict else table >= high] = 1.0
@@ -193,9 +197,17 @@ def _by_target(arrays: Sequence[Array]) -> Array:
     return np.stack(arrays, axis=1)
 
 
-def _inverse(values: Array, reached: Array, level: float) -> Array:
-    """Where each row's rising line through (values, reached) first comes to a level."""
-    rows, after = np.arange(len(values)), (reached < level).sum(axis=1).clip(1, values.shape[1] - 1)
-    low, high, before = values[rows, after - 1], values[rows, after], reached[rows, after - 1]
-    share = ((level - before) / np.maximum(reached[rows, after] - before, 1e-300)).clip(0, 1)
+def _share(part: Array, whole: Array | float) -> Array:
+    return np.minimum(np.maximum(part / whole, 0), 1)  # `clip` takes several times as long on a few rows
+
+
+def _crossings(reached: Array, levels: Array) -> tuple[Array, Array]:
+    """Where each row's rising line first comes to each level: the corner before, and how far to the next."""
+    before = (reached[:, None, 1:-1] < levels[:, None]).sum(axis=2)
+    rows = np.arange(len(reached))[:, None]
+    low = reached[rows, before]
+    return before, _share(levels - low, np.maximum(reached[rows, before + 1] - low, 1e-300))
+
+
+def _between(low: Array, high: Array, share: Array) -> Array:
     return np.where(share < 1, low + share * (high - low), high)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-import uuid
+import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -44,7 +45,8 @@ def digest(text: str, salt: str = "") -> int:
 
 
 def new_key() -> str:
-    return f"k{uuid.uuid4().hex}"  # the letter keeps a spreadsheet from reading it as a number
+    """The letter keeps a spreadsheet from reading a number, and the time keeps new keys together on disk."""
+    return f"k{time.time_ns() >> 20:011x}{secrets.token_hex(10)}"
 
 
 def stored_keys(keys: Foreign, count: int) -> list[str]:
@@ -94,10 +96,7 @@ def _as_given(cells: Cells) -> list[Foreign]:
         texts, codes = cells.distinct
         texts = [_zoned(text) if cells.zoned and text else text or None for text in texts]  # type: ignore[misc]
         return [texts[code] for code in codes.tolist()]
-    found = cells.numbers.tolist()
-    for row in np.flatnonzero(~(np.abs(cells.numbers) < _WHOLE)).tolist():
-        found[row] = cells[row] or None
-    return found
+    return [x if abs(x) < _WHOLE else cells[row] or None for row, x in enumerate(cells.numbers.tolist())]
 
 
 def _as_read(column: Column, table: Table, cells: Cells) -> list[Foreign]:

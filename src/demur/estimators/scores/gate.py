@@ -8,7 +8,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
-from demur.solvers.kernels.blocks import evaluate, nearest, transposed
+from demur.solvers.kernels.blocks import evaluate, lifted, nearest
 from demur.solvers.rows import Rows, in_single, sample_positions, two_valued
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
@@ -72,13 +72,13 @@ class Gate:
         return cls(mean, unit, points, radius, numeric, axes, spans, tuple(c.name for c in columns)), distance
 
     @cached_property
-    def _columns(self) -> Array:
-        return transposed(self.reference)
+    def _lifted(self) -> Array:
+        return lifted(self.reference)
 
     def distance(self, matrix: Array) -> tuple[Array, Array, Array]:
         """Each row's distance to the nearest reference row, the row as it is scaled, and the gap between."""
         Z = (np.minimum(np.maximum(matrix, -1e100), 1e100) - self.mean) / self.unit
-        gaps = Z - self.reference[nearest(Z, self._columns)]
+        gaps = Z - self.reference[nearest(Z, self._lifted)]
         return np.sqrt(np.einsum("ij,ij->i", gaps, gaps)), Z, gaps
 
     def inspect(self, matrix: Array) -> tuple[Array, Array]:

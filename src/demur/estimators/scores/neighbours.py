@@ -11,6 +11,7 @@ from demur._utils.resources import blocks, threaded
 from demur.solvers.trees.forest import Forest, Grid, out_of_bag
 from demur.solvers.trees.growth import LEAF, Shape, Tree, grow
 
+_FEW = 64  # rows, for which building a sparse matrix takes longer than it saves
 _KEPT = 24  # trees. More are grown, so that about as many have not seen each row
 
 
@@ -133,6 +134,9 @@ def _levels(counts: Array, blur: float) -> Array:
 
 
 def _mean_of(by_leaf: Array, leaves: Array) -> Array:
+    if len(leaves) <= _FEW:
+        return (by_leaf[leaves] * (1 / leaves.shape[1])).sum(axis=1)
+
     def part(some: slice) -> Array:
         rows, trees = (own := leaves[some]).shape
         entries = np.full(own.size, 1 / trees), own.ravel(), np.arange(rows + 1) * trees

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import distance
 
 from demur._utils import Array
-from demur._utils.compiled import compiled, is_small
+from demur._utils.compiled import compiled, is_small, writable
 from demur._utils.resources import blocks, cores, on_one_core, threaded
 from demur.solvers.kernels.formulas import ORDER, profile, profile_and_slope
 
@@ -64,12 +64,16 @@ def weighted_sums(family: str, X: Array, columns: Array, coef: Array) -> Array:
     return out
 
 
-def nearest(X: Array, columns: Array) -> Array:
-    """A nearest centre to each row, to within rounding: by ‖z‖² − 2xᵀz, which BLAS makes quick."""
-    terms = np.vstack([-2 * columns, np.einsum("ij,ij->j", columns, columns)])
-    X = np.column_stack([X, np.ones(len(X))])
-    bands = blocks(len(X), columns.shape[1], _BAND_BYTES) or [slice(0)]
-    return np.concatenate(threaded(lambda band: (X[band] @ terms).argmin(axis=1), bands))
+def lifted(Z: Array) -> Array:
+    """Centres as `nearest` takes them: (x, 1) times these is ‖z‖² − 2xᵀz."""
+    return np.vstack([-2 * Z.T, np.einsum("ij,ij->i", Z, Z)])
+
+
+def nearest(X: Array, centers: Array) -> Array:
+    """A nearest of the `lifted` centres to each row, to within rounding, which BLAS makes quick."""
+    X = np.concatenate([X, np.ones((len(X), 1))], axis=1)
+    bands = blocks(len(X), centers.shape[1], _BAND_BYTES) or [slice(0)]
+    return np.concatenate(threaded(lambda band: (X[band] @ centers).argmin(axis=1), bands))
 
 
 def with_slopes(family: str, X: Array, whole: bool = False) -> tuple[Array, Array]:
@@ -98,7 +102,7 @@ def from_squares(family: str, squares: Array) -> Array:
 
 
 def plain(X: Array) -> Array:
-    return np.require(X, float, ["C", "W"])  # any other kind of array would be compiled for anew
+    return writable(np.asarray(X, float))
 
 
 def shares(X: Array, centers: int) -> list[slice]:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from demur._utils import Array
-from demur.solvers.kernels.blocks import nearest, transposed
+from demur.solvers.kernels.blocks import lifted, nearest
 from demur.solvers.kernels.formulas import STATIONARY
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.rows import Rows
@@ -28,7 +28,7 @@ def _settle(kernel: Kernel, centers: Array, X: Array) -> Array:
     points = np.round(kernel.place(X), 6)
 
     for _ in range(3):
-        owner, sums = nearest(points, transposed(np.round(kernel.place(centers), 6))), np.zeros_like(centers)
+        owner, sums = nearest(points, lifted(np.round(kernel.place(centers), 6))), np.zeros_like(centers)
         np.add.at(sums, owner, X - centers[owner])
         centers += sums / np.maximum(np.bincount(owner, minlength=len(centers)), 1)[:, None]
     return centers

@@ -11,7 +11,7 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.compiled import compiled, is_small
 from demur._utils.resources import threaded
-from demur.solvers.kernels.blocks import by_bands, evaluate, from_squares, shares, transposed
+from demur.solvers.kernels.blocks import by_bands, evaluate, from_squares, lifted, shares
 from demur.solvers.kernels.blocks import nearest as nearest_center
 from demur.solvers.kernels.formulas import ORDER
 from demur.solvers.kernels.kernel import Basis
@@ -64,7 +64,7 @@ class KernelDoubt:
 def _rows_at(basis: Basis, X: Array) -> Array:
     if len(basis) == len(X):
         return np.arange(len(X))
-    return nearest_center(basis.kernel.place(basis.centers), transposed(basis.kernel.place(X)))
+    return nearest_center(basis.kernel.place(basis.centers), lifted(basis.kernel.place(X)))
 
 
 def _of_similarity(

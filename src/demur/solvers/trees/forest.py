@@ -125,10 +125,10 @@ class Forest:
 
     def leaves(self, X: Array) -> Array:
         """The node that each row reaches in each tree, (n, trees)."""
-        return np.vstack(self._by_blocks(self._walker.leaves, X))
+        return np.concatenate(self._by_blocks(self._walker.leaves, X))
 
     def _sums(self, X: Array) -> Array:
-        return np.hstack(self._by_blocks(self._walker.sums, X))
+        return np.concatenate(self._by_blocks(self._walker.sums, X), axis=1)
 
     def _by_blocks(self, walk: Callable[[Array], Array], X: Array) -> list[Array]:
         pieces = blocks(len(X), max(X.shape[-1], 256), 2**21) or [slice(0)]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.compiled import compiled, is_small
+from demur._utils.compiled import compiled, is_small, writable
 from demur.solvers.trees.growth import LEAF
 
 _SHALLOW = 8  # levels in which asking whether a walk has ended would cost more than it saves
@@ -120,9 +120,7 @@ def encode(X: Array, edges: Array, ends: Array) -> Array:
                 edges[ends[j] : ends[j + 1]], np.where(np.isnan(column), -np.inf, column)
             )
     else:
-        _encode(
-            *(np.require(part, None, ["C", "W"]) for part in (X, edges, ends)), np.zeros(2, np.uint16), codes
-        )
+        _encode(*map(writable, (X, edges, ends)), np.zeros(2, np.uint16), codes)
     return codes.T
 
 
