@@ -12,6 +12,7 @@ import pyarrow as pa
 
 import demur
 from demur._utils import Array
+from demur._utils.resources import threaded
 from demur.cli.console import Voice
 from demur.cli.options import ModelFile
 from demur.deploy.storage.archive import check_replaceable
@@ -185,9 +186,13 @@ def read_joined(
     targets: list[str] | None,
 ) -> Joined:
     """The decided rows of one file that have a true value in another."""
-    source, values = open_table(path, layout), open_table(truth, layout)
-    answers, labels = (as_spelled(own.whole(), layout) for own in (source, values))
-    tell_notes(voice, path, source.notes)
+
+    def read(file: Path) -> tuple[pa.Table, list[str]]:
+        return as_spelled((source := open_table(file, layout)).whole(), layout), source.notes
+
+    (answers, notes), (labels, remarks) = threaded(read, [path, truth])
+    tell_notes(voice, path, notes)
+    tell_notes(voice, truth, remarks)
     return demur.join_truth(model, answers, labels, key, target=targets)
 
 

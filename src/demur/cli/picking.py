@@ -4,14 +4,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import demur
 from demur.cli.console import Summary, Voice, count
 from demur.cli.inputs import as_spelled, load_certified, load_model, open_for, tell_notes
 from demur.cli.options import ModelFile
 from demur.cli.rows_out import check_rows_output, dialect_for, write_rows
+from demur.estimators.declining import Declining
 from demur.estimators.summary import origin_of
-from demur.tables.files.opened import Layout
+from demur.tables.files.opened import Layout, OpenFile
+
+
+def _pool(voice: Voice, model: Declining, file: Path, layout: Layout) -> tuple[OpenFile, pa.Table]:
+    source = open_for(model.schema_, origin_of(model), file, layout)
+    pool = source.whole()
+    tell_notes(voice, file, source.notes)
+    return source, pool
 
 
 def suggest(
@@ -26,9 +35,7 @@ def suggest(
 ) -> Summary:
     check_rows_output(output, [saved.path, file])
     model = load_model(saved)
-    source = open_for(model.schema_, origin_of(model), file, layout)
-    pool = source.whole()
-    tell_notes(voice, file, source.notes)
+    source, pool = _pool(voice, model, file, layout)
     if n > len(pool):
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with voice.working(f"Picking {n:,} of {count(len(pool))}"):
@@ -54,9 +61,7 @@ def shortlist(
 ) -> Summary:
     check_rows_output(output, [saved.path, file])
     model = load_certified(saved)
-    source = open_for(model.schema_, origin_of(model), file, layout)
-    pool = source.whole()
-    tell_notes(voice, file, source.notes)
+    source, pool = _pool(voice, model, file, layout)
     with voice.working(f"Screening {count(len(pool))}"):
         picks = demur.shortlist(model, as_spelled(pool, layout), **terms)
     results = {"pool_row": picks.rows + 1, "prediction": picks.prediction, "probability": picks.probability}

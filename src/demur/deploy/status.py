@@ -21,6 +21,7 @@ from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.life import State
 from demur.estimators.summary import ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
+from demur.evaluation.judgement import Judgement
 from demur.promises.watch import FALSE_ALARMS, Watch
 
 _MISSES_SHOWN, _LATEST_ROWS, _MOST_PERIODS = 20, 1_000, 30
@@ -75,6 +76,8 @@ class Status:
         answers enough to tell. An adaptive model's promise cannot break.
     paused : bool
         Whether every row is declined.
+    met : bool
+        Whether the share of labelled answers that were right reaches the promised one, in every part.
     since, broken_at, changed_at : str or None
         When the model came into service, when the alarm was raised, and when the misses seem to have begun.
     rows, answered : int
@@ -97,6 +100,7 @@ class Status:
     adaptive: bool
     verdict: str
     paused: bool
+    met: bool
     since: str
     broken_at: str | None
     changed_at: str | None
@@ -118,12 +122,22 @@ class Status:
     latest_misses: list[Miss] = field(default_factory=list)
 
     @property
+    def judgement(self) -> Judgement:
+        return Judgement(self.verdict, self.headline, self.finding, clear=self.met, cautioned=self.paused)
+
+    @property
     def headline(self) -> str:
         if self.verdict == "broken":
             return "The promise is broken" + (", and the model is paused" if self.paused else "")
         if self.paused:
             return "The model has paused itself"
-        return "The promise is holding" if self.verdict == "kept" else "Too few labels to tell"
+        if self.verdict != "kept":
+            return "Too few labels to tell"
+        if self.met:
+            return "The promise is holding"
+        return "Below the promised share, but within " + (
+            "the promise's margin" if self.adaptive else "chance"
+        )
 
     @property
     def finding(self) -> str:
@@ -203,6 +217,7 @@ def status_of(
         adaptive=not fixed,
         verdict="broken" if alarms else "kept" if enough else "untested",
         paused=paused,
+        met=all(w.answers - w.misses >= w.reliability * w.answers for w in standing.watches),
         since=moment(standing.since),
         broken_at=moment(alarms[0].alarm or 0) if alarms else None,
         changed_at=moment(changed_at(standing)) if alarms else None,

@@ -5,6 +5,7 @@ from functools import cache
 import jinja2
 
 from demur.deploy.status import Status
+from demur.evaluation.templating import templates_in
 
 
 def status_page(status: Status, model: str, store: str, fault: str = "") -> bytes:
@@ -16,15 +17,8 @@ def status_page(status: Status, model: str, store: str, fault: str = "") -> byte
 
 @cache
 def _template() -> jinja2.Template:
-    templates = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, ("demur.deploy", "demur.evaluation")))),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templates_in("demur.deploy")
     templates.filters.update(
-        commas="{:,}".format,
         percent="{:.1%}".format,
         when=lambda moment: moment[:16].replace("T", " "),
     )

@@ -159,7 +159,8 @@ def as_new(model: Model, batch: Batch, units: Units, held_out: Assessment) -> As
 
 
 def with_distribution(rows: Assessment, likely: Distribution) -> Assessment:
-    arms = (likely.rough_quantiles(*INTERVAL) - rows.prediction[:, None]) * [-1, 1]
+    low, high = likely.rough_quantiles(*INTERVAL)
+    arms = np.column_stack([rows.prediction - low, high - rows.prediction])
     return replace(rows, distribution=likely, arms=np.maximum(arms, LEAST_ARM * rows.scale[:, None]))
 
 

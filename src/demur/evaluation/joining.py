@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
@@ -112,8 +113,10 @@ def join_truth(
             f"{listing(unmatched.tolist(), 5)}."
         )
         warnings.warn(message, DemurWarning, stacklevel=2)
-    rows = rows[_given_by(state, answers.take(rows))]
-    X, decisions = split_answers(state.models[0].schema, state.names, answers.take(rows))
+    answers = answers if len(rows) == len(answers) else answers.take(rows)
+    if not (own := _given_by(state, answers)).all():
+        rows, answers = rows[own], answers.filter(own)
+    X, decisions = split_answers(state.models[0].schema, state.names, answers)
     once = _once_each(state.models[0].schema, X, decisions, places[rows], keys[rows])
     if len(once) < len(rows):
         X, decisions, rows = X.take(once), decisions and decisions[once], rows[once]
@@ -213,9 +216,10 @@ def true_values(
 
 def match_keys(known: Array, keys: Array, fold_case: bool = True) -> Array:
     """The first place of each key among the `known`, or -1. Case counts only if it tells two keys apart."""
-    places = dict(zip(known[::-1].tolist(), range(len(known) - 1, -1, -1), strict=True))
-    found = np.fromiter((places.get(key, -1) for key in keys.tolist()), np.int64, len(keys))
-    if not fold_case or len(set(found.tolist()) - {-1}) == len(places):
+    ours, theirs = (pa.array(own, pa.large_string()) for own in (known, keys))
+    found = np.array(pc.index_in(theirs, value_set=ours).fill_null(-1), np.int64)
+    matched = np.count_nonzero(np.bincount(found[found >= 0]))
+    if not fold_case or matched == len(known) or matched == len(ours.unique()):
         return found
     folded = [np.array([fold(key) for key in own.tolist()], dtype=object) for own in (known, keys)]
     alike = all(

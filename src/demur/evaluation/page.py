@@ -12,7 +12,6 @@ import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import jinja2
 import matplotlib.style
 import numpy as np
 import pyarrow as pa
@@ -26,6 +25,7 @@ from demur.evaluation import plots
 from demur.evaluation.bias import amount
 from demur.evaluation.findings import Findings
 from demur.evaluation.gather import in_words
+from demur.evaluation.templating import templates_in
 from demur.promises.checks import floor
 from demur.promises.tolerance import Band, Tolerance
 from demur.tables.files.write import write_table
@@ -52,15 +52,8 @@ def plain_style() -> AbstractContextManager[None]:
 
 def render(template: str, path: str | os.PathLike[str], **values: object) -> None:
     """Write a page, replacing any file at `path` only once the new one is whole."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("demur.evaluation"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    templates = templates_in()
     templates.filters.update(
-        commas="{:,}".format,
         floor=floor,
         number=_number,
         value=_value,

@@ -128,9 +128,9 @@ class Distribution:
         return found if levels.ndim else found[:, 0]
 
     def rough_quantiles(self, *levels: float) -> Array:
-        """The weighted mean of the parts' quantiles, (n, len(levels)), which is far quicker to find."""
+        """The weighted mean of the parts' quantiles, (len(levels), n), which is far quicker to find."""
         each = (part.weight * part.quantiles(np.array(levels)) for part in self.parts)
-        return reduce(np.add, each).clip(*self.support)
+        return reduce(np.add, each).clip(*self.support).T
 
     def curve(self) -> tuple[Array, Array]:
         """The corners of each row's distribution function: the values, and the chances there."""

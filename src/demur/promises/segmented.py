@@ -31,15 +31,15 @@ class PerSegment:
     policies: tuple[Policy, ...]
 
     def rule(self, rows: Assessment) -> Ruling:
-        name, policy_of = self.segments.name, self._policy_of(rows)
+        name, by_row = self.segments.name, self._by_row(rows)
         unseen = Reason("uncertified", f"there is no promise for a value of {name!r} that is new", name)
         small = Reason("uncertified", f"there is no promise for this value of {name!r}", name)
         whole = self.policies[0].rule(rows)
         whole.accepted[:], whole.reason[:], whole.width[:] = False, reasons(1, unseen), np.inf
         if whole.verdict is not None:
             whole.verdict[:] = ""
-        for place in np.unique(policy_of[policy_of != UNSEEN]):
-            policy, own = self.policies[place], policy_of == place
+        for place in np.unique(by_row[by_row != UNSEEN]):
+            policy, own = self.policies[place], by_row == place
             ruling = policy.rule(rows[own])
             for field in fields(ruling):
                 if (values := getattr(ruling, field.name)) is not None:
@@ -49,17 +49,15 @@ class PerSegment:
         return whole
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
-        hits, policy_of = np.zeros(len(rows), dtype=bool), self._policy_of(rows)
-        for place in np.unique(policy_of[policy_of != UNSEEN]):
-            hits[policy_of == place] = self.policies[place].right(
-                truth[policy_of == place], rows[policy_of == place]
-            )
+        hits, by_row = np.zeros(len(rows), dtype=bool), self._by_row(rows)
+        for place in np.unique(by_row[by_row != UNSEEN]):
+            hits[by_row == place] = self.policies[place].right(truth[by_row == place], rows[by_row == place])
         return hits
 
     def claims(self, rows: Assessment) -> list[Claim]:
-        found, policy_of = [], self._policy_of(rows)
+        found, by_row = [], self._by_row(rows)
         for place, policy in enumerate(self.policies):
-            name, own = _name(self.segments, self.policy_of == place), policy_of == place
+            name, own = _name(self.segments, self.policy_of == place), by_row == place
             parts = [Claim(f"{name}: {c.label}", c.rows & own, c.reliability) for c in policy.claims(rows)]
             found += parts or [Claim(name, own, policy.promise.least_reliability)]
         return found
@@ -69,7 +67,7 @@ class PerSegment:
             raise KeyError(f"No training row had {value!r} for {self.segments.name!r}, so it has no promise.")
         return self.policies[self.policy_of[code]].promise
 
-    def _policy_of(self, rows: Assessment) -> Array:
+    def _by_row(self, rows: Assessment) -> Array:
         return np.append(self.policy_of, UNSEEN)[rows.segment]
 
 

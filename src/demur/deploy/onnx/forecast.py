@@ -48,7 +48,10 @@ class _Mixture:
     def probability(self, *, at_least: Operand, at_most: Operand) -> Operand:
         return (self._below(at_most, strict=False) - self._below(at_least, strict=True)).clip(0, 1)
 
-    def rough_quantile(self, level: float) -> Operand:
+    def rough_quantiles(self, *levels: float) -> list[Operand]:
+        return list(map(self._rough_quantile, levels))
+
+    def _rough_quantile(self, level: float) -> Operand:
         mean: Operand = sum(part.weight * _quantile(part, level) for part in self.parts)
         return mean.clip(*self.support)
 
@@ -89,7 +92,7 @@ class _Goal(Goal):
     def _likeliest(self, rows: Operand) -> Operand:
         band, likely, mean = self.criterion, rows.distribution, rows.prediction
         assert isinstance(band, Band)
-        low, high = band.truths(median := likely.rough_quantile(0.5))
+        low, high = band.truths(median := likely.rough_quantiles(0.5)[0])
         half, centred = (high - low) / 2, 2 * median - (low + high) / 2
         tried = [mean, centred + half * STEPS]
         if self.anchors is not None:

@@ -21,7 +21,7 @@ Address = str | os.PathLike[str]
 _WAIT = 120  # seconds, for another writer
 _TURN = int.from_bytes(b"demur")  # names PostgreSQL's lock
 _MOST_PARAMETERS = 10_000
-VALUES = sa.bindparam("values", expanding=True)
+VALUES: sa.BindParameter[Foreign] = sa.bindparam("values", expanding=True)
 
 
 class StoreError(OSError):

@@ -66,7 +66,7 @@ class Goal:
         band, likely, mean = self.criterion, rows.distribution, rows.prediction[:, None]
         assert isinstance(band, Band)
         assert likely is not None
-        median = likely.rough_quantiles(0.5)
+        median = likely.rough_quantiles(0.5).T
         low, high = band.truths(median)
         half, centred = (high - low) / 2, 2 * median - (low + high) / 2
         tried = [mean, centred + half * STEPS]

@@ -33,6 +33,7 @@ _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "<na>", "#n/a", "\\n"}
     | {"?", ".", "-", "--", "---", "–", "—"}
 )
+_LONG = 1000  # rows
 _NOT_PLAIN = re.compile(r"[^-+0-9.eE|]")
 
 
@@ -154,6 +155,48 @@ class Sequences(Cells):
     @cached_property
     def _content(self) -> list[str]:  # type: ignore[override]
         return list(map(as_text, self.objects))
+
+
+class ArrowTexts(Cells):
+    """A long column of Arrow's text. It becomes Python's only for what Arrow cannot do."""
+
+    def __init__(self, name: str, texts: Foreign) -> None:
+        super().__init__(name, [])
+        del self._content
+        self._given, self._texts = texts, texts.fill_null("").cast("large_string").combine_chunks()
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __getitem__(self, row: int) -> str:
+        return str(self._texts[row].as_py())
+
+    @property
+    def are_integers(self) -> bool:
+        return False
+
+    @cached_property
+    def objects(self) -> Sequence[object]:  # type: ignore[override]
+        return list(self._given.to_numpy())
+
+    @cached_property
+    def _content(self) -> list[str]:  # type: ignore[override]
+        return list(self._texts.to_numpy(zero_copy_only=False))
+
+    @cached_property
+    def distinct(self) -> tuple[list[str], Array]:
+        coded = self._texts.dictionary_encode()
+        return coded.dictionary.to_pylist(), np.array(coded.indices, np.intp)
+
+    @cached_property
+    def plain(self) -> Array | None:
+        import pyarrow.compute as pc
+
+        try:
+            numbers = pc.if_else(pc.equal(self._texts, ""), None, self._texts).cast("float64")
+        except ValueError:
+            return super().plain
+        return super().plain if pc.all(pc.is_finite(numbers)).as_py() is False else np.array(numbers)
 
 
 def date_text(days: float) -> str:
@@ -317,6 +360,8 @@ def _from_series(name: str, series: Foreign) -> Cells:
         return _from_zoned(name, series) if dtype.time_zone else Cells(name, _days(series.to_numpy()), True)
     if dtype == nw.Duration:
         return _from_array(name, series.to_numpy())
+    if dtype == nw.String and series.implementation.is_pyarrow() and len(series) >= _LONG:
+        return ArrowTexts(name, series.to_native())
     values = python_values(series.to_native()) if series.implementation.is_pyarrow() else series.to_list()
     levels = dtype in (nw.Categorical, nw.Enum)
     if levels or dtype in (nw.Struct, nw.String):

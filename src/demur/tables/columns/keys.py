@@ -38,13 +38,19 @@ def as_key(value: Any) -> str:
 def keys_in(table: Foreign, name: str, what: str) -> Array:
     """A column of an Arrow table as keys. They are objects, so that one long key does not widen them all."""
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     try:
         column = table[find_column(table.column_names, name)]
     except ValueError as error:
         raise ValueError(f"In {what}: {error}") from None
     if pa.types.is_integer(column.type):
-        return np.array(column.cast(pa.string()).fill_null("").to_pylist(), dtype=object)
+        return np.array(column.cast(pa.string()).fill_null(""), dtype=object)
+    if column.type in (pa.string(), pa.large_string()):
+        keys = np.array(column := column.fill_null(""), dtype=object)
+        odd = ~np.array(pc.match_substring_regex(column, f"^(?:{_PLAIN.pattern})$"), dtype=bool)
+        keys[odd] = list(map(as_key, keys[odd]))
+        return keys
     # Times keep their nanoseconds, and come in UTC.
     cells = column.to_numpy() if pa.types.is_timestamp(column.type) else python_values(column)
     return np.array([as_key(cell) for cell in cells], dtype=object)

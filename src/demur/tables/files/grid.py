@@ -62,6 +62,8 @@ def grid_source(
 
 
 def _is_blank(row: Row) -> bool:
+    if row and row[0][-1:].isalnum() and row[0][0] != "`":
+        return False
     if row and row[0].startswith("```"):
         return len(row) == 1
     return not any(cell.strip().strip(SEPARATORS) for cell in row)

@@ -1,16 +1,24 @@
 """JSON Lines: one object on each line. A log may have a line that a crash cut short."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from demur.tables.columns.names import counted
-from demur.tables.files.named import CHUNK, Record, in_chunks, named_source
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from demur.tables.columns.names import counted, fold
+from demur.tables.files.named import CHUNK, WHOLE, Chunk, Record, in_chunks, named_source
 from demur.tables.files.opened import OpenFile
 
 _FAULTS = (ValueError, RecursionError)
+_decode = json.JSONDecoder().raw_decode
+_SHOWING, _WIDEST = 100, 1000  # lines, and fields
+_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
 
 
 def open_json_lines(
@@ -18,7 +26,7 @@ def open_json_lines(
 ) -> OpenFile:
     torn = set[int]()
 
-    def chunks() -> Iterator[list[Record]]:
+    def chunks() -> Iterator[Chunk]:
         for index, chunk in enumerate(in_chunks(lines())):
             numbered = enumerate(chunk, index * CHUNK + 1)
             found = _at_once(chunk) or [own for n, line in numbered for own in _on_line(line, n, name, torn)]
@@ -39,14 +47,27 @@ def is_remark(line: str) -> bool:
     return line.lstrip().startswith(("#", "//", "```"))
 
 
-def _at_once(lines: list[str]) -> list[Record]:
-    """Empty unless each line that is not blank is one object."""
+def _at_once(lines: list[str]) -> Chunk:
+    """Empty unless each line that is not blank is an object, with plain fields that the first few show."""
     filled = list(filter(str.strip, lines))
-    with suppress(*_FAULTS):
-        records = json.loads(f"[{','.join(filled)}]")
-        if len(records) == len(filled) and set(map(type, records)) == {dict}:
-            return list(records)
+    with suppress(*_FAULTS, TypeError, KeyError):
+        kinds: dict[str, type] = {}
+        for record in map(json.loads, filled[:_SHOWING]):
+            for name, cell in dict.items(record):
+                kinds[name] = kinds.get(name, float) if cell is None else type(cell)
+        if len(set(map(fold, kinds))) == len(kinds) <= _WIDEST:
+            schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
+            options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
+            table = pyarrow.json.read_json(io.BytesIO("".join(filled).encode()), parse_options=options)
+            table.validate(full=True)
+            if len(table) == len(filled) and all(map(_is_exact, table.columns)):
+                return table
     return []
+
+
+def _is_exact(column: pa.ChunkedArray) -> bool:
+    """Whether no cell may have been rounded, or is NaN."""
+    return column.type != pa.float64() or pc.all(pc.less(pc.abs(column), WHOLE)).as_py() is not False
 
 
 def _on_line(line: str, number: int, name: str, torn: set[int]) -> Iterator[Record]:
@@ -56,7 +77,7 @@ def _on_line(line: str, number: int, name: str, torn: set[int]) -> Iterator[Reco
         if not rest.startswith("{"):
             raise _faulty(number, name)
         try:
-            record, end = json.JSONDecoder().raw_decode(rest)
+            record, end = _decode(rest)
         except _FAULTS as error:
             if not (after := _last_object(rest)) and not _is_cut_short(rest, error):
                 raise _faulty(number, name) from None

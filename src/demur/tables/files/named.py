@@ -1,10 +1,12 @@
-"""Records whose cells have names, as in JSON Lines and SD files, as a table of text."""
+"""Records whose cells have names, as in JSON Lines and SD files, as a table of text and fractions."""
 
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,19 +17,18 @@ from demur.tables.columns.names import fold, listing, one_spelling, tidy
 from demur.tables.files.opened import OpenFile
 
 Record = dict[str, Any]
-CHUNK = 8192
+Chunk: TypeAlias = list[Record] | pa.Table
+CHUNK, WHOLE = 8192, 2**53  # up to that a float holds every whole number
 _MOST_NAMES, _RARE = 1000, 0.01  # past so many names, those in a smaller share of the records are skipped
 _HELD_BYTES = 2**29
 
 
-def named_source(
-    chunks: Callable[[], Iterator[list[Record]]], expect: Sequence[str], notes: list[str]
-) -> OpenFile:
+def named_source(chunks: Callable[[], Iterator[Chunk]], expect: Sequence[str], notes: list[str]) -> OpenFile:
     """One pass finds the names. It keeps the cells too, if they are few enough."""
     shapes, seen, size = Counter[tuple[str, ...]](), set[str](), 0
     held: list[tuple[int, dict[str, pa.Array]]] | None = []
     for chunk in chunks():
-        shapes.update(own := Counter(map(tuple, chunk)))
+        shapes.update(own := _shapes(chunk))
         seen.update(present := set[str]().union(*own))
         if held is not None and len(seen) <= _MOST_NAMES and size < _HELD_BYTES:
             held.append((len(chunk), _columns(chunk, present)))
@@ -36,16 +37,35 @@ def named_source(
             held = None
     spellings = _spellings(shapes, expect, notes)
     names, wanted = tidy(map(_encodable, spellings)), set[str]().union(*spellings.values())
+    fractional = [bool(held) and _is_fractional(own, held or []) for own in spellings.values()]
 
     def read(rows: int) -> Iterator[pa.Table]:
-        fresh = ((len(chunk), _columns(chunk, wanted & set[str]().union(*chunk))) for chunk in chunks())
+        fresh = ((len(own), _columns(own, wanted & set[str]().union(*_shapes(own)))) for own in chunks())
         for count, columns in fresh if held is None else held:
-            blank = pa.repeat("", count)
             found = ([columns[name] for name in own if name in columns] for own in spellings.values())
-            table = pa.table([pc.coalesce(*own, blank) if own else blank for own in found], names=names)
+            table = pa.table(list(map(partial(_merged, count), found, fractional)), names=names)
             yield from (table.slice(start, rows) for start in range(0, count, rows))
 
     return OpenFile(names, notes, read)
+
+
+def _shapes(chunk: Chunk) -> Counter[tuple[str, ...]]:
+    """How many records have each list of names."""
+    return Counter(map(tuple, chunk) if isinstance(chunk, list) else {tuple(chunk.column_names): len(chunk)})
+
+
+def _is_fractional(spellings: list[str], held: list[tuple[int, dict[str, pa.Array]]]) -> bool:
+    """Whether a column is of numbers, some with a fraction. Whole ones may be codes or dates, so are text."""
+    parts = [columns[name] for _, columns in held for name in spellings if name in columns]
+    numeric = all(pa.types.is_float64(part.type) for part in parts)
+    return numeric and any(pc.any(pc.not_equal(part, pc.floor(part))).as_py() for part in parts)
+
+
+def _merged(count: int, parts: list[pa.Array], fractional: bool) -> pa.Array:
+    if fractional:
+        return pc.coalesce(*parts) if parts else pa.nulls(count, pa.float64())
+    texts = [_number_texts(part) if pa.types.is_float64(part.type) else part for part in parts]
+    return pc.coalesce(*texts, pa.repeat("", count))
 
 
 def _spellings(
@@ -71,33 +91,29 @@ def _spellings(
     return spellings
 
 
-def _columns(chunk: list[Record], names: Iterable[str]) -> dict[str, pa.Array]:
-    return {name: _texts([record.get(name) for record in chunk]) for name in names}
+def _columns(chunk: Chunk, names: Iterable[str]) -> dict[str, pa.Array]:
+    """Each is of floats, or else of text as `as_text` spells it. A cell that is not there is null."""
+    if isinstance(chunk, list):
+        return {name: _column([record.get(name) for record in chunk]) for name in names}
+    found = {name: chunk[name].combine_chunks() for name in names}
+    return {name: own if own.type == pa.float64() else own.cast(pa.string()) for name, own in found.items()}
 
 
-def _texts(cells: list[Any]) -> pa.Array:
-    """As `as_text` spells them, with null for None. Arrow does that for cells of one plain type."""
+def _column(cells: list[object]) -> pa.Array:
     types = set(map(type, cells)) - {type(None)}
-    try:
-        if types in ({str}, {int}, {bool}):
+    with suppress(UnicodeError, OverflowError, pa.ArrowInvalid):  # as for a number that no float holds
+        if types in ({str}, {bool}):
             return pa.array(cells).cast(pa.string())
         if types <= {int, float}:
-            return _number_texts(cells)
-    except (UnicodeError, OverflowError, pa.ArrowInvalid):
-        pass
+            return pa.array(cells, pa.float64(), from_pandas=True)
     return pa.array([None if cell is None else _encodable(_text(cell)) for cell in cells], pa.string())
 
 
-def _number_texts(cells: list[float | None]) -> pa.Array:
-    numbers = pa.array(cells, pa.float64())
-    sizes = np.abs(numbers.fill_null(1.0).to_numpy())
-    texts = numbers.cast(pa.string())
-    odd = ~((sizes >= 1e-4) & (sizes < 1e9)) | np.asarray(
-        pc.match_substring_regex(texts, r"\.\d{3}$").fill_null(False)
-    )
-    return pc.replace_with_mask(
-        texts, odd, pa.array([as_text(cells[i]) for i in np.flatnonzero(odd)], pa.string())
-    )
+def _number_texts(numbers: pa.Array) -> pa.Array:
+    values = np.array(numbers.fill_null(1.0))
+    if (np.abs(values) <= WHOLE).all() and (values % 1 == 0).all():
+        return numbers.cast(pa.int64()).cast(pa.string())
+    return pa.array([None if cell is None else as_text(cell) for cell in numbers.to_pylist()], pa.string())
 
 
 def _text(cell: object) -> str:

@@ -105,8 +105,10 @@ def unguarded(table: pa.Table) -> pa.Table:
     """A table that was written here, without the apostrophes that guard a spreadsheet from it."""
 
     def plain(text: Any) -> Any:
+        if not pc.any(quoted := pc.starts_with(text, "'")).as_py():
+            return text
         rest = pc.utf8_slice_codeunits(text, 1)
-        return pc.if_else(pc.and_(pc.starts_with(text, "'"), _is_risky(rest)), rest, text)
+        return pc.if_else(pc.and_(quoted, _is_risky(rest)), rest, text)
 
     columns = [plain(own) if pa.types.is_string(own.type) else own for own in table.columns]
     names = plain(pa.array(table.column_names, pa.string())).to_pylist()
