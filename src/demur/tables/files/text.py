@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import re
+import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -51,7 +52,7 @@ def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> O
             return open_json_lines(name, lines, expect, notes)
         data = [line.strip() for line in opening if not line.startswith("#")]
         if any(":" in line for line in data) and all(map(_LIBSVM.fullmatch, data)):
-            return _libsvm(path, name, expect)
+            return _libsvm(lines(), name, expect)
     source = open_delimited(name, lines, layout, expect, notes)
     with open_bytes(path, name) as file:
         marked = codecs.lookup(encoding).name != "utf-8" or file.read(3) == codecs.BOM_UTF8
@@ -100,10 +101,12 @@ def _lines(path: Path, name: str, encoding: str) -> Iterator[str]:
         raise ValueError(f"{option('encoding', encoding)} is unknown. Try utf-8 or cp1252.") from error
 
 
-def _libsvm(path: Path, name: str, expect: Sequence[str]) -> OpenFile:
+def _libsvm(lines: Iterator[str], name: str, expect: Sequence[str]) -> OpenFile:
     from sklearn.datasets import load_svmlight_file
 
-    with open_bytes(path, name) as file:
+    with tempfile.TemporaryFile() as file:  # the loader takes only ASCII, with Unix line ends
+        file.writelines(f"{line.strip()}\n".encode() for line in lines)
+        file.seek(0)
         try:
             # Features keep the file's own numbers, so two files agree whichever each leaves out.
             X, y = load_svmlight_file(file, zero_based=True)
