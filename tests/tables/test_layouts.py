@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyreadstat
 import pytest
 
 import demur
 from demur import DemurWarning, read_table
-from demur.tables.columns.cells import as_text
+from demur.tables.columns.cells import Table, as_text
 from demur.tables.columns.names import tidy
 from demur.tables.columns.schema import Schema
 from demur.tables.files import named
@@ -131,7 +132,35 @@ def test_json_cells_are_spelled_as_any_others(held, monkeypatch):
         [1, "a"],
     ):
         found = open_table(json_lines(*({"a": cell} for cell in cells))).whole()
-        assert found["a"].to_pylist() == list(map(as_text, cells))
+        assert list(map(as_text, found["a"].to_pylist())) == list(map(as_text, cells))
+
+
+@pytest.mark.parametrize(
+    "late", [{"a": "n/a"}, {"a": 2**62 + 1}, {"b": 3}, {"c": [1, 2]}, {"A": 0.5}, {"a": float("nan")}, {}]
+)
+def test_json_lines_read_alike_by_arrow_and_one_at_a_time(late, monkeypatch):
+    monkeypatch.setattr(named, "CHUNK", 150)
+    records = [
+        {"a": i / 4, "b": f"2024-01-{1 + i % 28:02}", "c": None, "d": i, "e": i > 9} for i in range(400)
+    ]
+    path = json_lines(*records, late)
+    found = open_table(path).whole()
+    monkeypatch.setattr("demur.tables.files.json_lines._at_once", lambda lines: [])
+    assert found.to_pydict() == open_table(path).whole().to_pydict()
+
+
+@pytest.mark.parametrize(
+    "odd", ["", None, "+1", "1e5", "nan", "inf", "1e999", " 2", "1,5", "0x10", ".5", "-"]
+)
+def test_a_long_column_of_text_reads_as_a_short_one(odd, monkeypatch):
+    table = pa.table({"a": pa.chunked_array([["1.25", "7"] * 600, [odd]], pa.string())})
+    long = Table(table).cells(0)
+    monkeypatch.setattr("demur.tables.columns.cells._LONG", 10**6)
+    short = Table(table).cells(0)
+    assert type(long) is not type(short)
+    np.testing.assert_equal(
+        [long.plain, long.distinct, long.objects], [short.plain, short.distinct, short.objects]
+    )
 
 
 def test_a_torn_line_or_a_lone_surrogate_loses_no_other_record():

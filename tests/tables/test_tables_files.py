@@ -147,8 +147,9 @@ def test_faulty_files(save, content, message):
         read_table(save(content))
 
 
-def test_libsvm(save):
-    table = open_table(save("1.5 2:3\n2 1:4\n", "data"), expect=["target", "x1", "x2", "x3"]).whole()
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_libsvm_has_zeros_for_absent_features(save, end):
+    table = open_table(save(f"1.5 2:3{end}2 1:4{end}", "data"), expect=["target", "x1", "x2", "x3"]).whole()
     assert table.to_pydict() == {"target": [1.5, 2], "x1": [0, 4], "x2": [3, 0], "x3": [0, 0]}
 
 

@@ -3,33 +3,32 @@
 from collections.abc import Collection
 from math import inf
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
 Seed = int | np.random.RandomState | np.random.Generator | None
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
 
 
-def share(name: str, value: Any, whole: bool = False) -> float:
+def share(name: str, value: object, whole: bool = False) -> float:
     """A number strictly between 0 and 1, or 1 itself if `whole`."""
     if not isinstance(value, Real) or not (0 < float(value) < 1 or (whole and value == 1)):
         raise ValueError(f"{name} must be a number between 0 and 1, such as 0.9, not {value!r}.")
     return float(value)
 
 
-def positive(name: str, value: Any, zero: bool = False) -> float:
+def positive(name: str, value: object, zero: bool = False) -> float:
     if not isinstance(value, Real) or not (0 < float(value) < inf or (zero and value == 0)):
         raise ValueError(f"{name} must be a finite number {'from' if zero else 'above'} 0, not {value!r}.")
     return float(value)
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: object) -> int:
     """A whole-number seed from any of scikit-learn's forms of `random_state`."""
     if isinstance(random_state, Integral) and int(random_state) >= 0:
         return int(random_state)

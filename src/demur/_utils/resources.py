@@ -105,7 +105,7 @@ def threaded(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
             pool.shutdown(cancel_futures=True)
 
 
-def side_by_side(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+def side_by_side(jobs: Sequence[Callable[[], R]]) -> list[R]:
     """Run jobs that each make poor use of several cores: one to a core, unless that would leave many idle."""
     return threaded(lambda job: job(), jobs) if cores() <= len(jobs) + 1 else [job() for job in jobs]
 

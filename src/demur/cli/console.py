@@ -108,7 +108,7 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> st
 
 
 def count(number: int, noun: str = "row") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _printable(text: str, console: Console) -> str:

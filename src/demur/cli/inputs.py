@@ -71,7 +71,7 @@ def _same(path: Path, source: Path) -> bool:
     return False
 
 
-def load_model(file: ModelFile) -> Any:
+def load_model(file: ModelFile) -> Declining:
     """A fitted model that can decline."""
     model = demur.load(file.path, trust=file.trust)
     name = type(model).__name__
@@ -231,7 +231,9 @@ def _groups(
     return read_keys(frame, group), kept
 
 
-def read_pool(voice: Voice, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout) -> Any:
+def read_pool(
+    voice: Voice, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout
+) -> pa.Table | None:
     """A sample of the rows that a promise is to be for."""
     if path is None:
         return None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import demur
 from demur.cli.console import Summary, Voice, count, grid
@@ -17,6 +18,7 @@ from demur.cli.inputs import (
     read_pool,
 )
 from demur.cli.options import ModelFile
+from demur.estimators.certified import Certified
 from demur.estimators.declining import Declining
 from demur.estimators.fitted import Head
 from demur.estimators.learners.logs import LogPredictor
@@ -48,7 +50,7 @@ def columns_table(schema: Schema, origin: Origin | None) -> str:
     return grid(("column", "read as", "note"), cells, "<<<")
 
 
-def announce(voice: Voice, model: Any, path: Path) -> Summary:
+def announce(voice: Voice, model: Promising[Any], path: Path) -> Summary:
     """Print the promise and the others on offer, and return all that is known of the model."""
     summary = _contents(model) | {"promise": terms(model.promise_)}
     if isinstance(model, demur.AdaptiveRegressor):
@@ -124,7 +126,7 @@ def _segments_table(policy: PerSegment) -> str:
     return grid(header, cells[:_SEGMENTS_SHOWN], "<>><") + rest
 
 
-def _contents(model: Any) -> Summary:
+def _contents(model: object) -> Summary:
     origin, schema = origin_of(model), getattr(model, "schema_", None)
     return {
         "regressor": describe(model),
@@ -157,10 +159,13 @@ def show(voice: Voice, saved: ModelFile) -> Summary:
     return {"model": str(path), "rows": origin and origin.rows} | summary
 
 
-def recalibrate(voice: Voice, model: Any, rows: Labelled, pool: Any, denied: dict[str, bool]) -> None:
+def recalibrate(
+    voice: Voice, model: Certified, rows: Labelled, pool: pa.Table | None, denied: dict[str, bool]
+) -> None:
     leave_promise_to_announce()
     with voice.working(f"Calibrating on {count(len(rows.y))}"):
-        model.calibrate(rows.features, rows.y, **{"groups": rows.groups, "like": pool} | denied)
+        given: dict[str, Any] = {"groups": rows.groups, "like": pool, **denied}
+        model.calibrate(rows.features, rows.y, **given)
 
 
 def calibrate(
@@ -208,7 +213,7 @@ def retarget(
     return _saved(voice, model, output)
 
 
-def _saved(voice: Voice, model: Any, output: Path) -> Summary:
+def _saved(voice: Voice, model: Promising[Any], output: Path) -> Summary:
     demur.save(model, output)
     voice.note(f"Wrote {output}")
     return {"model": str(output)} | announce(voice, model, output)

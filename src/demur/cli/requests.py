@@ -1,12 +1,17 @@
 """From the flags that ask for a promise to an estimator."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 import demur
 from demur.cli.options import Amount, Usual
+
+if TYPE_CHECKING:
+    from demur.estimators.life import Promising
 
 REGRESSORS = {
     "blend": "BlendedRegressor",
@@ -21,14 +26,14 @@ _NOT_WITH_A_LIMIT = ("tolerance", "under", "over", "coverage", "relative", *_OF_
 _NOT_ADAPTIVE = ("holdout", "confidence", "target_scale", "rises_with", "falls_with", *_OF_A_TOLERANCE)
 
 
-def refuse(given: dict[str, Any], why: str) -> None:
+def refuse(given: Mapping[str, object], why: str) -> None:
     """Refuse the first of these flags that was given."""
     for name, value in given.items():
         if value and not isinstance(value, Usual):
             raise typer.BadParameter(f"--{name.replace('_', '-')} {why} Drop one.")
 
 
-def tolerance_in(aim: Any) -> tuple[Any, bool | None]:
+def tolerance_in(aim: SimpleNamespace) -> tuple[Any, bool | None]:
     """The argument `tolerance`, and whether it is relative. Both are None if no flag gave one."""
     amounts = [*(aim.tolerance or ()), *(aim.under or ()), *(aim.over or ())]
     if not amounts:
@@ -47,7 +52,7 @@ def tolerance_in(aim: Any) -> tuple[Any, bool | None]:
     return _named({name: of(name) for name in both | under | over}), kinds.pop()
 
 
-def estimator_for(request: Any, copies: bool | None = None) -> Any:
+def estimator_for(request: SimpleNamespace, copies: bool | None = None) -> "Promising[Any]":
     flags, (tolerance, relative) = vars(request), tolerance_in(request)
     limited = bool(request.at_least or request.at_most)
     if limited:
@@ -101,7 +106,7 @@ def _directions(rising: list[str], falling: list[str]) -> dict[str, int] | None:
     return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1) or None
 
 
-def _costs(request: Any) -> tuple[float, float] | None:
+def _costs(request: SimpleNamespace) -> tuple[float, float] | None:
     if (costs := (request.miss_cost, request.decline_cost)) == (None, None):
         return None
     if None in costs:

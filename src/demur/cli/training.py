@@ -5,9 +5,11 @@ import warnings
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import demur
 from demur._utils import Array
@@ -18,10 +20,11 @@ from demur.cli.verdict import report_calibration
 from demur.estimators.certified import Certified
 from demur.tables.columns.column import KINDS
 from demur.tables.columns.names import find_column, fold
+from demur.tables.files.labelled import LabelledFile
 from demur.tables.files.opened import Layout
 
 
-def typing_of(types: Any) -> dict[str, Any]:
+def typing_of(types: SimpleNamespace) -> dict[str, Any]:
     """The arguments of `LabelledFile` for the flags that type columns."""
     flags = {kind: getattr(types, "ignore" if kind == "ignored" else kind) for kind in KINDS}
     return {"kinds": kinds_of(flags), "missing": types.missing or (), "keep_codes": types.keep_codes}
@@ -36,7 +39,7 @@ def kinds_of(flags: dict[str, list[str] | None]) -> dict[str, str]:
     return dict(kinds.values())
 
 
-def read(voice: Voice, path: Path, layout: Layout, columns: dict[str, Any]) -> Any:
+def read(voice: Voice, path: Path, layout: Layout, columns: dict[str, Any]) -> LabelledFile:
     """`columns` are the arguments of `LabelledFile` that are not in `layout`."""
     with voice.working("Reading"):
         data = demur.LabelledFile(path, **columns, **asdict(layout))
@@ -76,7 +79,8 @@ def fit(
         sample.schema.encode(fresh.features)  # to find the file's faults before the long work
         if sample.whole and not columns.get("order"):
             model.set_params(calibration="loo")  # so that no training row is set aside as well
-    step = f"Fitting {type(model.estimator).__name__} to {'about ' * (not sample.whole)}{count(sample.total)}"
+    rows_read = count(sample.total) if sample.whole else f"about {count(sample.total)}"
+    step = f"Fitting {type(model.estimator).__name__} to {rows_read}"
     # A stream's temporary copy has to be cleared up, so only then does Ctrl-C wait its turn.
     with voice.working(step), nullcontext() if data.file.spool else abruptly(), warnings.catch_warnings():
         leave_promise_to_announce()
@@ -103,7 +107,7 @@ def fit(
         voice, model, output
     )
     adaptive = not isinstance(model, Certified)
-    if adaptive or any(policy.promise.stretches for policy in model.state_.policies):
+    if sample.origin and (adaptive or any(policy.promise.stretches for policy in model.state_.policies)):
         order = ["--order", columns["order"]] if columns.get("order") else []
         job = shlex.join([str(path), "--target", sample.origin.target.name, *order])
         voice.note(
@@ -119,7 +123,9 @@ def fit(
     return summary
 
 
-def _calibration_rows(data: Any, fresh: Labelled | None, position: Array) -> tuple[Any, Any]:
+def _calibration_rows(
+    data: LabelledFile, fresh: Labelled | None, position: Array
+) -> tuple[pa.Table, pa.Table]:
     """The rows at these positions as the file has them, and their features."""
     if fresh:
         return fresh.frame.take(position), fresh.features.take(position)

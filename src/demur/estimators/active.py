@@ -130,7 +130,7 @@ def _likely_hits(model: Foreign, X: Foreign, n: int, at_least: Foreign, at_most:
     return rows[picks]
 
 
-def _open(model: Any, X: Any) -> tuple[Core, Array, Array]:
+def _open(model: Any, X: Foreign) -> tuple[Core, Array, Array]:
     """The regressor inside the model, the pool as it sees it, and which rows are readable."""
     if isinstance(model, Regressor):
         matrix = model.core.validate(X)

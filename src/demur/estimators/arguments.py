@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from demur._utils.options import option
 from demur.tables.columns.names import find_column
+from demur.tables.columns.targets import Name
 from demur.tables.truth import Truth
 
 Range = tuple[float, float]
@@ -18,7 +19,7 @@ ByTarget: TypeAlias = T | Mapping[Any, T]  # one value for all the targets, or o
 ANY_VALUE = (-math.inf, math.inf)
 
 
-def per_target(argument: str, value: Any, names: Sequence[Any]) -> list[Any]:
+def per_target(argument: str, value: Any, names: Sequence[Name]) -> list[Any]:
     """An argument's value for each target.
 
     It is one for all, or a dict by name. A lone target has no name.
@@ -34,17 +35,17 @@ def per_target(argument: str, value: Any, names: Sequence[Any]) -> list[Any]:
     return [given.get(name) for name in known]
 
 
-def plain_names(exempt: Any) -> tuple[str | int, ...]:
+def plain_names(exempt: Columns) -> tuple[str | int, ...]:
     return (exempt,) if isinstance(exempt, str | int) else () if exempt is None else tuple(exempt)
 
 
-def check_gate(gate: Any) -> float:
+def check_gate(gate: object) -> float:
     if not (isinstance(gate, Real) and 1 <= float(gate) <= math.inf):
         raise ValueError(f"gate must be a number from 1, or inf to turn it off, not {gate!r}.")
     return float(gate)
 
 
-def range_of(stated: Any, truth: Truth) -> Range:
+def range_of(stated: object, truth: Truth) -> Range:
     """The values that the target can take: as stated, or else from 0 if none of y is negative."""
     y = truth.value
     if stated is None:

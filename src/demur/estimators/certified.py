@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -30,7 +30,7 @@ from demur.tables.sources.lazy import OnDask
 from demur.tables.sources.source import InMemory, Source
 
 
-def learner_for(estimator: Any, random_state: Any) -> Learner:
+def learner_for(estimator: Foreign, random_state: Foreign) -> Learner:
     if estimator is None:
         return OwnLearner(BlendedRegressor(random_state=random_state))
     return OwnLearner(estimator) if isinstance(estimator, Regressor) else WrappedLearner(estimator)
@@ -59,7 +59,7 @@ class Certified(Promising[Fitted]):
     exempt: Columns
     target_range: TargetRange
     target_scale: str
-    monotone: Mapping[Any, int] | None
+    monotone: Mapping[Foreign, int] | None
     random_state: Seed
 
     def fit(

@@ -1,13 +1,11 @@
 """What the declining estimators share: reading a table, and the views of a decision."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.portable import Portable
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.lazy import decide_lazily
@@ -23,7 +21,7 @@ _BATCH = 32_768
 class Declining(Portable, ScoredByName, BaseEstimator):
     """A regressor that answers some rows and declines the rest."""
 
-    def decide(self, X: Any) -> Decisions:
+    def decide(self, X: Foreign) -> Decisions:
         """Answer or decline each row of X (m, d), each by itself.
 
         X may also be one row as a dict or a Series, or a list of dicts.
@@ -37,7 +35,7 @@ class Declining(Portable, ScoredByName, BaseEstimator):
         parts = [self._decide(take(X, slice(at, at + _BATCH))) for at in range(0, count, _BATCH)]
         return join(parts).indexed_as(X)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Foreign) -> Array:
         """Predict every row, declined or not, so that scikit-learn's tools work."""
         check_is_fitted(self)
         if is_lazy(X):
@@ -45,11 +43,11 @@ class Declining(Portable, ScoredByName, BaseEstimator):
             return lazy_call(self, "predict", X, "prediction")
         return self._predict(as_rows(X))
 
-    def accept(self, X: Any) -> Array:
+    def accept(self, X: Foreign) -> Array:
         """Whether each row is answered."""
         return self.decide(X).accepted
 
-    def uncertainty(self, X: Any) -> Array:
+    def uncertainty(self, X: Foreign) -> Array:
         """The score by which rows are declined: lower is surer, and an unfamiliar row has inf.
 
         It is not a standard deviation. For that, use `distribution(X).std`.
@@ -80,17 +78,17 @@ class Declining(Portable, ScoredByName, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "schema_")
 
-    def _decide(self, X: Any) -> Decisions:
+    def _decide(self, X: Foreign) -> Decisions:
         raise NotImplementedError
 
-    def _predict(self, X: Any) -> Array:
+    def _predict(self, X: Foreign) -> Array:
         raise NotImplementedError
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():  # scikit-learn's own check takes as long as deciding a row
             check_is_fitted(self)
 
-    def _lazily(self, X: Any) -> Decisions:
+    def _lazily(self, X: Foreign) -> Decisions:
         """The decisions on none of the rows. So a missing column is reported now, and not on computing."""
         if (none := self._decide(no_rows(X))).targets:
             raise ValueError(
@@ -99,5 +97,5 @@ class Declining(Portable, ScoredByName, BaseEstimator):
             )
         return none
 
-    def _read(self, X: Any) -> Batch:
+    def _read(self, X: Foreign) -> Batch:
         return Batch(X := as_rows(X), encoded=self.schema_.encode(X, type(self).__name__))

@@ -18,7 +18,7 @@ class LazyDecisions(Decisions):
         columns = {name: np.asarray(column) for name, column in computed.items()}
         return Decisions.of_columns(columns).indexed_as(computed["accepted"])
 
-    def to_frame(self, backend: str | None = None) -> Any:
+    def to_frame(self, backend: str | None = None) -> Foreign:
         """A Dask frame, or with a `backend` a frame in memory."""
         if backend:
             return self.compute().to_frame(backend)

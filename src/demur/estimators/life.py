@@ -5,20 +5,21 @@ A fit leaves a `State`. A fixed model's and an adaptive one's differ in `after`,
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions, side_by_side
 from demur.estimators.declining import Declining
-from demur.estimators.explanation import explained
+from demur.estimators.explanation import Explanations, explained
 from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.model import Model
 from demur.promises.assessment import Assessment
 from demur.promises.distribution import Distribution, Distributions
 from demur.promises.lookup import SegmentPromises, TargetPromises
 from demur.promises.policy import Policy
+from demur.promises.promise import Promise
 from demur.promises.segmented import PerSegment
 from demur.tables.batch import Batch
 from demur.tables.cluster import is_lazy
@@ -97,7 +98,7 @@ class Promising(Declining, Generic[S]):
 
     state_: S
 
-    def distribution(self, X: Foreign) -> Foreign:
+    def distribution(self, X: Foreign) -> Distribution | Any:
         """What the true value of each row is likely to be, whether or not the row is answered.
 
         The result is a `Distribution`, or with several targets a dict of them by name.
@@ -116,7 +117,7 @@ class Promising(Declining, Generic[S]):
             found.append(own.rows.distribution)
         return Distributions(zip(state.names, found, strict=True)) if state.names else found[0]
 
-    def explain(self, X: Foreign, neighbors: int = 5) -> Foreign:
+    def explain(self, X: Foreign, neighbors: int = 5) -> Explanations | Any:
         """For each row: what moved its prediction and its expected error, and the training rows most like it.
 
         The result is a list with one for each row, or with several targets a dict of such lists by name.
@@ -127,7 +128,7 @@ class Promising(Declining, Generic[S]):
         return by_target(self.state_, [explained(m, X, own.rows, said, neighbors) for m, own, said in parts])
 
     @property
-    def promise_(self) -> Foreign:
+    def promise_(self) -> Promise | Any:
         return self.promises_ if self.state_.names else self.state_.policies[0].promise
 
     @property

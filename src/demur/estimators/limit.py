@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
 
 from demur._utils import Foreign
 from demur._utils.checks import Seed, share
@@ -13,6 +12,7 @@ from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_targe
 from demur.estimators.certified import Certified
 from demur.estimators.scores.scorer import Ranking
 from demur.promises.limit import VERDICTS, Limit, PassOrFail
+from demur.tables.columns.targets import Name
 
 
 @public
@@ -68,7 +68,7 @@ class LimitChecker(Certified):
         exempt: Columns = None,
         target_range: TargetRange = None,
         target_scale: str = "auto",
-        monotone: Mapping[Any, int] | None = None,
+        monotone: Mapping[Foreign, int] | None = None,
         random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
@@ -86,25 +86,27 @@ class LimitChecker(Certified):
         self.monotone = monotone
         self.random_state = random_state
 
-    def _requests(self, names: Sequence[Any]) -> list[PassOrFail]:
+    def _requests(self, names: Sequence[Name]) -> list[PassOrFail]:
         terms = check_reliabilities(self.reliability), share("confidence", self.confidence)
         ends = (per_target(end, getattr(self, end), names) for end in ("at_least", "at_most"))
-        return [PassOrFail(check_limit(*given), *terms) for given in zip(names or [None], *ends, strict=True)]
+        named: Sequence[Name | None] = names
+        return [PassOrFail(check_limit(*given), *terms) for given in zip(named or [None], *ends, strict=True)]
 
     def _ranking(self) -> Ranking:
         return Ranking("learned", False, worst_case=False)
 
 
-def check_reliabilities(given: Any) -> tuple[float, float]:
+def check_reliabilities(given: object) -> tuple[float, float]:
     if isinstance(given, Mapping) and set(given) == set(VERDICTS):
         given = [given[verdict] for verdict in VERDICTS]
     passes, fails = given if isinstance(given, tuple | list) and len(given) == 2 else (given, given)
     return share("reliability", passes), share("reliability", fails)
 
 
-def check_limit(name: Any, at_least: Any, at_most: Any) -> Limit:
+def check_limit(name: Name | None, at_least: object, at_most: object) -> Limit:
     low, high = -math.inf if at_least is None else at_least, math.inf if at_most is None else at_most
-    ends, which = f"{option('at_least')}, {option('at_most')} or both", f" for {name!r}" * (name is not None)
+    ends = f"{option('at_least')}, {option('at_most')} or both"
+    which = "" if name is None else f" for {name!r}"
     if not (isinstance(low, Real) and isinstance(high, Real) and (math.isfinite(low) or math.isfinite(high))):
         raise ValueError(f"There is no limit{which}. Give a number as {ends}.")
     if not float(low) < float(high):

@@ -1,11 +1,10 @@
 """The fitted parts that turn a table into an `Assessment`, and the training of them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.progress import report
 from demur.estimators.arguments import ANY_VALUE, Range
 from demur.estimators.entities import Offsets
@@ -48,7 +47,7 @@ class Model:
     forecaster: Forecaster | None = None
     goal: Goal | None = None
 
-    def read(self, X: Any, owner: str = "the model") -> Batch:
+    def read(self, X: Foreign, owner: str = "the model") -> Batch:
         return Batch(X, encoded=self.schema.encode(X, owner))
 
     def predict(self, batch: Batch) -> Array:

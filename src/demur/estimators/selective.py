@@ -23,6 +23,7 @@ from demur.promises.segmented import PerSegment
 from demur.promises.tolerance import Band, Tolerance, check_tolerance
 from demur.regressors.base import Regressor
 from demur.tables.columns.names import listing
+from demur.tables.columns.targets import Name
 
 
 @public
@@ -126,7 +127,7 @@ class SelectiveRegressor(Certified):
         exempt: Columns = None,
         target_range: TargetRange = None,
         target_scale: str = "auto",
-        monotone: Mapping[Any, int] | None = None,
+        monotone: Mapping[Foreign, int] | None = None,
         random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
@@ -187,11 +188,11 @@ class SelectiveRegressor(Certified):
         return self
 
     @property
-    def offers_(self) -> Any:
+    def offers_(self) -> list[Promise] | Any:
         return by_target(self.state_, list(map(offers_of, self.state_.heads)))
 
     @property
-    def threshold_(self) -> Any:
+    def threshold_(self) -> float | Any:
         return by_target(self.state_, list(map(_threshold, self.state_.policies)))
 
     def _plan(self) -> flow.Plan:
@@ -200,7 +201,7 @@ class SelectiveRegressor(Certified):
         window = one_of("answer", self.answer, ("auto", "mean")) == "auto" and not self.monotone
         return replace(super()._plan(), together=bool(self.together), window=window)
 
-    def _requests(self, names: Sequence[Any]) -> Sequence[Certifier]:
+    def _requests(self, names: Sequence[Name]) -> Sequence[Certifier]:
         confidence = share("confidence", self.confidence)
         targets, relative = (
             _targets(self.tolerance, self.coverage, self.reliability, names),
@@ -247,7 +248,7 @@ def _threshold(policy: Any) -> Any:
     return {value: _threshold(policy.policies[place]) for value, place in places}
 
 
-def check_request(tolerance: Any, coverage: Any, reliability: Any) -> Target:
+def check_request(tolerance: Tolerance | None, coverage: float | None, reliability: object) -> Target:
     if tolerance is not None and coverage is not None:
         raise ValueError("Give a tolerance or a coverage, not both: each one settles the other.")
     return Target(
@@ -257,7 +258,9 @@ def check_request(tolerance: Any, coverage: Any, reliability: Any) -> Target:
     )
 
 
-def _targets(tolerance: Any, coverage: Any, reliability: Any, names: Sequence[Any]) -> list[Target]:
+def _targets(
+    tolerance: ByTarget[Tolerance] | None, coverage: float | None, reliability: float, names: Sequence[Name]
+) -> list[Target]:
     tolerances = per_target("tolerance", tolerance, names)
     if tolerance is not None and (
         lacking := [n for n, own in zip(names, tolerances, strict=False) if own is None]

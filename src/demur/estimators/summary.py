@@ -5,6 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from demur.estimators.life import Promising
+from demur.promises.ledger import Ledger
+from demur.promises.promise import Statement
+from demur.tables.columns.targets import Name
 from demur.tables.sources.origin import Origin
 
 Summary = dict[str, Any]
@@ -26,14 +29,14 @@ _TERMS = (
 )
 
 
-def terms(promise: Any) -> Summary:
+def terms(promise: Statement | Mapping[Name, Statement]) -> Summary:
     if isinstance(promise, Mapping):
         return {"text": str(promise), "targets": {str(name): terms(own) for name, own in promise.items()}}
     known = {*vars(promise), "certified", "coverage"}
     return {"text": str(promise)} | {name: getattr(promise, name) for name in _TERMS if name in known}
 
 
-def ledger_terms(ledger: Any) -> Summary:
+def ledger_terms(ledger: Ledger) -> Summary:
     return asdict(ledger) | {"allowance": ledger.allowance, "left": ledger.left}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Index
 from demur.promises.distribution import Distribution
 from demur.tables.encoded import Reason
 
@@ -46,7 +46,7 @@ class Assessment:
     def __len__(self) -> int:
         return len(self.prediction)
 
-    def __getitem__(self, index: Any) -> "Assessment":
+    def __getitem__(self, index: Index) -> "Assessment":
         parts: list[Any] = [None if part is None else part[index] for part in vars(self).values()]
         return Assessment(*parts)
 

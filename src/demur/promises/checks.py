@@ -72,23 +72,21 @@ class Check:
             "these rows alone show that the long-run share is at least "
             f"{floor(self.lower_bound)}"
         )
-        counted = f", from {self.tested:,} independent answer{'s' * (self.tested != 1)}" * (
-            self.tested != self.answered
-        )
+        counted = f", from {self.tested:,} independent {'answer' if self.tested == 1 else 'answers'}"
+        counted = "" if self.tested == self.answered else counted
         if self.broken:
             p_value = f"p = {self.p_value:.2g}" if self.p_value >= 1e-15 else "p < 1e-15"
             found = f"Broken: only {counts}, fewer than chance can explain ({p_value})."
         elif self.too_few:
             found = f"Too few to tell: {counts}."
+        elif self.lower_bound < promise.least_reliability:
+            found = f"Kept, as far as these rows can tell: {counts}."
         else:
-            found = (
-                f"Kept{', as far as these rows can tell' * (self.lower_bound < promise.least_reliability)}: "
-                f"{counts}."
-            )
+            found = f"Kept: {counts}."
         if promise.per != "row":
             counted += f", as the promise counts each {promise.per} once"
         sides = f" Of the misses, {self.too_high:,} were too high and {self.too_low:,} too low."
-        return f"{found} {bound}{counted}.{sides * bool(self.too_high + self.too_low)}"
+        return f"{found} {bound}{counted}.{sides if self.too_high + self.too_low else ''}"
 
 
 def floor(share: float) -> str:

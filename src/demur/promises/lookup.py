@@ -13,7 +13,7 @@ class SegmentPromises(Mapping[Any, Any]):
     def __init__(self, policy: PerSegment) -> None:
         self._policy = policy
 
-    def __getitem__(self, value: Any) -> Any:
+    def __getitem__(self, value: object) -> Any:
         return self._policy.promise_for(value)
 
     def __iter__(self) -> Iterator[Any]:

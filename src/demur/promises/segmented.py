@@ -62,7 +62,7 @@ class PerSegment:
             found += parts or [Claim(name, own, policy.promise.least_reliability)]
         return found
 
-    def promise_for(self, value: Any) -> Any:
+    def promise_for(self, value: object) -> Any:
         if (code := self.segments.code(value)) == UNSEEN:
             raise KeyError(f"No training row had {value!r} for {self.segments.name!r}, so it has no promise.")
         return self.policies[self.policy_of[code]].promise
@@ -163,9 +163,7 @@ class Segmented:
         terms, remarks = evidence.terms, self._remarks(evidence, policy_of, tuple(policies))
         if best.certified:
             kind = "value" if self.segments.edges is None else "band"
-            scope = (
-                f"for each {kind} of {name!r}{' that stands alone' * (count < len(policy_of))}, all at once"
-            )
+            scope = f"for each {kind} of {name!r}{' that stands alone' if count < len(policy_of) else ''}, all at once"
             varied = (
                 len({getattr(promise, "tolerance", None) for promise in promises if promise.certified}) > 1
             )

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -69,7 +68,7 @@ class Segments:
         texts, codes = cells.distinct
         return np.array([self._codes.get(label(text), UNSEEN) for text in texts], dtype=np.int64)[codes]
 
-    def code(self, value: Any) -> int:
+    def code(self, value: object) -> int:
         """The segment that a user means by a value, however it is spelled."""
         if self.edges is not None and isinstance(value, int | float | np.number):
             return int(self._band(np.array([value], dtype=float))[0])

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from demur.tables.truth import Truth
 Tolerance = float | tuple[float, float]
 
 
-def check_tolerance(tolerance: Any) -> Tolerance:
+def check_tolerance(tolerance: object) -> Tolerance:
     if not isinstance(tolerance, tuple | list | np.ndarray):
         return positive("tolerance", tolerance)
     if len(tolerance) != 2 or not all(isinstance(side, Real) and float(side) > 0 for side in tolerance):
@@ -119,7 +118,7 @@ class Band:
         return f"{' and '.join(sides)} the true value"
 
     def __str__(self) -> str:
-        return self.short + " of the true value" * self.relative
+        return f"{self.short} of the true value" if self.relative else self.short
 
 
 def rounded_up(tolerance: float, relative: bool) -> str:
@@ -128,4 +127,4 @@ def rounded_up(tolerance: float, relative: bool) -> str:
     if not math.isclose(float(f"{value:.6g}"), value, rel_tol=1e-12):
         step = 10.0 ** (math.floor(math.log10(value)) - 2)
         value = math.ceil(value / step) * step
-    return (f"{value:,.0f}" if 1e6 <= value < 1e15 else f"{value:,.6g}") + "%" * relative
+    return (f"{value:,.0f}" if 1e6 <= value < 1e15 else f"{value:,.6g}") + ("%" if relative else "")

@@ -143,7 +143,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         """The sparse format that it takes, if any."""
         return False
 
-    def _suited(self, X: Foreign) -> Any:
+    def _suited(self, X: Foreign) -> Array:
         """Validated rows, in the form in which this model was fitted."""
         return dense(X)
 

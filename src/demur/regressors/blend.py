@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.checks import seed_from
 from demur._utils.portable import public
 from demur._utils.progress import report
@@ -87,7 +87,12 @@ class BlendedRegressor(Regressor):
     _schema: Schema | None = None
 
     def __init__(
-        self, *, n_trees: int = 200, n_rounds: int = 400, n_centers: Any = "auto", random_state: Any = 0
+        self,
+        *,
+        n_trees: int = 200,
+        n_rounds: int = 400,
+        n_centers: int | str = "auto",
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_trees = n_trees
         self.n_rounds = n_rounds
@@ -103,12 +108,12 @@ class BlendedRegressor(Regressor):
     def _sparse(self) -> str | bool:
         return "csr"
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> Any:
+    def _rows(self, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool = True) -> Any:
         if is_lazy(X):
             return lazy_rows(self, X, y, sample_weight, reset)
         return super()._rows(X, y, sample_weight, reset)
 
-    def _suited(self, X: Any) -> Any:
+    def _suited(self, X: Foreign) -> Array:
         return dense(X) if self._schema is None else self._schema.encode(X).matrix
 
     def _fit(self, rows: Stream) -> None:

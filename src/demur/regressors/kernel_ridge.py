@@ -123,7 +123,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self.n_centers = n_centers
         self.random_state = random_state
 
-    def predict(self, X: Foreign, return_std: bool = False) -> Foreign:
+    def predict(self, X: Foreign, return_std: bool = False) -> Array | Any:
         """Predict each row of X (m, d). With `return_std`, also give the Gaussian process's deviation.
 
         That is the deviation of f(x), noise left out, under the prior (s²/α)·k. The noise variance s²
@@ -159,7 +159,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         finally:
             del self._quick
 
-    def _suited(self, X: Foreign) -> Any:
+    def _suited(self, X: Foreign) -> Array:
         basis = self._targets.models[0].core.basis() if self._targets else self._basis
         return as_sparse(X) if isinstance(basis.centers, Sparse) else dense(X)
 

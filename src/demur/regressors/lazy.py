@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
@@ -12,7 +13,7 @@ from demur.tables.cluster import Cluster, Partitions, no_rows
 from demur.tables.given import as_numbers, in_fitted_order
 
 
-def check_columns(model: Any, X: Foreign, reset: bool = False) -> None:
+def check_columns(model: BaseEstimator, X: Foreign, reset: bool = False) -> None:
     """Record the number and names of X's columns, or compare them with the record. No row is read."""
     if not reset:
         check_is_fitted(model)
@@ -21,7 +22,7 @@ def check_columns(model: Any, X: Foreign, reset: bool = False) -> None:
     )
 
 
-def lazy_rows(model: Any, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool) -> Cluster:
+def lazy_rows(model: BaseEstimator, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool) -> Cluster:
     if get_tags(model).input_tags.pairwise:
         raise ValueError("kernel='precomputed' needs its matrix in memory. Pass X.compute().")
     check_columns(model, X, reset)

@@ -2,7 +2,7 @@
 
 from copy import copy
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class LeastSquares(RidgeRegressor):
         self._solution = self._summary = None
         return copy(self)
 
-    def _suited(self, X: Foreign) -> Any:
+    def _suited(self, X: Foreign) -> Array:
         return X if X.shape[1] > DENSE_COLUMNS and self._solution is None else dense(X)
 
     def _sample_size(self, features: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
+from demur.tables.columns.targets import Name
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Targets:
 
     models: tuple[Any, ...]
     shares: tuple[tuple[int, ...], ...]
-    names: tuple[Any, ...] = ()
+    names: tuple[Name, ...] = ()
 
     def attributes(self) -> dict[str, Any]:
         """The fitted attributes of the whole, shaped as scikit-learn shapes them."""
@@ -51,7 +52,7 @@ def _predict(models: list[Any], X: Array) -> Array:
     )
 
 
-def same_rows(Y: Array, weights: Array, names: tuple[Any, ...]) -> tuple[tuple[int, ...], ...]:
+def same_rows(Y: Array, weights: Array, names: tuple[Name, ...]) -> tuple[tuple[int, ...], ...]:
     """The columns of Y, gathered by the rows on which they are known."""
     shares: dict[bytes, list[int]] = {}
     for j, known in enumerate(~np.isnan(Y.T) & (weights > 0)):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Index
 from demur._utils.progress import report
 from demur._utils.resources import blocks, cores, threaded
 from demur.solvers.sparse import Sparse, dense, moments, sketch
@@ -25,7 +25,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, index: Any) -> "Rows":
+    def __getitem__(self, index: Index) -> "Rows":
         return Rows(self.X[index], self.y[index], self.w[index])
 
     def __add__(self, other: "Rows") -> "Rows":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 
 
 class Sparse(sparse.csr_array):
@@ -17,18 +17,18 @@ class Sparse(sparse.csr_array):
         return int(self.shape[0])
 
 
-def as_sparse(X: Any) -> Sparse:
+def as_sparse(X: Foreign) -> Sparse:
     found = Sparse(X, dtype=float)
     if not found.has_canonical_format:
         (found := found.copy()).sum_duplicates()
     return found
 
 
-def dense(X: Any) -> Array:
+def dense(X: Foreign) -> Array:
     return np.asarray(X.toarray()) if sparse.issparse(X) else X
 
 
-def sketch(X: Any) -> Array:
+def sketch(X: Foreign) -> Array:
     """A dense matrix whose rows are equal where those of X are."""
     if not sparse.issparse(X):
         return X
@@ -38,7 +38,7 @@ def sketch(X: Any) -> Array:
     return np.column_stack([spread @ np.ones(1), X.sum(axis=1)])
 
 
-def moments(X: Any, share: Array) -> tuple[Array, Array]:
+def moments(X: Foreign, share: Array) -> tuple[Array, Array]:
     """Each column's mean and deviation, with rows that count for these shares."""
     mean = share @ X
     weights = np.repeat(share, np.diff(X.indptr))

@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
 
 import narwhals as nw
 from narwhals.dependencies import is_pyarrow_table
 
 from demur._utils import Foreign
 
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-def solid(table: Foreign) -> Any:
+
+def solid(table: Foreign) -> Foreign:
     """A frame with none of Arrow's views or run-end encodings, whose rows Arrow cannot pick."""
     backed = {}
     if hasattr(table, "iloc"):
@@ -52,7 +55,7 @@ def as_table(X: Foreign) -> Foreign:
     return X
 
 
-def as_arrow(table: Foreign) -> Any:
+def as_arrow(table: Foreign) -> "pa.Table":
     """A frame of any library, or a list of dicts, as an Arrow table."""
     import pyarrow as pa
 
@@ -65,7 +68,7 @@ def as_arrow(table: Foreign) -> Any:
     )
 
 
-def python_values(column: Any) -> list[Any]:
+def python_values(column: "pa.ChunkedArray") -> list[object]:
     """A column's cells, with times cut to the microseconds that Python's own types hold."""
     import pyarrow as pa
 
@@ -75,7 +78,7 @@ def python_values(column: Any) -> list[Any]:
     return (column if kind == column.type else column.cast(kind, safe=False)).to_pylist()
 
 
-def _swapped(kind: Any, swaps: Mapping[Any, Any]) -> Any:
+def _swapped(kind: "pa.DataType", swaps: Mapping["pa.DataType", "pa.DataType"]) -> "pa.DataType":
     """A type with `swaps` made in it at any depth."""
     import pyarrow as pa
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from demur._utils import Array, Foreign
+from demur._utils import Array, Foreign, Index
 from demur.solvers.rows import Rows
 from demur.tables.arrow import solid
 from demur.tables.columns.roles import order_from_text
@@ -130,7 +130,7 @@ def count_rows(X: Foreign) -> int:
     return len(X if hasattr(X, "__len__") else np.atleast_1d(np.asarray(X)))
 
 
-def take(X: Foreign, index: Any) -> Foreign:
+def take(X: Foreign, index: Index | list[int]) -> Foreign:
     """Some rows of an array or frame, still of the type given."""
     if isinstance(index, slice) and index.step is None:  # Arrow does not clip a slice to its rows
         index = slice(*index.indices(count_rows(X))[:2])
@@ -146,7 +146,7 @@ def take(X: Foreign, index: Any) -> Foreign:
     return np.asanyarray(X)[index]
 
 
-def one_each(name: str, values: Any, rows: int) -> Array:
+def one_each(name: str, values: Foreign, rows: int) -> Array:
     if isinstance(values, str):
         raise ValueError(
             f"{name} must have one value for each row, not be a column's name. Give X[{values!r}]."

@@ -10,6 +10,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from demur.tables.given import unmasked
 _FAN_IN = 4  # summaries that one task holds at once
 
 
-def require(module: str) -> Any:
+def require(module: str) -> ModuleType:
     """Import a part of Dask."""
     return extras.require(module, "dask")
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Index
 
 
 class Reason(str):
@@ -71,7 +71,7 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.matrix)
 
-    def __getitem__(self, index: Any) -> "Encoded":
+    def __getitem__(self, index: Index) -> "Encoded":
         return Encoded(self.matrix[index], self.faults[index], self.problems[index])
 
     def blame(self, cells: BadCells, rows: Array) -> None:

@@ -12,7 +12,7 @@ from demur._utils import Array, Foreign
 from demur.tables.arrow import as_table
 
 
-def unmasked(values: Any) -> Any:
+def unmasked(values: Foreign) -> Foreign:
     """A masked array with NaN, NaT or None for its masked cells. Anything else is returned as it is."""
     if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
         values = np.ma.array(values)
@@ -26,7 +26,7 @@ def unmasked(values: Any) -> Any:
     return plain
 
 
-def as_array(values: Any) -> Array:
+def as_array(values: Foreign) -> Array:
     """One column as an array, with its gaps, and with integers too wide for NumPy as Python's own."""
     if type(values) is np.ndarray:
         return values
@@ -47,7 +47,7 @@ def as_labels(values: Array) -> Array:
     return values.astype(str)
 
 
-def as_numbers(values: Any) -> Any:
+def as_numbers(values: Foreign) -> Foreign:
     """Values for scikit-learn's checks, with NaN for every kind of gap, so that none passes as a number."""
     values = unmasked(as_table(values))
     given = (
@@ -73,7 +73,7 @@ def as_numbers(values: Any) -> Any:
     return values
 
 
-def _is_odd(dtype: Any) -> bool:
+def _is_odd(dtype: nw.dtypes.DType) -> bool:
     """Whether NumPy would turn a gap of this type into a number, or has no such type."""
     return bool(dtype.is_temporal() or dtype in (nw.Int128, nw.UInt128, nw.Object))
 
@@ -85,13 +85,13 @@ def _whole(column: Any) -> Any:
     return column
 
 
-def _is_flat(values: Any) -> bool:
+def _is_flat(values: Foreign) -> bool:
     if isinstance(values, list | tuple):
         return bool(values) and np.ndim(values[0]) == 0
     return getattr(values, "ndim", 1) == 1 and hasattr(values, "to_numpy")
 
 
-def is_gap(value: Any) -> bool:
+def is_gap(value: object) -> bool:
     # pandas' NA is neither equal nor unequal to itself.
     same = value is not None and value is not np.ma.masked and value == value
     return not isinstance(same, np.ndarray) and same is not True and same is not np.True_
@@ -102,11 +102,11 @@ def is_pandas(values: object) -> bool:
     return hasattr(values, "iloc")
 
 
-def index_of(values: Any) -> Any:
+def index_of(values: Foreign) -> Foreign:
     return values.index if is_pandas(values) else None
 
 
-def beside(X: Foreign, name: str, values: Any, of: str = "X") -> Foreign:
+def beside(X: Foreign, name: str, values: Foreign, of: str = "X") -> Foreign:
     """A value for each row of X, in X's order. pandas' labels count where both have labels of their own."""
     if not (is_pandas(X) and is_pandas(values)) or X.index.equals(values.index):
         return unmasked(as_table(values))
@@ -125,7 +125,7 @@ def beside(X: Foreign, name: str, values: Any, of: str = "X") -> Foreign:
     )
 
 
-def select(X: Foreign, labels: Sequence[Any], names: Sequence[Any] | None = None) -> Foreign:
+def select(X: Foreign, labels: Sequence[Foreign], names: Sequence[Foreign] | None = None) -> Foreign:
     """These columns of a frame, in this order, as a frame of the same type. `names` renames them."""
     frame = nw.from_native(X)
     names = list(labels if names is None else names)
@@ -135,7 +135,7 @@ def select(X: Foreign, labels: Sequence[Any], names: Sequence[Any] | None = None
     return chosen.rename({old: new for old, new in zip(labels, names, strict=True) if old != new}).to_native()
 
 
-def with_cells(X: Foreign, position: int, cells: list[Any], kind: str, nones: bool) -> Foreign:
+def with_cells(X: Foreign, position: int, cells: list[object], kind: str, nones: bool) -> Foreign:
     """A copy of a table with other cells in one column. None is a null, which pandas keeps if `nones`."""
     frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame) and not is_pandas(X):
@@ -201,7 +201,7 @@ def _categorical(frame: nw.DataFrame[Any]) -> list[str]:
     return [name for name, kind in frame.schema.items() if kind in (nw.Categorical, nw.Enum)]
 
 
-def refuse_if_shuffled(labels: Sequence[Any]) -> None:
+def refuse_if_shuffled(labels: Sequence[Foreign]) -> None:
     """Refuse columns that are numbered from 0 but out of order, when they are to be taken by position."""
     numbers, given = list(map(str, range(len(labels)))), list(map(str, labels))
     if given != numbers and set(given) == set(numbers):
@@ -224,13 +224,13 @@ def in_fitted_order(estimator: Foreign, X: Foreign) -> Foreign:
     return select(X, [labels[name] for name in wanted]) if labels.keys() >= set(wanted) else X
 
 
-def as_frame(columns: Mapping[Any, Any], backend: Any) -> Any:
+def as_frame(columns: Mapping[Any, Any], backend: Any) -> Foreign:
     """A "pandas", "polars" or "pyarrow" frame: by default the first that is installed."""
     backend = backend or next(name for name in ("pandas", "polars", "pyarrow") if find_spec(name))
     return nw.from_dict(columns, backend=backend).to_native()
 
 
-def stacked(old: Foreign, new: Foreign) -> Any:
+def stacked(old: Foreign, new: Foreign) -> Foreign:
     """The rows of one table and then those of another, in the library of the first."""
     first, second = (
         nw.from_native(table, eager_only=True, pass_through=True) for table in (old, alike(new, old))

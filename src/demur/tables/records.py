@@ -1,7 +1,6 @@
 """Rows given as dicts, as a service gets them."""
 
 from collections.abc import Iterable, Mapping, Sized
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,10 +14,10 @@ _FEW = 16
 _SPLIT = {"index", "columns", "data", "index_names", "column_names"}
 
 
-class Records(list[Mapping[Any, Any]]):
+class Records(list[Mapping[Foreign, Foreign]]):
     """A table as a list of rows. A name that a row lacks is a gap there, unless it has it in another case."""
 
-    def __init__(self, rows: Iterable[Mapping[Any, Any]] = ()) -> None:
+    def __init__(self, rows: Iterable[Mapping[Foreign, Foreign]] = ()) -> None:
         super().__init__(rows)
         if len(self) > 1 and any(
             name != usual for name, usual in one_spelling(self).items() if isinstance(name, str)
@@ -27,10 +26,10 @@ class Records(list[Mapping[Any, Any]]):
             self[:] = [{usual[name]: cell for name, cell in row.items()} for row in self]
 
     @property
-    def labels(self) -> list[Any]:
+    def labels(self) -> list[Foreign]:
         return list(self[0] if len(self) == 1 else dict.fromkeys(label for row in self for label in row))
 
-    def column(self, label: Any) -> list[Any]:
+    def column(self, label: object) -> list[Foreign]:
         """A cell that is neither one value nor a vector becomes text, so that its row alone is unreadable."""
         cells = [row.get(label) for row in self]
         return [str(cell) if isinstance(cell, dict | set | complex) else cell for cell in cells]
@@ -74,7 +73,7 @@ def as_training_table(X: Foreign) -> Foreign:
     )
 
 
-def _from_dict(X: Mapping[Any, Any]) -> Records:
+def _from_dict(X: Mapping[Foreign, Foreign]) -> Records:
     """One row, or a table in any of the shapes that a frame's `to_dict` gives."""
     if {"columns", "data"} <= set(X) <= _SPLIT and isinstance(X["data"], list):
         return Records(dict(zip(X["columns"], row, strict=True)) for row in X["data"])

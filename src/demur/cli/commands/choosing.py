@@ -1,7 +1,7 @@
 """The commands that look at rows, and pick some."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -14,6 +14,8 @@ from demur.cli.parameters import (
 )
 from demur.cli.registry import command
 
+if TYPE_CHECKING:
+    from demur.tables.files.opened import Layout
 AtLeast = Annotated[
     list[Amount] | None, promised("A hit is at least this. NAME=LIMIT names a target.", "LIMIT", limit_of)
 ]
@@ -23,7 +25,7 @@ AtMost = Annotated[list[Amount] | None, promised("A hit is at most this.", "LIMI
 @command("demur explain model.demur new.csv --row 7 --row 12")
 def explain(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     file: Annotated[Path, table("Rows")],
     row: Annotated[
@@ -40,7 +42,7 @@ def explain(
 @command("demur suggest model.demur pool.csv -n 20 -o to-measure.csv")
 def suggest(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     file: Annotated[Path, table("Rows that could be labelled")],
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
@@ -59,7 +61,7 @@ def suggest(
 @command("demur shortlist model.demur pool.csv --at-least 7.5 --precision 80% -o picks.csv")
 def shortlist(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     file: Annotated[Path, table("Rows to pick from")],
     at_least: AtLeast = None,

@@ -1,7 +1,8 @@
 """The commands that judge a model on labelled rows."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -22,6 +23,9 @@ from demur.cli.parameters import (
 )
 from demur.cli.registry import command
 
+if TYPE_CHECKING:
+    from demur.tables.files.opened import Layout
+
 
 @command(
     "demur evaluate model.demur labelled.csv",
@@ -29,7 +33,7 @@ from demur.cli.registry import command
 )
 def evaluate(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     file: Labelled,
     by: By = None,
@@ -56,7 +60,7 @@ def evaluate(
 @command("demur compare old.demur new.demur labelled.csv --report compared.html")
 def compare(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     models: Annotated[
         list[Path], Argument(help="Two or more models, the one in use first.", metavar="MODEL...")
     ],
@@ -85,9 +89,9 @@ def compare(
 )
 def backtest(
     voice: Voice,
-    layout: Any,
-    request: Any,
-    types: Any,
+    layout: "Layout",
+    request: SimpleNamespace,
+    types: SimpleNamespace,
     file: Annotated[Path, table("History, with known values")],
     target: Annotated[str, Option(help="The column to predict.", metavar="COLUMN")],
     order: Order = None,

@@ -1,7 +1,8 @@
 """The commands that make a model, or change its promise."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -24,6 +25,9 @@ from demur.cli.parameters import (
     table,
 )
 from demur.cli.registry import command
+
+if TYPE_CHECKING:
+    from demur.tables.files.opened import Layout
 
 
 @command("demur demo", "demur demo -o tour")
@@ -48,9 +52,9 @@ def demo(
 )
 def fit(
     voice: Voice,
-    layout: Any,
-    request: Any,
-    types: Any,
+    layout: "Layout",
+    request: SimpleNamespace,
+    types: SimpleNamespace,
     file: Annotated[Path, table("Rows with known values")],
     target: Annotated[
         list[str], Option(help="The column to predict. Repeat it for several.", metavar="COLUMN")
@@ -126,7 +130,7 @@ def fit(
 @command("demur calibrate model.demur labelled.csv -o new.demur")
 def calibrate(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     file: Labelled,
     output: NewModel,
@@ -155,7 +159,7 @@ def calibrate(
 )
 def retarget(
     voice: Voice,
-    aim: Any,
+    aim: SimpleNamespace,
     model: ModelFile,
     output: NewModel,
     reliability: Annotated[float | None, promised("The share of answers within the tolerance.", "R")] = None,

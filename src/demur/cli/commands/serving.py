@@ -1,7 +1,7 @@
 """The commands that answer rows, and take their labels."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -13,6 +13,7 @@ from demur.cli.registry import command
 
 if TYPE_CHECKING:
     from demur.cli.watching import Watching
+    from demur.tables.files.opened import Layout
 
 _PANEL = "The store"
 _STORE = "A SQLite file, or a postgresql:// URL."
@@ -65,7 +66,7 @@ def _levels(text: str | None) -> list[float]:
 )
 def predict(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     file: Annotated[Path, table("New rows")],
     output: Rows = None,
@@ -122,7 +123,7 @@ def serve(
 @command("demur label model.demur measured.csv --store record.db --key sample")
 def label(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     truth: Annotated[Path, Argument(help="A table of keys and true values.", metavar="TRUTH")],
     store: Store,
@@ -172,7 +173,7 @@ def status(
 @command("demur update model.demur answers.csv measured.csv --key sample")
 def update(
     voice: Voice,
-    layout: Any,
+    layout: "Layout",
     model: ModelFile,
     answers: Annotated[
         Path, Argument(help="What `demur predict` wrote, or a folder of that.", metavar="ANSWERS")

@@ -15,7 +15,7 @@ MOST_ROWS = 10_000
 _DEEPEST = 32
 
 
-async def body_of(request: Request, most: int) -> Foreign:
+async def body_of(request: Request, most: int) -> object:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "Send JSON, with Content-Type: application/json.")
     too_large = f"A request may have {most:,} bytes at most. Send fewer rows at a time."
@@ -36,7 +36,7 @@ async def body_of(request: Request, most: int) -> Foreign:
         raise HTTPException(400, encodable(f"The request is not JSON: {error}.")) from None
 
 
-def _tamed(value: Foreign, depth: int = 0) -> Foreign:
+def _tamed(value: object, depth: int = 0) -> object:
     """The same with text that can be written as UTF-8."""
     if depth > _DEEPEST:
         raise RecursionError
@@ -47,7 +47,7 @@ def _tamed(value: Foreign, depth: int = 0) -> Foreign:
     return encodable(value) if isinstance(value, str) else value
 
 
-def rows_in(given: Foreign, columns: Collection[str]) -> Records:
+def rows_in(given: object, columns: Collection[str]) -> Records:
     """One row, a list, or `{"rows": [...]}`. An object with one of the model's `columns` is a row."""
     if isinstance(given, dict):
         is_row = not isinstance(given.get("rows"), list) or (
@@ -57,7 +57,7 @@ def rows_in(given: Foreign, columns: Collection[str]) -> Records:
     return Records(_objects(given, "rows, each an object of columns and their values"))
 
 
-def keys_in(given: Foreign, rows: Records, key: str | None, required: bool) -> list[Foreign]:
+def keys_in(given: object, rows: Records, key: str | None, required: bool) -> list[Foreign]:
     """Those listed beside the rows, or else each row's `key`. None for a row that has none."""
     if isinstance(given, dict) and "rows" in given and isinstance(keys := given.get("keys"), list):
         if len(keys) != len(rows) or not all(isinstance(cell, str | int | float) for cell in keys):
@@ -73,7 +73,7 @@ def keys_in(given: Foreign, rows: Records, key: str | None, required: bool) -> l
     return keys
 
 
-def labels_in(given: Foreign, key: str, targets: Sequence[str]) -> tuple[list[Foreign], Array]:
+def labels_in(given: object, key: str, targets: Sequence[str]) -> tuple[list[Foreign], Array]:
     """The keys and true values of one object, a list, or `{"labels": [...]}`. "key" and "y" always serve."""
     wanted = f"labels, each an object with {key!r} and {' or '.join(map(repr, targets))}"
     if isinstance(given, dict):
@@ -92,7 +92,7 @@ def labels_in(given: Foreign, key: str, targets: Sequence[str]) -> tuple[list[Fo
     return keys, y.reshape(-1, len(targets)) if len(targets) > 1 else y.ravel()
 
 
-def _objects(given: Foreign, wanted: str) -> list[Row]:
+def _objects(given: object, wanted: str) -> list[Row]:
     if not (isinstance(given, list) and all(isinstance(item, dict) for item in given)):
         raise HTTPException(422, f"Send a list of {wanted}.")
     if len(given) > MOST_ROWS:

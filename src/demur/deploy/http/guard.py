@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
-
-from demur._utils import Foreign
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 
 class Guard:
@@ -20,10 +19,10 @@ class Guard:
     A page from any site can reach the loopback through its visitor's browser, under its own host's name.
     """
 
-    def __init__(self, app: Foreign, hosts: Collection[str] | None) -> None:
+    def __init__(self, app: ASGIApp, hosts: Collection[str] | None) -> None:
         self._app, self._hosts = app, hosts
 
-    async def __call__(self, scope: Foreign, receive: Foreign, send: Foreign) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and not self._admits(dict(scope["headers"]).get(b"host", b"localhost")):
             detail = "This server answers to localhost. For another name, start it with --allow-host."
             await JSONResponse({"detail": detail}, 400)(scope, receive, send)

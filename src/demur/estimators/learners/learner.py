@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from demur._utils import Array, DemurWarning
+from demur._utils import Array, DemurWarning, Foreign
 from demur.regressors.core import Signals
 from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch
@@ -30,7 +30,7 @@ class Training:
         rows = len(self.batch)
         return np.arange(rows) if self.stream is None else sample_positions(rows, most or rows, self.seed)
 
-    def warn_if_sampled(self, estimator: Any, rows: int) -> None:
+    def warn_if_sampled(self, estimator: Foreign, rows: int) -> None:
         if self.stream is not None:
             warnings.warn(
                 f"{type(estimator).__name__} cannot learn from a stream, so it is trained on a sample of "
@@ -47,7 +47,7 @@ class Predictor(Protocol):
         """Whether it sees the table as it was given, and not the encoded matrix."""
 
     @property
-    def estimator(self) -> Any:
+    def estimator(self) -> Foreign:
         """The fitted regressor."""
 
     def predict(self, batch: Batch) -> Array: ...

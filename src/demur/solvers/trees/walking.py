@@ -47,9 +47,10 @@ class Walker:
     def _walked(self, codes: Array, kept: int) -> tuple[Array, Array]:
         (count, width), tiles = codes.shape, -(-len(codes) // _TILE)
         padded = np.zeros((width, tiles, _TILE), np.uint16)
-        padded.reshape(width, -1)[:, :count] = codes.T
+        padded.reshape(width, tiles * _TILE)[:, :count] = codes.T
         sums, leaves = np.zeros((2, count)), np.empty((len(self.roots), kept), np.int32)
-        tiled, reached = padded.swapaxes(0, 1).copy().reshape(tiles, -1), np.empty(tiles * _TILE, np.uint32)
+        tiled = padded.swapaxes(0, 1).copy().reshape(tiles, width * _TILE)
+        reached = np.empty(tiles * _TILE, np.uint32)
         _walk(tiled, *self._arrays, reached, sums, leaves)
         return sums, leaves.T
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
 import numpy as np
@@ -19,6 +19,8 @@ from demur.tables.columns.names import find_column, fold
 from demur.tables.given import unmasked
 from demur.tables.records import Records
 
+if TYPE_CHECKING:
+    import pyarrow as pa
 # The reader puts this before each cell of a row with too many cells, which may be in the wrong columns.
 RAGGED = "#RAGGED "
 # The reader marks a comma-separated file's frames with this metadata, as weak evidence of a decimal point.
@@ -49,7 +51,7 @@ def label(text: str) -> str:
     return key.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", key) else key
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """One cell as text. A number is spelled so that its point cannot pass for a thousands mark."""
     if isinstance(value, str):
         return value
@@ -84,7 +86,7 @@ class Cells:
     zone = ""  # its name, if the frame gave one
     offsets: Array | None = None  # how many days each zoned time's own clock is ahead of UTC
     codes: Array | None = None  # the numbers behind value labels
-    objects: Sequence[Any] = ()
+    objects: Sequence[object] = ()
 
     def __init__(
         self,
@@ -141,7 +143,7 @@ class Cells:
 class Sequences(Cells):
     """A column with lists or arrays in it. They become text only if that is asked for."""
 
-    def __init__(self, name: str, objects: Sequence[Any]) -> None:
+    def __init__(self, name: str, objects: Sequence[object]) -> None:
         super().__init__(name, [])
         del self._content
         self.objects = objects
@@ -205,7 +207,7 @@ def date_text(days: float) -> str:
     return str(EPOCH + timedelta(seconds=round(days * 86400))).removesuffix(" 00:00:00")
 
 
-def spelled(frame: Foreign, decimal: str | None, day_first: bool | None) -> Any:
+def spelled(frame: Foreign, decimal: str | None, day_first: bool | None) -> "pa.Table":
     """An Arrow table that says how it is spelled, where that may differ from the training table."""
     said = {DECIMAL: (decimal or "").encode(), DAY_FIRST: str(day_first).encode()}
     return frame.replace_schema_metadata((frame.schema.metadata or {}) | said)
@@ -333,7 +335,7 @@ def _from_zoned(name: str, series: Foreign) -> Cells:
     return cells
 
 
-def _from_objects(name: str, values: Sequence[Any]) -> Cells:
+def _from_objects(name: str, values: Sequence[Foreign]) -> Cells:
     types = set(map(type, values))
     if types & {dict, set, complex}:
         raise TypeError(f"In column {name!r}, each argument must be a string or a real number. Flatten it.")

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from demur._utils import Foreign
 from demur.tables.columns.cells import SEQUENCES, Cells, as_text, is_missing, is_molecule, label
 from demur.tables.columns.column import Column, Form
 from demur.tables.columns.marks import DIGITS, form
@@ -109,7 +110,7 @@ def _written(text: str, pattern: str) -> datetime | None:
     return None
 
 
-def as_trained(column: Column, cells: Cells) -> list[Any] | None:
+def as_trained(column: Column, cells: Cells) -> list[Foreign] | None:
     """The cells in the column's `form`, with None for a null. None if they have that form already."""
     if (own := column.form) is None or not len(cells):
         return None
@@ -133,7 +134,7 @@ def as_trained(column: Column, cells: Cells) -> list[Any] | None:
     return found
 
 
-def _given(cells: Cells) -> list[Any]:
+def _given(cells: Cells) -> list[Foreign]:
     return list(cells.objects) if cells.numbers is None else cells.numbers.tolist()
 
 
@@ -157,7 +158,7 @@ def _same_clock(column: Column, cells: Cells) -> bool:
     return np.allclose(offsets_in(column.zone, cells.numbers[known]), column.offsets(cells)[known])
 
 
-def _levels(column: Column, own: Form, cells: Cells) -> list[Any]:
+def _levels(column: Column, own: Form, cells: Cells) -> list[Foreign]:
     """A spelling that training had is kept. A new level is left as it is."""
     seen = set(own.spellings)
     usual = {label(text): text for text in (*column.levels, *reversed(own.spellings))}
@@ -187,7 +188,7 @@ _FROM_TEXT: dict[str, Any] = {
 }
 
 
-def _texts(column: Column, own: Form, cells: Cells, are_texts: bool) -> list[Any]:
+def _texts(column: Column, own: Form, cells: Cells, are_texts: bool) -> list[Foreign]:
     """Numbers or dates that were text in training. Marks, and cells that cannot be read, are left alone."""
     values, marked = column.values(cells).tolist(), (column.marked(cells) >= 0).tolist()
     offsets = column.offsets(cells) if column.kind == "date" else np.zeros(len(cells))

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from demur._utils import Array, Foreign
+from demur._utils import Array, Foreign, Index
 from demur.tables.columns.cells import Cells
 from demur.tables.columns.column import Column
 from demur.tables.columns.pairs import as_pairs
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.zones import as_moment
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -27,16 +30,16 @@ class Kept:
         used = {schema.columns[i]: table.cells(at) for i, at in schema.positions(table).items()}
         return cls(tuple(used), tuple(map(_content, used, used.values())))
 
-    def __getitem__(self, index: Any) -> "Kept":
+    def __getitem__(self, index: Index) -> "Kept":
         return replace(self, contents=tuple(content[index] for content in self.contents))
 
     def __add__(self, other: "Kept") -> "Kept":
         return replace(self, contents=tuple(map(_joined, self.columns, self.contents, other.contents)))
 
-    def frame(self) -> Any:
+    def frame(self) -> "pa.Table":
         import pyarrow as pa
 
-        def array(column: Column, content: Array) -> Any:
+        def array(column: Column, content: Array) -> "pa.Array":
             if content.dtype == object or column.kind != "date":
                 return pa.array(content, pa.string() if content.dtype == object else None)
             gaps = np.isnan(content)

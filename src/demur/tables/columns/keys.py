@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -17,7 +16,7 @@ _PLAIN = re.compile(r"\d+|[A-Za-z][\w-]*\d", re.ASCII)
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:$|[ T]\d\d:[\d:]+(?:\.\d{6}(\d*[1-9]))?)")
 
 
-def as_key(value: Any) -> str:
+def as_key(value: object) -> str:
     """One text for a key, whatever type or file carried it, or "" for a gap. Letter case counts."""
     if isinstance(value, str) and _PLAIN.fullmatch(value):
         return value

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -14,6 +14,8 @@ import numpy as np
 from demur._utils import Array, extras
 from demur.tables.columns.cells import is_missing
 
+if TYPE_CHECKING:
+    from rdkit.Chem import Mol
 BITS = 2048
 _SINGLE = (
     *("MolWt", "MolLogP", "MolMR", "TPSA", "NumHDonors", "NumHAcceptors", "NumRotatableBonds", "RingCount"),
@@ -136,7 +138,7 @@ def _morgan(chiral: bool) -> Any:
     return _rdkit().generators.GetMorganGenerator(radius=2, fpSize=BITS, includeChirality=chiral)
 
 
-def _molecule(smiles: str, extended: bool) -> Any:
+def _molecule(smiles: str, extended: bool) -> "Mol | None":
     # RDKit would take any other text after a space for the molecule's name.
     spelling = r"\S{1,2000}(?: \|.*\|)?" if extended else r"\S{1,2000}"
     if not (smiles.isascii() and re.fullmatch(spelling, smiles)):
@@ -145,12 +147,12 @@ def _molecule(smiles: str, extended: bool) -> Any:
         return _rdkit().chem.MolFromSmiles(smiles)
 
 
-def as_molecule(smiles: str) -> Any:
+def as_molecule(smiles: str) -> "Mol | None":
     """RDKit's own object, or None."""
     return _molecule(smiles.strip(), True)
 
 
-def _parent(molecule: Any) -> Any:
+def _parent(molecule: "Mol") -> "Mol | None":
     """The largest part, uncharged, if the others are small, or are ions or acids that are smaller."""
     chem = _rdkit().chem
     parts = {chem.MolToSmiles(part): part for part in chem.GetMolFrags(molecule, asMols=True)}
@@ -163,7 +165,7 @@ def _parent(molecule: Any) -> Any:
     return _molecule(chem.MolToSmiles(parent), False)
 
 
-def _size(part: Any) -> float:
+def _size(part: "Mol") -> float:
     """The heavy atoms. A part with no carbon is smaller than any that has one."""
     organic = any(atom.GetAtomicNum() == 6 for atom in part.GetAtoms())
     return part.GetNumHeavyAtoms() * (1.0 if organic else 1e-3)

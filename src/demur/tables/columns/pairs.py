@@ -1,7 +1,6 @@
 """A sparse matrix as one column of a table: itself, or as text such as "3:0.5 17:1"."""
 
 import re
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +14,7 @@ COLUMN = "sparse features"
 WANTED = "\0sparse"  # expected of a file, it asks for a wide one to stay sparse
 
 
-def matrix_of(cells: Cells) -> tuple[Any, Array]:
+def matrix_of(cells: Cells) -> tuple[sparse.csr_array, Array]:
     """The matrix, and which of its rows cannot be read. Those hold nothing that is not finite."""
     if cells.sparse is None:
         texts, codes = cells.distinct
@@ -36,14 +35,14 @@ def matrix_of(cells: Cells) -> tuple[Any, Array]:
     return matrix, unreadable
 
 
-def as_pairs(matrix: Any) -> list[str]:
+def as_pairs(matrix: sparse.csr_array) -> list[str]:
     pairs = list(map("{}:{!r}".format, matrix.indices.tolist(), matrix.data.tolist()))
     return [
         " ".join(pairs[start:stop]) for start, stop in zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True)
     ]
 
 
-def commonest(matrix: Any) -> tuple[tuple[int, ...], bool]:
+def commonest(matrix: sparse.csr_array) -> tuple[tuple[int, ...], bool]:
     """The columns that are to be features by themselves, and whether there are others."""
     columns, counts = np.unique(matrix.indices, return_counts=True)
     room = int(np.clip(_DENSE_CELLS // matrix.shape[0], _FEWEST_DENSE, _MOST_DENSE))

@@ -66,7 +66,7 @@ def _exact(number: float) -> float:
     return 1e15 if isinstance(number, int) else math.inf
 
 
-def _cells(column: Any) -> list[Any]:
+def _cells(column: pa.ChunkedArray) -> list[object]:
     column = printable(column)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return [text and _moment(text) for text in column.cast(pa.string()).to_pylist()]

@@ -125,6 +125,6 @@ def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def in_chunks(items: Iterator[Any]) -> Iterator[list[Any]]:
+def in_chunks(items: Iterator[str]) -> Iterator[list[str]]:
     while chunk := list(islice(items, CHUNK)):
         yield chunk

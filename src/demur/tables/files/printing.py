@@ -1,7 +1,5 @@
 """Any Arrow column as one that a CSV file or a sheet can hold."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -20,7 +18,7 @@ _AS_THEY_ARE = (
 )
 
 
-def printable(column: Any) -> Any:
+def printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers, truth values, dates, times or text. A duration becomes seconds, which is how it is read."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
@@ -31,7 +29,7 @@ def printable(column: Any) -> Any:
     return pa.array(map(_text, python_values(column)), pa.string())
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if not isinstance(value, bytes):
         return as_text(value)
     text = value.decode(errors="surrogateescape")

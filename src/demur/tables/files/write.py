@@ -86,7 +86,7 @@ def _joined(frame: Foreign, extra: Mapping[str, Array]) -> pa.Table:
     return pa.table([*table.columns, *added], names=[*names, *extra])
 
 
-def _inert(column: Any, decimal: str = ".") -> list[str | None]:
+def _inert(column: pa.ChunkedArray, decimal: str = ".") -> list[str | None]:
     """The cells as text, with an apostrophe before any that a spreadsheet would run."""
     column = printable(column)
     text, kind = column.cast(pa.string()), column.type
@@ -95,7 +95,7 @@ def _inert(column: Any, decimal: str = ".") -> list[str | None]:
     return pc.if_else(_is_risky(text), pc.binary_join_element_wise("'", text, ""), text).to_pylist()
 
 
-def _is_risky(text: Any) -> Any:
+def _is_risky(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.and_not(
         pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _SIGNED_NUMBER)
     )
@@ -104,7 +104,7 @@ def _is_risky(text: Any) -> Any:
 def unguarded(table: pa.Table) -> pa.Table:
     """A table that was written here, without the apostrophes that guard a spreadsheet from it."""
 
-    def plain(text: Any) -> Any:
+    def plain(text: pa.ChunkedArray) -> pa.ChunkedArray:
         if not pc.any(quoted := pc.starts_with(text, "'")).as_py():
             return text
         rest = pc.utf8_slice_codeunits(text, 1)
