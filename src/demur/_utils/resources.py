@@ -56,8 +56,8 @@ class _OneBlasThread:
             return self._before if self._inside else self._now()
 
     def _now(self) -> int:
-        found = [library.num_threads for library in _blas().lib_controllers if library.num_threads]
-        return min(found) if found else _threads_asked()
+        counts = [library.num_threads for library in _blas().lib_controllers if library.num_threads]
+        return min(counts) if counts else _threads_asked()
 
     def __enter__(self) -> None:
         with self._lock:
@@ -130,11 +130,11 @@ def free_memory() -> float:
 
 def _control_groups() -> list[Path]:
     """The folders of this process's control groups, and of all those above them."""
-    own = [""]
+    paths = [""]
     with suppress(OSError):
         lines = (line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines())
-        own += [path for _, kinds, path in lines if not kinds or "memory" in kinds.split(",")]
-    inner = [Path(path.lstrip("/")) for path in own]
+        paths += [path for _, kinds, path in lines if not kinds or "memory" in kinds.split(",")]
+    inner = [Path(path.lstrip("/")) for path in paths]
     return [
         root / step
         for root in (_CGROUPS, _CGROUPS / "memory")

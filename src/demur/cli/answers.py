@@ -105,10 +105,14 @@ def _recorded(monitor: "Monitor", X: pa.Table, key: str | None) -> tuple[Decisio
 
 def _quantiles(model: Foreign, X: pa.Table, levels: Sequence[float]) -> dict[str, Array]:
     """A column for each level, and within that for each target."""
-    found = model.distribution(X)
-    by_prefix = {f"{name}_": own for name, own in found.items()} if model.state_.names else {"": found}
-    values = {prefix: own.quantile(list(levels)) for prefix, own in by_prefix.items()}
-    return {f"{prefix}q{q:g}": own[:, j] for j, q in enumerate(levels) for prefix, own in values.items()}
+    distributions = model.distribution(X)
+    by_prefix = (
+        {f"{name}_": likely for name, likely in distributions.items()}
+        if model.state_.names
+        else {"": distributions}
+    )
+    values = {prefix: likely.quantile(list(levels)) for prefix, likely in by_prefix.items()}
+    return {f"{prefix}q{q:g}": table[:, j] for j, q in enumerate(levels) for prefix, table in values.items()}
 
 
 def _paused(decisions: Decisions) -> Array:
@@ -166,21 +170,21 @@ class _Tally:
         return summary | ({"decisions": self.records} if self.keeps and rows <= _JSON_ROWS else {})
 
     def tell_drift(self, voice: Voice) -> bool:
-        if trained := max((own.trained for own in self.drift), default=0):
+        if trained := max((drift.trained for drift in self.drift), default=0):
             voice.note(
                 f"{trained:,} of these rows trained the model, or equal one that did. "
                 "The promise is for new rows."
             )
-        for own, label in zip(self.drift, self.labels, strict=False):
-            warn_of_drift(voice, own, label)
+        for tested, label in zip(self.drift, self.labels, strict=False):
+            warn_of_drift(voice, tested, label)
         return any(self.drift)
 
 
-def warn_of_drift(voice: Voice, found: Drift, name: str) -> bool:
-    if not found.promise.certified:
+def warn_of_drift(voice: Voice, drift: Drift, name: str) -> bool:
+    if not drift.promise.certified:
         voice.warn(f"{name}This model has no certified promise, so it declines every row. See `demur show`.")
-    if found:
+    if drift:
         voice.warn(
-            f"{name}{found} Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
+            f"{name}{drift} Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
         )
-    return bool(found)
+    return bool(drift)

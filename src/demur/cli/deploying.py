@@ -32,14 +32,16 @@ def explain(
         voice.note(f"These are the first {_ROWS_SHOWN} of {count(len(frame))}. Choose others with --row.")
     rows = rows or list(range(1, min(len(frame), _ROWS_SHOWN) + 1))
     with voice.working(f"Explaining {count(len(rows))}"):
-        found = model.explain(as_spelled(frame.take(np.array(rows, dtype=int) - 1), layout), neighbors)
+        explained = model.explain(as_spelled(frame.take(np.array(rows, dtype=int) - 1), layout), neighbors)
     summaries = []
     for place, row in enumerate(rows):
-        for target, own in (found if isinstance(found, dict) else {None: found}).items():
+        for target, explanations in (explained if isinstance(explained, dict) else {None: explained}).items():
             name = f"Row {row}" if target is None else f"Row {row}, {target}"
-            voice.say(f"\n{name}. {own[place].text(first_row=1)}")
-            near = [one._replace(row=one.row + 1)._asdict() for one in own[place].neighbors]
-            summaries.append({"row": row, "target": target} | asdict(own[place]) | {"neighbors": near})
+            voice.say(f"\n{name}. {explanations[place].text(first_row=1)}")
+            near = [one._replace(row=one.row + 1)._asdict() for one in explanations[place].neighbors]
+            summaries.append(
+                {"row": row, "target": target} | asdict(explanations[place]) | {"neighbors": near}
+            )
     return {"rows": summaries}
 
 

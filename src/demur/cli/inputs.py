@@ -101,8 +101,8 @@ def load_certified(file: ModelFile) -> Certified:
 
 def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) -> OpenFile:
     """Open a table that should have a model's columns."""
-    own = [column.name for column in schema.columns]
-    source = open_table(path, layout, expect=origin.names if origin else own)
+    trained_names = [column.name for column in schema.columns]
+    source = open_table(path, layout, expect=origin.names if origin else trained_names)
     targets = [column.name for column in origin.targets or [origin.target]] if origin else []
     # With no header and one column fewer than in training, the one that is absent is the target.
     names = [name for name in origin.names if name not in targets] if origin else []

@@ -35,16 +35,16 @@ def label(
     with Watching(store).existing(model) as monitor:
         with voice.working(f"Recording {count(len(keys), 'label')}"):
             receipt = monitor.label(keys, values)
-        found = monitor.status(brief=True)
+        standing = monitor.status(brief=True)
         voice.say(
             f"Recorded {count(receipt.new, 'new label')} and {count(receipt.corrected, 'correction')}. "
             f"{receipt.repeated:,} had been counted already."
         )
-        voice.say(f"{found.headline}. {found.finding}", "bold")
+        voice.say(f"{standing.headline}. {standing.finding}", "bold")
         summary = asdict(receipt) | {"unmatched": len(receipt.unmatched)}
-        if found.paused:
-            summary |= tell_advice(voice, found, saved, monitor)
-    return summary | {name: getattr(found, name) for name in ("verdict", "paused", "answers", "misses")}
+        if standing.paused:
+            summary |= tell_advice(voice, standing, saved, monitor)
+    return summary | {name: getattr(standing, name) for name in ("verdict", "paused", "answers", "misses")}
 
 
 def update(

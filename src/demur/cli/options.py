@@ -227,9 +227,9 @@ def as_flag(name: str, value: object) -> str:
 
 def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
     """Put the shared options in place of a command's `voice` and groups, and report its errors."""
-    own = dict(inspect.signature(command).parameters)
-    del own["voice"]
-    groups = {name: options for name, options in _GROUPS.items() if own.pop(name, None)}
+    declared = dict(inspect.signature(command).parameters)
+    del declared["voice"]
+    groups = {name: options for name, options in _GROUPS.items() if declared.pop(name, None)}
 
     def run(as_json: bool, quiet: bool, **given: Any) -> None:
         from demur._utils.options import spelled_by  # its package loads NumPy, which --help must not
@@ -265,12 +265,12 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
         for options in (*groups.values(), _OUTPUT)
         for name, annotation in options.items()
     ]
-    if "model" in own:
-        own["model"] = own["model"].replace(annotation=_MODEL)
+    if "model" in declared:
+        declared["model"] = declared["model"].replace(annotation=_MODEL)
         shared.append(
             inspect.Parameter("trust", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_TRUST)
         )
-    parameters = [*own.values(), *shared]
+    parameters = [*declared.values(), *shared]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     run.__name__, run.__doc__ = command.__name__, command.__doc__

@@ -109,10 +109,10 @@ def _announce_one(voice: Voice, head: Head, path: Path, name: str) -> Summary:
 def _segments_table(policy: PerSegment) -> str:
     cells, pooled = [], np.bincount(policy.policy_of) > 1
     for value, home in zip(policy.segments.values, policy.policy_of, strict=True):
-        own = policy.policies[home].promise
-        state = "declined" if not own.certified else "pooled" if pooled[home] else ""
-        band = own.band.short if own.certified and isinstance(own, Promise) else ""
-        cells.append((str(value) or "(empty)", f"{own.coverage:.0%}", band, state))
+        promise = policy.policies[home].promise
+        state = "declined" if not promise.certified else "pooled" if pooled[home] else ""
+        band = promise.band.short if promise.certified and isinstance(promise, Promise) else ""
+        cells.append((str(value) or "(empty)", f"{promise.coverage:.0%}", band, state))
     cells.sort(key=lambda row: bool(row[3]))
     rest = (
         f"\n  and {len(cells) - _SEGMENTS_SHOWN:,} more (see --json)" if len(cells) > _SEGMENTS_SHOWN else ""

@@ -26,13 +26,13 @@ def dialect_for(voice: Voice, source: OpenFile, layout: Layout, output: Path | N
     """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
     if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
         return PLAIN
-    own = source.own_dialect(layout.decimal)
+    dialect = source.own_dialect(layout.decimal)
     if keep:
-        return own
-    traits = {"semicolons": own.delimiter == ";", "decimal commas": own.decimal == ","}
-    if found := [trait for trait, holds in traits.items() if holds]:
+        return dialect
+    traits = {"semicolons": dialect.delimiter == ";", "decimal commas": dialect.decimal == ","}
+    if differences := [trait for trait, holds in traits.items() if holds]:
         voice.note(
-            f"The input has {' and '.join(found)}, and the output will not. For a spreadsheet that expects "
+            f"The input has {' and '.join(differences)}, and the output will not. For a spreadsheet that expects "
             f"them, add {option('keep_dialect', True)}, or write .xlsx."
         )
     return PLAIN

@@ -35,9 +35,9 @@ def status(voice: Voice, saved: ModelFile, watching: Watching, files: Files) -> 
     for path in (files.to_measure, files.labelled):
         check_rows_output(path, inputs)
     with watching.existing(load_promising(saved)) as monitor:
-        found = monitor.status()
-        _tell(voice, found)
-        summary = asdict(found) | tell_advice(voice, found, saved, monitor)
+        standing = monitor.status()
+        _tell(voice, standing)
+        summary = asdict(standing) | tell_advice(voice, standing, saved, monitor)
         if isinstance(model := monitor.model, AdaptiveRegressor):
             summary |= statuses.ledgers(model)
             for label, ledger in {"": model.ledger_, **model.ledgers_}.items():
@@ -46,7 +46,7 @@ def status(voice: Voice, saved: ModelFile, watching: Watching, files: Files) -> 
             from demur.deploy.status_page import status_page
 
             with atomic(files.report) as scratch:
-                scratch.write_bytes(status_page(found, str(saved.path), monitor.store))
+                scratch.write_bytes(status_page(standing, str(saved.path), monitor.store))
             voice.note(f"Wrote {files.report}")
         if files.to_measure:
             _write(voice, files.to_measure, monitor.to_measure())
@@ -54,33 +54,33 @@ def status(voice: Voice, saved: ModelFile, watching: Watching, files: Files) -> 
             _write(voice, files.labelled, monitor.labelled(since_change=files.since_change))
     if files.to_measure or files.labelled:
         return summary
-    return summary | {"status": Status.BROKEN if found.paused else _EXITS[found.verdict]}
+    return summary | {"status": Status.BROKEN if standing.paused else _EXITS[standing.verdict]}
 
 
-def tell_advice(voice: Voice, found: statuses.Status, saved: ModelFile, monitor: Monitor) -> Summary:
-    advice, commands = found.advice(str(saved.path), monitor.store)
+def tell_advice(voice: Voice, standing: statuses.Status, saved: ModelFile, monitor: Monitor) -> Summary:
+    advice, commands = standing.advice(str(saved.path), monitor.store)
     commands = [f"{command} --trust" if saved.trust else command for command in commands]
     voice.say("\n" + "\n  ".join([advice, *commands]))
     return {"advice": advice, "commands": commands}
 
 
-def _tell(voice: Voice, found: statuses.Status) -> None:
-    voice.say(f"{found.promise}\n")
-    voice.say(f"{found.headline}. {found.finding}", "bold")
-    voice.say(" ".join(found.signs))
-    if found.answers:
+def _tell(voice: Voice, standing: statuses.Status) -> None:
+    voice.say(f"{standing.promise}\n")
+    voice.say(f"{standing.headline}. {standing.finding}", "bold")
+    voice.say(" ".join(standing.signs))
+    if standing.answers:
         voice.say(
-            f"Of the rows drawn at random, {found.drawn_misses:,} of "
-            f"{count(found.drawn_answers, 'labelled answer')} missed."
+            f"Of the rows drawn at random, {standing.drawn_misses:,} of "
+            f"{count(standing.drawn_answers, 'labelled answer')} missed."
         )
-    if len(found.parts) > 1:
-        parts = sorted(found.parts, key=lambda part: -part.evidence)[:_PARTS_SHOWN]
+    if len(standing.parts) > 1:
+        parts = sorted(standing.parts, key=lambda part: -part.evidence)[:_PARTS_SHOWN]
         cells = [
             (p.label, f"{p.misses:,} of {p.answers:,}", "broken" if p.broken else f"{int(100 * p.evidence)}%")
             for p in parts
         ]
         voice.say("\n" + grid(("part of the promise", "missed", "way to the alarm"), cells, "<>>"))
-    if misses := found.latest_misses[:_MISSES_SHOWN]:
+    if misses := standing.latest_misses[:_MISSES_SHOWN]:
         cells = [(miss.key, miss.answer, miss.truth) for miss in misses]
         voice.say("\n" + grid(("latest misses", "answer", "true value"), cells, "<>>"))
 

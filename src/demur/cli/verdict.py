@@ -60,8 +60,11 @@ def evaluate(
             model, fresh, rows.target, by, [replace(names, numbers=rows.positions)] * len(fresh)
         )
     files = str(saved.path), "labelled.csv" if truth or str(file) == "-" else str(file)
-    found = {str(name): _tell(voice, own, f"{name}: ", files) for name, own in outcome.targets.items()}
-    summary = {"targets": found} if found else _tell(voice, outcome, "", files)
+    by_target = {
+        str(name): _tell(voice, evaluation, f"{name}: ", files)
+        for name, evaluation in outcome.targets.items()
+    }
+    summary = {"targets": by_target} if by_target else _tell(voice, outcome, "", files)
     if report:
         _write(voice, outcome, report, files, [f"{file.name}: {note}" for note in rows.notes])
     return summary | {
@@ -201,8 +204,10 @@ def report_calibration(
 ) -> None:
     """Report on the rows that set the promise, whose `features` and `labels` these are for each target."""
     rows = [
-        calibration_rows(head, head.model.read(table).X, None if own is None else Grouping.of(own, by or ""))
-        for head, table, own in zip(model.state_.heads, features, labels, strict=True)
+        calibration_rows(
+            head, head.model.read(table).X, None if column is None else Grouping.of(column, by or "")
+        )
+        for head, table, column in zip(model.state_.heads, features, labels, strict=True)
     ]
     target = origin.target.name if (origin := origin_of(model)) else ""
     names = []

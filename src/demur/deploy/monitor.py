@@ -238,13 +238,13 @@ class Monitor:
             ~sa.exists().where(labels.c.key == decisions.c.key),
         )
         with self._database.reading() as connection:
-            found = connection.execute(query.order_by(decisions.c.id)).all()
-        rows: list[Row] = [json.loads(row.cells) for row in found]
+            drawn = connection.execute(query.order_by(decisions.c.id)).all()
+        rows: list[Row] = [json.loads(row.cells) for row in drawn]
         table = table_of(rows, columns_for(self.model.state_, rows))
-        own = {"key": [row.key for row in found], "decided_at": [moment(row.time) for row in found]}
-        names = [f"{name}{KEPT_ASIDE}" if name in own else name for name in table.column_names]
-        columns = [pa.array(cells, pa.string()) for cells in own.values()]
-        return pa.table([*columns, *table.columns], names=[*own, *names])
+        added = {"key": [row.key for row in drawn], "decided_at": [moment(row.time) for row in drawn]}
+        names = [f"{name}{KEPT_ASIDE}" if name in added else name for name in table.column_names]
+        columns = [pa.array(cells, pa.string()) for cells in added.values()]
+        return pa.table([*columns, *table.columns], names=[*added, *names])
 
     def labelled(self, *, since_change: bool = False) -> pa.Table:
         """The store's labelled rows in the order decided, with their targets last, for `calibrate` or `fit`.
@@ -303,7 +303,7 @@ def _decided(state: State, X: Foreign, owner: str) -> tuple[Decisions, Sequence[
         assessed = state.assess(X if count <= _BATCH else take(X, slice(start, start + _BATCH)), owner)
         parts.append(decide(state, assessed))
         if assessed[0].rows.segment is not None:
-            segments += np.column_stack([own.rows.segment for own in assessed]).tolist()
+            segments += np.column_stack([target.rows.segment for target in assessed]).tolist()
     return join(parts), segments or [None] * count
 
 

@@ -160,20 +160,20 @@ class Status:
         """What can be seen with no labels."""
         if not self.rows:
             return ["It has decided no row yet."]
-        found = [
+        sentences = [
             f"It decided {self.rows:,} rows and answered {self.share_answered:.0%}, "
             f"where about {self.expected_share:.0%} were expected."
         ]
         if self.expected_miss_rate is not None:
-            found.append(f"It expects {self.expected_miss_rate:.1%} of those answers to miss.")
+            sentences.append(f"It expects {self.expected_miss_rate:.1%} of those answers to miss.")
         if self.moved:
             names = ", ".join(repr(column.name) for column in self.moved[:8])
-            found.append(f"The latest rows differ from the training rows in {names}.")
-        return found
+            sentences.append(f"The latest rows differ from the training rows in {names}.")
+        return sentences
 
     def advice(self, model: str, store: str, named: bool = True) -> tuple[str, list[str]]:
         """What to do, with commands for a `model` file and `store`. They name the targets if `named`."""
-        own = shlex.join([model, "--store", store])
+        arguments = shlex.join([model, "--store", store])
         if self.verdict == "broken":
             targets = [word for target in self.targets if named for word in ("--target", target)]
             return (
@@ -182,14 +182,17 @@ class Status:
                 "promise is too weak, fit a model to those rows instead, with the options that you first "
                 "gave. If a label was wrong, send the right one.",
                 [
-                    f"demur status {own} --labelled recent.parquet --since-change",
+                    f"demur status {arguments} --labelled recent.parquet --since-change",
                     shlex.join(["demur", "calibrate", model, "recent.parquet", *targets, "-o", "new.demur"]),
                 ],
             )
         lead = "It starts again by itself once later labels show that it is right. " if self.paused else ""
         return (
             f"{lead}Measure the rows that were drawn at random, and send their true values.",
-            [f"demur status {own} --to-measure drawn.csv", f"demur label {own} measured.csv --key key"],
+            [
+                f"demur status {arguments} --to-measure drawn.csv",
+                f"demur label {arguments} measured.csv --key key",
+            ],
         )
 
     def __str__(self) -> str:
@@ -292,16 +295,16 @@ def latest_misses(connection: sa.Connection, model: str, state: State) -> list[M
         .where(outcomes.c.model == model, outcomes.c.missed == sa.true())
         .order_by(outcomes.c.id.desc())
     )
-    rows, names, found = connection.execute(query.limit(_MISSES_SHOWN)).all(), target_names(state), []
+    rows, names, latest = connection.execute(query.limit(_MISSES_SHOWN)).all(), target_names(state), []
     keys = list(dict.fromkeys(row.key for row in rows))
     truth = known_for(connection, state, keys).truth
     for row in rows:
-        said, own = json.loads(row.said), truth[np.array(keys.index(row.key))]
+        said, label = json.loads(row.said), truth[np.array(keys.index(row.key))]
         numbers = [f"{answer or 0:.6g}" for answer in each(said["prediction"])]
         answers = each(said["verdict"]) if "verdict" in said else numbers
-        ends = zip(own.value.tolist(), own.other_end.tolist(), strict=True)
+        ends = zip(label.value.tolist(), label.other_end.tolist(), strict=True)
         values = [f"{value:.10g}" if value == far else as_written(value, far) for value, far in ends]
         shown = range(len(names)) if state.together else [row.target]
         texts = (", ".join(part[j] for j in shown) for part in (names, answers, values))
-        found.append(Miss(row.key, moment(row.time), *texts))
-    return found
+        latest.append(Miss(row.key, moment(row.time), *texts))
+    return latest

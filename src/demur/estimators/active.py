@@ -192,9 +192,9 @@ def _condition(across: Array, update: Array) -> Array:
     """Take the last pick's part out of `across`, and sum each column's squares off the diagonal."""
     sums = np.zeros(len(update))
     for i in range(len(across)):
-        row, own = across[i], update[i]
-        row[i] = own * own
+        row, change = across[i], update[i]
+        row[i] = change * change
         for j in range(len(row)):
-            row[j] -= own * update[j]
+            row[j] -= change * update[j]
             sums[j] += row[j] * row[j]
     return sums

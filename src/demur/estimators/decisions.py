@@ -116,7 +116,10 @@ class Decisions:
         if not self.targets:
             return [self]
         entries = self.entries.items()
-        return [self.of_columns({name: own[:, j] for name, own in entries}) for j in range(len(self.targets))]
+        return [
+            self.of_columns({name: column[:, j] for name, column in entries})
+            for j in range(len(self.targets))
+        ]
 
     def columns_of(self, names: Iterable[str]) -> dict[str, Array]:
         """Some arrays as the columns of a table. With several targets each name starts with its target's."""

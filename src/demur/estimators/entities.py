@@ -29,8 +29,8 @@ def settle_entities(schema: Schema, batch: Batch, wanted: bool) -> Schema:
     labels = {i: entity_labels(schema.cells(batch.table, i), batch.position) for i in schema.entities}
     if not labels:
         return schema
-    outer = min(labels.values(), key=lambda own: len(set(own))) if batch.group is None else batch.group
-    kept = [i for i, own in labels.items() if is_nested(own, outer) or is_nested(outer, own)]
+    outer = min(labels.values(), key=lambda cells: len(set(cells))) if batch.group is None else batch.group
+    kept = [i for i, inner in labels.items() if is_nested(inner, outer) or is_nested(outer, inner)]
     schema = schema.without_entities(batch.table, kept)
     return (
         schema if any(column.features for column in schema.columns) else schema.without_entities(batch.table)
@@ -43,15 +43,15 @@ def _spelling_the_groups(schema: Schema, batch: Batch) -> dict[int, Foreign]:
     As features they would make every new group unfamiliar.
     """
     assert batch.group is not None
-    found, others = {}, sum(bool(column.features) for column in schema.columns) > 1
+    spelled, others = {}, sum(bool(column.features) for column in schema.columns) > 1
     for i, column in enumerate(schema.columns):
         if others and column.kind == "category" and len(column.levels) >= FEWEST:
             cells = schema.cells(batch.table, i)
-            if is_nested(own := entity_labels(cells, batch.position), batch.group) and is_nested(
-                batch.group, own
+            if is_nested(entities := entity_labels(cells, batch.position), batch.group) and is_nested(
+                batch.group, entities
             ):
-                found[i] = as_entity(cells)
-    return found
+                spelled[i] = as_entity(cells)
+    return spelled
 
 
 def grouped(schema: Schema, batch: Batch) -> Batch:

@@ -132,7 +132,8 @@ class Explanation:
         from demur._utils.bars import explanation
 
         effects, factors = (
-            {self._named(name): value for name, value in own.items()} for own in (self.effects, self.factors)
+            {self._named(name): value for name, value in by_column.items()}
+            for by_column in (self.effects, self.factors)
         )
         return explanation(effects, factors, axes)
 
@@ -169,9 +170,9 @@ def explained(
         raise ValueError(
             f"explain takes at most {_MOST_ROWS:,} rows, not {len(rows):,}. Pick those of interest."
         )
-    batch, schema, found = model.read(X), model.schema, Explanations()
+    batch, schema, explanations = model.read(X), model.schema, Explanations()
     if not len(batch):
-        return found
+        return explanations
     # A user's own estimator is not asked about a row with a faulty cell, as that could make it raise.
     readable = batch.encoded.faults < (1 if model.predictor.reads_table else Fault.UNREADABLE)
     names, shares = credits(model, batch[readable])
@@ -189,7 +190,7 @@ def explained(
     for row, place in enumerate(np.cumsum(readable) - 1):
         moves, logs = shares[place].T if readable[row] else np.zeros((2, 0))
         prediction, error = (
-            float(own[row]) if readable[row] else math.nan for own in (rows.prediction, rows.scale)
+            float(values[row]) if readable[row] else math.nan for values in (rows.prediction, rows.scale)
         )
         effects = dict(zip(names, moves.tolist(), strict=False))
         if model.offsets and effects and offsets[row]:
@@ -201,7 +202,7 @@ def explained(
             for i, d in zip(order[row], distances[row], strict=True)
             if batch.encoded.faults[row] < Fault.UNREADABLE
         ]
-        found.append(
+        explanations.append(
             Explanation(
                 prediction,
                 bool(decisions.accepted[row]),
@@ -212,28 +213,28 @@ def explained(
                 error / math.exp(logs.sum()),
                 {names[j]: math.exp(logs[j]) for j in np.argsort(-np.abs(logs), kind="stable")},
                 near,
-                {name: _brief(own[row]) for name, own in cells.items()},
+                {name: _brief(shown[row]) for name, shown in cells.items()},
                 {c.name: examples.cells(c, features, order[row, : len(near)]) for c, features in compared},
                 math.nan if decisions.probability is None else float(decisions.probability[row]),
                 dict(zip(_LEVELS, quantiles[row], strict=True)) if quantiles and rows.familiar[row] else {},
             )
         )
-    return found
+    return explanations
 
 
 def _main_columns(schema: Schema, examples: Examples) -> list[tuple[Column, Array]]:
     """Those that count most in finding similar rows, if their cells can be told from their features."""
     reach = np.sqrt(np.bincount(schema.sources, examples.reach**2, len(schema.columns)))
-    found = []
+    main = []
     for index in np.argsort(-reach, kind="stable").tolist():
         column = schema.columns[index]
         if column.is_shown and (
             column.kind in ("number", "date") or (column.kind == "category" and column.indicators)
         ):
-            found.append((column, np.flatnonzero(schema.sources == index)))
-        if len(found) == _COMPARED:
+            main.append((column, np.flatnonzero(schema.sources == index)))
+        if len(main) == _COMPARED:
             break
-    return found
+    return main
 
 
 def _brief(cell: str) -> str:

@@ -84,18 +84,18 @@ def assess(
     models: Sequence[Model], target_scales: Sequence[float], X: Foreign, owner: str = "the model"
 ) -> list[Assessed]:
     batches = [model.read(X, owner) for model in models]
-    found = [Assessed(batch, *model.assess(batch)) for model, batch in zip(models, batches, strict=True)]
+    assessed = [Assessed(batch, *model.assess(batch)) for model, batch in zip(models, batches, strict=True)]
     if not target_scales:
-        return found
+        return assessed
     reason = reduce(
-        lambda first, other: np.where(first == "", other, first), (own.unfamiliar for own in found)
+        lambda first, other: np.where(first == "", other, first), (target.unfamiliar for target in assessed)
     )
-    joint = jointly([own.rows for own in found], target_scales)
-    return [Assessed(own.batch, rows, reason) for own, rows in zip(found, joint, strict=True)]
+    joint = jointly([target.rows for target in assessed], target_scales)
+    return [Assessed(target.batch, rows, reason) for target, rows in zip(assessed, joint, strict=True)]
 
 
 def jointly(rows: Sequence[Assessment], target_scales: Sequence[float]) -> list[Assessment]:
     """A row is as unsure as its least sure target."""
-    score = np.max([own.score / unit for own, unit in zip(rows, target_scales, strict=True)], axis=0)
-    familiar = np.all([own.familiar for own in rows], axis=0)
-    return [replace(own, score=score, familiar=familiar) for own in rows]
+    score = np.max([target.score / unit for target, unit in zip(rows, target_scales, strict=True)], axis=0)
+    familiar = np.all([target.familiar for target in rows], axis=0)
+    return [replace(target, score=score, familiar=familiar) for target in rows]

@@ -46,11 +46,11 @@ def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
     tested = []
     for index, limits in enumerate(per_target("target_range", plan.target_range, names)):
         with naming(names, index):
-            own = OneTarget(source, sample, index, joint) if names else source
+            target_source = OneTarget(source, sample, index, joint) if names else source
             tested.append(
                 flow.learn(
-                    own,
-                    own.draw(plan.seed) if names else sample,
+                    target_source,
+                    target_source.draw(plan.seed) if names else sample,
                     replace(_aimed(plan, requests[index], joint), target_range=limits),
                 )
             )
@@ -61,7 +61,7 @@ def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
         spare = sample.batch[~np.isin(sample.batch.position, tested[0].evidence.position)]
         spare = spare[sample_positions(len(spare), _REFERENCE_ROWS, plan.seed)]
         reference = assess([one.model for one in tested], scales, spare.table) if len(spare) else []
-        tested = together.joined(tested, _bands(requests), scales, [own.rows for own in reference])
+        tested = together.joined(tested, _bands(requests), scales, [target.rows for target in reference])
     return Fitted(names, _certified(names, _like(tested, scales, pool, plan.seed), requests), scales)
 
 
@@ -79,9 +79,9 @@ def calibrate(
     requests = list(map(_as_retargeted, old.heads, asked))
     for index, head in enumerate(old.heads):
         with naming(names, index):
-            if not (own := only(index, old.together, batch)).calibrates.any():
+            if not (target_batch := only(index, old.together, batch)).calibrates.any():
                 raise ValueError(f"No row has {'every target' if scales else 'a true value'}. Give some.")
-            tested.append(flow.retest(head, own, _aimed(plan, asked[index], old.together)))
+            tested.append(flow.retest(head, target_batch, _aimed(plan, asked[index], old.together)))
     if scales:
         if np.isfinite((bands := _bands(requests))[0].size):
             scales = together.target_scales_of(tested, bands)
@@ -149,10 +149,11 @@ def _like(tested: list[Tested], scales: Sequence[float], pool: Foreign, seed: in
     assessed = assess([one.model for one in tested], scales, pool)
     if not scales:
         return [
-            flow.shifted(one, own.batch, own.rows, seed) for one, own in zip(tested, assessed, strict=True)
+            flow.shifted(one, target.batch, target.rows, seed)
+            for one, target in zip(tested, assessed, strict=True)
         ]
     first = flow.shifted(tested[0], assessed[0].batch, assessed[0].rows, seed)
-    return together.with_one_pool(first, tested[1:], [own.rows for own in assessed[1:]])
+    return together.with_one_pool(first, tested[1:], [target.rows for target in assessed[1:]])
 
 
 def _certified(

@@ -269,10 +269,10 @@ def _fresh(head: Head, batch: Batch, units: Units, copies: bool | None) -> Array
         known = known | (model.offsets(model.schema, batch) != 0)
     fresh = ~np.isin(units.codes, units.codes[known])
     if not fresh.all():
-        found = f"{(~fresh).sum()} of these {len(fresh)} rows, or their groups, trained the model"
+        finding = f"{(~fresh).sum()} of these {len(fresh)} rows, or their groups, trained the model"
         if fresh.sum() < max(1, len(fresh) // 10) or overlap.share > 0.9:
-            raise ValueError(f"{found}. Calibrate on fresh rows.")
-        warn([f"{found}, and are left out of the calibration."])
+            raise ValueError(f"{finding}. Calibrate on fresh rows.")
+        warn([f"{finding}, and are left out of the calibration."])
     return fresh
 
 
@@ -346,9 +346,12 @@ def check_learnable(batch: Batch, units: Units, remark: str = "") -> None:
 
 def _assumed(sample: Sample, units: Units) -> tuple[str, ...]:
     """What a promise from a sample assumes."""
-    found = {"sampled groups": units.grouped and not sample.whole, "weights": sample.batch.weight is not None}
-    own = _of_rows(sample.batch, units, sample.assumptions)
-    return tuple(code for code, holds in found.items() if holds) + own + sample.assumptions
+    holding = {
+        "sampled groups": units.grouped and not sample.whole,
+        "weights": sample.batch.weight is not None,
+    }
+    of_rows = _of_rows(sample.batch, units, sample.assumptions)
+    return tuple(code for code, holds in holding.items() if holds) + of_rows + sample.assumptions
 
 
 def _of_rows(batch: Batch, units: Units, known: tuple[str, ...]) -> tuple[str, ...]:
@@ -362,9 +365,9 @@ def _of_rows(batch: Batch, units: Units, known: tuple[str, ...]) -> tuple[str, .
                 f"they are copies, or {option('copies', False)} if they are independent."
             ]
         )
-    found = {
+    holding = {
         "groups": units.grouped and "entities" not in known,
         units.equal: matters and bool(units.equal),
         "censored": batch.truth.censored.any(),
     }
-    return tuple(code for code, holds in found.items() if holds)
+    return tuple(code for code, holds in holding.items() if holds)

@@ -21,7 +21,7 @@ def labelled_for(state: State, X: Foreign, y: Foreign, groups: Foreign = None, g
     order = target_order(names, y) if names and not isinstance(y, Truth) else range(len(state.models))
     columns = []
     for model, column in zip(state.models, order, strict=True):
-        own, schema = truth[:, column], model.schema
-        codes = schema.target_codes + (() if schema.keeps_codes else target_codes(own)[0])
-        columns.append(without_codes(own, [codes]).within(*model.range))
+        target_truth, schema = truth[:, column], model.schema
+        codes = schema.target_codes + (() if schema.keeps_codes else target_codes(target_truth)[0])
+        columns.append(without_codes(target_truth, [codes]).within(*model.range))
     return batch.with_truth(Truth.side_by_side(columns))

@@ -75,17 +75,17 @@ S = TypeVar("S", bound=State)
 
 
 def decide(state: State, assessed: Sequence[Assessed]) -> Decisions:
-    found = []
+    decisions = []
     for model, policy, (batch, rows, unfamiliar) in zip(state.models, state.policies, assessed, strict=True):
         said = Decisions.of(rows, unfamiliar, policy.rule(rows), model.range)
         model.scorer.blame(batch.X, said.reason)
-        found.append(
+        decisions.append(
             said if state.learned is None else replace(said, learned=np.full(len(rows), state.learned))
         )
-    chances = [said.probability for said in found if said.probability is not None]
+    chances = [said.probability for said in decisions if said.probability is not None]
     if state.together and chances:  # as if the targets missed independently
-        found = [replace(said, probability=np.prod(chances, axis=0)) for said in found]
-    return side_by_side(found, state.names)
+        decisions = [replace(said, probability=np.prod(chances, axis=0)) for said in decisions]
+    return side_by_side(decisions, state.names)
 
 
 def by_target(state: State, values: Sequence[T]) -> T | dict[Name, T]:
@@ -108,14 +108,14 @@ class Promising(Declining, Generic[S]):
             raise ValueError(
                 "distribution takes rows in memory. Call it on each partition, with map_partitions."
             )
-        state, found = self.state_, list[Distribution]()
-        for own in state.assess(as_rows(X), type(self).__name__):
-            if own.rows.distribution is None:
+        state, likely = self.state_, list[Distribution]()
+        for target in state.assess(as_rows(X), type(self).__name__):
+            if target.rows.distribution is None:
                 raise ValueError(
                     "This model was fitted by a release before 0.3, and has no distribution. Fit it again."
                 )
-            found.append(own.rows.distribution)
-        return Distributions(zip(state.names, found, strict=True)) if state.names else found[0]
+            likely.append(target.rows.distribution)
+        return Distributions(zip(state.names, likely, strict=True)) if state.names else likely[0]
 
     def explain(self, X: Foreign, neighbors: int = 5) -> Explanations | Any:
         """For each row: what moved its prediction and its expected error, and the training rows most like it.
@@ -125,7 +125,9 @@ class Promising(Declining, Generic[S]):
         self._check_fitted()
         assessed = self.state_.assess(X := as_rows(X), type(self).__name__)
         parts = zip(self.state_.models, assessed, decide(self.state_, assessed).by_target(), strict=True)
-        return by_target(self.state_, [explained(m, X, own.rows, said, neighbors) for m, own, said in parts])
+        return by_target(
+            self.state_, [explained(m, X, target.rows, said, neighbors) for m, target, said in parts]
+        )
 
     @property
     def promise_(self) -> Promise | Any:
@@ -146,7 +148,7 @@ class Promising(Declining, Generic[S]):
     def target_scale_(self) -> str | dict[Name, str]:
         """It is "log" if the target was modelled in logs, and else "linear"."""
         logged = (isinstance(model.predictor, LogPredictor) for model in self.state_.models)
-        return by_target(self.state_, ["log" if own else "linear" for own in logged])
+        return by_target(self.state_, ["log" if in_logs else "linear" for in_logs in logged])
 
     @property
     def schema_(self) -> Schema:
@@ -158,8 +160,8 @@ class Promising(Declining, Generic[S]):
         return self.state_.names
 
     def _predict(self, X: Foreign) -> Array:
-        found = self.state_.predict(X, type(self).__name__)
-        return np.column_stack(found) if self.state_.names else found[0]
+        predictions = self.state_.predict(X, type(self).__name__)
+        return np.column_stack(predictions) if self.state_.names else predictions[0]
 
     def _decide(self, X: Foreign) -> Decisions:
         state = self.state_  # read once, as another thread may replace it

@@ -84,7 +84,7 @@ def _follows(model: Model, batch: Batch, errors: Array, feature: int, level: flo
     X, undated = batch.X[some], batch.X[some]
     undated[:, feature] = np.random.default_rng(0).permutation(X[:, feature])
     with_date, without = (
-        model.predictor.predict(Batch(own, encoded=Encoded.sound(own))) for own in (X, undated)
+        model.predictor.predict(Batch(matrix, encoded=Encoded.sound(matrix))) for matrix in (X, undated)
     )
     trend = with_date - without
     return (

@@ -118,14 +118,14 @@ def shortlist(
         return np.where(rows.familiar, limit.outside(rows), np.inf) if limit else rows.uncertainty
 
     scores = rank(rows)
-    p = np.max([p_values(own, hits, scores) for own in evidence.nested_sets(rank).readings], axis=0)
+    p = np.max([p_values(reading, hits, scores) for reading in evidence.nested_sets(rank).readings], axis=0)
     picked = np.flatnonzero(benjamini_hochberg(p, 1 - precision))
     picked, terms = picked[np.argsort(scores[picked], kind="stable")], evidence.terms
     if tuned := limit is None and head.certifier.criterion != head.policy.promise.band:
         terms["note"] = note_on(("tuned", *evidence.assumptions), evidence.per)
     note = terms["note"] if len(picked) else f"Ask for a lower {option('precision')}, or add labels."
-    found = rows.prediction[picked], chance[picked]
-    return Shortlist(picked, *found, len(rows), precision, words, terms["exact"] and not tuned, note)
+    estimates = rows.prediction[picked], chance[picked]
+    return Shortlist(picked, *estimates, len(rows), precision, words, terms["exact"] and not tuned, note)
 
 
 def _within_tolerance(head: Head) -> tuple[Array, str]:

@@ -54,7 +54,10 @@ def _one_each(decisions: Decisions, X: Foreign) -> Decisions:
 
 def _flattened(record: Mapping[str, Foreign]) -> dict[str, Foreign]:
     nested = {name: cell for name, cell in record.items() if isinstance(cell, Mapping)}
-    return {**record, **{f"{target}_{name}": own for name in nested for target, own in nested[name].items()}}
+    return {
+        **record,
+        **{f"{target}_{name}": value for name in nested for target, value in nested[name].items()},
+    }
 
 
 def _read(table: Table, prefix: str) -> Decisions:

@@ -263,9 +263,9 @@ def _targets(
 ) -> list[Target]:
     tolerances = per_target("tolerance", tolerance, names)
     if tolerance is not None and (
-        lacking := [n for n, own in zip(names, tolerances, strict=False) if own is None]
+        lacking := [n for n, given in zip(names, tolerances, strict=False) if given is None]
     ):
         raise ValueError(
             f"{option('tolerance')} has no value for {listing(lacking)}. Give one for each target."
         )
-    return [check_request(own, coverage, reliability) for own in tolerances]
+    return [check_request(given, coverage, reliability) for given in tolerances]

@@ -27,18 +27,18 @@ def credits(model: Model, batch: Batch) -> tuple[list[str], Array]:
     turns = rng.permuted(np.tile(np.arange(len(names)), (count, 1)), axis=1)
     turns, starts = np.r_[turns, len(names) - 1 - turns], np.tile(np.arange(count), 2)
     # For each path, each step along it and each of the table's columns: whether that is the row's own yet.
-    own = (turns[:, None, player_of] < np.arange(len(names) + 1)[:, None]).reshape(-1, len(player_of))
+    from_row = (turns[:, None, player_of] < np.arange(len(names) + 1)[:, None]).reshape(-1, len(player_of))
     sources = np.repeat(starts, len(names) + 1)
-    found = np.empty((len(batch), len(names), 2))
+    shares = np.empty((len(batch), len(names), 2))
     for row in range(len(batch)):
-        matrix = np.where(own[:, model.schema.sources], batch.X[row], model.examples.background[sources])
+        matrix = np.where(from_row[:, model.schema.sources], batch.X[row], model.examples.background[sources])
         table = matrix
         if model.predictor.reads_table:
-            table = _mixed(model, take(batch.table, [row]), own, sources)
+            table = _mixed(model, take(batch.table, [row]), from_row, sources)
         outputs = _outputs(model, Batch(table, encoded=Encoded.sound(matrix))).reshape(len(turns), -1, 2)
-        found[row] = np.take_along_axis(np.diff(outputs, axis=1), turns[:, :, None], axis=1).mean(axis=0)
+        shares[row] = np.take_along_axis(np.diff(outputs, axis=1), turns[:, :, None], axis=1).mean(axis=0)
         report("explaining", row + 1, len(batch))
-    return names, found
+    return names, shares
 
 
 def _players(model: Model) -> tuple[list[str], Array]:
@@ -61,17 +61,17 @@ def _outputs(model: Model, batch: Batch) -> Array:
     return np.column_stack([signals["prediction"], np.log(scale)])
 
 
-def _mixed(model: Model, row: Foreign, own: Array, sources: Array) -> Foreign:
+def _mixed(model: Model, row: Foreign, from_row: Array, sources: Array) -> Foreign:
     """The same mixtures as a table of the type that the estimator was given."""
     assert model.examples is not None
     background, row = model.examples.table, model.schema.arranged(row)
     frame = nw.from_native(background, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
-        return np.where(own, np.asarray(row), np.asarray(background)[sources])
+        return np.where(from_row, np.asarray(row), np.asarray(background)[sources])
     row = nw.from_native(row, eager_only=True)
     columns = {}
     for j, name in enumerate(frame.columns):
         cells = [*frame[name].to_list(), row[name].item(0) if name in row.columns else frame[name].item(0)]
         both = nw.new_series(name, cells, backend=frame.implementation)
-        columns[name] = nw.maybe_reset_index(both[np.where(own[:, j], len(frame), sources)])
+        columns[name] = nw.maybe_reset_index(both[np.where(from_row[:, j], len(frame), sources)])
     return alike(nw.from_dict(columns, backend=frame.implementation).to_native(), background)

@@ -37,16 +37,16 @@ def set_aside(sample: Sample, units: Units, calibration: str, segmented: bool, s
     # A sampled row that is set aside takes its whole group out of the training rows.
     most = _MOST * len(sample.batch) / sample.total if units.grouped else _MOST
     wanted = max(1000, min(count if segmented else 0.08 * count, most))
-    size, own = max(1, round(min(0.3 * count, wanted))), units[free]
-    turn = np.random.default_rng(seed).permutation(own.count)
-    return np.isin(units.codes, units.codes[free[turn[own.codes] < size]])
+    size, eligible = max(1, round(min(0.3 * count, wanted))), units[free]
+    turn = np.random.default_rng(seed).permutation(eligible.count)
+    return np.isin(units.codes, units.codes[free[turn[eligible.codes] < size]])
 
 
 def later_half(batch: Batch, units: Units, time: Array) -> Array:
     """Mark the later half of the units that may calibrate. A unit is as late as its last row."""
     free = np.flatnonzero(batch.calibrates)
-    own, ranks = units[free], np.argsort(np.argsort(time[free], kind="stable"))
-    latest = np.zeros(own.count, dtype=int)
-    np.maximum.at(latest, own.codes, ranks)
+    eligible, ranks = units[free], np.argsort(np.argsort(time[free], kind="stable"))
+    latest = np.zeros(eligible.count, dtype=int)
+    np.maximum.at(latest, eligible.codes, ranks)
     turn = np.argsort(np.argsort(-latest))
-    return np.isin(units.codes, units.codes[free[turn[own.codes] < max(own.count // 2, 1)]])
+    return np.isin(units.codes, units.codes[free[turn[eligible.codes] < max(eligible.count // 2, 1)]])

@@ -31,7 +31,7 @@ _TERMS = (
 
 def terms(promise: Statement | Mapping[Name, Statement]) -> Summary:
     if isinstance(promise, Mapping):
-        return {"text": str(promise), "targets": {str(name): terms(own) for name, own in promise.items()}}
+        return {"text": str(promise), "targets": {str(name): terms(part) for name, part in promise.items()}}
     known = {*vars(promise), "certified", "coverage"}
     return {"text": str(promise)} | {name: getattr(promise, name) for name in _TERMS if name in known}
 

@@ -32,45 +32,45 @@ def joined(
     places = [np.searchsorted(one.evidence.position, common) for one in tested]
     each = [replace(one.evidence, others=None)[place] for one, place in zip(tested, places, strict=True)]
     worst = np.max(
-        [own.needed(band) / unit for own, band, unit in zip(each, bands, scales, strict=True)], axis=0
+        [target.needed(band) / unit for target, band, unit in zip(each, bands, scales, strict=True)], axis=0
     )
-    rows = jointly([own.rows for own in each], scales)
+    rows = jointly([target.rows for target in each], scales)
     held_out: Sequence[Assessment | None] = [None] * len(each)
-    if any(own.held_out is not None for own in each):
-        held_out = jointly([own.held_out or own.rows for own in each], scales)
-    assumptions = (*dict.fromkeys(code for own in each for code in own.assumptions), "together")
+    if any(target.held_out is not None for target in each):
+        held_out = jointly([target.held_out or target.rows for target in each], scales)
+    assumptions = (*dict.fromkeys(code for target in each for code in target.assumptions), "together")
     if not reference or {"loo", "stretches"} & set(assumptions):
         reference = rows
-    time = next((own.time for own in each if own.time is not None), None)
-    found = []
+    time = next((target.time for target in each if target.time is not None), None)
+    shared = []
     for i, one in enumerate(tested):
         evidence = replace(each[i], size=each[0].size, assumptions=assumptions, time=time)
         evidence = replace(evidence, rows=rows[i], held_out=held_out[i], reference=reference[i])
-        found.append(replace(one, X=one.X[places[i]], evidence=replace(evidence, others=worst * scales[i])))
-    return found
+        shared.append(replace(one, X=one.X[places[i]], evidence=replace(evidence, others=worst * scales[i])))
+    return shared
 
 
 def with_one_set_of_segments(tested: Sequence[Tested], batch: Batch) -> list[Tested]:
     """Each target met other rows, and so may have found other segments."""
-    first, found = tested[0].model, []
+    first, aligned = tested[0].model, []
     for one in tested:
         rows, evidence = batch[np.searchsorted(batch.position, one.evidence.position)], one.evidence
         held_out = evidence.held_out and first.placed(rows, evidence.held_out)
         evidence = replace(evidence, rows=first.placed(rows, evidence.rows), held_out=held_out)
-        found.append(replace(one, model=replace(one.model, segments=first.segments), evidence=evidence))
-    return found
+        aligned.append(replace(one, model=replace(one.model, segments=first.segments), evidence=evidence))
+    return aligned
 
 
 def with_one_pool(first: Tested, others: Sequence[Tested], pools: Sequence[Assessment]) -> list[Tested]:
     """The targets make one test, so the `others` weigh the rows as the `first` does."""
-    lead, found = first.evidence, [first]
+    lead, aligned = first.evidence, [first]
     assert lead.pool is not None
     for one, rows in zip(others, pools, strict=True):
         pool = replace(lead.pool, rows=replace(rows, familiar=lead.pool.rows.familiar))
         evidence = one.evidence.only_familiar(lead.rows.familiar)
-        found.append(
+        aligned.append(
             replace(
                 one, evidence=replace(evidence, pool=pool, weight=lead.weight, assumptions=lead.assumptions)
             )
         )
-    return found
+    return aligned

@@ -154,8 +154,8 @@ def _with_allowance(outcome: Outcome, whole: Ledger, parts: Mapping[str, Ledger]
 
     def allowed(check: Check, ledgers: list[Ledger]) -> Check:
         reliability, allowance = (
-            min(own.reliability for own in ledgers),
-            sum(own.allowance for own in ledgers),
+            min(ledger.reliability for ledger in ledgers),
+            sum(ledger.allowance for ledger in ledgers),
         )
         excess = check.answered - check.within - (1 - reliability) * check.answered
         broken = check.broken and excess > allowance
@@ -219,7 +219,10 @@ def _replayed(
         said.append(decide(state, assessed))
         waiting, decided = [*waiting, (assessments[-1], said[-1])], end
         if arrived > known:
-            rows, answers = Assessment.join([own for own, _ in waiting]), join([own for _, own in waiting])
+            rows, answers = (
+                Assessment.join([places for places, _ in waiting]),
+                join([decisions for _, decisions in waiting]),
+            )
             some, count = np.flatnonzero(told[known:arrived]), arrived - known
             labelled, policy = replace(batch[known + some], position=None), state.policies[0]
             missed, accepted = ~policy.right(labelled.truth[:, 0], rows[some]), answers.accepted[some]
@@ -247,7 +250,7 @@ def _spare(state: State, ledgers: Iterable[Ledger]) -> int:
     follower = state.follower
     if follower.paused or any(account.waited is not None for account in follower.accounts):
         return 0
-    runs = [(own.rise, own.ledger.reliability) for own in follower.accounts] or [
+    runs = [(account.rise, account.ledger.reliability) for account in follower.accounts] or [
         (follower.rise, follower.ledger.reliability)
     ]
     return math.floor(min(*rooms, *((MOST_RISE - rise) / reliability + 1 for rise, reliability in runs)))

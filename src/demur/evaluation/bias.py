@@ -88,17 +88,17 @@ def bias_by_band(outcome: Outcome) -> list[Bias]:
     unit = np.abs(labelled.truth.value[rows]) if outcome.relative else 1.0
     least, most = (prediction - high) / unit, (prediction - low) / unit
     bands, units = Grouping.bands(prediction).members(), labelled.units.codes[rows]
-    level, found = (1 - outcome.promise.confidence) / len(bands), []
-    for label, own in bands:
-        shuffled = np.random.default_rng(0).permutation(own)
+    level, biases = (1 - outcome.promise.confidence) / len(bands), []
+    for label, in_band in bands:
+        shuffled = np.random.default_rng(0).permutation(in_band)
         independent = shuffled[np.unique(units[shuffled], return_index=True)[1]]
         lower, upper = _median_interval(least[independent], most[independent], level)
-        median, mean = (_settled(average, least[own], most[own]) for average in (_median, np.mean))
-        margin = _WORTH_SAYING * _median(np.minimum(np.abs(least[own]), np.abs(most[own])))
+        median, mean = (_settled(average, least[in_band], most[in_band]) for average in (_median, np.mean))
+        margin = _WORTH_SAYING * _median(np.minimum(np.abs(least[in_band]), np.abs(most[in_band])))
         leans = "too high" if lower > 0 and median > margin else ""
         leans = "too low" if upper < 0 and median < -margin else leans
-        found.append(Bias(label, len(own), mean, median, lower, upper, leans))
-    return found
+        biases.append(Bias(label, len(in_band), mean, median, lower, upper, leans))
+    return biases
 
 
 def ratio_study(outcome: Outcome) -> Ratios | None:

@@ -38,9 +38,11 @@ def chances_of(outcome: Outcome) -> Chances | None:
     # Equal chances share a bin, so that the order of the rows changes nothing.
     edges = np.quantile(chance[rows], np.arange(1, count) / count)
     _, bins, sizes = np.unique(np.searchsorted(edges, chance[rows]), return_inverse=True, return_counts=True)
-    estimated, observed = (np.bincount(bins, own[rows]) / sizes for own in (chance, hits))
+    estimated, observed = (np.bincount(bins, values[rows]) / sizes for values in (chance, hits))
     answered = rows[labelled.said.accepted[rows]]
-    expected, came = (float(own[answered].mean()) if len(answered) else np.nan for own in (chance, hits))
+    expected, came = (
+        float(values[answered].mean()) if len(answered) else np.nan for values in (chance, hits)
+    )
     return Chances(estimated, observed, sizes, expected, came)
 
 

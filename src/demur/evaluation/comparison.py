@@ -95,19 +95,19 @@ class Comparison:
     @property
     def sentences(self) -> list[str]:
         """For each later model, how it differs from the first."""
-        first, found = self.scores[0].model, []
+        first, lines = self.scores[0].model, []
         for score in (score for score in self.scores if score.model != first):
             words = [_WORDS[d.measure][d.change < 0] for d in self.differences_of(score) if d.significant]
             name = f"For {score.target}, {score.model}" if score.target else score.model
             if words:
-                found.append(f"{name} {' and '.join(words)} than {first}, by more than chance.")
+                lines.append(f"{name} {' and '.join(words)} than {first}, by more than chance.")
             else:
-                found.append(f"{name} does not differ from {first} by more than chance, on these rows.")
+                lines.append(f"{name} does not differ from {first} by more than chance, on these rows.")
             if score.verdict == "broken":
-                found[-1] += " Its own promise did not hold."
+                lines[-1] += " Its own promise did not hold."
             elif score.verdict == "untested":
-                found[-1] += " It gave too few answers to test its own promise."
-        return found
+                lines[-1] += " It gave too few answers to test its own promise."
+        return lines
 
     def differences_of(self, score: Score) -> list[Difference]:
         return [d for d in self.differences if (d.model, d.target) == (score.model, score.target)]
@@ -195,14 +195,14 @@ def compare(
     shared = zip(*(_shared(target) for target in zip(*fresh, strict=True)), strict=True)
     outcomes = [judged(state, targets) for state, targets in zip(states, shared, strict=True)]
     scores, differences, judgements, notes = [], [], [], []
-    for target, own in zip(map(str, states[0].names or [""]), zip(*outcomes, strict=True), strict=True):
-        if any(outcome.limit != own[0].limit for outcome in own):
+    for target, of_target in zip(map(str, states[0].names or [""]), zip(*outcomes, strict=True), strict=True):
+        if any(outcome.limit != of_target[0].limit for outcome in of_target):
             raise ValueError("These models do not check the same limit. Compare models of one kind.")
-        measures = list(_measures(own))
-        for name, outcome, measure in zip(named, own, measures, strict=True):
+        measures = list(_measures(of_target))
+        for name, outcome, measure in zip(named, of_target, measures, strict=True):
             judgements.append(judge(outcome, list(cautions_of(outcome, ""))))
             scores.append(measure.score(name, target, outcome))
-            differences += measure.against(measures[0], name, target) if outcome is not own[0] else []
+            differences += measure.against(measures[0], name, target) if outcome is not of_target[0] else []
             notes += outcome.warnings
     return Comparison(scores, _holm(differences), judgements, outcomes[0][0].relative, notes)
 
@@ -219,9 +219,16 @@ class _Measures:
 
     def score(self, name: str, target: str, outcome: Outcome) -> Score:
         shares = _mean(self.answered), _mean(self.right[self.answered])
-        own, whole = (math.sqrt(_mean(self.squares[rows])) for rows in (self.answered, self.familiar))
+        of_answers, whole = (math.sqrt(_mean(self.squares[rows])) for rows in (self.answered, self.familiar))
         return Score(
-            name, target, len(self.answered), *shares, own, whole, outcome.verdict, str(outcome.promise)
+            name,
+            target,
+            len(self.answered),
+            *shares,
+            of_answers,
+            whole,
+            outcome.verdict,
+            str(outcome.promise),
         )
 
     def against(self, first: "_Measures", name: str, target: str) -> list[Difference]:
@@ -229,9 +236,9 @@ class _Measures:
         pair = self, first
         terms = {"answered": self.answered - first.answered.astype(float)}
         changes = {"answered": _mean(terms["answered"])}
-        if all(own.answered.any() for own in pair):
-            pooled = sum(own.right.sum() for own in pair) / sum(own.answered.sum() for own in pair)
-            ours, theirs = ((own.right - pooled * own.answered) / own.answered.sum() for own in pair)
+        if all(side.answered.any() for side in pair):
+            pooled = sum(side.right.sum() for side in pair) / sum(side.answered.sum() for side in pair)
+            ours, theirs = ((side.right - pooled * side.answered) / side.answered.sum() for side in pair)
             terms["right"], changes["right"] = ours - theirs, float((ours - theirs).sum())
         if (known := self.familiar & ~np.isnan(self.squares - first.squares)).any():
             terms["error"] = np.where(known, self.squares - first.squares, 0.0)
@@ -281,12 +288,12 @@ def _p_value(terms: Array, units: Array) -> float:
 
 
 def _holm(differences: list[Difference]) -> list[Difference]:
-    found = list(differences)
-    for rank, place in enumerate(np.argsort([d.p_value for d in found], kind="stable").tolist()):
-        if found[place].p_value > _LEVEL / (len(found) - rank):
+    adjusted = list(differences)
+    for rank, place in enumerate(np.argsort([d.p_value for d in adjusted], kind="stable").tolist()):
+        if adjusted[place].p_value > _LEVEL / (len(adjusted) - rank):
             break
-        found[place] = replace(found[place], significant=True)
-    return found
+        adjusted[place] = replace(adjusted[place], significant=True)
+    return adjusted
 
 
 def _mean(values: Array) -> float:

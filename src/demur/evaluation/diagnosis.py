@@ -98,12 +98,12 @@ def diagnose(outcome: Outcome, schema: Schema, by: str, when: Callable[[int], st
     for cause, truth in _moved(some, outcome.relative):
         if 1 - outcome.policy.right(truth, some.rows).mean() <= mended < missed.mean():
             return cause
-    if found := _concentrated(_subsets(some, schema, by, when), missed):
+    if concentration := _concentrated(_subsets(some, schema, by, when), missed):
         finding = (
-            f"The misses gather {found.words}: {missed[found.rows].mean():.0%} of those answers missed, "
-            f"against {missed[~found.rows].mean():.0%} of the others."
+            f"The misses gather {concentration.words}: {missed[concentration.rows].mean():.0%} of those answers missed, "
+            f"against {missed[~concentration.rows].mean():.0%} of the others."
         )
-        return Cause(found.kind, finding, found.column)
+        return Cause(concentration.kind, finding, concentration.column)
     finding = "The errors are larger throughout. No one column, stretch of rows or shift accounts for that."
     return Cause("noise", finding)
 

@@ -74,17 +74,17 @@ def drift(model: Promising[Fitted], X: Foreign) -> Drift | dict[Name, Drift]:
         raise ValueError(
             "drift takes a fitted SelectiveRegressor or LimitChecker, which expects a share to answer."
         )
-    found = drift_by_target(model.state_, X := as_rows(X), model.decide(X))
-    return dict(zip(model.state_.names, found, strict=True)) if model.state_.names else found[0]
+    drifts = drift_by_target(model.state_, X := as_rows(X), model.decide(X))
+    return dict(zip(model.state_.names, drifts, strict=True)) if model.state_.names else drifts[0]
 
 
 def drift_by_target(state: Fitted, X: Foreign, decisions: Decisions) -> list[Drift]:
-    found = []
+    drifts = []
     for head, said in zip(state.heads, decisions.by_target(), strict=True):
         known = head.seen.feature_overlap(head.model.read(X).X).rows
         counts = (np.count_nonzero(rows) for rows in (~known, said.accepted & ~known, known))
-        found.append(Drift(head.policy.promise, *map(int, counts)))
-    return found
+        drifts.append(Drift(head.policy.promise, *map(int, counts)))
+    return drifts
 
 
 @dataclass(frozen=True)
@@ -107,15 +107,15 @@ def moved_columns(model: Model, X: Foreign) -> list[Moved]:
     codes = np.round((matrix.clip(-1e150, 1e150) - examples.low) / examples.step)
     effective = 1 / (1 / len(codes) + 1 / len(examples.codes))
     least = max(_LEAST_MOVE, math.sqrt(math.log(2 * codes.shape[1] / DRIFT_LEVEL) / (2 * effective)))
-    found = []
+    shifted = []
     for index, column in enumerate(schema.columns):
         features = np.flatnonzero(schema.sources == index)
         features = features[:-2] if column.learned else features
         if column.is_clock or not len(features):
             continue
         if (distance := max(_distance(codes[:, j], examples.codes[:, j]) for j in features)) > least:
-            found.append(Moved(column.name, distance))
-    return sorted(found, key=lambda moved: -moved.distance)
+            shifted.append(Moved(column.name, distance))
+    return sorted(shifted, key=lambda moved: -moved.distance)
 
 
 def _distance(new: Array, old: Array) -> float:

@@ -89,17 +89,23 @@ class Evaluation:
         self._subjects = subjects
         self._worst = min(
             subjects.values(),
-            key=lambda own: (own.judgement.gravity, own.outcome.overall.p_value, -len(misses(own.outcome))),
+            key=lambda subject: (
+                subject.judgement.gravity,
+                subject.outcome.overall.p_value,
+                -len(misses(subject.outcome)),
+            ),
         )
         self.target, self.by, outcome = self._worst.target, self._worst.by, self._worst.outcome
         self.overall, self.claims, self.groups = outcome.overall, outcome.claims, outcome.groups
         self.promise, self.relative = outcome.promise, outcome.relative
         self.drift = any(subject.drift for subject in subjects.values())
-        self.targets = {name: Evaluation({name: own}) for name, own in subjects.items() if len(subjects) > 1}
+        self.targets = {
+            name: Evaluation({name: subject}) for name, subject in subjects.items() if len(subjects) > 1
+        }
 
     def __repr__(self) -> str:
         if self.targets:
-            return "\n".join(f"{name}: {own}" for name, own in self.targets.items())
+            return "\n".join(f"{name}: {evaluation}" for name, evaluation in self.targets.items())
         lean, cause = self.lean, self.cause and f"The likeliest cause: {self.cause}"
         remarks = self._worst.drift, cause, lean, self.ratios
         lines = [self.sentence, *map(str, filter(None, remarks)), *_listed(self.claims)]
@@ -187,13 +193,16 @@ class Evaluation:
         from demur.evaluation.page import write_page
 
         subjects = (
-            [replace(own, by=self.by) for own in self._subjects.values()] if self.targets else [self._subject]
+            [replace(subject, by=self.by) for subject in self._subjects.values()]
+            if self.targets
+            else [self._subject]
         )
         if positions is not None:
             subjects = [
-                replace(own, names=replace(own.names, numbers=np.asarray(positions))) for own in subjects
+                replace(subject, names=replace(subject.names, numbers=np.asarray(positions)))
+                for subject in subjects
             ]
-        write_page([findings(own, model_file, data_file, notes, warnings) for own in subjects], path)
+        write_page([findings(subject, model_file, data_file, notes, warnings) for subject in subjects], path)
 
     @property
     def _subject(self) -> Subject:
@@ -216,7 +225,10 @@ def evaluation_of(
     state, kind = model.state_, type(model).__name__
     parts = zip(state.names or (target,), state.heads, judged(state, rows), names, strict=True)
     return Evaluation(
-        {name: Subject(str(name), by, kind, head, outcome, own) for name, head, outcome, own in parts}
+        {
+            name: Subject(str(name), by, kind, head, outcome, row_names)
+            for name, head, outcome, row_names in parts
+        }
     )
 
 

@@ -132,7 +132,7 @@ def findings(
     origin, answers, notes = head.origin, outcome.answers, list(notes)
     # The page is sent to other people, who have no use for the folders on this machine.
     model_file, data_file = os.path.basename(model_file), os.path.basename(data_file)
-    found = replace(
+    gathered = replace(
         results(subject.target, outcome, subject.judgement, subject.names, warnings),
         promise=replace(promise, note="") if promise.certified and not promise.scope else promise,
         cause=(cause := subject.cause),
@@ -155,7 +155,7 @@ def findings(
     which = "new rows with known values" if labelled.independent else "calibration rows"
     segments = head.policy.policies if isinstance(head.policy, PerSegment) else ()
     return Findings(
-        found,
+        gathered,
         evidence=f"These figures come from {len(labelled):,} {which}.",
         drift=subject.drift,
         segments=[str(policy.promise) for policy in segments],
@@ -169,7 +169,7 @@ def findings(
         ratios=ratio_study(outcome),
         chances=chances_of(outcome),
         costs=costs_of(outcome, head.certifier),
-        remarks="" if found.promise.note else promise.note,
+        remarks="" if gathered.promise.note else promise.note,
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
         actual=labelled.truth.value,
@@ -205,15 +205,15 @@ def _worst(outcome: Outcome) -> Check | None:
 
 def _offers(head: Head, name: str) -> list[Offer]:
     """The promise in force is always among them, so that the page can start from it."""
-    own, others = head.policy.promise, offers_of(head)
-    found = [
+    current, others = head.policy.promise, offers_of(head)
+    listed = [
         Offer(offer.coverage, offer.tolerance, retarget_command(name, offer))
         for offer in others
-        if not own.certified or round(100 * offer.coverage) != round(100 * own.coverage)
+        if not current.certified or round(100 * offer.coverage) != round(100 * current.coverage)
     ]
-    if found and own.certified:
-        found.append(Offer(own.coverage, own.tolerance, ""))
-    return sorted(found, key=lambda offer: offer.coverage)
+    if listed and current.certified:
+        listed.append(Offer(current.coverage, current.tolerance, ""))
+    return sorted(listed, key=lambda offer: offer.coverage)
 
 
 def in_words(kind: str, column: str | None = None) -> str:

@@ -43,7 +43,7 @@ class Grouping:
         """Each label that has rows, and those rows."""
         ends = np.cumsum(np.bincount(self.codes, minlength=len(self.labels)))
         rows = np.split(np.argsort(self.codes, kind="stable"), ends[:-1])
-        return [(label, own) for label, own in zip(self.labels, rows, strict=True) if len(own)]
+        return [(label, inside) for label, inside in zip(self.labels, rows, strict=True) if len(inside)]
 
 
 def check_groups(promise: Statement, answers: Answers, grouping: Grouping) -> list[Check]:
@@ -68,8 +68,8 @@ def falling_short(checks: list[Check], promise: Statement) -> list[Check]:
     missed.
     """
     least, level = promise.least_reliability, (1 - promise.confidence) / max(len(checks), 1)
-    found = [c for c in checks if c.broken or (2 * c.within < c.answered and _chance(c, least) <= level)]
-    return ranked(found, least)
+    short = [c for c in checks if c.broken or (2 * c.within < c.answered and _chance(c, least) <= level)]
+    return ranked(short, least)
 
 
 def _chance(check: Check, reliability: float) -> float:

@@ -114,8 +114,8 @@ def join_truth(
         )
         warnings.warn(message, DemurWarning, stacklevel=2)
     answers = answers if len(rows) == len(answers) else answers.take(rows)
-    if not (own := _given_by(state, answers)).all():
-        rows, answers = rows[own], answers.filter(own)
+    if not (ours := _given_by(state, answers)).all():
+        rows, answers = rows[ours], answers.filter(ours)
     X, decisions = split_answers(state.models[0].schema, state.names, answers)
     once = _once_each(state.models[0].schema, X, decisions, places[rows], keys[rows])
     if len(once) < len(rows):
@@ -125,24 +125,24 @@ def join_truth(
 
 def _given_by(state: State, answers: pa.Table) -> Array:
     """Mark the rows that this model may have decided, if some are plainly another's and some are not."""
-    names, own = {fold(name): name for name in answers.column_names}, np.ones(len(answers), dtype=bool)
+    names, by_model = {fold(name): name for name in answers.column_names}, np.ones(len(answers), dtype=bool)
     if not holds_decisions(answers.column_names, state.names):
-        return own
+        return by_model
     table = Table(answers)
-    own &= np.isfinite(learned_in(table)) == (state.learned is not None)
+    by_model &= np.isfinite(learned_in(table)) == (state.learned is not None)
     # An adaptive model's id changes as it learns, and its pauses are its own.
     if state.learned is None and DECIDED_BY in names:
         texts, codes = table.find(DECIDED_BY).distinct
         ours = ("", model_id(state))
-        own &= np.array([text in ours for text in texts])[codes]
+        by_model &= np.array([text in ours for text in texts])[codes]
     if state.learned is None and (reason := fold(result_names(state.names, ["reason"])[0])) in names:
         texts, codes = table.find(names[reason]).distinct
-        own &= ~np.array([text.startswith("paused:") for text in texts])[codes]
-    if own.all() or not own.any():
+        by_model &= ~np.array([text.startswith("paused:") for text in texts])[codes]
+    if by_model.all() or not by_model.any():
         return np.ones(len(answers), dtype=bool)
-    message = f"Left out {(~own).sum():,} rows that another model decided, or that came during a pause."
+    message = f"Left out {(~by_model).sum():,} rows that another model decided, or that came during a pause."
     warnings.warn(message, DemurWarning, stacklevel=3)
-    return own
+    return by_model
 
 
 def _once_each(schema: Schema, X: pa.Table, said: Decisions | None, codes: Array, keys: Array) -> Array:
@@ -173,11 +173,11 @@ def target_columns(
             raise ValueError(f"The model has one target. Give {option('target')} once.")
         order = listing(list(map(str, names)))
         raise ValueError(f"The model's targets are {order}. Give {option('target')} for each, in that order.")
-    if not (found := given or list(map(str, names)) or ([origin.target.name] if origin else [])):
+    if not (columns := given or list(map(str, names)) or ([origin.target.name] if origin else [])):
         raise ValueError(
             f"This model does not record its target's name. Give the column with {option('target')}."
         )
-    return found
+    return columns
 
 
 def truth_in(frame: Foreign, origin: Origin | None, columns: Sequence[str]) -> Truth:
@@ -187,7 +187,9 @@ def truth_in(frame: Foreign, origin: Origin | None, columns: Sequence[str]) -> T
         (origin.targets or [origin.target]) if origin else [target_column(frame, c, decimal) for c in columns]
     )
     return read_targets(
-        frame, [replace(own, name=name) for own, name in zip(spellings, columns, strict=True)], decimal
+        frame,
+        [replace(spelling, name=name) for spelling, name in zip(spellings, columns, strict=True)],
+        decimal,
     )
 
 
@@ -216,16 +218,16 @@ def true_values(
 
 def match_keys(known: Array, keys: Array, fold_case: bool = True) -> Array:
     """The first place of each key among the `known`, or -1. Case counts only if it tells two keys apart."""
-    ours, theirs = (pa.array(own, pa.large_string()) for own in (known, keys))
-    found = np.array(pc.index_in(theirs, value_set=ours).fill_null(-1), np.int64)
-    matched = np.count_nonzero(np.bincount(found[found >= 0]))
+    ours, theirs = (pa.array(texts, pa.large_string()) for texts in (known, keys))
+    places = np.array(pc.index_in(theirs, value_set=ours).fill_null(-1), np.int64)
+    matched = np.count_nonzero(np.bincount(places[places >= 0]))
     if not fold_case or matched == len(known) or matched == len(ours.unique()):
-        return found
-    folded = [np.array([fold(key) for key in own.tolist()], dtype=object) for own in (known, keys)]
+        return places
+    folded = [np.array([fold(key) for key in texts.tolist()], dtype=object) for texts in (known, keys)]
     alike = all(
         len(set(a.tolist())) == len(set(b.tolist())) for a, b in zip(folded, (known, keys), strict=True)
     )
-    return match_keys(folded[0], folded[1], fold_case=False) if alike else found
+    return match_keys(folded[0], folded[1], fold_case=False) if alike else places
 
 
 def split_answers(
@@ -243,5 +245,5 @@ def split_answers(
     features = {fold(column.name) for column in schema.columns}
     if set(map(fold, result_names(targets, ["accepted"]))) & features - set(map(fold, inputs.values())):
         return table, None  # the model has features of these names, and these are they
-    own = [name for name in frame.columns if fold(str(name)) in results]
-    return frame.drop(own).rename(inputs).to_native(), recorded(table, table, targets)
+    said_columns = [name for name in frame.columns if fold(str(name)) in results]
+    return frame.drop(said_columns).rename(inputs).to_native(), recorded(table, table, targets)

@@ -107,5 +107,5 @@ def verdict_table(outcome: Outcome) -> dict[str, dict[str, int]]:
     said = {"pass": answers.accepted & met, "fail": answers.accepted & ~met, "declined": ~answers.accepted}
     truly = {"pass": passes, "fail": fails, "unknown": ~passes & ~fails}
     return {
-        name: {kind: int((rows & own).sum()) for kind, own in truly.items()} for name, rows in said.items()
+        name: {kind: int((rows & are).sum()) for kind, are in truly.items()} for name, rows in said.items()
     }

@@ -96,31 +96,40 @@ class Outcome:
 
     @property
     def warnings(self) -> list[str]:
-        found = list(self.labelled.warnings)
+        messages = list(self.labelled.warnings)
         if censored := np.count_nonzero(self.labelled.truth.censored & self.answers.accepted):
-            found.append(
+            messages.append(
                 f"For {censored:,} of the answers only a limit of the true value is known. Those count as "
                 "right only if they are right for every value beyond it, and are left out of the RMSE."
             )
-        return found
+        return messages
 
 
 def judged(state: State, targets: Sequence[Labelled]) -> list[Outcome]:
     """Judge each answer as its policy does, and test each part of the promise."""
-    right = [policy.right(own.truth, own.rows) for policy, own in zip(state.policies, targets, strict=True)]
+    right = [
+        policy.right(target.truth, target.rows)
+        for policy, target in zip(state.policies, targets, strict=True)
+    ]
     outcomes = []
-    for model, policy, own, own_hits in zip(state.models, state.policies, targets, right, strict=True):
+    for model, policy, labelled, own_hits in zip(state.models, state.policies, targets, right, strict=True):
         hits = np.all(right, axis=0) if state.together else own_hits
-        measured = np.where(own.truth.censored, np.nan, own.truth.value)
+        measured = np.where(labelled.truth.censored, np.nan, labelled.truth.value)
         answers = Answers(
-            measured, own.rows.prediction, own.said.accepted, hits, own.units, own_hits, own.said.reason
+            measured,
+            labelled.rows.prediction,
+            labelled.said.accepted,
+            hits,
+            labelled.units,
+            own_hits,
+            labelled.said.reason,
         )
-        promise, parts = policy.promise, policy.claims(own.rows)
+        promise, parts = policy.promise, policy.claims(labelled.rows)
         overall, claims = audit(promise, answers, parts, 1 if state.together else len(targets))
         places = {part.label: place for place, part in enumerate(parts)}
         if model.segments and model.segments.edges is not None:
             claims.sort(key=lambda claim: places[claim.label])
         parts = [parts[places[claim.label]] for claim in claims]
-        groups = [] if own.by is None else check_groups(promise, answers, own.by)
-        outcomes.append(Outcome(policy, own, answers, overall, parts, claims, groups))
+        groups = [] if labelled.by is None else check_groups(promise, answers, labelled.by)
+        outcomes.append(Outcome(policy, labelled, answers, overall, parts, claims, groups))
     return outcomes

@@ -24,9 +24,9 @@ _IN_FULL = "{x:,.10g}"
 def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
     """The plots for which there are data, by name. Each takes `ax`."""
     results = f.results
-    promise, found = results.promise, dict[str, Callable[..., Axes]]()
+    promise, available = results.promise, dict[str, Callable[..., Axes]]()
     if len(f.curve_risk):
-        found["risk_coverage"] = partial(
+        available["risk_coverage"] = partial(
             risk_coverage, f.curve_coverage, f.curve_risk, target=results.target, relative=results.relative
         )
     if len(f.actual):
@@ -35,23 +35,31 @@ def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
             band = {"limits": (promise.limit.at_least, promise.limit.at_most)}
         elif promise.certified:
             band = {"tolerance": promise.tolerance, "relative": promise.relative}
-        found["predicted"] = partial(
+        available["predicted"] = partial(
             predicted_actual, f.actual, f.predicted, f.accepted, target=results.target, **band
         )
     if f.chances:
-        found["probability"] = partial(probability, f.chances.estimated, f.chances.observed, f.chances.rows)
+        available["probability"] = partial(
+            probability, f.chances.estimated, f.chances.observed, f.chances.rows
+        )
     if results.reasons:
-        found["reasons"] = partial(reasons, *zip(*results.reasons, strict=True))
+        available["reasons"] = partial(reasons, *zip(*results.reasons, strict=True))
     if f.groups:
         shares = [(g.label, g.answered / g.rows, g.within / (g.answered or np.nan)) for g in f.groups]
-        found["groups"] = partial(groups, *zip(*shares, strict=True), reliability=promise.least_reliability)
+        available["groups"] = partial(
+            groups, *zip(*shares, strict=True), reliability=promise.least_reliability
+        )
     if f.alphas is not None and f.scores is not None and np.isfinite(f.scores).sum() > 1:
-        found["penalty"] = partial(criterion_path, f.alphas, f.scores, alpha=f.alpha, criterion=f.criterion)
+        available["penalty"] = partial(
+            criterion_path, f.alphas, f.scores, alpha=f.alpha, criterion=f.criterion
+        )
     if f.importance:
-        found["importance"] = partial(importance, *zip(*f.importance[:15], strict=True))
+        available["importance"] = partial(importance, *zip(*f.importance[:15], strict=True))
     if f.leverage is not None and f.standardized_residuals is not None and len(f.leverage):
-        found["williams"] = partial(williams, f.leverage, f.standardized_residuals, limit=f.leverage_limit)
-    return found
+        available["williams"] = partial(
+            williams, f.leverage, f.standardized_residuals, limit=f.leverage_limit
+        )
+    return available
 
 
 def risk_coverage(

@@ -162,28 +162,28 @@ class Backtest:
         with plain_style():
             axes = Figure(figsize=(WIDTH, 5.6), layout="constrained").subplots(2, sharex=True)
             image = embedded(self.plot(axes)[0])
-        found = results(self.target, self.outcome, self.judgement, self._names, warnings)
+        shown = results(self.target, self.outcome, self.judgement, self._names, warnings)
         render(
             "backtest.html",
             path,
             b=self,
-            r=replace(found, cause=self.cause, command=command),
+            r=replace(shown, cause=self.cause, command=command),
             image=image,
             pauses=[(self._label(first), self._label(end - 1), end - first) for first, end in self.pauses],
             model=describe(self.model),
         )
 
     def __repr__(self) -> str:
-        found = [
+        lines = [
             str(self.judgement),
             f"After {self.start:,} rows to start from, it answered {self.answered:.1%} of the next "
             f"{len(self.y):,}.",
         ]
         for check, part in zip(self.claims, self.outcome.parts, strict=True):
-            found.append(f"  {check.line}, against {percent(part.reliability)} promised")
+            lines.append(f"  {check.line}, against {percent(part.reliability)} promised")
         if self.adaptive and self.spare[-1] > 0:
-            found.append(f"It pauses after at most {self.spare[-1]:,.0f} more misses in a row.")
-        return "\n".join([*found, f"The likeliest cause: {self.cause.finding}"] if self.cause else found)
+            lines.append(f"It pauses after at most {self.spare[-1]:,.0f} more misses in a row.")
+        return "\n".join([*lines, f"The likeliest cause: {self.cause.finding}"] if self.cause else lines)
 
     @cached_property
     def _steps(self) -> Array:

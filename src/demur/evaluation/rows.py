@@ -38,7 +38,7 @@ def fresh_rows(
     copies: bool | None = None,
 ) -> list[Labelled]:
     """For each target. The rows of a group count once, and so do copies. `given` is what was said of them."""
-    whole, found = labelled_for(state, X, y, groups), []
+    whole, targets = labelled_for(state, X, y, groups), []
     said = _decided(state, X) if given is None else _as_given(state, X, given)
     for target, (head, (read, rows, decisions, sample)) in enumerate(zip(state.heads, said, strict=True)):
         batch = replace(whole, encoded=read.encoded).with_truth(whole.truth[:, target])
@@ -47,13 +47,13 @@ def fresh_rows(
             notes += (f"{coded:,} rows have a code for a missing true value, and are left out.",)
         for note in notes:
             warnings.warn(note, DemurWarning, stacklevel=3)
-        own = Labelled(batch.truth, rows, decisions, units, batch.position, batch.X, by, sample, notes)
-        found.append((own, kept))
-    if not any(kept.any() for _, kept in found):
+        labelled = Labelled(batch.truth, rows, decisions, units, batch.position, batch.X, by, sample, notes)
+        targets.append((labelled, kept))
+    if not any(kept.any() for _, kept in targets):
         raise ValueError("No row has a true value. Give rows with known values.")
     if state.together:
-        found = [(own, np.all([kept for _, kept in found], axis=0)) for own, _ in found]
-    return [own if kept.all() else own[np.flatnonzero(kept)] for own, kept in found]
+        targets = [(one, np.all([kept for _, kept in targets], axis=0)) for one, _ in targets]
+    return [one if kept.all() else one[np.flatnonzero(kept)] for one, kept in targets]
 
 
 def calibration_rows(head: Head, matrix: Array, by: Grouping | None) -> Labelled:
@@ -77,10 +77,10 @@ def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units,
     units = units_of(schema, batch, copies)
     overlaps = [seen.overlap(batch.X, batch.y, units) for seen in (head.seen, *head.calibrated)]
     old = np.any([overlap.rows for overlap in overlaps], axis=0)
-    found = f"{old.sum():,} of these {len(batch):,} rows equal rows that trained the model or calibrated it"
+    finding = f"{old.sum():,} of these {len(batch):,} rows equal rows that trained the model or calibrated it"
     if old.all() or not all(overlap.separable for overlap in overlaps):
-        raise ValueError(f"{found}, so they cannot test it. Evaluate on fresh rows.")
-    notes = (f"{found}, and are left out.",) if old.any() else ()
+        raise ValueError(f"{finding}, so they cannot test it. Evaluate on fresh rows.")
+    notes = (f"{finding}, and are left out.",) if old.any() else ()
     if notes or schema.entities:
         units = units_of(schema, grouped(schema, batch[~old]), copies)
     fresh[fresh] = ~old
@@ -94,14 +94,19 @@ def _decided(state: Fitted, X: Foreign) -> list[_Said]:
     for start in range(0, max(count, 1), _BLOCK):
         assessed = state.assess(X if count <= _BLOCK else take(X, slice(start, start + _BLOCK)))
         said = decide(state, assessed).by_target()
-        blocks.append([(own.batch.X, own.rows.bare, part) for own, part in zip(assessed, said, strict=True)])
+        blocks.append(
+            [
+                (target_rows.batch.X, target_rows.rows.bare, part)
+                for target_rows, part in zip(assessed, said, strict=True)
+            ]
+        )
         report("deciding", min(start + _BLOCK, count), count)
-    found = list[_Said]()
+    by_target = list[_Said]()
     for target in zip(*blocks, strict=True):
         matrices, rows, decisions = zip(*target, strict=True)
         read = Batch(X, encoded=Encoded.sound(np.concatenate(matrices)))
-        found.append((read, Assessment.join(rows), join(decisions), None))
-    return found
+        by_target.append((read, Assessment.join(rows), join(decisions), None))
+    return by_target
 
 
 def _as_given(state: Fitted, X: Foreign, given: Decisions) -> list[_Said]:
@@ -112,12 +117,14 @@ def _as_given(state: Fitted, X: Foreign, given: Decisions) -> list[_Said]:
     sample = np.zeros(len(given), dtype=bool)
     sample[sample_positions(len(given), _DECIDED_AGAIN, 0)] = True
     again = sample | ~np.all([told.accepted for told in given.by_target()], axis=0)
-    places, found = np.maximum(np.cumsum(again) - 1, 0), list[_Said]()
+    places, by_target = np.maximum(np.cumsum(again) - 1, 0), list[_Said]()
     decided = _decided(state, X if again.all() else take(X, np.flatnonzero(again)))
-    for model, told, (batch, rows, own, _) in zip(state.models, given.by_target(), decided, strict=True):
-        batch, rows, own = batch if again.all() else model.read(X), rows[places], own[places]
-        moved = np.abs(own.prediction - told.prediction) > _SAME_ANSWER * rows.scale
-        if (differ := ((own.accepted != told.accepted) | moved)[sample]).mean() > _MOST_DIFFERENT:
+    for model, told, (batch, rows, redecided, _) in zip(
+        state.models, given.by_target(), decided, strict=True
+    ):
+        batch, rows, redecided = batch if again.all() else model.read(X), rows[places], redecided[places]
+        moved = np.abs(redecided.prediction - told.prediction) > _SAME_ANSWER * rows.scale
+        if (differ := ((redecided.accepted != told.accepted) | moved)[sample]).mean() > _MOST_DIFFERENT:
             raise ValueError(
                 f"This model did not give these answers: it decides {differ.sum():,} of {len(differ):,} rows "
                 "otherwise. Evaluate the model that gave them, or drop the columns of answers to test this "
@@ -125,7 +132,9 @@ def _as_given(state: Fitted, X: Foreign, given: Decisions) -> list[_Said]:
             )
         prediction = np.where(told.accepted, told.prediction, rows.prediction)
         rows = replace(rows, prediction=prediction, familiar=rows.familiar | told.accepted)
-        reason = np.where(told.accepted, reasons(1), np.where(own.accepted, reasons(1, NOISY), own.reason))
-        said = replace(own, prediction=told.prediction, accepted=told.accepted, reason=reason)
-        found.append((batch, model.placed(batch, rows), said, None if again.all() else sample))
-    return found
+        reason = np.where(
+            told.accepted, reasons(1), np.where(redecided.accepted, reasons(1, NOISY), redecided.reason)
+        )
+        said = replace(redecided, prediction=told.prediction, accepted=told.accepted, reason=reason)
+        by_target.append((batch, model.placed(batch, rows), said, None if again.all() else sample))
+    return by_target

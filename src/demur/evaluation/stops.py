@@ -27,16 +27,16 @@ def stop_cautions(
 ) -> Iterator[Caution]:
     """`expected` is the share to answer at first, `parts` has each part's rows, and `when` names a row."""
     accepted, paused = decisions.accepted, _paused(decisions)
-    if found := _stop(accepted, paused, np.arange(len(accepted)), "", when, alone=not parts):
-        yield found
+    if stop := _stop(accepted, paused, np.arange(len(accepted)), "", when, alone=not parts):
+        yield stop
         return
     if accepted.any() and accepted.mean() < expected / 2:
         detail = f"It answered {accepted.mean():.0%} of rows, and about {expected:.0%} were expected."
         yield Caution(f"Its answers collapsed from the start, at {when(0)}.", detail)
         return
     for label, rows in parts.items():
-        if found := _stop(accepted[rows], paused[rows], rows, f" for {label}", when, alone=True):
-            yield found
+        if stop := _stop(accepted[rows], paused[rows], rows, f" for {label}", when, alone=True):
+            yield stop
     if paused.mean() >= _MUCH_PAUSED:
         detail = f"It first paused at {when(int(paused.argmax()))}."
         yield Caution(f"It was paused for {paused.mean():.0%} of the rows.", detail)

@@ -40,7 +40,7 @@ class Assessment:
     @classmethod
     def join(cls, parts: "Sequence[Assessment]") -> "Assessment":
         columns = zip(*(vars(part.bare).values() for part in parts), strict=True)
-        joined: list[Any] = [None if own[0] is None else np.concatenate(own) for own in columns]
+        joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
         return cls(*joined)
 
     def __len__(self) -> int:

@@ -49,8 +49,8 @@ class Binomial:
         return rows_needed(self.reliability, 1 - self.confidence) / self._share
 
     def certify(self, evidence: Evidence) -> Threshold:
-        found = self.attempt(evidence, self._delta(evidence.worth))
-        return found or self.refusal(evidence, _frontier(self._grid(evidence)))
+        policy = self.attempt(evidence, self._delta(evidence.worth))
+        return policy or self.refusal(evidence, _frontier(self._grid(evidence)))
 
     def shortfalls(self, policy: Threshold, evidence: Evidence) -> list[str]:
         asked, given = self.coverage or COVERAGE, policy.promise.coverage
@@ -64,18 +64,18 @@ class Binomial:
 
     def offers(self, evidence: Evidence, first: Threshold, reliability: float) -> list[Threshold]:
         """By ascending coverage, the best that hold at this reliability. `first` is what the request gave."""
-        found = [first] * first.promise.certified + self._grid(evidence)
+        policies = [first] * first.promise.certified + self._grid(evidence)
         if reliability != self.reliability and len(self._levels(evidence.worth)):
             others = [other for other in RELIABILITIES if other != self.reliability]
             for other in [other for other in others if other >= reliability][:1]:
-                found += replace(self, reliability=other).few(
+                policies += replace(self, reliability=other).few(
                     evidence, (1 - self.own_share) / 4 / len(others)
                 )
         return [
             Threshold.on(evidence, replace(offer.promise, reliability=reliability), offer.threshold)
             if offer.promise.reliability > reliability
             else offer
-            for offer in _frontier([offer for offer in found if offer.promise.reliability >= reliability])
+            for offer in _frontier([offer for offer in policies if offer.promise.reliability >= reliability])
         ]
 
     def pick(self, evidence: Evidence, first: Threshold, target: Target) -> Threshold:
@@ -173,8 +173,8 @@ class Binomial:
         for other in lower if self.tolerance is not None and len(self._levels(evidence.worth)) else ():
             others = len(RELIABILITIES) - (self.reliability in RELIABILITIES)
             delta = (1 - self.own_share) / 4 / others * (1 - self.confidence) / 2
-            if found := replace(self, reliability=other).attempt(evidence, delta):
-                share = found.promise.coverage
+            if weaker := replace(self, reliability=other).attempt(evidence, delta):
+                share = weaker.promise.coverage
                 advice.append(
                     f"At this tolerance it could answer {share:.0%} of rows with a reliability of "
                     f"{percent(other)}."
@@ -232,15 +232,17 @@ class Binomial:
         surest = np.argsort(evidence.rows.uncertainty, kind="stable")[: max(len(evidence) // 5, 20)]
         needed = np.sort(evidence.needed(self.band)[surest])
         times = min(needed[int((1 + self.reliability) / 2 * (len(needed) - 1))] / self.band.size, 10) ** 4
-        found = (
+        advice = (
             "Even on the rows that it is surest of, "
             f"only {(needed <= self.band.size).mean():.0%} of answers are right."
         )
         if times > 100:
-            return f"{found} That is unlikely to mend with 100 times as many labels: it needs better columns."
+            return (
+                f"{advice} That is unlikely to mend with 100 times as many labels: it needs better columns."
+            )
         more = float(f"{max(times - 1, 1) * len(evidence):.1g}")
         return (
-            f"{found} It would take {more:,.0f} more labels or so at the least, "
+            f"{advice} It would take {more:,.0f} more labels or so at the least, "
             "and more if the errors are noise."
         )
 

@@ -76,17 +76,17 @@ class Check:
         counted = "" if self.tested == self.answered else counted
         if self.broken:
             p_value = f"p = {self.p_value:.2g}" if self.p_value >= 1e-15 else "p < 1e-15"
-            found = f"Broken: only {counts}, fewer than chance can explain ({p_value})."
+            finding = f"Broken: only {counts}, fewer than chance can explain ({p_value})."
         elif self.too_few:
-            found = f"Too few to tell: {counts}."
+            finding = f"Too few to tell: {counts}."
         elif self.lower_bound < promise.least_reliability:
-            found = f"Kept, as far as these rows can tell: {counts}."
+            finding = f"Kept, as far as these rows can tell: {counts}."
         else:
-            found = f"Kept: {counts}."
+            finding = f"Kept: {counts}."
         if promise.per != "row":
             counted += f", as the promise counts each {promise.per} once"
         sides = f" Of the misses, {self.too_high:,} were too high and {self.too_low:,} too low."
-        return f"{found} {bound}{counted}.{sides if self.too_high + self.too_low else ''}"
+        return f"{finding} {bound}{counted}.{sides if self.too_high + self.too_low else ''}"
 
 
 def floor(share: float) -> str:

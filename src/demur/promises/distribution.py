@@ -119,13 +119,13 @@ class Distribution:
         levels = np.asarray(q, dtype=float)
         if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"q must be a share from 0 to 1, such as 0.9, or a list of them, not {q!r}.")
-        found = np.empty((len(self), levels.size))
+        quantiles = np.empty((len(self), levels.size))
         for some in blocks(len(self), 2048 + 64 * levels.size):
             values, reached = self[some].curve()
             before, share = _crossings(reached, levels.ravel())
             low, high = (np.take_along_axis(values, before + step, axis=1) for step in (0, 1))
-            found[some] = _between(low, high, share)
-        return found if levels.ndim else found[:, 0]
+            quantiles[some] = _between(low, high, share)
+        return quantiles if levels.ndim else quantiles[:, 0]
 
     def rough_quantiles(self, *levels: float) -> Array:
         """The weighted mean of the parts' quantiles, (len(levels), n), which is far quicker to find."""
@@ -183,14 +183,14 @@ class Distributions(dict[Name, Distribution]):
 
     @property
     def mean(self) -> Array:
-        return _by_target([own.mean for own in self.values()])
+        return _by_target([target.mean for target in self.values()])
 
     @property
     def std(self) -> Array:
-        return _by_target([own.std for own in self.values()])
+        return _by_target([target.std for target in self.values()])
 
     def quantile(self, q: ArrayLike) -> Array:
-        return _by_target([own.quantile(q) for own in self.values()])
+        return _by_target([target.quantile(q) for target in self.values()])
 
 
 def _by_target(arrays: Sequence[Array]) -> Array:

@@ -88,7 +88,8 @@ class Evidence:
     def only_familiar(self, familiar: Array) -> "Evidence":
         """The same, with every other row declined."""
         rows, held_out = (
-            own and replace(own, familiar=own.familiar & familiar) for own in (self.rows, self.held_out)
+            assessed and replace(assessed, familiar=assessed.familiar & familiar)
+            for assessed in (self.rows, self.held_out)
         )
         return replace(self, rows=rows or self.rows, held_out=held_out)
 

@@ -243,9 +243,9 @@ class PassOrFail:
         hits = self.limit.surely(side, evidence.truth)
         if (threshold := sets.fixed_sequence_test(hits, reliability, self._delta)) is not None:
             return threshold, sets.coverage(threshold), ""
-        found, needed = np.isfinite(sets.readings[0].scores).sum(), rows_needed(reliability, self._delta)
-        if found < needed:
-            why = f"that needs {needed:,} calibration rows that look like one, and there are {found:,}"
+        familiar, needed = np.isfinite(sets.readings[0].scores).sum(), rows_needed(reliability, self._delta)
+        if familiar < needed:
+            why = f"that needs {needed:,} calibration rows that look like one, and there are {familiar:,}"
         elif more := sets.rows_to_show(hits, reliability, self._delta):
             why = f"roughly {more:,.0f} calibration rows might show it, and there are {len(evidence):,}"
         else:

@@ -105,14 +105,14 @@ class NestedSets:
         The thresholds are tested from the strictest on, and a few get a share of the chance of error. A test
         that passes hands on all that it holds.
         """
-        found, held = None, 0.0
+        loosest, held = None, 0.0
         for threshold, share in zip(*self._sequence(reliability, delta), strict=True):
             held += share
             if held and self._chance(threshold, hits, reliability, held) <= held:
-                found = float(threshold)
+                loosest = float(threshold)
             else:
                 held = 0.0
-        return found
+        return loosest
 
     def fixed_thresholds(self, coverages: Array) -> Array:
         """Those that answer these shares of the reference."""

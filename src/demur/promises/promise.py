@@ -158,11 +158,11 @@ class Promise:
         whole = replace(self, tolerance=max(bands, key=lambda band: band.size).tolerance, coverage=coverage)
         if self.costs is None:
             return whole
-        own, every, none = np.average(
+        cost, every, none = np.average(
             [promise.costs or self.costs for promise in promises], 0, shares
         ).tolist()
         levels = [promise.reliability for promise in promises if promise.certified] or [self.reliability]
-        return replace(whole, reliability=min(levels), costs=(own, every, none))
+        return replace(whole, reliability=min(levels), costs=(cost, every, none))
 
     @property
     def band(self) -> Band:
@@ -182,11 +182,11 @@ class Promise:
                 f"Declines every row: it cannot certify that {share} of answers are {self.band.claim} {sure}."
             )
         if self.costs and self.certified:
-            own, every, none = self.costs
+            cost, every, none = self.costs
             claim += (
-                f" The expected cost is {own:,.3g} for each row. "
-                f"That saves {every - own:,.3g} over answering all "
-                f"rows, and {none - own:,.3g} over answering none."
+                f" The expected cost is {cost:,.3g} for each row. "
+                f"That saves {every - cost:,.3g} over answering all "
+                f"rows, and {none - cost:,.3g} over answering none."
             )
         return f"{claim} {self.note}".strip()
 

@@ -39,13 +39,13 @@ class PerSegment:
         if whole.verdict is not None:
             whole.verdict[:] = ""
         for place in np.unique(by_row[by_row != UNSEEN]):
-            policy, own = self.policies[place], by_row == place
-            ruling = policy.rule(rows[own])
+            policy, inside = self.policies[place], by_row == place
+            ruling = policy.rule(rows[inside])
             for field in fields(ruling):
                 if (values := getattr(ruling, field.name)) is not None:
-                    getattr(whole, field.name)[own] = values
+                    getattr(whole, field.name)[inside] = values
             if not policy.promise.certified:
-                whole.reason[own] = reasons(1, small)
+                whole.reason[inside] = reasons(1, small)
         return whole
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
@@ -55,12 +55,12 @@ class PerSegment:
         return hits
 
     def claims(self, rows: Assessment) -> list[Claim]:
-        found, by_row = [], self._by_row(rows)
+        claimed, by_row = [], self._by_row(rows)
         for place, policy in enumerate(self.policies):
-            name, own = _name(self.segments, self.policy_of == place), by_row == place
-            parts = [Claim(f"{name}: {c.label}", c.rows & own, c.reliability) for c in policy.claims(rows)]
-            found += parts or [Claim(name, own, policy.promise.least_reliability)]
-        return found
+            name, inside = _name(self.segments, self.policy_of == place), by_row == place
+            parts = [Claim(f"{name}: {c.label}", c.rows & inside, c.reliability) for c in policy.claims(rows)]
+            claimed += parts or [Claim(name, inside, policy.promise.least_reliability)]
+        return claimed
 
     def promise_for(self, value: object) -> Any:
         if (code := self.segments.code(value)) == UNSEEN:
@@ -91,11 +91,11 @@ class Segmented:
         return self.request.criterion
 
     def certify(self, evidence: Evidence) -> PerSegment:
-        return self._each(evidence, self._policy_of(evidence), lambda request, own, _: request.certify(own))
+        return self._each(evidence, self._policy_of(evidence), lambda request, part, _: request.certify(part))
 
     def shortfalls(self, policy: PerSegment, evidence: Evidence) -> list[str]:
-        found = self._remarks(evidence, policy.policy_of, policy.policies)
-        return found or list(filter(None, self.request.shortfalls(policy, evidence)))
+        remarks = self._remarks(evidence, policy.policy_of, policy.policies)
+        return remarks or list(filter(None, self.request.shortfalls(policy, evidence)))
 
     def offers(self, evidence: Evidence, first: PerSegment, reliability: float) -> list[PerSegment]:
         """There is no one tolerance to list. `pick` chooses for each segment from its own offers."""
@@ -105,7 +105,7 @@ class Segmented:
         return self._each(
             evidence,
             first.policy_of,
-            lambda request, own, place: request.pick(own, first.policies[place], target),
+            lambda request, part, place: request.pick(part, first.policies[place], target),
         )
 
     @property
@@ -149,8 +149,8 @@ class Segmented:
         drawn = evidence.pool.rows if evidence.pool else evidence.rows
         for place in range(count):
             codes = np.flatnonzero(policy_of == place)
-            own = evidence.where(lambda rows, codes=codes: np.isin(rows.segment, codes))  # type: ignore[misc]
-            policy, values = find(self._shared(count), own, place), self._values(policy_of == place)
+            part = evidence.where(lambda rows, codes=codes: np.isin(rows.segment, codes))  # type: ignore[misc]
+            policy, values = find(self._shared(count), part, place), self._values(policy_of == place)
             scope = (
                 f"where {name!r} is {values}" if len(codes) == 1 else f"over {values} of {name!r} together"
             )
@@ -179,7 +179,7 @@ class Segmented:
 
     def _remarks(self, evidence: Evidence, policy_of: Array, policies: tuple[Policy, ...]) -> list[str]:
         """Which segments are pooled or declined, and how many more labels would do."""
-        expected, sizes, found = self._expected(evidence), np.bincount(policy_of), []
+        expected, sizes, remarks = self._expected(evidence), np.bincount(policy_of), []
         certified = np.array([policy.promise.certified for policy in policies])[policy_of]
         enough = self._enough(min(len(policies) + 1, len(policy_of)))
         pooled = certified & (sizes[policy_of] > 1)
@@ -189,23 +189,23 @@ class Segmented:
         }
         for fate, chosen in fates.items():
             if chosen.any():
-                found.append(f"Rows with {self._values(chosen)} for {self.segments.name!r} {fate}.")
+                remarks.append(f"Rows with {self._values(chosen)} for {self.segments.name!r} {fate}.")
                 if (few := chosen & (expected < enough)).any():
                     ends = (f"{ceil(enough - rows):,}" for rows in (expected[few].max(), expected[few].min()))
                     more = " to ".join(dict.fromkeys(ends))
-                    found[-1] += f" To stand alone, each needs at least {more} more calibration rows."
+                    remarks[-1] += f" To stand alone, each needs at least {more} more calibration rows."
                 elif chosen is not pooled:
-                    found[-1] += (
+                    remarks[-1] += (
                         f" For {self._values(policy_of == policy_of[chosen][0])}: "
                         f"{policies[policy_of[chosen][0]].promise.note}"
                     )
         for verdicts in sorted({kind for policy in policies for kind in policy.promise.withheld}):
             chosen = np.array([verdicts in policy.promise.withheld for policy in policies])[policy_of]
-            found.append(
+            remarks.append(
                 f"Rows with {self._values(chosen)} for {self.segments.name!r} get no {verdicts}, "
                 "which could not be certified."
             )
-        return found
+        return remarks
 
     def _values(self, chosen: Array) -> str:
         return listing([str(self.segments.values[code]) for code in np.flatnonzero(chosen)], 8)

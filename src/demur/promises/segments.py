@@ -33,14 +33,16 @@ class Segments:
     def learn(cls, each: str | int, schema: Schema, batch: Batch, prediction: Array) -> "Segments":
         if (column := cls.find(each, schema)) is None:
             return cls._banded(PREDICTION, None, prediction)
-        own, cells = schema.columns[column], schema.cells(batch.table, column)
-        if own.kind == "number" and are_amounts(own.name, numbers := own.values(cells)):
-            return cls._banded(own.name, column, numbers)
+        described, cells = schema.columns[column], schema.cells(batch.table, column)
+        if described.kind == "number" and are_amounts(described.name, numbers := described.values(cells)):
+            return cls._banded(described.name, column, numbers)
         shown = {label(text): text.strip() * bool(label(text)) for text in reversed(cells.distinct[0])}
         values = [
             _plain(text) if cells.numbers is not None and not cells.dated else text for text in shown.values()
         ]
-        return cls(own.name, column, tuple(sorted(values, key=lambda value: (isinstance(value, str), value))))
+        return cls(
+            described.name, column, tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+        )
 
     @classmethod
     def _banded(cls, name: str, column: int | None, numbers: Array) -> "Segments":

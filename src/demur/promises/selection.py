@@ -11,9 +11,11 @@ def p_values(reading: Reading, hits: Array, scores: Array) -> Array:
     order = np.argsort(reading.scores, kind="stable")
     weights, total = reading.weights[order], reading.weights.sum()
     false = np.r_[0.0, np.cumsum(weights * ~hits[order])]
-    own = weights @ weights / total if total else 1.0
-    found = (own + false[np.searchsorted(reading.scores[order], scores, "right")]) / (own + total)
-    return np.where(np.isfinite(scores), found, 1.0)
+    new_weight = weights @ weights / total if total else 1.0
+    chances = (new_weight + false[np.searchsorted(reading.scores[order], scores, "right")]) / (
+        new_weight + total
+    )
+    return np.where(np.isfinite(scores), chances, 1.0)
 
 
 def benjamini_hochberg(p: Array, level: float) -> Array:

@@ -44,13 +44,13 @@ def reweighted(
     features = np.vstack([_features(X[ours], evidence.rows[ours]), _features(X_pool[theirs], pool[theirs])])
     in_pool = np.arange(len(features)) >= ours.sum()
     odds = _log_odds(features, in_pool, _twins(X[ours], X_pool[theirs]), seed)
-    own = odds[~in_pool]
+    labelled_odds = odds[~in_pool]
     # Even of a pool like the labelled rows, one row in n + 1 would lie beyond them.
-    beyond = max(float((odds[in_pool] > own.max()).mean()) - 2 / len(own), 0.0)
+    beyond = max(float((odds[in_pool] > labelled_odds.max()).mean()) - 2 / len(labelled_odds), 0.0)
     if beyond > _MOST_BEYOND:
         raise _apart(f"{beyond:.0%} of its rows lie beyond all the calibration rows")
     weight = np.zeros(len(evidence))
-    weight[ours] = len(own) * special.softmax(own)
+    weight[ours] = len(labelled_odds) * special.softmax(labelled_odds)
     assumptions = (*evidence.assumptions, "like")
     return replace(evidence, pool=Pool(pool, declined), weight=weight, assumptions=assumptions), unreached
 

@@ -53,7 +53,7 @@ class Band:
         return replace(self, tolerance=(under, over))
 
     def holds(self, other: "Band") -> bool:
-        return all(own >= side for own, side in zip(self.sides, other.sides, strict=True))
+        return all(ours >= side for ours, side in zip(self.sides, other.sides, strict=True))
 
     def right(self, truth: Truth, prediction: Array) -> Array:
         """Whether each answer is within the band of every value that the truth allows."""

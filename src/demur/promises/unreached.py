@@ -82,11 +82,11 @@ class Unreached:
         """For each row, why it is declined, or ""."""
         X = X.clip(-1e100, 1e100)
         values = np.column_stack([X, np.einsum("ij,j->i", X, self.direction)])[:, self.feature]
-        inside, found = (self.sign * (values - self.cut) <= 0) @ self.membership == 0, reasons(len(X))
+        inside, why = (self.sign * (values - self.cut) <= 0) @ self.membership == 0, reasons(len(X))
         for rows, name in zip(inside.T, self.names, strict=True):
             detail = f"in a part of the pool that no labelled row reaches, most of all in {name!r}"
-            found[rows] = reasons(1, Reason("unfamiliar", detail, name))
-        return found
+            why[rows] = reasons(1, Reason("unfamiliar", detail, name))
+        return why
 
 
 def _is_no_accident(log_odds: Array, pool: int, ratio: float) -> bool:

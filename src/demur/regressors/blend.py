@@ -170,9 +170,9 @@ class BlendedRegressor(Regressor):
     def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
         seed, warped, bits, kernel = self._begin(rows)
         if groups.max() + 1 < _FEWEST:
-            own = kernel_alone(kernel, warped, groups if signals else None, seed)
+            alone = kernel_alone(kernel, warped, groups if signals else None, seed)
             self._adopt(kernel)
-            return own
+            return alone
         table = Rows(self._table(rows.X), rows.y, rows.w)
         kernels = Kernels(kernel, warped, groups, bits, seed)
         grow: Callable[[], Any] = partial(fit_trees, table, groups, self.n_trees, self.n_rounds, seed)
@@ -187,10 +187,10 @@ class BlendedRegressor(Regressor):
             | signs
             | self._second_kernel(warped.X, groups)[1]
         )
-        found = self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
-        forest = thinned(trees.forest, self.weights_[2], trees.spread, found["prediction"] - rows.y)
+        blended = self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
+        forest = thinned(trees.forest, self.weights_[2], trees.spread, blended["prediction"] - rows.y)
         self._parts = second.model, forest, trees.boosted
-        return found
+        return blended
 
     @any_penalty()
     def _fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:

@@ -87,9 +87,9 @@ class Kernels:
 
     def _begin_first(self) -> None:
         if self._are_exact:
-            own = kernel_alone(self._ridge, self._rows, self._groups, self._seed)
-            self._alpha, self.leverage = self._ridge.alpha_, own["leverage"]
-            self._exact[0] = Part(None, own["prediction"])
+            signals = kernel_alone(self._ridge, self._rows, self._groups, self._seed)
+            self._alpha, self.leverage = self._ridge.alpha_, signals["leverage"]
+            self._exact[0] = Part(None, signals["prediction"])
         else:
             self._alpha, self.leverage = _fit_sample(self._ridge, self._rows, self._groups, self._seed)
 
@@ -126,22 +126,24 @@ class Kernels:
 
 def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int) -> Signals:
     """Fit `ridge` to all the rows. Given `groups`, also give its held-out signals."""
-    path, own = None, {}
+    path, signals = None, {}
     if len(rows) > _EXACT_ROWS:
         ridge.set_params(n_centers=_ALONE_CENTERS if ridge.n_centers == "auto" else ridge.n_centers)
     elif len(rows) >= _LEAK * rows.X.shape[1]:
         with (pilot := clone(ridge)).core.hurried():
             pilot.core.fit(rows.sample(QUICK_ROWS, seed))
-        found, path = _kernel_of(pilot), pilot.path_
-        ridge.set_params(alpha=pilot.alpha_, kernel=found.family, length_scale=found.scale, standardize=False)
+        kernel, path = _kernel_of(pilot), pilot.path_
+        ridge.set_params(
+            alpha=pilot.alpha_, kernel=kernel.family, length_scale=kernel.scale, standardize=False
+        )
     with ridge.core.hurried():
         if groups is None:
             ridge.core.fit(rows)
         else:
-            own = ridge.core.fit_held_out(rows, groups)
+            signals = ridge.core.fit_held_out(rows, groups)
     ridge.path_ = path or ridge.path_
     ridge.core.forget()
-    return own
+    return signals
 
 
 def _fit_sample(ridge: KernelRidge, rows: Rows, groups: Array, seed: int) -> tuple[float, Array]:

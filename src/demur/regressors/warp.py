@@ -31,8 +31,8 @@ class Warp:
         The columns marked as `counts` keep their 0, and a second occurrence counts for less than the first.
         """
         chosen = (
-            (0.0, 0.15, True) if counts is not None and counts[j] else _choose(own)
-            for j, own in enumerate(X.T)
+            (0.0, 0.15, True) if counts is not None and counts[j] else _choose(column)
+            for j, column in enumerate(X.T)
         )
         center, width, bent = zip(*chosen, strict=True)
         return cls(np.array(center), np.array(width), np.array(bent))
@@ -64,9 +64,9 @@ def _choose(column: Array) -> tuple[float, float, bool]:
         return float((share @ (z * scores)) ** 2 / (share @ z**2) / (share @ scores**2))
 
     bulk = float(np.subtract(*np.quantile(values, [0.75, 0.25])))
-    best, found = normality(values) + _WORTH, (low, span, False)
+    best, chosen = normality(values) + _WORTH, (low, span, False)
     for width in bulk * _BENDS:
         for center in (float(np.median(unit)), 0.0, 1.0):
             if (score := normality(np.arcsinh((values - center) / width))) > best:
-                best, found = score + 0.002, (low + center * span, width * span, True)
-    return found
+                best, chosen = score + 0.002, (low + center * span, width * span, True)
+    return chosen

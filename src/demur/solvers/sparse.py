@@ -18,10 +18,10 @@ class Sparse(sparse.csr_array):
 
 
 def as_sparse(X: Foreign) -> Sparse:
-    found = Sparse(X, dtype=float)
-    if not found.has_canonical_format:
-        (found := found.copy()).sum_duplicates()
-    return found
+    matrix = Sparse(X, dtype=float)
+    if not matrix.has_canonical_format:
+        (matrix := matrix.copy()).sum_duplicates()
+    return matrix
 
 
 def dense(X: Foreign) -> Array:

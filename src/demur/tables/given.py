@@ -192,8 +192,8 @@ def alike(X: Foreign, template: Foreign) -> Foreign:
         return (frame.with_columns(nw.col(plain).cast(nw.Categorical)) if plain else frame).to_native()
     X = frame.to_native()
     for name in (name for name in levels if X[name].dtype is not template[name].dtype):
-        old, own, X = template[name].cat, X[name].astype("category").cat, X.copy(deep=False)
-        X[name] = own.set_categories(list(dict.fromkeys([*old.categories, *own.categories])), old.ordered)
+        old, given, X = template[name].cat, X[name].astype("category").cat, X.copy(deep=False)
+        X[name] = given.set_categories(list(dict.fromkeys([*old.categories, *given.categories])), old.ordered)
     return X
 
 

@@ -28,13 +28,13 @@ def replicated(values: Array, counts: Array) -> Array:
     # In a large table a few unlikely cells are met twice all the same.
     if (counts[unlikely] - 1).sum() <= 2 + 1.5 * expected[unlikely] @ counts[unlikely]:
         return np.zeros(len(counts), dtype=bool)
-    found = repeated & unlikely
+    replicates = repeated & unlikely
     if (
         max(len(distinct) for distinct, _ in columns) <= _FEW_VALUES
-        and _has_neighbour(values)[found].mean() > 0.5
+        and _has_neighbour(values)[replicates].mean() > 0.5
     ):
         return np.zeros(len(counts), dtype=bool)  # coarse columns that go together crowd into few cells
-    return found
+    return replicates
 
 
 def _are_too_even(counts: Array) -> bool:
@@ -52,7 +52,9 @@ def _chance_of_cell(columns: list[tuple[Array, Array]], counts: Array) -> Array:
     cell has is one of many that its column could have held.
     """
     chance, known = np.ones(len(counts)), np.zeros(len(counts), dtype=np.int64)
-    for distinct, codes in sorted(columns, key=lambda own: (_occupancy(own[0]) < _COARSE, -len(own[0]))):
+    for distinct, codes in sorted(
+        columns, key=lambda column: (_occupancy(column[0]) < _COARSE, -len(column[0]))
+    ):
         finer = group_codes(known * len(distinct) + codes)
         if finer.max() > known.max():
             chance, known = chance * np.bincount(codes, counts)[codes] / counts.sum(), finer
@@ -73,8 +75,8 @@ def _occupancy(distinct: Array) -> float:
 def _has_neighbour(values: Array) -> Array:
     """Whether another cell differs from each in one column alone."""
     hashes = [fingerprints(np.c_[column, np.full(len(column), j)]) for j, column in enumerate(values.T)]
-    whole, found = np.sum(hashes, axis=0), np.zeros(len(values), dtype=bool)
-    for own in hashes:
-        codes = group_codes(whole - own)
-        found |= np.bincount(codes)[codes] > 1
-    return found
+    whole, beside = np.sum(hashes, axis=0), np.zeros(len(values), dtype=bool)
+    for column_hashes in hashes:
+        codes = group_codes(whole - column_hashes)
+        beside |= np.bincount(codes)[codes] > 1
+    return beside

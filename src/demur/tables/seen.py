@@ -107,12 +107,12 @@ class Seen:
     def feature_overlap(self, X: Array) -> Overlap:
         return self._beyond(self.feature_twins, self.bloom.holds(fingerprints(X)), np.arange(len(X)))
 
-    def _beyond(self, twins: float, found: Array, independent: Array) -> Overlap:
-        chance, hits = twins + (1 - twins) * self.bloom.false_alarms, int(found[independent].sum())
+    def _beyond(self, twins: float, matched: Array, independent: Array) -> Overlap:
+        chance, hits = twins + (1 - twins) * self.bloom.false_alarms, int(matched[independent].sum())
         if not hits or stats.binom.sf(hits - 1, len(independent), chance) > _LEVEL:
-            return Overlap(np.zeros(len(found), dtype=bool), 0.0, True)
+            return Overlap(np.zeros(len(matched), dtype=bool), 0.0, True)
         # False alarms fall on rows at random, so leaving those out biases nothing.
-        return Overlap(found, (hits / len(independent) - chance) / (1 - chance), twins < 0.05)
+        return Overlap(matched, (hits / len(independent) - chance) / (1 - chance), twins < 0.05)
 
 
 def _chance_of_twin(units: Units, hashes: Array, growth: float) -> float:

@@ -25,7 +25,9 @@ class Truth:
     @classmethod
     def side_by_side(cls, columns: "list[Truth]") -> "Truth":
         """Several targets, with a column for each."""
-        ends = (np.column_stack(own) for own in zip(*((c.value, c.other_end) for c in columns), strict=True))
+        ends = (
+            np.column_stack(ends) for ends in zip(*((c.value, c.other_end) for c in columns), strict=True)
+        )
         return cls.between(*ends)
 
     def __len__(self) -> int:

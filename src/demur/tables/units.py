@@ -102,8 +102,8 @@ def _with_replicates(X: Array, cell: Array, codes: Array) -> Array:
     counts = np.bincount(cell[np.unique(codes, return_index=True)[1]])
     if counts.max() == 1:
         return codes
-    found = replicated(X[np.unique(cell, return_index=True)[1]], counts)
-    return group_codes(np.where(found[cell], -1 - cell, codes))
+    replicates = replicated(X[np.unique(cell, return_index=True)[1]], counts)
+    return group_codes(np.where(replicates[cell], -1 - cell, codes))
 
 
 def _read_equal_rows(cell: Array, y: Array, counts: Array) -> tuple[Array, int, str]:
@@ -143,6 +143,6 @@ def _has_neighbour(cell: Array, y: Array) -> Array:
     """Whether a row with the same features has a target one step away, on the lattice of all the targets."""
     order, step = np.lexsort((y, cell)), np.diff(np.unique(y)).min(initial=np.inf)
     close = (np.diff(cell[order]) == 0) & (np.diff(y[order]) < 1.5 * step)
-    found = np.empty(len(y), dtype=bool)
-    found[order] = np.r_[close, False] | np.r_[False, close]
-    return found
+    beside = np.empty(len(y), dtype=bool)
+    beside[order] = np.r_[close, False] | np.r_[False, close]
+    return beside

@@ -130,15 +130,15 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
     def health() -> Response:
         """`ok`; `paused` or `broken`, with the way back; or `stale`, if a new model file cannot be loaded."""
         loaded = served.current(wait=True)
-        found: Row = {"status": "stale" if served.fault else "ok", "loaded": loaded.time}
+        body: Row = {"status": "stale" if served.fault else "ok", "loaded": loaded.time}
         if loaded.monitor:
-            found["verdict"] = (standing := loaded.monitor.status(brief=True)).verdict
+            body["verdict"] = (standing := loaded.monitor.status(brief=True)).verdict
             if standing.paused or standing.verdict == "broken":
                 # No token guards this, so it names no file and no column.
                 advice, commands = standing.advice("MODEL", "STORE", named=False)
-                found["status"] = "paused" if standing.paused else "broken"
-                found |= {"stale": bool(served.fault), "advice": advice, "commands": commands}
-        return _json(found)
+                body["status"] = "paused" if standing.paused else "broken"
+                body |= {"stale": bool(served.fault), "advice": advice, "commands": commands}
+        return _json(body)
 
     return app
 
@@ -167,12 +167,12 @@ def _unavailable(_: Request, error: Exception) -> Response:
 
 
 def _described(column: Column) -> Row:
-    found: Row = {"name": column.name, "kind": column.kind, "gaps": column.gaps}
+    entry: Row = {"name": column.name, "kind": column.kind, "gaps": column.gaps}
     if column.kind == "category":
-        found["levels"] = [level for level in column.levels if level]
+        entry["levels"] = [level for level in column.levels if level]
     if column.kind == "number":
-        found |= {"low": column.low, "high": column.high}
-    return found
+        entry |= {"low": column.low, "high": column.high}
+    return entry
 
 
 def _json(content: object, status: int = 200) -> Response:

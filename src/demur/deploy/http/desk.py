@@ -89,8 +89,8 @@ class Desk:
             return
         start = 0
         for asked in group:
-            own = slice(start, start := start + len(asked.rows))
-            asked.answer.set_result({name: entries[own] for name, entries in whole.items()})
+            its_rows = slice(start, start := start + len(asked.rows))
+            asked.answer.set_result({name: entries[its_rows] for name, entries in whole.items()})
 
     def _decided(self, rows: Records, keys: list[Foreign]) -> dict[str, list[Foreign]]:
         loaded = self._served.current()

@@ -90,7 +90,7 @@ class Served:
 
     def _stamped(self) -> tuple[int, ...]:
         try:
-            found = self.path.stat()
+            stat = self.path.stat()
         except OSError:
             return ()
-        return found.st_ino, found.st_mtime_ns, found.st_ctime_ns, found.st_size
+        return stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size

@@ -130,8 +130,8 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
 
     extra = {}
     if isinstance(policies[0], Threshold):
-        accepted: Operand = rows.uncertainty <= setting([own.threshold for own in policies], -math.inf)
-        refusal, bands = why(0.0), [own.promise.band for own in policies]
+        accepted: Operand = rows.uncertainty <= setting([each.threshold for each in policies], -math.inf)
+        refusal, bands = why(0.0), [each.promise.band for each in policies]
         if rows.distribution is not None:
             under, over = (setting([band.sides[i] for band in bands], bands[0].sides[i]) for i in (0, 1))
             chance = Band((under, over), bands[0].relative).chance(rows.distribution, rows.prediction)
@@ -140,7 +140,7 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
     else:
         limit = policies[0].promise.limit
         passes, fails = (
-            limit.rank(side, rows) <= setting([own.thresholds[side] for own in policies], -math.inf)
+            limit.rank(side, rows) <= setting([each.thresholds[side] for each in policies], -math.inf)
             for side in (0, 1)
         )
         accepted, ends = passes | fails, (limit.at_least, limit.at_most)
@@ -151,7 +151,7 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
         inside = ends[0] if math.isfinite(ends[0]) else ends[1]
         outside = np.nextafter(inside, -math.inf if inside == ends[0] else math.inf)
         refusal = where(limit.met(rows.prediction), why(inside), why(outside))
-    widths = (setting([own.widths[side] for own in policies], math.inf) for side in (0, 1))
+    widths = (setting([each.widths[side] for each in policies], math.inf) for side in (0, 1))
     width, (below, above) = where(accepted, *widths), rows.reach
     strange = where(unreadable, REASONS.index("unreadable"), REASONS.index("unfamiliar"))
     return {

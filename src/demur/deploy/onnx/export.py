@@ -82,11 +82,13 @@ def export(model: Certified, path: str | os.PathLike[str]) -> float:
         if model.schema_.named
         else {"X": X}
     )
-    found = dict(zip((output.name for output in session.get_outputs()), session.run(None, fed), strict=True))
-    found["reason"] = np.array(REASONS)[found[output_name("reason", graph.takes)]]
-    if (name := output_name("probability", graph.takes)) in found:
-        found["probability"] = found[name]
-    if (share := _agreement(model.decide(X), found)) < AGREEMENT:
+    outputs = dict(
+        zip((output.name for output in session.get_outputs()), session.run(None, fed), strict=True)
+    )
+    outputs["reason"] = np.array(REASONS)[outputs[output_name("reason", graph.takes)]]
+    if (name := output_name("probability", graph.takes)) in outputs:
+        outputs["probability"] = outputs[name]
+    if (share := _agreement(model.decide(X), outputs)) < AGREEMENT:
         raise ValueError(
             f"In ONNX Runtime the model decided only {share:.2%} of the trial rows alike, so nothing was "
             "written. Its arithmetic is too delicate to move: fit with a larger alpha, or use `demur serve`."

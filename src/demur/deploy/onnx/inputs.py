@@ -47,8 +47,10 @@ class Inputs:
         features, novel = [], defaultdict[str, list[Value]](list)
         for index, column in enumerate(schema.columns):
             if column.features:
-                own, faults = (self._category if column.kind == "category" else self._number)(schema, index)
-                features.append(own)
+                encoded, faults = (self._category if column.kind == "category" else self._number)(
+                    schema, index
+                )
+                features.append(encoded)
                 for kind, fault in faults.items():
                     if kind == "unreadable" or math.isfinite(column.reach):
                         novel[kind].append(fault)
@@ -136,5 +138,5 @@ class Inputs:
 
 
 def _table(schema: Schema, column: Column, values: tuple[str | float, ...]) -> Records:
-    blank = dict.fromkeys(own.name for own in schema.columns)
+    blank = dict.fromkeys(known.name for known in schema.columns)
     return Records(blank | {column.name: value} for value in values)

@@ -31,56 +31,58 @@ def signals(regressor: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
     if name not in ("least_squares", "kernel_ridge", "blend"):
         remedy = "Fit the default model, LeastSquares or KernelRidge, or use `demur serve`."
         raise NotPortableError(f"a {type(regressor).__name__}", remedy)
-    own = SimpleNamespace(
+    stored = SimpleNamespace(
         **{field: getattr(regressor, at, None) for field, at in attributes_of(name).items()}
     )
     if name == "blend":
-        return _blend(own, X, leverage)
+        return _blend(stored, X, leverage)
     features, coef = (
-        (X, own.coefficients) if name == "least_squares" else (_kernel(own.basis, X), own.dual_coefficients)
+        (X, stored.coefficients)
+        if name == "least_squares"
+        else (_kernel(stored.basis, X), stored.dual_coefficients)
     )
-    found = {"prediction": features @ coef + own.intercept}
-    return found | {"leverage": _leverage(own.solution, X, features)} if leverage else found
+    named = {"prediction": features @ coef + stored.intercept}
+    return named | {"leverage": _leverage(stored.solution, X, features)} if leverage else named
 
 
-def _blend(own: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
-    Z = own.warp(X)
-    found = signals(own.kernel_part, Z, leverage)
-    if own.other_parts is None:
-        return found
-    basis = own.kernel_part.core.basis()
-    if own.expansion:
-        basis = own.expansion.basis
-        found["prediction"] = _kernel(basis, Z) @ own.expansion.coef + own.expansion.intercept
-    if own.local:
-        values, targets = own.local.values, own.local.targets
-        means, found["variance"] = _kriged(
-            own.local.basis, Z, own.local.noise, [values, values**2, targets, targets**2]
+def _blend(stored: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
+    Z = stored.warp(X)
+    named = signals(stored.kernel_part, Z, leverage)
+    if stored.other_parts is None:
+        return named
+    basis = stored.kernel_part.core.basis()
+    if stored.expansion:
+        basis = stored.expansion.basis
+        named["prediction"] = _kernel(basis, Z) @ stored.expansion.coef + stored.expansion.intercept
+    if stored.local:
+        values, targets = stored.local.values, stored.local.targets
+        means, named["variance"] = _kriged(
+            stored.local.basis, Z, stored.local.noise, [values, values**2, targets, targets**2]
         )
-        found["prediction"] += means[0]
-        found["residual_scatter"] = means[1] - means[0] * means[0]
-        found["target_scatter"] = means[3] - means[2] * means[2]
-    elif own.surveys:
-        found["variance"] = _variance(basis, Z, own.surveys[0].alpha)
-    directional, forest, boosted = own.other_parts
-    table = stacked([X, Z @ own.contrasts]) if own.contrasts.size else X
+        named["prediction"] += means[0]
+        named["residual_scatter"] = means[1] - means[0] * means[0]
+        named["target_scatter"] = means[3] - means[2] * means[2]
+    elif stored.surveys:
+        named["variance"] = _variance(basis, Z, stored.surveys[0].alpha)
+    directional, forest, boosted = stored.other_parts
+    table = stacked([X, Z @ stored.contrasts]) if stored.contrasts.size else X
     turned = Z @ directional.directions if directional.directions.ndim == 2 else Z * directional.directions
     warped = _kernel(directional.basis, turned) @ directional.coef + directional.intercept
     mean, spread = trees(forest, table), _spread(forest, table)
     parts = stacked(
         [
-            found["prediction"],
+            named["prediction"],
             directional.target.inverse(warped.clip(*directional.limits)),
             mean,
             trees(boosted, table),
         ]
     )
     apart = parts - parts.reduce() / 4
-    if own.surveys:
+    if stored.surveys:
         squares = squared_distances(_placed(directional.basis.kernel, turned), directional.basis.columns.T)
-        found["crowding"] = (1 / (squares + own.surveys[1].epsilon) ** 2).reduce()
-    return found | {
-        "prediction": parts @ own.weights,
+        named["crowding"] = (1 / (squares + stored.surveys[1].epsilon) ** 2).reduce()
+    return named | {
+        "prediction": parts @ stored.weights,
         "spread": spread,
         "disagreement": np.sqrt((apart * apart).reduce() / 4),
         "kernels_over_trees": parts @ np.array([[0.5], [0.5], [-0.5], [-0.5]]),
@@ -113,13 +115,13 @@ def _kriged(
     )
     K = _profile(basis.kernel.family, np.maximum(squares, 0) * (1 - np.eye(count + 1)))
     noises = nearest.looked_up(noise)
-    left = [stacked([nearest.looked_up(own), Z.columns([0]) * 0]) for own in values]
+    left = [stacked([nearest.looked_up(column), Z.columns([0]) * 0]) for column in values]
     for a in range(count):
         row = K.columns([a]).reshape(0, -1)
         share = row / (row.columns([a]) + noises.columns([a]))
         K = K - row.reshape(0, -1, 1) * share.reshape(0, 1, -1)
-        left = [own - share * own.columns([a]) for own in left]
-    return [-own.columns([-1]) for own in left], K.reshape(0, -1).columns([-1])
+        left = [column - share * column.columns([a]) for column in left]
+    return [-column.columns([-1]) for column in left], K.reshape(0, -1).columns([-1])
 
 
 def squared_distances(Z: Operand, centers: Array) -> Operand:

@@ -17,10 +17,10 @@ def trial_rows(model: Model) -> dict[str, Array]:
     # About two cells of an odd row are changed, however wide the table.
     rate, columns = min(2 / len(schema.columns), 0.4), {}
     for index, column in enumerate(schema.columns):
-        own, changed = np.flatnonzero(schema.sources == index), odd & (rng.random(_ROWS) < rate)
+        features, changed = np.flatnonzero(schema.sources == index), odd & (rng.random(_ROWS) < rate)
         if column.kind == "number":
             low, high = column.low or 0.0, column.high or 0.0
-            values = rng.uniform(low, high, _ROWS) if free[own[0]] else known[rows, own[0]]
+            values = rng.uniform(low, high, _ROWS) if free[features[0]] else known[rows, features[0]]
             # Whole numbers stay whole, and the rest move a little, so that few rows are training rows.
             whole = np.abs(values - values.round()) < 1e-4
             values = np.where(whole, values.round(), values + rng.normal(0, 0.01, _ROWS) * (high - low))
@@ -36,7 +36,7 @@ def trial_rows(model: Model) -> dict[str, Array]:
             segments = model.segments.values if model.segments and model.segments.column == index else ("",)
             entities = model.offsets.levels if model.offsets and model.offsets.column == index else ()
             levels = np.array(column.levels or entities or [str(value) for value in segments], dtype=object)
-            hot = own[: len(own) - 2 * column.learned]
+            hot = features[: len(features) - 2 * column.learned]
             usual = (
                 levels[known[rows][:, hot].argmax(axis=1)]
                 if len(hot) and not free[hot[0]]

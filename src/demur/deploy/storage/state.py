@@ -67,7 +67,7 @@ class Packer:
             return {"part": [name, self.fields(name, value, where)]}
         if self.foreign and (frame := frames.as_bytes(value)):  # a frame is kept only for a user's estimator
             return {"frame": [frame[0], self._place(np.frombuffer(frame[1], np.uint8))]}
-        places = [id(own) for own in self.foreign.values()]
+        places = [id(estimator) for estimator in self.foreign.values()]
         if id(value) not in places:
             self.foreign[f"{where} ({len(places)})"] = value
         return {"foreign": [*places, id(value)].index(id(value))}

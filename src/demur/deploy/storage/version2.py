@@ -24,8 +24,8 @@ def convert(name: str, fields: dict[str, Any]) -> Any:
         fields["fitted"] = state = Fitted((), (state,))
     if isinstance(state, Fitted) and name == "selective":
         heads = (
-            _with_aim(head, own, fields["arguments"])
-            for head, own in zip(state.heads, state.names or [None], strict=True)
+            _with_aim(head, target, fields["arguments"])
+            for head, target in zip(state.heads, state.names or [None], strict=True)
         )
         fields["fitted"] = replace(state, heads=tuple(heads))
     return build(name, fields)

@@ -33,5 +33,5 @@ class Changes:
 
 
 def by_hour(connection: sa.Connection, model: str) -> dict[int, Counter[str]]:
-    found = connection.execute(hours.select().where(hours.c.model == model).order_by(hours.c.hour))
-    return {row["hour"]: Counter({name: row[name] for name in _NAMES}) for row in found.mappings()}
+    counted = connection.execute(hours.select().where(hours.c.model == model).order_by(hours.c.hour))
+    return {row["hour"]: Counter({name: row[name] for name in _NAMES}) for row in counted.mappings()}

@@ -39,13 +39,13 @@ class Database:
         # SQLite removes its side files when the last connection closes.
         self._closing = weakref.finalize(self, self._engine.dispose)
         with self.reading() as connection:
-            found = schema.version_in(connection)
-        if found > schema.version():
+            stored = schema.version_in(connection)
+        if stored > schema.version():
             raise ValueError(
-                f"The store {self.name} has version {found}, and this demur knows {schema.version()} at "
+                f"The store {self.name} has version {stored}, and this demur knows {schema.version()} at "
                 "most. Upgrade demur."
             )
-        if found < schema.version():
+        if stored < schema.version():
             with self.writing() as connection:
                 schema.migrate(connection, secrets.token_hex(16))
         with self.reading() as connection:

@@ -49,11 +49,11 @@ def enter(
     pairs = [(json.loads(row.cells), first[row.key]) for row in earlier]
     _refuse_other_rows(state, pairs + [(first[e.key].cells, e) for e in entries if first[e.key] is not e])
 
-    own = {row.key: row for row in earlier if row.model == model}
-    labelled = {row.key for row in among(connection, _LABELLED, list(own))}
+    decided_before = {row.key: row for row in earlier if row.model == model}
+    labelled = {row.key for row in among(connection, _LABELLED, list(decided_before))}
     now, changes, new = time.time(), Changes(), []
     for key, entry in first.items():
-        if (old := own.get(key)) is None:
+        if (old := decided_before.get(key)) is None:
             new.append(entry)
             changes.at(now).update(rows=1, drawn=int(entry.drawn))
             _count_answers(changes.at(now), entry.said, state.together)

@@ -71,9 +71,9 @@ def caught_up(connection: sa.Connection, model: str, state: State) -> Standing:
     touched = sa.select(labels.c.key).where(labels.c.id > standing.judged)
     query = sa.select(*decisions.c["id", "key", "time", "said", "segments", "unit", "drawn", "after_label"])
     rows = connection.execute(query.where(decisions.c.key.in_(touched), decisions.c.model == model)).all()
-    found, changes = _outcomes(connection, state, rows), Changes()
-    new = sorted((o for o in found if o["first"] > standing.judged), key=_in_turn)
-    old = [o for o in found if o["first"] <= standing.judged]
+    judged, changes = _outcomes(connection, state, rows), Changes()
+    new = sorted((o for o in judged if o["first"] > standing.judged), key=_in_turn)
+    old = [o for o in judged if o["first"] <= standing.judged]
     _enter(connection, model, new, changes)
     if _correct(connection, model, old, changes):
         watches = _watched(state, _new_watches(state), _all_tested(connection, model))
@@ -136,11 +136,13 @@ def _in_turn(outcome: Row) -> tuple[int, float, int]:
 def _enter(connection: sa.Connection, model: str, new: list[Row], changes: Changes) -> None:
     if not new:
         return
-    own = outcomes.c.model == model
-    last = connection.execute(sa.select(sa.func.max(outcomes.c.id)).where(own)).scalar() or 0
+    of_model = outcomes.c.model == model
+    last = connection.execute(sa.select(sa.func.max(outcomes.c.id)).where(of_model)).scalar() or 0
     taken: dict[tuple[int, int], int] = {}
     if any(outcome["unit"] is not None for outcome in new):
-        recent = sa.select(*outcomes.c["target", "unit", "id"]).where(own, outcomes.c.id > last - UNIT_GAP)
+        recent = sa.select(*outcomes.c["target", "unit", "id"]).where(
+            of_model, outcomes.c.id > last - UNIT_GAP
+        )
         taken = {(j, unit): at for j, unit, at in connection.execute(recent.where(outcomes.c.tested))}
     for number, outcome in enumerate(new, last + 1):
         unit, answered = (outcome["target"], outcome["unit"]), outcome["prediction"] is not None
@@ -206,13 +208,13 @@ def _watched(
 ) -> tuple[Watch, ...]:
     """The watches after these outcomes, each of which has the `_WATCHED` columns."""
     table = np.array(tested, dtype=float).reshape(-1, len(_WATCHED))
-    remaining, found = iter(watches), []
+    remaining, advanced = iter(watches), []
     for target in range(answers_per_row(state)):
         answers = table[(table[:, 0] == target) & ~np.isnan(table[:, 1])]
         _, prediction, segment, *results = answers.T
         for claim in _claims(state, target, _assessment(prediction, segment.astype(int))):
-            found.append(next(remaining).after(*(part[claim.rows] for part in results)))
-    return tuple(found)
+            advanced.append(next(remaining).after(*(part[claim.rows] for part in results)))
+    return tuple(advanced)
 
 
 def _as_json(watches: Sequence[Watch]) -> str:

@@ -29,10 +29,10 @@ _MOST_ROWS = 50_000  # in one update
 
 def lineage(connection: sa.Connection, model: str) -> tuple[str, int]:
     """The model that became this one by learning from the store, and the last batch that it had learned."""
-    found = connection.execute(
+    lesson = connection.execute(
         sa.select(lessons.c.model, lessons.c.batch).where(lessons.c.id == model)
     ).first()
-    return (found.model, found.batch) if found else (model, 0)
+    return (lesson.model, lesson.batch) if lesson else (model, 0)
 
 
 class Pupil:
@@ -55,15 +55,17 @@ class Pupil:
                 self._learning.release()
 
     def _learn_next(self) -> bool:
-        own = outcomes.c.model == self._name
+        of_model = outcomes.c.model == self._name
         with self._database.reading() as connection:
             if (corrections := standing_of(connection, self._name).corrections) != self._corrections:
                 self._restore(connection)
                 self._corrections = corrections
-            following = sa.select(sa.func.min(outcomes.c.batch)).where(own, outcomes.c.batch > self._batch)
+            following = sa.select(sa.func.min(outcomes.c.batch)).where(
+                of_model, outcomes.c.batch > self._batch
+            )
             if (batch := connection.execute(following).scalar()) is None:
                 return False
-            members = sa.select(outcomes.c.decision).where(own, outcomes.c.batch == batch)
+            members = sa.select(outcomes.c.decision).where(of_model, outcomes.c.batch == batch)
             query = sa.select(*decisions.c["id", "key", "cells", "said"]).where(decisions.c.id.in_(members))
             rows = connection.execute(query.order_by(decisions.c.id)).all()
             truth = known_for(connection, self.model.state_, [row.key for row in rows]).truth
@@ -88,12 +90,12 @@ class Pupil:
             sa.select(lessons.c.batch, lessons.c.file).where(self._filed).order_by(lessons.c.batch.desc())
         )
         self._unsaved = 0
-        if (found := connection.execute(stored.limit(1)).first()) is None:
+        if (snapshot := connection.execute(stored.limit(1)).first()) is None:
             self.model, self._batch = self._start
             return
         with tempfile.TemporaryDirectory(prefix="demur-") as folder:
-            (path := Path(folder, "model.demur")).write_bytes(found.file)
-            self.model, self._batch = load(path), found.batch
+            (path := Path(folder, "model.demur")).write_bytes(snapshot.file)
+            self.model, self._batch = load(path), snapshot.batch
 
     def _note(self) -> None:
         """Record the model's new id, so that it is known if it is saved and served, and its file if due."""

@@ -40,8 +40,8 @@ def encodable(text: str) -> str:
 
 def digest(text: str, salt: str = "") -> int:
     """63 bits, which every database holds."""
-    found = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8, key=salt.encode())
-    return int.from_bytes(found.digest()) >> 1
+    hashed = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8, key=salt.encode())
+    return int.from_bytes(hashed.digest()) >> 1
 
 
 def new_key() -> str:
@@ -72,14 +72,16 @@ def rows_of(schema: Schema, X: Foreign) -> list[Row]:
     table = schema.table(X)
     if table.sparse is not None:
         return [{"X": pairs} for pairs in as_pairs(table.sparse)]
-    own = {place: schema.columns[i] for i, place in schema.positions(table).items()}
+    model_columns = {place: schema.columns[i] for i, place in schema.positions(table).items()}
     if not table.named:
-        own = dict(enumerate(schema.columns))
-    columns = {column.name: _as_read(column, table, table.cells(place)) for place, column in own.items()}
+        model_columns = dict(enumerate(schema.columns))
+    columns = {
+        column.name: _as_read(column, table, table.cells(place)) for place, column in model_columns.items()
+    }
     for column in schema.columns:
         if column.kind != "ignored" and column.name not in columns:  # a constant, which may be left out
             columns[column.name] = _as_given(column.repeated(table.rows))
-    taken = {table.names[place] for place in own} | set(columns)
+    taken = {table.names[place] for place in model_columns} | set(columns)
     others: list[Row] = [{} for _ in range(table.rows)]
     if isinstance(X, Records):
         others = [{str(name): cell for name, cell in row.items() if str(name) not in taken} for row in X]

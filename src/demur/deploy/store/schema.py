@@ -124,10 +124,10 @@ def version_in(connection: sa.Connection) -> int:
 
 def migrate(connection: sa.Connection, salt: str) -> None:
     """Make the tables or bring them up to date, within the caller's transaction."""
-    if not (found := version_in(connection)):
+    if not (stored := version_in(connection)):
         _metadata.create_all(connection)
         connection.execute(about.insert().values(version=version(), salt=salt))
-    elif found < version():
-        for step in MIGRATIONS[found - 1 :]:
+    elif stored < version():
+        for step in MIGRATIONS[stored - 1 :]:
             step(connection)
         connection.execute(about.update().values(version=version()))

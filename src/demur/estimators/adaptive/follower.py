@@ -100,7 +100,9 @@ class Follower:
 
     @property
     def ledgers(self) -> dict[str, Ledger]:
-        return {label: own.ledger for label, own in zip(self.terms.labels, self.accounts, strict=True)}
+        return {
+            label: account.ledger for label, account in zip(self.terms.labels, self.accounts, strict=True)
+        }
 
     @property
     def paused(self) -> bool:

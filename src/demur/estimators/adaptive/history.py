@@ -57,11 +57,11 @@ class History:
     def extended(self, batch: Batch, schema: Schema) -> "History":
         if not len(batch):
             return self
-        own = self.table
+        kept = self.table
         table = (
-            own + Kept.of(schema, batch.table)
-            if isinstance(own, Kept)
-            else stacked(own, schema.arranged(batch.table))
+            kept + Kept.of(schema, batch.table)
+            if isinstance(kept, Kept)
+            else stacked(kept, schema.arranged(batch.table))
         )
         return History(
             table,

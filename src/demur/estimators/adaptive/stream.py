@@ -86,6 +86,6 @@ class Stream:
         dry = 0 if said.accepted.any() or self.follower.paused else self.dry + count
         if dry >= 10 and count and (1 - self.follower.coverage) ** dry < 1e-4:
             remedy = "the guarantee covers nothing: label a random sample of the answers too."
-            found = f"None of the last {dry:,} labelled rows was answered."
-            flow.warn([f"{found} If only declined rows get labels, {remedy}"])
+            finding = f"None of the last {dry:,} labelled rows was answered."
+            flow.warn([f"{finding} If only declined rows get labels, {remedy}"])
         return replace(self, follower=follower, dry=dry)

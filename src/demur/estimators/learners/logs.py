@@ -136,22 +136,23 @@ def _helps(batch: Batch, groups: Array, relative: bool, seed: int) -> bool:
     X = rows.X[:, np.argsort(-np.abs((logs - logs.mean()) @ rows.X) / rows.scaling()[1], kind="stable")[:60]]
     smooth = _ridge_held_out(Warp.over(X)(X), np.column_stack([rows.y, logs]), groups, seed)
     options = {"folds": 3, "rounds": 40, "rate": 0.2, "depth": 5, "feature_share": 0.3, "seed": seed}
-    found = []
-    for target, own in zip((rows.y, logs), smooth.T, strict=True):
+    predictions = []
+    for target, smoothed in zip((rows.y, logs), smooth.T, strict=True):
         trees = boost(Rows(X, target, rows.w), groups, **options)[1]  # type: ignore[arg-type]
-        found.append([trees, own, (trees + own) / 2])
-    found[1] = [WayBack.learn(own, rows.y)(own) for own in found[1]]
+        predictions.append([trees, smoothed, (trees + smoothed) / 2])
+    predictions[1] = [WayBack.learn(predicted, rows.y)(predicted) for predicted in predictions[1]]
     linear, logged = (
-        np.abs((np.array(own) - rows.y) / (rows.y if relative else 1)).mean(axis=1).min() for own in found
+        np.abs((np.array(tried) - rows.y) / (rows.y if relative else 1)).mean(axis=1).min()
+        for tried in predictions
     )
     return bool(logged < (1 - _GAIN) * linear)
 
 
 def _ridge_held_out(X: Array, Y: Array, groups: Array, seed: int) -> Array:
-    X, found = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1), np.empty(Y.shape)
+    X, held_out = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1), np.empty(Y.shape)
     for test in folds(groups, 3, seed):
         rest = others(len(X), test)
         A, mean = X[rest] - X[rest].mean(axis=0), Y[rest].mean(axis=0)
         coef = np.linalg.solve(A.T @ A + X.shape[1] * np.eye(X.shape[1]), A.T @ (Y[rest] - mean))
-        found[test] = (mean + (X[test] - X[rest].mean(axis=0)) @ coef).clip(Y.min(axis=0), Y.max(axis=0))
-    return found
+        held_out[test] = (mean + (X[test] - X[rest].mean(axis=0)) @ coef).clip(Y.min(axis=0), Y.max(axis=0))
+    return held_out

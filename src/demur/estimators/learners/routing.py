@@ -58,7 +58,9 @@ def takes_weights(template: Foreign) -> bool:
     with config_context(enable_metadata_routing=True):
         _request_weights(estimator := clone(template))
     regressors = [part for part in _parts(estimator) if hasattr(part, "predict")]
-    return _consumes(estimator, _WEIGHT) and any(has_fit_parameter(own, _WEIGHT) for own in regressors)
+    return _consumes(estimator, _WEIGHT) and any(
+        has_fit_parameter(regressor, _WEIGHT) for regressor in regressors
+    )
 
 
 def _weight_argument(estimator: Foreign) -> str | None:

@@ -26,12 +26,12 @@ def ask(function: Callable[[Foreign], Foreign], X: Foreign, wanted: Array) -> Ar
     """A number for each row marked `wanted`, and 0 for the rest: a new category could make it raise."""
     values = np.zeros(len(wanted))
     if wanted.any():
-        found = np.asarray(function(X if wanted.all() else take(X, np.flatnonzero(wanted))), float).ravel()
-        if len(found) != wanted.sum() or np.isnan(found).any():
+        answers = np.asarray(function(X if wanted.all() else take(X, np.flatnonzero(wanted))), float).ravel()
+        if len(answers) != wanted.sum() or np.isnan(answers).any():
             raise ValueError(
                 "The estimator's predict, and a callable rank_by, must give a number for each row."
             )
-        values[wanted] = found
+        values[wanted] = answers
     return values
 
 
@@ -63,9 +63,11 @@ class Probe:
         """Refuse to go on if the estimator says otherwise here."""
         if id(self) in _checked:
             return
-        found = np.asarray(_predict(estimator, self.table), float).ravel()
-        if not np.allclose(found, self.predictions, rtol=1e-6, atol=self.tolerance):
-            changed = [own for own in self.versions if own not in _versions(estimator)] or self.versions
+        answers = np.asarray(_predict(estimator, self.table), float).ravel()
+        if not np.allclose(answers, self.predictions, rtol=1e-6, atol=self.tolerance):
+            changed = [
+                pinned for pinned in self.versions if pinned not in _versions(estimator)
+            ] or self.versions
             raise ValueError(
                 f"The {type(estimator).__name__} in this model does not predict here what it did when it was "
                 "fitted, so the promise would not hold. Restore the code that it calls, with: "
@@ -83,8 +85,12 @@ def _versions(estimator: Foreign) -> tuple[str, ...]:
     modules = {type(part).__module__.partition(".")[0] for part in parts if hasattr(part, "fit")} | {
         "sklearn"
     }
-    found = {name: getattr(sys.modules.get(name), "__version__", "") for name in sorted(modules)}
-    return tuple(f"{name.replace('sklearn', 'scikit-learn')}=={own}" for name, own in found.items() if own)
+    versions = {name: getattr(sys.modules.get(name), "__version__", "") for name in sorted(modules)}
+    return tuple(
+        f"{name.replace('sklearn', 'scikit-learn')}=={version}"
+        for name, version in versions.items()
+        if version
+    )
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,8 @@ class Causes:
         first, second = np.take_along_axis(effects, top, axis=1).T
         named = np.column_stack([first >= _LEAST, second >= np.maximum(_LEAST, _SECOND * first)])
         pairs = list(map(tuple, np.where(named, top, -1).tolist()))
-        found = {pair: _reason([columns[i] for i in pair if i >= 0]) for pair in set(pairs)}
-        return np.fromiter(map(found.__getitem__, pairs), object, len(pairs))
+        by_pair = {pair: _reason([columns[i] for i in pair if i >= 0]) for pair in set(pairs)}
+        return np.fromiter(map(by_pair.__getitem__, pairs), object, len(pairs))
 
     @cached_property
     def _columns(self) -> tuple[list[str], Array]:

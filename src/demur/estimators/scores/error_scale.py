@@ -91,7 +91,7 @@ def rank_marks(knots: Array) -> tuple[Array, Array]:
 
 def _ranks(signals: Iterable[Array], marks: Iterable[tuple[Array, Array]]) -> Array:
     """Each signal as its place, from 0 to 1, among those of the training rows."""
-    return np.array([np.interp(signal, *own) for signal, own in zip(signals, marks, strict=True)]).T
+    return np.array([np.interp(signal, *mark) for signal, mark in zip(signals, marks, strict=True)]).T
 
 
 def _terms(ranks: Array) -> Array:

@@ -103,13 +103,13 @@ class Examples:
 
     def nearest(self, X: Array, count: int) -> tuple[Array, Array]:
         """For each row, the `count` nearest examples and their distances."""
-        ours, found = self.codes * self.weights, []
+        ours, neighbours = self.codes * self.weights, []
         theirs = np.round(np.clip((X - self.low) / self.step, -1e9, 1e9)) * self.weights
         for some in blocks(len(X), len(ours)):
             squares = evaluate(None, theirs[some], ours)
             order = np.argsort(squares, axis=1, kind="stable")[:, :count]
-            found.append((order, np.sqrt(np.take_along_axis(squares, order, axis=1))))
-        order, distances = map(np.concatenate, zip(*found, strict=True))
+            neighbours.append((order, np.sqrt(np.take_along_axis(squares, order, axis=1))))
+        order, distances = map(np.concatenate, zip(*neighbours, strict=True))
         return order, distances
 
 

@@ -63,7 +63,7 @@ class Forecaster:
         errors, near, pooled = Neighbours.learn(tables, grid, z, _error_knots(z), 0.25, groups, seed)
         values, alike, _ = Neighbours.learn(tables, grid, y, _value_knots(y), 0.0, groups, seed + 1)
         errors, pooled = _with_far_tails(errors), _far_tails(pooled)
-        parts = [Histograms(errors.knots, own, rows.prediction, spread) for own in (pooled, near)]
+        parts = [Histograms(errors.knots, levels, rows.prediction, spread) for levels in (pooled, near)]
         parts.append(Histograms(values.knots, alike, np.zeros(len(y)), np.ones(len(y))))
         weights = _weights(parts, y, seed) if groups.max() + 1 >= _FEWEST else np.eye(3)[0]
         local = float(weights[1] / weights[:2].sum())

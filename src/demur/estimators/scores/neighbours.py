@@ -76,16 +76,16 @@ class Neighbours:
         def filled(trees: list[Tree]) -> "Neighbours":
             forest, inside = Forest.join(grid, trees, 0.0, 1.0), ~unseen[: len(trees)]
             seen = leaf_order(forest)[forest.leaves(table)].T[inside]
-            own = np.broadcast_to(bins, inside.shape)[inside]
+            seen_bins = np.broadcast_to(bins, inside.shape)[inside]
             sizes = np.bincount(seen, minlength=int((forest.cut == LEAF).sum())).astype(np.uint32)
-            return cls(knots, pooled, forest, sizes, own[np.lexsort((own, seen))], 1.0, blur)
+            return cls(knots, pooled, forest, sizes, seen_bins[np.lexsort((seen_bins, seen))], 1.0, blur)
 
         every = filled(trees := threaded(plant, range(grown)))
         by_tree = _levels(
             np.array([np.bincount(bins[~out], minlength=len(knots) - 1) for out in unseen]), blur
         )
-        own = every.leaves_of(asked)[unseen.T].reshape(rows, absent)
-        return filled(trees[:_KEPT]), _mean_of(every.by_leaf, own), unseen.T @ by_tree / absent
+        unseen_leaves = every.leaves_of(asked)[unseen.T].reshape(rows, absent)
+        return filled(trees[:_KEPT]), _mean_of(every.by_leaf, unseen_leaves), unseen.T @ by_tree / absent
 
     def __call__(self, table: Array) -> Array:
         """Each row's distribution function at the knots."""
@@ -138,8 +138,8 @@ def _mean_of(by_leaf: Array, leaves: Array) -> Array:
         return (by_leaf[leaves] * (1 / leaves.shape[1])).sum(axis=1)
 
     def part(some: slice) -> Array:
-        rows, trees = (own := leaves[some]).shape
-        entries = np.full(own.size, 1 / trees), own.ravel(), np.arange(rows + 1) * trees
+        rows, trees = (reached := leaves[some]).shape
+        entries = np.full(reached.size, 1 / trees), reached.ravel(), np.arange(rows + 1) * trees
         return sparse.csr_array(entries, shape=(rows, len(by_leaf))) @ by_leaf
 
     return np.vstack(threaded(part, blocks(len(leaves), by_leaf.shape[1], 2**20) or [slice(0)]))

@@ -43,7 +43,7 @@ class Problem:
         raise NotImplementedError
 
     def through(
-        self, y: Array, fit: Fit, column: Array, own: Callable[[], float]
+        self, y: Array, fit: Fit, column: Array, diagonal: Callable[[], float]
     ) -> Callable[[float], Fit | None]:
         """Give value -> the best fit with f(x) = value, or None, from k(xᵢ, x) and a way to get k(x, x)."""
         raise NotImplementedError
@@ -119,9 +119,9 @@ class _Dual(Problem):
         return self._fit(programme, c, alpha, offset, rtol)
 
     def through(
-        self, y: Array, fit: Fit, column: Array, own: Callable[[], float]
+        self, y: Array, fit: Fit, column: Array, diagonal: Callable[[], float]
     ) -> Callable[[float], Fit | None]:
-        offset, corner, start = self._offset(y), own(), np.append(fit.coef, 0.0)
+        offset, corner, start = self._offset(y), diagonal(), np.append(fit.coef, 0.0)
         if corner <= 0 and not self.fit_intercept:
             return lambda value: fit if value == 0 else None
         K = np.block([[self.K, column[:, None]], [column, corner]])
@@ -241,7 +241,7 @@ class Lasso(Problem):
         return self._fit(y, c, self._share @ y - self._means @ c, alpha)
 
     def through(
-        self, y: Array, fit: Fit, column: Array, own: Callable[[], float]
+        self, y: Array, fit: Fit, column: Array, diagonal: Callable[[], float]
     ) -> Callable[[float], Fit | None]:
         q, alpha, total, apart = self.correlations(y), fit.alpha, self.w.sum(), column - self._means
 

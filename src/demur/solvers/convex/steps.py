@@ -52,11 +52,11 @@ def sweep(
             high = max(high, g[k] + down[k])
         if high - low <= 2 * tol:
             return
-        row, own = K[i], curve[i]
+        row, curvature = K[i], curve[i]
         for k in range(n):
-            score[k] = max(g[k] + down[k] - low, 0.0) ** 2 / max(own + curve[k] - 2 * row[k], least)
+            score[k] = max(g[k] + down[k] - low, 0.0) ** 2 / max(curvature + curve[k] - 2 * row[k], least)
         j = _largest(bits)
-        step = (g[j] + down[j] - low) / max(own + curve[j] - 2 * row[j], least)
+        step = (g[j] + down[j] - low) / max(curvature + curve[j] - 2 * row[j], least)
         step = min(step, _stop(c[i], e[i], u[i], 1.0) - c[i], c[j] - _stop(c[j], e[j], u[j], -1.0))
         _move(K, d, e, u, c, g, up, down, i, 1.0, step)
         _move(K, d, e, u, c, g, up, down, j, -1.0, step)
@@ -162,8 +162,11 @@ def pivot(
         if j >= 0:
             sign[j], held[j] = (np.sign(c[j]) if c[j] != 0 else way), False
             pull[j] = -(g[j] + e[j] * sign[j])
-            column, own = _forward(R, K[j][F] + a[j] * a[F]), K[j, j] + d[j] + a[j] ** 2
-            R[:m, m], R[m, m] = column, np.sqrt(max(own - (column**2).sum(), 0.0) + JITTER * own + 1e-200)
+            column, diagonal = _forward(R, K[j][F] + a[j] * a[F]), K[j, j] + d[j] + a[j] ** 2
+            R[:m, m], R[m, m] = (
+                column,
+                np.sqrt(max(diagonal - (column**2).sum(), 0.0) + JITTER * diagonal + 1e-200),
+            )
             free[m] = j
             m += 1
         elif settled:

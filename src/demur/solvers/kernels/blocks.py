@@ -117,11 +117,11 @@ def _fill_squares(X: Array, columns: Array, lengths: Array | None, first: int, o
     """
     if lengths is not None and len(X) > 4:
         with np.errstate(over="ignore", invalid="ignore"):
-            own = np.einsum("ij,ij->i", X, X)[:, None]
+            row_lengths = np.einsum("ij,ij->i", X, X)[:, None]
             np.matmul(-2 * X, columns, out=out)
             out += lengths
-            out += own
-            rows, centers = np.divmod(np.flatnonzero(~(out > 2e-3 * own)), len(lengths))
+            out += row_lengths
+            rows, centers = np.divmod(np.flatnonzero(~(out > 2e-3 * row_lengths)), len(lengths))
             for some in blocks(len(rows), len(columns), _SHARE_BYTES):
                 apart = X[rows[some]] - columns.T[centers[some]]
                 out[rows[some], centers[some]] = np.einsum("ij,ij->i", apart, apart)

@@ -42,15 +42,15 @@ class KernelDoubt:
 
         A centre is then left out of the second for the group of the row that it lies on, or is nearest to.
         """
-        own = None if groups is None else (groups, groups[_rows_at(basis, X)])
+        excluded = None if groups is None else (groups, groups[_rows_at(basis, X)])
         if basis.kernel.family not in ORDER:
             return np.hstack(
-                threaded(lambda some: _of_similarity(basis, coef, X, own, some), shares(X, len(basis)))
+                threaded(lambda some: _of_similarity(basis, coef, X, excluded, some), shares(X, len(basis)))
             )
         family, columns, out = basis.kernel.family, basis.columns, np.empty((2, len(X)))
 
         def use(band: slice, squares: Array) -> None:
-            seen = np.where(own[0][band, None] == own[1], 1e100, squares) if own else squares
+            seen = np.where(excluded[0][band, None] == excluded[1], 1e100, squares) if excluded else squares
             if self.alpha:
                 out[1, band] = variance(ORDER[family], seen, columns, self.alpha)
             else:
@@ -68,13 +68,13 @@ def _rows_at(basis: Basis, X: Array) -> Array:
 
 
 def _of_similarity(
-    basis: Basis, coef: Array, X: Array, own: tuple[Array, Array] | None, some: slice
+    basis: Basis, coef: Array, X: Array, excluded: tuple[Array, Array] | None, some: slice
 ) -> Array:
     """For the Tanimoto kernel the doubt is how little weight the most similar centres have."""
     K = basis(X[some])
     prediction = np.einsum("ij,j->i", K, coef)
-    if own:
-        K[own[0][some, None] == own[1]] = 0.0
+    if excluded:
+        K[excluded[0][some, None] == excluded[1]] = 0.0
     return np.array([prediction, -np.square(np.square(K, out=K), out=K).sum(axis=1)])
 
 
@@ -93,8 +93,8 @@ def variance(order: int, squares: Array, columns: Array, alpha: float) -> Array:
     else:
         nearest, lanes = np.zeros(shape, np.int64), np.empty(_LANES, np.int64)
         _nearest(squares, squares.view(np.int64), lanes, np.full(shape, np.inf), nearest)
-    own = squares[np.arange(len(squares))[:, None], nearest]
-    return krige(order, columns, nearest, own, np.full(shape, alpha))[1]
+    near_squares = squares[np.arange(len(squares))[:, None], nearest]
+    return krige(order, columns, nearest, near_squares, np.full(shape, alpha))[1]
 
 
 @compiled(fastmath={"reassoc", "contract"}, _nrt=False)
@@ -118,8 +118,8 @@ def _nearest(squares: Array, bits: Array, lanes: Array, least: Array, nearest: A
             lanes[a] = _FURTHEST
         for start in range(0, width, _LANES):
             for m in range(np.uint64(_LANES if start + _LANES < width else width - start)):
-                own = row[np.uint64(start) + m]
-                lanes[m] = own if own < lanes[m] else lanes[m]
+                square = row[np.uint64(start) + m]
+                lanes[m] = square if square < lanes[m] else lanes[m]
         for a in range(_LANES):
             rank = 0
             for b in range(_LANES):

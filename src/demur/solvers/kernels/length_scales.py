@@ -129,7 +129,7 @@ def _search(
 
     def total(theta: Array, family: str, parts: list[Rows], gradient: bool = True) -> list:
         each = threaded(lambda part: evidence(theta, family, part, centered, gradient), parts)
-        return [sum(found[0] for found in each), sum(found[1] for found in each) if gradient else None]
+        return [sum(term[0] for term in each), sum(term[1] for term in each) if gradient else None]
 
     def descend(family: str, parts: list[Rows], theta: Array, steps: int) -> tuple[float, Array]:
         def loss(theta: Array) -> tuple[float, Array]:
@@ -148,16 +148,16 @@ def _search(
                 raise StopIteration
 
         options = {"maxiter": steps, "maxfun": 2 * steps, "maxcor": 20}
-        found = optimize.minimize(loss, theta, jac=True, bounds=limits, callback=settle, options=options)
+        optimum = optimize.minimize(loss, theta, jac=True, bounds=limits, callback=settle, options=options)
         # The limits on steps are deliberate, and rounding alone can end a line search near the optimum.
-        if not found.fun * size < _SINGULAR / 2:
+        if not optimum.fun * size < _SINGULAR / 2:
             warnings.warn(
                 f"The search for {family} length scales failed: the kernel matrix is singular to rounding, "
                 "most likely from uneven weights. Even out sample_weight, or give kernel and length_scale.",
                 DemurWarning,
                 stacklevel=2,
             )
-        return found.fun * size, found.x
+        return optimum.fun * size, optimum.x
 
     def split(theta: Array) -> list[Rows]:
         return _neighbourhoods(rows, np.exp(theta[:-1])) if quick else [rows]
@@ -166,19 +166,19 @@ def _search(
         return families[0], descend(families[0], split(theta), theta, 4)[1]
     few = rows.sample(_SCREEN * 3 // 4 if quick else _SCREEN, 0)
     middle = families[len(families) // 2]
-    found = {middle: descend(middle, [few], theta, 40)}
+    optima = {middle: descend(middle, [few], theta, 40)}
     for family in families:
         if family != middle:
-            start = found[middle][1].copy()
+            start = optima[middle][1].copy()
             start[:-1] += free * (_REACH[family] - _REACH[middle])
-            found[family] = descend(family, [few], start, 15)
+            optima[family] = descend(family, [few], start, 15)
     if few is rows:
-        family = min(found, key=lambda name: found[name][0])
-        return family, found[family][1]
-    parts = split(found[middle][1])
-    if len(found) > 1:
-        middle = min(found, key=lambda name: total(found[name][1], name, parts, False)[0])
-    return middle, descend(middle, parts, found[middle][1], 20)[1]
+        family = min(optima, key=lambda name: optima[name][0])
+        return family, optima[family][1]
+    parts = split(optima[middle][1])
+    if len(optima) > 1:
+        middle = min(optima, key=lambda name: total(optima[name][1], name, parts, False)[0])
+    return middle, descend(middle, parts, optima[middle][1], 20)[1]
 
 
 def _neighbourhoods(rows: Rows, scales: Array) -> list[Rows]:

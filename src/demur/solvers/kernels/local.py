@@ -58,21 +58,21 @@ class Local:
         """Each row's mean, and its signs of doubt."""
         return self.by(self._weights(self._tree, np.arange(len(self.basis)), X))
 
-    def by(self, found: Weights) -> tuple[Array, dict[str, Array]]:
+    def by(self, weights: Weights) -> tuple[Array, dict[str, Array]]:
         """The same from the rows' weights. A scatter is a variance among the neighbours."""
-        mean, level = found.mean(self.values), found.mean(self.targets)
+        mean, level = weights.mean(self.values), weights.mean(self.targets)
         return mean, {
-            "variance": found.variance,
-            "residual_scatter": found.mean(self.values, 2) - mean * mean,
-            "target_scatter": found.mean(self.targets, 2) - level * level,
+            "variance": weights.variance,
+            "residual_scatter": weights.mean(self.values, 2) - mean * mean,
+            "target_scatter": weights.mean(self.targets, 2) - level * level,
         }
 
     def held_out(self, X: Array, groups: Array, seed: int) -> Weights:
         """For the training rows X, each from centres outside its group."""
         out = Weights(np.empty((len(X), NEAR), int), np.empty((len(X), NEAR)), np.empty(len(X)))
         for test in folds(groups, 20, seed):
-            found = self.without(test, X[test])
-            out.nearest[test], out.weights[test], out.variance[test] = vars(found).values()
+            weights = self.without(test, X[test])
+            out.nearest[test], out.weights[test], out.variance[test] = vars(weights).values()
         return out
 
     def without(self, left_out: Array, X: Array) -> Weights:
@@ -106,8 +106,8 @@ def sharpened(kernel: Kernel, alpha: float, rows: Rows, values: Array, groups: A
     spread, least, best = np.log(kernel.scale / kernel.scale.min()), np.inf, kernel
     stretched = (kernel.scale * np.exp(np.minimum(by * spread, 10)) for by in _STRETCHES)
     for tried in (kernel, *(replace(kernel, scale=scale) for scale in stretched)):
-        found = Local.over(tried, alpha, rows, values).without(test, rows.X[test])
-        if (error := np.abs(found.mean(values) - values[test]) @ rows.w[test]) > (1 - _WORTH) * least:
+        weights = Local.over(tried, alpha, rows, values).without(test, rows.X[test])
+        if (error := np.abs(weights.mean(values) - values[test]) @ rows.w[test]) > (1 - _WORTH) * least:
             break
         least, best = error, tried
     return best

@@ -28,16 +28,16 @@ def contrasts(X: Array) -> Array:
     # The difference of two copies of a column would be nothing but rounding.
     pairs = _largest(np.where(strength < 1 - 1e-6, strength, 0), max(0.2, 4 / np.sqrt(n)), len(used))
     first, second = first[pairs], second[pairs]
-    found = [axes[:, first] - np.sign(correlation[first, second]) * axes[:, second]]
+    differences = [axes[:, first] - np.sign(correlation[first, second]) * axes[:, second]]
 
     if n >= 10 * len(used):
         values, vectors = linalg.eigh(correlation)
         whitening = (vectors / np.sqrt(values + 1e-3)) @ vectors.T
         inflation = np.square(whitening).sum(axis=0)  # 1 / (1 − R²) of a column on the others
-        found.append(whitening[:, _largest(inflation, 2.0, len(used))])
+        differences.append(whitening[:, _largest(inflation, 2.0, len(used))])
 
-    matrix = np.zeros((d, sum(part.shape[1] for part in found)))
-    matrix[used] = np.hstack(found) / deviation[:, None]
+    matrix = np.zeros((d, sum(part.shape[1] for part in differences)))
+    matrix[used] = np.hstack(differences) / deviation[:, None]
     return matrix
 
 

@@ -327,8 +327,8 @@ def _days(stamps: Array) -> Array:
 def _from_zoned(name: str, series: Foreign) -> Cells:
     """Instants in any zone are compared in UTC, as text with an offset is."""
     instants, clocks = (
-        _days(own.dt.replace_time_zone(None).to_numpy())
-        for own in (series.dt.convert_time_zone("UTC"), series)
+        _days(times.dt.replace_time_zone(None).to_numpy())
+        for times in (series.dt.convert_time_zone("UTC"), series)
     )
     cells = Cells(name, instants, dated=True, zoned=True)
     cells.zone, cells.offsets = series.dtype.time_zone, np.round((clocks - instants) * 1440) / 1440

@@ -59,17 +59,19 @@ def relations_for(table: Table, target: str, targets: Sequence[str] = ()) -> Cel
     places = [i for i in range(len(table.names)) if table.is_text(i) and _may_be_relations(table, i)]
     names = [*table.names, target, *targets]
     owners = {i: qualifies(table.names[i], [target, *names]) for i in places}
-    found = [i for i in places if owners[i] == target] or [i for i in places if owners[i] is None]
-    if (len(found) > 1 or len(targets) > 1) and target in table.names:
+    relations = [i for i in places if owners[i] == target] or [i for i in places if owners[i] is None]
+    if (len(relations) > 1 or len(targets) > 1) and target in table.names:
         at = table.names.index(target)
-        beside = [i for i in found if owners[i] == target or i == at - 1]
-        found = beside or [i for i in found if i == at + 1 and names[i + 1] not in targets]
-    if len(found) > 1 or (found and len(targets) > 1 and target not in table.names and not owners[found[0]]):
+        beside = [i for i in relations if owners[i] == target or i == at - 1]
+        relations = beside or [i for i in relations if i == at + 1 and names[i + 1] not in targets]
+    if len(relations) > 1 or (
+        relations and len(targets) > 1 and target not in table.names and not owners[relations[0]]
+    ):
         raise ValueError(
-            f"It is not clear which target {listing([table.names[i] for i in found])} marks as a limit. "
+            f"It is not clear which target {listing([table.names[i] for i in relations])} marks as a limit. "
             f"Name the column after its target, as in '{target} relation'."
         )
-    return table.cells(found[0]) if found else None
+    return table.cells(relations[0]) if relations else None
 
 
 def _may_be_relations(table: Table, position: int) -> bool:

@@ -110,8 +110,12 @@ class Column:
         if self.kind == "vector":
             return [f"{self.name}[{i}]" for i in range(self.width or 0)] + empty
         if self.kind == "category":
-            own = [f"{self.name}={level or '(empty)'}" for level in self.levels[: self.indicators]]
-            return [*own, f"{self.name}=(other)"] if len(self.levels) > self.indicators > 0 else own
+            indicators = [f"{self.name}={level or '(empty)'}" for level in self.levels[: self.indicators]]
+            return (
+                [*indicators, f"{self.name}=(other)"]
+                if len(self.levels) > self.indicators > 0
+                else indicators
+            )
         waves = [f"{self.name} ({cycle} {wave})" for cycle in self.cycles for wave in ("sin", "cos")]
         marks = [f"{self.name} (like {mark})" for mark in self.marks[:_MAX_MARKS]]
         if len(self.marks) > _MAX_MARKS:

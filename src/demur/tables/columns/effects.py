@@ -32,12 +32,12 @@ def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
     if column.kind == "sparse":
         return matrix_of(cells)[0]
     texts, codes = cells.distinct
-    found = [
+    by_text = [
         sorted((zlib.crc32(term.encode(errors="replace")), n) for term, n in _terms(column, text).items())
         for text in texts
     ]
-    sizes = np.array([len(terms) for terms in found], dtype=np.int64)
-    hashes, counts = np.array([pair for terms in found for pair in terms], np.int64).reshape(-1, 2).T
+    sizes = np.array([len(terms) for terms in by_text], dtype=np.int64)
+    hashes, counts = np.array([pair for terms in by_text for pair in terms], np.int64).reshape(-1, 2).T
     values = counts * np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
     ends = np.r_[0, np.cumsum(sizes)]
     return sparse.csr_array((values, hashes.copy(), ends), shape=(len(texts), 2**32))[codes]

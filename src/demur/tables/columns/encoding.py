@@ -30,10 +30,10 @@ def encode(column: Column, cells: Cells, out: Array) -> list[BadCells]:
 def _bad(
     column: Column, unreadable: Array, novel: _Novel, keys: Array, reason: Callable[[int], Reason]
 ) -> list[BadCells]:
-    found = {"unreadable": (Fault.UNREADABLE, unreadable)} | ({} if math.isinf(column.reach) else novel)
+    faults = {"unreadable": (Fault.UNREADABLE, unreadable)} | ({} if math.isinf(column.reach) else novel)
     return [
         BadCells(kind, fault, np.flatnonzero(bad), keys, reason)
-        for kind, (fault, bad) in found.items()
+        for kind, (fault, bad) in faults.items()
         if bad.any()
     ]
 
@@ -117,18 +117,18 @@ def _describe(column: Column, cells: Cells) -> list[molecules.Described | None]:
 
 def _encode_molecules(column: Column, cells: Cells, out: Array) -> list[BadCells]:
     """Whether a single molecule is familiar is left to the gate."""
-    found = _describe(column, cells)
-    for row, own in enumerate(found):
-        if own:
-            out[own.places, row] = own.values
-    forms = np.array([own.form if own else "unreadable" for own in found], dtype=str)
+    described = _describe(column, cells)
+    for row, molecule in enumerate(described):
+        if molecule:
+            out[molecule.places, row] = molecule.values
+    forms = np.array([one.form if one else "unreadable" for one in described], dtype=str)
     if not column.open and (forms == "salt").any():
         message = f"{column.name!r} has salts, and training had none. Each is read as its parent molecule."
         warnings.warn(message, DemurWarning, stacklevel=6)
 
     def reason(row: int) -> Reason:
         start = f"{column.name!r} is {quote(cells[row])}"
-        if found[row] is None:
+        if described[row] is None:
             return Reason("unreadable", f"{start}, not a molecule", column.name)
         detail = f"{start}, a salt or mixture with no clear parent, and training had none"
         return Reason("unfamiliar", detail, column.name)
@@ -153,8 +153,8 @@ def identity(column: Column, cells: Cells) -> Array:
         return np.nan_to_num(stacked_vectors(cells, column.width or 0), nan=_GAP)
     if column.kind == "molecule":
         sums = [
-            math.fsum(own.values * np.cos(own.places * 1.0)) if own else 0.0
-            for own in _describe(column, cells)
+            math.fsum(molecule.values * np.cos(molecule.places * 1.0)) if molecule else 0.0
+            for molecule in _describe(column, cells)
         ]
         return np.array(sums).reshape(-1, 1)
     values = np.full(len(cells), np.inf) if column.kind == "category" else column.values(cells)

@@ -43,11 +43,11 @@ def type_of(cells: Cells) -> str:
     if not len(cells.objects):
         return "datetime" if cells.dated else "integer" if cells.are_integers else "float"
     examples = {type(cell): cell for cell in cells.objects if type(cell) is str or not is_gap(cell)}
-    found = {
+    kinds = {
         "molecule" if is_molecule(cell) else next((n for n, t in _TYPES.items() if isinstance(cell, t)), "")
         for cell in examples.values()
     }
-    return "float" if found == set(_NUMERIC) else found.pop() if len(found) == 1 else ""
+    return "float" if kinds == set(_NUMERIC) else kinds.pop() if len(kinds) == 1 else ""
 
 
 def with_form(column: Column, cells: Cells) -> Column:
@@ -55,23 +55,23 @@ def with_form(column: Column, cells: Cells) -> Column:
     if column.kind in ("ignored", "sparse") or not (held := type_of(cells)):
         return replace(column, form=None)
     nulls = {type(cell) for cell in cells.objects if type(cell) is not str and is_gap(cell)}
-    found = Form(held, nones=nulls == {type(None)})
+    learned = Form(held, nones=nulls == {type(None)})
     if held in _NUMERIC and column.missing and cells.numbers is not None:
         coded = cells.numbers[among_codes(cells.numbers, column.missing)]
         if len(coded) and not np.isnan(cells.numbers).any():
-            found = replace(found, gap=as_text(coded[0]))
+            learned = replace(learned, gap=as_text(coded[0]))
     if held == "text":
         counts = Counter(cell for cell in cells.objects if isinstance(cell, str))
         texts = [text for text, _ in counts.most_common()]
         gaps = (text for text in texts if (not label(text) if column.levels else is_missing(text)))
-        found = replace(found, gap=None if nulls else next(gaps, None), spellings=_odd(column, texts))
+        learned = replace(learned, gap=None if nulls else next(gaps, None), spellings=_odd(column, texts))
     if column.kind == "date" and held != "date":
         zone = "" if column.zone == OWN else column.zone
-        found = replace(found, pattern=zone if held == "datetime" else _date_format(column, cells))
+        learned = replace(learned, pattern=zone if held == "datetime" else _date_format(column, cells))
     if column.kind == "number" and held == "text":
         read = np.flatnonzero(np.isfinite(column.values(cells)) & (column.marked(cells) < 0))
-        found = replace(found, pattern=cells[int(read[0])] if len(read) else "")
-    return replace(column, form=found)
+        learned = replace(learned, pattern=cells[int(read[0])] if len(read) else "")
+    return replace(column, form=learned)
 
 
 def _odd(column: Column, texts: list[str]) -> tuple[str, ...]:
@@ -99,7 +99,9 @@ def _format_of(text: str, moment: datetime) -> str:
     spellings = sorted({spelled.lower() for spelled, _ in parts} - {""}, key=len, reverse=True)
     pieces = re.split(f"({'|'.join(map(re.escape, spellings))})", text, flags=re.I)
     for i, piece in enumerate(pieces):
-        fits = (own for spelled, own in parts if spelled.lower() == piece.lower() and own not in pieces[:i])
+        fits = (
+            code for spelled, code in parts if spelled.lower() == piece.lower() and code not in pieces[:i]
+        )
         pieces[i] = next(fits, piece) if i % 2 else piece.replace("%", "%%")
     return "".join(pieces)
 
@@ -112,26 +114,26 @@ def _written(text: str, pattern: str) -> datetime | None:
 
 def as_trained(column: Column, cells: Cells) -> list[Foreign] | None:
     """The cells in the column's `form`, with None for a null. None if they have that form already."""
-    if (own := column.form) is None or not len(cells):
+    if (trained := column.form) is None or not len(cells):
         return None
     held = type_of(cells)
     if column.kind == "category":
-        found = _levels(column, own, cells)
-    elif own.type == "text" and column.kind in ("number", "date"):
-        found = _texts(column, own, cells, held == "text")
-    elif _needs_nothing(column, own, cells, held):
+        retyped = _levels(column, trained, cells)
+    elif trained.type == "text" and column.kind in ("number", "date"):
+        retyped = _texts(column, trained, cells, held == "text")
+    elif _needs_nothing(column, trained, cells, held):
         return None
     elif column.kind in ("number", "date"):
-        found = [_typed(column, own, value) for value in column.values(cells).tolist()]
-    elif own.type == "vector":
-        found = [v if np.isfinite(v[0]) else None for v in stacked_vectors(cells, column.width or 1)]
-        return [None if vector is None else vector.tolist() for vector in found]
+        retyped = [_typed(column, trained, value) for value in column.values(cells).tolist()]
+    elif trained.type == "vector":
+        retyped = [v if np.isfinite(v[0]) else None for v in stacked_vectors(cells, column.width or 1)]
+        return [None if vector is None else vector.tolist() for vector in retyped]
     else:
         texts = [cells[row] for row in range(len(cells))]
-        return [as_molecule(text) if own.type == "molecule" else text or own.gap for text in texts]
-    if held == own.type and all(map(_same, found, _given(cells))):
+        return [as_molecule(text) if trained.type == "molecule" else text or trained.gap for text in texts]
+    if held == trained.type and all(map(_same, retyped, _given(cells))):
         return None
-    return found
+    return retyped
 
 
 def _given(cells: Cells) -> list[Foreign]:
@@ -142,13 +144,13 @@ def _same(ours: object, given: object) -> bool:
     return is_gap(given) if ours is None else not is_gap(given) and ours == given
 
 
-def _needs_nothing(column: Column, own: Form, cells: Cells, held: str) -> bool:
-    if own.type == "datetime" and cells.zoned and column.zone != OWN:
-        return cells.zone == (own.pattern or "UTC") or _same_clock(column, cells)
-    if cells.numbers is None or held not in _NUMERIC or own.type not in _NUMERIC:
-        return held == own.type
-    gaps = np.isnan(cells.numbers) if own.gap else among_codes(cells.numbers, column.missing)
-    whole = own.type == "integer" and held == "float" and not (cells.numbers % 1).any()
+def _needs_nothing(column: Column, trained: Form, cells: Cells, held: str) -> bool:
+    if trained.type == "datetime" and cells.zoned and column.zone != OWN:
+        return cells.zone == (trained.pattern or "UTC") or _same_clock(column, cells)
+    if cells.numbers is None or held not in _NUMERIC or trained.type not in _NUMERIC:
+        return held == trained.type
+    gaps = np.isnan(cells.numbers) if trained.gap else among_codes(cells.numbers, column.missing)
+    whole = trained.type == "integer" and held == "float" and not (cells.numbers % 1).any()
     return not (whole or (column.missing and gaps.any()))
 
 
@@ -158,25 +160,25 @@ def _same_clock(column: Column, cells: Cells) -> bool:
     return np.allclose(offsets_in(column.zone, cells.numbers[known]), column.offsets(cells)[known])
 
 
-def _levels(column: Column, own: Form, cells: Cells) -> list[Foreign]:
+def _levels(column: Column, trained: Form, cells: Cells) -> list[Foreign]:
     """A spelling that training had is kept. A new level is left as it is."""
-    seen = set(own.spellings)
-    usual = {label(text): text for text in (*column.levels, *reversed(own.spellings))}
+    seen = set(trained.spellings)
+    usual = {label(text): text for text in (*column.levels, *reversed(trained.spellings))}
 
     def level(text: str) -> object:
         key = label(text)
-        if text in seen and (key or text.strip() or own.gap is not None):
+        if text in seen and (key or text.strip() or trained.gap is not None):
             return text
         if not key:
-            return own.gap
+            return trained.gap
         text = usual.get(key, text)
         with suppress(ValueError, KeyError):
-            return _FROM_TEXT[own.type](text)
+            return _FROM_TEXT[trained.type](text)
         return text
 
     texts, codes = cells.distinct
-    found = list(map(level, texts))
-    return [found[code] for code in codes.tolist()]
+    levels = list(map(level, texts))
+    return [levels[code] for code in codes.tolist()]
 
 
 _FROM_TEXT: dict[str, Any] = {
@@ -188,31 +190,33 @@ _FROM_TEXT: dict[str, Any] = {
 }
 
 
-def _texts(column: Column, own: Form, cells: Cells, are_texts: bool) -> list[Foreign]:
+def _texts(column: Column, trained: Form, cells: Cells, are_texts: bool) -> list[Foreign]:
     """Numbers or dates that were text in training. Marks, and cells that cannot be read, are left alone."""
     values, marked = column.values(cells).tolist(), (column.marked(cells) >= 0).tolist()
     offsets = column.offsets(cells) if column.kind == "date" else np.zeros(len(cells))
     if column.zoned:
         instants = np.nan_to_num(values, posinf=0)
         offsets = local_times(column.zone, instants, offsets) - instants if column.zone else instants * 0
-    other_mark, found = "," if column.decimal == "." else ".", list[str | None]()
+    other_mark, respelled = "," if column.decimal == "." else ".", list[str | None]()
     for row, value in enumerate(values):
         text = cells[row]
         if math.isnan(value) and not marked[row]:
-            kept = are_texts and not is_gap(cells.objects[row]) and (own.gap is None and text.strip())
-            found.append(text if kept or not is_missing(text) else own.gap)
-        elif marked[row] or math.isinf(value) or not own.pattern:
-            found.append(text)
+            kept = are_texts and not is_gap(cells.objects[row]) and (trained.gap is None and text.strip())
+            respelled.append(text if kept or not is_missing(text) else trained.gap)
+        elif marked[row] or math.isinf(value) or not trained.pattern:
+            respelled.append(text)
         elif column.kind == "date":
             moment = as_moment(value, offsets[row])
-            written = _written(text, own.pattern)
+            written = _written(text, trained.pattern)
             as_wanted = written and written == moment and written.utcoffset() == moment.utcoffset()
-            found.append(text if as_wanted else moment.strftime(own.pattern))
-        elif are_texts and form(text) == form(own.pattern) and (column.grouped or other_mark not in text):
-            found.append(text)
+            respelled.append(text if as_wanted else moment.strftime(trained.pattern))
+        elif are_texts and form(text) == form(trained.pattern) and (column.grouped or other_mark not in text):
+            respelled.append(text)
         else:
-            found.append(_like(own.pattern, value * 100 if column.unit == "%" else value, column.decimal))
-    return found
+            respelled.append(
+                _like(trained.pattern, value * 100 if column.unit == "%" else value, column.decimal)
+            )
+    return respelled
 
 
 def _like(example: str, value: float, decimal: str) -> str:
@@ -220,16 +224,16 @@ def _like(example: str, value: float, decimal: str) -> str:
     return DIGITS.sub(digits, re.sub(r"[-()]|(?<=\d)[' ](?=\d)", "", example), 1)
 
 
-def _typed(column: Column, own: Form, value: float) -> object:
+def _typed(column: Column, trained: Form, value: float) -> object:
     if not math.isfinite(value):
-        if own.gap is None or math.isinf(value):
+        if trained.gap is None or math.isinf(value):
             return None
-        value = float(own.gap)
+        value = float(trained.gap)
     elif column.kind == "date":
         moment = as_moment(value, 0.0 if column.zoned else math.nan)
-        if own.type in _NUMERIC:
-            return int(moment.strftime(own.pattern or "%Y%m%d"))
-        if own.type == "date":
+        if trained.type in _NUMERIC:
+            return int(moment.strftime(trained.pattern or "%Y%m%d"))
+        if trained.type == "date":
             return moment.date()
-        return moment.astimezone(as_tzinfo(own.pattern)) if column.zoned else moment
-    return int(value) if own.type == "integer" and not value % 1 and abs(value) < 2**63 else value
+        return moment.astimezone(as_tzinfo(trained.pattern)) if column.zoned else moment
+    return int(value) if trained.type == "integer" and not value % 1 and abs(value) < 2**63 else value

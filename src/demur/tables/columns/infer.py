@@ -167,9 +167,9 @@ def _vector(cells: Cells, length: int) -> Column:
 
 
 def _with_codes(column: Column, values: Array, context: Context) -> Column:
-    found = () if context.keep_codes else tuple(c for c in plain_codes(values) if c not in context.missing)
-    notes = [column.note, *(f"{shown(code)} read as a gap" for code in found)]
-    return replace(column, missing=context.missing + found, note="; ".join(filter(None, notes)))
+    codes = () if context.keep_codes else tuple(c for c in plain_codes(values) if c not in context.missing)
+    notes = [column.note, *(f"{shown(code)} read as a gap" for code in codes)]
+    return replace(column, missing=context.missing + codes, note="; ".join(filter(None, notes)))
 
 
 def _are_recurring_ids(values: Array) -> bool:
@@ -185,8 +185,8 @@ def as_entity(cells: Cells) -> Column:
 
 def as_category(column: Column, cells: Cells) -> Column:
     """A column of entities, for a model that is to take its rows as independent."""
-    found = _category(cells, asked=False)
-    return with_form(replace(found, name=column.name), cells)
+    category = _category(cells, asked=False)
+    return with_form(replace(category, name=column.name), cells)
 
 
 def _sparse(cells: Cells) -> Column:

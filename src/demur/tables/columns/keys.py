@@ -24,12 +24,12 @@ def as_key(value: object) -> str:
         return str(UUID(bytes=value)) if len(value) == 16 else value.decode(errors="backslashreplace")
     if not label(text := as_text(value).strip()):
         return ""
-    if found := _MOMENT.match(text):
+    if stamp := _MOMENT.match(text):
         with suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text)
             moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-            if found[1]:  # digits past the microsecond, which a datetime drops
-                return moment.isoformat(" ", "microseconds") + found[1]
+            if stamp[1]:  # digits past the microsecond, which a datetime drops
+                return moment.isoformat(" ", "microseconds") + stamp[1]
             return str(moment).removesuffix(" 00:00:00")
     return label(text) if re.fullmatch(r"-?\d+\.0+", text) else text
 

@@ -31,9 +31,9 @@ def find_marks(strays: Mapping[str, int], rows: int) -> tuple[str, ...]:
         shapes[_shape(text)] += count
         forms[form(text)] += count
         examples.setdefault(form(text), text.strip())
-    found = [examples[key] for key, _ in forms.most_common()]
-    slips = {text for text in found if shapes[_shape(text)] == 1 and unbounded(text) == text}
-    return tuple(found if len(slips) > max(2, _MANY * rows) else (t for t in found if t not in slips))
+    marks = [examples[key] for key, _ in forms.most_common()]
+    slips = {text for text in marks if shapes[_shape(text)] == 1 and unbounded(text) == text}
+    return tuple(marks if len(slips) > max(2, _MANY * rows) else (t for t in marks if t not in slips))
 
 
 def _shape(text: str) -> str:

@@ -67,9 +67,13 @@ class Probes:
 
     @classmethod
     def taken(cls, smiles: tuple[str, ...] = _PROBES) -> "Probes":
-        found = [_describe(text, True, False) or Described(np.zeros(0), np.zeros(0), "") for text in smiles]
-        places = tuple(tuple(own.places.tolist()) for own in found)
-        return cls(_rdkit().base.rdkitVersion, smiles, places, tuple(tuple(o.values.tolist()) for o in found))
+        described = [
+            _describe(text, True, False) or Described(np.zeros(0), np.zeros(0), "") for text in smiles
+        ]
+        places = tuple(tuple(molecule.places.tolist()) for molecule in described)
+        return cls(
+            _rdkit().base.rdkitVersion, smiles, places, tuple(tuple(o.values.tolist()) for o in described)
+        )
 
     def check(self) -> None:
         """Refuse to go on if the RDKit that is installed describes them otherwise."""
@@ -98,7 +102,7 @@ _checked = WeakValueDictionary[int, Probes]()
 def look_like_smiles(texts: list[str], name: str = "") -> bool:
     """Whether nearly all are molecules, and many have the rings or branches that no code has."""
     some = [text.strip() for text in texts[:: len(texts) // 200 + 1] if not is_missing(text)]
-    spelled = [found[1] for text in some if (found := _SMILES.fullmatch(text)) and re.search("[CcNO]", text)]
+    spelled = [match[1] for text in some if (match := _SMILES.fullmatch(text)) and re.search("[CcNO]", text)]
     branched = sum(bool(re.search(r"[(=]|c\d", text)) for text in spelled)
     least = 0.0 if "smiles" in name.lower() else 0.05 if sum(map(len, spelled)) > 6 * len(some) else 0.3
     if len(some) < 5 or branched < least * len(some):

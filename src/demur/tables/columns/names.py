@@ -18,12 +18,12 @@ def find_column(names: Sequence[str], wanted: str) -> str:
     """The one of `names` that `wanted` means. An exact match wins."""
     if wanted in names:
         return wanted
-    found = [name for name in names if str(name).strip() == wanted.strip()]
-    found = found or [name for name in names if fold(str(name)) == fold(wanted)]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise ValueError(f"{wanted!r} could be any of the columns {listing(found)}. Rename all but one.")
+    matches = [name for name in names if str(name).strip() == wanted.strip()]
+    matches = matches or [name for name in names if fold(str(name)) == fold(wanted)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{wanted!r} could be any of the columns {listing(matches)}. Rename all but one.")
     folded = {fold(str(name)): name for name in names}
     near = difflib.get_close_matches(fold(wanted), folded, n=1)
     hint = f"Did you mean {folded[near[0]]!r}?" if near else f"The columns are {listing(names)}."

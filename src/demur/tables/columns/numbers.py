@@ -51,8 +51,8 @@ def is_currency(unit: str) -> bool:
 
 def attached_word(text: str) -> str:
     """The word straight after a cell's digits, which is a unit only if its column bears that out."""
-    found = _DRESSED.fullmatch(_normalised(text))
-    return found["unit"] or "" if found and not found["space"] else ""
+    match = _DRESSED.fullmatch(_normalised(text))
+    return match["unit"] or "" if match and not match["space"] else ""
 
 
 def _normalised(text: str) -> str:

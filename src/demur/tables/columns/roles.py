@@ -52,10 +52,10 @@ def order_from_text(given: Array) -> Array:
 def _times(cells: Cells, column: Column, positions: Array) -> Array:
     values = column.values(cells)
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
-        found = quote(cells[int(bad[0])]) if np.isinf(values[bad[0]]) else "empty"
+        example = quote(cells[int(bad[0])]) if np.isinf(values[bad[0]]) else "empty"
         raise ValueError(
             f"Column {cells.name!r} orders the rows, so each needs a number or a date, but data row "
-            f"{positions[bad[0]] + 1} is {found}. Fill it in, or choose another column."
+            f"{positions[bad[0]] + 1} is {example}. Fill it in, or choose another column."
         )
     yearless = column.kind == "date" and len(cells) and date_text(values[0]).startswith(NO_YEAR)
     if yearless and NO_YEAR[2:] not in cells[0]:
@@ -83,7 +83,7 @@ def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
     y = y[rows]
     if len(rows) < 10 or y.min() == y.max():
         return []
-    found, y, ranks = [], _standard(y), _ranks(y)
+    suspects, y, ranks = [], _standard(y), _ranks(y)
     for index, column in enumerate(schema.columns):
         block = matrix[np.ix_(rows, np.flatnonzero(schema.sources == index))]
         if column.kind == "category" and 3 * block.shape[1] <= len(rows):
@@ -93,8 +93,8 @@ def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
         else:
             continue
         if share > 0.999:
-            found.append(column.name)
-    return found
+            suspects.append(column.name)
+    return suspects
 
 
 def _standard(values: Array) -> Array:

@@ -120,11 +120,11 @@ class Schema:
     def narrowed(self, X: Foreign) -> "Schema":
         """The same types and spellings, with the ranges, medians, gaps and levels of the rows X alone."""
         table = self.table(X)
-        found = {}
+        changed = {}
         for i, position in self.positions(table).items():
             column = remeasure(self.columns[i], cells := table.cells(position))
-            found[i] = with_form(column, cells) if self.columns[i].form else column
-        return replace(self.with_columns(found), effects={})
+            changed[i] = with_form(column, cells) if self.columns[i].form else column
+        return replace(self.with_columns(changed), effects={})
 
     def unlearned(self) -> "Schema":
         """The same with no feature that is learned from the target, and so with no text."""
@@ -140,8 +140,10 @@ class Schema:
 
     def without_entities(self, X: Foreign, kept: Collection[int] = ()) -> "Schema":
         """The same, with each column of entities but those `kept` read as a category."""
-        found = {i: as_category(self.columns[i], self.cells(X, i)) for i in self.entities if i not in kept}
-        return self.with_columns(found)
+        categories = {
+            i: as_category(self.columns[i], self.cells(X, i)) for i in self.entities if i not in kept
+        }
+        return self.with_columns(categories)
 
     def with_columns(self, changed: Mapping[int, Column]) -> "Schema":
         columns = tuple(changed.get(i, column) for i, column in enumerate(self.columns))
@@ -172,7 +174,7 @@ class Schema:
 
     def position(self, column: str | int) -> int:
         """Which of the columns a user means, by its name or its place."""
-        names = [own.name for own in self.columns]
+        names = [known.name for known in self.columns]
         if isinstance(column, int | np.integer) and str(column) not in names and 0 <= column < len(names):
             return int(column)
         return names.index(find_column(names, str(column)))
@@ -247,19 +249,23 @@ class Schema:
         if given is not None and limits is not None and ((given >= limits[0]) & (given <= limits[1])).all():
             return Encoded.sound(np.ascontiguousarray(given))
         features = np.zeros((len(self.names), table.rows))
-        found, start = [], 0
+        bad, start = [], 0
         for index, column in enumerate(self.columns):
             if not column.features:
                 continue
             stop = start + len(column.features)
-            own = table.cells(positions[index]) if index in positions else _assumed(column, table.rows)
-            found += self._encode_column(index, self._respelled(index, table), own, features[start:stop])
+            column_cells = (
+                table.cells(positions[index]) if index in positions else _assumed(column, table.rows)
+            )
+            bad += self._encode_column(
+                index, self._respelled(index, table), column_cells, features[start:stop]
+            )
             start = stop
         rows = Encoded.sound(np.ascontiguousarray(features.T))
         counts = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int))
-        for cells in found:
+        for cells in bad:
             counts[cells.kind][cells.rows] += 1
-        for cells in found:
+        for cells in bad:
             rows.blame(cells, cells.rows[counts[cells.kind][cells.rows] > self.allowed.get(cells.kind, 0)])
         return rows
 
@@ -280,10 +286,10 @@ class Schema:
         for index, column in enumerate(self.columns):
             if column.features:
                 if index not in positions or not (
-                    own := plain_features(column, record.get(table.labels[positions[index]]))
+                    features := plain_features(column, record.get(table.labels[positions[index]]))
                 ):
                     return []
-                row += own
+                row += features
         return row
 
     def cells(self, X: Foreign, index: int) -> Cells:
@@ -310,22 +316,22 @@ class Schema:
         table = Table(X)
         if table.sparse is not None or (self.columns[0].kind == "sparse" and not self.named):
             return X
-        found, where = self.positions(table), {name: i for i, name in enumerate(table.names)}
-        for i, position in found.items():
-            own = self.columns[i].form
-            if own and (cells := as_trained(self._respelled(i, table), table.cells(position))):
-                X = with_cells(X, position, cells, own.type, own.nones)
+        places, where = self.positions(table), {name: i for i, name in enumerate(table.names)}
+        for i, position in places.items():
+            form = self.columns[i].form
+            if form and (cells := as_trained(self._respelled(i, table), table.cells(position))):
+                X = with_cells(X, position, cells, form.type, form.nones)
         if not self._by_name(table):
             return X
         for i, column in enumerate(self.columns):
-            if i not in found and column.role != RELATION:
+            if i not in places and column.role != RELATION:
                 with suppress(ValueError):
-                    found[i] = where[column.name] if column.name in where else self._find(table, column.name)
-        given = [table.labels[found[i]] for i in sorted(found)]
+                    places[i] = where[column.name] if column.name in where else self._find(table, column.name)
+        given = [table.labels[places[i]] for i in sorted(places)]
         if isinstance(X, np.ndarray):
             return X[given]
         return select(
-            X, given, [self._label(i, label) for i, label in zip(sorted(found), given, strict=True)]
+            X, given, [self._label(i, label) for i, label in zip(sorted(places), given, strict=True)]
         )
 
     def _wanted(self, labels: list[Any]) -> list[Any]:
@@ -355,12 +361,12 @@ class Schema:
         used = {i: c.name for i, c in enumerate(self.columns) if c.kind != "ignored" or i in wanted}
         if self._by_name(table):
             where = {name: i for i, name in enumerate(table.names)}
-            found, varied = {}, not all(self.columns[i].is_constant for i in used)
+            places, varied = {}, not all(self.columns[i].is_constant for i in used)
             for i, name in used.items():
                 # A constant taught the model nothing, so it is checked only where it is given.
                 with suppress(ValueError) if varied and self.columns[i].is_constant else nullcontext():
-                    found[i] = where[name] if name in where else self._find(table, name)
-            return found
+                    places[i] = where[name] if name in where else self._find(table, name)
+            return places
         if len(table.names) != len(self.columns):
             raise ValueError(
                 f"X has {len(table.names)} features, but {owner} is expecting {len(self.columns)} "

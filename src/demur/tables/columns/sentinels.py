@@ -26,14 +26,14 @@ def plain_codes(values: Array) -> tuple[float, ...]:
     repeated_end = max(np.count_nonzero(known == end) for end in (known.min(), known.max())) > 1
     if not (repeated_end or np.isin(_NINES, known).any()):
         return ()
-    found = {code for code in suspect_codes(known) if _is_usual(code) or (code == -1 and _amounts(known))}
+    usual = {code for code in suspect_codes(known) if _is_usual(code) or (code == -1 and _amounts(known))}
     if len(nines := np.intersect1d(_NINES, known)):
         # Among real values on both sides of it, a code shows only by how often it comes.
         others = np.unique(known[~np.isin(known, nines)], return_counts=True)[1]
-        found |= {
+        usual |= {
             float(code) for code in nines if (known == code).sum() > 5 * np.quantile(np.r_[1, others], 0.99)
         }
-    return tuple(sorted(found))
+    return tuple(sorted(usual))
 
 
 def _is_usual(code: float) -> bool:

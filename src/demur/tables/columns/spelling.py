@@ -45,8 +45,8 @@ class Speller:
             cells = self._table.cells(position, limit=1000)
             if cells.numbers is None:
                 counts = present(cells)
-                if 2 * len(found := parsed(counts, parse)) > len(counts):
-                    yield from found.values()
+                if 2 * len(readable := parsed(counts, parse)) > len(counts):
+                    yield from readable.values()
 
     @cached_property
     def table_mark(self) -> str | None:

@@ -29,14 +29,14 @@ def target_column(frame: Foreign, name: str, decimal: str | None, missing: tuple
     values = read_truth(cells, column).value
     good, strays = np.isfinite(values).sum(), np.isinf(values)
     if not good or strays.sum() > good:
-        found = f"it has the likes of {quote(cells[int(strays.argmax())])}" if strays.any() else "it is empty"
-        raise ValueError(f"Column {cells.name!r} must hold numbers, but {found}. Choose another column.")
+        why = f"it has the likes of {quote(cells[int(strays.argmax())])}" if strays.any() else "it is empty"
+        raise ValueError(f"Column {cells.name!r} must hold numbers, but {why}. Choose another column.")
     return measure(column, cells, values)
 
 
 def read_targets(frame: Foreign, columns: Sequence[Column], decimal: str | None = None) -> Truth:
     """A column for each target, with NaN where it is empty or cannot be read."""
-    table, found = Table(frame), []
+    table, truths = Table(frame), []
     names = [find_column(table.names, column.name) for column in columns]
     for name, column in zip(names, columns, strict=True):
         cells = table.find(name)
@@ -44,8 +44,8 @@ def read_targets(frame: Foreign, columns: Sequence[Column], decimal: str | None 
             column = replace(_spelled(cells, Speller(table, decimal)), missing=column.missing)
         truth = read_truth(cells, _respelled(column, decimal))
         ends = (np.where(np.isinf(truth.value), np.nan, end) for end in (truth.value, truth.other_end))
-        found.append(with_relations(Truth.between(*ends), relations_for(table, name, names), name))
-    return Truth.side_by_side(found)
+        truths.append(with_relations(Truth.between(*ends), relations_for(table, name, names), name))
+    return Truth.side_by_side(truths)
 
 
 def _spelled(cells: Cells, speller: Speller) -> Column:
@@ -65,8 +65,10 @@ def as_truth(y: Foreign, X: Foreign = None, gaps: bool = False) -> Truth:
     if is_several(y):
         frame, names = nw.from_native(y, eager_only=True, pass_through=True), list(map(str, target_names(y)))
         is_frame = isinstance(frame, nw.DataFrame)
-        given = [own.to_native() for own in frame.iter_columns()] if is_frame else _columns_of(y)
-        return Truth.side_by_side([_one(own, X, True, n, names) for own, n in zip(given, names, strict=True)])
+        given = [series.to_native() for series in frame.iter_columns()] if is_frame else _columns_of(y)
+        return Truth.side_by_side(
+            [_one(column, X, True, n, names) for column, n in zip(given, names, strict=True)]
+        )
     return _one(y, X, gaps, name_of(y), ())
 
 

@@ -28,7 +28,7 @@ _WEEKDAYS = (
 _WORDS = (
     dict.fromkeys(["t", "at", "of", "de", "um", "à", "uhr", "st", "nd", "rd", "th", "er"], "")
     | {day[:end]: "" for day in _WEEKDAYS.split() for end in (3, 4, 5, None)}
-    | {own[:end]: name for name, all_ in _MONTHS.items() for own in all_.split() for end in (3, 4, None)}
+    | {word[:end]: name for name, all_ in _MONTHS.items() for word in all_.split() for end in (3, 4, None)}
     | dict.fromkeys(["z", "utc", "gmt", "ut"], "z")
 )
 del _WORDS["jui"]  # June or July
@@ -72,9 +72,9 @@ def split_timestamp(text: str) -> Timestamp | None:
     text = " ".join(re.sub(r"[^\W\d_]+", lambda word: f" {_WORDS.get(word[0], '?')} ", text).split())
     if late := _YEAR_LAST.fullmatch(text := text.strip(",. ")):
         text = f"{late[1]} {late[3] or NO_YEAR} {late[2]}"
-    if not (found := _STAMP.fullmatch(text)):
+    if not (match := _STAMP.fullmatch(text)):
         return None
-    part = found.groupdict("")
+    part = match.groupdict("")
     if (hour := int(part["hour"] or 0)) > (12 if half else 24):
         return None
     if half:

@@ -19,9 +19,9 @@ def _vector(cell: object) -> Array | None:
     if not isinstance(cell, SEQUENCES):
         if is_missing(text := as_text(cell)):
             return None
-        if not (found := _BRACKETED.fullmatch(text)):
+        if not (match := _BRACKETED.fullmatch(text)):
             return _NOT_NUMBERS
-        cell = "".join(found.groups("")).replace(",", " ").split()
+        cell = "".join(match.groups("")).replace(",", " ").split()
     elif len(cell) and isinstance(cell[0], str):
         return _NOT_NUMBERS
     try:
@@ -39,16 +39,18 @@ def common_length(cells: Cells) -> int:
     """The length of nearly all the cells, if they are vectors of numbers. Else 0."""
     if cells.numbers is not None:
         return 0
-    found = [own for own in _each(cells, range(0, len(cells), len(cells) // 300 + 1)) if own is not None]
-    lengths = Counter(len(own) for own in found if not np.isinf(own).any())
-    return next((length for length, count in lengths.items() if count >= 0.95 * len(found)), 0)
+    vectors = [
+        vector for vector in _each(cells, range(0, len(cells), len(cells) // 300 + 1)) if vector is not None
+    ]
+    lengths = Counter(len(vector) for vector in vectors if not np.isinf(vector).any())
+    return next((length for length, count in lengths.items() if count >= 0.95 * len(vectors)), 0)
 
 
 def stacked_vectors(cells: Cells, length: int) -> Array:
     """A row for each cell: NaN for a gap, and infinite if it is not `length` finite numbers."""
     matrix = np.full((len(cells), length), np.nan)
-    for row, own in enumerate(_each(cells, range(len(cells)))):
-        if own is not None:
-            whole = len(own) == length and (np.isfinite(own).all() or np.isnan(own).all())
-            matrix[row] = own if whole else np.inf
+    for row, vector in enumerate(_each(cells, range(len(cells)))):
+        if vector is not None:
+            whole = len(vector) == length and (np.isfinite(vector).all() or np.isnan(vector).all())
+            matrix[row] = vector if whole else np.inf
     return matrix

@@ -34,12 +34,12 @@ def find_zone(instants: Array, offsets: Array, name: str = "") -> str:
     some = order[np.r_[changes, changes + 1, : len(order) : len(order) // 100 + 1]]
     # Zones that agree so far may part later. The rules that most of them share are the likeliest.
     later, by_rules = instants.max() + np.arange(0, 730, 7), defaultdict(list)
-    for own in sorted(available_timezones()):
+    for zone in sorted(available_timezones()):
         pairs = zip(instants[some].tolist(), offsets[some].tolist(), strict=True)
-        if own.startswith(_AREAS) and all(abs(_offset(ZoneInfo(own), at) - o) < _MINUTE for at, o in pairs):
-            by_rules[offsets_in(own, later).tobytes()].append(own)
+        if zone.startswith(_AREAS) and all(abs(_offset(ZoneInfo(zone), at) - o) < _MINUTE for at, o in pairs):
+            by_rules[offsets_in(zone, later).tobytes()].append(zone)
     alike = max(by_rules.values(), key=len, default=[OWN])
-    return next((own for area in _AREAS for own in alike if own.startswith(area)), OWN)
+    return next((candidate for area in _AREAS for candidate in alike if candidate.startswith(area)), OWN)
 
 
 def _is_known(name: str) -> bool:

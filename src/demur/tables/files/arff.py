@@ -40,9 +40,9 @@ class _Attribute:
 
     @classmethod
     def declared(cls, line: str) -> "_Attribute":
-        if not (found := _DECLARATION.fullmatch(line)):
+        if not (match := _DECLARATION.fullmatch(line)):
             raise ValueError("not an attribute")
-        name, kind = _unquoted(found[1]), found[2]
+        name, kind = _unquoted(match[1]), match[2]
         if kind.startswith("{") and "}" in kind:
             return cls(name, False, tuple(map(_unquoted, _split(kind[1 : kind.rindex("}")]))))
         if not (known := re.match(r"(?i)(numeric|real|integer)|string|date", kind)):
@@ -85,7 +85,9 @@ def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[str]) -
         numbered = enumerate(map(str.strip, lines()), 1)
         return islice(((number, line) for number, line in numbered if line and line[0] != "%"), start, None)
 
-    declarations = takewhile(lambda own: not own[1].lower().startswith("@data"), content(1))
+    declarations = takewhile(
+        lambda numbered_line: not numbered_line[1].lower().startswith("@data"), content(1)
+    )
     attributes = list(parsed(declarations, _Attribute.declared))
     if not attributes:
         raise ValueError(f"{name} is ARFF with no attributes. Export it again.")
@@ -100,8 +102,8 @@ def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[str]) -
 
 
 def _row(attributes: list[_Attribute], line: str) -> list[str | float | None]:
-    if " %" in line and (found := _UNCOMMENTED.match(line)):
-        line = found[0].strip()
+    if " %" in line and (match := _UNCOMMENTED.match(line)):
+        line = match[0].strip()
     line = _WEIGHT.sub("", line) if line.endswith("}") else line
     if line.startswith("{") and line.endswith("}"):
         cells = [attribute.absent for attribute in attributes]
@@ -129,7 +131,7 @@ def _unquoted(cell: str) -> str:
 
 def _date_form(kind: str) -> str | None:
     """A declared date's Java pattern as `strptime` takes it, if it has only the usual letters."""
-    if not (found := re.fullmatch(r"(?i)date\s+([\"']?)(.+)\1", kind)):
+    if not (match := re.fullmatch(r"(?i)date\s+([\"']?)(.+)\1", kind)):
         return None
-    form = re.sub("|".join(_DATE_PARTS), lambda part: _DATE_PARTS[part[0]], found[2])
+    form = re.sub("|".join(_DATE_PARTS), lambda part: _DATE_PARTS[part[0]], match[2])
     return None if re.search(r"(?<!%)[A-SU-Za-z]", form) else form.replace("'", "")

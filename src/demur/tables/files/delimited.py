@@ -59,11 +59,11 @@ def open_delimited(
                 f"{name} has a quote that is never closed, or a cell of over 128 kB, in the row that starts "
                 f"on line {line}. Mend that row."
             ) from error
-        if spanning and (remark := f"a quoted cell spans lines (first: line {spanning})") not in found:
-            found.append(remark)
+        if spanning and (remark := f"a quoted cell spans lines (first: line {spanning})") not in read_notes:
+            read_notes.append(remark)
 
-    found = [f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}", *notes]
-    source = grid_source(name, rows, layout.header, expect, found)
+    read_notes = [f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}", *notes]
+    source = grid_source(name, rows, layout.header, expect, read_notes)
     if delimiter != ",":
         return source if delimiter == " " else replace(source, dialect=Dialect(delimiter))
     marked = {COMMA_SEPARATED: b""}

@@ -39,12 +39,12 @@ def uncalculated(path: Path, title: str) -> list[Place]:
         with archive.open(member) as stream:
             for place, result in _results(stream):
                 columns[place[1]][place] = result
-    found = []
+    uncalculated_cells = []
     for results in columns.values():
         # A 0 among other results was calculated, even in a workbook that asks to be calculated again.
         absent = {None, "0"} if stale and set(results.values()) <= {None, "0"} else {None}
-        found += [place for place, result in results.items() if result in absent]
-    return sorted(found)
+        uncalculated_cells += [place for place, result in results.items() if result in absent]
+    return sorted(uncalculated_cells)
 
 
 def _results(stream: IO[bytes]) -> Iterator[tuple[Place, str | None]]:

@@ -23,8 +23,8 @@ def grid_source(
     opening = list(islice((row for row in rows() if not _is_blank(row)), 200))
     if not opening:
         raise ValueError(f"{name} is empty. Export it again.")
-    names, start, found = find_heading(opening, header, expect)
-    notes += found
+    names, start, heading_notes = find_heading(opening, header, expect)
+    notes += heading_notes
     width = len(names)
 
     def body() -> Iterator[Row]:

@@ -97,7 +97,7 @@ def _block_above(rows: list[Row]) -> int:
 
     Such a block tells of the site or the instrument. Its rows are unlike the table's, or there is only one.
     """
-    body, found = rows[len(rows) // 2 :][:40], 0
+    body, end = rows[len(rows) // 2 :][:40], 0
     width = median_high(map(reach, body))
     numeric = [j for j in range(width) if _holds_values(body, j)]
 
@@ -116,8 +116,8 @@ def _block_above(rows: list[Row]) -> int:
         names = {cell.strip() for cell in row if not is_missing(cell)}
         named = _words_over_values([row, *body]) >= len(numeric) - (not row[0].strip())
         if named and len(names) >= max(2, 0.8 * width) and not _bracketed(row):
-            found = i
-    return found
+            end = i
+    return end
 
 
 def _is_reading(cell: str) -> bool:

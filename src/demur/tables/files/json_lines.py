@@ -29,9 +29,11 @@ def open_json_lines(
     def chunks() -> Iterator[Chunk]:
         for index, chunk in enumerate(in_chunks(lines())):
             numbered = enumerate(chunk, index * CHUNK + 1)
-            found = _at_once(chunk) or [own for n, line in numbered for own in _on_line(line, n, name, torn)]
-            if found:
-                yield found
+            records = _at_once(chunk) or [
+                record for n, line in numbered for record in _on_line(line, n, name, torn)
+            ]
+            if records:
+                yield records
 
     source = named_source(chunks, expect, ["JSON Lines", *notes])
     if torn and not source.names:

@@ -236,7 +236,7 @@ def _doubts(sample: source.Sample, targets: tuple[Column, ...], drawn: int) -> l
         f"{name!r} all but gives the target away. If it will not be known when you predict, "
         f"drop it ({ignore})."
         for name in dict.fromkeys(
-            name for own in y.reshape(len(y), -1).T for name in giveaways(schema, matrix, own)
+            name for target in y.reshape(len(y), -1).T for name in giveaways(schema, matrix, target)
         )
     ]
     doubts += sample.doubts

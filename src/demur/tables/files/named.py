@@ -28,8 +28,8 @@ def named_source(chunks: Callable[[], Iterator[Chunk]], expect: Sequence[str], n
     shapes, seen, size = Counter[tuple[str, ...]](), set[str](), 0
     held: list[tuple[int, dict[str, pa.Array]]] | None = []
     for chunk in chunks():
-        shapes.update(own := _shapes(chunk))
-        seen.update(present := set[str]().union(*own))
+        shapes.update(chunk_shapes := _shapes(chunk))
+        seen.update(present := set[str]().union(*chunk_shapes))
         if held is not None and len(seen) <= _MOST_NAMES and size < _HELD_BYTES:
             held.append((len(chunk), _columns(chunk, present)))
             size += sum(column.nbytes for column in held[-1][1].values())
@@ -37,13 +37,13 @@ def named_source(chunks: Callable[[], Iterator[Chunk]], expect: Sequence[str], n
             held = None
     spellings = _spellings(shapes, expect, notes)
     names, wanted = tidy(map(_encodable, spellings)), set[str]().union(*spellings.values())
-    fractional = [bool(held) and _is_fractional(own, held or []) for own in spellings.values()]
+    fractional = [bool(held) and _is_fractional(spelled, held or []) for spelled in spellings.values()]
 
     def read(rows: int) -> Iterator[pa.Table]:
-        fresh = ((len(own), _columns(own, wanted & set[str]().union(*_shapes(own)))) for own in chunks())
+        fresh = ((len(lot), _columns(lot, wanted & set[str]().union(*_shapes(lot)))) for lot in chunks())
         for count, columns in fresh if held is None else held:
-            found = ([columns[name] for name in own if name in columns] for own in spellings.values())
-            table = pa.table(list(map(partial(_merged, count), found, fractional)), names=names)
+            parts = ([columns[name] for name in spelled if name in columns] for spelled in spellings.values())
+            table = pa.table(list(map(partial(_merged, count), parts, fractional)), names=names)
             yield from (table.slice(start, rows) for start in range(0, count, rows))
 
     return OpenFile(names, notes, read)
@@ -95,8 +95,11 @@ def _columns(chunk: Chunk, names: Iterable[str]) -> dict[str, pa.Array]:
     """Each is of floats, or else of text as `as_text` spells it. A cell that is not there is null."""
     if isinstance(chunk, list):
         return {name: _column([record.get(name) for record in chunk]) for name in names}
-    found = {name: chunk[name].combine_chunks() for name in names}
-    return {name: own if own.type == pa.float64() else own.cast(pa.string()) for name, own in found.items()}
+    arrays = {name: chunk[name].combine_chunks() for name in names}
+    return {
+        name: array if array.type == pa.float64() else array.cast(pa.string())
+        for name, array in arrays.items()
+    }
 
 
 def _column(cells: list[object]) -> pa.Array:

@@ -202,8 +202,8 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
             )
     import pyarrow.dataset as ds
 
-    found = sorted(map(Path, ds.dataset(root, schema=pa.schema([])).files))
-    files = [p.relative_to(root) for p in found if p.name.lower().endswith(_TEXT) or _is_parquet(p, str(p))]
+    entries = sorted(map(Path, ds.dataset(root, schema=pa.schema([])).files))
+    files = [p.relative_to(root) for p in entries if p.name.lower().endswith(_TEXT) or _is_parquet(p, str(p))]
     if not files:
         raise ValueError(f"The folder {folder} has no CSV or Parquet files. Name a file instead.")
     # The keys are read as text and typed like any other cells, so that site=007 keeps its zeros.
@@ -217,17 +217,17 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
         keys = {
             key: pa.scalar(values.get(key), pa.string()) for key in hive.schema.names if key not in part.names
         }
-        own = [*part.names, *keys]
-        names = names or own
-        spelled = {fold(column): column for column in own}
-        order = [column if column in own else spelled.get(fold(column), column) for column in names]
-        if odd := sorted(set(order) ^ set(own)):
+        file_names = [*part.names, *keys]
+        names = names or file_names
+        spelled = {fold(column): column for column in file_names}
+        order = [column if column in file_names else spelled.get(fold(column), column) for column in names]
+        if odd := sorted(set(order) ^ set(file_names)):
             raise ValueError(
                 f"{file} and {files[0]} in {folder} differ in {listing(odd)}. Move one of them out."
             )
         parts.append((file, part, keys, order))
     notes = [f"{counted(len(files), 'file')}, in order of name", *parts[0][1].notes]
-    if others := sorted({str(p.relative_to(root)) for p in found} - set(map(str, files))):
+    if others := sorted({str(p.relative_to(root)) for p in entries} - set(map(str, files))):
         notes.append(f"skipped the files that are not CSV or Parquet: {listing(others, 4)}")
 
     def read(size: int) -> Iterator[pa.Table]:

@@ -49,10 +49,10 @@ def _record(chem: Any, block: str) -> Record:
     properties = {name: value.strip() for name, value in fields}
     molecule = chem.MolFromMolBlock(structure + end)
     smiles = _NO_STRUCTURE if molecule is None else chem.MolToSmiles(molecule)
-    own = {"smiles": smiles, "title": structure.partition("\n")[0].strip()}
+    built_in = {"smiles": smiles, "title": structure.partition("\n")[0].strip()}
     # A property with one of these names stands in for ours.
     for name in properties:
-        if fold(name) in own:
-            ours = own.pop(fold(name))
+        if fold(name) in built_in:
+            ours = built_in.pop(fold(name))
             properties[name] = properties[name] or ours
-    return {name: value for name, value in own.items() if value or name == "smiles"} | properties
+    return {name: value for name, value in built_in.items() if value or name == "smiles"} | properties

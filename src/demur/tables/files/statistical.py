@@ -25,7 +25,7 @@ _STARTS = {
 
 def statistical_format(path: Path, start: bytes) -> str | None:
     """The reader for a file, by its opening bytes. Some formats have none of their own."""
-    known = (own for mark, own in _STARTS.items() if start.startswith(mark))
+    known = (format_name for mark, format_name in _STARTS.items() if start.startswith(mark))
     return next(known, _SUFFIXES.get(path.suffix.lower()))
 
 
@@ -38,16 +38,21 @@ def open_statistical(path: Path, name: str, kind: str, layout: Layout) -> OpenFi
         labels = about.variable_value_labels
         if kind == "sas7bdat" and (catalog := _catalog(path)):
             formats = library.read_sas7bcat(str(catalog), output_format="dict", **encoding)[1].value_labels
-            labels = {column: formats.get(own, {}) for column, own in about.variable_to_label.items()}
+            labels = {
+                column: formats.get(label_set, {}) for column, label_set in about.variable_to_label.items()
+            }
             notes.append(f"value labels from {catalog.name}")
     except (library.ReadstatError, library.PyreadstatError, UnicodeError, OverflowError) as error:
         raise ValueError(
             f"{name} cannot be read as a {package} file ({error}). Copy or export it again."
         ) from error
     names = tidy(cells)
-    found = [_column(list(own), labels.get(column, {})) for column, own in cells.items()]
-    fields = [pa.field(own, a.type, metadata=codes) for own, (a, codes) in zip(names, found, strict=True)]
-    table = pa.table([array for array, _ in found], pa.schema(fields))
+    columns = [_column(list(values), labels.get(column, {})) for column, values in cells.items()]
+    fields = [
+        pa.field(field_name, a.type, metadata=codes)
+        for field_name, (a, codes) in zip(names, columns, strict=True)
+    ]
+    table = pa.table([array for array, _ in columns], pa.schema(fields))
 
     def read(size: int) -> Iterator[pa.Table]:
         return (table.slice(start, size) for start in range(0, len(table), size))
@@ -58,7 +63,7 @@ def open_statistical(path: Path, name: str, kind: str, layout: Layout) -> OpenFi
 def _catalog(path: Path) -> Path | None:
     """SAS keeps value labels in a file of their own."""
     beside = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
-    return next((own for own in beside if own.is_file()), None)
+    return next((sibling for sibling in beside if sibling.is_file()), None)
 
 
 def _column(cells: list[Any], labels: Mapping[Any, str]) -> tuple[pa.Array, dict[bytes, str] | None]:

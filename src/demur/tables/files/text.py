@@ -82,12 +82,12 @@ def _encoding(path: Path, name: str) -> str:
         sample = sample[: end - end % 2]
     # All of the sample must decode, but only one character is judged as prose, which a table is not.
     # Judging more takes "£5" in UTF-8 for Windows-1252.
-    found = charset_normalizer.from_bytes(
+    guess = charset_normalizer.from_bytes(
         sample, steps=1, chunk_size=1, threshold=10.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    if found is None:
+    if guess is None:
         raise _not_text(name, "UTF-8 or Windows-1252")
-    return found.encoding
+    return guess.encoding
 
 
 def _lines(path: Path, name: str, encoding: str) -> Iterator[str]:

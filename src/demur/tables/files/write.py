@@ -110,7 +110,7 @@ def unguarded(table: pa.Table) -> pa.Table:
         rest = pc.utf8_slice_codeunits(text, 1)
         return pc.if_else(pc.and_(quoted, _is_risky(rest)), rest, text)
 
-    columns = [plain(own) if pa.types.is_string(own.type) else own for own in table.columns]
+    columns = [plain(column) if pa.types.is_string(column.type) else column for column in table.columns]
     names = plain(pa.array(table.column_names, pa.string())).to_pylist()
     return pa.table(columns, names=names, metadata=table.schema.metadata)
 

@@ -32,15 +32,15 @@ class SetAside:
     def of(cls, sample: Batch, units: Units, held: Array) -> "SetAside":
         hashes = hashes_of(sample.X, sample.y)[units.equal != "replicates"]
         # A row that others equal by chance is known by its position alone.
-        own = np.unique(hashes[held][units.sharing(hashes)[held] == 1])
+        lone = np.unique(hashes[held][units.sharing(hashes)[held] == 1])
         return cls(
-            sample.position[held], own, None if sample.group is None else np.unique(sample.group[held])
+            sample.position[held], lone, None if sample.group is None else np.unique(sample.group[held])
         )
 
     def holds(self, batch: Batch, features: Array, labelled: Array) -> Array:
-        found = _among(batch.position, self.positions) | _among(features, self.hashes)
-        found |= _among(labelled, self.hashes)
-        return found if self.groups is None else found | _among(batch.group, self.groups)
+        held = _among(batch.position, self.positions) | _among(features, self.hashes)
+        held |= _among(labelled, self.hashes)
+        return held if self.groups is None else held | _among(batch.group, self.groups)
 
 
 def _among(values: Any, ascending: Array) -> Array:

@@ -37,10 +37,10 @@ def notes_on_codes(
     schema: Schema, batch: Batch, targets: Sequence[str], codes: Sequence[Codes], given: Codes
 ) -> tuple[str, ...]:
     """A sentence on each code that was found, and on each number that may be one."""
-    found, suspects = defaultdict[float, list[str]](list), defaultdict[float, list[str]](list)
-    for name, own in [*zip(targets, codes, strict=True), *((c.name, c.missing) for c in schema.columns)]:
-        for code in set(own) - set(given):
-            found[code].append(name)
+    coded, suspects = defaultdict[float, list[str]](list), defaultdict[float, list[str]](list)
+    for name, missing in [*zip(targets, codes, strict=True), *((c.name, c.missing) for c in schema.columns)]:
+        for code in set(missing) - set(given):
+            coded[code].append(name)
     step, firsts = len(batch) // _ROWS + 1, np.searchsorted(schema.sources, range(len(schema.columns)))
     measured = np.where(batch.truth.censored, np.nan, batch.y)[::step]
     numbers = [
@@ -53,7 +53,7 @@ def notes_on_codes(
             suspects[code].append(name)
     keep = f"If it is a real value, give {option('keep_codes', True)}."
     return (
-        *(f"{shown(c)} in {listing(found[c], 4)} is read as a missing value. {keep}" for c in sorted(found)),
+        *(f"{shown(c)} in {listing(coded[c], 4)} is read as a missing value. {keep}" for c in sorted(coded)),
         *(
             f"{shown(c)} in {listing(suspects[c], 4)} is read as a number. If it stands for a missing value, "
             f"leave those cells empty, or read the file with {option('missing', [shown(c)])}."

@@ -65,18 +65,18 @@ class Sample:
         """The same `screened`, with the names that the y of a call has."""
         several = target_names(y) if self.batch.y.ndim == 2 else ()
         name, features = name_of(y).strip(), tuple(column.name for column in self.schema.columns)
-        found = replace(self, targets=several).screened(list(map(str, several)) or [name or "y"], keep_codes)
+        sample = replace(self, targets=several).screened(list(map(str, several)) or [name or "y"], keep_codes)
         # A target with a feature's name was made from it, as tomorrow's value is, and is not that column.
         if not name or several or fold(name) in map(fold, features):
-            return found
-        target = Column(name, "number", missing=found.codes[0])
-        return replace(found, origin=Origin(target, features, found.total))
+            return sample
+        target = Column(name, "number", missing=sample.codes[0])
+        return replace(sample, origin=Origin(target, features, sample.total))
 
     def screened(self, targets: Sequence[str], keep_codes: bool, given: Codes = ()) -> "Sample":
         """The same without the true values that are codes for a gap, and with a note on each code."""
         batch, schema, total, doubts = self.batch, self.schema, self.total, self.doubts
         assumed = self.assumptions
-        codes = [given if keep_codes else given + own for own in target_codes(batch.truth)]
+        codes = [given if keep_codes else given + detected for detected in target_codes(batch.truth)]
         batch = batch.with_truth(without_codes(batch.truth, codes))
         if not (known := batch.truth.known).all() and any(codes):
             doubts += dropped(batch.position[~known], "whose true value is a code for a gap", not self.whole)

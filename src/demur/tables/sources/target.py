@@ -43,8 +43,8 @@ def only(index: int, together: bool, batch: Batch) -> Batch:
     """The rows that have one of the targets, with that as their y."""
     gaps = np.isnan(batch.y)
     train_only = ~batch.calibrates | gaps.any(axis=1) if together else batch.train_only
-    own = batch.truth[:, index]
-    return replace(batch, train_only=train_only).with_truth(Truth.between(own.value, own.other_end))[
+    truth = batch.truth[:, index]
+    return replace(batch, train_only=train_only).with_truth(Truth.between(truth.value, truth.other_end))[
         ~gaps[:, index]
     ]
 
