@@ -59,3 +59,7 @@ def test_released_flags_still_work(release):
     for name, released in release["commands"].items():
         assert [flag for flag in released if flag not in today[name]] == [], name
         assert [flag for flag in today[name] if flag[1] and flag not in released] == [], name
+
+
+if __name__ == "__main__":
+    print(json.dumps({"python": signatures(), "commands": flags()}))

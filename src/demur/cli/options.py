@@ -39,7 +39,7 @@ class ModelFile(NamedTuple):
     trust: bool = False
 
 
-class Usual(float):
+class DefaultShare(float):
     """A default, as distinct from the same number typed."""
 
 
@@ -66,7 +66,7 @@ def limit_of(text: str) -> Amount:
 
 
 def share_of(text: str) -> float:
-    if isinstance(text, Usual):
+    if isinstance(text, DefaultShare):
         return text
     share = _number(text)
     if not 0 < share.value <= 1 or share.name:
@@ -81,11 +81,11 @@ def rows_or_share(text: str) -> float:
     return number.value
 
 
-def promised(text: str, metavar: str, parser: Callable[[str], Any] = share_of) -> Any:
+def promise_option(text: str, metavar: str, parser: Callable[[str], Any] = share_of) -> Any:
     return Option(help=text, metavar=metavar, parser=parser, rich_help_panel="The promise")
 
 
-def typed(text: str, metavar: str = "COLUMN") -> Any:
+def column_option(text: str, metavar: str = "COLUMN") -> Any:
     return Option(help=f"{text} Repeat it for more.", metavar=metavar, rich_help_panel="Column types")
 
 
@@ -108,7 +108,7 @@ def _switch(name: str, text: str) -> Any:
 
 
 def _amounts(text: str, metavar: str = "T", parser: Callable[[str], Any] = tolerance_of) -> Any:
-    return Annotated[list[Amount] | None, promised(text, metavar, parser)]
+    return Annotated[list[Amount] | None, promise_option(text, metavar, parser)]
 
 
 _AIM = {
@@ -118,30 +118,32 @@ _AIM = {
     ),
     "under": _amounts("How far below the true value a prediction may be. Alone, it frees the other side."),
     "over": _amounts("How far above the true value a prediction may be."),
-    "coverage": Annotated[float | None, promised("The share of rows to answer, such as 0.8 or 80%.", "C")],
+    "coverage": Annotated[
+        float | None, promise_option("The share of rows to answer, such as 0.8 or 80%.", "C")
+    ],
 }
 _REQUEST = _AIM | {
     "relative": _switch("--relative", "State the tolerance as a share."),
     "at_least": _amounts("Say whether each row passes: is the target at least this?", "LIMIT", limit_of),
     "at_most": _amounts("The same for an upper limit.", "LIMIT", limit_of),
     "reliability": Annotated[
-        float, promised("The share of answers that are right; with a limit, 0.95 by default.", "R")
+        float, promise_option("The share of answers that are right; with a limit, 0.95 by default.", "R")
     ],
     "fail_reliability": Annotated[
-        float | None, promised("With a limit, that of the fails, if it differs.", "R")
+        float | None, promise_option("With a limit, that of the fails, if it differs.", "R")
     ],
-    "confidence": Annotated[float, promised("How sure the promise must be.", "C")],
+    "confidence": Annotated[float, promise_option("How sure the promise must be.", "C")],
     "each": Annotated[
         str | None,
-        promised("Promise it for each value of this column, or band of: prediction.", "COLUMN", str),
+        promise_option("Promise it for each value of this column, or band of: prediction.", "COLUMN", str),
     ],
     "together": _switch("--together", "Answer only where all the targets are within tolerance together."),
     "holdout": _switch("--holdout", "Set rows aside, for an exact promise."),
     "miss_cost": Annotated[
-        float | None, promised("The price of an answer beyond the tolerance.", "X", float)
+        float | None, promise_option("The price of an answer beyond the tolerance.", "X", float)
     ],
     "decline_cost": Annotated[
-        float | None, promised("That of a decline. The cheapest promise is chosen.", "X", float)
+        float | None, promise_option("That of a decline. The cheapest promise is chosen.", "X", float)
     ],
     "answer": Annotated[
         Literal["auto", "mean"] | None,
@@ -151,8 +153,8 @@ _REQUEST = _AIM | {
         Literal["auto", "linear", "log"] | None,
         Option(help="auto models a skewed target in logs if that helps."),
     ],
-    "rises_with": Annotated[list[str] | None, typed("More of this column never lowers the answer.")],
-    "falls_with": Annotated[list[str] | None, typed("More of this column never raises the answer.")],
+    "rises_with": Annotated[list[str] | None, column_option("More of this column never lowers the answer.")],
+    "falls_with": Annotated[list[str] | None, column_option("More of this column never raises the answer.")],
     "adaptive": _switch("--adaptive", "Keep the promise through drift, by learning from `demur update`."),
     "model": Annotated[
         Literal["blend", "kernel", "linear", "huber", "epsilon", "sparse"], Option(help="The regressor.")
@@ -163,16 +165,20 @@ _REQUEST = _AIM | {
     ],
     "lowest": Annotated[float | None, Option(help="The least value that the target can take.", metavar="Y")],
     "highest": Annotated[float | None, Option(help="The greatest.", metavar="Y")],
-    "exempt": Annotated[list[str] | None, typed("Let no value in this column make a row unfamiliar.")],
+    "exempt": Annotated[
+        list[str] | None, column_option("Let no value in this column make a row unfamiliar.")
+    ],
 }
 _TYPES = {
-    "number": Annotated[list[str] | None, typed("Read this column as numbers.")],
-    "date": Annotated[list[str] | None, typed("Read this column as dates.")],
-    "category": Annotated[list[str] | None, typed("Read this column as categories.")],
-    "text": Annotated[list[str] | None, typed("Read this column as free text.")],
-    "molecule": Annotated[list[str] | None, typed("Read this column as SMILES.")],
-    "ignore": Annotated[list[str] | None, typed("Leave this column out.")],
-    "missing": Annotated[list[float] | None, typed("Read this number, such as -999, as a gap.", "CODE")],
+    "number": Annotated[list[str] | None, column_option("Read this column as numbers.")],
+    "date": Annotated[list[str] | None, column_option("Read this column as dates.")],
+    "category": Annotated[list[str] | None, column_option("Read this column as categories.")],
+    "text": Annotated[list[str] | None, column_option("Read this column as free text.")],
+    "molecule": Annotated[list[str] | None, column_option("Read this column as SMILES.")],
+    "ignore": Annotated[list[str] | None, column_option("Leave this column out.")],
+    "missing": Annotated[
+        list[float] | None, column_option("Read this number, such as -999, as a gap.", "CODE")
+    ],
     "keep_codes": Annotated[
         bool,
         Option(
@@ -184,7 +190,12 @@ _TYPES = {
 }
 # A command with one of these parameters gets all of that group's options.
 _GROUPS: dict[str, dict[str, Any]] = {"aim": _AIM, "request": _REQUEST, "types": _TYPES, "layout": _LAYOUT}
-_DEFAULTS = {"reliability": Usual(0.9), "confidence": Usual(0.95), "model": "blend", "gate": 1.0}
+_DEFAULTS = {
+    "reliability": DefaultShare(0.9),
+    "confidence": DefaultShare(0.95),
+    "model": "blend",
+    "gate": 1.0,
+}
 _DEFAULTS |= dict.fromkeys(
     ("relative", "together", "holdout", "adaptive", "keep_codes", "as_json", "quiet"), False
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import demur
-from demur.cli.options import Amount, Usual
+from demur.cli.options import Amount, DefaultShare
 
 if TYPE_CHECKING:
     from demur.estimators.life import Promising
@@ -29,7 +29,7 @@ _NOT_ADAPTIVE = ("holdout", "confidence", "target_scale", "rises_with", "falls_w
 def refuse(given: Mapping[str, object], why: str) -> None:
     """Refuse the first of these flags that was given."""
     for name, value in given.items():
-        if value and not isinstance(value, Usual):
+        if value and not isinstance(value, DefaultShare):
             raise typer.BadParameter(f"--{name.replace('_', '-')} {why} Drop one.")
 
 
@@ -71,7 +71,7 @@ def estimator_for(request: SimpleNamespace, copies: bool | None = None) -> "Prom
     common = {"gate": request.gate, "exempt": request.exempt or None, "each": request.each}
     common["target_range"] = None if (ends := (request.lowest, request.highest)) == (None, None) else ends
     if limited:
-        passes = 0.95 if isinstance(request.reliability, Usual) else request.reliability
+        passes = 0.95 if isinstance(request.reliability, DefaultShare) else request.reliability
         terms = limit_in(request.at_least, request.at_most)
         terms["reliability"] = (passes, request.fail_reliability or passes)
     else:

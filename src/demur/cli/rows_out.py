@@ -32,8 +32,8 @@ def dialect_for(voice: Voice, source: OpenFile, layout: Layout, output: Path | N
     traits = {"semicolons": dialect.delimiter == ";", "decimal commas": dialect.decimal == ","}
     if differences := [trait for trait, holds in traits.items() if holds]:
         voice.note(
-            f"The input has {' and '.join(differences)}, and the output will not. For a spreadsheet that expects "
-            f"them, add {option('keep_dialect', True)}, or write .xlsx."
+            f"The input has {' and '.join(differences)}, and the output will not. For a spreadsheet that "
+            f"expects them, add {option('keep_dialect', True)}, or write .xlsx."
         )
     return PLAIN
 

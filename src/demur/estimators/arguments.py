@@ -41,7 +41,7 @@ def plain_names(exempt: Columns) -> tuple[str | int, ...]:
 
 def check_gate(gate: object) -> float:
     if not (isinstance(gate, Real) and 1 <= float(gate) <= math.inf):
-        raise ValueError(f"gate must be a number from 1, or inf to turn it off, not {gate!r}.")
+        raise ValueError(f"{option('gate')} must be a number from 1, or inf to turn it off, not {gate!r}.")
     return float(gate)
 
 

@@ -1,4 +1,4 @@
-"""What the presets of the flow share. They decide from `parts_`, and never from their arguments."""
+"""What the presets of the flow share. They decide from `state_`, and never from their arguments."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -101,10 +101,12 @@ def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
     model, used = trained.model, np.flatnonzero(~aside)[trained.index]
     if aside.any() or model.schema.effects:
         batch = batch.with_encoding(model.schema.encode(batch.table))
-    typical = _one_of_each(units[used], batch.calibrates[used] | ~batch.calibrates[used].any(), plan.seed)
+    one_per_unit = _one_of_each(
+        units[used], batch.calibrates[used] | ~batch.calibrates[used].any(), plan.seed
+    )
     assumptions = _assumed(sample, units) + model.predictor.assumptions(model.arranged(batch))
     if time is None and not plan.shuffled:
-        time = order_that_matters(model, batch, used[typical], trained.held_out[typical], plan.seed)
+        time = order_that_matters(model, batch, used[one_per_unit], trained.held_out[one_per_unit], plan.seed)
 
     if time is not None:
         evidence = _tried_later(plan, replace(sample, batch=batch), units, time, model, assumptions)
@@ -112,19 +114,24 @@ def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
         report("calibrating", int(aside.sum()))
         chosen = _one_of_each(units, aside & batch.calibrates, plan.seed)
         evidence = _evidence(
-            batch, units, chosen, model.assess(batch[chosen])[0], _reference(trained, typical), assumptions
+            batch,
+            units,
+            chosen,
+            model.assess(batch[chosen])[0],
+            _reference(trained, one_per_unit),
+            assumptions,
         )
     else:
         evidence = _evidence(
             batch,
             units,
-            used[typical],
-            trained.as_new[typical],
-            _reference(trained, typical),
+            used[one_per_unit],
+            trained.as_new[one_per_unit],
+            _reference(trained, one_per_unit),
             ("loo", *assumptions),
         )
         evidence = replace(
-            evidence, held_out=None if trained.as_new is trained.held_out else trained.held_out[typical]
+            evidence, held_out=None if trained.as_new is trained.held_out else trained.held_out[one_per_unit]
         )
 
     saw = np.flatnonzero(~aside) if trained.whole or trained.saw_all else used
@@ -149,9 +156,15 @@ def _settled(sample: Sample, plan: Plan) -> Sample:
 
 
 def _train(
-    plan: Plan, sample: Sample, units: Units, aside: Array, limits: Range, source: Source | None, honest: bool
+    plan: Plan,
+    sample: Sample,
+    units: Units,
+    aside: Array,
+    limits: Range,
+    source: Source | None,
+    calibrates_itself: bool,
 ) -> Trained:
-    """Fit to the rows that are not set aside. `honest`: their held-out results are to calibrate it."""
+    """Fit to the rows that are not set aside. If it `calibrates_itself`, no held-out result may leak."""
     batch, kept = sample.batch[~aside], units[np.flatnonzero(~aside)]
     # Rows that are set aside have a say in each column's type and spelling, and in nothing else.
     schema = sample.schema.narrowed(batch.table) if aside.any() else sample.schema
@@ -170,7 +183,7 @@ def _train(
             training, stream=Remainder(source, schema, left_out, count, training.batch.rows, prepare)
         )
     learned = plan.learner.fit(training)
-    if honest and (prepared.tobit or (schema.effects and not learned.predictor.reads_table)):
+    if calibrates_itself and (prepared.tobit or (schema.effects and not learned.predictor.reads_table)):
         learned = cross_fitted(plan.learner, prepared, training, learned)
     if floor is not None:
         logs = training.batch.rows.y
@@ -277,7 +290,7 @@ def _fresh(head: Head, batch: Batch, units: Units, copies: bool | None) -> Array
 
 
 def shifted(tested: Tested, pool: Batch, rows: Assessment, seed: int) -> Tested:
-    """The same, with the evidence weighted to resemble a pool, of whose `rows` this was said."""
+    """Weight the evidence to resemble a `pool`. `rows` is the model's assessment of the pool."""
     report("weighing the calibration rows", len(tested.X))
     schema = tested.model.schema
     columns = [schema.columns[source].name for source in schema.sources]
@@ -314,8 +327,8 @@ def _one_of_each(units: Units, among: Array, seed: int) -> Array:
     return rows[units[rows].representatives(seed)]
 
 
-def _reference(trained: Trained, typical: Array) -> Assessment:
-    return trained.as_new[typical[sample_positions(len(typical), _REFERENCE_ROWS, 0)]]
+def _reference(trained: Trained, one_per_unit: Array) -> Assessment:
+    return trained.as_new[one_per_unit[sample_positions(len(one_per_unit), _REFERENCE_ROWS, 0)]]
 
 
 def _evidence(

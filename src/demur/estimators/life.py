@@ -44,7 +44,7 @@ class State(Protocol):
 
     @property
     def names(self) -> tuple[Name, ...]:
-        """Those of several targets. A lone one has none."""
+        """The targets' names, or empty for a single target."""
 
     @property
     def models(self) -> tuple[Model, ...]: ...
@@ -68,7 +68,7 @@ class State(Protocol):
     def predict(self, X: Foreign, owner: str = ...) -> list[Array]: ...
 
     def after(self, labelled: Batch, said: Decisions) -> Self:
-        """The state once it has the true values of rows, of which this was `said`."""
+        """The state after learning these labels. `said` has the decisions that were made for their rows."""
 
 
 S = TypeVar("S", bound=State)
@@ -94,7 +94,10 @@ def by_target(state: State, values: Sequence[T]) -> T | dict[Name, T]:
 
 
 class Promising(Declining, Generic[S]):
-    """An estimator that decides from its `state_`, and never from its arguments."""
+    """An estimator with a promise. It decides from its `state_`, and never from its arguments.
+
+    Its two kinds are `Certified`, whose promise is fixed, and `AdaptiveRegressor`.
+    """
 
     state_: S
 

@@ -21,7 +21,7 @@ _FOLDS = 5
 class Prepared:
     """A schema with its learned effects, the rows as a learner is to see them, and what imputed those.
 
-    With a `floor`, the learner sees the logarithm of each value, or of that if it is less.
+    With a `floor`, the learner sees log(max(y, floor)).
     """
 
     schema: Schema

@@ -208,6 +208,7 @@ class SelectiveRegressor(Certified):
             bool(self.relative),
         )
         if self.costs is None:
+            # The request gets this share of the chance of error, and the offers of other promises the rest.
             own_share = 0.8 if self.tolerance is None else 0.9
             return [
                 Binomial(t.tolerance, t.coverage, relative, t.reliability, confidence, own_share)

@@ -57,7 +57,7 @@ def _players(model: Model) -> tuple[list[str], Array]:
 
 def _outputs(model: Model, batch: Batch) -> Array:
     signals = model.signals(batch) | {"distance": model.scorer.gate.distance(batch.X)[0]}
-    scale = model.scorer.error_scale(batch.X, signals) * model.scorer.ranking.unit(signals)
+    scale = model.scorer.expected_error(batch.X, signals)
     return np.column_stack([signals["prediction"], np.log(scale)])
 
 

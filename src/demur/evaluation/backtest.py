@@ -21,7 +21,7 @@ from demur.estimators.adaptive.stream import Stream
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.labels import labelled_for
 from demur.estimators.life import Promising, State, decide
-from demur.evaluation.outcome import Labelled, Outcome, judged
+from demur.evaluation.outcome import Labelled, Outcome, outcomes_of
 from demur.evaluation.replay import Backtest
 from demur.promises.assessment import Assessment
 from demur.promises.checks import Check
@@ -109,7 +109,7 @@ def backtest(
             f"No row after the first {first:,} has a true value. Give a smaller {option('start')}."
         )
     everything = Labelled(truth, rows, decisions, Units(np.arange(len(rest))), np.arange(len(rest)))
-    (outcome,) = judged(model.state_, [everything[known]])
+    (outcome,) = outcomes_of(model.state_, [everything[known]])
     if isinstance(model.state_, Stream):
         outcome = _with_allowance(outcome, replayed.ledgers[-1], replayed.parts)
     times, column = (

@@ -15,7 +15,7 @@ from demur.evaluation.bias import amount
 from demur.evaluation.evaluation import fixed_model
 from demur.evaluation.joining import split_answers
 from demur.evaluation.judgement import Judgement, cautions_of, judge
-from demur.evaluation.outcome import Labelled, Outcome, judged
+from demur.evaluation.outcome import Labelled, Outcome, outcomes_of
 from demur.evaluation.rows import fresh_rows
 from demur.promises.policy import UNCERTIFIED
 from demur.tables.given import as_frame
@@ -193,7 +193,7 @@ def compare(
         except ValueError as error:
             raise ValueError(f"For {name}: {error}") from None
     shared = zip(*(_shared(target) for target in zip(*fresh, strict=True)), strict=True)
-    outcomes = [judged(state, targets) for state, targets in zip(states, shared, strict=True)]
+    outcomes = [outcomes_of(state, targets) for state, targets in zip(states, shared, strict=True)]
     scores, differences, judgements, notes = [], [], [], []
     for target, of_target in zip(map(str, states[0].names or [""]), zip(*outcomes, strict=True), strict=True):
         if any(outcome.limit != of_target[0].limit for outcome in of_target):

@@ -100,7 +100,8 @@ def diagnose(outcome: Outcome, schema: Schema, by: str, when: Callable[[int], st
             return cause
     if concentration := _concentrated(_subsets(some, schema, by, when), missed):
         finding = (
-            f"The misses gather {concentration.words}: {missed[concentration.rows].mean():.0%} of those answers missed, "
+            f"The misses gather {concentration.words}: "
+            f"{missed[concentration.rows].mean():.0%} of those answers missed, "
             f"against {missed[~concentration.rows].mean():.0%} of the others."
         )
         return Cause(concentration.kind, finding, concentration.column)

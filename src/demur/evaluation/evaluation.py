@@ -23,7 +23,7 @@ from demur.evaluation.groups import Grouping
 from demur.evaluation.joining import split_answers
 from demur.evaluation.judgement import Judgement
 from demur.evaluation.notable import RowNames, listed, misses, verdict_table
-from demur.evaluation.outcome import Labelled, judged
+from demur.evaluation.outcome import Labelled, outcomes_of
 from demur.evaluation.rows import fresh_rows
 from demur.promises.checks import Check
 from demur.tables.batch import count_rows, one_each, own_index
@@ -223,7 +223,7 @@ def evaluation_of(
 ) -> Evaluation:
     """From each target's `rows`, and their `names`. A lone one is called `target`."""
     state, kind = model.state_, type(model).__name__
-    parts = zip(state.names or (target,), state.heads, judged(state, rows), names, strict=True)
+    parts = zip(state.names or (target,), state.heads, outcomes_of(state, rows), names, strict=True)
     return Evaluation(
         {
             name: Subject(str(name), by, kind, head, outcome, row_names)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from demur._utils import Array, Index
-from demur.promises.checks import Answers, Check, judged
+from demur.promises.checks import Answers, Check, holm_marked
 from demur.promises.promise import Statement
 from demur.tables.columns.bands import are_amounts, band_edges, band_names
 
@@ -52,7 +52,7 @@ def check_groups(promise: Statement, answers: Answers, grouping: Grouping) -> li
     checks = [
         _some(answers, rows).check(label, np.arange(len(rows)), *terms) for label, rows in grouping.members()
     ]
-    checks = judged(checks, promise.confidence)
+    checks = holm_marked(checks, promise.confidence)
     return checks if grouping.ordered else ranked(checks, promise.least_reliability)
 
 

@@ -105,7 +105,7 @@ class Outcome:
         return messages
 
 
-def judged(state: State, targets: Sequence[Labelled]) -> list[Outcome]:
+def outcomes_of(state: State, targets: Sequence[Labelled]) -> list[Outcome]:
     """Judge each answer as its policy does, and test each part of the promise."""
     right = [
         policy.right(target.truth, target.rows)

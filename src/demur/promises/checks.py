@@ -149,7 +149,7 @@ class Answers:
         )
 
 
-def judged(checks: list[Check], confidence: float) -> list[Check]:
+def holm_marked(checks: list[Check], confidence: float) -> list[Check]:
     """Mark the broken ones by Holm's method: the chance of wrongly marking any is 1 − confidence at most."""
     checks = list(checks)
     family = sorted((i for i, one in enumerate(checks) if one.tested), key=lambda i: checks[i].p_value)
@@ -168,7 +168,7 @@ def audit(
     checks = [
         answers.check(c.label, np.flatnonzero(c.rows), c.reliability, promise.confidence) for c in claims
     ]
-    overall, *parts = judged(checks, 1 - (1 - promise.confidence) / rivals)
+    overall, *parts = holm_marked(checks, 1 - (1 - promise.confidence) / rivals)
     return overall, _broken_first(parts)
 
 

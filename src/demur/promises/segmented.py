@@ -163,7 +163,8 @@ class Segmented:
         terms, remarks = evidence.terms, self._remarks(evidence, policy_of, tuple(policies))
         if best.certified:
             kind = "value" if self.segments.edges is None else "band"
-            scope = f"for each {kind} of {name!r}{' that stands alone' if count < len(policy_of) else ''}, all at once"
+            which = " that stands alone" if count < len(policy_of) else ""
+            scope = f"for each {kind} of {name!r}{which}, all at once"
             varied = (
                 len({getattr(promise, "tolerance", None) for promise in promises if promise.certified}) > 1
             )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import Amount, ModelFile, limit_of, promised, share_of
+from demur.cli.options import Amount, ModelFile, limit_of, promise_option, share_of
 from demur.cli.parameters import (
     KeepDialect,
     Rows,
@@ -17,9 +17,10 @@ from demur.cli.registry import command
 if TYPE_CHECKING:
     from demur.tables.files.opened import Layout
 AtLeast = Annotated[
-    list[Amount] | None, promised("A hit is at least this. NAME=LIMIT names a target.", "LIMIT", limit_of)
+    list[Amount] | None,
+    promise_option("A hit is at least this. NAME=LIMIT names a target.", "LIMIT", limit_of),
 ]
-AtMost = Annotated[list[Amount] | None, promised("A hit is at most this.", "LIMIT", limit_of)]
+AtMost = Annotated[list[Amount] | None, promise_option("A hit is at most this.", "LIMIT", limit_of)]
 
 
 @command("demur explain model.demur new.csv --row 7 --row 12")
@@ -67,7 +68,7 @@ def shortlist(
     at_least: AtLeast = None,
     at_most: AtMost = None,
     precision: Annotated[
-        float, promised("The share of picks that are hits, on average.", "P", share_of)
+        float, promise_option("The share of picks that are hits, on average.", "P", share_of)
     ] = 0.9,
     output: Rows = None,
     keep_dialect: KeepDialect = False,

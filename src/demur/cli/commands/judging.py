@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import ModelFile, promised, rows_or_share
+from demur.cli.options import ModelFile, promise_option, rows_or_share
 from demur.cli.parameters import (
     By,
     Copies,
@@ -102,7 +102,7 @@ def backtest(
     delay: Annotated[
         int, Option(help="The further rows decided before a label comes.", metavar="N", min=0)
     ] = 0,
-    labelled: Annotated[float, promised("The share of rows whose labels the model gets.", "S")] = 1.0,
+    labelled: Annotated[float, promise_option("The share of rows whose labels the model gets.", "S")] = 1.0,
     output: Rows = None,
     report: Report = None,
 ) -> Summary:

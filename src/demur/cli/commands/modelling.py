@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import ModelFile, promised
+from demur.cli.options import ModelFile, promise_option
 from demur.cli.parameters import (
     By,
     Copies,
@@ -162,7 +162,9 @@ def retarget(
     aim: SimpleNamespace,
     model: ModelFile,
     output: NewModel,
-    reliability: Annotated[float | None, promised("The share of answers within the tolerance.", "R")] = None,
+    reliability: Annotated[
+        float | None, promise_option("The share of answers within the tolerance.", "R")
+    ] = None,
 ) -> Summary:
     """Switch to another of the promises on offer, with no refit."""
     from demur.cli.requests import tolerance_in

@@ -15,7 +15,7 @@ from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, sta
 from demur.deploy.onnx.inputs import Inputs
 from demur.estimators.fitted import Fitted, Head
 from demur.estimators.model import Model
-from demur.estimators.scores.error_scale import ErrorScale, _terms, rank_marks
+from demur.estimators.scores.error_scale import ErrorScale, rank_marks, trend_terms
 from demur.estimators.scores.gate import Gate
 from demur.promises.assessment import Assessment
 from demur.promises.limit import VERDICTS, Margins
@@ -71,7 +71,7 @@ def _assess(model: Model, inputs: Inputs) -> tuple[Assessment, Value]:
     prediction = signals["prediction"] = signals["prediction"].clip(*model.range)
     signals["distance"], near = _gate(scorer.gate, X)
     familiar = read.familiar & near & ~np.isinf(stacked(list(signals.values()))).any()
-    scale = _error_scale(scorer.error_scale, X, signals) * scorer.ranking.unit(signals)
+    scale = _error_scale(scorer.error_scale, X, signals) * scorer.ranking.multiplier(signals)
     if model.offsets:
         codes = inputs.codes(model.schema, model.offsets.column, list(model.offsets.levels))
         prediction = (prediction + codes.looked_up(np.append(model.offsets.shifts, 0.0))).clip(*model.range)
@@ -102,7 +102,7 @@ def _error_scale(scale: ErrorScale, X: Value, signals: dict[str, Operand]) -> Op
     ranks: Operand = stacked([np.interp(signals[name], *rank_marks(marks)) for name, marks in knots])
     # The trend is a cubic in each rank, so four values of its terms give their coefficients.
     points = np.linspace(0, 1, 4)
-    cubics = np.linalg.solve(np.vander(points, increasing=True), _terms(points[:, None])[:, 1:])
+    cubics = np.linalg.solve(np.vander(points, increasing=True), trend_terms(points[:, None])[:, 1:])
     weights = cubics @ scale.trend[1:].reshape(3, -1)
     powers = stacked([ranks, ranks * ranks, ranks * ranks * ranks])
     level = powers @ weights[1:].ravel() + (scale.trend[0] + weights[0].sum())

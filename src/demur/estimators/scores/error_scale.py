@@ -50,7 +50,7 @@ class ErrorScale:
         columns = np.column_stack([*(signals | {"prediction": signals["prediction"] + dither}).values()])
         knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
         ranks = _ranks(columns.T, map(rank_marks, knots))
-        trend, level = _fit_trend(_terms(ranks), errors, groups, seed)
+        trend, level = _fit_trend(trend_terms(ranks), errors, groups, seed)
         # Among so many bits the forest would find only chance, and would overlook the signals.
         bits = fingerprint_columns(X)
         table = Rows(
@@ -72,7 +72,7 @@ class ErrorScale:
 
     def __call__(self, X: Array, signals: Signals) -> Array:
         ranks = _ranks([signals[name] for name in self.names], self._marks)
-        level = np.einsum("ij,j->i", _terms(ranks), self.trend)
+        level = np.einsum("ij,j->i", trend_terms(ranks), self.trend)
         return self._combine(level, self.forest.mean(np.concatenate([X, ranks], axis=1)))
 
     @cached_property
@@ -94,7 +94,7 @@ def _ranks(signals: Iterable[Array], marks: Iterable[tuple[Array, Array]]) -> Ar
     return np.array([np.interp(signal, *mark) for signal, mark in zip(signals, marks, strict=True)]).T
 
 
-def _terms(ranks: Array) -> Array:
+def trend_terms(ranks: Array) -> Array:
     centred = np.ascontiguousarray(2 * ranks - 1)
     square = centred * centred
     return np.concatenate(

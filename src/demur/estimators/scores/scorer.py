@@ -20,7 +20,7 @@ from demur.tables.encoded import Reason, reasons
 
 RANKINGS = ("auto", "learned", "bound", "neighbor")
 _OUTSIDE = Reason("unfamiliar", "outside the training rows' span")
-_ALONE = 1e12  # the held-out leverage of a row that alone fixes a coefficient is infinite, but for rounding
+_INFINITE_LEVERAGE = 1e12  # but for rounding, that of a held-out row that alone fixes a coefficient
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Ranking:
     worst_case: bool = True
     proportional: bool = False
 
-    def unit(self, signals: Signals) -> Array | float:
+    def multiplier(self, signals: Signals) -> Array | float:
         return np.maximum(signals["prediction"], 1e-100) if self.proportional else 1.0
 
     def __call__(self, batch: Batch, signals: Signals, scale: Array) -> Array:
@@ -69,10 +69,10 @@ class Scorer:
             for name, signal in signals.items()
             if name != "leverage" or not learned.costly_leverage
         }
-        errors = _errors(batch, signals["prediction"], ranking.worst_case) / ranking.unit(signals)
-        error_scale, scale = ErrorScale.learn(batch.X, errors, read, units, seed, ranking.unit(signals))
-        scale = scale * ranking.unit(signals)
-        familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _ALONE)
+        errors = _errors(batch, signals["prediction"], ranking.worst_case) / ranking.multiplier(signals)
+        error_scale, scale = ErrorScale.learn(batch.X, errors, read, units, seed, ranking.multiplier(signals))
+        scale = scale * ranking.multiplier(signals)
+        familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _INFINITE_LEVERAGE)
         held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
         learned_score = ranking.by in ("auto", "learned")
         causes = Causes.learn(schema, batch.X, held_out.score) if learned_score else None
@@ -81,6 +81,9 @@ class Scorer:
     @property
     def reads_leverage(self) -> bool:
         return "leverage" in self.error_scale.names or self.ranking.by == "bound"
+
+    def expected_error(self, X: Array, signals: Signals) -> Array:
+        return self.error_scale(X, signals) * self.ranking.multiplier(signals)
 
     def blame(self, X: Array, reasons: Array) -> None:
         """Name the columns behind each noisy row's reason, in place."""
@@ -94,7 +97,7 @@ class Scorer:
         outside = np.isinf([*signals.values()]).any(axis=0) & (problems == "")
         problems[outside] = reasons(1, _OUTSIDE)
         problems = np.where(batch.encoded.faults == 0, problems, batch.encoded.problems)
-        scale = self.error_scale(batch.X, signals) * self.ranking.unit(signals)
+        scale = self.expected_error(batch.X, signals)
         score = self.ranking(batch, signals, scale)
         return Assessment(signals["prediction"], scale, score, problems == ""), problems
 
