@@ -137,7 +137,7 @@ def assert_as_documented(value):
         caches = {key for key in vars(value) if isinstance(getattr(type(value), key, None), cached_property)}
         held = {key for key, item in vars(value).items() if item is not None}
         assert held - {"memo", "journal"} <= {*stored.values(), *arguments, *caches}, (
-            f"{name} has state that is lost"
+            f"{name} has state that is lost. List it in deploy/storage/format/."
         )
         for field, attribute in stored.items():
             if attribute in vars(value):

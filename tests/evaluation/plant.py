@@ -30,5 +30,5 @@ def text_of(page):
 
 def headline_of(page):
     """Its classes, and its words."""
-    tone, words = re.search(r'id="verdict" class="verdict ?([^"]*)"[^>]*>(.*?)</p>', page).groups()
+    tone, words = re.search(r'id="verdict" class="verdict ?([^"]*)"[^>]*>(.*?)</p>', page, re.S).groups()
     return tone, text_of(words)

@@ -98,3 +98,11 @@ def test_too_few_answers_have_their_own_status(tmp_path, monkeypatch):
     X, y = plant(305, 0)
     X.assign(nox=y).to_csv("a.csv", index=False)
     assert summary("backtest a.csv --target nox --model linear --start 300", 4)["verdict"] == "untested"
+
+
+def test_an_adaptive_model_that_misses_at_the_very_end_is_not_green():
+    X, y = plant(1000, 0)
+    model, y = AdaptiveRegressor(LeastSquares(), tolerance=3), y + 8 * (y.index >= 960)
+    judgement = demur.backtest(model, X, y, step=40, delay=80).judgement
+    assert judgement.tone == "warn"
+    assert "fell short in the period" in judgement.title

@@ -39,3 +39,9 @@ def test_answers_that_do_not_lean_are_seldom_said_to(model):
     X, rng = plant(200, 1)[0], np.random.default_rng(0)
     truths = model.predict(X) + rng.standard_t(2, (150, 200)).clip(-30, 30)
     assert np.mean([any(band.leans for band in demur.evaluate(model, X, y).bias) for y in truths]) <= 0.07
+
+
+def test_one_censored_value_does_not_hide_a_lean(model):
+    X, y = plant(800, 1)
+    shifted = [">0", *(y[1:] + 3)]
+    assert [band.leans for band in demur.evaluate(model, X, shifted).bias] == ["too low"] * 5

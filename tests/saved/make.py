@@ -101,10 +101,10 @@ def shaped():
         )
         return model.fit(pa.table({"smiles": smiles}), y, order=False), {"smiles": [*smiles[::3], "CCCO"]}
 
-    def few_centres():
+    def few_centres(wrap=lambda blend: blend):
         """The limits are lowered, so that the model stays small."""
         with mock.patch.multiple("demur.regressors.blend_kernels", _EXACT_ROWS=100, _LOCAL_WORTH=-1):
-            return demur.BlendedRegressor(n_trees=8, n_rounds=8).fit(X, y), asked.tolist()
+            return wrap(demur.BlendedRegressor(n_trees=8, n_rounds=8)).fit(X, y), asked.tolist()
 
     return {
         **{name: partial(_later, name) for name in later_kinds()},
@@ -114,6 +114,7 @@ def shaped():
         "entities": entities,
         "molecules": molecules,
         "few-centres": few_centres,
+        "local-scatter": partial(few_centres, demur.SelectiveRegressor),
         "unreached": lambda: (linear().fit(*rows(400, 8), like=rows(900, 9)[0] * [1.2, 1]), asked.tolist()),
         "streamed": lambda: (streamed(), {"a": asked[:, 0].tolist(), "b": asked[:, 1].tolist()}),
     }

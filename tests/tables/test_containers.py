@@ -219,3 +219,36 @@ def test_threads_follow_the_environment_where_blas_cannot_be_asked(monkeypatch):
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", "3")
     assert resources.threaded(lambda _: resources.cores(), range(2)) == [1, 1]
     assert resources.cores() == 3
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda X: list(X.itertuples(index=False)),
+        lambda X: [row for _, row in X.iterrows()],
+        lambda X: pl.from_pandas(X).to_struct(),
+        lambda X: X.to_dict(),
+        lambda X: X.to_dict("records"),
+    ],
+)
+@pytest.mark.parametrize("regressor", [LeastSquares(), SelectiveRegressor(LeastSquares())], ids=repr)
+def test_rows_that_carry_names_are_matched_by_them(rows, regressor):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["width", "depth"])
+    regressor.fit(X, X["width"] + np.sin(X["depth"]))
+    assert_allclose(regressor.predict(rows(X[["depth", "width"]])), regressor.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("spell", "kind"),
+    [
+        (lambda x: f"{x} sq ft", "number"),
+        (lambda x: f"{x} кв. м", "number"),
+        (lambda x: np.array([[x, 1.0]]), "vector"),
+        (lambda x: f"[np.float64({x}), np.float64(1.0)]", "vector"),
+    ],
+)
+def test_units_of_two_words_and_dressed_vectors_leave_their_numbers(spell, kind):
+    values = np.arange(60) / 8 + 0.01
+    schema = Schema.infer(table := pd.DataFrame({"a": list(map(spell, values.round(2).tolist()))}))
+    assert schema.columns[0].kind == kind
+    assert_allclose(schema.encode(table).matrix[:, 0], values.round(2))

@@ -12,6 +12,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import AdaBoostRegressor, StackingRegressor, VotingRegressor
+from sklearn.feature_selection import RFECV, SequentialFeatureSelector
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.neighbors import KNeighborsRegressor
@@ -48,6 +49,7 @@ CASES = {
     "zoned": (DAYS.tz_localize("Asia/Tokyo"), ["2024-01-09T15:00Z", "2024-01-11T04:00Z"]),
     "dates": (DAYS.date, ["2024-01-10", "2024-01-11"]),
     "dates as text": (DAYS.strftime("%d/%m/%Y"), ["2024-01-10", "11/01/2024"]),
+    "dates in capitals": (DAYS.strftime("%d%b%Y").str.upper(), ["2024-01-10", "11Jan2024"]),
     "whole hours as text": (DAYS.strftime("%m/%d/%Y %H:%M:%S"), ["2024-01-10", "2024-01-11T13:00"]),
     "offsets as text": (
         DAYS.tz_localize("Asia/Tokyo").strftime("%Y-%m-%dT%H:%M:%S%z"),
@@ -75,6 +77,21 @@ def test_so_it_does_in_any_library(library, case):
     training = library(pd.DataFrame({"a": cells}))
     found = alike(Schema.infer(training).arranged(library(pd.DataFrame({"a": later}))), training)
     assert pa.table(found).to_pylist() == pa.table(training).to_pylist()[:2]
+
+
+@pytest.mark.parametrize(
+    ("training", "sent"),
+    [
+        (pl.DataFrame({"a": pl.Series(["hi", "lo", "mid"] * 9, dtype=pl.Enum(["mid", "lo", "hi"]))}), "HI"),
+        (pl.from_pandas(pd.DataFrame({"a": pd.to_timedelta(range(2, 29), "h")})), 7200),
+        (pd.DataFrame({"a": pd.to_timedelta(range(2, 29), "h")}), 7200),
+        (pd.DataFrame({"a": pd.period_range("2024-03-04", periods=27)}), "2024-03-04"),
+    ],
+)
+def test_enums_durations_and_periods_keep_their_types(training, sent):
+    given = alike(Schema.infer(training).arranged(Records([{"a": sent}])), training)["a"]
+    assert given[0] == training["a"][0]
+    assert isinstance(training, pd.DataFrame) or given.dtype == training["a"].dtype
 
 
 def test_so_it_does_in_an_array():
@@ -121,6 +138,10 @@ NESTED = {
     "search in a pipeline": scaled(search(Ridge(), {"alpha": [1e-3, 1e6]}, cv=GroupKFold(3))),
     "voting": VotingRegressor([("a", LinearRegression()), ("b", scaled(Ridge(1e-3)))]),
     "stacking": StackingRegressor([("a", LinearRegression())], LinearRegression()),
+    "selector": make_pipeline(RFECV(LinearRegression(), cv=2), LinearRegression()),
+    "search with no routing": search(
+        AdaBoostRegressor(LinearRegression(), random_state=0), {"n_estimators": [1]}, cv=GroupKFold(2)
+    ),
     "own search": RidgeCV([1e-3, 1e-2], cv=GroupKFold(3)),
     "no routing": AdaBoostRegressor(LinearRegression(), n_estimators=1, random_state=0),
 }
@@ -128,11 +149,18 @@ NESTED = {
 
 @pytest.mark.parametrize("name", NESTED)
 def test_weights_and_groups_reach_the_model_inside(name):
-    X, counts = np.random.default_rng(0).normal(size=(90, 1)), np.arange(90) % 2
+    X, counts = np.random.default_rng(0).normal(size=(90, 2)), np.arange(90) % 2
     y, before = 3 * X[:, 0] + 50 * (1 - counts), repr(NESTED[name])
     model = fitted(NESTED[name], X, y, np.where(counts, 1, 1e-9), np.arange(90) // 3)
     assert_allclose(model.predict(X), 3 * X[:, 0], atol=0.05)
     assert repr(NESTED[name]) == before
+
+
+def test_groups_reach_a_transformers_splitter():
+    X = np.random.default_rng(0).normal(size=(90, 2))
+    selector = SequentialFeatureSelector(LinearRegression(), n_features_to_select=1, cv=GroupKFold(2))
+    model = fitted(make_pipeline(selector, LinearRegression()), X, X[:, 1], None, np.arange(90) // 3)
+    assert_allclose(model.predict(X), X[:, 1], atol=1e-9)
 
 
 def test_weights_are_routed_when_the_user_has_routing_on():

@@ -46,6 +46,8 @@ ABOVE = {
     + NAMES,
     "comments": "".join(f'# {i}: a "note; with, two, commas\n' for i in range(3000)) + NAMES,
     "comments as wide as the table": "# one, two, three\n" * 300 + NAMES,
+    "indented comments": "  # one, two, three\n" * 300 + NAMES,
+    "comments below the names": NAMES + "# a note\n" * 300,
     "other comments": "% a note\n\n" * 300 + NAMES,
     "a long description": "".join(f"Parameter {i} is measured by the day\n" for i in range(300)) + NAMES,
 }
@@ -97,6 +99,13 @@ def test_stray_separators_are_nothing():
     ]
     assert read_table(path)["column4"].null_count == 120
     path = saved("".join(f"{line}{';,,' * (i > 0)}\n" for i, line in enumerate(lines)))
+    assert read_table(path).to_pydict() == COLUMNS
+
+
+@pytest.mark.parametrize("counts", [[3], [0, 1, 2]])
+def test_semicolons_that_pad_a_file_of_commas_are_nothing(counts):
+    lines = (NAMES + BODY).splitlines()
+    path = saved("".join(f"{line}{';' * counts[i % len(counts)]}\n" for i, line in enumerate(lines)))
     assert read_table(path).to_pydict() == COLUMNS
 
 
@@ -218,9 +227,19 @@ def test_value_labels_are_levels_and_a_packages_own_missing_values_are_gaps(kind
     assert alone.matrix.tolist() == schema.encode(found).matrix[:1].tolist()
 
 
+def test_codes_that_share_a_label_keep_their_numbers():
+    labels = {"y": {1: "Low", 2: "low", 3: "Mid", 4: "High", 5: "High"}}
+    rows = pd.DataFrame({"x": np.arange(50.0) % 7, "y": [1.0, 2, 3, 4, 5] * 10})
+    pyreadstat.write_sav(rows, "t", variable_value_labels=labels)
+    assert demur.LabelledFile("t", "y").draw().batch.y.tolist() == rows["y"].tolist()
+
+
 def test_a_sas_transport_file_is_a_table_and_a_damaged_file_is_named():
     pyreadstat.write_xport(pd.DataFrame({"flow": [1.5, None], "maker": ["Alfa", ""]}), "t")
     assert read_table("t").to_pydict() == {"flow": [1.5, None], "maker": ["Alfa", None]}
+    Path("t").write_bytes(Path("t").read_bytes()[:-70])
+    with pytest.raises(ValueError, match="cut short"):
+        read_table("t")
     Path("t.dta").write_bytes(Path(write_survey("dta")).read_bytes()[:900])
     with pytest.raises(ValueError, match=r"t\.dta cannot be read as a Stata file"):
         read_table("t.dta")

@@ -73,6 +73,9 @@ def test_mirror_images_differ_except_in_the_first_edition(schema):
     ("salt", "parent"),
     [
         ("CCCCN.Cl", "CCCCN"),
+        ("CCCC[NH3+].Cc1ccc(cc1)S(=O)(=O)[O-]", "CCCCN"),
+        ("C1CNCCN1.OC(=O)[C@H](O)[C@@H](O)C(=O)O", "C1CNCCN1"),
+        ("[Na+].[O-]C(=O)c1ccccc1", "OC(=O)c1ccccc1"),
         ("CCCC[NH3+].[Cl-]", "CCCCN"),
         ("[Na+].CCC(=O)[O-].O.O", "CCC(=O)O"),
         ("CCCCCCCCCN.CCCCCCCCCN.OC(=O)C=CC(=O)O", "CCCCCCCCCN"),
@@ -123,3 +126,14 @@ def test_an_sd_file_keeps_every_record_with_its_properties(tmp_path, save):
         "title": [None, "b", "c"],
         "note": [None, "two\nlines", None],
     }
+
+
+@pytest.mark.parametrize(
+    "change", [(" V2000", ""), ("$$$$\n", "$$$$\n\n")], ids=["no version", "blank lines"]
+)
+def test_an_sd_file_from_a_careless_writer_reads_alike(change, tmp_path):
+    text = "".join(
+        f"{Chem.MolToMolBlock(Chem.MolFromSmiles(s))}>  <pKi>\n5\n\n$$$$\n" for s in ("CCO", "CCN")
+    )
+    (tmp_path / "a.sdf").write_text(text.replace(*change))
+    assert demur.read_table(tmp_path / "a.sdf").to_pydict() == {"smiles": ["CCO", "CCN"], "pKi": [5, 5]}

@@ -80,9 +80,7 @@ def update(
     voice.say(str(model.ledger_), "bold")
     for part, ledger in model.ledgers_.items():
         voice.say(f"{part}: {ledger}")
-    if paused := model.state_.follower.paused:
-        voice.warn(
-            "It has missed too often, so it declines every row until later labels show it right again."
-        )
+    paused = (follower := model.state_.follower).paused
+    (voice.warn if paused or follower.paused_parts else voice.say)(follower.outlook)
     counts = {"learned": new, "repeated": again, "unmatched": joined.unmatched, "paused": paused}
     return {"model": str(output), **counts, "promise": terms(model.promise_), **ledgers(model)}

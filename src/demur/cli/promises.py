@@ -58,6 +58,7 @@ def announce(voice: Voice, model: Promising[Any], path: Path) -> Summary:
         voice.say(str(model.ledger_))
         for label, ledger in model.ledgers_.items():
             voice.say(f"{label}: {ledger}")
+        voice.say(model.state_.follower.outlook)
         ledgers = {label: ledger_terms(ledger) for label, ledger in model.ledgers_.items()}
         return summary | {"ledger": ledger_terms(model.ledger_), "ledgers": ledgers}
     if not (state := model.state_).names:

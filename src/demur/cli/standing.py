@@ -42,6 +42,7 @@ def status(voice: Voice, saved: ModelFile, watching: Watching, files: Files) -> 
             summary |= statuses.ledgers(model)
             for label, ledger in {"": model.ledger_, **model.ledgers_}.items():
                 voice.say(f"{label}: {ledger}" if label else f"\n{ledger}")
+            voice.say(model.state_.follower.outlook)
         if files.report:
             from demur.deploy.status_page import status_page
 
@@ -54,7 +55,8 @@ def status(voice: Voice, saved: ModelFile, watching: Watching, files: Files) -> 
             _write(voice, files.labelled, monitor.labelled(since_change=files.since_change))
     if files.to_measure or files.labelled:
         return summary
-    return summary | {"status": Status.BROKEN if standing.paused else _EXITS[standing.verdict]}
+    stopped = standing.paused or standing.paused_parts
+    return summary | {"status": Status.BROKEN if stopped else _EXITS[standing.judgement.verdict]}
 
 
 def tell_advice(voice: Voice, standing: statuses.Status, saved: ModelFile, monitor: Monitor) -> Summary:
@@ -73,7 +75,7 @@ def _tell(voice: Voice, standing: statuses.Status) -> None:
             f"Of the rows drawn at random, {standing.drawn_misses:,} of "
             f"{count(standing.drawn_answers, 'labelled answer')} missed."
         )
-    if len(standing.parts) > 1:
+    if len(standing.parts) > 1 and not standing.adaptive:
         parts = sorted(standing.parts, key=lambda part: -part.evidence)[:_PARTS_SHOWN]
         cells = [
             (p.label, f"{p.misses:,} of {p.answers:,}", "broken" if p.broken else f"{int(100 * p.evidence)}%")

@@ -25,6 +25,7 @@ from demur.tables.columns.names import find_column
 from demur.tables.files.opened import Layout
 
 _GROUPS_SHOWN = 30
+_STAND_IN = "labelled.csv"  # in a command, where the rows came from no one file
 STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}
 
 
@@ -59,7 +60,7 @@ def evaluate(
         outcome = evaluation_of(
             model, fresh, rows.target, by, [replace(names, numbers=rows.positions)] * len(fresh)
         )
-    files = str(saved.path), "labelled.csv" if truth or str(file) == "-" else str(file)
+    files = str(saved.path), _STAND_IN if truth or str(file) == "-" else str(file)
     by_target = {
         str(name): _tell(voice, evaluation, f"{name}: ", files)
         for name, evaluation in outcome.targets.items()
@@ -95,6 +96,8 @@ def _tell(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) 
     voice.say(f"\n{outcome.sentence}", "bold")
     if cause := outcome.cause:
         voice.say(f"The likeliest cause: {cause}\n  {cause.command(*files, outcome.target)}")
+        if files[1] == _STAND_IN:
+            voice.say(f"{_STAND_IN} stands for one table of these rows with their true values.")
         if cause.refits:
             voice.say(
                 "Add the flags that you fitted with. `demur calibrate` sets the promise again with no refit."
@@ -215,7 +218,7 @@ def report_calibration(
         numbers = head.evidence.position if positions is None else positions[head.evidence.position]
         names.append(replace(RowNames.found_in(table, head.model.schema), numbers=numbers))
     evaluation = evaluation_of(model, rows, target, by or "", names)
-    _write(voice, evaluation, report, (str(path), "labelled.csv"), [])
+    _write(voice, evaluation, report, (str(path), _STAND_IN), [])
 
 
 def _write(

@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -18,20 +19,26 @@ from demur.deploy.store.labelled import as_written, known_for, target_names
 from demur.deploy.store.rows import Row, columns_for, table_of
 from demur.deploy.store.schema import decisions, outcomes
 from demur.estimators.adaptive.regressor import AdaptiveRegressor
+from demur.estimators.adaptive.stream import Stream
 from demur.estimators.life import State
 from demur.estimators.summary import ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
-from demur.evaluation.judgement import Judgement
+from demur.evaluation.judgement import Caution, Judgement
 from demur.promises.watch import FALSE_ALARMS, Watch
+from demur.tables.columns.names import listing
 
 _MISSES_SHOWN, _LATEST_ROWS, _MOST_PERIODS = 20, 1_000, 30
 _SPANS = {"hour": 1, "day": 24, "week": 24 * 7, "four weeks": 24 * 28}
+_PLAIN, _FEWEST_EXPECTED = 1e-3, 50  # a chance that is beyond doubt, and answers
 _UNSURE = 0.05  # as for `evaluate`: answers are too few if they leave room for a larger shortfall
 
 
 @dataclass(frozen=True)
 class Part:
-    """One thing that the watch tests. `evidence` runs from 0 to 1, where the alarm is."""
+    """One thing that the watch tests. `evidence` runs from 0 to 1, where the alarm is.
+
+    It has `enough` answers if they leave no room for a large shortfall. An adaptive model has no alarm.
+    """
 
     label: str
     reliability: float
@@ -39,6 +46,7 @@ class Part:
     misses: int
     evidence: float
     broken: bool
+    enough: bool
 
 
 @dataclass(frozen=True)
@@ -76,8 +84,10 @@ class Status:
         answers enough to tell. An adaptive model's promise cannot break.
     paused : bool
         Whether every row is declined.
-    met : bool
-        Whether the share of labelled answers that were right reaches the promised one, in every part.
+    paused_parts : list of str
+        The parts of an adaptive model's promise that have stopped, while the others go on.
+    cautions : list
+        What a reader must know though no alarm is raised, each with a `.title` and a `.detail`.
     since, broken_at, changed_at : str or None
         When the model came into service, when the alarm was raised, and when the misses seem to have begun.
     rows, answered : int
@@ -88,7 +98,7 @@ class Status:
         The rows drawn at random to be measured, and their labelled answers and misses.
     share_answered, expected_share : float
     expected_miss_rate : float or None
-        What the model estimated of its own answers. A model from before version 0.3 makes no estimate.
+        What the model estimated of its own answers, if it gives a `probability`.
     parts, moved, periods, latest_misses : lists
         What the watch tests; the columns in which the latest rows differ from training; the counts for each
         `span` of time; and the latest misses, by key.
@@ -100,7 +110,8 @@ class Status:
     adaptive: bool
     verdict: str
     paused: bool
-    met: bool
+    paused_parts: list[str]
+    cautions: list[Caution]
     since: str
     broken_at: str | None
     changed_at: str | None
@@ -123,7 +134,8 @@ class Status:
 
     @property
     def judgement(self) -> Judgement:
-        return Judgement(self.verdict, self.headline, self.finding, clear=self.met, cautioned=self.paused)
+        cautioned = self.paused or bool(self.cautions)
+        return Judgement(self.verdict, self.headline, self.finding, not self._short, cautioned)
 
     @property
     def headline(self) -> str:
@@ -131,29 +143,44 @@ class Status:
             return "The promise is broken" + (", and the model is paused" if self.paused else "")
         if self.paused:
             return "The model has paused itself"
+        if self.cautions:
+            return self.cautions[0].title
         if self.verdict != "kept":
             return "Too few labels to tell"
-        if self.met:
+        if not self._short:
             return "The promise is holding"
-        return "Below the promised share, but within " + (
-            "the promise's margin" if self.adaptive else "chance"
-        )
+        return "Below the promised share, but within " + ("its margin" if self.adaptive else "chance")
 
     @property
     def finding(self) -> str:
         """The verdict's grounds."""
+        details = [caution.detail for caution in self.cautions]
         if not self.answers:
-            return f"No answer has had a label since the model came into service at {self.since}."
+            lead = f"No answer has had a label since the model came into service at {self.since}."
+            return " ".join([*details, lead])
         counts = f"{self.misses:,} of {self.answers:,} labelled answers missed"
         counts += f" ({self.misses / self.answers:.1%})"
         if self.verdict != "broken":
-            return f"In service since {self.since}. {counts}."
+            return " ".join([*details, f"In service since {self.since}. {counts}.", *self._of_parts])
         parts = ", ".join(repr(part.label) for part in self.parts if part.broken)
         which = f" for {parts}" if len(self.parts) > 1 else ""
         return (
             f"Since {self.broken_at}, the misses{which} are more than chance can explain. They seem to start "
             f"with the rows decided at {self.changed_at}. In all, {counts}."
         )
+
+    @property
+    def _short(self) -> list[Part]:
+        return [part for part in self.parts if part.answers - part.misses < part.reliability * part.answers]
+
+    @property
+    def _of_parts(self) -> list[str]:
+        if len(self.parts) < 2:
+            return []
+        sentences = [f"For {p.label!r}, {p.misses:,} of {p.answers:,} missed." for p in self._short[:3]]
+        if self.verdict == "kept" and (few := [part.label for part in self.parts if not part.enough]):
+            sentences.append(f"There are too few to tell for {listing(few, 3)}.")
+        return sentences
 
     @property
     def signs(self) -> list[str]:
@@ -209,8 +236,12 @@ def status_of(
     fixed = state.learned is None
     alarms = standing.alarms if fixed else []
     wholes = [watch for watch in standing.watches if watch.label.endswith("all answers")]
-    enough = all(map(_enough, wholes)) if fixed else bool(total["answers"])
     promises = [policy.promise for policy in state.policies]
+    expected = sum(promise.coverage for promise in promises) / len(promises)
+    stopped = state.follower.paused_parts if isinstance(state, Stream) else []
+    untested = _untested_misses(total, wholes) if fixed else []
+    cautions = [*_of_pauses(stopped), *untested, *_collapse(hours, expected * answers_per_row(state))]
+    enough = all(map(_enough, wholes)) and not untested
     names = [f"{name}: " for name in state.names] or [""]
     span, periods = _periods(hours)
     return Status(
@@ -220,7 +251,8 @@ def status_of(
         adaptive=not fixed,
         verdict="broken" if alarms else "kept" if enough else "untested",
         paused=paused,
-        met=all(w.answers - w.misses >= w.reliability * w.answers for w in standing.watches),
+        paused_parts=stopped,
+        cautions=[] if paused else cautions,
         since=moment(standing.since),
         broken_at=moment(alarms[0].alarm or 0) if alarms else None,
         changed_at=moment(changed_at(standing)) if alarms else None,
@@ -235,12 +267,11 @@ def status_of(
         share_answered=total["answered"] / total["rows"] / answers_per_row(state)
         if total["rows"]
         else math.nan,
-        expected_share=sum(promise.coverage for promise in promises) / len(promises),
+        expected_share=expected,
         expected_miss_rate=total["expected"] / total["estimated"] if total["estimated"] else None,
         parts=[
-            Part(w.label, w.reliability, w.answers, w.misses, w.evidence, w.alarm is not None)
+            Part(w.label, w.reliability, w.answers, w.misses, w.evidence * fixed, w in alarms, _enough(w))
             for w in standing.watches
-            if fixed
         ],
         span=span,
         periods=periods,
@@ -260,6 +291,39 @@ def ledgers(model: AdaptiveRegressor) -> Row:
 
 def moment(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _of_pauses(parts: list[str]) -> Iterator[Caution]:
+    if parts:
+        yield Caution("A part of the model has paused itself", f"It answers nothing for {listing(parts, 3)}.")
+
+
+def _untested_misses(total: Counter[str], wholes: list[Watch]) -> list[Caution]:
+    """The watch takes one answer of each group, so the others can go wrong unseen."""
+    answers = total["answers"] - sum(watch.answers for watch in wholes)
+    misses = total["misses"] - sum(watch.misses for watch in wholes)
+    allowed = 1 - min(watch.reliability for watch in wholes) + _UNSURE
+    if answers <= 0 or misses <= 0 or special.bdtrc(misses - 1, answers, min(allowed, 1)) > _PLAIN:
+        return []
+    detail = (
+        f"The test takes one answer from each group. Of the {answers:,} that it left out, {misses:,} missed. "
+        "Run `demur evaluate` on the latest rows."
+    )
+    return [Caution("Many answers missed that the test leaves out", detail)]
+
+
+def _collapse(hours: dict[int, Counter[str]], expected: float) -> Iterator[Caution]:
+    """Whether the latest hours have under half of the answers that are `expected` of each row."""
+    rows = answered = 0
+    for counts in reversed(hours.values()):
+        rows, answered = rows + counts["rows"], answered + counts["answered"]
+        if expected * rows >= _FEWEST_EXPECTED:
+            if answered < expected * rows / 2:
+                detail = (
+                    f"The latest {rows:,} rows got {answered:,} answers, not {expected * rows:,.0f} or so."
+                )
+                yield Caution("It has nearly stopped answering", detail)
+            return
 
 
 def _enough(watch: Watch) -> bool:

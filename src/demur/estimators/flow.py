@@ -1,4 +1,4 @@
-"""The one flow: Source → split → Schema → Learner → Scorer → Evidence → Certifier → Policy."""
+"""The flow: Source → Schema → Learner → Scorer → Forecaster → Goal → Evidence → Certifier → Policy."""
 
 import warnings
 from collections.abc import Iterable

@@ -16,7 +16,6 @@ from demur._utils import Array, Foreign
 from demur._utils.checks import share
 from demur._utils.options import option
 from demur._utils.progress import report, watching
-from demur.estimators.adaptive.steering import MOST_RISE
 from demur.estimators.adaptive.stream import Stream
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.labels import labelled_for
@@ -243,14 +242,7 @@ def _replayed(
 
 
 def _spare(state: State, ledgers: Iterable[Ledger]) -> int:
-    """The misses in a row that would stop the tightest part. An adaptive model also stops after a bad run."""
-    rooms = [ledger.left / ledger.reliability for ledger in ledgers]
-    if not isinstance(state, Stream):
-        return math.floor(min(rooms))
-    follower = state.follower
-    if follower.paused or any(account.waited is not None for account in follower.accounts):
-        return 0
-    runs = [(account.rise, account.ledger.reliability) for account in follower.accounts] or [
-        (follower.rise, follower.ledger.reliability)
-    ]
-    return math.floor(min(*rooms, *((MOST_RISE - rise) / reliability + 1 for rise, reliability in runs)))
+    """The misses in a row that would stop the tightest part."""
+    if isinstance(state, Stream):
+        return state.follower.spare
+    return math.floor(min(ledger.left / ledger.reliability for ledger in ledgers))

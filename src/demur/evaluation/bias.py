@@ -81,7 +81,7 @@ class Ratios:
 
 def bias_by_band(outcome: Outcome) -> list[Bias]:
     labelled = outcome.labelled
-    usable = labelled.said.accepted & ~(outcome.relative & (labelled.truth.value == 0))
+    usable = labelled.said.accepted & ~(outcome.relative & (np.abs(labelled.truth.value) < 1e-100))
     if len(rows := np.flatnonzero(usable)) < _FEWEST:
         return []
     prediction, (low, high) = labelled.rows.prediction[rows], labelled.truth[rows].ends
@@ -93,8 +93,8 @@ def bias_by_band(outcome: Outcome) -> list[Bias]:
         shuffled = np.random.default_rng(0).permutation(in_band)
         independent = shuffled[np.unique(units[shuffled], return_index=True)[1]]
         lower, upper = _median_interval(least[independent], most[independent], level)
-        median, mean = (_settled(average, least[in_band], most[in_band]) for average in (_median, np.mean))
         margin = _WORTH_SAYING * _median(np.minimum(np.abs(least[in_band]), np.abs(most[in_band])))
+        median, mean = (_settled(of, least[in_band], most[in_band], margin) for of in (_median, np.mean))
         leans = "too high" if lower > 0 and median > margin else ""
         leans = "too low" if upper < 0 and median < -margin else leans
         biases.append(Bias(label, len(in_band), mean, median, lower, upper, leans))
@@ -141,9 +141,10 @@ def _median(values: Array) -> float:
     return float(np.partition(values, middle := (len(values) - 1) // 2)[middle])
 
 
-def _settled(average: Callable[[Array], float], least: Array, most: Array) -> float:
-    """The average of values that lie between `least` and `most`, if that fixes it."""
-    return float(value) if (value := average(least)) == average(most) else math.nan
+def _settled(average: Callable[[Array], float], least: Array, most: Array, margin: float) -> float:
+    """The average of values that lie between `least` and `most`, if that fixes it to within the `margin`."""
+    low, high = float(average(least)), float(average(most))
+    return (low + high) / 2 if high - low <= 2 * margin else math.nan
 
 
 def _median_interval(least: Array, most: Array, level: float) -> tuple[float, float]:

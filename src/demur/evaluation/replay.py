@@ -80,8 +80,9 @@ class Backtest:
     @cached_property
     def judgement(self) -> Judgement:
         cautions = list(stop_cautions(self.decisions, self.expected, self.parts, self._when))
-        if not self.adaptive and self.outcome.verdict != "broken":
+        if self.outcome.verdict != "broken":
             cautions += self._bad_periods()
+        if not self.adaptive and self.outcome.verdict != "broken":
             cautions += cautions_of(self.outcome, "") if self.answered < self.expected else []
         return judge(self.outcome, cautions, self.adaptive)
 
@@ -206,19 +207,19 @@ class Backtest:
         return f"{self.order or 'row'} {self._label(row)}"
 
     def _bad_periods(self) -> list[Caution]:
-        """A fixed model that has gone stale can still look well over the whole of a history."""
+        """A stale model can look well over a whole history. An adaptive one answers only for its end."""
         outcome, starts = self.outcome, [period.start for period in self._periods]
         codes = np.searchsorted(starts, outcome.labelled.position, "right") - 1
         periods = Grouping([self._when(start) for start in starts], codes, ordered=True)
+        short = falling_short(check_groups(outcome.promise, outcome.answers, periods), outcome.promise)
         return [
             Caution(
                 f"It fell short in the period from {check.label}.",
                 f"There, {check.within:,} of {check.answered:,} answers were right.",
             )
-            for check in falling_short(
-                check_groups(outcome.promise, outcome.answers, periods), outcome.promise
-            )[:1]
-        ]
+            for check in short
+            if not self.adaptive or check.label == periods.labels[-1]
+        ][:1]
 
     def _within(self, rows: slice) -> float:
         judged = self.decisions.accepted[rows] & ~np.isnan(self.y[rows])

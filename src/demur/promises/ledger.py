@@ -64,8 +64,7 @@ class Ledger:
     def __str__(self) -> str:
         share = f" ({1 - self.misses / self.answers:.1%} right)" if self.answers else ""
         return (
-            f"Of {self.rows:,} labelled rows it answered {self.answers:,} and missed {self.misses:,}{share}. "
-            f"It may miss {max(math.floor(self.left), 0):,} more than the promised share before it must stop."
+            f"Of {self.rows:,} labelled rows it answered {self.answers:,} and missed {self.misses:,}{share}."
         )
 
 

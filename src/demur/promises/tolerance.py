@@ -99,7 +99,8 @@ class Band:
         if not self.relative:
             return error
         limit = np.where(np.isinf(y), -np.sign(y), np.where(error == 0, 0.0, np.copysign(np.inf, error)))
-        return np.divide(error, np.abs(y), out=limit, where=(y != 0) & ~np.isinf(y))
+        with np.errstate(over="ignore"):  # >0 starts at the least number there is
+            return np.divide(error, np.abs(y), out=limit, where=(y != 0) & ~np.isinf(y))
 
     @property
     def short(self) -> str:

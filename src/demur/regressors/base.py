@@ -26,6 +26,7 @@ from demur.solvers.sparse import as_sparse, dense
 from demur.tables.batch import check_weights
 from demur.tables.cluster import is_lazy, lazy_call, lazy_columns
 from demur.tables.given import as_numbers, beside, in_fitted_order
+from demur.tables.records import as_rows, as_training_table
 
 
 class Regressor(Portable, ScoredByName, BaseEstimator):
@@ -129,7 +130,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
 
     def _matrix(self, X: Foreign) -> Array:
         check_is_fitted(self)
-        X = as_numbers(in_fitted_order(self, X))
+        X = as_numbers(in_fitted_order(self, as_rows(X) if sparse.issparse(X) else as_training_table(X)))
         X = validate_data(self, X, accept_sparse=self._sparse, dtype=np.float64, order="C", reset=False)
         return as_sparse(X) if sparse.issparse(X) else X
 

@@ -45,7 +45,9 @@ def as_table(X: Foreign) -> Foreign:
     if not (streams or hasattr(X, "__dataframe__")):
         return X
     known = nw.from_native(X, pass_through=True, allow_series=True)
-    if isinstance(known, nw.DataFrame | nw.Series) or (isinstance(known, nw.LazyFrame) and not streams):
+    if isinstance(known, nw.Series) and known.dtype != nw.Struct:
+        return X
+    if isinstance(known, nw.DataFrame) or (isinstance(known, nw.LazyFrame) and not streams):
         return X
     import pyarrow as pa
     from pyarrow.interchange import from_dataframe

@@ -1,6 +1,7 @@
 """What a caller's arrays and frames say besides their values: gaps, and the labels of rows and columns."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -170,7 +171,7 @@ def with_cells(X: Foreign, position: int, cells: list[object], kind: str, nones:
 
 
 def alike(X: Foreign, template: Foreign) -> Foreign:
-    """A frame in the library of another, and with its categorical columns and the codes of their levels."""
+    """A frame in the library of another, with its durations, and with the codes of its levels."""
     frame, model = (nw.from_native(table, eager_only=True, pass_through=True) for table in (X, template))
     if template is None and is_pyarrow_table(X) and find_spec("pandas"):
         return X.to_pandas()  # the likeliest, where a model kept no rows to show its library
@@ -186,15 +187,40 @@ def alike(X: Foreign, template: Foreign) -> Foreign:
             )
         except (TypeError, ValueError):  # only pandas holds text among numbers, and such a row is declined
             return X
-    levels = [name for name in _categorical(model) if name in frame.columns]
-    if not is_pandas(template):
-        plain = [name for name in levels if frame.schema[name] == nw.String]
-        return (frame.with_columns(nw.col(plain).cast(nw.Categorical)) if plain else frame).to_native()
-    X = frame.to_native()
-    for name in (name for name in levels if X[name].dtype is not template[name].dtype):
-        old, given, X = template[name].cat, X[name].astype("category").cat, X.copy(deep=False)
-        X[name] = given.set_categories(list(dict.fromkeys([*old.categories, *given.categories])), old.ordered)
-    return X
+    kinds = {name: kind for name, kind in model.schema.items() if name in frame.columns}
+    if is_pandas(template):
+        X = frame.to_native()
+        for name in (name for name in kinds if X[name].dtype is not template[name].dtype):
+            if (column := _pandas_like(X[name], template[name])) is not None:
+                (X := X.copy(deep=False))[name] = column
+        return X
+    columns = [
+        _like(frame.get_column(name), kind) for name, kind in kinds.items() if frame.schema[name] != kind
+    ]
+    return frame.with_columns(columns).to_native() if columns else frame.to_native()
+
+
+def _like(column: nw.Series[Foreign], kind: nw.dtypes.DType) -> nw.Series[Foreign]:
+    """A column as the levels or the durations that training had. New levels come after the old."""
+    if kind == nw.Duration and column.dtype.is_numeric():
+        return (column * 1e6).round().cast(nw.Int64).cast(nw.Duration("us")).cast(kind)
+    if isinstance(kind, nw.Enum) and column.dtype in (nw.String, nw.Categorical, nw.Enum):
+        texts = column.cast(nw.String)
+        return texts.cast(nw.Enum(dict.fromkeys([*kind.categories, *texts.drop_nulls().unique().sort()])))
+    return column.cast(nw.Categorical) if kind == nw.Categorical and column.dtype == nw.String else column
+
+
+def _pandas_like(column: Foreign, trained: Foreign) -> Foreign:
+    """The same, and for periods. None if it needs no change."""
+    if trained.dtype.name == "category":
+        old, given = trained.cat, column.astype("category").cat
+        return given.set_categories(list(dict.fromkeys([*old.categories, *given.categories])), old.ordered)
+    if trained.dtype.kind == "m" and column.dtype.kind in "iuf":
+        return nw.get_native_namespace(column).to_timedelta(column, unit="s")
+    if trained.dtype.name.startswith("period"):
+        with suppress(TypeError, ValueError):  # a row with such a cell is declined
+            return column.astype(trained.dtype)
+    return None
 
 
 def _categorical(frame: nw.DataFrame[Any]) -> list[str]:

@@ -54,6 +54,8 @@ def as_rows(X: Foreign) -> Foreign:
         return np.array([X])
     if is_pandas(X) and X.ndim == 1 and not hasattr(X, "dask"):
         return Records([dict(X.items())])
+    if isinstance(X, list | tuple) and X and all(map(_is_named_row, X)):
+        return Records(dict(row.items()) if is_pandas(row) else row._asdict() for row in X)
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         if not all(isinstance(row, Mapping) for row in X):
             raise ValueError("Some rows are dicts and some are not. Give each as a dict of its columns.")
@@ -61,9 +63,17 @@ def as_rows(X: Foreign) -> Foreign:
     return _from_dict(X) if isinstance(X, Mapping) else as_table(X)
 
 
+def _is_named_row(row: Foreign) -> bool:
+    """As `iterrows` and `itertuples` give. The second renames a column whose name is no identifier."""
+    if is_pandas(row):
+        return row.ndim == 1 and all(isinstance(label, str) for label in row.index)
+    return not any(name.startswith("_") for name in getattr(row, "_fields", ["_"]))
+
+
 def as_training_table(X: Foreign) -> Foreign:
     """The X of a fit, with dicts as a frame."""
-    if not (isinstance(X, Mapping) or (isinstance(X, list | tuple) and X and isinstance(X[0], Mapping))):
+    first = X[0] if isinstance(X, list | tuple) and X else None
+    if not (isinstance(X, Mapping) or isinstance(first, Mapping) or _is_named_row(first)):
         return as_table(X)
     rows = as_rows(X)
     return (

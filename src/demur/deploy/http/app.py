@@ -133,6 +133,9 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
         body: Row = {"status": "stale" if served.fault else "ok", "loaded": loaded.time}
         if loaded.monitor:
             body["verdict"] = (standing := loaded.monitor.status(brief=True)).verdict
+            if standing.cautions:
+                body |= {"cautions": [caution.title for caution in standing.cautions]}
+                body["status"] = "partly paused" if standing.paused_parts else body["status"]
             if standing.paused or standing.verdict == "broken":
                 # No token guards this, so it names no file and no column.
                 advice, commands = standing.advice("MODEL", "STORE", named=False)

@@ -48,10 +48,11 @@ class _Standing(Collector):
         if (status := self._status) is None:
             return
         yield GaugeMetricFamily("demur_broken", "1 if the promise is broken.", status.verdict == "broken")
+        yield GaugeMetricFamily("demur_cautions", "What is amiss, short of an alarm.", len(status.cautions))
         for name, text in _TOTALS.items():
             if (value := getattr(status, name)) is not None:
                 yield GaugeMetricFamily(f"demur_{name}", text, value)
         evidence = GaugeMetricFamily("demur_evidence", "From 0 to the alarm at 1.", labels=["part"])
-        for part in status.parts:
+        for part in [] if status.adaptive else status.parts:
             evidence.add_metric([part.label], part.evidence)
         yield evidence

@@ -14,6 +14,7 @@ from demur.solvers.kernels.doubt import TIE
 from demur.solvers.kernels.formulas import FAR, ORDER
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.kriging import NEAR
+from demur.solvers.kernels.local import SCATTERS
 from demur.solvers.linalg.exact import ExactSolution
 from demur.solvers.linalg.features import FeatureSolution, LinearMap
 from demur.solvers.linalg.spectrum import EPS
@@ -55,13 +56,14 @@ def _blend(stored: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
         basis = stored.expansion.basis
         named["prediction"] = _kernel(basis, Z) @ stored.expansion.coef + stored.expansion.intercept
     if stored.local:
-        values, targets = stored.local.values, stored.local.targets
+        local = stored.local
+        columns = [local.values] if local.targets is None else [local.values, local.targets]
         means, named["variance"] = _kriged(
-            stored.local.basis, Z, stored.local.noise, [values, values**2, targets, targets**2]
+            local.basis, Z, local.noise, [c**p for c in columns for p in (1, 2)]
         )
         named["prediction"] += means[0]
-        named["residual_scatter"] = means[1] - means[0] * means[0]
-        named["target_scatter"] = means[3] - means[2] * means[2]
+        for name, mean, square in zip(SCATTERS, means[::2], means[1::2], strict=False):
+            named[name] = square - mean * mean
     elif stored.surveys:
         named["variance"] = _variance(basis, Z, stored.surveys[0].alpha)
     directional, forest, boosted = stored.other_parts

@@ -3,9 +3,10 @@
 The guarantee needs only the ledger. The rest is here to answer many rows without running into it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf
+from math import floor, inf
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from demur.promises.policy import Claim, Ruling
 from demur.promises.segments import Segments
 from demur.promises.tolerance import Band
 from demur.tables.batch import Batch
+from demur.tables.columns.names import listing
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
 
@@ -107,6 +109,31 @@ class Follower:
     @property
     def paused(self) -> bool:
         return self.pause is not None or self.ledger.spent
+
+    @property
+    def paused_parts(self) -> list[str]:
+        """Those that have stopped by themselves, while the others go on."""
+        parts = zip(self.terms.labels, self.accounts, strict=True)
+        return [label for label, account in parts if account.waited is not None]
+
+    @property
+    def spare(self) -> int:
+        """The misses in a row that would stop the tightest part, by its ledger or as a bad run."""
+        if self.paused or self.paused_parts:
+            return 0
+        parts: Sequence[Account | Follower] = self.accounts or [self]
+        rooms = (
+            min(p.ledger.left, MOST_RISE - p.rise + p.ledger.reliability) / p.ledger.reliability
+            for p in parts
+        )
+        return floor(min(rooms))
+
+    @property
+    def outlook(self) -> str:
+        if self.paused or self.paused_parts:
+            part = "" if self.paused else f" for {listing(self.paused_parts, 3)}"
+            return f"It has paused{part}, until later labels show it right again."
+        return f"It would pause after {self.spare:,} more misses in a row."
 
     @cached_property
     def thresholds(self) -> Array:

@@ -23,8 +23,11 @@ def fitted(template: Foreign, X: Foreign, y: Array, weight: Array | None, groups
     given = {} if weight is None else {_WEIGHT: weight}
     if given and not takes_weights(template):
         raise ValueError(f"{type(template).__name__} takes no sample_weight. Leave the weights out.")
-    if groups is not None and _consumes(template, "groups"):
+    if groups is not None and (_consumes(template, "groups") or _splits_by_group(template)):
         given["groups"] = groups
+    if given and _is_unrouted_search(template):
+        with config_context(enable_metadata_routing=False):
+            return estimator.fit(X, y, **given)
     # Not every estimator supports routing, so it is used only where nothing else will do.
     if not given or (direct and "groups" not in given and not get_config()["enable_metadata_routing"]):
         estimator.fit(X, y, **{str(direct): weight} if given else {})
@@ -55,12 +58,32 @@ def _forget_requests(value: object, seen: set[int]) -> None:
 def takes_weights(template: Foreign) -> bool:
     if _weight_argument(template):
         return True
+    if _is_unrouted_search(template):
+        return _weight_argument(template.estimator) == _WEIGHT
     with config_context(enable_metadata_routing=True):
         _request_weights(estimator := clone(template))
     regressors = [part for part in _parts(estimator) if hasattr(part, "predict")]
     return _consumes(estimator, _WEIGHT) and any(
         has_fit_parameter(regressor, _WEIGHT) for regressor in regressors
     )
+
+
+def _splits_by_group(template: Foreign) -> bool:
+    """A pipeline does not report the groups that its transformers' splitters want."""
+    splitters = (getattr(part, "cv", None) for part in _parts(template))
+    return any(get_routing_for_object(splitter).consumes("split", ["groups"]) for splitter in splitters)
+
+
+def _is_unrouted_search(template: Foreign) -> bool:
+    """Whether it is a search over an estimator that has no routing. It then passes on what it is given."""
+    from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+
+    try:
+        if isinstance(template, GridSearchCV | RandomizedSearchCV):
+            get_routing_for_object(template)
+    except NotImplementedError:
+        return True
+    return False
 
 
 def _weight_argument(estimator: Foreign) -> str | None:
@@ -103,8 +126,8 @@ def _request_weights(estimator: Foreign) -> None:
             part.scoring = {name: _weighed(scorer) for name, scorer in scoring.items()}
         elif isinstance(scoring, list | tuple | set):
             part.scoring = {name: _weighed(name) for name in scoring}
-        elif scoring is not None:
-            part.scoring = _weighed(scoring)
+        elif scoring is not None or type(part).__name__ == "RFECV":  # which scores by no estimator's request
+            part.scoring = _weighed(scoring or "r2")
 
 
 def _is_open(part: Foreign, method: str) -> bool:

@@ -87,7 +87,7 @@ class Gate:
         strain = np.abs(Z[:, self.numeric] @ self.axes) / self.spans
         for row in np.flatnonzero((strain > 1).any(axis=1)):
             leading = self.numeric[np.argsort(-np.abs(self.axes[:, strain[row].argmax()]))[:2]]
-            names = [self.names[j] for j in np.sort(leading)]
+            names = list(dict.fromkeys(self.names[j] for j in np.sort(leading)))
             detail = f"no training row has values of {' and '.join(map(repr, names))} like these together"
             problems[row] = Reason("unfamiliar", detail, names[0])
         for row in np.flatnonzero((distance > self.radius) & (problems == "")):

@@ -14,6 +14,7 @@ from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.kriging import NEAR, krige
 from demur.solvers.rows import Rows, in_single
 
+SCATTERS = ("residual_scatter", "target_scatter")
 _WIDEST, _MOST_CELLS = 32, 10**6  # beyond these the search is slow, or the file large
 _STRETCHES, _WORTH = (0.15, 0.3, 0.5), 0.003
 
@@ -40,7 +41,7 @@ class Local:
     basis: Basis
     noise: Array
     values: Array
-    targets: Array
+    targets: Array | None = None
 
     @staticmethod
     def suits(kernel: Kernel, rows: Rows, groups: Array) -> bool:
@@ -60,12 +61,11 @@ class Local:
 
     def by(self, weights: Weights) -> tuple[Array, dict[str, Array]]:
         """The same from the rows' weights. A scatter is a variance among the neighbours."""
-        mean, level = weights.mean(self.values), weights.mean(self.targets)
-        return mean, {
-            "variance": weights.variance,
-            "residual_scatter": weights.mean(self.values, 2) - mean * mean,
-            "target_scatter": weights.mean(self.targets, 2) - level * level,
-        }
+        columns = [self.values] if self.targets is None else [self.values, self.targets]
+        means, doubts = list(map(weights.mean, columns)), {"variance": weights.variance}
+        for name, column, mean in zip(SCATTERS, columns, means, strict=False):
+            doubts[name] = weights.mean(column, 2) - mean * mean
+        return means[0], doubts
 
     def held_out(self, X: Array, groups: Array, seed: int) -> Weights:
         """For the training rows X, each from centres outside its group."""

@@ -30,8 +30,9 @@ class Form:
 
     `type` is "text", "integer", "float", "bool", "datetime", "date", "vector" or "molecule". `gap` is the
     text that stood for a gap, or None for a null, which was Python's own None if `nones`. `spellings`,
-    commonest first, are those of the levels that were not spelled in just the one way. `pattern` is the zone
-    of a datetime, the `strftime` format of other dates, or an example of a number that was text.
+    commonest first, are those of the levels that were not spelled in just the one way, or one of the dates.
+    `pattern` is the zone of a datetime, the `strftime` format of other dates, or an example of a number that
+    was text.
     """
 
     type: str

@@ -68,6 +68,9 @@ def with_form(column: Column, cells: Cells) -> Column:
     if column.kind == "date" and held != "date":
         zone = "" if column.zone == OWN else column.zone
         learned = replace(learned, pattern=zone if held == "datetime" else _date_format(column, cells))
+        if held == "text":
+            read = np.flatnonzero(np.isfinite(column.values(cells)))
+            learned = replace(learned, spellings=tuple(cells[row] for row in read[:1].tolist()))
     if column.kind == "number" and held == "text":
         read = np.flatnonzero(np.isfinite(column.values(cells)) & (column.marked(cells) < 0))
         learned = replace(learned, pattern=cells[int(read[0])] if len(read) else "")
@@ -209,7 +212,7 @@ def _texts(column: Column, trained: Form, cells: Cells, are_texts: bool) -> list
             moment = as_moment(value, offsets[row])
             written = _written(text, trained.pattern)
             as_wanted = written and written == moment and written.utcoffset() == moment.utcoffset()
-            respelled.append(text if as_wanted else moment.strftime(trained.pattern))
+            respelled.append(_cased(text if as_wanted else moment.strftime(trained.pattern), trained))
         elif are_texts and form(text) == form(trained.pattern) and (column.grouped or other_mark not in text):
             respelled.append(text)
         else:
@@ -217,6 +220,11 @@ def _texts(column: Column, trained: Form, cells: Cells, are_texts: bool) -> list
                 _like(trained.pattern, value * 100 if column.unit == "%" else value, column.decimal)
             )
     return respelled
+
+
+def _cased(text: str, trained: Form) -> str:
+    example = "".join(trained.spellings)
+    return text.upper() if example.isupper() else text.lower() if example.islower() else text
 
 
 def _like(example: str, value: float, decimal: str) -> str:

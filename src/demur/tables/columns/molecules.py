@@ -30,6 +30,20 @@ NAMES = (
 )
 _SMILES = re.compile(r"((?:\[[^\]\s]+\]|Br|Cl|->|<-|[BCNOPSFIbcnops\d()=#$:/\\.%*@+~-])+)(?: \|.*\|)?")
 _COUNTER_ACID = "[C,S,P](=O)[OH,O-]"
+# The usual counter-ions that can be larger than the base that they go with.
+_SALT_FORMERS = (
+    *("Cc1ccc(cc1)S(=O)(=O)O", "OS(=O)(=O)c1ccccc1", "OS(=O)(=O)c1ccc2ccccc2c1", "CS(=O)(=O)O"),
+    *("CC1(C)C2CCC1(CS(=O)(=O)O)C(=O)C2", "CCCCCCCCCCCCOS(=O)(=O)O", "CCCCCCCCCCCCCCCCCC(=O)O"),
+    *("OC(=O)c1cc2ccccc2c(Cc2c(O)c(cc3ccccc23)C(=O)O)c1O", "OC(=O)c1ccc2ccccc2c1O", "OC(=O)c1ccccc1"),
+    *("OC(=O)c1ccccc1O", "OC(=O)CC(O)(CC(=O)O)C(=O)O", "OC(=O)C(O)C(O)C(=O)O", "OC(=O)CC(O)C(=O)O"),
+    *("OC(=O)C=CC(=O)O", "OC(=O)CCC(=O)O", "OC(=O)CCCCC(=O)O", "OC(=O)C(=O)O", "OC(=O)C(F)(F)F"),
+    *(
+        "CC(O)C(=O)O",
+        "OCC(O)C(O)C(O)C(O)C(=O)O",
+        "CC(=O)O",
+        "Oc1c(cc(cc1[N+](=O)[O-])[N+](=O)[O-])[N+](=O)[O-]",
+    ),
+)
 # Between them they have the atoms, rings, charges and centres on which the descriptors' definitions turn.
 _PROBES = (
     "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
@@ -157,16 +171,31 @@ def as_molecule(smiles: str) -> "Mol | None":
 
 
 def _parent(molecule: "Mol") -> "Mol | None":
-    """The largest part, uncharged, if the others are small, or are ions or acids that are smaller."""
+    """The largest part, uncharged, if the others are small, or are ions or acids that are smaller.
+
+    Beside a base, the usual counter-ions do not count, however large.
+    """
     chem = _rdkit().chem
     parts = {chem.MolToSmiles(part): part for part in chem.GetMolFrags(molecule, asMols=True)}
-    *others, largest = sorted(parts.values(), key=_size)
+    rest = [part for part in parts.values() if _skeleton(part) not in _salt_formers()]
+    has_base = any(_size(part) >= 1 and any(a.GetAtomicNum() == 7 for a in part.GetAtoms()) for part in rest)
+    *others, largest = sorted(rest if has_base else parts.values(), key=_size)
     for part in others:
         ionic = chem.GetFormalCharge(part) or part.HasSubstructMatch(chem.MolFromSmarts(_COUNTER_ACID))
         if _size(part) >= _size(largest) or not (ionic or 2 * _size(part) <= _size(largest)):
             return None
     parent = _rdkit().standard.Uncharger().uncharge(largest)
     return _molecule(chem.MolToSmiles(parent), False)
+
+
+@cache
+def _salt_formers() -> frozenset[str]:
+    return frozenset(_skeleton(_rdkit().chem.MolFromSmiles(smiles)) for smiles in _SALT_FORMERS)
+
+
+def _skeleton(part: "Mol") -> str:
+    """The same for an acid and its ions, and for their isomers in space."""
+    return str(_rdkit().chem.MolToSmiles(_rdkit().standard.Uncharger().uncharge(part), isomericSmiles=False))
 
 
 def _size(part: "Mol") -> float:

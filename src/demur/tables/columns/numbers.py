@@ -6,11 +6,14 @@ import unicodedata
 from typing import NamedTuple
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[£¥฿₠-⃀]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł)"
+# Few units have two words, and many addresses do.
+_QUALIFIER = r"(?i:(?:sq|cu|fl|deg|кв|куб)\.?|square|cubic|metric|degrees|वर्ग|घन|متر)"
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _DRESSED = re.compile(
     rf"(?P<before>[-+( ]*)(?P<currency>{_CURRENCY})?(?P<between>[-+( ]*)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
-    r"(?P<after>[-)]?)(?P<space> ?)(?P<unit>%|[£¥฿₠-⃀$]|(?:°|[^\W\d_])[^\s()]{0,9})?(?P<end> ?\))?"
+    r"(?P<after>[-)]?)(?P<space> ?)(?P<unit>%|[£¥฿₠-⃀$]|"
+    rf"(?:{_QUALIFIER} )?(?:°|[^\W\d_])[^\s()]{{0,9}})?(?P<end> ?\))?"
 )
 # Any short word may follow a space, but "1Story" and "2nd" are labels.
 _TIGHT_UNIT = re.compile(

@@ -21,14 +21,14 @@ def _vector(cell: object) -> Array | None:
             return None
         if not (match := _BRACKETED.fullmatch(text)):
             return _NOT_NUMBERS
-        cell = "".join(match.groups("")).replace(",", " ").split()
+        cell = re.sub(r"np\.\w+\((.*?)\)", r"\1", "".join(match.groups(""))).replace(",", " ").split()
     elif len(cell) and isinstance(cell[0], str):
         return _NOT_NUMBERS
     try:
         vector = np.asarray(cell, dtype=float)
     except (ValueError, TypeError, OverflowError):
         return _NOT_NUMBERS
-    return vector if vector.ndim == 1 else _NOT_NUMBERS
+    return vector.ravel() if vector.ndim == 1 or vector.shape[:-1] == (1,) else _NOT_NUMBERS
 
 
 def _each(cells: Cells, rows: range) -> Iterator[Array | None]:

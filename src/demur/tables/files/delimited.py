@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, filterfalse, islice
 from operator import itemgetter
 from typing import Any
@@ -20,13 +21,16 @@ from demur.tables.files.opened import Dialect, Layout, OpenFile
 
 Lines = Callable[[], Iterator[str]]
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
-_COMMENT, _COMMENT_ALONE = re.compile(r"(?:#+|%|//|!)"), re.compile(r"(?:#+|%|//|!)\s")
+_COMMENT, _COMMENT_ALONE = re.compile(r" *(?:#+|%|//|!)"), re.compile(r" *(?:#+|%|//|!)\s")
+_REMARK = re.compile(r" *#+ ")  # among the rows
 _LONGEST_PREAMBLE = 2000
 
 
 def open_delimited(
     name: str, lines: Lines, layout: Layout, expect: Sequence[str], notes: list[str]
 ) -> OpenFile:
+    if layout.delimiter != ";" and _has_stray_semicolons(list(islice(lines(), 200))):
+        lines = partial(_without_semicolons, lines)
     declared = re.fullmatch(r'"?sep=(.)"?', next(filter(str.strip, lines()), "").rstrip("\r\n"))
     given = {"tab": "\t", "\\t": "\t", "space": " "}.get(layout.delimiter or "", layout.delimiter)
     given = given or (declared[1] if declared else None)
@@ -38,7 +42,7 @@ def open_delimited(
 
     def rows() -> Iterator[Row]:
         spanned: list[str] = []
-        line, spanning = 1 + skipped, 0
+        line, spanning, width, remarks = 1 + skipped, 0, 0, 0
         # The added line makes a quote left open in the last row span lines too.
         text = chain(islice(lines(), skipped, None), ["\n"])
         if delimiter == " ":  # a mark before the names is no column
@@ -53,12 +57,18 @@ def open_delimited(
                     spanning = spanning or line
                 line += len(spanned)
                 spanned.clear()
-                yield row
+                if len(row) == width or not (width and row and _REMARK.match(row[0])):
+                    width = len(row) if len(row) > width and line < skipped + DEPTH else width
+                    yield row
+                else:
+                    remarks += 1
         except csv.Error as error:
             raise ValueError(
                 f"{name} has a quote that is never closed, or a cell of over 128 kB, in the row that starts "
                 f"on line {line}. Mend that row."
             ) from error
+        if remarks and (remark := f"skipped {counted(remarks, 'comment')} among the rows") not in read_notes:
+            read_notes.append(remark)
         if spanning and (remark := f"a quoted cell spans lines (first: line {spanning})") not in read_notes:
             read_notes.append(remark)
 
@@ -70,13 +80,26 @@ def open_delimited(
     return replace(source, read=lambda size: (t.replace_schema_metadata(marked) for t in source.read(size)))
 
 
+def _has_stray_semicolons(opening: list[str]) -> bool:
+    """A spreadsheet that expects semicolons takes a line with commas for one cell, and pads it on saving."""
+    ends = [line.rstrip().partition(";") for line in opening if line.strip()]
+    if not any(mark for _, mark, _ in ends) or any(rest.strip(";") for _, _, rest in ends):
+        return False
+    return all("," in start for start, _, _ in ends)
+
+
+def _without_semicolons(lines: Lines) -> Iterator[str]:
+    return (re.sub(r";+(?=\s*$)", "", line) for line in lines())
+
+
 def _preamble(lines: Lines, given: str | None) -> tuple[int, str]:
     """How many lines are comments or a long description, and the separator of those after them."""
     filled = ((number, line) for number, line in enumerate(lines()) if line.strip())
     comments, below = deque[tuple[int, str]](maxlen=_LONGEST_PREAMBLE), []
     for numbered in filled:
         if not _COMMENT.match(numbered[1]):
-            below = [numbered, *islice(filled, _LONGEST_PREAMBLE)]
+            rest = (later for later in filled if not _REMARK.match(later[1]))
+            below = [numbered, *islice(rest, _LONGEST_PREAMBLE)]
             break
         comments.append(numbered)
     texts = [line for _, line in below]

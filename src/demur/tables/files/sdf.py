@@ -10,12 +10,15 @@ from demur.tables.columns.names import fold
 from demur.tables.files.named import Record, in_chunks, named_source
 from demur.tables.files.opened import OpenFile
 
+_COUNTS = re.compile(r"[ \d]{6,}(?:V[23]000)?\s*")
+_ATOM = re.compile(r"(?: *-?\d+\.\d{4}){3} [A-Z*]")
 _NO_STRUCTURE = "(faulty structure)"
 
 
 def is_sdf(lines: Iterator[str]) -> bool:
-    """The fourth line counts the atoms and the bonds, and names the version."""
-    return any(re.fullmatch(r"[ \d]{6,}V[23]000\s*", line) for line in islice(lines, 3, 4))
+    """The fourth line counts the atoms and the bonds. It names the version, or else an atom follows it."""
+    counts, atom = [*islice(lines, 3, 5), "", ""][:2]
+    return bool(_COUNTS.fullmatch(counts) and ("V" in counts or _ATOM.match(atom)))
 
 
 def open_sdf(lines: Callable[[], Iterator[str]], expect: Sequence[str], notes: list[str]) -> OpenFile:
@@ -34,12 +37,18 @@ def _blocks(lines: Iterator[str]) -> Iterator[str]:
     block: list[str] = []
     for line in lines:
         if line.startswith("$$$$"):
-            yield "\n".join(block)
+            yield _aligned(block)
             block = []
         else:
             block.append(line.rstrip("\r\n"))
     if any(map(str.strip, block)):
-        yield "\n".join(block)
+        yield _aligned(block)
+
+
+def _aligned(block: list[str]) -> str:
+    """Three lines come before the counts, however many blank ones a writer has put between records."""
+    counts = next((i for i, line in enumerate(block[3:9], 3) if line.strip() and _COUNTS.fullmatch(line)), 3)
+    return "\n".join(block[counts - 3 :])
 
 
 def _record(chem: Any, block: str) -> Record:

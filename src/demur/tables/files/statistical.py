@@ -1,6 +1,7 @@
 """Stata, SPSS and SAS files, with their value labels. Each package's own kinds of missing value are gaps."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from demur._utils import extras
-from demur.tables.columns.cells import CODES, as_text
+from demur.tables.columns.cells import CODES, as_text, label
 from demur.tables.columns.names import tidy
 from demur.tables.files.opened import Layout, OpenFile
 
@@ -33,6 +34,8 @@ def open_statistical(path: Path, name: str, kind: str, layout: Layout) -> OpenFi
     library, package = extras.require("pyreadstat", "stats"), _PACKAGES[kind]
     encoding = {"encoding": layout.encoding} if layout.encoding and kind != "por" else {}
     notes = [package]
+    if kind == "xport" and path.stat().st_size % 80:  # it holds no count of its rows, but is made of cards
+        raise ValueError(f"{name} cannot be read as a SAS file, as it is cut short. Copy or export it again.")
     try:
         cells, about = getattr(library, f"read_{kind}")(str(path), output_format="dict", **encoding)
         labels = about.variable_value_labels
@@ -78,6 +81,9 @@ def _column(cells: list[Any], labels: Mapping[Any, str]) -> tuple[pa.Array, dict
         array = pa.array(cells)
         return array.cast(pa.float64()) if pa.types.is_null(array.type) else array, None
     texts = {value: labels.get(value) or as_text(value) for value in values}
+    # Codes that share a label stay apart.
+    uses = Counter(map(label, texts.values()))
+    texts = {v: text if uses[label(text)] == 1 else f"{text} ({as_text(v)})" for v, text in texts.items()}
     codes = {text: value for value, text in texts.items() if isinstance(value, int | float)}
     array = pa.array(list(map(texts.get, cells)), pa.string()).dictionary_encode()
     return array, {CODES: json.dumps(codes, sort_keys=True)} if codes else None
