@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -10,6 +11,8 @@ def compiled_loops():
     from demur._utils import compiled
 
     compiled._steps_left = 0
+    gc.freeze()  # the modules that collecting the tests has imported need not be searched for garbage
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

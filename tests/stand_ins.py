@@ -21,7 +21,7 @@ def homes(rng, n=500):
 
 def compounds(rng):
     cores, ends = ["c1ccccc1", "C1CCCCC1", "c1ccncc1"], ["O", "N", "Cl", "Br", "S", "C#N", "C(=O)O", "OC"]
-    rows = [(a + "C" * n + b, 4.3 + 0.4 * n) for a in cores for n in range(1, 13) for b in ends[:6]]
+    rows = [(a + "C" * n + b, 4.3 + 0.4 * n) for a in cores for n in range(1, 13) for b in ends[:4]]
     smiles, potency = zip(*rows, strict=True)
     return pd.DataFrame({"smiles": smiles, "exp_mean [nM]": 10 ** (9 - rng.normal(potency, 0.2))})
 

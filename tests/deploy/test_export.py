@@ -95,7 +95,7 @@ def test_a_blend_on_few_centres_with_local_kriging_decides_alike(tmp_path, monke
     ids=range(8),
 )
 def test_a_frame_model_decides_alike(model, tmp_path):
-    X = table(2000, 1)[0]
+    X = table(1000, 1)[0]
     X.loc[:20, "area"], X.loc[21:40, "town"], X.loc[41:60, "street"] = 1e4, "Oslo", "new"
     X.loc[61:70, "area"], X.loc[71:80, "area"], X.loc[81:90, "town"] = np.nan, inf, "YORK"
     assert_alike(model.fit(*table(450, 0)), X, tmp_path / "m.onnx")

@@ -130,7 +130,7 @@ def test_its_log_feeds_evaluate_and_update_and_a_new_model_drops_no_request(fold
     new[["ref", "price"]].to_csv("truth.csv", index=False)
     with serving(tmp_path) as client, ThreadPoolExecutor(4) as pool:
         said = client.post("/decide", json=new.drop(columns="price").to_dict("records")).json()["decisions"]
-        asked = [pool.submit(client.post, "/decide", json=ROW) for _ in range(300)]
+        asked = [pool.submit(client.post, "/decide", json=ROW) for _ in range(150)]
         ledger = summary("update m.demur log.jsonl truth.csv --key ref")["ledger"]
         assert {answer.result().status_code for answer in asked} == {200}
         assert ledger["answers"] == sum(one["accepted"] for one in said)

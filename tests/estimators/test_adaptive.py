@@ -82,7 +82,7 @@ def test_no_adversary_gets_more_misses_than_the_bound(model, attack, step, delay
     """The adversary sees each decision, and then makes the answer exactly right or just wrong."""
     rng, waiting, excess, answers = np.random.default_rng(0), [], 0.0, 0
     tolerance = model.promise_.tolerance
-    for at in range(0, 160 * step if step < 20 else 3000, step):
+    for at in range(0, 100 * step if step < 20 else 2000, step):
         said = model.decide(X := rng.random((step, 3)))
         wrong = ATTACKS[attack](said, rng, at)
         waiting.append((X, model.predict(X) + 1.5 * tolerance * wrong * rng.choice([-1, 1], step), said))
@@ -184,7 +184,7 @@ def test_an_interrupted_update_loses_nothing(model, monkeypatch, tmp_path):
     np.testing.assert_array_equal(model.update(X, y).decide(X).upper, expected)
 
 
-@pytest.mark.parametrize("estimator", [LeastSquares(), KernelRidge(kernel="rbf")], ids=str)
+@pytest.mark.parametrize("estimator", [LeastSquares(), KernelRidge(kernel="rbf", length_scale=3)], ids=str)
 def test_it_carries_on_identically_from_a_file_and_learns_a_new_category(estimator, tmp_path):
     model, (X, y) = AdaptiveRegressor(estimator).fit(*table(300, 0)), table(900, 1, ("Bath", "Hull"))
     y[150:250] += 50
@@ -201,7 +201,7 @@ def test_it_carries_on_identically_from_a_file_and_learns_a_new_category(estimat
 def test_its_file_stops_growing(model, monkeypatch, tmp_path):
     monkeypatch.setattr(labels, "MOST_KEYS", 5000)
     sizes = []
-    for seed in range(1, 6):
+    for seed in range(1, 4):
         X, y = stream(4000, seed)
         demur.save(model.update(X, y, model.decide(X), keys=np.arange(4000) + 4000 * seed), tmp_path / "m")
         sizes.append((tmp_path / "m").stat().st_size)

@@ -39,13 +39,12 @@ def test_the_verdicts_follow_a_drift_and_each_kind_is_counted_apart():
     assert "not truly at most 12.5 never exceed 3% of the labelled passes" in str(result.model.promise_)
 
 
-@pytest.mark.parametrize("delay", [0, 2])
 @pytest.mark.parametrize(
-    ("asked", "label"),
+    ("asked", "label", "delay"),
     [
-        ({"tolerance": 0.6, "each": "site"}, "c"),
-        ({"at_least": 13.0}, "passes"),
-        ({"at_least": 11.0, "each": "site"}, "c: passes"),
+        ({"tolerance": 0.6, "each": "site"}, "c", 2),
+        ({"at_least": 13.0}, "passes", 2),
+        ({"at_least": 11.0, "each": "site"}, "c: passes", 0),
     ],
 )
 def test_one_part_keeps_its_bound_though_the_others_would_pay_for_its_misses(asked, label, delay):

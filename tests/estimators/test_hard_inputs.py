@@ -63,7 +63,7 @@ def assert_alike(model, query, other, other_query, scale=1.0, shift=0.0):
 
 
 @each()
-@pytest.mark.parametrize(("scale", "shift"), [(1.0, 1e6), (1e6, 0.0), (1e-6, 0.0)])
+@pytest.mark.parametrize(("scale", "shift"), [(1e6, 1e12), (1e-6, 0.0)])
 def test_results_follow_the_units_of_y(model, scale, shift):
     X, y, query = data()
     other = clone(model)

@@ -74,7 +74,7 @@ def test_costs_choose_a_true_promise_that_is_cheaper_than_all_or_none():
     (X, y), (new, truth), shares = homes(1500, 0), homes(6000, 1), []
     for miss in (3, 15):
         options = {"tolerance": 0.3, "relative": True, "costs": (miss, 1), "target_scale": "log"}
-        model = demur.SelectiveRegressor(demur.KernelRidge(), **options).fit(X, y)
+        model = demur.SelectiveRegressor(demur.KernelRidge(kernel="rbf", n_centers=150), **options).fit(X, y)
         answered, wrong = model.accept(new), np.abs(model.predict(new) / truth - 1) > 0.3
         cost = np.where(answered, miss * wrong, 1).mean()
         assert cost < min(1, miss * wrong.mean())

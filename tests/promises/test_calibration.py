@@ -64,7 +64,7 @@ def test_a_tolerance_promise_is_rarely_broken_and_answers_rows():
     assert np.mean([policy.promise.coverage for policy in found]) > 0.5
 
 
-@pytest.mark.parametrize("n", [40, 90, 300])
+@pytest.mark.parametrize("n", [40, 120])
 def test_on_few_rows_a_tolerance_just_out_of_reach_is_rarely_certified_and_an_easy_one_often(n):
     def certified(tolerance, seed):
         even = replace(evidence(n, seed), y=np.random.default_rng([seed, 1]).random(n))

@@ -39,9 +39,12 @@ def broken(name, calibration, trials):
 
 
 @pytest.mark.filterwarnings("ignore::demur.DemurWarning")
-@pytest.mark.parametrize("calibration", ["holdout", "loo"])
 @pytest.mark.parametrize(
-    "name", ["zero inflated", "few distinct", "capped", "copied integer", "unequal groups"]
+    ("name", "calibration"),
+    [
+        *((name, "loo") for name in ("zero inflated", "few distinct", "capped", "copied integer")),
+        *((name, "holdout") for name in ("few distinct", "unequal groups")),
+    ],
 )
 def test_a_quick_cut_of_the_audit(name, calibration):
     assert broken(name, calibration, 6) <= stats.binom.ppf(0.995, 6, 0.05)

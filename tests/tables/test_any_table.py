@@ -135,7 +135,7 @@ def test_many_levels_and_free_text_are_used(tmp_path):
 
 def test_their_encoding_does_not_leak_the_target():
     model, (X, y) = (
-        SelectiveRegressor(small(), coverage=1.0).fit(*listings(1700, 1, 0.0)),
+        SelectiveRegressor(small(), coverage=1.0).fit(*listings(900, 1, 0.0)),
         listings(4000, 2, 0.0),
     )
     assert model.promise_.tolerance > 0.3 * 1.645

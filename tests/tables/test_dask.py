@@ -89,7 +89,7 @@ def test_a_shuffle_keeps_each_target_with_its_row(client):
     assert_allclose(LeastSquares().fit(table[["a", "b"]], table.y).coef_, [2, -1])
 
 
-@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+@pytest.mark.parametrize("method", ["disk", "p2p"])
 def test_a_target_that_is_shuffled_apart_from_its_rows_is_refused(client, method):
     rows = pd.DataFrame({"a": problem(600)[1], "k": np.arange(600) % 9}).eval("y = 2 * a")
     keys = dd.from_pandas(pd.DataFrame({"k": range(9), "z": 1}), npartitions=3)

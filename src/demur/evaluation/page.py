@@ -10,8 +10,10 @@ import math
 import os
 import tempfile
 from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 
+import jinja2
 import matplotlib.style
 import numpy as np
 import pyarrow as pa
@@ -52,6 +54,13 @@ def plain_style() -> AbstractContextManager[None]:
 
 def render(template: str, path: str | os.PathLike[str], **values: object) -> None:
     """Write a page, replacing any file at `path` only once the new one is whole."""
+    html = _templates().get_template(template).render(**values)
+    with atomic(path) as scratch:
+        scratch.write_text(html, encoding="utf-8", errors="replace")
+
+
+@cache
+def _templates() -> jinja2.Environment:
     templates = templates_in()
     templates.filters.update(
         floor=floor,
@@ -68,9 +77,7 @@ def render(template: str, path: str | os.PathLike[str], **values: object) -> Non
         records=_records,
         download=_download,
     )
-    html = templates.get_template(template).render(**values)
-    with atomic(path) as scratch:
-        scratch.write_text(html, encoding="utf-8", errors="replace")
+    return templates
 
 
 def _part(findings: Findings) -> dict[str, object]:
