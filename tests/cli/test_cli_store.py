@@ -57,7 +57,7 @@ def test_rows_with_no_key_get_one_and_the_drawn_ones_can_be_measured(models, new
     assert drawn["key"].tolist() == answers["key"][answers["measure"]].tolist()
     answers[answers["measure"]].to_csv("measured.csv", index=False)
     run(f"label {own} measured.csv")
-    assert summary(f"status {own}", 4)["ledger"]["rows"] == len(drawn)
+    assert summary(f"status {own} --to-measure left.csv")["ledger"]["rows"] == len(drawn)
     assert rows_of(run(f"predict {own} new.csv").stdout)[0]["learned"] == str(len(drawn))
 
 

@@ -53,6 +53,8 @@ class Grid:
 
 def _edges(column: Array, most: int) -> Array:
     """Edges spaced evenly on a scale that is half rank and half value, so that skew does little harm."""
+    if column.min() == column.max():
+        return np.empty(0)
     values, counts = np.unique(column, return_counts=True)
     # Values that differ only by rounding are one value, as they may well be in other units.
     blur = 1e-14 * np.abs(values[1:]) + 1e-10 * (values[3 * len(values) // 4] - values[len(values) // 4])

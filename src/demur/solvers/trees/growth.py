@@ -49,7 +49,8 @@ def grow(
     rows = np.empty(n, np.uint32), np.empty(n, np.uint16), np.empty(n), np.empty(n), np.empty(n)
     inside = np.zeros(n, dtype=bool)
     inside[members] = True
-    pending, order = np.empty((min(size, shape.max_depth + 2), 7), np.int64), np.arange(d)
+    pending = np.empty((min(size, shape.max_depth + 2), 7), np.int64)
+    order = np.flatnonzero(np.ptp(columns, axis=1)) if d > n else np.arange(d)  # few rows leave many constant
     state = np.array([seed], np.uint64)
     settings = (*map(int, shape[:3]), float(shape.step), int(shape.cuts), *map(float, shape[5:8]))
     signs = np.zeros(d) if shape.directions is None else np.array(shape.directions, float)
@@ -117,7 +118,7 @@ def _grow(
 ) -> int:
     """One tree, and its number of nodes. Allocating in here would double the time to compile it."""
     # The rows that it learns from come first in `index`. The others only follow them down.
-    d, n = columns.shape
+    d, n = len(order), len(y)
     learning, following = np.int64(0), n
     for i in range(n):
         drawn = inside[i] & (_uniform(state) < row_share)
@@ -132,7 +133,9 @@ def _grow(
     while waiting:
         waiting -= 1
         # The first `spent` columns of `order` are known to be constant in a node, and so in all below it.
-        node, start, stop, first, last, depth, spent = pending[waiting]
+        task = pending[waiting]
+        node, start, stop, first, last = task[0], task[1], task[2], task[3], task[4]
+        depth, spent = task[5], task[6]
         count, offset, total, weight = np.uint64(stop - start), np.uint64(start), 0.0, 1e-300
         for k in range(count):
             ws[k], wy[k] = w[index[offset + k]], residual[index[offset + k]]
@@ -140,7 +143,7 @@ def _grow(
             total += ws[k] * wy[k]
             weight += ws[k]
         best, chosen, at, divide = 0.0, -1, np.uint16(0), 0.0
-        least, most = bounds[waiting]
+        least, most = bounds[waiting, 0], bounds[waiting, 1]
         if stop - start >= 2 * min_leaf and depth < max_depth:
             squares, mean = 0.0, total / weight
             for k in range(count):
