@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from threadpoolctl import threadpool_limits
 
 import demur
 from demur import KernelRidge, LeastSquares, LimitChecker, SelectiveRegressor
@@ -141,3 +142,12 @@ def test_bad_targets_are_named(options, change, message):
     X, Y = assays(60, 0)
     with pytest.raises(ValueError, match=message):
         SelectiveRegressor(LeastSquares(), **options).fit(X, Y.assign(**change))
+
+
+def test_rows_that_are_shared_among_cores_are_decided_as_they_are_together(monkeypatch):
+    (X, Y), new = assays(400, 0), assays(301, 1)[0]
+    model = SelectiveRegressor(LeastSquares(), together=True, each="prediction").fit(X, Y)
+    whole = model.decide(new).to_frame()
+    monkeypatch.setattr("demur.estimators.fitted._SHARE", 70)
+    with threadpool_limits(2):
+        pd.testing.assert_frame_equal(model.decide(new).to_frame(), whole)

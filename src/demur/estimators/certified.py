@@ -12,6 +12,7 @@ from demur._utils.checks import Seed, one_of, seed_from
 from demur._utils.options import option
 from demur.estimators import fitting, flow
 from demur.estimators.arguments import Columns, TargetRange, check_gate, plain_names
+from demur.estimators.decisions import Decisions
 from demur.estimators.fitted import Fitted
 from demur.estimators.learners.learner import Learner
 from demur.estimators.learners.logs import TARGET_SCALES
@@ -134,6 +135,9 @@ class Certified(Promising[Fitted]):
     def _requests(self, names: Sequence[Name]) -> Sequence[Certifier]:
         """A request for each of several targets, or for a lone one if there are no names."""
         raise NotImplementedError
+
+    def _decide(self, X: Foreign) -> Decisions:
+        return self.state_.decide(X, type(self).__name__)
 
     def _ranking(self) -> Ranking:
         return Ranking("learned", False)

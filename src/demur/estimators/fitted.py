@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur.estimators.decisions import Decisions
-from demur.estimators.life import Assessed
+from demur._utils.resources import cores, threaded
+from demur.estimators.decisions import Decisions, join
+from demur.estimators.life import Assessed, decide
 from demur.estimators.model import Model
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
@@ -18,6 +19,8 @@ from demur.tables.batch import Batch
 from demur.tables.columns.targets import Name
 from demur.tables.seen import Seen
 from demur.tables.sources.origin import Origin
+
+_SHARE = 2500  # rows, at most, that one core decides at a time
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,19 @@ class Fitted:
     def assess(self, X: Foreign, owner: str = "the model") -> list[Assessed]:
         return assess(self.models, self.target_scales, X, owner)
 
+    def decide(self, X: Foreign, owner: str) -> Decisions:
+        """Many rows are shared out among the cores, unless a user's own code would have to bear that."""
+        batches = [model.read(X, owner) for model in self.models]
+
+        def part(some: Sequence[Batch]) -> Decisions:
+            return decide(self, _assess(self.models, self.target_scales, some))
+
+        if (count := len(batches[0])) <= _SHARE or any(model.reads_table for model in self.models):
+            return part(batches)
+        shares = cores() * -(-count // (cores() * _SHARE))
+        size = -(-count // shares)
+        return join(threaded(lambda at: part([b[at : at + size] for b in batches]), range(0, count, size)))
+
     def predict(self, X: Foreign, owner: str = "the model") -> list[Array]:
         return [model.predict(model.read(X, owner)) for model in self.models]
 
@@ -83,7 +99,12 @@ class Fitted:
 def assess(
     models: Sequence[Model], target_scales: Sequence[float], X: Foreign, owner: str = "the model"
 ) -> list[Assessed]:
-    batches = [model.read(X, owner) for model in models]
+    return _assess(models, target_scales, [model.read(X, owner) for model in models])
+
+
+def _assess(
+    models: Sequence[Model], target_scales: Sequence[float], batches: Sequence[Batch]
+) -> list[Assessed]:
     assessed = [Assessed(batch, *model.assess(batch)) for model, batch in zip(models, batches, strict=True)]
     if not target_scales:
         return assessed

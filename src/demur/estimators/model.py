@@ -47,6 +47,11 @@ class Model:
     forecaster: Forecaster | None = None
     goal: Goal | None = None
 
+    @property
+    def reads_table(self) -> bool:
+        """Whether it calls a user's own estimator or ranking."""
+        return self.predictor.reads_table or callable(self.scorer.ranking.by)
+
     def read(self, X: Foreign, owner: str = "the model") -> Batch:
         return Batch(X, encoded=self.schema.encode(X, owner))
 
@@ -95,7 +100,7 @@ class Model:
 
     def arranged(self, batch: Batch) -> Batch:
         """A user's own estimator or ranking reads the table, and may go by position."""
-        if not (self.predictor.reads_table or callable(self.scorer.ranking.by)):
+        if not self.reads_table:
             return batch
         return replace(
             batch, table=alike(self.schema.arranged(batch.table), self.examples and self.examples.table)
