@@ -144,9 +144,10 @@ def test_bad_targets_are_named(options, change, message):
         SelectiveRegressor(LeastSquares(), **options).fit(X, Y.assign(**change))
 
 
-def test_rows_that_are_shared_among_cores_are_decided_as_they_are_together(monkeypatch):
+@pytest.mark.parametrize("options", [{"together": True}, {"each": "prediction"}])
+def test_rows_that_are_shared_among_cores_are_decided_as_they_are_together(monkeypatch, options):
     (X, Y), new = assays(400, 0), assays(301, 1)[0]
-    model = SelectiveRegressor(LeastSquares(), together=True, each="prediction").fit(X, Y)
+    model = SelectiveRegressor(LeastSquares(), **options).fit(X, Y)
     whole = model.decide(new).to_frame()
     monkeypatch.setattr("demur.estimators.fitted._SHARE", 70)
     with threadpool_limits(2):
