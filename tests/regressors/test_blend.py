@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -131,7 +133,7 @@ def test_an_oblique_direction_is_found_and_helps():
     y = np.sin(1.5 * X @ direction) + 0.05 * rng.normal(size=1300)
     rows = Rows(X, y, np.ones(1300))[:300]
     assert direction @ gradient_metric(rows) @ direction > 0.95
-    error = rmse(Directions.learn(rows, np.arange(300), 0).exactly()[0].predict(X[300:]), y[300:])
+    error = rmse(Directions.learn(rows, np.arange(300), 0).exactly(300)[0].predict(X[300:]), y[300:])
     assert error < 0.5 * rmse(KernelRidge().fit(rows.X, rows.y).predict(X[300:]), y[300:])
 
 
@@ -149,7 +151,7 @@ def test_more_features_than_a_metric_takes(monkeypatch):
     monkeypatch.setattr("demur.regressors.directional._WIDEST", 2)
     X = np.random.default_rng(0).normal(size=(400, 3))
     y = X[:, 0] * X[:, 1] + 0.2 * np.random.default_rng(1).normal(size=400)
-    model, held_out = Directions.learn(Rows(X, y, np.ones(400))[:200], np.arange(200), 0).exactly()
+    model, held_out = Directions.learn(Rows(X, y, np.ones(400))[:200], np.arange(200), 0).exactly(200)
     assert max(rmse(model.predict(X[200:]), y[200:]), rmse(held_out, y[:200])) < 0.4 * y.std()
 
 
@@ -179,9 +181,10 @@ def test_an_expansion_solves_its_normal_equations_and_leaves_each_fold_out(weigh
         )
 
 
-@pytest.mark.parametrize("exact_rows", [4000, 500])
-def test_a_kernel_gets_many_centres_only_where_they_help(exact_rows, monkeypatch):
-    monkeypatch.setattr("demur.regressors.blend_kernels._EXACT_ROWS", exact_rows)
+@pytest.mark.parametrize(("both_exact", "first_exact"), [(2500, 4000), (500, 4000), (500, 500)])
+def test_a_kernel_gets_many_centres_only_where_they_help(both_exact, first_exact, monkeypatch):
+    monkeypatch.setattr("demur.regressors.blend_kernels.OVERLAP_ROWS", both_exact)
+    monkeypatch.setattr("demur.regressors.blend_kernels._EXACT_ROWS", first_exact)
     monkeypatch.setattr("demur.regressors.blend_kernels.QUICK_ROWS", 300)
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (1200, 3))
@@ -192,6 +195,24 @@ def test_a_kernel_gets_many_centres_only_where_they_help(exact_rows, monkeypatch
     assert rmse(few.predict(X[800:]), X[800:, 0]) < 0.25
     assert rmse(many.predict(X[800:]), wavy[800:]) < 0.05
     assert few.constrained(X[0], 3.0).predict(X[:1]) == pytest.approx(3.0)
+
+
+def test_an_exact_kernel_on_some_groups_predicts_each_row_without_its_group():
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(240, 2)), np.arange(240) // 4
+    rows = Rows(X, np.sin(X[:, 0]) + 0.3 * rng.normal(size=60)[groups], np.ones(240))
+    directions = replace(Directions.learn(rows, groups, 0), unseen=[])
+    fitted, held_out = directions.exactly(122)
+    inside = np.isin(fitted.placed(X)[:, 0], fitted.basis.centers[:, 0])
+    assert inside.sum() == 120
+    assert set(np.bincount(groups[inside])) == {0, 4}
+    np.testing.assert_allclose(held_out[~inside], fitted.predict(X[~inside]))
+    alpha, y = directions._solved(directions._placed(directions.matrix)[inside], groups[inside])[1], rows.y
+    for group in np.unique(groups[inside])[:5]:
+        train, test = inside & (groups != group), groups == group
+        without = directions._ridge(alpha).fit(fitted.placed(X[train]), directions.target(y[train]))
+        expected = directions.target.inverse(without.predict(fitted.placed(X[test])))
+        np.testing.assert_allclose(held_out[test], expected, atol=1e-6)
 
 
 def test_local_kriging_is_the_gaussian_process_of_the_nearest_rows_outside_the_group():

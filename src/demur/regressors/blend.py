@@ -13,7 +13,7 @@ from demur._utils.portable import public
 from demur._utils.progress import report
 from demur._utils.resources import side_by_side
 from demur.regressors.base import Regressor
-from demur.regressors.blend_kernels import Kernels, Part, any_penalty, kernel_alone
+from demur.regressors.blend_kernels import OVERLAP_ROWS, Kernels, Part, any_penalty, kernel_alone
 from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned
 from demur.regressors.core import LARGE, Core, Signals
 from demur.regressors.directional import project, shortened
@@ -37,7 +37,6 @@ from demur.tables.columns.schema import Schema
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _FOREST_ROWS = 30_000, 100_000  # of large data
-_OVERLAP_ROWS = 2500  # with more, one part at a time uses the cores well, and takes less memory
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 
 
@@ -177,7 +176,7 @@ class BlendedRegressor(Regressor):
         kernels = Kernels(kernel, warped, groups, bits, seed)
         grow: Callable[[], Any] = partial(fit_trees, table, groups, self.n_trees, self.n_rounds, seed)
         jobs = [*kernels.jobs, grow]
-        trees: Any = (side_by_side(jobs) if len(rows) <= _OVERLAP_ROWS else [job() for job in jobs])[-1]
+        trees: Any = (side_by_side(jobs) if len(rows) <= OVERLAP_ROWS else [job() for job in jobs])[-1]
         first, second = kernels.finish(trees.held_out)
         self._adopt(kernel, (second.model, trees.forest, trees.boosted), first)
         parts = np.column_stack([first.held_out, second.held_out, *trees.held_out])

@@ -21,13 +21,17 @@ from demur.solvers.kernels.kernel import Kernel
 from demur.solvers.kernels.local import Local, sharpened
 from demur.solvers.rows import Rows, group_codes, sample_positions
 
-_EXACT_ROWS = 4000
+OVERLAP_ROWS = 2500  # to here the parts are fitted side by side, and both kernels start exact
+_EXACT_ROWS = 4000  # to here the first does
+_WHOLE_ROWS = 6000  # the second may grow to be exact on this many, which takes 0.3 GB
 _MOST_CENTERS, _DOUBLINGS = 2400, 3
 _THINNED_FROM = 600  # rows; fewer centres than this cost little to visit
 _ALONE_CENTERS = 1000  # where there is no blend to judge them by
 _WORTH = 0.004  # the share of the blend's error that is worth more centres
 _LOCAL_WORTH = 0.015  # and that is worth a search for each row's nearest neighbours
+_STEEP = 0.1  # a doubling that gains this share points to a smooth target, which gains by every centre
 _FALLING = 0.8  # of a kernel's own error, at twice the centres
+_REACH = 1.5  # times the blend's error: a kernel that will not get so near adds little
 _LEAK = 150  # with this many rows for each length scale, those flatter the held-out errors by under 1%
 
 
@@ -69,12 +73,17 @@ class Kernels:
     def finish(self, others: Sequence[Array]) -> list[Part]:
         """Choose the centres. `others` are the held-out predictions of the blend's other parts."""
         rows, blend, free = self._rows, _Blend(self._rows, others), isinstance(self._ridge.n_centers, str)
+        least = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS
         if self._are_exact:
             # Only the exact fit learns its length scales again without each row.
             thins = free and len(rows) >= _LEAK * rows.X.shape[1]
             first = self._first_with(_kernel_of(self._ridge)) if thins else None
-            return _thinned(blend, [first, self._second], [self._exact[0], self._exact[1]])
-        least, kernel = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS, _kernel_of(self._ridge)
+            if 1 in self._exact:
+                return _thinned(blend, [first, self._second], [self._exact[0], self._exact[1]])
+            parts = [self._exact[0], self._second(least)]
+            parts = _grown(blend, [None, self._second], parts, least, self._whole)
+            return _thinned(blend, [first, None], parts)
+        kernel = _kernel_of(self._ridge)
         fit = self._first_with(kernel)
         parts = [fit(least), self._second(least)]
         if Local.suits(kernel, rows, self._groups):
@@ -83,7 +92,7 @@ class Kernels:
             local = self._with_local(fit if sharp is kernel else self._first_with(sharp), sharp)
             if blend.judge([local(least), parts[1]])[0] < (1 - _LOCAL_WORTH) * blend.judge(parts)[0]:
                 fit, parts[0] = local, local(least)
-        return _grown(blend, [fit, self._second], parts, least)
+        return _grown(blend, [fit, self._second], parts, least, self._whole)
 
     def _begin_first(self) -> None:
         if self._are_exact:
@@ -95,8 +104,8 @@ class Kernels:
 
     def _begin_second(self) -> None:
         self._directions = Directions.learn(self._rows, self._groups, self._seed, self._bits)
-        if self._are_exact:
-            self._exact[1] = Part(*self._directions.exactly())
+        if len(self._rows) <= OVERLAP_ROWS:
+            self._exact[1] = self._second(len(self._rows))
 
     def _first_with(self, kernel: Kernel) -> Fit:
         """Where the user has set the number of centres, that holds whatever is asked."""
@@ -121,7 +130,16 @@ class Kernels:
         return both
 
     def _second(self, count: int) -> Part:
-        return Part(*self._directions.on_centers(count))
+        directions = self._directions
+        return Part(*(directions.exactly(count) if count == self._whole else directions.on_centers(count)))
+
+    @property
+    def _whole(self) -> int:
+        """The rows that an exact second kernel would have, or 0 if no sample of whole groups will serve."""
+        if len(self._rows) <= _WHOLE_ROWS:
+            return len(self._rows)
+        fine = np.bincount(self._groups).max() <= _WHOLE_ROWS // 10
+        return _WHOLE_ROWS if fine and not self._directions.unseen else 0
 
 
 def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int) -> Signals:
@@ -201,23 +219,32 @@ def _thinned(blend: _Blend, fits: Sequence[Fit | None], parts: list[Part]) -> li
     return parts
 
 
-def _grown(blend: _Blend, fits: Sequence[Fit], parts: list[Part], least: int) -> list[Part]:
+def _grown(
+    blend: _Blend, fits: Sequence[Fit | None], parts: list[Part], least: int, whole: int
+) -> list[Part]:
     """Double each kernel's centres, from the `least`, while the blend gains enough by it.
 
     Each doubling costs four times the last, so more is asked of it. A kernel with little weight stays small,
-    unless its own error is falling so fast that it may yet take the lead.
+    unless its own error is falling so fast that it may yet take the lead. The second may end exact on
+    `whole` rows, which costs about as much as half as many centres.
     """
-    doubled, growing = [0] * len(fits), list(range(len(fits)))
+    growing = {j: fit for j, fit in enumerate(fits) if fit}
     (error, weights), alone = blend.judge(parts), list(map(blend.error_alone, parts))
+    doubled, gain = [0] * len(fits), [0.0] * len(fits)
     while growing:
-        j = growing[weights[growing].argmax()]
+        j = max(growing, key=weights.__getitem__)
         doubled[j] += 1
-        tried = blend.settled([*parts[:j], fits[j](least << doubled[j]), *parts[j + 1 :]])
+        count = least << doubled[j]
+        if j == 1 and 0 < whole <= (4.2 if gain[j] > _STEEP else 2.1) * count:
+            count = whole
+        tried = blend.settled([*parts[:j], growing[j](count), *parts[j + 1 :]])
         (lower, shares), before, alone[j] = blend.judge(tried), alone[j], blend.error_alone(tried[j])
-        gains = error - lower > _WORTH * doubled[j] ** 2 * error or alone[j] < _FALLING * before
-        if doubled[j] == _DOUBLINGS or not gains:
-            growing.remove(j)
-        if error - lower > _WORTH / 2 * doubled[j] * error:
+        gain[j] = 1 - lower / error if error else 0.0
+        fall = alone[j] / before if before else 1.0
+        may_lead = fall < _FALLING and alone[j] * fall ** (_DOUBLINGS - doubled[j]) < _REACH * lower
+        if doubled[j] == _DOUBLINGS or count == whole or not (may_lead or gain[j] > _WORTH * doubled[j] ** 2):
+            del growing[j]
+        if gain[j] > _WORTH / 2 * doubled[j]:
             parts, error, weights = tried, lower, shares
     return parts
 

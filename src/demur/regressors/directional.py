@@ -16,7 +16,7 @@ from demur.solvers.kernels.expansion import Expansion, on_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.linalg.exact import ExactProblem
 from demur.solvers.linalg.left_out import left_out
-from demur.solvers.rows import Rows, in_single, two_valued
+from demur.solvers.rows import Rows, group_codes, in_single, two_valued
 
 _SMALL = 4096  # entries of a matrix of directions
 _WIDEST = 1000  # a metric has d² entries; beyond this many columns the axes are left as they are
@@ -114,22 +114,20 @@ class Directions:
         matrix = start @ projection(np.mean(metrics, axis=0), scaled.X)
         return cls(rows, groups, columns, target, matrix, unseen, seed)
 
-    def exactly(self) -> tuple[DirectionalKernel, Array]:
-        """With a centre on every row. Also predict each row with its group left out."""
-        placed = self._placed(self.matrix)
-        model = self._ridge(self._alpha if len(placed) > 800 else "auto")
-        if self.unseen:
-            model.core.fit(placed)
-            predictions = np.empty(len(placed))
-        else:
-            predictions = model.core.fit_held_out(placed, self.groups)["prediction"]
+    def exactly(self, most: int) -> tuple[DirectionalKernel, Array]:
+        """With a centre on every row, or on whole groups of at most `most` rows if nothing is `unseen`.
+
+        Also predict each row with its group left out.
+        """
+        placed, predictions = self._placed(self.matrix), np.empty(len(self.rows))
+        inside = self._groups_within(len(placed) if self.unseen else most)
+        fit, alpha, predictions[inside] = self._solved(placed[inside], self.groups[inside])
+        predictions[~inside] = fit.predict(placed.X[~inside])
         for test, matrix in self.unseen:
             other = self._placed(matrix)
             problem = ExactProblem(Basis(self._kernel, other.X), other, True)
-            predictions[test] = left_out(problem, model.alpha_, self.groups, test)
-        basis = model.core.basis()
-        assert basis is not None
-        return self._finished(Expansion(basis, model.dual_coef_, model.intercept_), predictions)
+            predictions[test] = left_out(problem, alpha, self.groups, test)
+        return self._finished(fit, predictions)
 
     def on_centers(self, count: int) -> tuple[DirectionalKernel, Array]:
         """The same with at most `count` centres."""
@@ -141,6 +139,23 @@ class Directions:
         for test, matrix in self.unseen:
             predictions[test] = fit(matrix)[1][test]
         return self._finished(expansion, predictions)
+
+    def _groups_within(self, most: int) -> Array:
+        """Mark the rows of random groups: as many as have at most `most` rows together."""
+        turn = np.random.default_rng(self.seed).permutation(len(sizes := np.bincount(self.groups)))
+        return np.isin(self.groups, turn[np.cumsum(sizes[turn]) <= most])
+
+    def _solved(self, placed: Rows, groups: Array) -> tuple[Expansion, float, Array | float]:
+        """The exact fit, its penalty and, unless `unseen` will give them, its held-out predictions."""
+        model = self._ridge(self._alpha if len(placed) > 800 else "auto")
+        predictions: Array | float = np.nan
+        if self.unseen:
+            model.core.fit(placed)
+        else:
+            predictions = model.core.fit_held_out(placed, group_codes(groups))["prediction"]
+        basis = model.core.basis()
+        assert basis is not None
+        return Expansion(basis, model.dual_coef_, model.intercept_), model.alpha_, predictions
 
     @cached_property
     def _alpha(self) -> float:

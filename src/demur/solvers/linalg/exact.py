@@ -228,16 +228,12 @@ class ExactSolution:
     means: Array
 
     @cached_property
-    def _lower(self) -> Array:
-        require_exact(self.count, "Use a machine with more memory.")
-        return cholesky(self.problem.matrix()[0], self.alpha, self.problem.power)
-
-    @cached_property
     def _inverse(self) -> Array:
         """L⁻¹. With M = L⁻¹(I − ssᵀ), MᵀM is (K̃ + αI)⁻¹ away from the intercept's direction."""
-        inverse = invert_factor(self._lower.copy(order="F"))
-        self.__dict__.pop("_lower", None)
-        return inverse
+        if (lower := vars(self).pop("_lower", None)) is None:  # taken, as it is overwritten
+            require_exact(self.count, "Use a machine with more memory.")
+            lower = cholesky(self.problem.matrix()[0], self.alpha, self.problem.power)
+        return invert_factor(lower)
 
     @cached_property
     def _along(self) -> Array:
