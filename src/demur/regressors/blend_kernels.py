@@ -222,17 +222,17 @@ def _thinned(blend: _Blend, fits: Sequence[Fit | None], parts: list[Part]) -> li
 def _grown(
     blend: _Blend, fits: Sequence[Fit | None], parts: list[Part], least: int, whole: int
 ) -> list[Part]:
-    """Double each kernel's centres, from the `least`, while the blend gains enough by it.
+    """Double each kernel's centres in turn, from the `least`, while the blend gains enough by it.
 
     Each doubling costs four times the last, so more is asked of it. A kernel with little weight stays small,
     unless its own error is falling so fast that it may yet take the lead. The second may end exact on
     `whole` rows, which costs about as much as half as many centres.
     """
-    growing = {j: fit for j, fit in enumerate(fits) if fit}
+    growing, smallest = {j: fit for j, fit in enumerate(fits) if fit}, parts
     (error, weights), alone = blend.judge(parts), list(map(blend.error_alone, parts))
     doubled, gain = [0] * len(fits), [0.0] * len(fits)
     while growing:
-        j = max(growing, key=weights.__getitem__)
+        j = max(growing, key=lambda j: (-doubled[j], weights[j]))
         doubled[j] += 1
         count = least << doubled[j]
         if j == 1 and 0 < whole <= (4.2 if gain[j] > _STEEP else 2.1) * count:
@@ -246,7 +246,9 @@ def _grown(
             del growing[j]
         if gain[j] > _WORTH / 2 * doubled[j]:
             parts, error, weights = tried, lower, shares
-    return parts
+    # The lighter kernel may have gained only until the other overtook it.
+    shrunk = [smallest[j] if j == weights.argmin() else part for j, part in enumerate(parts)]
+    return shrunk if blend.judge(shrunk)[0] <= (1 + _WORTH / 2) * error else parts
 
 
 @contextmanager
