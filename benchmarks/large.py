@@ -150,7 +150,7 @@ def molecules(args, folder):
 
 def main():
     cases = {case.__name__: case for case in (rows, dask, wide, molecules)}
-    args = arguments(__doc__, only=list(cases), rows=200_000, labels=[300, 2000])
+    args = arguments(__doc__, only=list(cases), rows=2_000_000, labels=[300, 2000])
     for name in args.only:
         with tempfile.TemporaryDirectory() as folder:
             cases[name](args, Path(folder))

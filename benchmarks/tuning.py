@@ -15,6 +15,7 @@ from sklearn import kernel_ridge
 from sklearn.model_selection import GridSearchCV
 
 from demur import KernelRidge, LeastSquares
+from demur._utils.compiled import always_compile
 
 # How many times faster than scikit-learn and than himalaya.
 TARGETS = {"sic": (50, 28), "loo": (14, 8)}
@@ -30,6 +31,7 @@ def main():
         only=["reduction", "peers"],
         criteria=["sic", "loo", "gcv", "rsic"],
     )
+    always_compile()  # or the small warm-up would leave Numba's start, about a second, to the first timed fit
     X, y = matrix(options.data, options.set)
     X, y = (X - X.mean(axis=0)) / X.std(axis=0), (y - y.mean()) / y.std()
     train, test = np.split(np.random.default_rng(0).permutation(len(y))[: 2 * options.rows], [options.rows])
