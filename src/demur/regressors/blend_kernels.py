@@ -247,7 +247,7 @@ def _grown(
         if gain[j] > _WORTH / 2 * doubled[j]:
             parts, error, weights = tried, lower, shares
     # The lighter kernel may have gained only until the other overtook it.
-    shrunk = [smallest[j] if j == weights.argmin() else part for j, part in enumerate(parts)]
+    shrunk = blend.settled([smallest[j] if j == weights.argmin() else part for j, part in enumerate(parts)])
     return shrunk if blend.judge(shrunk)[0] <= (1 + _WORTH / 2) * error else parts
 
 

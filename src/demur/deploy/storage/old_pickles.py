@@ -1,4 +1,4 @@
-"""Reading the joblib files of releases 0.1 and 0.2, which name classes and attributes as their code did.
+"""Reading the joblib files from before release 0.3, which name classes and attributes as their code did.
 
 Each of demur's objects is read as a stand-in, which turns into today's part as soon as it has its attributes.
 """
