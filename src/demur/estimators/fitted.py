@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur._utils.resources import cores, threaded
+from demur._utils.resources import blocks, cores, threaded
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.life import Assessed, decide
 from demur.estimators.model import Model
@@ -86,8 +86,8 @@ class Fitted:
         if (count := len(batches[0])) <= _SHARE or any(model.reads_table for model in self.models):
             return part(batches)
         shares = cores() * -(-count // (cores() * _SHARE))
-        size = -(-count // shares)
-        return join(threaded(lambda at: part([b[at : at + size] for b in batches]), range(0, count, size)))
+        slices = blocks(count, 1, 8 * -(-count // shares))
+        return join(threaded(lambda some: part([batch[some] for batch in batches]), slices))
 
     def predict(self, X: Foreign, owner: str = "the model") -> list[Array]:
         return [model.predict(model.read(X, owner)) for model in self.models]

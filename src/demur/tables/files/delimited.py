@@ -67,10 +67,11 @@ def open_delimited(
                 f"{name} has a quote that is never closed, or a cell of over 128 kB, in the row that starts "
                 f"on line {line}. Mend that row."
             ) from error
-        if remarks and (remark := f"skipped {counted(remarks, 'comment')} among the rows") not in read_notes:
-            read_notes.append(remark)
-        if spanning and (remark := f"a quoted cell spans lines (first: line {spanning})") not in read_notes:
-            read_notes.append(remark)
+        noticed = {
+            f"skipped {counted(remarks, 'comment')} among the rows": remarks,
+            f"a quoted cell spans lines (first: line {spanning})": spanning,
+        }
+        read_notes.extend(note for note, holds in noticed.items() if holds and note not in read_notes)
 
     read_notes = [f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}", *notes]
     source = grid_source(name, rows, layout.header, expect, read_notes)

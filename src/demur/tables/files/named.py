@@ -37,7 +37,7 @@ def named_source(chunks: Callable[[], Iterator[Chunk]], expect: Sequence[str], n
             held = None
     spellings = _spellings(shapes, expect, notes)
     names, wanted = tidy(map(_encodable, spellings)), set[str]().union(*spellings.values())
-    fractional = [bool(held) and _is_fractional(spelled, held or []) for spelled in spellings.values()]
+    fractional = [_is_fractional(spelled, held or []) for spelled in spellings.values()]
 
     def read(rows: int) -> Iterator[pa.Table]:
         fresh = ((len(lot), _columns(lot, wanted & set[str]().union(*_shapes(lot)))) for lot in chunks())
