@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from demur.tables.files.labelled import LabelledFile as LabelledFile
     from demur.tables.files.read import read_table as read_table
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names load on first use, so that `demur --help` need not import the numerical libraries.
 _HOMES = {

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-Hook = Callable[[str], None]
+
+class Step(str):
+    """A report in words, and the `share` of the work that is done if that is known."""
+
+    share: float | None = None
+
+
+Hook = Callable[[Step], None]
 _hook: ContextVar[Hook | None] = ContextVar("progress", default=None)
 
 
@@ -22,8 +29,10 @@ def report(task: str, done: int | None = None, total: int | None = None, unit: s
     if not (hook := _hook.get()):
         return
     if done is None:
-        hook(task)
+        step = Step(task)
     elif total is None:
-        hook(f"{task}, {done:,} {unit.removesuffix('s') if done == 1 else unit}")
+        step = Step(f"{task}, {done:,} {unit.removesuffix('s') if done == 1 else unit}")
     else:
-        hook(f"{task}, {done:,} of {total:,} {unit}")
+        step = Step(f"{task}, {done:,} of {total:,} {unit}")
+        step.share = done / (total or 1)
+    hook(step)

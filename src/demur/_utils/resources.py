@@ -105,6 +105,12 @@ def threaded(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
             pool.shutdown(cancel_futures=True)
 
 
+def in_waves(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """As `threaded`, for long jobs that can each use every core. One that is left over gets them all."""
+    shared = len(items) - (len(items) % cores() == 1)
+    return threaded(work, items[:shared]) + [work(item) for item in items[shared:]]
+
+
 def side_by_side(jobs: Sequence[Callable[[], R]]) -> list[R]:
     """Run jobs that each make poor use of several cores: one to a core, unless that would leave many idle."""
     return threaded(lambda job: job(), jobs) if cores() <= len(jobs) + 1 else [job() for job in jobs]

@@ -12,7 +12,7 @@ from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 # Text from a user's file must not be able to steer their terminal.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -56,23 +56,31 @@ class Voice:
     @contextmanager
     def working(self, text: str, live: bool = True) -> Iterator[Callable[[str], None]]:
         """Show that work goes on, and yield a function that says how far it has got."""
-        from demur._utils.progress import watching  # its package loads NumPy, which --help must not
+        from demur._utils.progress import Step, watching  # its package loads NumPy, which --help must not
 
         live = live and self._err.is_terminal and not self.quiet
         if not live:
             self.note(f"{text}...")
-        columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+        columns = (
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            TimeElapsedColumn(),
+        )
         bar = Progress(*columns, console=self._err, transient=True, redirect_stdout=False)
         with bar if live else nullcontext():
             if live:
                 # `abruptly` leaves no chance to bring a hidden cursor back.
                 self._err.show_cursor()
-            task = bar.add_task(text)
+            task = bar.add_task(text, total=None)
             logged = time.monotonic()
 
             def progress(done: str) -> None:
                 nonlocal logged
-                bar.update(task, description=f"{text}: {done}")
+                share = done.share if isinstance(done, Step) else None
+                # A bar that is full would stop the clock, and one with no total pulses.
+                bar.tasks[0].total = None if share is None else 1.001
+                bar.update(task, description=f"{text}: {done}", completed=share or 0)
                 if not live and time.monotonic() - logged > _LOG_SECONDS:
                     logged = time.monotonic()
                     self.note(f"{text}: {done}")

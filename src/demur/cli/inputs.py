@@ -145,7 +145,7 @@ class Labelled:
     features: pa.Table
     y: Truth
     target: str
-    groups: Array | None
+    groups: Array | Literal[False] | None
     notes: list[str]
     positions: Array
     decisions: Decisions | None
@@ -197,7 +197,11 @@ def read_joined(
 
 
 def as_labelled(
-    model: Promising[Any], joined: Joined, path: Path, targets: list[str] | None, group: str | None
+    model: Promising[Any],
+    joined: Joined,
+    path: Path,
+    targets: list[str] | None,
+    group: str | Literal[False] | None,
 ) -> Labelled:
     origin = model.state_.origin
     groups, features = _groups(model.schema_, origin, path, joined.X, joined.X, group)
@@ -212,7 +216,7 @@ def _groups(
     frame: pa.Table,
     features: pa.Table,
     group: str | Literal[False] | None,
-) -> tuple[Array | None, pa.Table]:
+) -> tuple[Array | Literal[False] | None, pa.Table]:
     """Each row's group, by default as in the training file, and the features without it."""
     if (
         group is None
@@ -225,7 +229,7 @@ def _groups(
             "Name the column that groups its rows with --group."
         )
     if not group:
-        return None, features
+        return False if group is False else None, features
     # A model fitted to an array takes its columns by position, so the others must be out of the way.
     kept = features if schema.named else features.drop_columns([find_column(features.column_names, group)])
     return read_keys(frame, group), kept

@@ -26,7 +26,7 @@ from demur.estimators.life import Promising
 from demur.estimators.selective import offers_of
 from demur.estimators.summary import ledger_terms, origin_of, terms
 from demur.evaluation.gather import describe, retarget_command
-from demur.promises.lookup import SegmentPromises
+from demur.promises.lookup import promises_of
 from demur.promises.policy import UncertifiedWarning
 from demur.promises.promise import Promise, percent
 from demur.promises.segmented import PerSegment
@@ -76,7 +76,7 @@ def _announce_one(voice: Voice, head: Head, path: Path, name: str) -> Summary:
         voice.say(
             "Each answer is the number likeliest to be within the tolerance. --answer mean gives the mean."
         )
-    segments = dict(SegmentPromises(head.policy)) if isinstance(head.policy, PerSegment) else {}
+    segments = promises_of(head.policy)
     if isinstance(head.policy, PerSegment):
         voice.say("\n" + _segments_table(head.policy))
     if any(offer != promise for offer in offers) and not name:

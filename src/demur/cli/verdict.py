@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Literal
 
 import demur
 from demur._utils import Array, Foreign
@@ -37,7 +38,7 @@ def evaluate(
     by: str | None = None,
     report: Path | None = None,
     target: list[str] | None = None,
-    group: str | None = None,
+    group: str | Literal[False] | None = None,
     copies: bool | None = None,
     truth: Path | None = None,
     key: str | None = None,
@@ -238,7 +239,7 @@ def compare(
     layout: Layout,
     report: Path | None,
     target: list[str] | None,
-    group: str | None,
+    group: str | Literal[False] | None,
     copies: bool | None,
 ) -> Summary:
     paths = [one.path for one in saved]

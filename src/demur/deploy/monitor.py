@@ -297,13 +297,15 @@ def _listed(values: Foreign) -> Foreign:
 
 
 def _decided(state: State, X: Foreign, owner: str) -> tuple[Decisions, Sequence[list[int] | None]]:
-    """The decisions, and each row's segment for each target."""
+    """The decisions, and each row's part of the promise for each target."""
     count, parts, segments = count_rows(X), [], []
     for start in range(0, max(count, 1), _BATCH):
         assessed = state.assess(X if count <= _BATCH else take(X, slice(start, start + _BATCH)), owner)
         parts.append(decide(state, assessed))
-        if assessed[0].rows.segment is not None:
-            segments += np.column_stack([target.rows.segment for target in assessed]).tolist()
+        if any(target.rows.part is not None for target in assessed):
+            codes = (target.rows.part for target in assessed)
+            none = np.zeros(len(assessed[0].rows), dtype=int)
+            segments += np.column_stack([none if part is None else part for part in codes]).tolist()
     return join(parts), segments or [None] * count
 
 

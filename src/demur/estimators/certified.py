@@ -1,6 +1,6 @@
 """What the presets of the flow share. They decide from `state_`, and never from their arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from demur._utils import Foreign
 from demur._utils.checks import Seed, one_of, seed_from
 from demur._utils.options import option
-from demur.estimators import fitting, flow
+from demur.estimators import fitting
 from demur.estimators.arguments import Columns, TargetRange, check_gate, plain_names
 from demur.estimators.decisions import Decisions
 from demur.estimators.fitted import Fitted
@@ -21,11 +21,13 @@ from demur.estimators.learners.own import OwnLearner
 from demur.estimators.learners.wrapped import WrappedLearner
 from demur.estimators.life import Promising
 from demur.estimators.scores.scorer import Ranking
-from demur.estimators.split import CALIBRATIONS
+from demur.estimators.splits import CALIBRATIONS
+from demur.estimators.training import Plan
 from demur.promises.policy import Certifier
 from demur.regressors.base import Regressor
 from demur.regressors.blend import BlendedRegressor
 from demur.tables.cluster import is_lazy
+from demur.tables.columns.sentinels import check_codes
 from demur.tables.columns.targets import Name
 from demur.tables.sources.lazy import OnDask
 from demur.tables.sources.source import InMemory, Source
@@ -37,14 +39,14 @@ def learner_for(estimator: Foreign, random_state: Foreign) -> Learner:
     return OwnLearner(estimator) if isinstance(estimator, Regressor) else WrappedLearner(estimator)
 
 
-def source_of(X: Foreign, keep_codes: bool, **columns: Foreign) -> Source:
+def source_of(X: Foreign, keep_codes: bool, missing: Iterable[float], **columns: Foreign) -> Source:
+    codes = check_codes(missing)
     if not isinstance(X, Source):
         if columns["y"] is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        return OnDask(X, columns, keep_codes) if is_lazy(X) else InMemory(X, columns, keep_codes)
-    if given := [
-        name for name, column in (columns | {"keep_codes": keep_codes or None}).items() if column is not None
-    ]:
+        return (OnDask if is_lazy(X) else InMemory)(X, columns, keep_codes, codes)
+    arguments = columns | {"keep_codes": keep_codes or None, "missing": codes or None}
+    if given := [name for name, value in arguments.items() if value is not None]:
         raise ValueError(f"A LabelledFile names its own columns and codes, so leave out {given[0]}.")
     return X
 
@@ -73,6 +75,7 @@ class Certified(Promising[Fitted]):
         sample_weight: Foreign = None,
         train_only: Foreign = None,
         like: Foreign = None,
+        missing: Iterable[float] = (),
         keep_codes: bool = False,
     ) -> Self:
         """Fit the model, learn where it errs, and certify a promise.
@@ -84,8 +87,8 @@ class Certified(Promising[Fitted]):
         y : (n,) numbers, or (n, k) for several targets, with NaN where one was not measured
             A value that is known only to lie beyond a limit is text, such as ">15".
         groups : (n,) labels or False, optional
-            Rows of one group stay together and count once. By default a column such as a patient's id makes
-            groups. False says that the rows are independent, and reads such a column as a category.
+            Rows of one group stay together and count once. Other related rows, such as a patient's, are
+            found from the values. False says that the rows are independent, and skips that search.
         order : (n,) numbers or dates, or False, optional
             The promise is then what held on later stretches of rows. By default the rows are tested for time
             order, and False says that their order means nothing.
@@ -95,13 +98,18 @@ class Certified(Promising[Fitted]):
             Rows that train but must not calibrate, such as the picks of `suggest` or old history.
         like : (m, d) array or frame, optional
             Unlabelled rows. The promise is then for rows like them, and is approximate.
+        missing : numbers
+            Codes that stand for a missing value, in X and in y. Without it, a number is a gap only if it
+            cannot be real, as -200 cannot among amounts. One in y that could be either is refused.
         keep_codes : bool
-            Read a number such as -999 as itself, however plainly it is a code for a missing value.
+            Read every other number as itself, however much it looks like a code.
         """
         plan = replace(self._plan(), shuffled=order is False, independent=groups is False)
         groups, order = (None if given is False else given for given in (groups, order))
         columns = {"groups": groups, "order": order, "sample_weight": sample_weight, "train_only": train_only}
-        self.state_ = fitting.fit(source_of(X, keep_codes, y=y, **columns), plan, self._requests, like)
+        self.state_ = fitting.fit(
+            source_of(X, keep_codes, missing, y=y, **columns), plan, self._requests, like
+        )
         return self
 
     def calibrate(
@@ -142,7 +150,7 @@ class Certified(Promising[Fitted]):
     def _ranking(self) -> Ranking:
         return Ranking("learned", False)
 
-    def _plan(self) -> flow.Plan:
+    def _plan(self) -> Plan:
         if self.copies not in (None, True, False):
             raise ValueError(f"copies must be True, False or None, not {self.copies!r}.")
         if not isinstance(self.each, str | int | np.integer | None):
@@ -160,7 +168,7 @@ class Certified(Promising[Fitted]):
                     "that has constraints of its own."
                 )
             learner = MonotoneLearner(directions)
-        return flow.Plan(
+        return Plan(
             learner,
             self._ranking(),
             one_of("calibration", self.calibration, CALIBRATIONS),
@@ -171,5 +179,4 @@ class Certified(Promising[Fitted]):
             self.target_range,
             seed_from(self.random_state),
             target_scale="linear" if scale == "auto" and not is_default else scale,
-            forecasts=True,
         )

@@ -17,7 +17,7 @@ from demur.promises.evidence import Evidence
 from demur.promises.policy import Certifier, Policy, Target
 from demur.tables.batch import Batch
 from demur.tables.columns.targets import Name
-from demur.tables.seen import Seen
+from demur.tables.relations import Relations
 from demur.tables.sources.origin import Origin
 
 _SHARE = 2500  # rows, at most, that one core decides at a time
@@ -29,20 +29,19 @@ class Head:
 
     Attributes
     ----------
-    seen, calibrated : memories of the rows that trained it, and of each set that has calibrated it
+    relations : which rows count once, and which it has seen
     certifier, first : the request that was certified, and the policy that it gave
     policy : the one in force, which differs from `first` after `retarget`
     asked, aim : the request that the estimator's arguments made, and what `retarget` has asked for since
     """
 
     model: Model
-    seen: Seen
+    relations: Relations
     evidence: Evidence
     certifier: Certifier
     first: Policy
     policy: Policy
     origin: Origin | None = None
-    calibrated: tuple[Seen, ...] = ()
     asked: Certifier | None = None
     aim: Target | None = None
 
@@ -119,4 +118,5 @@ def jointly(rows: Sequence[Assessment], target_scales: Sequence[float]) -> list[
     """A row is as unsure as its least sure target."""
     score = np.max([target.score / unit for target, unit in zip(rows, target_scales, strict=True)], axis=0)
     familiar = np.all([target.familiar for target in rows], axis=0)
-    return [replace(target, score=score, familiar=familiar) for target in rows]
+    novelty = None if rows[0].novelty is None else np.max([target.novelties for target in rows], axis=0)
+    return [replace(target, score=score, familiar=familiar, novelty=novelty) for target in rows]

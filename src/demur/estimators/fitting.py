@@ -12,9 +12,10 @@ from demur._utils.options import option
 from demur.estimators import flow, together
 from demur.estimators.arguments import per_target
 from demur.estimators.fitted import Fitted, Head, assess
-from demur.estimators.flow import Plan, Tested
+from demur.estimators.flow import Tested
 from demur.estimators.labels import labelled_for
 from demur.estimators.scores.goal import Goal
+from demur.estimators.training import Plan
 from demur.promises.binomial import Binomial
 from demur.promises.policy import Adjustable, Certifier
 from demur.promises.segments import Segments
@@ -24,6 +25,7 @@ from demur.solvers.rows import sample_positions
 from demur.tables.batch import count_rows, take
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Name
+from demur.tables.link_search import Links
 from demur.tables.sources.lazy import drawn
 from demur.tables.sources.source import Source
 from demur.tables.sources.target import OneTarget, only
@@ -43,17 +45,13 @@ def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
             f"Targets that go {option('together')} have no one prediction to cut into bands. "
             f"Give {option('each')} a column."
         )
-    tested = []
+    sources = [OneTarget(source, sample, index, joint) for index in range(len(names))]
+    tested, links = [], _links_of_all(sources, plan) if joint else None
     for index, limits in enumerate(per_target("target_range", plan.target_range, names)):
         with naming(names, index):
-            target_source = OneTarget(source, sample, index, joint) if names else source
-            tested.append(
-                flow.learn(
-                    target_source,
-                    target_source.draw(plan.seed) if names else sample,
-                    replace(_aimed(plan, requests[index], joint), target_range=limits),
-                )
-            )
+            own = (sources[index], sources[index].draw(plan.seed)) if names else (source, sample)
+            aimed = replace(_aimed(plan, requests[index], joint), target_range=limits)
+            tested.append(flow.learn(*own, aimed, links))
     scales: tuple[float, ...] = ()
     if joint:
         scales = together.target_scales_of(tested, _bands(requests))
@@ -95,6 +93,15 @@ def calibrate(
     )
 
 
+def _links_of_all(sources: list[OneTarget], plan: Plan) -> Links:
+    """Targets that go together make one test, so they all count rows as the most related of them does."""
+    found = []
+    for source in sources:
+        with naming(source.sample.targets, source.index):
+            found.append(flow.links_in(source.draw(plan.seed), plan))
+    return max(found, key=lambda links: len(links.names))
+
+
 def _aimed(plan: Plan, request: Certifier, together: bool) -> Plan:
     """Targets that go together are ranked by their expected errors, each over its tolerance."""
     if request.criterion is None or together:
@@ -114,11 +121,7 @@ def _check_nothing_forgotten(old: Head, plan: Plan, groups: Foreign, like: Forei
     asked = () if plan.each is None else (Segments.find(plan.each, old.model.schema),)
     if asked != ((segments.column,) if segments else ()):
         raise ValueError("each has changed, and segments are learned with the model. Fit it again.")
-    if groups is None and "groups" in evidence.assumptions and evidence.size.max(initial=1) > 1:
-        raise ValueError(
-            f"The earlier rows had groups. Give these theirs with {option('groups')}, "
-            f"or {option('groups', False)} if they are independent."
-        )
+    old.relations.check_groups(groups)
     if like is None and evidence.pool:
         raise ValueError(
             f"The promise is for a pool. Give it again with {option('like')}, "

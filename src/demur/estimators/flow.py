@@ -1,72 +1,42 @@
-"""The flow: Source → Schema → Learner → Scorer → Forecaster → Goal → Evidence → Certifier → Policy."""
+"""The flow: Source → Links → Splits → a model, and a refit for each split → Evidence → Certifier → Policy."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from demur._utils import Array, DemurWarning, Foreign
+from demur._utils import Array, DemurWarning
 from demur._utils.options import option
 from demur._utils.progress import report
-from demur.estimators.arguments import Range, range_of
-from demur.estimators.entities import Offsets, grouped, settle_entities
+from demur.estimators.arguments import range_of
 from demur.estimators.fitted import Head
-from demur.estimators.forecasting import forecasting
-from demur.estimators.learners.learner import Learner, Training
-from demur.estimators.learners.logs import from_logs, log_floor
-from demur.estimators.model import Model, Trained, scored
+from demur.estimators.model import Model
 from demur.estimators.order import clock_in_row_order, order_that_matters
-from demur.estimators.preparing import Prepared, cross_fitted, imputed, in_logs
-from demur.estimators.scores.goal import Goal
-from demur.estimators.scores.scorer import Ranking
-from demur.estimators.split import check_calibration, later_half, set_aside
+from demur.estimators.splits import check_calibration, holdout, in_folds, later_half, one_of_each
+from demur.estimators.training import Plan, Trained, explainable, train, tries_new
+from demur.estimators.trials import Trial, evidence_from, fair_rows, refitted
 from demur.promises.assessment import Assessment
+from demur.promises.clustered import Clustered
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Certifier, Policy, UncertifiedWarning
 from demur.promises.segmented import Segmented
 from demur.promises.segments import Segments
 from demur.promises.shift import reweighted
-from demur.solvers.rows import sample_positions
-from demur.solvers.tobit import Tobit
+from demur.solvers.rows import Rows
 from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
+from demur.tables.link_search import Links, find_links
+from demur.tables.relations import Relations, linked, spelling
 from demur.tables.seen import Seen
 from demur.tables.sources.origin import Origin
 from demur.tables.sources.remainder import Remainder, SetAside
 from demur.tables.sources.source import Sample, Source
 from demur.tables.units import Units, units_of
 
-_REFERENCE_ROWS, _LATER_ROWS = 5_000, 20_000
+_NEW_CLUSTER_ROWS = 5_000  # that a model learns from, to be tried on new clusters
 _IN_TIME = {"stretches", "order", "drift"}
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The parts of a fit, and the settings of the steps between them.
-
-    Unless `shuffled`, the rows are tested for time order. Unless `independent`, a column may name entities.
-    With `forecasts` the model gives a distribution, and then it can aim its answers at a `goal`. `window`
-    lets it answer with the centre of the likeliest window.
-    """
-
-    learner: Learner
-    ranking: Ranking
-    calibration: str = "auto"
-    copies: bool | None = None
-    gate: float = 1.0
-    exempt: tuple[str | int, ...] = ()
-    each: str | int | None = None
-    target_range: Foreign = None
-    seed: int = 0
-    together: bool = False
-    shuffled: bool = False
-    independent: bool = False
-    target_scale: str = "linear"
-    forecasts: bool = False
-    goal: Goal | None = None
-    window: bool = False
+_EARLIER_HALF = " That is in the earlier half of the rows, which come in time order. If they do not, give {}."
 
 
 @dataclass(frozen=True)
@@ -74,219 +44,178 @@ class Tested:
     """A model and the evidence on it, before any promise. `X` has the features of the evidence's rows."""
 
     model: Model
-    seen: Seen
+    relations: Relations
     evidence: Evidence
     X: Array
     origin: Origin | None
-    calibrated: tuple[Seen, ...] = ()
 
 
-def learn(source: Source, sample: Sample, plan: Plan) -> Tested:
-    """Train a model on a source, of which `sample` was drawn, and gather evidence on it."""
-    sample = _settled(sample, plan)
-    batch, units = sample.batch, units_of(sample.schema, sample.batch, plan.copies)
-    check_learnable(batch, units)
-    time = batch.time if batch.time is not None or plan.shuffled else clock_in_row_order(sample.schema, batch)
-    aside = (
-        set_aside(sample, units, plan.calibration, plan.each is not None, plan.seed)
-        if time is None
-        else np.zeros(len(batch), bool)
-    )
-    limits = range_of(
-        plan.target_range, batch.truth if plan.target_range is not None else batch.truth[~aside]
-    )
-    batch = batch.with_truth(batch.truth.within(*limits))
-    calibrates_itself = time is None and not aside.any()
-    trained = _train(plan, replace(sample, batch=batch), units, aside, limits, source, calibrates_itself)
-    model, used = trained.model, np.flatnonzero(~aside)[trained.index]
-    if aside.any() or model.schema.effects:
-        batch = batch.with_encoding(model.schema.encode(batch.table))
-    one_per_unit = _one_of_each(
-        units[used], batch.calibrates[used] | ~batch.calibrates[used].any(), plan.seed
-    )
-    assumptions = _assumed(sample, units) + model.predictor.assumptions(model.arranged(batch))
-    if time is None and not plan.shuffled:
-        time = order_that_matters(model, batch, used[one_per_unit], trained.held_out[one_per_unit], plan.seed)
-
-    if time is not None:
-        evidence = _tried_later(plan, replace(sample, batch=batch), units, time, model, assumptions)
-    elif aside.any():
-        report("calibrating", int(aside.sum()))
-        chosen = _one_of_each(units, aside & batch.calibrates, plan.seed)
-        evidence = _evidence(
-            batch,
-            units,
-            chosen,
-            model.assess(batch[chosen])[0],
-            _reference(trained, one_per_unit),
-            assumptions,
-        )
-    else:
-        evidence = _evidence(
-            batch,
-            units,
-            used[one_per_unit],
-            trained.as_new[one_per_unit],
-            _reference(trained, one_per_unit),
-            ("loo", *assumptions),
-        )
-        evidence = replace(
-            evidence, held_out=None if trained.as_new is trained.held_out else trained.held_out[one_per_unit]
-        )
-
-    saw = np.flatnonzero(~aside) if trained.whole or trained.saw_all else used
-    seen = Seen.learn(batch.X, batch.y, units, saw, trained.whole, sample.total)
-    calibrated = (Seen.of(batch[aside], units[np.flatnonzero(aside)]),) if aside.any() else ()
-    X = batch.X[np.searchsorted(batch.position, evidence.position)]
-    return Tested(model, seen, evidence, X, sample.origin, calibrated)
+def links_in(sample: Sample, plan: Plan, in_time: bool = False) -> Links:
+    schema, batch = sample.schema, sample.batch
+    if plan.independent:
+        return Links()
+    each = None if plan.each is None else Segments.find(plan.each, schema)
+    pinned = {*sample.pinned, *plan.learner.pinned(schema), *([] if each is None else [each])}
+    in_time = in_time or _time_of(sample, plan) is not None
+    links = find_links(schema, batch, units_of(schema, batch, plan.copies), pinned, in_time, plan.copies)
+    entities = tuple(i for i in links.entities if plan.learner.takes_new_levels(schema, batch, i))
+    return replace(links, entities=entities)
 
 
-def _settled(sample: Sample, plan: Plan) -> Sample:
-    """The sample with its columns of entities settled, and checked against the plan."""
-    schema, batch = settle_entities(sample.schema, sample.batch, not plan.independent), sample.batch
-    if schema is not sample.schema:
-        batch = batch.with_encoding(schema.encode(batch.table))
+def learn(source: Source, sample: Sample, plan: Plan, links: Links | None = None) -> Tested:
+    """Train a model on a source, of which `sample` was drawn, and gather evidence on it.
+
+    The `links` among its rows are looked for, unless they are given.
+    """
+    batch = sample.batch
     if plan.each is not None:
-        Segments.find(plan.each, schema)
-    plan.learner.check(schema)
+        Segments.find(plan.each, sample.schema)
+    plan.learner.check(sample.schema)
     check_calibration(sample, plan.calibration)
-    by_entity = grouped(schema, batch)
-    assumptions = sample.assumptions + (("entities",) if by_entity is not batch else ())
-    return replace(sample, schema=schema, batch=by_entity, assumptions=assumptions)
+    check_learnable(batch, units := units_of(sample.schema, batch, plan.copies))
+    range_of(plan.target_range, batch.truth)
+    if plan.ranking.worst_case and batch.truth.censored.any():
+        plan = replace(plan, goal=None)  # such a row counts as a miss, which no distribution shows
+    fit = _Fit(source, sample, plan, units, links or links_in(sample, plan), time := _time_of(sample, plan))
+    # Neighbours in time share values, which may have passed for links.
+    if time is None and not plan.shuffled and (time := fit.order()) is not None and fit.links.names:
+        links = links or links_in(sample, plan, in_time=True)
+        fit = fit if links.names == fit.links.names else _Fit(source, sample, plan, units, links, time)
+    evidence, index = fit.at_random() if time is None else fit.in_time(time)
+    return Tested(fit.model, fit.relations(), evidence, fit.batch.X[index], sample.origin)
 
 
-def _train(
-    plan: Plan,
-    sample: Sample,
-    units: Units,
-    aside: Array,
-    limits: Range,
-    source: Source | None,
-    calibrates_itself: bool,
-) -> Trained:
-    """Fit to the rows that are not set aside. If it `calibrates_itself`, no held-out result may leak."""
-    batch, kept = sample.batch[~aside], units[np.flatnonzero(~aside)]
-    # Rows that are set aside have a say in each column's type and spelling, and in nothing else.
-    schema = sample.schema.narrowed(batch.table) if aside.any() else sample.schema
-    schema, lone = schema.loosened(plan.gate, plan.exempt).allowing(batch.table)
-    if any(column.role for column in schema.columns):
-        batch = replace(batch, table=schema.arranged(batch.table))
-    floor = log_floor(plan.target_scale, batch, kept.codes, plan.ranking.relative, plan.seed)
-    prepared = Prepared.of(schema, batch, kept.codes, plan.seed, floor)
-    schema, training = prepared.schema, Training(prepared.batch, kept, plan.seed, schema=prepared.schema)
-    if source is not None and not sample.whole:
-        everything = sample.batch.with_encoding(schema.encode(sample.batch.table))
-        left_out = SetAside.of(everything, units, np.flatnonzero(aside))
-        count = round(sample.total - aside.sum() * (sample.total / len(aside) if units.grouped else 1))
-        prepare = partial(_prepare, schema, prepared.tobit, floor, limits)
-        training = replace(
-            training, stream=Remainder(source, schema, left_out, count, training.batch.rows, prepare)
+def _time_of(sample: Sample, plan: Plan) -> Array | None:
+    batch = sample.batch
+    return batch.time if batch.time is not None or plan.shuffled else clock_in_row_order(sample.schema, batch)
+
+
+class _Fit:
+    """The `model` of a source, and the ways to try it. `batch` is the sample as that model reads it."""
+
+    def __init__(
+        self, source: Source, sample: Sample, plan: Plan, units: Units, links: Links, time: Array | None
+    ) -> None:
+        self._source, self._plan, self.links = source, plan, links
+        self._sample = sample = replace(sample, schema=links.typed(sample.schema, batch := sample.batch))
+        self._units = linked(units, links.once, sample.schema, batch)
+        check_learnable(batch, self._units, links.remark)
+        in_parts = plan.each is not None or bool(links.apart)
+        aside = holdout(sample, self._units, plan.calibration, in_parts, plan.seed) if time is None else None
+        self._aside, self._kept = aside, aside.train if aside else np.ones(len(batch), dtype=bool)
+        self._trained = trained = self._train(self._kept, None if sample.whole else self._stream)
+        self._taught, model = np.flatnonzero(self._kept)[trained.index], explainable(trained)
+        batch = batch.with_encoding(model.read(batch.table).encoded).with_truth(
+            batch.truth.within(*model.range)
         )
-    learned = plan.learner.fit(training)
-    if calibrates_itself and (prepared.tobit or (schema.effects and not learned.predictor.reads_table)):
-        learned = cross_fitted(plan.learner, prepared, training, learned)
-    if floor is not None:
-        logs = training.batch.rows.y
-        learned = from_logs(learned, logs[learned.index], kept[learned.index].codes, plan.seed)
-        linear = np.where(batch.truth.censored, np.exp(logs), batch.y)
-        training = replace(training, batch=replace(training.batch, imputed=linear))
-    ranking = replace(plan.ranking, proportional=floor is not None)
-    trained = scored(learned, ranking, schema, training, lone, plan.each, limits)
-    if schema.entities and not learned.predictor.reads_table:
-        rows = training.batch[trained.index]
-        offsets = Offsets.learn(schema, rows, trained.held_out.prediction, trained.model.predict(rows))
-        trained = replace(trained, model=replace(trained.model, offsets=offsets))
-    if plan.forecasts:
-        trained = forecasting(trained, training, plan.goal, plan.ranking.worst_case)
-    return replace(trained, whole=next(iter(training.stream.passed), None) if training.stream else None)
+        if plan.each is not None:
+            segments = Segments.learn(
+                plan.each, model.schema, batch[self._taught], trained.held_out.prediction
+            )
+            model = replace(model, segments=segments)
+        self.model, self.batch = model, batch
+        self._assumptions = (
+            *_assumed(sample, units),
+            *["links"] * bool(links.names),
+            *model.predictor.assumptions(model.arranged(batch)),
+        )
 
+    def order(self) -> Array | None:
+        """Each row's time, if the model's own held-out errors show an order."""
+        model, batch, units, index = self.model, self.batch, self._units, self._taught
+        for link in model.links:  # the rows of a cluster that come together are alike for that reason
+            if np.count_nonzero(np.diff(codes := link.codes(model.schema, batch))) < 2 * codes.max():
+                units = linked(units, (link,), model.schema, batch)
+        some = fair_rows(units[index], batch.calibrates[index], self._plan.seed)
+        return order_that_matters(model, batch, index[some], self._trained.held_out[some], self._plan.seed)
 
-def _prepare(schema: Schema, tobit: Tobit | None, floor: float | None, limits: Range, batch: Batch) -> Batch:
-    return in_logs(floor, imputed(tobit, grouped(schema, batch).with_truth(batch.truth.within(*limits))))
+    def at_random(self) -> tuple[Evidence, Array]:
+        """Evidence from the rows set aside or from folds, and from folds of each link's clusters."""
+        model, batch, units, seed = self.model, self.batch, self._units, self._plan.seed
+        runs = [] if self._aside else [in_folds(batch, units, seed)]
+        for link in model.links:
+            clusters = linked(units, (link,), model.schema, batch)
+            tried = tries_new(link, model.schema, clusters.count)
+            runs.append(in_folds(batch, clusters, seed, _NEW_CLUSTER_ROWS) if tried else [])
+        trials = refitted(lambda split: self._train(split.train), runs, model, batch)
+        if not self._aside:
+            return self._evidence(trials, None, "loo")
+        report("calibrating", len(self._aside.test))
+        reference = Trial.held_out(self._trained, self._taught, batch, units)
+        return self._evidence([Trial.of(model, batch, self._aside.test), *trials], reference)
 
+    def in_time(self, time: Array) -> tuple[Evidence, Array]:
+        """How a model of the earlier half of the rows fared on the later."""
+        batch, units = self.batch, self._units
+        earlier = np.flatnonzero((split := later_half(batch, units, time, self._plan.seed)).train)
+        check_learnable(batch[earlier], units[earlier], _EARLIER_HALF.format(option("order", False)))
+        report("trying it on the later rows", len(split.test))
+        early = self._train(split.train)
+        reference = Trial.held_out(early, earlier[early.index], batch, units)
+        evidence, index = self._evidence([Trial.of(early.model, batch, split.test)], reference, "stretches")
+        return replace(evidence, time=np.argsort(np.argsort(time[index], kind="stable"))), index
 
-def _tried_later(
-    plan: Plan, sample: Sample, units: Units, time: Array, model: Model, assumptions: tuple[str, ...]
-) -> Evidence:
-    """Evidence for rows in time order: how a second model, fitted to the earlier half, fared on the later."""
-    batch, later = sample.batch, later_half(sample.batch, units, time)
-    report("trying it on the later rows", int(later.sum()))
-    check_learnable(
-        batch[~later], units[np.flatnonzero(~later)], _EARLIER_HALF.format(option("order", False))
-    )
-    # Its scores must be of the same kind as the model's, which has no goal if any value is only a limit.
-    early = _train(
-        replace(plan, each=None, goal=plan.goal if model.goal else None),
-        sample,
-        units,
-        later,
-        model.range,
-        None,
-        False,
-    )
-    chosen = _one_of_each(units, later & batch.calibrates, plan.seed)
-    chosen = chosen[sample_positions(len(chosen), _LATER_ROWS, plan.seed)]
-    rows = model.placed(batch[chosen], early.model.assess(early.model.read(batch[chosen].table))[0])
-    reference = model.placed(batch[~later][early.index], early.as_new)
-    reference = reference[sample_positions(len(reference), _REFERENCE_ROWS, 0)]
-    evidence = _evidence(batch, units, chosen, rows, reference, ("stretches", *assumptions))
-    return replace(evidence, time=np.argsort(np.argsort(time[chosen], kind="stable")))
+    def relations(self) -> Relations:
+        batch, units, kept, stream = self.batch, self._units, self._kept, self._trained.training.stream
+        whole = next(iter(stream.passed), None) if stream else None
+        saw = np.flatnonzero(kept) if whole or self._trained.saw_all else self._taught
+        relations = Relations(
+            Seen.learn(batch.X, batch.y, units, saw, whole, self._sample.total),
+            (Seen.of(batch[~kept], units[np.flatnonzero(~kept)]),) if self._aside else (),
+            apart=self.model.links,
+        )
+        links = (*spelling(schema := self._sample.schema, batch), *self.links.once)
+        return relations.remembering(links, schema, batch[kept])
 
+    def _evidence(self, trials: list[Trial], reference: Trial | None, *how: str) -> tuple[Evidence, Array]:
+        assumptions = (*how, *self._assumptions)
+        evidence, index = evidence_from(self.model, self.batch, self._units, trials, reference, assumptions)
+        return replace(evidence, once=tuple(link.name for link in self.links.once)), index
 
-_EARLIER_HALF = " That is in the earlier half of the rows, which come in time order. If they do not, give {}."
+    def _train(self, rows: Array, stream: Callable[..., Remainder] | None = None) -> Trained:
+        """The rows that are not marked have a say in each column's type and spelling, and in nothing else."""
+        batch, schema = self._sample.batch[rows], self._sample.schema
+        schema = schema if rows.all() else schema.narrowed(batch.table)
+        return train(self._plan, schema, batch, self._units[np.flatnonzero(rows)], self.links.apart, stream)
+
+    def _stream(self, schema: Schema, drawn: Rows, prepare: Callable[[Batch], Batch]) -> Remainder:
+        sample, aside = self._sample, np.flatnonzero(~self._kept)
+        batch = sample.batch.with_encoding(schema.encode(sample.batch.table))
+        links = tuple(link.remembering(schema, batch[aside]) for link in self.links.once if len(aside))
+        count = round(sample.total - len(aside) * (sample.total / len(batch) if self._units.grouped else 1))
+        return Remainder(
+            self._source, schema, SetAside.of(batch, self._units, aside, links), count, drawn, prepare
+        )
 
 
 def retest(head: Head, batch: Batch, plan: Plan) -> Tested:
     """Gather new evidence on the same model, from fresh rows."""
-    model, reference = replace(head.model, unreached=None), head.evidence.reference
+    model, reference, relations = replace(head.model, unreached=None), head.evidence.reference, head.relations
     if model.goal and model.goal.criterion != (plan.goal and plan.goal.criterion):
         # The risks are for another request. A tolerance's still rank the rows well, and a limit's do not.
         reference = replace(reference, risk=None)
         model = model if model.goal.ranks or model.goal.window else replace(model, goal=None)
-    given = batch.with_encoding(model.read(batch.table).encoded)
-    batch = grouped(model.schema, given)
-    lasting = tuple(code for code in head.evidence.assumptions if code in ("weights", "gaps"))
-    lasting += ("entities",) if batch is not given else ()
+    batch = batch.with_encoding(model.read(batch.table).encoded)
+    fresh, notes = relations.fresh(model.schema, batch, plan.copies, testing=False)
+    warn(notes)
+    batch = batch[fresh]
     units = units_of(model.schema, batch, plan.copies)
-    fresh = np.flatnonzero(_fresh(head, batch, units, plan.copies))
-    batch, units = batch[fresh], units[fresh]
-    assumptions = (
-        lasting + _of_rows(batch, units, lasting) + model.predictor.assumptions(model.arranged(batch))
-    )
-    chosen = _one_of_each(units, batch.calibrates, plan.seed)
-    evidence = _evidence(batch, units, chosen, model.assess(batch[chosen])[0], reference, assumptions)
-    time = None
+    lasting = tuple(code for code in head.evidence.assumptions if code in ("weights", "gaps"))
+    assumptions = lasting + _of_rows(batch, units) + model.predictor.assumptions(model.arranged(batch))
+    units = linked(units, relations.once, model.schema, batch)
+    trial = Trial.of(model, batch, one_of_each(units, batch.calibrates, plan.seed))
+    evidence, index = evidence_from(model, batch, units, [trial], reference, assumptions)
+    evidence, time = replace(evidence, once=tuple(link.name for link in relations.once)), None
     if not plan.shuffled:
         time = clock_in_row_order(model.schema, batch)
-        time = order_that_matters(model, batch, chosen, evidence.rows, plan.seed) if time is None else time
+        time = order_that_matters(model, batch, index, evidence.rows, plan.seed) if time is None else time
         # Rows that came in time order still do, whatever these show.
         time = batch.position if time is None and _IN_TIME & set(head.evidence.assumptions) else time
     if time is not None:
-        evidence = replace(evidence, assumptions=("stretches", *assumptions), time=time[chosen])
-    calibrated = (*head.calibrated, Seen.of(batch, units))
-    return Tested(model, head.seen, evidence, batch.X[chosen], head.origin, calibrated)
-
-
-def _fresh(head: Head, batch: Batch, units: Units, copies: bool | None) -> Array:
-    """Mark the rows whose unit did not train the model, as a row, a replicate or an entity."""
-    overlap, model = head.seen.overlap(batch.X, batch.y, units), head.model
-    if overlap.rows.any() and not overlap.separable:
-        raise ValueError(
-            f"About {overlap.share:.0%} of these rows trained the model, and they cannot be told from "
-            "those that equal a training row by chance. Calibrate on fresh rows alone."
-        )
-    known, replicates = overlap.rows, head.seen.feature_overlap(batch.X)
-    if replicates.separable and copies is not False:
-        known = known | replicates.rows
-    if model.offsets:
-        known = known | (model.offsets(model.schema, batch) != 0)
-    fresh = ~np.isin(units.codes, units.codes[known])
-    if not fresh.all():
-        finding = f"{(~fresh).sum()} of these {len(fresh)} rows, or their groups, trained the model"
-        if fresh.sum() < max(1, len(fresh) // 10) or overlap.share > 0.9:
-            raise ValueError(f"{finding}. Calibrate on fresh rows.")
-        warn([f"{finding}, and are left out of the calibration."])
-    return fresh
+        evidence = replace(evidence, assumptions=("stretches", *assumptions), time=time[index])
+    return Tested(
+        model, relations.calibrated_on(model.schema, batch, units), evidence, batch.X[index], head.origin
+    )
 
 
 def shifted(tested: Tested, pool: Batch, rows: Assessment, seed: int) -> Tested:
@@ -294,18 +223,21 @@ def shifted(tested: Tested, pool: Batch, rows: Assessment, seed: int) -> Tested:
     report("weighing the calibration rows", len(tested.X))
     schema = tested.model.schema
     columns = [schema.columns[source].name for source in schema.sources]
-    evidence, unreached = reweighted(tested.evidence, tested.X, rows, pool.X, columns, seed)
+    # That the pool's clusters are new is no shift: they have a promise of their own.
+    said = ~np.isin(
+        schema.sources, [link.columns[0] for link in tested.model.links if len(link.columns) == 1]
+    )
+    evidence, unreached = reweighted(tested.evidence, tested.X * said, rows, pool.X * said, columns, seed)
     return replace(tested, model=replace(tested.model, unreached=unreached), evidence=evidence)
 
 
 def certify(tested: Tested, request: Certifier) -> Head:
     model, evidence = tested.model, tested.evidence
-    certifier = Segmented(request, model.segments) if model.segments else request
+    certifier = Clustered(request, request.confidence) if model.links else request
+    certifier = Segmented(certifier, model.segments) if model.segments else certifier
     policy = certifier.certify(evidence)
     announce(certifier, policy, evidence)
-    return Head(
-        model, tested.seen, evidence, certifier, policy, policy, tested.origin, tested.calibrated, request
-    )
+    return Head(model, tested.relations, evidence, certifier, policy, policy, tested.origin, request)
 
 
 def announce(certifier: Certifier, policy: Policy, evidence: Evidence) -> None:
@@ -319,29 +251,6 @@ def announce(certifier: Certifier, policy: Policy, evidence: Evidence) -> None:
 def warn(messages: Iterable[str]) -> None:
     for message in messages:
         warnings.warn(message, DemurWarning, stacklevel=4)
-
-
-def _one_of_each(units: Units, among: Array, seed: int) -> Array:
-    """One random row of each unit, `among` those marked."""
-    rows = np.flatnonzero(among)
-    return rows[units[rows].representatives(seed)]
-
-
-def _reference(trained: Trained, one_per_unit: Array) -> Assessment:
-    return trained.as_new[one_per_unit[sample_positions(len(one_per_unit), _REFERENCE_ROWS, 0)]]
-
-
-def _evidence(
-    batch: Batch,
-    units: Units,
-    chosen: Array,
-    rows: Assessment,
-    reference: Assessment,
-    assumptions: tuple[str, ...],
-) -> Evidence:
-    """From what was said of the `chosen` rows, one of each unit."""
-    truth, sizes = batch.truth[chosen], units.counting(batch.calibrates)[chosen]
-    return Evidence(truth.value, rows, sizes, batch.position[chosen], reference, assumptions, far=truth.far)
 
 
 def check_learnable(batch: Batch, units: Units, remark: str = "") -> None:
@@ -363,11 +272,11 @@ def _assumed(sample: Sample, units: Units) -> tuple[str, ...]:
         "sampled groups": units.grouped and not sample.whole,
         "weights": sample.batch.weight is not None,
     }
-    of_rows = _of_rows(sample.batch, units, sample.assumptions)
+    of_rows = _of_rows(sample.batch, units)
     return tuple(code for code, holds in holding.items() if holds) + of_rows + sample.assumptions
 
 
-def _of_rows(batch: Batch, units: Units, known: tuple[str, ...]) -> tuple[str, ...]:
+def _of_rows(batch: Batch, units: Units) -> tuple[str, ...]:
     # A few equal rows among many change nothing, however they are read.
     matters = units.equal == "chance" or len(units.codes) - units.count > 0.01 * len(units.codes)
     if matters and units.equal == "unsure":
@@ -379,7 +288,7 @@ def _of_rows(batch: Batch, units: Units, known: tuple[str, ...]) -> tuple[str, .
             ]
         )
     holding = {
-        "groups": units.grouped and "entities" not in known,
+        "groups": units.grouped,
         units.equal: matters and bool(units.equal),
         "censored": batch.truth.censored.any(),
     }

@@ -5,8 +5,9 @@ from demur.estimators.life import State
 from demur.regressors.scoring import target_order
 from demur.tables.batch import Batch
 from demur.tables.columns.names import listing
+from demur.tables.columns.sentinels import certain_codes
 from demur.tables.columns.targets import is_several
-from demur.tables.sources.screening import target_codes, without_codes
+from demur.tables.sources.screening import measured, without_codes
 from demur.tables.truth import Truth
 
 
@@ -22,6 +23,8 @@ def labelled_for(state: State, X: Foreign, y: Foreign, groups: Foreign = None, g
     columns = []
     for model, column in zip(state.models, order, strict=True):
         target_truth, schema = truth[:, column], model.schema
-        codes = schema.target_codes + (() if schema.keeps_codes else target_codes(target_truth)[0])
+        # Only where training had no negative value does a negative code show itself. Any other is a miss.
+        looks = model.range[0] >= 0 and not schema.keeps_codes
+        codes = schema.target_codes + (certain_codes(measured(target_truth)) if looks else ())
         columns.append(without_codes(target_truth, [codes]).within(*model.range))
     return batch.with_truth(Truth.side_by_side(columns))

@@ -17,10 +17,9 @@ from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.model import Model
 from demur.promises.assessment import Assessment
 from demur.promises.distribution import Distribution, Distributions
-from demur.promises.lookup import SegmentPromises, TargetPromises
+from demur.promises.lookup import TargetPromises, promises_of
 from demur.promises.policy import Policy
 from demur.promises.promise import Promise
-from demur.promises.segmented import PerSegment
 from demur.tables.batch import Batch
 from demur.tables.cluster import is_lazy
 from demur.tables.columns.schema import Schema
@@ -141,7 +140,7 @@ class Promising(Declining, Generic[S]):
         names, policies = self.state_.names, self.state_.policies
         if names:
             return TargetPromises(dict(zip(names, policies, strict=True)))
-        return SegmentPromises(policies[0]) if isinstance(policies[0], PerSegment) else {}
+        return promises_of(policies[0])
 
     @property
     def estimator_(self) -> Foreign:

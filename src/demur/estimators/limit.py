@@ -20,7 +20,9 @@ class LimitChecker(Certified):
     """Say that a row passes a limit, that it fails, or neither.
 
     The promise is that a share `reliability` of the passes truly meet the limit, and that as many of the
-    fails truly do not. It is about the long run, on rows drawn independently and like the calibration rows.
+    fails truly do not. It also passes at most 1 − reliability of the rows that truly fail: certified if there
+    are enough of those, and otherwise on average. It is about the long run, on rows drawn independently and
+    like the calibration rows.
     `decide(X).verdict` is "pass", "fail", or "" for a declined row.
 
     Parameters

@@ -1,6 +1,5 @@
 """Finding out whether rows come in time order, where the user has not said."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,16 +19,13 @@ from demur.tables.encoded import Encoded
 _LEVEL = 1e-3
 _PREDICTED_ROWS = 2_000
 _LEAST_TREND = 0.25  # of the errors' variance; a smaller one cannot mislead much
-_CLOCK_NAME = re.compile(
-    r"t|(?:.*[\W_])?(?:time(?:stamp)?|date|epoch|tick|step|hour|day|week|month|year)(?:[\W_].*)?", re.I
-)
 
 
 def clock_in_row_order(schema: Schema, batch: Batch) -> Array | None:
-    """Each row's time, if a date or a count of hours or days rises or falls with the rows."""
+    """Each row's time, if a date or a calendar year rises or falls with the rows."""
     fair = batch.calibrates
     for column, values in _numeric(schema, batch):
-        if not (column.is_clock or _CLOCK_NAME.fullmatch(column.name)) or len(np.unique(values[fair])) <= 5:
+        if not column.is_clock or len(np.unique(values[fair])) <= 5:
             continue
         if (
             fair.sum() >= FEWEST

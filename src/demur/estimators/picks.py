@@ -13,6 +13,7 @@ from demur.estimators.certified import Certified
 from demur.estimators.fitted import Head
 from demur.estimators.limit import check_limit
 from demur.promises.assessment import Assessment
+from demur.promises.clustered import served_by
 from demur.promises.limit import Limit
 from demur.promises.promise import note_on, percent
 from demur.promises.selection import benjamini_hochberg, p_values
@@ -22,6 +23,7 @@ from demur.tables.columns.names import find_column, listing
 from demur.tables.records import as_rows
 
 _BATCH = 32_768
+_FEWEST = 30  # calibration rows of one kind, for picks of that kind to rest on them
 
 
 @dataclass(frozen=True)
@@ -117,8 +119,14 @@ def shortlist(
     def rank(rows: Assessment) -> Array:
         return np.where(rows.familiar, limit.outside(rows), np.inf) if limit else rows.uncertainty
 
-    scores = rank(rows)
-    p = np.max([p_values(reading, hits, scores) for reading in evidence.nested_sets(rank).readings], axis=0)
+    scores, p = rank(rows), np.ones(len(rows))
+    # Rows from known and from new clusters are each set against their own kind.
+    stands = np.bincount(evidence.rows.novelties, minlength=2 ** len(evidence.clusters)) >= _FEWEST
+    stands[np.bincount(evidence.rows.novelties, minlength=1).argmax()] = True
+    for place, novelty in enumerate(np.flatnonzero(stands).tolist()):
+        ours, theirs = evidence.rows.novelties == novelty, served_by(stands)[rows.novelties] == place
+        readings = evidence.of_novelty(novelty).nested_sets(rank).readings
+        p[theirs] = np.max([p_values(reading, hits[ours], scores[theirs]) for reading in readings], axis=0)
     picked = np.flatnonzero(benjamini_hochberg(p, 1 - precision))
     picked, terms = picked[np.argsort(scores[picked], kind="stable")], evidence.terms
     if tuned := limit is None and head.certifier.criterion != head.policy.promise.band:

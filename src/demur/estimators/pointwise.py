@@ -94,7 +94,7 @@ class PointwiseRegressor(Declining):
         epsilon = None if self.epsilon is None else positive("epsilon", self.epsilon)
         estimator = self._unfitted()
         # The bound is for a class of models that is fixed before y is seen.
-        schema = Schema.infer(X).without_entities(X).unlearned()
+        schema = Schema.infer(X).unlearned()
         y = check_target(beside(X, "y", y), count_rows(X))
         schema.require_features()
         matrix = schema.encode(X).matrix

@@ -15,9 +15,12 @@ from demur.estimators.fitted import Head
 from demur.estimators.fitting import naming
 from demur.estimators.life import by_target
 from demur.estimators.scores.scorer import RANKINGS, Ranking
+from demur.estimators.training import Plan
 from demur.promises.binomial import Binomial
+from demur.promises.clustered import PerNovelty
 from demur.promises.costs import LeastCost
-from demur.promises.policy import Adjustable, Certifier, Target, Threshold
+from demur.promises.limit import PassOrFail
+from demur.promises.policy import Adjustable, Certifier, Target
 from demur.promises.promise import Promise
 from demur.promises.segmented import PerSegment
 from demur.promises.tolerance import Band, Tolerance, check_tolerance
@@ -60,7 +63,8 @@ class SelectiveRegressor(Certified):
         expected error. The others are the pointwise bound, the distance to the nearest training row, and
         your function from X to a score for each row.
     calibration : "auto", "holdout" or "loo"
-        "holdout" sets rows aside, and is exact. "loo" trains on them all, and is approximate.
+        "holdout" sets rows aside, and is exact. "loo" trains on them all, tries a refit on each of five
+        folds, and is approximate.
         "auto" is "holdout" from 4,000 independent rows.
     each : column of X, or "prediction", optional
         Make the promise for each of its values, or for five bands if it has many numbers, all at once.
@@ -86,11 +90,11 @@ class SelectiveRegressor(Certified):
     ----------
     promise_ : Promise
     promises_ : mapping
-        The promise for each value of `each`, or for each of several targets.
+        The promise for each of several targets, for each value of `each`, or for known and new clusters.
     offers_ : list of Promise
         What `retarget` can choose from, by ascending coverage. They hold all at once, and none beats another.
     threshold_ : float
-        A row is answered if its `uncertainty` is at most this.
+        A row is answered if its `uncertainty` is at most this. It is a dict if `promises_` has any.
     estimator_ : the fitted regressor
         With several targets this, `offers_` and `threshold_` are dicts by name.
 
@@ -195,7 +199,7 @@ class SelectiveRegressor(Certified):
     def threshold_(self) -> float | Any:
         return by_target(self.state_, list(map(_threshold, self.state_.policies)))
 
-    def _plan(self) -> flow.Plan:
+    def _plan(self) -> Plan:
         if self.together and self.rank_by not in ("auto", "learned"):
             raise ValueError("together compares the errors expected of the targets. Leave rank_by at 'auto'.")
         window = one_of("answer", self.answer, ("auto", "mean")) == "auto" and not self.monotone
@@ -235,14 +239,15 @@ class SelectiveRegressor(Certified):
 
 
 def offers_of(head: Head) -> list[Promise]:
-    if not isinstance(head.certifier, Binomial) or not isinstance(head.first, Threshold):
+    if isinstance(head.asked, LeastCost | PassOrFail) or not isinstance(head.certifier, Adjustable):
         return []
-    return [
-        o.promise for o in head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)
-    ]
+    offers = head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)
+    return [offer.promise for offer in offers]
 
 
 def _threshold(policy: Any) -> Any:
+    if isinstance(policy, PerNovelty):
+        return dict(zip(policy.labels, map(_threshold, policy.policies), strict=True))
     if not isinstance(policy, PerSegment):
         return float(policy.threshold)
     places = zip(policy.segments.values, policy.policy_of, strict=True)

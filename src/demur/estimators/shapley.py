@@ -14,6 +14,7 @@ from demur.estimators.model import Model
 from demur.tables.batch import Batch, take
 from demur.tables.encoded import Encoded
 from demur.tables.given import alike
+from demur.tables.links import novelty
 
 _MOST_PLAYERS = 100
 OTHERS = "(other columns)"
@@ -29,13 +30,16 @@ def credits(model: Model, batch: Batch) -> tuple[list[str], Array]:
     # For each path, each step along it and each of the table's columns: whether that is the row's own yet.
     from_row = (turns[:, None, player_of] < np.arange(len(names) + 1)[:, None]).reshape(-1, len(player_of))
     sources = np.repeat(starts, len(names) + 1)
+    new = novelty(model.links, model.schema, batch) if len(batch) else None
     shares = np.empty((len(batch), len(names), 2))
     for row in range(len(batch)):
         matrix = np.where(from_row[:, model.schema.sources], batch.X[row], model.examples.background[sources])
         table = matrix
         if model.predictor.reads_table:
             table = _mixed(model, take(batch.table, [row]), from_row, sources)
-        outputs = _outputs(model, Batch(table, encoded=Encoded.sound(matrix))).reshape(len(turns), -1, 2)
+        mixed = Batch(table, encoded=Encoded.sound(matrix))
+        outputs = _outputs(model, mixed, None if new is None else np.full(len(matrix), new[row]))
+        outputs = outputs.reshape(len(turns), -1, 2)
         shares[row] = np.take_along_axis(np.diff(outputs, axis=1), turns[:, :, None], axis=1).mean(axis=0)
         report("explaining", row + 1, len(batch))
     return names, shares
@@ -55,8 +59,8 @@ def _players(model: Model) -> tuple[list[str], Array]:
     return names, player_of
 
 
-def _outputs(model: Model, batch: Batch) -> Array:
-    signals = model.signals(batch) | {"distance": model.scorer.gate.distance(batch.X)[0]}
+def _outputs(model: Model, batch: Batch, new: Array | None) -> Array:
+    signals = model.signals(batch, new) | {"distance": model.scorer.gate.distance(batch.X)[0]}
     scale = model.scorer.expected_error(batch.X, signals)
     return np.column_stack([signals["prediction"], np.log(scale)])
 

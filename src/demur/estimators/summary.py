@@ -25,6 +25,7 @@ _TERMS = (
     "shares",
     "stretches",
     "bad_rows",
+    "bad_passes",
     "costs",
 )
 

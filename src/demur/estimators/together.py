@@ -28,24 +28,22 @@ def joined(
 
     Each target then makes the same test in its own units, and so finds the same threshold.
     """
-    common = reduce(np.intersect1d, [one.evidence.position for one in tested])
-    places = [np.searchsorted(one.evidence.position, common) for one in tested]
+    keys = [one.evidence.position * 4 + one.evidence.rows.novelties for one in tested]
+    common = reduce(np.intersect1d, keys)
+    places = [np.searchsorted(own, common) for own in keys]
     each = [replace(one.evidence, others=None)[place] for one, place in zip(tested, places, strict=True)]
     worst = np.max(
         [target.needed(band) / unit for target, band, unit in zip(each, bands, scales, strict=True)], axis=0
     )
     rows = jointly([target.rows for target in each], scales)
-    held_out: Sequence[Assessment | None] = [None] * len(each)
-    if any(target.held_out is not None for target in each):
-        held_out = jointly([target.held_out or target.rows for target in each], scales)
     assumptions = (*dict.fromkeys(code for target in each for code in target.assumptions), "together")
-    if not reference or {"loo", "stretches"} & set(assumptions):
+    if not reference or {"loo", "stretches", "links"} & set(assumptions):
         reference = rows
     time = next((target.time for target in each if target.time is not None), None)
     shared = []
     for i, one in enumerate(tested):
         evidence = replace(each[i], size=each[0].size, assumptions=assumptions, time=time)
-        evidence = replace(evidence, rows=rows[i], held_out=held_out[i], reference=reference[i])
+        evidence = replace(evidence, rows=rows[i], reference=reference[i])
         shared.append(replace(one, X=one.X[places[i]], evidence=replace(evidence, others=worst * scales[i])))
     return shared
 
@@ -55,8 +53,7 @@ def with_one_set_of_segments(tested: Sequence[Tested], batch: Batch) -> list[Tes
     first, aligned = tested[0].model, []
     for one in tested:
         rows, evidence = batch[np.searchsorted(batch.position, one.evidence.position)], one.evidence
-        held_out = evidence.held_out and first.placed(rows, evidence.held_out)
-        evidence = replace(evidence, rows=first.placed(rows, evidence.rows), held_out=held_out)
+        evidence = replace(evidence, rows=first.placed(rows, evidence.rows))
         aligned.append(replace(one, model=replace(one.model, segments=first.segments), evidence=evidence))
     return aligned
 

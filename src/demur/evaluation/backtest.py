@@ -18,6 +18,7 @@ from demur._utils.options import option
 from demur._utils.progress import report, watching
 from demur.estimators.adaptive.stream import Stream
 from demur.estimators.decisions import Decisions, join
+from demur.estimators.fitted import Fitted
 from demur.estimators.labels import labelled_for
 from demur.estimators.life import Promising, State, decide
 from demur.evaluation.outcome import Labelled, Outcome, outcomes_of
@@ -107,7 +108,11 @@ def backtest(
         raise ValueError(
             f"No row after the first {first:,} has a true value. Give a smaller {option('start')}."
         )
-    everything = Labelled(truth, rows, decisions, Units(np.arange(len(rest))), np.arange(len(rest)))
+    units = Units(np.arange(len(rest)))
+    if isinstance(state := model.state_, Fitted):
+        measured = replace(rest, y=np.nan_to_num(truth.value), far=None)
+        units = state.heads[0].relations.units(state.models[0].schema, measured, model.copies)
+    everything = Labelled(truth, rows, decisions, units, np.arange(len(rest)))
     (outcome,) = outcomes_of(model.state_, [everything[known]])
     if isinstance(model.state_, Stream):
         outcome = _with_allowance(outcome, replayed.ledgers[-1], replayed.parts)

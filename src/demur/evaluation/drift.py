@@ -81,7 +81,7 @@ def drift(model: Promising[Fitted], X: Foreign) -> Drift | dict[Name, Drift]:
 def drift_by_target(state: Fitted, X: Foreign, decisions: Decisions) -> list[Drift]:
     drifts = []
     for head, said in zip(state.heads, decisions.by_target(), strict=True):
-        known = head.seen.feature_overlap(head.model.read(X).X).rows
+        known = head.relations.seen.feature_overlap(head.model.read(X).X).rows
         counts = (np.count_nonzero(rows) for rows in (~known, said.accepted & ~known, known))
         drifts.append(Drift(head.policy.promise, *map(int, counts)))
     return drifts

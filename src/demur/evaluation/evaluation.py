@@ -266,8 +266,9 @@ def evaluate(
     y : (m,) numbers or limits such as ">15", or (m, k) with gaps for several targets
     by : (m,) labels, optional
         Test the rows of each label too. Many different amounts are cut into five bands.
-    groups : (m,) labels, optional
-        Rows of one group count once.
+    groups : (m,) labels or False, optional
+        Rows of one group count once, and groups that trained the model are left out. A model that had groups
+        needs them, or False if these rows are independent.
     copies : bool, optional
         Whether equal rows are copies, if that is not as the model's argument says.
     decisions : optional

@@ -8,7 +8,6 @@ import numpy as np
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.progress import report
 from demur.estimators.decisions import Decisions, join
-from demur.estimators.entities import grouped
 from demur.estimators.fitted import Fitted, Head
 from demur.estimators.labels import labelled_for
 from demur.estimators.life import decide
@@ -18,7 +17,8 @@ from demur.promises.assessment import NOISY, Assessment
 from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch, count_rows, take
 from demur.tables.encoded import Encoded, Reason, reasons
-from demur.tables.units import Units, units_of
+from demur.tables.links import novelty
+from demur.tables.units import Units
 
 _SAME_ANSWER = 0.05  # in expected errors; a file may have rounded its numbers
 _MOST_DIFFERENT = 0.01  # another machine may decide a row on the threshold otherwise
@@ -38,7 +38,8 @@ def fresh_rows(
     copies: bool | None = None,
 ) -> list[Labelled]:
     """For each target. The rows of a group count once, and so do copies. `given` is what was said of them."""
-    whole, targets = labelled_for(state, X, y, groups), []
+    state.heads[0].relations.check_groups(groups)
+    whole, targets = labelled_for(state, X, y, None if groups is False else groups), []
     said = _decided(state, X) if given is None else _as_given(state, X, given)
     for target, (head, (read, rows, decisions, sample)) in enumerate(zip(state.heads, said, strict=True)):
         batch = replace(whole, encoded=read.encoded).with_truth(whole.truth[:, target])
@@ -74,16 +75,9 @@ def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units,
     if not fresh.any():
         return fresh, Units(codes), ()
     schema, batch = head.model.schema, batch[fresh]
-    units = units_of(schema, batch, copies)
-    overlaps = [seen.overlap(batch.X, batch.y, units) for seen in (head.seen, *head.calibrated)]
-    old = np.any([overlap.rows for overlap in overlaps], axis=0)
-    finding = f"{old.sum():,} of these {len(batch):,} rows equal rows that trained the model or calibrated it"
-    if old.all() or not all(overlap.separable for overlap in overlaps):
-        raise ValueError(f"{finding}, so they cannot test it. Evaluate on fresh rows.")
-    notes = (f"{finding}, and are left out.",) if old.any() else ()
-    if notes or schema.entities:
-        units = units_of(schema, grouped(schema, batch[~old]), copies)
-    fresh[fresh] = ~old
+    unseen, notes = head.relations.fresh(schema, batch, copies, testing=True)
+    units = head.relations.units(schema, batch[unseen], copies)
+    fresh[fresh] = unseen
     codes[fresh] = units.codes
     return fresh, replace(units, codes=codes), notes
 
@@ -131,7 +125,8 @@ def _as_given(state: Fitted, X: Foreign, given: Decisions) -> list[_Said]:
                 "one."
             )
         prediction = np.where(told.accepted, told.prediction, rows.prediction)
-        rows = replace(rows, prediction=prediction, familiar=rows.familiar | told.accepted)
+        new = novelty(model.links, model.schema, batch)
+        rows = replace(rows, prediction=prediction, familiar=rows.familiar | told.accepted, novelty=new)
         reason = np.where(
             told.accepted, reasons(1), np.where(redecided.accepted, reasons(1, NOISY), redecided.reason)
         )

@@ -10,6 +10,7 @@ from demur._utils import Array, Index
 from demur.promises.distribution import Distribution
 from demur.tables.encoded import Reason
 
+_SEGMENTS = 2**24  # more than a model can have
 NOISY = Reason("noisy", "the error expected on rows like this is too large for the promise")
 
 
@@ -25,7 +26,8 @@ class Assessment:
     segment : the codes of `Segments`, if the model has any
     risk : the estimated chance that the answer misses the model's goal, if it has one
     arms : (n, 2), how far the likely values reach below and above the prediction; by default `scale`
-    distribution : what the last two come from. It is too large to keep, so evidence is `bare`
+    novelty : if the model has links, a number with bit j set if the row's cluster under link j is new
+    distribution : what the risk and the arms come from. It is too large to keep, so evidence is `bare`
     """
 
     prediction: Array
@@ -35,6 +37,7 @@ class Assessment:
     segment: Any = None
     risk: Array | None = None
     arms: Array | None = None
+    novelty: Array | None = None
     distribution: Distribution | None = None
 
     @classmethod
@@ -53,6 +56,22 @@ class Assessment:
     @property
     def bare(self) -> "Assessment":
         return self if self.distribution is None else replace(self, distribution=None)
+
+    @property
+    def novelties(self) -> Array:
+        return np.zeros(len(self), dtype=int) if self.novelty is None else self.novelty
+
+    @property
+    def part(self) -> Array | None:
+        """The segment and the novelty as one number, which is all that judging needs beside the answer."""
+        if self.novelty is None:
+            return self.segment
+        return _SEGMENTS * self.novelty + (0 if self.segment is None else self.segment)
+
+    @classmethod
+    def of_answers(cls, prediction: Array, part: Array) -> "Assessment":
+        ones, novelty = np.ones(len(prediction)), (part + 1) // _SEGMENTS
+        return cls(prediction, ones, ones, ones > 0, part - _SEGMENTS * novelty, novelty=novelty)
 
     @property
     def reach(self) -> tuple[Array, Array]:

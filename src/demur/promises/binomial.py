@@ -12,20 +12,11 @@ from demur.promises.evidence import Evidence
 from demur.promises.nested_tests import LEVELS, NestedSets, rows_needed
 from demur.promises.policy import Target, Threshold
 from demur.promises.promise import Promise, percent
+from demur.promises.refusals import obstacle, on_confidence, on_counting
 from demur.promises.tolerance import Band, Tolerance
 
 COVERAGE = 0.8
 RELIABILITIES = (0.7, 0.8, 0.9, 0.95, 0.99)
-_FEWER_UNITS = {
-    "replicates": (
-        "Rows with the same features count once; if they are independent, give copies=False (--no-copies)."
-    ),
-    "entities": "Each entity counts once; if no new ones will come, give groups=False (--category COLUMN).",
-    "stretches": (
-        "The rows come in time order, so it was tried on the later half. If the order means nothing, give "
-        "order=False (--shuffled), and if it does, use AdaptiveRegressor (--adaptive)."
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -49,8 +40,20 @@ class Binomial:
         return rows_needed(self.reliability, 1 - self.confidence) / self._share
 
     def certify(self, evidence: Evidence) -> Threshold:
-        policy = self.attempt(evidence, self._delta(evidence.worth))
-        return policy or self.refusal(evidence, _frontier(self._grid(evidence)))
+        return self.best(evidence) or self.refusal(evidence, _frontier(self._grid(evidence)))
+
+    def best(self, evidence: Evidence) -> Threshold | None:
+        """The request's own test, or an offer that meets its tolerance on more rows. They hold at once."""
+        own = self.attempt(evidence, self._delta(evidence.worth))
+        if self.tolerance is None:
+            return own
+        met = [own, *(self.as_asked(offer) for offer in self._grid(evidence))]
+        return max(filter(None, met), key=lambda policy: policy.promise.coverage, default=None)
+
+    def as_asked(self, offer: Threshold) -> Threshold | None:
+        if not self.band.holds(offer.promise.band):
+            return None
+        return replace(offer, promise=replace(offer.promise, tolerance=self.band.tolerance))
 
     def shortfalls(self, policy: Threshold, evidence: Evidence) -> list[str]:
         asked, given = self.coverage or COVERAGE, policy.promise.coverage
@@ -83,8 +86,8 @@ class Binomial:
         offers = self.offers(evidence, first, target.reliability)
         if target.tolerance is not None:
             for offer in reversed(offers):
-                if Band(target.tolerance, self.relative).holds(offer.promise.band):
-                    return replace(offer, promise=replace(offer.promise, tolerance=target.tolerance))
+                if met := self.aimed(target).as_asked(offer):
+                    return met
         elif offers:
             least = (target.coverage or COVERAGE) - 1e-4
             return next((offer for offer in offers if offer.promise.coverage >= least), offers[-1])
@@ -164,7 +167,15 @@ class Binomial:
 
     def refusal(self, evidence: Evidence, offers: list[Threshold]) -> Threshold:
         """The policy that declines every row, with a note on what would help."""
-        advice = self._advice(evidence, bool(offers))
+
+        def at(confidence: float) -> str:
+            policy = replace(self, confidence=confidence).best(evidence)
+            return (
+                f"answer {policy.promise.coverage:.0%} of rows, {policy.promise.band.claim}" if policy else ""
+            )
+
+        advice = [cause] if (cause := obstacle(evidence)) else self._advice(evidence, bool(offers))
+        advice += on_confidence(self.confidence, at)
         if offers:
             ends = dict.fromkeys(offer.promise for offer in (offers[0], offers[-1]))
             options = (f"{promise.band} on {promise.coverage:.0%} of rows" for promise in ends)
@@ -202,11 +213,7 @@ class Binomial:
                 f"{censored:,} of the {rows:,} true values are only limits, and an answer to such a row "
                 "counts as a miss. A tolerance on one side, or a limit to pass or fail, asks less of them."
             )
-        advice += [text for code, text in _FEWER_UNITS.items() if code in evidence.assumptions]
-        if evidence.pool:
-            advice.append(
-                f"Weighted to resemble the pool, the labels are worth {evidence.worth:,.0f} effective rows."
-            )
+        advice += on_counting(evidence)
         if rows < needed(delta):
             delta = self._delta(needed(delta) * evidence.worth / max(rows, 1))
             advice.append(

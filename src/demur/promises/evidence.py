@@ -1,7 +1,7 @@
 """What a model did with labelled rows that it had not seen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,6 @@ from demur.promises.tolerance import Band
 from demur.solvers.linalg.spectrum import effective_rows
 from demur.tables.truth import Truth
 
-# Held-out results come from overlapping fits, so their mean scatters more than the binomial law says.
-# Each p-value is multiplied by this, which benchmarks/promises.py shows to be enough.
-LOO_MARGIN = 2.5
 _STRETCH_ROWS, _MOST_STRETCHES = 150, 10
 
 
@@ -45,13 +42,14 @@ class Evidence:
     position : each one's place in the table that it came from
     reference : what was said of the training rows, which fixes thresholds before the evidence is seen
     assumptions : codes, as in `promise.APPROXIMATE` and `promise.REMARKS`
-    held_out : for rows that trained the model too
-        Rows with the same features will be scored alike, so `rows` gives them the fitted model's score.
-        That score has seen their errors. This has the scores that have not, and a promise must pass by both.
     pool, weight : the rows that the promise is for if they differ, and how much more often each row is there
     others : with several targets, the size of this one's tolerance at which the others' would be met
     far : as in `Truth`
     time : each row's rank in time, if the rows are not in random order
+    once : the names of the links whose clusters count once
+    clusters, mixture : for each link whose known and new clusters are certified apart, by its name, their
+        number; and how many rows like the table's have each novelty. A row can be here once for each novelty
+    unfamiliar : the commonest reason that any of the rows was
     """
 
     y: Array
@@ -60,23 +58,25 @@ class Evidence:
     position: Array
     reference: Assessment
     assumptions: tuple[str, ...]
-    held_out: Assessment | None = None
     pool: Pool | None = None
     weight: Array | None = None
     others: Array | None = None
     far: Array | None = None
     time: Array | None = None
+    once: tuple[str, ...] = ()
+    clusters: dict[str, int] = field(default_factory=dict)
+    mixture: Array | None = None
+    unfamiliar: str = ""
 
     def __post_init__(self) -> None:
-        for name in ("rows", "reference", "held_out"):
-            if (rows := getattr(self, name)) is not None:
-                object.__setattr__(self, name, rows.bare)
+        for name in ("rows", "reference"):
+            object.__setattr__(self, name, getattr(self, name).bare)
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, index: Index) -> "Evidence":
-        names = ("y", "rows", "size", "position", "held_out", "weight", "others", "far", "time")
+        names = ("y", "rows", "size", "position", "weight", "others", "far", "time")
         parts = {name: part[index] for name in names if (part := getattr(self, name)) is not None}
         return replace(self, **parts)
 
@@ -87,11 +87,12 @@ class Evidence:
 
     def only_familiar(self, familiar: Array) -> "Evidence":
         """The same, with every other row declined."""
-        rows, held_out = (
-            assessed and replace(assessed, familiar=assessed.familiar & familiar)
-            for assessed in (self.rows, self.held_out)
-        )
-        return replace(self, rows=rows or self.rows, held_out=held_out)
+        return replace(self, rows=replace(self.rows, familiar=self.rows.familiar & familiar))
+
+    def of_novelty(self, novelty: int) -> "Evidence":
+        """The evidence on rows from known clusters, or from new ones, which count once."""
+        once = (*self.once, *(name for j, name in enumerate(self.clusters) if novelty >> j & 1))
+        return replace(self.where(lambda rows: rows.novelties == novelty), once=once, clusters={})
 
     @property
     def truth(self) -> Truth:
@@ -123,23 +124,33 @@ class Evidence:
     @property
     def per(self) -> str:
         """What a promise counts. Among units of nearly one size, that comes to the same as counting rows."""
-        grouped = "groups" in self.assumptions or "entities" in self.assumptions
+        grouped = "groups" in self.assumptions or bool(self.once)
         if not len(self) or effective_rows(self.size) >= (0.99 if grouped else 0.7) * len(self):
             return "row"
         return "group" if grouped else "distinct row"
 
-    @property
-    def terms(self) -> dict[str, Any]:
-        """The fields of a promise that come from its evidence."""
-        note, worth = note_on(self.assumptions, self.per), self.worth if self.pool else None
+    def note(self, per: str) -> str:
+        """What a promise rests on, if it counts each `per` once."""
+        note = " ".join(
+            [note_on(self.assumptions, per), *(f"Each {name} counts once." for name in self.once)]
+        )
         if self.pool:
             note += (
-                f" Weighted so, the {len(self):,} calibration rows are worth {worth:,.0f} effective rows. "
-                "It assumes that the target depends on the columns in the pool as it does in those rows."
+                f" Weighted so, the {len(self):,} calibration rows are worth {self.worth:,.0f} effective "
+                "rows. It assumes that the target depends on the columns in the pool as it does in those."
             )
             if self.pool.beyond >= 0.005:
                 note += f" It declines the {self.pool.beyond:.0%} of the pool that no labelled row reaches."
-        exact = not APPROXIMATE.keys() & self.assumptions
+        return note
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """The fields of a promise that come from its evidence."""
+        exact, worth = not APPROXIMATE.keys() & self.assumptions, self.worth if self.pool else None
+        apart = [
+            f"Rows from a known {name} and from a new one are certified apart." for name in self.clusters
+        ]
+        note = " ".join([*apart, self.note(self.per)])
         return {
             "exact": exact,
             "rows": len(self),
@@ -152,19 +163,12 @@ class Evidence:
     def nested_sets(self, rank: Callable[[Assessment], Array]) -> NestedSets:
         """The nested sets of rows that `rank` answers. A row that it ranks at infinity is in none."""
         scores, weights = rank(self.rows), np.ones(len(self)) if self.weight is None else self.weight
-        orders = [scores]
-        if self.held_out is not None:
-            # The same scores, dealt to the rows in the other order, so that one threshold serves both.
-            orders.append(np.sort(scores)[np.argsort(np.argsort(rank(self.held_out), kind="stable"))])
-        readings = [Reading(order, weights) for order in orders]
+        readings = [Reading(scores, weights)]
         if len(self) and np.ptp(self.size):
-            readings += [Reading(order, weights * self.size, lenient=True) for order in orders]
-        margin = LOO_MARGIN if "loo" in self.assumptions else 1.0
+            readings.append(Reading(scores, weights * self.size, lenient=True))
         if self.pool is None:
             return NestedSets(
-                scores, self.size, rank(self.reference), readings, margin, self.stretches, self.reference.risk
+                scores, self.size, rank(self.reference), readings, self.stretches, self.reference.risk
             )
         pool = rank(self.pool.rows)
-        return NestedSets(
-            pool, np.ones(len(pool)), pool, readings, margin, self.stretches, self.pool.rows.risk
-        )
+        return NestedSets(pool, np.ones(len(pool)), pool, readings, self.stretches, self.pool.rows.risk)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from demur.promises.clustered import PerNovelty
+from demur.promises.policy import Policy
 from demur.promises.segmented import PerSegment
 from demur.tables.columns.names import listing
 
@@ -24,6 +26,13 @@ class SegmentPromises(Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         return "\n".join(f"{value}: {promise}" for value, promise in self.items())
+
+
+def promises_of(policy: Policy) -> Mapping[Any, Any]:
+    """Those of a policy's parts: its segments, or else its known and new clusters."""
+    if isinstance(policy, PerNovelty):
+        return {label: part.promise for label, part in zip(policy.labels, policy.policies, strict=True)}
+    return SegmentPromises(policy) if isinstance(policy, PerSegment) else {}
 
 
 class TargetPromises(Mapping[Any, Any]):

@@ -1,6 +1,6 @@
 """Binomial tests on the nested sets of rows that a threshold on a score answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, inf, log
@@ -27,7 +27,8 @@ def thresholds(scores: Array, coverages: Array, ties_in: bool = True) -> Array:
     """For each coverage, a threshold just under the next score above that quantile.
 
     The rows below an order statistic are a fair sample of what lies below it; the row on it is not.
-    Rows that tie across the quantile are all answered, or all declined.
+    Rows that tie across the quantile are all answered, or all declined. If answered, the threshold is midway
+    to the next score, since a refit gives the same rows scores that are near but not equal.
     """
     if not len(scores):
         return np.full(len(coverages), _ALL)
@@ -37,7 +38,12 @@ def thresholds(scores: Array, coverages: Array, ties_in: bool = True) -> Array:
         last = ordered[counts - 1]
         counts = np.minimum(np.searchsorted(ordered, last + 1e-9 * np.abs(last), "right"), len(scores))
     above = np.minimum(ordered[counts], _ALL)
-    return np.where(above < _ALL, above - 1e-10 * np.abs(above) - np.finfo(float).tiny, _ALL)
+    under = (
+        ordered[counts - 1] / 2 + above / 2
+        if ties_in
+        else above - 1e-10 * np.abs(above) - np.finfo(float).tiny
+    )
+    return np.where(above < _ALL, under, _ALL)
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,19 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Cap:
+    """A second claim: the loosest `threshold` that it allows at a chance of error.
+
+    `misses` is about how many that lets through, as foreseen before any true value was read.
+    """
+
+    threshold: Callable[[float], float]
+    misses: float
+
+
+@dataclass(frozen=True)
 class NestedSets:
-    """A claim passes only if it does by each of `readings`, and its p-value is multiplied by `margin`.
+    """A claim passes only if it does by each of `readings`.
 
     `scores` and `weights` give the share answered. `reference` are scores fixed before these rows were seen,
     and `risk` the chance of a miss that the model gives each of those.
@@ -65,7 +82,6 @@ class NestedSets:
     weights: Array
     reference: Array
     readings: list[Reading]
-    margin: float = 1.0
     stretches: Sequence[Array] = ()
     risk: Array | None = None
 
@@ -99,16 +115,20 @@ class NestedSets:
             sizes.append(np.sort(needed[rows])[ceil(reliability * len(rows) - 1e-9) - 1])
         return float(max(sizes))
 
-    def fixed_sequence_test(self, hits: Array, reliability: float, delta: float) -> float | None:
+    def fixed_sequence_test(
+        self, hits: Array, reliability: float, delta: float, cap: Cap | None = None
+    ) -> float | None:
         """The loosest threshold that the fallback procedure certifies, if any.
 
         The thresholds are tested from the strictest on, and a few get a share of the chance of error. A test
-        that passes hands on all that it holds.
+        that passes hands on all that it holds. Each must be under the `cap` too, which takes no share of its
+        own: two claims that must both pass are false together no more often than one.
         """
         loosest, held = None, 0.0
-        for threshold, share in zip(*self._sequence(reliability, delta), strict=True):
+        for threshold, share in zip(*self._sequence(reliability, delta, cap), strict=True):
             held += share
-            if held and self._chance(threshold, hits, reliability, held) <= held:
+            allowed = held and (cap is None or threshold <= cap.threshold(held))
+            if allowed and self._chance(threshold, hits, reliability, held) <= held:
                 loosest = float(threshold)
             else:
                 held = 0.0
@@ -133,7 +153,7 @@ class NestedSets:
         answered = self.readings[0].scores[:, None] <= self.fixed_thresholds(LEVELS)
         counts = answered.sum(axis=0)
         spare = np.where(counts >= 10, answered[hits].sum(axis=0) / (counts + 1) - reliability, 0)
-        spread = (1 - special.ndtri(delta / self.margin)) ** 2 * reliability * (1 - reliability)
+        spread = (1 - special.ndtri(delta)) ** 2 * reliability * (1 - reliability)
         factors = spread / (spare[spare > 0] ** 2 * counts[spare > 0])
         return float(f"{max(factors.min(), 1.5) * len(hits):.2g}") if len(factors) else None
 
@@ -141,7 +161,7 @@ class NestedSets:
     def _ranked(self) -> Array:
         return self.reference[np.isfinite(self.reference)]
 
-    def _sequence(self, reliability: float, delta: float) -> tuple[Array, Array]:
+    def _sequence(self, reliability: float, delta: float, cap: Cap | None) -> tuple[Array, Array]:
         """The thresholds to test, and each one's own share of `delta`. No true value has a say in them.
 
         Each has just the rows to allow another miss. A test between two such would only be a way to fail.
@@ -149,8 +169,7 @@ class NestedSets:
         weights = self.readings[0].weights
         total = (len(weights) and effective_rows(weights)) * len(self._ranked) / (len(self.reference) or 1)
         counts = np.unique(np.linspace(1, max(total, 1), 1000).round())
-        allowed = stats.binom.ppf(delta / self.margin, counts, 1 - reliability) - 1
-        allowed = np.maximum(allowed, (counts >= rows_needed(reliability, delta)) - 1)
+        allowed = stats.binom.ppf(delta, counts, 1 - reliability) - 1
         steps = np.flatnonzero(np.diff(allowed, prepend=-1))
         steps = steps[np.unique(counts[steps] // (_STEP * counts[-1]), return_index=True)[1]]
         steps = np.unique(np.r_[steps, len(counts) - 1])
@@ -163,6 +182,7 @@ class NestedSets:
             risk = self.risk[np.argsort(self.reference, kind="stable")][: len(self._ranked)]
             ends = np.ceil(levels * len(risk)).astype(int)
             expected = counts * np.cumsum(risk)[ends - 1] / ends
+            allowed = allowed if cap is None else np.minimum(allowed, cap.misses)
             shares[_best_start(counts, allowed, expected, reliability)] = delta
         return self.fixed_thresholds(levels), shares
 
@@ -203,10 +223,7 @@ class NestedSets:
         rows[missed] = np.minimum(rows, share * (1 - share) / np.maximum(variance, 1e-300))[missed]
         if lenient:
             rows = np.maximum(rows, min(len(weights), 2 * rows_needed(reliability, delta)))
-        # With no miss there is no wider tolerance to move to, so the margin would only refuse.
-        chances[hopeful] = special.betainc(rows * share, rows * (1 - share) + 1, reliability) * np.where(
-            missed, self.margin, 1
-        )
+        chances[hopeful] = special.betainc(rows * share, rows * (1 - share) + 1, reliability)
         return chances
 
 

@@ -1,7 +1,7 @@
 """What the flow asks of a certifier, and of the policy that it returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import inf
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
@@ -18,6 +18,7 @@ from demur.tables.truth import Truth
 if TYPE_CHECKING:
     from demur.promises.limit import Limit
 
+NO_POLICY = -1
 UNCERTIFIED = Reason("uncertified", "the model has no promise to answer under")
 
 
@@ -137,6 +138,38 @@ class Threshold:
 
     def claims(self, rows: Assessment) -> list[Claim]:
         return []
+
+
+def ruled_by(policies: Sequence[Policy], places: Array, rows: Assessment) -> Ruling:
+    """Each row by the policy at its place. One with `NO_POLICY` is declined."""
+    whole = policies[0].rule(rows)
+    whole.accepted[:], whole.reason[:], whole.width[:] = False, reasons(1, UNCERTIFIED), np.inf
+    if whole.verdict is not None:
+        whole.verdict[:] = ""
+    for place in np.unique(places[places != NO_POLICY]):
+        ruling = policies[place].rule(rows[places == place])
+        for field in fields(ruling):
+            if (values := getattr(ruling, field.name)) is not None:
+                getattr(whole, field.name)[places == place] = values
+    return whole
+
+
+def right_by(policies: Sequence[Policy], places: Array, truth: Truth, rows: Assessment) -> Array:
+    hits = np.zeros(len(rows), dtype=bool)
+    for place in np.unique(places[places != NO_POLICY]):
+        hits[places == place] = policies[place].right(truth[places == place], rows[places == place])
+    return hits
+
+
+def claims_by(
+    policies: Sequence[Policy], names: Sequence[str], places: Array, rows: Assessment
+) -> list[Claim]:
+    claimed = []
+    for place, (policy, name) in enumerate(zip(policies, names, strict=True)):
+        inside = places == place
+        parts = [Claim(f"{name}: {c.label}", c.rows & inside, c.reliability) for c in policy.claims(rows)]
+        claimed += parts or [Claim(name, inside, policy.promise.least_reliability)]
+    return claimed
 
 
 def conformal_widths(evidence: Evidence, answered: Array, level: float) -> tuple[float, float]:

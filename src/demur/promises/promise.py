@@ -15,7 +15,8 @@ from demur.tables.truth import Truth
 
 # What a promise can rest on, by code. Any of the first kind makes it approximate.
 APPROXIMATE = {
-    "loo": "the same rows trained and calibrated the model",
+    "loo": "it was measured on refits to folds of the same rows",
+    "links": "the same rows showed which of them are related",
     "stretches": "the rows come in time order",
     # The next two, and "memorised", are only in models from earlier releases.
     "order": "the rows come in time order, and later ones may differ",
@@ -31,9 +32,6 @@ APPROXIMATE = {
 REMARKS = {
     "frozen": "It assumes that the frozen model never saw these rows.",
     "groups": "Each group counts once.",
-    "entities": (
-        "Each entity was held out whole and counts once, so it is for new ones as well as known ones."
-    ),
     "replicates": "Rows with the same features are taken for replicates, and count once.",
     "censored": "Where only a limit is known, an answer is right only if it is for every value beyond that.",
     "copies": "Copies of a row count once.",
@@ -81,6 +79,10 @@ class Statement(Protocol):
     @property
     def withheld(self) -> tuple[str, ...]:
         """The kinds of answer that it never gives, although it gives others."""
+
+    @property
+    def in_brief(self) -> str:
+        """What it does with the rows, as the end of a sentence."""
 
     def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
         """This one, changed to what `promises` imply together. Each is for a share of the rows."""
@@ -151,6 +153,10 @@ class Promise:
     @property
     def withheld(self) -> tuple[str, ...]:
         return ()
+
+    @property
+    def in_brief(self) -> str:
+        return f"answers about {self.coverage:.0%}, {self.band.claim}"
 
     def joined(self, promises: Sequence[Self], shares: Sequence[float]) -> Self:
         bands = [promise.band for promise in promises if promise.certified] or [self.band]

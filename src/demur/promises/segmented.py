@@ -1,7 +1,7 @@
 """A promise of any kind for each segment, with the chance of error shared so that all hold at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any
 
@@ -11,7 +11,7 @@ from demur._utils import Array
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.limit import Limit
-from demur.promises.policy import Claim, Policy, Ruling, Target
+from demur.promises.policy import NO_POLICY, Claim, Policy, Ruling, Target, claims_by, right_by, ruled_by
 from demur.promises.segments import UNSEEN, Segments
 from demur.promises.tolerance import Band
 from demur.tables.columns.names import listing
@@ -34,33 +34,19 @@ class PerSegment:
         name, by_row = self.segments.name, self._by_row(rows)
         unseen = Reason("uncertified", f"there is no promise for a value of {name!r} that is new", name)
         small = Reason("uncertified", f"there is no promise for this value of {name!r}", name)
-        whole = self.policies[0].rule(rows)
-        whole.accepted[:], whole.reason[:], whole.width[:] = False, reasons(1, unseen), np.inf
-        if whole.verdict is not None:
-            whole.verdict[:] = ""
-        for place in np.unique(by_row[by_row != UNSEEN]):
-            policy, inside = self.policies[place], by_row == place
-            ruling = policy.rule(rows[inside])
-            for field in fields(ruling):
-                if (values := getattr(ruling, field.name)) is not None:
-                    getattr(whole, field.name)[inside] = values
+        whole = ruled_by(self.policies, by_row, rows)
+        whole.reason[by_row == NO_POLICY] = reasons(1, unseen)
+        for place, policy in enumerate(self.policies):
             if not policy.promise.certified:
-                whole.reason[inside] = reasons(1, small)
+                whole.reason[by_row == place] = reasons(1, small)
         return whole
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
-        hits, by_row = np.zeros(len(rows), dtype=bool), self._by_row(rows)
-        for place in np.unique(by_row[by_row != UNSEEN]):
-            hits[by_row == place] = self.policies[place].right(truth[by_row == place], rows[by_row == place])
-        return hits
+        return right_by(self.policies, self._by_row(rows), truth, rows)
 
     def claims(self, rows: Assessment) -> list[Claim]:
-        claimed, by_row = [], self._by_row(rows)
-        for place, policy in enumerate(self.policies):
-            name, inside = _name(self.segments, self.policy_of == place), by_row == place
-            parts = [Claim(f"{name}: {c.label}", c.rows & inside, c.reliability) for c in policy.claims(rows)]
-            claimed += parts or [Claim(name, inside, policy.promise.least_reliability)]
-        return claimed
+        names = [_name(self.segments, self.policy_of == place) for place in range(len(self.policies))]
+        return claims_by(self.policies, names, self._by_row(rows), rows)
 
     def promise_for(self, value: object) -> Any:
         if (code := self.segments.code(value)) == UNSEEN:
@@ -68,7 +54,7 @@ class PerSegment:
         return self.policies[self.policy_of[code]].promise
 
     def _by_row(self, rows: Assessment) -> Array:
-        return np.append(self.policy_of, UNSEEN)[rows.segment]
+        return np.append(self.policy_of, NO_POLICY)[rows.segment]
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,6 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
             signals=self._signals,
             fit=self._fit,
             fit_held_out=self._fit_held_out,
-            fit_in_groups=self._fit_in_groups,
             leverage=self._leverage,
             covariance=self._covariance,
             basis=lambda: vars(self).get("_basis"),
@@ -190,9 +189,6 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
 
     def _signals(self, X: Array, leverage: bool = True) -> Signals:
         return {"prediction": self._predict(X), "leverage": self._leverage(X)}
-
-    def _fit_in_groups(self, rows: Rows, groups: Array) -> None:
-        self._fit(rows)
 
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         """Fit, and return each row's signals as if its group had been unseen, in tuning too."""

@@ -129,9 +129,6 @@ class BlendedRegressor(Regressor):
             rows = rows.sample(LARGE, 0)
             self._fit_parts(*_merged(rows, group_codes(fingerprints(rows.X)))[:2], signals=False)
 
-    def _fit_in_groups(self, rows: Rows, groups: Array) -> None:
-        self._fit_parts(*_merged(rows, groups)[:2], signals=False)
-
     def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         rows, groups, copy = _merged(rows, groups)
         return {name: signal[copy] for name, signal in self._fit_parts(rows, groups, signals=True).items()}
@@ -221,16 +218,13 @@ class BlendedRegressor(Regressor):
     def _weigh(
         self, rows: Rows, groups: Array, parts: Array, doubts: Signals, scatter: Array, seed: int
     ) -> Signals:
-        """Set the weights, and give each row's signals under weights that were chosen without it."""
+        """Set the weights, and give each row's signals under them."""
         errors = parts - rows.y[:, None]
         signs = np.column_stack([*_named(parts.mean(axis=1), parts, doubts).values()])
         emphasis = emphasis_on(Rows(signs, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
         errors, scatter = errors * emphasis, np.outer(scatter, [0, 0, 1, 0]) * emphasis
-        self.weights_, blended = best_weights(errors, scatter), np.empty(len(rows))
-        for test in folds(groups if groups.any() else len(rows), 10, seed):
-            train = others(len(rows), test)
-            blended[test] = parts[test] @ best_weights(errors[train], scatter[train])
-        return _named(blended, parts, doubts)
+        self.weights_ = best_weights(errors, scatter)
+        return _named(self._blend(parts), parts, doubts)
 
     def _predict(self, X: Array) -> Array:
         if self._parts is None:

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from demur._utils import Array, DemurWarning
 from demur.regressors.core import Signals
@@ -32,7 +31,6 @@ _LOCAL_WORTH = 0.015  # and that is worth a search for each row's nearest neighb
 _STEEP = 0.1  # a doubling that gains this share points to a smooth target, which gains by every centre
 _FALLING = 0.8  # of a kernel's own error, at twice the centres
 _REACH = 1.5  # times the blend's error: a kernel that will not get so near adds little
-_LEAK = 150  # with this many rows for each length scale, those flatter the held-out errors by under 1%
 
 
 @dataclass(frozen=True)
@@ -75,9 +73,7 @@ class Kernels:
         rows, blend, free = self._rows, _Blend(self._rows, others), isinstance(self._ridge.n_centers, str)
         least = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS
         if self._are_exact:
-            # Only the exact fit learns its length scales again without each row.
-            thins = free and len(rows) >= _LEAK * rows.X.shape[1]
-            first = self._first_with(_kernel_of(self._ridge)) if thins else None
+            first = self._first_with(_kernel_of(self._ridge)) if free else None
             if 1 in self._exact:
                 return _thinned(blend, [first, self._second], [self._exact[0], self._exact[1]])
             parts = [self._exact[0], self._second(least)]
@@ -144,22 +140,14 @@ class Kernels:
 
 def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int) -> Signals:
     """Fit `ridge` to all the rows. Given `groups`, also give its held-out signals."""
-    path, signals = None, {}
+    signals = {}
     if len(rows) > _EXACT_ROWS:
         ridge.set_params(n_centers=_ALONE_CENTERS if ridge.n_centers == "auto" else ridge.n_centers)
-    elif len(rows) >= _LEAK * rows.X.shape[1]:
-        with (pilot := clone(ridge)).core.hurried():
-            pilot.core.fit(rows.sample(QUICK_ROWS, seed))
-        kernel, path = _kernel_of(pilot), pilot.path_
-        ridge.set_params(
-            alpha=pilot.alpha_, kernel=kernel.family, length_scale=kernel.scale, standardize=False
-        )
     with ridge.core.hurried():
         if groups is None:
             ridge.core.fit(rows)
         else:
             signals = ridge.core.fit_held_out(rows, groups)
-    ridge.path_ = path or ridge.path_
     ridge.core.forget()
     return signals
 

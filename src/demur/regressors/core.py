@@ -39,7 +39,6 @@ class Core(Reach):
     validate : from what a user gives to a matrix
     signals : of a matrix. The leverage may be left out if it is dear and the second argument is false
     fit_held_out : fits rows in groups, and gives each row's signals as if its group had been unseen
-    fit_in_groups : the same fit, with no signals
     leverage, covariance : h(x), and bands of h(x, x′), as in `linalg.spectrum.Solution`
     basis : gives the fitted centres, or None for a linear model
     left_out : the signals of some training rows, each without its group, from the factorisation; or None
@@ -58,7 +57,6 @@ class Core(Reach):
     signals: Callable[[Array, bool], Signals]
     fit: Callable[[Rows], None]
     fit_held_out: Callable[[Rows, Array], Signals]
-    fit_in_groups: Callable[[Rows, Array], None]
     leverage: Callable[[Array], Array]
     covariance: Callable[[Array], Callable[[slice], Array]]
     basis: Callable[[], Basis | None]

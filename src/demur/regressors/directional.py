@@ -84,7 +84,8 @@ class Directions:
     Attributes
     ----------
     rows : their features are the `columns` that the kernel reads, and their target is warped
-    unseen : for each fold of rows, the directions that were learned without it. Empty if little can leak
+    unseen : for each fold of rows, the directions that were learned without it. Empty if few rows taught
+        them. Without these a blend trusts this kernel too much, and errs a sixth more on a wide table
     """
 
     rows: Rows

@@ -66,7 +66,6 @@ def choose_kernel(
     seed: int,
     search: Rows | None = None,
     alphas: Span = ANY_ALPHA,
-    near: Tuning | None = None,
     quick: bool = False,
 ) -> tuple[Kernel, Tuning | None]:
     """Return the kernel, and what was learned if anything was: from `search`, or else a sample of `rows`.
@@ -108,7 +107,6 @@ def choose_kernel(
         bool(fit_intercept),
         scales,
         alphas,
-        near,
         quick,
     )
     return Kernel(tuning.family, shift, unit * tuning.scales), tuning

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from math import ceil
 from numbers import Integral
 from typing import Any, Self, cast
 
@@ -14,13 +13,12 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur._utils.checks import Seed, one_of, seed_from
 from demur._utils.portable import public
-from demur.regressors.core import Core, Signals
+from demur.regressors.core import Core
 from demur.regressors.kernel_choice import Family, KernelRegressor, LengthScale, choose_kernel, tuning_size
 from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
 from demur.solvers.bounds.rules import loss_of_mean
 from demur.solvers.criteria.path import Penalties, best, candidates
-from demur.solvers.folds import folds
 from demur.solvers.kernels.centers import MAX_CENTERS, choose_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.length_scales import Tuning
@@ -207,22 +205,12 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self._basis = Basis(kernel, self._columns if self._precomputed else sample.X)
         return self._fit_exact(ExactProblem(self._basis, sample, bool(self.fit_intercept), self._power))
 
-    def _choose(
-        self, rows: Rows, family: Family, search: Rows, near: Tuning | None = None
-    ) -> tuple[Kernel, Tuning | None]:
+    def _choose(self, rows: Rows, family: Family, search: Rows) -> tuple[Kernel, Tuning | None]:
         options = (self.length_scale, self.standardize, self.fit_intercept, self._seed)
         # A penalty α on the coefficients smooths as √α does on the norm, and reaches rounding error sooner.
         least = 0.0 if self._power == 1 else 1e-8
         alphas = candidates(self.alpha, lambda: np.array([least, np.inf]), zero=True) ** (1 / self._power)
-        return choose_kernel(
-            rows,
-            family,
-            *options,
-            search=search,
-            alphas=(alphas[0], alphas[-1]),
-            near=near,
-            quick=self._quick,
-        )
+        return choose_kernel(rows, family, *options, search, (alphas[0], alphas[-1]), self._quick)
 
     def _fit_exact(self, problem: ExactProblem) -> list[Self]:
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
@@ -311,40 +299,6 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         self._basis.kernel.diagonal(X)  # refuses a precomputed kernel
         basis = self._basis.extended(X)
         return self._with(_basis=basis, dual_coef_=np.append(coef, new), intercept_=intercept)
-
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
-        signals = super()._fit_held_out(rows, groups)
-        fit, size, seed = self._optimum, tuning_size(len(rows)), self._seed
-        if self._tuning is None or len(rows) > 4 * size or not self._can_leave_out(groups):
-            # These were refitted already, or the length scales came from so few of them that little leaks.
-            return signals
-        if not isinstance(fit, ExactSolution):
-            return self._refitted_signals(rows, groups)
-
-        # The length scales have seen some rows. For each fold of those, learn them again without it.
-        searched = groups[sample_positions(len(rows), size, seed)]
-        seen = np.flatnonzero(np.isin(groups, searched))
-        # Few length scales on many rows leak little, and a few steps from where they are undo most of that.
-        near = self._tuning if min(len(rows), size) > max(400, 30 * rows.X.shape[1]) else None
-        count = min(3 if near else 5, ceil(len(seen) / max(len(rows) - size, len(rows) / 5)))
-        codes = np.unique(groups[seen], return_inverse=True)[1]
-        for fold in folds(codes, count, seed) if codes.any() else []:
-            held = seen[fold]
-            search = rows[np.delete(np.arange(len(rows)), held)].sample(size, seed)
-            kernel, tuning = self._choose(rows, self.kernel_, search, near)
-            ratio = 1.0 if tuning is None or self.path_ is None else tuning.alpha / self._tuning.alpha
-            alpha = fit.alpha * float(np.clip(ratio, 0.1, 10))
-            other = solve(replace(fit.problem, basis=Basis(kernel, rows.X)), alpha)
-            fresh = self._left_out_signals(other, rows, groups, held)
-            # Other length scales put the leverage on another scale. Bring it back to this model's.
-            level = np.median(signals["leverage"][held]) / max(
-                np.median(fresh["leverage"]), np.finfo(float).tiny
-            )
-            signals["prediction"][held], signals["leverage"][held] = (
-                fresh["prediction"],
-                fresh["leverage"] * level,
-            )
-        return signals
 
 
 def _refactorise(problem: ExactProblem, train: Array) -> ExactFactor:

@@ -26,6 +26,9 @@ class Reason(str):
         return Reason, (self.kind, self.detail, self.column)
 
 
+OUTSIDE_SPAN = Reason("unfamiliar", "outside the training rows' span")
+
+
 def reasons(shape: int | tuple[int, ...], reason: str = "") -> Array:
     """An array of one reason. `np.full` is slower, and would turn a `Reason` into plain text."""
     filled = np.empty(shape, dtype=object)

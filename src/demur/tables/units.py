@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components
 from demur._utils import Array
 from demur.solvers.rows import fingerprints, group_codes
 from demur.tables.batch import Batch
-from demur.tables.columns.entities import counts_replicates
 from demur.tables.columns.schema import Schema
 from demur.tables.replicates import replicated
 
@@ -64,9 +63,10 @@ def units_of(schema: Schema, batch: Batch, copies: bool | None) -> Units:
     """The units among labelled rows, by their cells and not by the features made of those."""
     columns = [np.zeros((len(batch), 1))]
     for index, values in schema.identity(batch.table).items():
-        if not counts_replicates((column := schema.columns[index]).name):
-            # The levels of a category have no spacing, which whole numbers in a row stand for.
-            columns.append(group_codes(values[:, 0])[:, None] if column.kind == "category" else values)
+        # The levels of a category have no spacing, which whole numbers in a row stand for.
+        columns.append(
+            group_codes(values[:, 0])[:, None] if schema.columns[index].kind == "category" else values
+        )
     return find_units(np.hstack(columns), batch.y, batch.group, copies)
 
 
@@ -91,10 +91,15 @@ def find_units(X: Array, y: Array, groups: Array | None = None, copies: bool | N
         codes, equal = merged, "replicates"
     if groups is None:
         return Units(codes, equal)
-    labels = group_codes(groups)
-    links = sparse.coo_array((np.ones(n), (codes, labels + n)), shape=(2 * n, 2 * n))
-    joined = group_codes(connected_components(links, directed=False)[1][codes])
-    return Units(joined, equal if joined.max() < labels.max() else "", grouped=True)
+    both = joined(codes, labels := group_codes(groups))
+    return Units(both, equal if both.max() < labels.max() else "", grouped=True)
+
+
+def joined(first: Array, second: Array) -> Array:
+    """Codes for the rows that either of two partitions connects."""
+    first, second, n = group_codes(first), group_codes(second), len(first)
+    graph = sparse.coo_array((np.ones(n), (first, second + n)), shape=(2 * n, 2 * n))
+    return group_codes(connected_components(graph, directed=False)[1][first])
 
 
 def _with_replicates(X: Array, cell: Array, codes: Array) -> Array:

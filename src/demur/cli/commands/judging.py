@@ -15,6 +15,7 @@ from demur.cli.parameters import (
     Group,
     Key,
     Labelled,
+    NoGroup,
     Order,
     Report,
     Rows,
@@ -40,6 +41,7 @@ def evaluate(
     report: Report = None,
     target: Target = None,
     group: Group = None,
+    no_group: NoGroup = False,
     copies: Copies = None,
     truth: Annotated[
         Path | None, Option(help="Take the true values from this table, by --key.", metavar="FILE")
@@ -54,7 +56,9 @@ def evaluate(
         raise typer.BadParameter("--truth needs --key, the column that names a row in both tables.")
     from demur.cli import verdict
 
-    return verdict.evaluate(voice, model, file, layout, by, report, target, group, copies, truth, key)
+    return verdict.evaluate(
+        voice, model, file, layout, by, report, target, False if no_group else group, copies, truth, key
+    )
 
 
 @command("demur compare old.demur new.demur labelled.csv --report compared.html")
@@ -68,6 +72,7 @@ def compare(
     report: Report = None,
     target: Target = None,
     group: Group = None,
+    no_group: NoGroup = False,
     copies: Copies = None,
     trusted: Annotated[
         bool,
@@ -80,7 +85,7 @@ def compare(
     from demur.cli import verdict
 
     saved = [ModelFile(path, trusted) for path in models]
-    return verdict.compare(voice, saved, file, layout, report, target, group, copies)
+    return verdict.compare(voice, saved, file, layout, report, target, False if no_group else group, copies)
 
 
 @command(

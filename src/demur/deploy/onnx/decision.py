@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 from operator import and_, mul
 
 import numpy as np
 
-from demur._utils import Array
 from demur.deploy.onnx import regressors
 from demur.deploy.onnx.forecast import forecast
 from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, stacked, where
@@ -18,8 +18,9 @@ from demur.estimators.model import Model
 from demur.estimators.scores.error_scale import ErrorScale, rank_marks, trend_terms
 from demur.estimators.scores.gate import Gate
 from demur.promises.assessment import Assessment
+from demur.promises.clustered import PerNovelty
 from demur.promises.limit import VERDICTS, Margins
-from demur.promises.policy import Threshold
+from demur.promises.policy import NO_POLICY, Policy, Threshold
 from demur.promises.segmented import PerSegment
 from demur.promises.segments import UNSEEN
 from demur.promises.tolerance import Band
@@ -42,6 +43,8 @@ def graph_of(state: Fitted, texts: dict[str, str]) -> Graph:
             "score": stacked(scores).reduce("Max"),
             "familiar": reduce(and_, (rows.familiar for rows in assessed)),
         }
+        if heads[0].model.links:
+            joint["novelty"] = stacked([rows.novelty for rows in assessed]).reduce("Max")
         assessed = tuple(replace(rows, **joint) for rows in assessed)
     decided = [_decide(*target, inputs) for target in zip(heads, assessed, unreadable, strict=True)]
     if state.together and "probability" in decided[0]:
@@ -71,13 +74,18 @@ def _assess(model: Model, inputs: Inputs) -> tuple[Assessment, Value]:
     prediction = signals["prediction"] = signals["prediction"].clip(*model.range)
     signals["distance"], near = _gate(scorer.gate, X)
     familiar = read.familiar & near & ~np.isinf(stacked(list(signals.values()))).any()
+    new: Operand = None
+    if model.links:
+        new = signals["novelty"] = sum(
+            inputs.is_new(model.schema, link) * 2.0**j for j, link in enumerate(model.links)
+        )
     scale = _error_scale(scorer.error_scale, X, signals) * scorer.ranking.multiplier(signals)
     if model.offsets:
         codes = inputs.codes(model.schema, model.offsets.column, list(model.offsets.levels))
         prediction = (prediction + codes.looked_up(np.append(model.offsets.shifts, 0.0))).clip(*model.range)
     if model.unreached:
         familiar &= ~_in_a_box(model.unreached, X)
-    rows = Assessment(prediction, scale, scorer.ranking(X, signals, scale), familiar)
+    rows = Assessment(prediction, scale, scorer.ranking(X, signals, scale), familiar, novelty=new)
     return forecast(model, X, rows), read.unreadable
 
 
@@ -111,38 +119,42 @@ def _error_scale(scale: ErrorScale, X: Value, signals: dict[str, Operand]) -> Op
 
 def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> dict[str, Operand]:
     """As `Policy.rule` and then `Decisions.of`."""
-    policy, model, codes = head.policy, head.model, None
-    policies: Operand = policy.policies if isinstance(policy, PerSegment) else [policy]
+    policy, model, kinds = head.policy, head.model, _kinds_of_row(head)
+    followed = [_followed(policy, *kind) for kind in kinds]
+    policies: Operand = list(filter(None, followed))
     if not isinstance(policies[0], Threshold | Margins):
         raise NotPortableError(f"a {type(policies[0]).__name__}")
+    codes: Operand = rows.novelty
     if isinstance(policy, PerSegment):
-        codes = inputs.segment(model.schema, policy.segments, rows.prediction)
+        segment = inputs.segment(model.schema, policy.segments, rows.prediction) - UNSEEN
+        codes = segment * 2.0 ** len(model.links) + (0 if codes is None else codes)
 
-    def setting(values: list[float], unseen: float) -> Operand:
-        """A number that each segment's policy has, for each row."""
-        if codes is None or not isinstance(policy, PerSegment):
-            return values[0]
-        return codes.looked_up(np.append(np.array(values)[policy.policy_of], unseen))
+    def setting(value: Callable[[Operand], float], declined: float) -> Operand:
+        """A number of the policy that each row follows."""
+        values = np.array([value(each) if each else declined for each in followed], dtype=float)
+        return values[0] if codes is None else codes.looked_up(values)
 
     def why(prediction: float) -> Operand:
-        kinds = _kinds_of_refusal(head, prediction)
-        return kinds[0] if codes is None else codes.looked_up(kinds)
+        """The policy's own reason to decline a familiar row."""
+        ones, (segments, novelties) = np.ones(len(kinds)), np.array(kinds).T
+        ruling = policy.rule(Assessment(prediction * ones, ones, ones, ones > 0, segments, novelty=novelties))
+        places = np.array([REASONS.index(reason.kind) for reason in ruling.reason], dtype=float)
+        return places[0] if codes is None else codes.looked_up(places)
 
     extra = {}
     if isinstance(policies[0], Threshold):
-        accepted: Operand = rows.uncertainty <= setting([each.threshold for each in policies], -math.inf)
-        refusal, bands = why(0.0), [each.promise.band for each in policies]
+        accepted: Operand = rows.uncertainty <= setting(lambda each: each.threshold, -math.inf)
+        refusal, band = why(0.0), policies[0].promise.band
         if rows.distribution is not None:
-            under, over = (setting([band.sides[i] for band in bands], bands[0].sides[i]) for i in (0, 1))
-            chance = Band((under, over), bands[0].relative).chance(rows.distribution, rows.prediction)
+            under = setting(lambda each: each.promise.band.sides[0], band.sides[0])
+            over = setting(lambda each: each.promise.band.sides[1], band.sides[1])
+            chance = Band((under, over), band.relative).chance(rows.distribution, rows.prediction)
             bounded = rows.familiar & (np.minimum(under, over) < math.inf)
             extra["probability"] = where(bounded, chance, math.nan)
     else:
         limit = policies[0].promise.limit
-        passes, fails = (
-            limit.rank(side, rows) <= setting([each.thresholds[side] for each in policies], -math.inf)
-            for side in (0, 1)
-        )
+        passes = limit.rank(0, rows) <= setting(lambda each: each.thresholds[0], -math.inf)
+        fails = limit.rank(1, rows) <= setting(lambda each: each.thresholds[1], -math.inf)
         accepted, ends = passes | fails, (limit.at_least, limit.at_most)
         extra["verdict"] = (passes + 2 * fails).looked_up(np.array(["", *VERDICTS], object))
         if rows.distribution is not None:
@@ -151,7 +163,7 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
         inside = ends[0] if math.isfinite(ends[0]) else ends[1]
         outside = np.nextafter(inside, -math.inf if inside == ends[0] else math.inf)
         refusal = where(limit.met(rows.prediction), why(inside), why(outside))
-    widths = (setting([each.widths[side] for each in policies], math.inf) for side in (0, 1))
+    widths = setting(lambda each: each.widths[0], math.inf), setting(lambda each: each.widths[1], math.inf)
     width, (below, above) = where(accepted, *widths), rows.reach
     strange = where(unreadable, REASONS.index("unreadable"), REASONS.index("unfamiliar"))
     return {
@@ -166,9 +178,18 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
     }
 
 
-def _kinds_of_refusal(head: Head, prediction: float) -> Array:
-    """The policy's own reason to decline a familiar row: in each segment, and last in a new one."""
-    count = len(head.policy.policy_of) if isinstance(head.policy, PerSegment) else 0
-    ones = np.ones(count + 1)
-    rows = Assessment(prediction * ones, ones, ones, ones > 0, np.r_[:count, UNSEEN])
-    return np.array([REASONS.index(reason.kind) for reason in head.policy.rule(rows).reason], dtype=float)
+def _kinds_of_row(head: Head) -> list[tuple[int, int]]:
+    """Each segment, from one that is new, with each novelty."""
+    segments = range(UNSEEN, len(head.policy.policy_of)) if isinstance(head.policy, PerSegment) else [0]
+    return list(product(segments, range(2 ** len(head.model.links))))
+
+
+def _followed(policy: Policy, segment: int, novelty: int) -> Policy | None:
+    """The policy that decides such a row in the end, if any does."""
+    if isinstance(policy, PerSegment):
+        return (
+            None if segment == UNSEEN else _followed(policy.policies[policy.policy_of[segment]], 0, novelty)
+        )
+    if isinstance(policy, PerNovelty):
+        return None if (place := policy.policy_of[novelty]) == NO_POLICY else policy.policies[place]
+    return policy

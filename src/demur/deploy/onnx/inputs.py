@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from demur._utils import Array
 from demur.deploy.onnx.graph import ML, Graph, NotPortableError, Operand, Value, stacked, where
+from demur.deploy.onnx.regressors import squared_distances
 from demur.promises.segments import UNSEEN, Segments
 from demur.tables.columns.cells import label
-from demur.tables.columns.column import Column, kind_of_range
+from demur.tables.columns.column import Column, checksum, kind_of_range
+from demur.tables.columns.encoding import GAP
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.sentinels import among_codes
+from demur.tables.links import Link, NearCopies, SharedTruth
 from demur.tables.records import Records
 
 _PORTABLE = ("number", "category", "ignored")
@@ -39,7 +43,7 @@ class Inputs:
         self._graph, self._given = graph, dict[int, Value]()
         self._matrix = None
         if not schema.named:
-            if text := [column.name for column in schema.columns if column.kind != "number"]:
+            if text := [column.name for column in schema.columns if not _takes_numbers(column)]:
                 raise NotPortableError(f"the text in column {text[0]!r} of an array", "Fit to a frame.")
             self._matrix = graph.input("X", float, len(schema.columns))
 
@@ -100,6 +104,9 @@ class Inputs:
 
     def codes(self, schema: Schema, index: int, levels: list[str]) -> Value:
         """Each cell's place among the levels, or −1. A level is known in the usual letter cases."""
+        if schema.columns[index].numbered:
+            numbers = np.array([float(level) if level else GAP for level in levels])
+            return self._places(self._filled(self._cells(schema, index, float)), numbers)
         known = {
             spelled: i
             for i, level in enumerate(levels)
@@ -112,6 +119,40 @@ class Inputs:
             "default_int64": UNSEEN,
         }
         return self._graph.op("LabelEncoder", self._cells(schema, index, object), domain=ML, **keys)
+
+    def is_new(self, schema: Schema, link: Link) -> Operand:
+        """As the link's own `is_new`."""
+        assert not isinstance(link, SharedTruth)
+        assert link.known is not None
+        if isinstance(link, NearCopies):
+            values = stacked([self._values(schema, index) for index in link.columns])
+            points = where(np.isnan(values), 0, values.clip(-1e100, 1e100) - link.center) @ link.axes
+            return squared_distances(points, link.known).reduce("Min") > link.radius**2
+        # Each column in turn narrows down which of the known clusters a row can be of.
+        ours: Operand = 0
+        theirs: Array = np.zeros(len(link.known))
+        for index, known in zip(link.columns, link.known.T, strict=True):
+            distinct, codes = np.unique(known, return_inverse=True)
+            place = self._places(self._as_number(schema, index), distinct).cast()
+            pairs, theirs = np.unique(theirs * (len(distinct) + 1) + codes + 1, return_inverse=True)
+            ours = self._places(ours * (len(distinct) + 1) + place + 1, pairs).cast()
+        return ours < 0
+
+    def _as_number(self, schema: Schema, index: int) -> Operand:
+        """As `cells_as_numbers`. A level that is new is −1, which no checksum is."""
+        if (column := schema.columns[index]).kind == "category":
+            sums = [checksum(label(level)) or GAP for level in column.levels]
+            return self.codes(schema, index, list(column.levels)).looked_up(np.array([*sums, -1.0]))
+        values: Operand = self._filled(self._values(schema, index))
+        return where(np.floor(values) == values, values, values.cast(np.float32).cast())
+
+    def _filled(self, values: Operand) -> Value:
+        return where(np.isnan(values), GAP, values)
+
+    def _places(self, values: Operand, among: Array) -> Value:
+        """Each value's place among these, or −1."""
+        tensors: dict[str, Any] = {"keys_tensor": among.astype(float), "values_tensor": np.arange(len(among))}
+        return self._graph.op("LabelEncoder", values, domain=ML, default_tensor=np.array([UNSEEN]), **tensors)
 
     def _number(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
         column, values = schema.columns[index], self._values(schema, index)
@@ -135,6 +176,10 @@ class Inputs:
             features.append((codes.looked_up(slots) == np.arange(hot.shape[1])).cast())
         features += [codes.looked_up(learned.copy()) for learned in table[:, hot.shape[1] :].T]
         return stacked(features), {} if column.open else {"level": codes.cast() < 0}
+
+
+def _takes_numbers(column: Column) -> bool:
+    return column.kind == "number" or column.numbered
 
 
 def _table(schema: Schema, column: Column, values: tuple[str | float, ...]) -> Records:

@@ -4,6 +4,8 @@ import numpy as np
 
 from demur._utils import Array
 from demur.estimators.model import Model
+from demur.tables.columns.encoding import GAP
+from demur.tables.links import SharedValues
 
 _ROWS = 3_000
 
@@ -32,6 +34,9 @@ def trial_rows(model: Model) -> dict[str, Array]:
                 rng.uniform(2 * low - high, 2 * high - low, 30),
             ]
             columns[column.name] = np.where(changed, rng.choice(strange, _ROWS), values)
+        elif column.numbered:
+            numbers = np.array([float(level or "nan") for level in column.levels])
+            columns[column.name] = rng.choice(numbers, _ROWS) + 0.5 * changed
         else:
             segments = model.segments.values if model.segments and model.segments.column == index else ("",)
             entities = model.offsets.levels if model.offsets and model.offsets.column == index else ()
@@ -45,4 +50,10 @@ def trial_rows(model: Model) -> dict[str, Array]:
             columns[column.name] = np.where(
                 changed, rng.choice(np.r_[levels, ["", "never seen"] * len(levels)], _ROWS), usual
             ).astype(object)
+    for link in model.links:  # a third of the rows are from known clusters
+        if isinstance(link, SharedValues) and link.known is not None:
+            values = link.known[rng.integers(len(link.known), size=_ROWS // 3)]
+            for index, own in zip(link.columns, values.T, strict=True):
+                if schema.columns[index].kind == "number":
+                    columns[schema.columns[index].name][: len(own)] = np.where(own == GAP, np.nan, own)
     return columns

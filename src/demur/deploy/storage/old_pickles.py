@@ -36,6 +36,7 @@ _FIELDS = {
     ("selective", "parts_"): "fitted", ("limit_checker", "parts_"): "fitted",
     ("fitted", "certifier"): "request", ("error_scale", "names"): "signals", ("examples", "y"): "truth",
     ("evidence", "y"): "truth", ("history", "y"): "levelled", ("seen", "bloom"): "filter",
+    ("fitted", "seen"): "seen",
 }  # fmt: skip
 
 

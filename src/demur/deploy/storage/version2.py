@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.deploy.storage.state import build
+from demur.deploy.storage import version3
 from demur.estimators.adaptive.labels import UNKNOWN
 from demur.estimators.fitted import Fitted, Head
 from demur.promises.policy import Target
@@ -28,7 +28,7 @@ def convert(name: str, fields: dict[str, Any]) -> Any:
             for head, target in zip(state.heads, state.names or [None], strict=True)
         )
         fields["fitted"] = replace(state, heads=tuple(heads))
-    return build(name, fields)
+    return version3.convert(name, fields)
 
 
 def _with_aim(head: Head, target: object, arguments: dict[str, Any]) -> Head:

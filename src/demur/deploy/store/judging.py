@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import sqlalchemy as sa
 
-from demur._utils import Array, Foreign
+from demur._utils import Foreign
 from demur.deploy.store.counts import Changes
 from demur.deploy.store.database import VALUES, among
 from demur.deploy.store.decided import each
@@ -103,7 +103,7 @@ def _outcomes(connection: sa.Connection, state: State, rows: Sequence[sa.Row[For
     missed = np.zeros(prediction.shape, dtype=bool)
     for j, policy in enumerate(state.policies):
         judged = ~np.isnan(prediction[:, j]) & (known.first[:, j] > 0)
-        said = _assessment(prediction[judged, j], segment[judged, j])
+        said = Assessment.of_answers(prediction[judged, j], segment[judged, j])
         missed[judged, j] = ~policy.right(known.truth[judged, j], said)
     counts = known.first > np.array([row.after_label for row in rows])[:, None]
     first, batch, time = known.first, known.batch, known.time
@@ -120,12 +120,6 @@ def _outcomes(connection: sa.Connection, state: State, rows: Sequence[sa.Row[For
             map(rows.__getitem__, places.tolist()), targets.tolist(), *parts, strict=True
         )
     ]
-
-
-def _assessment(prediction: Array, segment: Array) -> Assessment:
-    """As much of one as judging an answer needs."""
-    ones = np.ones(len(prediction))
-    return Assessment(prediction, ones, ones, ones.astype(bool), segment)
 
 
 def _in_turn(outcome: Row) -> tuple[int, float, int]:
@@ -194,7 +188,7 @@ def _claims(state: State, target: int, rows: Assessment) -> list[Claim]:
 
 def _new_watches(state: State) -> tuple[Watch, ...]:
     """The targets share the chance of a false alarm. Where one has parts, they share half of its chance."""
-    watches, none = [], _assessment(np.zeros(0), np.zeros(0, dtype=int))
+    watches, none = [], Assessment.of_answers(np.zeros(0), np.zeros(0, dtype=int))
     for target in range(targets := answers_per_row(state)):
         whole, *parts = _claims(state, target, none)
         level = FALSE_ALARMS / targets / (2 if parts else 1)
@@ -212,7 +206,7 @@ def _watched(
     for target in range(answers_per_row(state)):
         answers = table[(table[:, 0] == target) & ~np.isnan(table[:, 1])]
         _, prediction, segment, *results = answers.T
-        for claim in _claims(state, target, _assessment(prediction, segment.astype(int))):
+        for claim in _claims(state, target, Assessment.of_answers(prediction, segment.astype(int))):
             advanced.append(next(remaining).after(*(part[claim.rows] for part in results)))
     return tuple(advanced)
 

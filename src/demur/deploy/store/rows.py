@@ -173,16 +173,19 @@ def differing(state: State, old: Sequence[Row], new: Sequence[Row]) -> Array:
 
 
 def units_of(state: State, rows: Sequence[Row]) -> list[int | None]:
-    """A hash of each row's group, its entity or itself, if the promise counts that once."""
-    schema = state.models[0].schema
-    entities = sorted((schema.columns[i] for i in schema.entities), key=lambda column: column.width or 0)
-    name = (state.origin and state.origin.group) or (entities[0].name if entities else None)
-    if name:
-        labels = (label(as_text(cell)) for cell in table_of(rows, [name])[0].to_pylist())
+    """A hash of each row's group, its cluster or itself, if the promise counts that once."""
+    if not isinstance(state, Fitted):
+        return [None] * len(rows)
+    if state.origin and state.origin.group:
+        labels = (label(as_text(cell)) for cell in table_of(rows, [state.origin.group])[0].to_pylist())
         return [digest(text) if text else None for text in labels]
-    if isinstance(state, Fitted) and {"copies", "replicates"} & set(state.heads[0].evidence.assumptions):
-        return list((schema.row_hashes(table_of(rows, columns_for(state, rows))) >> np.uint64(1)).tolist())
-    return [None] * len(rows)
+    head, hashes = state.heads[0], np.zeros(len(rows), dtype=np.uint64)
+    equal = bool({"copies", "replicates"} & set(head.evidence.assumptions))
+    if equal or head.relations.once or head.relations.apart:
+        table, schema = table_of(rows, columns_for(state, rows)), head.model.schema
+        hashes = head.relations.unit_hashes(schema, table)
+        hashes = np.where(hashes == 0, schema.row_hashes(table), hashes) if equal else hashes
+    return [unit or None for unit in (hashes >> np.uint64(1)).tolist()]
 
 
 def decisions_from(records: Sequence[Mapping[str, Foreign]], targets: tuple[Foreign, ...]) -> Decisions:

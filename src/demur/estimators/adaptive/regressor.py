@@ -1,7 +1,7 @@
 """Regression on rows in time order, under a promise that holds through any drift."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -28,10 +28,10 @@ from demur.estimators.labels import labelled_for
 from demur.estimators.learners.own import OwnLearner
 from demur.estimators.life import Promising, decide
 from demur.estimators.limit import check_limit, check_reliabilities
-from demur.estimators.preparing import with_limits_imputed
 from demur.estimators.recorded import recorded
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.selective import check_request
+from demur.estimators.training import with_limits_imputed
 from demur.promises.binomial import COVERAGE
 from demur.promises.ledger import Ledger
 from demur.promises.limit import Limit
@@ -130,7 +130,15 @@ class AdaptiveRegressor(Promising[Stream]):
         self.target_range = target_range
         self.random_state = random_state
 
-    def fit(self, X: Foreign, y: Foreign = None, order: Foreign = None, *, keep_codes: bool = False) -> Self:
+    def fit(
+        self,
+        X: Foreign,
+        y: Foreign = None,
+        order: Foreign = None,
+        *,
+        missing: Iterable[float] = (),
+        keep_codes: bool = False,
+    ) -> Self:
         """Fit to history, and rehearse on its latest rows to set the threshold. The ledger starts empty.
 
         Parameters
@@ -140,13 +148,13 @@ class AdaptiveRegressor(Promising[Stream]):
         y : (n,) numbers
         order : (n,) numbers or dates, optional
             By default the rows are in time order as they stand.
-        keep_codes : bool
+        missing, keep_codes
             As for `SelectiveRegressor`.
         """
         (goal, reliability), seed = self._request(), seed_from(self.random_state)
         if order is False:
             raise ValueError("An adaptive model learns from the order of its rows. Leave out order.")
-        sample = (source := source_of(X, keep_codes, y=y, order=order)).draw(seed)
+        sample = (source := source_of(X, keep_codes, missing, y=y, order=order)).draw(seed)
         flow.warn(sample.doubts)
         if sample.targets or sample.batch.group is not None or sample.batch.weight is not None:
             raise ValueError(
@@ -154,8 +162,7 @@ class AdaptiveRegressor(Promising[Stream]):
                 "one target. Fit a model for each target."
             )
         count = len(batch := latest_rows(source, sample, MOST_KEPT))
-        schema = sample.schema.without_entities(batch.table)
-        schema = schema.loosened(check_gate(self.gate), plain_names(self.exempt))
+        schema = sample.schema.loosened(check_gate(self.gate), plain_names(self.exempt))
         flow.check_learnable(batch, units := units_of(schema, batch, copies=False))
         batch = batch.with_encoding(schema.encode(batch.table))
         batch = batch.with_truth(batch.truth.within(*range_of(self.target_range, batch.truth)))

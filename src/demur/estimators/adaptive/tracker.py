@@ -12,8 +12,9 @@ from demur.estimators.adaptive.window import Window
 from demur.estimators.arguments import ANY_VALUE, Range, range_of
 from demur.estimators.learners.learner import Learner, Training
 from demur.estimators.learners.own import Extended, extended
-from demur.estimators.model import Model, scored
+from demur.estimators.model import Model
 from demur.estimators.scores.scorer import Ranking
+from demur.estimators.training import explainable, scored
 from demur.promises.assessment import Assessment
 from demur.solvers.tobit import truncated_moments
 from demur.tables.batch import Batch
@@ -62,15 +63,15 @@ class Tracker:
     ) -> "Tracker":
         """Fit to the history, with more weight on later rows. `old` hands on its window and its trust."""
         batch, count = history.batch(), len(history)
-        schema, lone = schema.narrowed(batch.table).allowing(batch.table)
+        schema = schema.narrowed(batch.table).allowing(batch.table)
         weight = 0.5 ** (np.arange(count)[::-1] / max(1500, 0.4 * count))
         # Neighbours in time resemble each other, so they are held out together.
         blocks = Units(np.arange(count) // int(np.clip(count // 100, 1, 24)))
         batch = replace(batch, weight=weight if learner.weighs else None)
         schema, batch = with_effects(schema, batch, blocks.codes, seed)
-        training = Training(batch, blocks, seed)
-        trained = scored(learner.fit(training), ranking, schema, training, lone)
-        examples = trained.model.examples
+        training = Training(batch, blocks, seed, schema)
+        trained = scored(learner.fit(training), ranking, training)
+        examples = (model := explainable(trained)).examples
         assert examples is not None
         some = examples.position
         examples = replace(
@@ -84,7 +85,7 @@ class Tracker:
             now = correction(latest.X, trained.held_out[-_COMPARED:]).rows
             window = old.window.stretched(_growth(old.assess(old.model.read(latest.table))[0], now))
         return cls(
-            replace(trained.model, examples=examples),
+            replace(model, examples=examples),
             correction,
             window,
             history,

@@ -22,8 +22,8 @@ class Training:
     batch: Batch
     units: Units
     seed: int
+    schema: Schema
     stream: Remainder | None = None
-    schema: Schema | None = None
 
     def some(self, most: int | None) -> Array:
         """The positions of all the rows, or of at most `most` if they are a sample anyway."""
@@ -89,7 +89,10 @@ class Learner(Protocol):
     def check(self, schema: Schema) -> None:
         """Refuse a table that it cannot learn from."""
 
-    def fit(self, training: Training) -> Learned: ...
+    def pinned(self, schema: Schema) -> list[int]:
+        """The columns that must keep their kind."""
 
-    def refit(self, training: Training) -> Predictor:
-        """The predictor alone, from rows in memory."""
+    def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
+        """Whether it can predict a row whose level of this column it was not fitted to."""
+
+    def fit(self, training: Training) -> Learned: ...

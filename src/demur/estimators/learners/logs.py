@@ -10,7 +10,7 @@ from demur._utils.options import option
 from demur.estimators.learners.learner import Learned, Predictor
 from demur.regressors.core import Signals
 from demur.regressors.warp import Warp
-from demur.solvers.folds import folds, others
+from demur.solvers.quick import held_out_ridge, summarised
 from demur.solvers.rows import Rows, group_codes, sample_positions
 from demur.solvers.trees.boosting import boost
 from demur.tables.batch import Batch
@@ -97,18 +97,11 @@ class LogPredictor:
         return assumptions
 
 
-def from_logs(learned: Learned, logs: Array, groups: Array, seed: int) -> Learned:
-    """The same in the target's units.
-
-    Each row's held-out prediction goes back by a way learned without it.
-    """
-    held_out, y = learned.signals["prediction"], np.exp(logs)
-    prediction = np.empty(len(y))
-    for test in folds(groups if groups.any() else len(y), 10, seed):
-        rest = others(len(y), test)
-        prediction[test] = WayBack.learn(held_out[rest], y[rest])(held_out[test])
-    predictor = LogPredictor(learned.predictor, WayBack.learn(held_out, y))
-    return replace(learned, predictor=predictor, signals=learned.signals | {"prediction": prediction})
+def from_logs(learned: Learned, logs: Array) -> Learned:
+    """The same in the target's units."""
+    way_back = WayBack.learn(held_out := learned.signals["prediction"], np.exp(logs))
+    signals = learned.signals | {"prediction": way_back(held_out)}
+    return replace(learned, predictor=LogPredictor(learned.predictor, way_back), signals=signals)
 
 
 def log_floor(target_scale: str, batch: Batch, groups: Array, relative: bool, seed: int) -> float | None:
@@ -134,10 +127,11 @@ def _helps(batch: Batch, groups: Array, relative: bool, seed: int) -> bool:
         return False
     logs = np.log(rows.y)
     X = rows.X[:, np.argsort(-np.abs((logs - logs.mean()) @ rows.X) / rows.scaling()[1], kind="stable")[:60]]
-    smooth = _ridge_held_out(Warp.over(X)(X), np.column_stack([rows.y, logs]), groups, seed)
+    Z = summarised(Warp.over(X)(X), logs)
     options = {"folds": 3, "rounds": 40, "rate": 0.2, "depth": 5, "feature_share": 0.3, "seed": seed}
     predictions = []
-    for target, smoothed in zip((rows.y, logs), smooth.T, strict=True):
+    for target in (rows.y, logs):
+        smoothed = held_out_ridge(Z, target, groups, seed)
         trees = boost(Rows(X, target, rows.w), groups, **options)[1]  # type: ignore[arg-type]
         predictions.append([trees, smoothed, (trees + smoothed) / 2])
     predictions[1] = [WayBack.learn(predicted, rows.y)(predicted) for predicted in predictions[1]]
@@ -146,13 +140,3 @@ def _helps(batch: Batch, groups: Array, relative: bool, seed: int) -> bool:
         for tried in predictions
     )
     return bool(logged < (1 - _GAIN) * linear)
-
-
-def _ridge_held_out(X: Array, Y: Array, groups: Array, seed: int) -> Array:
-    X, held_out = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1), np.empty(Y.shape)
-    for test in folds(groups, 3, seed):
-        rest = others(len(X), test)
-        A, mean = X[rest] - X[rest].mean(axis=0), Y[rest].mean(axis=0)
-        coef = np.linalg.solve(A.T @ A + X.shape[1] * np.eye(X.shape[1]), A.T @ (Y[rest] - mean))
-        held_out[test] = (mean + (X[test] - X[rest].mean(axis=0)) @ coef).clip(Y.min(axis=0), Y.max(axis=0))
-    return held_out

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.options import option
-from demur.estimators.learners.learner import Learned, Predictor, Training
+from demur.estimators.learners.learner import Learned, Training
 from demur.regressors.core import Signals
 from demur.solvers.trees.boosting import boost
 from demur.solvers.trees.forest import Forest
@@ -71,9 +71,14 @@ class MonotoneLearner:
                     f"{option('monotone')} takes columns of plain numbers, and {column.name!r} is not one."
                 )
 
+    def pinned(self, schema: Schema) -> list[int]:
+        return [schema.position(name) for name, _ in self.directions]
+
+    def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
+        return True
+
     def fit(self, training: Training) -> Learned:
         rows, schema = training.batch.rows, training.schema
-        assert schema is not None
         training.warn_if_sampled(self, len(rows))
         signs = np.zeros(rows.X.shape[1])
         for name, sign in self.directions:  # a column's first feature is its value, and the others mark gaps
@@ -96,6 +101,3 @@ class MonotoneLearner:
         return Learned(
             MonotonePredictor(MonotoneTrees(forest)), np.arange(len(rows)), {"prediction": held_out}
         )
-
-    def refit(self, training: Training) -> Predictor:
-        return self.fit(training).predictor

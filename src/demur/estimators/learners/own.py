@@ -74,6 +74,12 @@ class OwnLearner:
     def check(self, schema: Schema) -> None:
         schema.require_features()
 
+    def pinned(self, schema: Schema) -> list[int]:
+        return []
+
+    def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
+        return True
+
     def fit(self, training: Training) -> Learned:
         estimator, rows = clone(self.template), training.batch.rows
         core = estimator.core
@@ -90,7 +96,3 @@ class OwnLearner:
                 rows if len(index) == len(rows) else rows[index], training.units[index].codes
             )
         return Learned(OwnPredictor(estimator), index, signals, core.costly_leverage)
-
-    def refit(self, training: Training) -> Predictor:
-        (estimator := clone(self.template)).core.fit_in_groups(training.batch.rows, training.units.codes)
-        return OwnPredictor(estimator)

@@ -1,8 +1,9 @@
 """A user's own estimator as a learner. It sees the table's own cells, in the training table's columns."""
 
 import sys
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -152,17 +153,30 @@ class WrappedLearner:
     def check(self, schema: Schema) -> None:
         """It may read columns that demur cannot."""
 
+    def pinned(self, schema: Schema) -> list[int]:
+        return []
+
+    def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
+        """An encoder may refuse them, which only a try can show."""
+        batch = batch[sample_positions(len(batch), 2000, 0)]
+        levels = schema.cells(batch.table, column).distinct[1]
+        batch, new = replace(batch, table=schema.arranged(batch.table)), levels == levels[0]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._fitted(batch[~new]).predict(batch[new])
+        except (ValueError, KeyError):
+            return False
+        return True
+
     def fit(self, training: Training) -> Learned:
         batch = training.batch
         training.warn_if_sampled(self.template, len(batch))
         predictions = np.empty(len(batch))
-        for test in folds(training.units.codes, 10 if len(batch) < 5000 else 5, training.seed):
+        for test in folds(training.units.codes, 5, training.seed):
             predictions[test] = self._fitted(batch[others(len(batch), test)]).predict(batch[test])
-        return Learned(self.refit(training), np.arange(len(batch)), {"prediction": predictions})
-
-    def refit(self, training: Training) -> WrappedPredictor:
-        estimator = self._fitted(training.batch).estimator
-        return WrappedPredictor(estimator, Probe.taken(estimator, training.batch))
+        estimator = self._fitted(batch).estimator
+        predictor = WrappedPredictor(estimator, Probe.taken(estimator, batch))
+        return Learned(predictor, np.arange(len(batch)), {"prediction": predictions})
 
     def _fitted(self, batch: Batch) -> WrappedPredictor:
         groups = None if batch.group is None else group_codes(batch.group)

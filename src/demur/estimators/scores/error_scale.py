@@ -10,7 +10,6 @@ from sklearn import config_context
 from demur._utils import Array
 from demur.regressors.core import Signals
 from demur.regressors.fingerprints import fingerprint_columns
-from demur.solvers.folds import folds, others
 from demur.solvers.rows import Rows
 from demur.solvers.trees.forest import Forest, affordable, grow_forest
 
@@ -34,23 +33,17 @@ class ErrorScale:
 
     @classmethod
     def learn(
-        cls, X: Array, errors: Array, signals: Signals, groups: Array, seed: int, size: Array | float = 1.0
+        cls, X: Array, errors: Array, signals: Signals, groups: Array, seed: int
     ) -> tuple["ErrorScale", Array]:
-        """The model, and each row's score from trees and a trend that did not see its group.
-
-        The errors are in units of each row's `size`.
-        """
+        """The model, and each row's score from the trees that did not see its group."""
         # No one wild label may own the scale, and rounding keeps other units from changing a tree.
         errors = np.minimum(errors, np.quantile(errors, 0.995))
         unit = float(errors.mean()) or float(np.spacing(np.abs(signals["prediction"]).max()))
         errors = np.round(errors / unit, 6)
-        # Where the fit is flat, a held-out prediction differs from the others by its row's own error over n,
-        # and its rank would give that error away. Noise the size of a mean's standard error hides it.
-        dither = np.random.default_rng(seed).standard_normal(len(X)) * unit * size / np.sqrt(len(X))
-        columns = np.column_stack([*(signals | {"prediction": signals["prediction"] + dither}).values()])
+        columns = np.column_stack([*signals.values()])
         knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
         ranks = _ranks(columns.T, map(rank_marks, knots))
-        trend, level = _fit_trend(trend_terms(ranks), errors, groups, seed)
+        trend = _fit_trend(terms := trend_terms(ranks), errors + 1e-3)
         # Among so many bits the forest would find only chance, and would overlook the signals.
         bits = fingerprint_columns(X)
         table = Rows(
@@ -68,7 +61,7 @@ class ErrorScale:
             kept=_KEPT * affordable(table.X.shape[1]),
         )
         model = cls(tuple(signals), knots, trend, unit, forest)
-        return model, model._combine(level, held_out)
+        return model, model._combine(terms @ trend, held_out)
 
     def __call__(self, X: Array, signals: Signals) -> Array:
         ranks = _ranks([signals[name] for name in self.names], self._marks)
@@ -102,18 +95,10 @@ def trend_terms(ranks: Array) -> Array:
     )
 
 
-def _fit_trend(terms: Array, errors: Array, groups: Array, seed: int) -> tuple[Array, Array]:
-    """Gamma regression, with a ridge that holds it flat on few rows: its coefficients and held-out logs."""
+def _fit_trend(terms: Array, errors: Array) -> Array:
+    """Gamma regression, with a ridge that holds it flat on few rows."""
     from sklearn.linear_model import GammaRegressor
 
-    model = GammaRegressor(fit_intercept=False, solver="newton-cholesky", warm_start=True)
-
-    def coefficients(rows: Array) -> Array:
-        model.alpha = 20 / len(rows)
-        return model.fit(terms[rows], errors[rows] + 1e-3).coef_
-
-    level = np.empty(len(errors))
+    model = GammaRegressor(alpha=20 / len(errors), fit_intercept=False, solver="newton-cholesky")
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        for test in folds(groups, 5, seed):
-            level[test] = terms[test] @ coefficients(others(len(errors), test))
-        return coefficients(np.arange(len(errors))), level
+        return np.asarray(model.fit(terms, errors).coef_)

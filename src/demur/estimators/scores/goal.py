@@ -8,7 +8,6 @@ from demur._utils import Array
 from demur.promises.assessment import Assessment
 from demur.promises.limit import Limit
 from demur.promises.tolerance import Band
-from demur.solvers.folds import folds
 from demur.tables.truth import Truth
 
 STEPS = np.array([-0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75])  # of half a window, from the median
@@ -42,10 +41,8 @@ class Goal:
             rows = replace(rows, arms=np.maximum(rows.arms + moved, rows.arms / 10))
         return replace(rows, prediction=answer, risk=risk, score=risk if self.ranks else rows.score)
 
-    def settled(
-        self, rows: Assessment, truth: Truth, common_values: Array, groups: Array, seed: int
-    ) -> tuple["Goal", Assessment]:
-        """Keep the window only if these held-out rows gain by it. Each is assessed by the others' choice."""
+    def settled(self, rows: Assessment, truth: Truth, common_values: Array) -> tuple["Goal", Assessment]:
+        """Keep the window only if these held-out rows gain by it. Also assess them."""
         plain, band = replace(self, window=False), self.criterion
         if not (self.window and isinstance(band, Band) and band.is_bounded):
             return plain, plain(rows)
@@ -56,11 +53,7 @@ class Goal:
         # A gain counts only among the rows that might be answered.
         gains = band.right(truth, second.prediction) * 1.0 - band.right(truth, first.prediction)
         gains *= (1 - np.minimum(first.risk, second.risk)) ** 4
-        moved = np.zeros(len(rows), dtype=bool)
-        for test in folds(groups, 10, seed):
-            moved[test] = _shows_gain(np.delete(gains, test))
-        chosen = Assessment.join([first, second])[np.arange(len(rows)) + len(rows) * moved]
-        return moving if _shows_gain(gains) else plain, replace(chosen, distribution=rows.distribution)
+        return (moving, second) if gains.sum() > np.sqrt(gains @ gains) else (plain, first)
 
     def _likeliest(self, rows: Assessment) -> Array:
         band, likely, mean = self.criterion, rows.distribution, rows.prediction[:, None]
@@ -75,10 +68,6 @@ class Goal:
         answers = np.hstack(tried).clip(*likely.support)
         merit = band.chance(likely, answers) - PULL * np.abs(answers - mean) / np.maximum(half, 1e-100)
         return answers[np.arange(len(answers)), np.round(merit, 9).argmax(axis=1)]
-
-
-def _shows_gain(gains: Array) -> bool:
-    return bool(gains.sum() > np.sqrt(gains @ gains))
 
 
 def _anchors(band: Band, values: Array) -> Array | None:

@@ -1,7 +1,7 @@
 """From a row and its signals to the error expected of it, its rank, and whether it is familiar."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,9 @@ from demur.promises.assessment import NOISY, Assessment
 from demur.regressors.core import Signals
 from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
-from demur.tables.encoded import Reason, reasons
+from demur.tables.encoded import OUTSIDE_SPAN, reasons
 
 RANKINGS = ("auto", "learned", "bound", "neighbor")
-_OUTSIDE = Reason("unfamiliar", "outside the training rows' span")
 _INFINITE_LEVERAGE = 1e12  # but for rounding, that of a held-out row that alone fixes a coefficient
 
 
@@ -28,13 +27,15 @@ class Ranking:
     """What orders the rows: one of `RANKINGS`, or the user's function of the table.
 
     With `worst_case`, a censored row's error is that against the furthest value that it may have. If errors
-    are `proportional` to the prediction, it is their shares that are learned.
+    are `proportional` to the prediction, it is their shares that are learned. A bound is in the `unit` of a
+    typical row's, so that models with other penalties give like scores.
     """
 
     by: str | Callable[[Any], Any]
     relative: bool
     worst_case: bool = True
     proportional: bool = False
+    unit: float = 1.0
 
     def multiplier(self, signals: Signals) -> Array | float:
         return np.maximum(signals["prediction"], 1e-100) if self.proportional else 1.0
@@ -46,7 +47,7 @@ class Ranking:
             return signals["distance"]
         if self.by == "bound":
             # The bound is √leverage times one constant for all rows, which can be infinite.
-            return np.sqrt(signals["leverage"])
+            return np.sqrt(signals["leverage"]) / self.unit
         return scale / np.maximum(np.abs(signals["prediction"]), 1e-6 * scale) if self.relative else scale
 
 
@@ -70,13 +71,13 @@ class Scorer:
             if name != "leverage" or not learned.costly_leverage
         }
         errors = _errors(batch, signals["prediction"], ranking.worst_case) / ranking.multiplier(signals)
-        error_scale, scale = ErrorScale.learn(batch.X, errors, read, units, seed, ranking.multiplier(signals))
+        error_scale, scale = ErrorScale.learn(batch.X, errors, read, units, seed)
         scale = scale * ranking.multiplier(signals)
         familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _INFINITE_LEVERAGE)
+        if ranking.by == "bound" and familiar.any():
+            ranking = replace(ranking, unit=float(np.median(np.sqrt(signals["leverage"][familiar]))) or 1.0)
         held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
-        learned_score = ranking.by in ("auto", "learned")
-        causes = Causes.learn(schema, batch.X, held_out.score) if learned_score else None
-        return cls(gate, error_scale, ranking, causes), held_out
+        return cls(gate, error_scale, ranking), held_out
 
     @property
     def reads_leverage(self) -> bool:
@@ -95,7 +96,7 @@ class Scorer:
         distance, problems = self.gate.inspect(batch.X)
         signals = signals | {"distance": distance}
         outside = np.isinf([*signals.values()]).any(axis=0) & (problems == "")
-        problems[outside] = reasons(1, _OUTSIDE)
+        problems[outside] = reasons(1, OUTSIDE_SPAN)
         problems = np.where(batch.encoded.faults == 0, problems, batch.encoded.problems)
         scale = self.expected_error(batch.X, signals)
         score = self.ranking(batch, signals, scale)

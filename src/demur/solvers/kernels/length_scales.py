@@ -69,14 +69,12 @@ def tune(
     centered: bool,
     scales: Array | None = None,
     alphas: Span = ANY_ALPHA,
-    near: Tuning | None = None,
     quick: bool = False,
 ) -> Tuning:
     """Choose among `families`, and learn the length scales unless they are given.
 
     The penalty stays within `alphas`: scales that suit a penalty far below the one used would underfit.
-    `near` is what like rows gave, from which a few steps are enough. A `quick` search takes the rows a
-    neighbourhood at a time.
+    A `quick` search takes the rows a neighbourhood at a time.
     """
     # Copies of a row would pass for proof that there is no noise.
     first, weights = rows.originals()
@@ -89,9 +87,8 @@ def tune(
     start = np.log(
         np.full(len(unit), np.sqrt(2.0 * max(varying.sum(), 1))) if scales is None else scales / unit
     )
-    start = start if near is None else np.log(near.scales / unit)
     low, high = np.log(np.clip(np.divide(alphas, weight), 1e-6, 1e3))
-    theta = np.append(start[varying], np.clip(np.log(near.alpha / weight if near else 0.05), low, high))
+    theta = np.append(start[varying], np.clip(np.log(0.05), low, high))
     family = families[len(families) // 2]
     if len(rows) > 3 and varying.any() and y.size:
         # Rounding hides the last-digit differences that other units make, which a search would amplify.
@@ -99,16 +96,8 @@ def tune(
             np.round((rows.X - mean) / unit, 6)[:, varying],
             np.round(y / np.sqrt(np.mean(y**2, axis=0)), 6),
         )
-        family, theta = _search(
-            Rows(X, y, rows.w / weight),
-            families,
-            centered,
-            theta,
-            scales is None,
-            (low, high),
-            bool(near),
-            quick,
-        )
+        scaled = Rows(X, y, rows.w / weight)
+        family, theta = _search(scaled, families, centered, theta, scales is None, (low, high), quick)
     start[varying] = theta[:-1]
     return Tuning(
         family, np.exp(start) * unit if scales is None else scales, float(np.exp(theta[-1]) * weight)
@@ -122,7 +111,6 @@ def _search(
     theta: Array,
     free: bool,
     span: Span,
-    near: bool,
     quick: bool,
 ) -> tuple[str, Array]:
     limits = [(-5.0, 9.0) if free else (t, t) for t in theta[:-1]] + [span]
@@ -162,8 +150,6 @@ def _search(
     def split(theta: Array) -> list[Rows]:
         return _neighbourhoods(rows, np.exp(theta[:-1])) if quick else [rows]
 
-    if near:
-        return families[0], descend(families[0], split(theta), theta, 4)[1]
     few = rows.sample(_SCREEN * 3 // 4 if quick else _SCREEN, 0)
     middle = families[len(families) // 2]
     optima = {middle: descend(middle, [few], theta, 40)}

@@ -57,8 +57,9 @@ class Column:
     learned is only for a user's own estimator. Besides `KINDS` there is "sparse", a whole matrix of `width`
     columns, of which those `kept` are features.
 
-    The first `indicators` levels get a 0/1 feature each. An ignored column may have a `role`: `RELATION`, or
-    `ENTITY` with `width` different ones. A "vector" is `width` numbers.
+    The first `indicators` levels get a 0/1 feature each. A column may have a `role`. An ignored one may
+    hold each true value's `RELATION`. One of an `ENTITY` names whom or what a row is about, and a table may
+    lack it. A category is `numbered` if it was read as numbers at first. A "vector" is `width` numbers.
 
     A date's cycles follow the clock in its `zone`. A salt is read as its parent if a molecule has `parents`,
     and `open` then says that training had molecules of several parts. `probes` test RDKit. `form` is how
@@ -95,6 +96,7 @@ class Column:
     parents: bool = False
     probes: molecules.Probes | None = None
     form: Form | None = None
+    numbered: bool = False
 
     @cached_property
     def features(self) -> list[str]:
@@ -126,7 +128,12 @@ class Column:
     @property
     def is_shown(self) -> bool:
         """Whether every table that a model takes has a cell of it."""
-        return self.kind not in ("ignored", "sparse") and not self.is_constant
+        return self.kind not in ("ignored", "sparse") and not self.is_optional
+
+    @property
+    def is_optional(self) -> bool:
+        """A constant taught the model nothing, and a row that names no entity is from a new one."""
+        return self.is_constant or self.role == ENTITY
 
     @property
     def is_clock(self) -> bool:
@@ -142,7 +149,9 @@ class Column:
         return one_value and not (self.gaps or self.marks or self.kind == "vector")
 
     def repeated(self, rows: int) -> Cells:
-        """The cells of a constant column."""
+        """The cells of an optional column that a table lacks."""
+        if self.role == ENTITY:
+            return Cells(self.name, [""] * rows)
         if self.kind == "category":
             return Cells(self.name, list(self.levels) * rows)
         return Cells(self.name, np.full(rows, self.low), self.kind == "date", zoned=bool(self.zoned))

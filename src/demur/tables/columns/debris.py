@@ -12,7 +12,8 @@ UNNAMED = re.compile(r"|column_?\d+|unnamed: ?\d+(?:\.\d+|_level_\d+)*|\.\.\.\d+
 SEPARATORS = ",;| \t\r\n"
 _INTERNAL = re.compile(r"__\w+__")
 _INDEX_NAME = re.compile(r"_?index|level_\d+|row[\W_]?(?:names?|nr|index|id)|(?:object|f)id", re.I)
-ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|pid|uuid)$|^id[\W_])|[a-z]I[dD]$")
+_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|pid|uuid)$|^id[\W_])|[a-z]I[dD]$")
+_LOT_NAME = re.compile(r"(?:batch|lot|serial)[\W_]?(?:no\.?|nr|num|number|code|#)?", re.I)
 # A column that counts 1, 2, 3 may be a dose or a day, so its name must agree that it only counts rows.
 _COUNTER_NAME = re.compile(
     r"#|n|i|column1|(?:.*[\W_])?(?:no|nr|index|idx|counter)\.?|s\.?no\.?"
@@ -20,6 +21,11 @@ _COUNTER_NAME = re.compile(
     r"[\W_]?(?:no|num|number|#)?",
     re.I,
 )
+
+
+def is_named_as_id(name: str) -> bool:
+    """Whether the numbers in such a column are labels, however much they look like amounts or dates."""
+    return bool(_ID_NAME.search(name) or _LOT_NAME.fullmatch(name))
 
 
 def is_internal(name: str) -> bool:
@@ -44,7 +50,7 @@ def identifier(name: str, values: Array, unnamed: bool) -> str:
     """Why a column of these numbers is no feature, or "". It is `unnamed` if the others have names."""
     # An index is exported first. Further right, a column with no name is as likely to be a measurement.
     index = (unnamed and not re.search(r"[1-9]\d$|[a-z_ ][2-9]$", name)) or _INDEX_NAME.fullmatch(name)
-    sure = index or ID_NAME.search(name)
+    sure = index or _ID_NAME.search(name)
     if len(values) < 5 or not (sure or unnamed or _COUNTER_NAME.fullmatch(name)) or (values % 1).any():
         return ""
     if index and counts_rows(values):

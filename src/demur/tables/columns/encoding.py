@@ -17,7 +17,7 @@ from demur.tables.columns.vectors import stacked_vectors
 from demur.tables.columns.zones import local_times
 from demur.tables.encoded import BadCells, Fault, Reason
 
-_GAP = -1.2345e30
+GAP = -1.2345e30  # the `identity` of an empty cell among numbers
 # By the kind of novelty, the fault and the rows that have it.
 _Novel = dict[str, tuple[Fault, Array]]
 
@@ -150,18 +150,18 @@ def identity(column: Column, cells: Cells) -> Array:
     if column.kind == "sparse":
         return sketch(matrix_of(cells)[0])
     if column.kind == "vector":
-        return np.nan_to_num(stacked_vectors(cells, column.width or 0), nan=_GAP)
+        return np.nan_to_num(stacked_vectors(cells, column.width or 0), nan=GAP)
     if column.kind == "molecule":
         sums = [
             math.fsum(molecule.values * np.cos(molecule.places * 1.0)) if molecule else 0.0
             for molecule in _describe(column, cells)
         ]
         return np.array(sums).reshape(-1, 1)
-    values = np.full(len(cells), np.inf) if column.kind == "category" else column.values(cells)
+    values = np.full(len(cells), np.inf) if column.kind in ("category", "ignored") else column.values(cells)
     if (worded := np.isinf(values) | (column.marked(cells) >= 0)).any():
         texts, codes = cells.distinct
         values = np.where(worded, np.array([checksum(label(text)) for text in texts])[codes], values)
-    return np.where(np.isnan(values), _GAP, values)[:, None]
+    return np.where(np.isnan(values), GAP, values)[:, None]
 
 
 def plain_features(column: Column, cell: object) -> list[float]:

@@ -16,13 +16,12 @@ from demur.tables.columns.cells import RAGGED, Cells, is_missing, is_molecule, l
 from demur.tables.columns.censoring import are_relations, qualifies
 from demur.tables.columns.column import EDITION, ENTITY, MAX_LEVELS, RELATION, Column, quote
 from demur.tables.columns.dates import parse_date
-from demur.tables.columns.debris import are_separators, counts_rows, identifier, is_internal
-from demur.tables.columns.entities import is_named_as_id, names_entities
+from demur.tables.columns.debris import are_separators, counts_rows, identifier, is_internal, is_named_as_id
 from demur.tables.columns.forms import with_form
 from demur.tables.columns.marks import find_marks, unbounded
 from demur.tables.columns.names import counted
 from demur.tables.columns.numbers import attached_word, parse_number
-from demur.tables.columns.sentinels import plain_codes, shown
+from demur.tables.columns.sentinels import certain_codes, likely_codes, shown
 from demur.tables.columns.spelling import Speller, parsed, present
 from demur.tables.columns.vectors import common_length, stacked_vectors
 from demur.tables.columns.words import count_words
@@ -38,13 +37,14 @@ class Context:
     """What bears on the type of every column of a table.
 
     `names` are empty for an array. `missing` are the codes given for a gap, and unless `keep_codes`, numbers
-    that are plainly such codes are gaps too.
+    that cannot be real are gaps too. So is one that looks like a code, and is `proven` one by another column.
     """
 
     speller: Speller
     names: Sequence[str]
     missing: tuple[float, ...]
     keep_codes: bool
+    proven: frozenset[float] = frozenset()
 
 
 def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool) -> Column:
@@ -77,16 +77,13 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
     if kind is None and named and column:
         column = _as_named(column, cells, speller)
     if column is None:
-        column = _category(cells, asked=kind is not None)
-        return (
-            as_entity(cells) if not kind and "text" not in column.note and names_entities(cells) else column
-        )
+        return _category(cells, asked=kind is not None)
     values = column.values(cells)
     if column.zoned:
         column = replace(column, zone=find_zone(values, column.offsets(cells), cells.zone))
     if column.kind == "number":
         if not kind and named and is_named_as_id(cells.name) and _are_recurring_ids(values):
-            return as_entity(cells) if names_entities(cells) else _category(cells, asked=True)
+            return _category(cells, asked=True)
         if (column := _with_codes(column, values, context)).missing:
             values = column.values(cells)
     known = values[np.isfinite(values)]
@@ -167,7 +164,9 @@ def _vector(cells: Cells, length: int) -> Column:
 
 
 def _with_codes(column: Column, values: Array, context: Context) -> Column:
-    codes = () if context.keep_codes else tuple(c for c in plain_codes(values) if c not in context.missing)
+    found = set[float]() if context.keep_codes else {*certain_codes(values)}
+    found |= context.proven and context.proven & {*likely_codes(values)}
+    codes = tuple(sorted(found - {*context.missing}))
     notes = [column.note, *(f"{shown(code)} read as a gap" for code in codes)]
     return replace(column, missing=context.missing + codes, note="; ".join(filter(None, notes)))
 
@@ -177,16 +176,14 @@ def _are_recurring_ids(values: Array) -> bool:
     return len(known) >= 20 and not (known % 1).any() and len(np.unique(known)) < len(known)
 
 
-def as_entity(cells: Cells) -> Column:
-    count = len(set(map(label, cells.distinct[0])) - {""})
-    note = f"{count:,} entities, each held out whole (as a feature: {option('kinds', 'category')})"
-    return Column(cells.name, "ignored", note, width=count, role=ENTITY)
-
-
-def as_category(column: Column, cells: Cells) -> Column:
-    """A column of entities, for a model that is to take its rows as independent."""
-    category = _category(cells, asked=False)
-    return with_form(replace(category, name=column.name), cells)
+def as_entity(column: Column, cells: Cells) -> Column:
+    """A category or a column of whole numbers as names: each has a learned effect, and a new one has none."""
+    category = _category(cells, asked=True)
+    note = f"{counted(len(set(category.levels) - {''}), 'name')}, each with a learned effect"
+    entity = replace(
+        category, name=column.name, note=note, learned=True, open=True, indicators=0, role=ENTITY
+    )
+    return with_form(replace(entity, numbered=column.numbered or column.kind == "number"), cells)
 
 
 def _sparse(cells: Cells) -> Column:
@@ -307,7 +304,8 @@ def measure(column: Column, cells: Cells, values: Array) -> Column:
 def remeasure(column: Column, cells: Cells) -> Column:
     """A column that is already typed, as other cells have it. Its note stays, being about the whole file."""
     if column.kind == "category":
-        return replace(_category(cells, asked=True), name=column.name, note=column.note)
+        category = as_entity(column, cells) if column.role == ENTITY else _category(cells, asked=True)
+        return replace(category, name=column.name, note=column.note)
     if column.kind == "vector":
         return _vector(cells, column.width or 0)
     if column.kind in ("molecule", "sparse") or column.learned:
@@ -350,7 +348,7 @@ def _category(cells: Cells, asked: bool) -> Column:
         if levels == filled:
             return Column(cells.name, "ignored", "identifier: every value differs")
         if levels > 0.9 * filled or MAX_LEVELS < 0.7 * filled < levels < 1000:
-            return Column(cells.name, "ignored", "identifier: most values differ")
+            return Column(cells.name, "ignored", "identifier: most values differ", role=ENTITY)
     order = sorted(counts, key=lambda key: (key != "", -counts[key], key))
     notes = [counted(levels, "level")]
     if many := len(order) > MAX_LEVELS:

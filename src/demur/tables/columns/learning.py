@@ -11,9 +11,12 @@ from demur.tables.columns.schema import Schema
 
 
 def with_effects(schema: Schema, batch: Batch, units: Array, seed: int) -> tuple[Schema, Batch]:
-    """The schema with its effects, and the training rows encoded with effects from the other folds."""
+    """The schema with its effects, and the training rows encoded with effects from the other folds.
+
+    If the rows are encoded already, that must be by this schema, and the effects are written into it.
+    """
     schema = replace(schema, effects={})
-    encoded, effects = schema.encode(batch.table), {}
+    encoded, effects = batch.encoded or schema.encode(batch.table), {}
     learned = [index for index, column in enumerate(schema.columns) if column.learned]
     left = batch.y if batch.imputed is None else batch.imputed
     left = _unexplained(encoded.matrix[:, ~np.isin(schema.sources, learned)], left) if learned else left

@@ -21,7 +21,7 @@ from demur.tables.columns.debris import UNNAMED
 from demur.tables.columns.effects import Effect, terms_of
 from demur.tables.columns.encoding import encode, identity, lone_rows, plain_features
 from demur.tables.columns.forms import as_trained, with_form
-from demur.tables.columns.infer import Context, as_category, infer_column, remeasure
+from demur.tables.columns.infer import Context, infer_column, remeasure
 from demur.tables.columns.names import find_column, fold, listing
 from demur.tables.columns.spelling import Speller, present
 from demur.tables.encoded import BadCells, Encoded
@@ -86,12 +86,13 @@ class Schema:
 
         some_named = not all(unnamed)
         columns = tuple(inferred(*placed) for placed in enumerate(table.names))
+        context = replace(context, proven=frozenset(c for one in columns for c in one.missing) - {*missing})
+        columns = tuple(
+            inferred(i, table.names[i]) if c.kind == "number" and {c.low, c.high} & context.proven else c
+            for i, c in enumerate(columns)
+        )
         if len({column.name for column in columns}) < len(columns):
             raise ValueError("Two columns have the same name but for padding. Rename one.")
-        if all(column.kind == "ignored" for column in columns):
-            columns = tuple(
-                as_category(c, table.cells(i)) if c.role == ENTITY else c for i, c in enumerate(columns)
-            )
         if all(column.kind == "ignored" for column in columns):
             # A user's own estimator may read text, and its rows must then be told apart by that.
             texts = [name not in asked and _is_text(table, i) for i, name in enumerate(table.names)]
@@ -134,31 +135,20 @@ class Schema:
         )
         return replace(self, columns=tuple(plain), effects={})
 
-    @property
-    def entities(self) -> list[int]:
-        return [i for i, column in enumerate(self.columns) if column.role == ENTITY]
-
-    def without_entities(self, X: Foreign, kept: Collection[int] = ()) -> "Schema":
-        """The same, with each column of entities but those `kept` read as a category."""
-        categories = {
-            i: as_category(self.columns[i], self.cells(X, i)) for i in self.entities if i not in kept
-        }
-        return self.with_columns(categories)
-
     def with_columns(self, changed: Mapping[int, Column]) -> "Schema":
         columns = tuple(changed.get(i, column) for i, column in enumerate(self.columns))
         return replace(self, columns=columns) if changed else self
 
-    def identity(self, X: Foreign) -> dict[int, Array]:
-        """The `identity` of each column in use, by its place."""
+    def identity(self, X: Foreign, columns: Collection[int] | None = None) -> dict[int, Array]:
+        """The `identity` of these columns, or of all in use, by their places."""
         table = self.table(X)
-        places = self.positions(table)
+        places = self.positions(table, wanted=columns or ())
         return {
             i: identity(
                 self._respelled(i, table), table.cells(places[i]) if i in places else c.repeated(table.rows)
             )
             for i, c in enumerate(self.columns)
-            if c.kind != "ignored"
+            if (c.kind != "ignored" if columns is None else i in columns)
         }
 
     def row_hashes(self, X: Foreign) -> Array:
@@ -179,23 +169,20 @@ class Schema:
             return int(column)
         return names.index(find_column(names, str(column)))
 
-    def allowing(self, X: Foreign) -> tuple["Schema", Array]:
-        """Allow for the novelty that is ordinary among the training rows X, as it is in a wide table.
-
-        Also return which of them would be unfamiliar even so, had they been left out.
-        """
+    def allowing(self, X: Foreign) -> "Schema":
+        """Allow for the novelty that is ordinary among the training rows X, as it is in a wide table."""
         table = Table(X)
         counts, columns = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int)), Counter[str]()
         for index, position in self.positions(table).items():
             for kind, rows in lone_rows(self._respelled(index, table), table.cells(position)):
                 counts[kind][rows] += 1
                 columns[kind] += bool(len(rows))
-        allowed, lone = {}, np.zeros(table.rows, dtype=bool)
-        for kind, count in counts.items():
-            if columns[kind] > _FEW and np.count_nonzero(count) > max(_FEW, _OFTEN * table.rows):
-                allowed[kind] = int(np.quantile(count, 1 - _RARELY, method="higher"))
-            lone |= count > allowed.get(kind, 0)
-        return replace(self, allowed=allowed), lone
+        allowed = {
+            kind: int(np.quantile(count, 1 - _RARELY, method="higher"))
+            for kind, count in counts.items()
+            if columns[kind] > _FEW and np.count_nonzero(count) > max(_FEW, _OFTEN * table.rows)
+        }
+        return replace(self, allowed=allowed)
 
     @cached_property
     def names(self) -> list[str]:
@@ -361,10 +348,9 @@ class Schema:
         used = {i: c.name for i, c in enumerate(self.columns) if c.kind != "ignored" or i in wanted}
         if self._by_name(table):
             where = {name: i for i, name in enumerate(table.names)}
-            places, varied = {}, not all(self.columns[i].is_constant for i in used)
+            places, varied = {}, not all(self.columns[i].is_optional for i in used)
             for i, name in used.items():
-                # A constant taught the model nothing, so it is checked only where it is given.
-                with suppress(ValueError) if varied and self.columns[i].is_constant else nullcontext():
+                with suppress(ValueError) if varied and self.columns[i].is_optional else nullcontext():
                     places[i] = where[name] if name in where else self._find(table, name)
             return places
         if len(table.names) != len(self.columns):
@@ -387,12 +373,9 @@ class Schema:
 
 
 def _assumed(column: Column, rows: int) -> Cells:
-    warnings.warn(
-        f"There is no column {column.name!r}. It is taken to be {column.repeated(1)[0]!r}, "
-        "as in every training row.",
-        DemurWarning,
-        stacklevel=5,
-    )
+    taken = f"It is taken to be {column.repeated(1)[0]!r}, as in every training row."
+    taken = "Each row is taken to be from a new one." if column.role == ENTITY else taken
+    warnings.warn(f"There is no column {column.name!r}. {taken}", DemurWarning, stacklevel=5)
     return column.repeated(rows)
 
 

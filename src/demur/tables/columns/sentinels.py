@@ -1,11 +1,12 @@
 """Numbers that stand for a missing value, such as -9.99 or 9999."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from numbers import Real
 
 import numpy as np
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 
 _DEPTH = 3  # codes at one end, as with -7, -8 and -9 in a survey
 _USUAL = re.compile(
@@ -15,8 +16,25 @@ _USUAL = re.compile(
 _NINES = (-99999.0, -9999.0, -999.0)
 
 
-def plain_codes(values: Array) -> tuple[float, ...]:
-    """The numbers that can only be codes: the usual ones, and -1 among much larger amounts.
+def check_codes(missing: Foreign) -> tuple[float, ...]:
+    """The argument `missing`: a number, or several."""
+    codes = list(missing) if isinstance(missing, Iterable) else [] if missing is None else [missing]
+    if not all(isinstance(code, Real) and np.isfinite(float(code)) for code in codes):
+        raise ValueError(
+            f"missing must list the numbers that stand for a gap, such as [-999], not {missing!r}."
+        )
+    return tuple(map(float, codes))
+
+
+def certain_codes(values: Array) -> tuple[float, ...]:
+    """The `likely_codes` that cannot be real: negative among amounts, or the end of what a machine holds."""
+    codes = likely_codes(values)
+    amounts = bool(codes) and not (values[~among_codes(values, codes)] < 0).any()
+    return tuple(code for code in codes if (amounts and code < 0) or abs(code) >= 2**31 - 1)
+
+
+def likely_codes(values: Array) -> tuple[float, ...]:
+    """The numbers that look like codes: the usual ones, and -1 among much larger amounts.
 
     A cap is a round positive number that the other values run up to, so it is never one. Nor is 0.
     """

@@ -24,6 +24,7 @@ from demur.tables.columns.roles import (
     read_order,
 )
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.sentinels import check_codes
 from demur.tables.columns.targets import read_targets, target_column
 from demur.tables.files import passes
 from demur.tables.files.followed import LATER, followed
@@ -102,7 +103,11 @@ class LabelledFile:
         day_first: bool | None = None,
     ) -> None:
         layout = Layout(sheet, header, delimiter, encoding, decimal, day_first)
-        file, missing, self._scheduler = open_table(path, layout, expect=[WANTED]), tuple(missing), scheduler
+        file, missing, self._scheduler = (
+            open_table(path, layout, expect=[WANTED]),
+            check_codes(missing),
+            scheduler,
+        )
         self.names = names = file.names
         try:
             targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
@@ -169,6 +174,7 @@ class LabelledFile:
             origin=origin,
             targets=tuple(c.name for c in several),
             assumptions=("gaps",) if len(unlabelled) > 0.01 * len(frame) else sample.assumptions,
+            pinned=tuple(i for i, column in enumerate(schema.columns) if column.name in kinds),
         )
 
     def draw(self, seed: int = 0) -> source.Sample:

@@ -23,6 +23,7 @@ class OnDask:
     X: Foreign
     columns: dict[str, Any]
     keep_codes: bool = False
+    missing: tuple[float, ...] = ()
 
     @cached_property
     def _table(self) -> Partitions:
@@ -34,8 +35,8 @@ class OnDask:
         given: list[Any] = [None if column[0] is None else np.concatenate(column) for column in columns]
         batch = Batch.labelled(X, **dict(zip(self.columns, given, strict=True)))
         batch = replace(batch, position=sample_positions(total, source.SAMPLE, seed))
-        schema = Schema.infer(X, keep_codes=self.keep_codes)
-        return source.Sample.of(batch, schema, total).named(self.columns["y"], self.keep_codes)
+        schema = Schema.infer(X, missing=self.missing, keep_codes=self.keep_codes)
+        return source.Sample.of(batch, schema, total).named(self.columns["y"], self.keep_codes, self.missing)
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return self._table.total(partial(_summarise, list(self.columns), summarise))

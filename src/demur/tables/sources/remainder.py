@@ -13,6 +13,7 @@ from demur.solvers.rows import Rows
 from demur.tables.batch import Batch
 from demur.tables.cluster import Subtotal, require
 from demur.tables.columns.schema import Schema
+from demur.tables.links import Link
 from demur.tables.seen import Bloom, hashes_of
 from demur.tables.sources.lazy import OnDask
 from demur.tables.sources.screening import without_codes
@@ -22,24 +23,27 @@ from demur.tables.units import Units
 
 @dataclass(frozen=True)
 class SetAside:
-    """The calibration rows, and whatever goes with them: their copies, replicates and groups."""
+    """The calibration rows, and whatever goes with them: their copies, replicates, groups and clusters."""
 
     positions: Array
     hashes: Array
     groups: Array | None
+    links: tuple[Link, ...]
 
     @classmethod
-    def of(cls, sample: Batch, units: Units, held: Array) -> "SetAside":
+    def of(cls, sample: Batch, units: Units, held: Array, links: tuple[Link, ...]) -> "SetAside":
+        """The `links` remember the rows `held`."""
         hashes = hashes_of(sample.X, sample.y)[units.equal != "replicates"]
         # A row that others equal by chance is known by its position alone.
         lone = np.unique(hashes[held][units.sharing(hashes)[held] == 1])
-        return cls(
-            sample.position[held], lone, None if sample.group is None else np.unique(sample.group[held])
-        )
+        groups = None if sample.group is None else np.unique(sample.group[held])
+        return cls(sample.position[held], lone, groups, links)
 
-    def holds(self, batch: Batch, features: Array, labelled: Array) -> Array:
+    def holds(self, schema: Schema, batch: Batch, features: Array, labelled: Array) -> Array:
         held = _among(batch.position, self.positions) | _among(features, self.hashes)
         held |= _among(labelled, self.hashes)
+        for link in self.links:
+            held |= ~link.is_new(schema, batch)
         return held if self.groups is None else held | _among(batch.group, self.groups)
 
 
@@ -62,7 +66,7 @@ class _Summary:
 class Remainder:
     """A `Stream` of about `count` rows, of which `drawn` are a sample. `passed` remembers each pass.
 
-    `prepare` does to each encoded batch what was done to the sample: it names the groups, and imputes limits.
+    `prepare` does to each encoded batch what was done to the sample: it imputes limits, and takes logs.
     """
 
     source: Source
@@ -113,7 +117,7 @@ def _summarise(
 ) -> Subtotal:
     batch = prepare(batch.with_encoding(schema.encode(batch.table)))
     features, labelled = hashes_of(batch.X, batch.y)
-    kept = is_readable(batch) & ~aside.holds(batch, features, labelled)
+    kept = is_readable(batch) & ~aside.holds(schema, batch, features, labelled)
     kept &= (batch.rows.w > 0) & ~np.isnan(without_codes(batch.truth, [schema.target_codes]).value)
     if not kept.any():
         return Subtotal()

@@ -27,7 +27,7 @@ class Sample:
     """Readable rows, encoded and in their order: all of a source's, or a random sample of about `total`.
 
     `doubts` are what the user should hear about them. `targets` name the columns of y, if there are several.
-    `codes` stood for a missing value in each.
+    `codes` stood for a missing value in each. The user gave the kinds of the `pinned` columns.
     """
 
     batch: Batch
@@ -38,6 +38,7 @@ class Sample:
     targets: tuple[Name, ...] = ()
     assumptions: tuple[str, ...] = ()
     codes: tuple[Codes, ...] = ()
+    pinned: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, batch: Batch, schema: Schema, total: int) -> "Sample":
@@ -61,11 +62,13 @@ class Sample:
         doubts = dropped(batch.position[~good], why, len(good) < total)
         return cls(batch[good], schema, round(total * good.mean()), doubts)
 
-    def named(self, y: Foreign, keep_codes: bool) -> "Sample":
+    def named(self, y: Foreign, keep_codes: bool, missing: Codes) -> "Sample":
         """The same `screened`, with the names that the y of a call has."""
         several = target_names(y) if self.batch.y.ndim == 2 else ()
         name, features = name_of(y).strip(), tuple(column.name for column in self.schema.columns)
-        sample = replace(self, targets=several).screened(list(map(str, several)) or [name or "y"], keep_codes)
+        sample = replace(self, targets=several).screened(
+            list(map(str, several)) or [name or "y"], keep_codes, missing
+        )
         # A target with a feature's name was made from it, as tomorrow's value is, and is not that column.
         if not name or several or fold(name) in map(fold, features):
             return sample
@@ -76,7 +79,7 @@ class Sample:
         """The same without the true values that are codes for a gap, and with a note on each code."""
         batch, schema, total, doubts = self.batch, self.schema, self.total, self.doubts
         assumed = self.assumptions
-        codes = [given if keep_codes else given + detected for detected in target_codes(batch.truth)]
+        codes = [given] * len(targets) if keep_codes else target_codes(batch.truth, targets, given)
         batch = batch.with_truth(without_codes(batch.truth, codes))
         if not (known := batch.truth.known).all() and any(codes):
             doubts += dropped(batch.position[~known], "whose true value is a code for a gap", not self.whole)
@@ -111,14 +114,15 @@ class InMemory:
     X: Foreign
     columns: dict[str, Any]
     keep_codes: bool = False
+    missing: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "X", as_training_table(self.X))
 
     def draw(self, seed: int) -> Sample:
-        schema = Schema.infer(self.X, keep_codes=self.keep_codes)
+        schema = Schema.infer(self.X, missing=self.missing, keep_codes=self.keep_codes)
         batch = Batch.labelled(self.X, **self.columns)
-        return Sample.of(batch, schema, len(batch)).named(self.columns["y"], self.keep_codes)
+        return Sample.of(batch, schema, len(batch)).named(self.columns["y"], self.keep_codes, self.missing)
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return summarise(Batch.labelled(self.X, **self.columns))

@@ -33,6 +33,7 @@ class OneTarget:
             round(drawn.total * len(batch) / len(drawn.batch)),
             origin=drawn.origin and replace(drawn.origin, target=drawn.origin.targets[self.index]),
             assumptions=("gaps",) if gaps or (self.together and np.isnan(drawn.batch.y).any()) else (),
+            pinned=drawn.pinned,
         )
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:

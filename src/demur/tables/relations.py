@@ -1,0 +1,143 @@
+"""Which rows count once, and which a model has seen. Every step that counts labelled rows asks this."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from demur._utils import Array, Foreign
+from demur._utils.options import option
+from demur.solvers.rows import group_codes
+from demur.tables.batch import Batch
+from demur.tables.columns.cells import label
+from demur.tables.columns.column import ENTITY, checksum
+from demur.tables.columns.schema import Schema
+from demur.tables.links import Link, SharedValues
+from demur.tables.seen import Seen
+from demur.tables.units import Units, joined, units_of
+
+
+@dataclass(frozen=True)
+class Relations:
+    """What a fit found out about its rows.
+
+    Attributes
+    ----------
+    seen, calibrated : memories of the rows that trained the model, and of each set that has calibrated it
+    once : the links whose clusters count once. The promise is for new ones
+    apart : the links whose known and new clusters each have a promise. A new one counts once
+    groups : checksums of the labels of the groups that trained it, if it was given any
+    needs_groups : whether other rows must be given theirs, since no column has them
+    """
+
+    seen: Seen
+    calibrated: tuple[Seen, ...] = ()
+    once: tuple[Link, ...] = ()
+    apart: tuple[Link, ...] = ()
+    groups: Array | None = None
+    needs_groups: bool = False
+
+    def remembering(self, once: tuple[Link, ...], schema: Schema, trained: Batch) -> "Relations":
+        """The same, knowing the groups of the rows that `trained` the model, and their clusters."""
+        groups = None if trained.group is None else np.unique(_checksums(trained.group))
+        return replace(
+            self,
+            once=tuple(link.remembering(schema, trained) for link in once),
+            groups=groups if _has_groups(trained) else None,
+            needs_groups=_has_groups(trained) and not spelling(schema, trained),
+        )
+
+    def calibrated_on(self, schema: Schema, batch: Batch, units: Units) -> "Relations":
+        needs_groups = _has_groups(batch) and not (self.once and spelling(schema, batch))
+        return replace(self, calibrated=(*self.calibrated, Seen.of(batch, units)), needs_groups=needs_groups)
+
+    def check_groups(self, groups: Foreign) -> None:
+        if groups is None and self.needs_groups:
+            raise ValueError(
+                f"The earlier rows had groups. Give these theirs with {option('groups')}, "
+                f"or {option('groups', False)} if they are independent."
+            )
+
+    def units(self, schema: Schema, batch: Batch, copies: bool | None) -> Units:
+        """The rows that count once when a promise is tested."""
+        units = linked(units_of(schema, batch, copies), self.once, schema, batch)
+        for link in self.apart:
+            codes = np.where(
+                link.is_new(schema, batch), link.codes(schema, batch), -1 - np.arange(len(batch))
+            )
+            units = replace(units, codes=joined(units.codes, codes), grouped=True)
+        return units
+
+    def fresh(
+        self, schema: Schema, batch: Batch, copies: bool | None, testing: bool
+    ) -> tuple[Array, tuple[str, ...]]:
+        """Mark the rows that the model has not seen, nor any of their unit, and give a note on the rest.
+
+        For `testing` the promise, rows that calibrated it have been seen too.
+        """
+        units = linked(units_of(schema, batch, copies), self.once, schema, batch)
+        memories = (self.seen, *self.calibrated) if testing else (self.seen,)
+        overlaps = [seen.overlap(batch.X, batch.y, units) for seen in memories]
+        did, remedy = (
+            ("trained the model or calibrated it", "Evaluate")
+            if testing
+            else ("trained the model", "Calibrate")
+        )
+        if not all(overlap.separable for overlap in overlaps):
+            raise ValueError(
+                f"About {max(overlap.share for overlap in overlaps):.0%} of these rows {did}, and they "
+                f"cannot be told from those that are equal by chance. {remedy} on fresh rows alone."
+            )
+        known = {f"equal rows that {did}": np.any([overlap.rows for overlap in overlaps], axis=0)}
+        if copies is not False and (replicates := self.seen.feature_overlap(batch.X)).separable:
+            known["have the features of rows that trained the model"] = replicates.rows
+        if self.groups is not None and batch.group is not None:
+            known["are in groups that trained the model"] = np.isin(_checksums(batch.group), self.groups)
+        for link in self.once:
+            known[f"share their {link.name} with rows that trained the model"] = ~link.is_new(schema, batch)
+        fresh = ~np.isin(units.codes, units.codes[np.any([*known.values()], axis=0)])
+        if fresh.all():
+            return fresh, ()
+        finding = (
+            f"{(~fresh).sum():,} of these {len(fresh):,} rows {max(known, key=lambda how: known[how].sum())}"
+        )
+        if fresh.sum() < (1 if testing else max(1, len(fresh) // 10)):
+            raise ValueError(f"{finding}, so they say nothing of new rows. {remedy} on fresh rows.")
+        return fresh, (f"{finding}, and are left out.",)
+
+    def unit_hashes(self, schema: Schema, X: Foreign) -> Array:
+        """For each row a hash of the coarsest cluster that counts once for it, in any table, or 0."""
+        hashes = np.zeros(len(batch := Batch(X)), dtype=np.uint64)
+        for link, always in [*((link, True) for link in self.once), *((link, False) for link in self.apart)]:
+            if isinstance(link, SharedValues):
+                own = link.hashes(schema, X)
+                hashes = np.where((own != 0) & (always or link.is_new(schema, batch)), own, hashes)
+        return hashes
+
+
+def linked(units: Units, links: tuple[Link, ...], schema: Schema, batch: Batch) -> Units:
+    """The units, with the clusters of these links joined."""
+    for link in links:
+        units = replace(units, codes=joined(units.codes, link.codes(schema, batch)), grouped=True)
+    return units
+
+
+def _has_groups(batch: Batch) -> bool:
+    return batch.group is not None and len(set(batch.group.tolist())) < len(batch)
+
+
+def _checksums(groups: Array) -> Array:
+    labels, codes = np.unique(groups, return_inverse=True)
+    return np.array([checksum(label(text)) for text in labels.tolist()], dtype=np.uint32)[codes]
+
+
+def spelling(schema: Schema, batch: Batch) -> tuple[SharedValues, ...]:
+    """A link on the column of names that is the given groups over again, if there is one."""
+    if batch.group is None:
+        return ()
+    groups = group_codes(batch.group)
+    for i, column in enumerate(schema.columns):
+        if (column.kind == "category" and len(column.levels) > groups.max()) or column.role == ENTITY:
+            codes = (link := SharedValues.of(schema, (i,))).codes(schema, batch)
+            if np.array_equal(codes, groups):
+                return (link,)
+    return ()
