@@ -63,9 +63,8 @@ class SelectiveRegressor(Certified):
         expected error. The others are the pointwise bound, the distance to the nearest training row, and
         your function from X to a score for each row.
     calibration : "auto", "holdout" or "loo"
-        "holdout" sets rows aside, and is exact. "loo" trains on them all, tries a refit on each of five
-        folds, and is approximate.
-        "auto" is "holdout" from 4,000 independent rows.
+        "holdout" sets rows aside, and is exact. "loo" trains on them all, tries a refit on each of four
+        to eight folds, and is approximate. "auto" is "holdout" from 4,000 independent rows.
     each : column of X, or "prediction", optional
         Make the promise for each of its values, or for five bands if it has many numbers, all at once.
     together : bool

@@ -234,7 +234,7 @@ def _best_start(counts: Array, allowed: Array, expected: Array, reliability: flo
     the draws allow the risks to be off by a third or so, and the surest rows to be less sure than they seem.
     """
     rng, sizes = np.random.default_rng(0), np.diff(counts, prepend=0).astype(int)
-    factor, floor = rng.lognormal(-0.15, 0.3, (_DRAWS, 1)), rng.exponential(0.1, (_DRAWS, 1))
+    factor, floor = rng.lognormal(0, 0.3, (_DRAWS, 1)), rng.exponential(0.1, (_DRAWS, 1))
     chances = factor * np.diff(expected, prepend=0) / sizes + floor * (1 - reliability)
     passed = np.cumsum(rng.binomial(sizes, chances.clip(0, 1)), axis=1) <= allowed
     reached = np.zeros((_DRAWS, len(counts) + 1))

@@ -81,7 +81,9 @@ def find_links(
     apart: list[Link] = []
     for link in () if in_time or copies is False else search.samples():
         codes = link.codes(schema, search.batch)
-        if isinstance(link, NearCopies) and len(codes) >= _SCANS * search.share * _count(codes):
+        # A few scans of a sample are all that it gets. A mix that is tried at several ages is met again.
+        scans = len(codes) < _SCANS * search.share * _count(codes) and not search.varies_within(link, codes)
+        if isinstance(link, NearCopies) and not scans:
             apart.append(link)
         else:
             once.append(link)
@@ -151,6 +153,16 @@ class _Search:
         fine_grained = self._are_clusters(codes) and len(codes) < _VISITS * _count(codes)
         if fine_grained and any(_alike_where_equal(y, placed[rows]) for placed in points):
             yield SharedTruth()
+
+    def varies_within(self, link: Link, codes: Array) -> bool:
+        """Whether most rows differ from their company in a column that the link does not read."""
+        rest = [
+            values
+            for i, values in self._cells.items()
+            if i not in link.columns and self.schema.columns[i].features
+        ]
+        cells = _count(_cells_of(codes, partition(np.column_stack([np.zeros(len(codes)), *rest]))))
+        return 2 * cells > len(codes) + _count(codes)
 
     def shared_values(self, names_only: bool) -> Iterator[SharedValues]:
         """Each column whose values recur, and all columns but one."""
