@@ -96,6 +96,71 @@ def entities(known, rng, n):
     return Case(X.assign(y=values(rng, X) + own[who]), new, values(rng, new, DRAWS) + extra)
 
 
+def wide(width, rng, n):
+    """Even noise, under which no row can be surer than another."""
+    X = pd.DataFrame(rng.normal(size=(n // 2 + NEW, width))).add_prefix("x")
+    mean = 20 + 0.7 * X.iloc[:, :3].sum(axis=1).to_numpy()
+    truth = mean + rng.standard_normal((DRAWS, len(X)))
+    return Case(X[:-NEW].assign(y=truth[0, :-NEW]), X[-NEW:], truth[:, -NEW:])
+
+
+def near_copies(rng, n):
+    case = replicates(rng, n)
+    case.labelled[list("abc")] += rng.normal(0, 0.002, (len(case.labelled), 3))
+    return case
+
+
+def scans(rng, n):
+    """Three scans of each sample, each with a baseline of its own, and one reference value."""
+    bands = np.exp(-(((np.arange(60) - np.linspace(5, 55, 12)[:, None]) / 4) ** 2))
+
+    def scanned(amounts):
+        baseline = rng.normal(0, 0.2, (len(amounts), 1)) + rng.normal(0, 0.01, (len(amounts), 60))
+        return pd.DataFrame(amounts @ bands + baseline).add_prefix("nm")
+
+    old, new = rng.uniform(size=(n // 2, 12)), rng.uniform(size=(NEW, 12))
+    at, y = rng.permutation(np.repeat(np.arange(n // 2), 3)), 10 + 5 * old[:, 3] + rng.normal(size=n // 2)
+    truth = 10 + 5 * new[:, 3] + rng.standard_normal((DRAWS, NEW))
+    return Case(scanned(old[at]).assign(y=y[at].round(2)), scanned(new), truth)
+
+
+def places(columns, known, rng, n):
+    """`columns` gives the numbers that name each of so many places, which each add to the target."""
+    count = n // 4
+    names, own = columns(rng, count + NEW), rng.normal(0, 2.5, count)
+    at = rng.permutation(np.repeat(np.arange(count), 6))
+    later = rng.integers(count, size=NEW) if known else count + np.arange(NEW)
+    X, new = (features(rng, len(i)).assign(**{k: v[i] for k, v in names.items()}) for i in (at, later))
+    extra = own[later] if known else rng.normal(0, 2.5, (DRAWS, NEW))
+    return Case(X.assign(y=values(rng, X) + own[at]), new, values(rng, new, DRAWS) + extra)
+
+
+def postcodes(rng, n):
+    return {"area": 10_000 + rng.choice(90_000, n, replace=False)}
+
+
+def sites(rng, n):
+    return {name: rng.uniform(40, 50, n).round(4) for name in ("north", "east")}
+
+
+def runs(rng, n):
+    """Each run is measured at five doses, and has an error of its own."""
+    X, new = features(rng, n // 3), features(rng, NEW).assign(dose=rng.integers(5, size=NEW))
+    table = X.assign(y=values(rng, X)).loc[X.index.repeat(5)].assign(dose=np.tile(np.arange(5), len(X)))
+    table["y"] += table["dose"] + rng.normal(0, 0.2, len(table))
+    truth = values(rng, new, DRAWS) + new["dose"].to_numpy() + rng.normal(0, 0.2, (DRAWS, NEW))
+    return Case(table.sample(frac=1, random_state=rng), new, truth)
+
+
+def total_losses(rng, n):
+    """Returns, of which some are really -100."""
+    X, new = features(rng, n), features(rng, NEW)
+    y, truth = (
+        np.where(rng.random(v.shape) < 0.04, -100, v - 25) for v in (values(rng, X), values(rng, new, DRAWS))
+    )
+    return Case(X.assign(y=y), new, truth, "--keep-codes")
+
+
 def censored(rng, n):
     X, new = features(rng, n), features(rng, NEW)
     y = values(rng, X) + 30 * (rng.random(n) < 0.5 * (X["c"] > 0.85))
@@ -146,12 +211,21 @@ def numbers(name, rng, n):
     return Case(X.assign(y=y, batch=groups), new, truth, "--group batch")
 
 
-def real(data, name, rng, n):
+def real(name, data, rng, n):
     X, y = frame(data, name)
     order = rng.permutation(len(y))
     return Case(
         X.iloc[order[:n]].assign(y=y[order[:n]]), X.iloc[order[n : n + 9000]], y[None, order[n : n + 9000]]
     )
+
+
+def new_runs(data, rng, n):
+    """`airfoil`, judged on the runs that were not drawn."""
+    X, y = frame(data, "airfoil")
+    run = X.groupby(list(X.columns[1:])).ngroup().to_numpy()
+    drawn = rng.permutation(run.max() + 1)[run] < 75
+    old, new = (rng.permutation(np.flatnonzero(side)) for side in (drawn, ~drawn))
+    return Case(X.iloc[old].assign(y=y[old]), X.iloc[new], y[None, new])
 
 
 def _name(function):
@@ -167,5 +241,13 @@ SIMULATED = {
     **{_name(f): f for f in (skewed, ratings, replicates, censored, missing_codes)},
     "new entities": partial(entities, False),
     "known entities": partial(entities, True),
+    **{f"{width} even columns": partial(wide, width) for width in (30, 100, 400)},
+    **{_name(f): f for f in (near_copies, scans, runs, total_losses)},
+    **{
+        f"{'known' if known else 'new'} {_name(f)}": partial(places, f, known)
+        for f in (postcodes, sites)
+        for known in (False, True)
+    },
     **{_name(f): f for f in (time_order, sorted_by_target, unreached_pool)},
 }
+REAL = {**{name: partial(real, name) for name in TABLES}, "new airfoil runs": new_runs}

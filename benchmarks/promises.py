@@ -8,6 +8,10 @@ model that finds time order claims nothing of later rows, and so breaks nothing.
 The trials of a line take turns to ask for 80% coverage, for a tolerance, and for a limit at the median. The
 tolerance is a tenth more than a pilot fit found for half the rows. Each trial also makes a shortlist of the
 new rows above the median, at 80% precision.
+
+The gap is a sharper check. Among the surest 40% of the evidence, and the new rows that are scored as well,
+it is the new rows' share of misses at the pilot's tolerance less the evidence's. Above 0, the evidence
+flatters the model. It is a mean over the trials, with its standard error.
 """
 
 import shlex
@@ -27,7 +31,7 @@ REQUESTS = ("coverage", "tolerance", "limit")
 
 
 def draw(data, name, rows, seed):
-    kind = audited.SIMULATED.get(name) or partial(audited.real, data, name)
+    kind = audited.SIMULATED.get(name) or partial(audited.REAL[name], data)
     return kind(np.random.default_rng([seed, *name.encode()]), rows)
 
 
@@ -51,8 +55,23 @@ def pilot(data, name, rows, model):
     return 1.1 * min(found, 2 * case.truth.std()), float(np.median(case.truth)) + 1e-6
 
 
+def gap(model, case, tolerance):
+    """Against the evidence on the kind of cluster, known or new, that most of the new rows are from."""
+    evidence, rows = model.state_.heads[0].evidence, model.state_.assess(case.new)[0].rows
+    kind = np.bincount(rows.novelties).argmax()
+    evidence = evidence.of_novelty(kind)
+    if len(evidence) < 30 or evidence.pool or evidence.time is not None:
+        return np.nan
+    cut = np.quantile(evidence.rows.uncertainty, 0.4, method="lower")
+    old, new = evidence.rows.uncertainty <= cut, (rows.uncertainty <= cut) & (rows.novelties == kind)
+    if not new.any():
+        return np.nan
+    missed = np.abs(np.array(evidence.truth.ends) - evidence.rows.prediction).max(axis=0) > tolerance
+    return (np.abs(case.truth - rows.prediction)[:, new] > tolerance).mean() - missed[old].mean()
+
+
 def trial(data, name, rows, flags, seed, tolerance, limit):
-    """The least share of right answers in any claim; the share answered; the share of false picks."""
+    """The least share of right answers in any claim, the share answered, false picks, and the gap."""
     asked = ("", f"--tolerance {tolerance}", f"--at-least {limit} --reliability 0.9")[seed % 3]
     case = draw(data, name, rows, seed)
     model = fit(case, f"{flags} {asked}")
@@ -63,13 +82,26 @@ def trial(data, name, rows, flags, seed, tolerance, limit):
         claims = [truth[:, said.verdict == "pass"] >= limit, truth[:, said.verdict == "fail"] < limit]
     picks = demur.shortlist(model, case.new, at_least=limit, precision=0.8).rows
     if model.promise_.stretches:
-        return 1.0, said.accepted.mean(), 0.0
+        return 1.0, said.accepted.mean(), 0.0, np.nan
     right = min((claim.mean() for claim in claims if claim.size), default=1.0)
-    return right, said.accepted.mean(), (truth[:, picks] < limit).mean() if len(picks) else 0.0
+    false = (truth[:, picks] < limit).mean() if len(picks) else 0.0
+    return right, said.accepted.mean(), false, gap(model, case, tolerance) if tolerance else np.nan
+
+
+def cells(found):
+    """The table's cells for some trials."""
+    broken, gaps = found[:, 0] < 0.9, 100 * found[np.isfinite(found[:, 3]), 3]
+    pooled = f"{gaps.mean():+.1f} ± {gaps.std(ddof=1) / np.sqrt(len(gaps)):.1f}" if len(gaps) > 1 else ""
+    return [
+        f"{broken.sum()} of {len(found)}",
+        f"{found[:, 1].mean():.0%}",
+        pooled,
+        f"{found[:, 2].mean():.0%}",
+    ]
 
 
 def main():
-    kinds = [*audited.SIMULATED, *audited.TABLES]
+    kinds = [*audited.SIMULATED, *audited.REAL]
     args = arguments(
         __doc__, kinds=kinds, rows=400, trials=60, model="blend", calibrations=["auto", "holdout"]
     )
@@ -86,21 +118,21 @@ def main():
             )
             found = np.array(parallel(trial, [(*case, seed, *fixed) for seed in range(args.trials)]))
             every[calibration].append(found)
-            lines[-1] += [
-                f"{(found[:, 0] < 0.9).mean():.1%} ({found[:, 1].mean():.0%})",
-                f"{found[:, 2].mean():.0%}",
-            ]
+            lines[-1] += cells(found)
         print(*lines[-1], sep=" | ", flush=True)
-    for turn, request in enumerate(REQUESTS):
-        lines.append([f"all, asked for a {request}"])
-        for found in (np.array(own)[:, turn::3] for own in every.values()):
-            lines[-1] += [
-                f"{(found[..., 0] < 0.9).mean():.1%} ({found[..., 1].mean():.0%})",
-                f"{found[..., 2].mean():.0%}",
-            ]
+    for request, turns in [
+        *((f"all, asked for a {r}", slice(i, None, 3)) for i, r in enumerate(REQUESTS)),
+        ("all", slice(None)),
+    ]:
+        lines.append([request])
+        for own in every.values():
+            lines[-1] += cells(np.array(own)[:, turns].reshape(-1, 4))
     print(f"\n{args.trials} trials of {args.rows} rows, with --model {args.model}\n")
     show(
-        ["data", *(c for own in args.calibrations for c in (f"{own}: broken (answered)", "false picks"))],
+        [
+            "data",
+            *(c for own in args.calibrations for c in (f"{own}: broken", "answered", "gap", "false picks")),
+        ],
         lines,
     )
 

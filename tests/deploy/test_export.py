@@ -181,14 +181,14 @@ def test_a_model_with_options_drawn_at_random_decides_alike(seed, tmp_path):
     assert_alike(model.fit(*table(300, seed)), X, tmp_path / "m.onnx", least=0)
 
 
-def test_the_offsets_of_entities_and_the_codes_for_a_gap_are_carried_over(tmp_path):
+def test_the_effects_of_entities_and_the_codes_for_a_gap_are_carried_over(tmp_path):
     rng = np.random.default_rng(0)
     patient, a, b = rng.integers(0, 160, 2000), rng.random(2000), rng.uniform(5, 9, 2000)
     X = pd.DataFrame({"patient_id": [f"P{i}" for i in patient], "a": a, "b": np.where(a < 0.1, -999.9, b)})
     y = 3 * a + rng.normal(size=160)[patient] + rng.normal(0, 0.05 + a / 3)
     known = np.flatnonzero(patient < 140)[:700]
     model = SelectiveRegressor(LeastSquares()).fit(X.iloc[known], y[known])
-    assert model.state_.models[0].offsets
+    assert len(model.promises_) == 2
     assert model.schema_.columns[2].missing
     assert_alike(model, X[1000:].astype({"b": np.float32}), tmp_path / "m.onnx")
 

@@ -241,7 +241,7 @@ def test_a_backtest_never_sees_the_future(kind):
     second = backtest(kind(LeastSquares()), X[shuffled], y[shuffled], order=shuffled, **pace)
     np.testing.assert_array_equal(first.decisions.upper[:300], second.decisions.upper[:300])
     assert first.ledger.rows == second.ledger.rows == 500
-    assert second.ledger.misses > first.ledger.misses
+    assert second.ledger.misses / second.ledger.answers > first.ledger.misses / first.ledger.answers
 
 
 def test_a_backtest_is_the_loop_that_a_user_would_write(model, tmp_path):

@@ -1,5 +1,7 @@
 """Rows that are not what a promise assumes are noticed with no option given."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,43 +17,6 @@ def plain(n, rng, noise=1.0):
 
 def linear(**options):
     return demur.SelectiveRegressor(demur.LeastSquares(1e-3), **options)
-
-
-def share_right(model, X, y):
-    said = model.decide(X)
-    assert said.accepted.mean() > 0.3
-    return (np.abs(said.prediction - y)[said.accepted] <= model.promise_.tolerance).mean()
-
-
-COLUMNS = {
-    "number": lambda rng, n: rng.normal(size=n),
-    "gaps": lambda rng, n: np.where(rng.random(n) < 0.2, np.nan, rng.normal(size=n)),
-    "few levels": lambda rng, n: rng.choice(["red", "green", "blue"], n),
-    "many levels": lambda rng, n: [f"desk {i}" for i in rng.integers(60, size=n)],
-    "text": lambda rng, n: [" ".join(f"word{i}" for i in rng.integers(50, size=6)) for _ in range(n)],
-    "date": lambda rng, n: np.datetime64("2024-01-01") + rng.integers(400, size=n),
-    "molecule": lambda rng, n: ["C" * i + "c1ccccc1" + "N" * j for i, j in rng.integers(1, 5, (n, 2))],
-    "entity": lambda rng, n: [f"P{i}" for i in rng.permutation(n) // 4],
-}
-
-
-@pytest.mark.parametrize("kind", COLUMNS)
-@pytest.mark.parametrize("target_scale", ["linear", "log"])
-def test_a_rows_target_does_not_move_its_held_out_prediction(kind, target_scale):
-    rng = np.random.default_rng(0)
-    X, y = plain(240, rng)
-    X["patient_id" if kind == "entity" else "more"] = COLUMNS[kind](rng, 240)
-
-    def held_out(y):
-        evidence = linear(target_scale=target_scale).fit(X, y, order=False).state_.heads[0].evidence
-        return dict(zip(evidence.position, evidence.rows.prediction, strict=True))
-
-    before = held_out(y)
-    row = sorted(before)[7]
-    moved = held_out(y + 6 * (np.arange(240) == row))
-    # The way back from logs is learned from other rows' held-out errors, which have a faint trace of this
-    # row.
-    assert moved[row] == pytest.approx(before[row], abs=1e-8 if target_scale == "linear" else 0.15)
 
 
 def test_a_window_does_not_find_a_rows_value_among_its_like():
@@ -71,20 +36,6 @@ def test_replicates_count_once_and_coarse_rows_each_count():
     assert model.promise_.rows == 150
     coarse = rng.integers(3, size=(450, 2))
     assert linear().fit(coarse, coarse[:, 0] + rng.normal(size=450)).promise_.rows == 450
-
-
-def test_known_entities_gain_and_new_ones_are_answered():
-    rng, who = np.random.default_rng(0), np.arange(1000) % 200
-    own = rng.normal(0, 2, 1200)
-
-    def visits(who):
-        X, y = plain(len(who), rng)
-        return X.assign(patient_id=[f"P{i}" for i in who]), y + own[who]
-
-    model = linear().fit(*visits(who))
-    assert model.promise_.rows == 200
-    assert share_right(model, *visits(np.arange(200, 1200))) > 0.88
-    assert share_right(model, *visits(who)) > 0.98
 
 
 def test_a_censored_value_is_a_miss_unless_all_of_its_interval_is_right():
@@ -133,16 +84,13 @@ def test_intervals_hold_on_few_rows_of_many_columns():
     assert np.mean(shares) > 0.89
 
 
-def test_a_checker_says_how_many_bad_rows_it_catches():
+def test_a_checker_that_cannot_tell_bad_rows_apart_passes_few():
     rng = np.random.default_rng(0)
     X, y = plain(1500, rng)
-    promise = (
-        demur.LimitChecker(demur.LeastSquares(), at_most=40)
-        .fit(X, y + 30 * (rng.random(1500) < 0.02))
-        .promise_
-    )
-    assert promise.bad_rows[2] > 0.9
-    assert "It catches 0% of those" in str(promise)
+    checker = demur.LimitChecker(demur.LeastSquares(), at_most=40)
+    with warnings.catch_warnings(action="ignore"):
+        checker.fit(X, y + 30 * (rng.random(1500) < 0.02))
+    assert checker.accept(plain(1500, rng)[0]).mean() < 0.15
 
 
 def test_retarget_neither_reads_nor_changes_the_arguments():

@@ -45,7 +45,7 @@ def test_the_counts_are_those_of_decide(model):
 
 
 def test_a_shift_in_one_group_is_found(model):
-    X, y = table(400, 1)
+    X, y = table(1200, 1)
     result = demur.evaluate(model, X, y + (X["shop"] == "south"), by=X["shop"])
     assert result.verdict == "broken"
     assert [(group.label, group.verdict) for group in result.groups] == [

@@ -38,7 +38,7 @@ def audit(monkeypatch):
 def test_the_default_promise_holds_and_answers_many_rows(audit, turn, kind):
     flags = "--holdout" if turn % 4 == 0 else ""
     limit = float(audit.np.median(audit.draw(None, kind, 40, 0).truth)) + 1e-6
-    right, answered, false_picks = audit.trial(None, kind, 300, flags, 3 * turn, None, limit)
+    right, answered, false_picks, _ = audit.trial(None, kind, 300, flags, 3 * turn, None, limit)
     assert right > 0.885  # one true promise in twenty may fall a little short
     assert answered > 0.6
     assert false_picks < 0.33

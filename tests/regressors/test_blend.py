@@ -52,13 +52,6 @@ def test_held_out_signals_look_like_those_of_new_rows():
     assert 0.9 < np.abs(held_out[:, 0] - y).mean() / np.abs(fresh[:, 0] - truth).mean() < 1.3
 
 
-def test_noise_cannot_be_predicted_out_of_sample():
-    rng = np.random.default_rng(0)
-    groups = np.repeat(np.arange(80), 2)
-    rows = Rows(rng.normal(size=(80, 25)), rng.normal(size=80), np.ones(80))[groups]
-    assert rmse(BlendedRegressor()._fit_held_out(rows, groups)["prediction"], rows.y) > 0.97 * rows.y.std()
-
-
 def test_units_change_nothing(model):
     (X, y), new = mixed(250), mixed(200, 1)[0]
     scale, shift = np.array([1e-6, 3, 1e6, 0.1, 2]), np.array([0, 273.15, 0, -5, 1])

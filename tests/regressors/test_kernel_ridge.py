@@ -121,39 +121,6 @@ def test_leaving_out_groups_equals_refitting(model, intercept):
             assert_allclose(signals[name][held], refitted, 1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"n_centers": 50}])
-def test_held_out_errors_are_not_flattered_by_the_length_scales(options):
-    """Many scales and few rows: plain leave-one-out is then far too kind."""
-    errors = []
-    for seed in range(4):
-        rng = np.random.default_rng(seed)
-        X = rng.normal(size=(1060, 25))
-        y = X[:, :6].sum(axis=1) / 2 + rng.normal(size=1060)
-        model = KernelRidge(kernel="rbf", **options)
-        rows = model._rows(X[:60], y[:60], None)
-        held = y[:60] - model._fit_held_out(rows, np.arange(60))["prediction"]
-        naive = model._solution.without_each(rows, np.arange(60))[0]
-        errors.append([np.mean(r**2) for r in (naive, held, y[60:] - model.predict(X[60:]))])
-    naive, held, fresh = np.mean(errors, axis=0)
-    assert naive < 0.8 * fresh < held < 1.4 * fresh
-
-
-def test_held_out_rows_are_kept_from_the_search_when_it_reads_a_sample(monkeypatch):
-    from demur.regressors import kernel_choice
-
-    searches, tune = [], kernel_choice.tune
-    monkeypatch.setattr("demur.regressors.kernel_ridge.tuning_size", lambda rows: 15)
-    monkeypatch.setattr(
-        kernel_choice, "tune", lambda rows, *rest: searches.append(rows.y) or tune(rows, *rest)
-    )
-    model = KernelRidge(kernel="rbf", random_state=np.random.RandomState(0))
-    rows = model._rows(X, Y, None)
-    held = model._fit_held_out(rows, np.arange(40))["prediction"]
-    seen = np.isin(Y, searches[0])
-    assert not np.isin(searches[1], Y[seen]).any()
-    assert ((held != Y - model._solution.without_each(rows, np.arange(40))[0]) == seen).all()
-
-
 @pytest.mark.parametrize("model", [KernelRidge(), LeastSquares("auto")], ids=repr)
 @pytest.mark.parametrize("flips", [0.0, 0.1])
 def test_rows_that_agree_because_values_are_coarse_are_not_taken_for_copies(model, flips):

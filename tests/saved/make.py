@@ -86,6 +86,11 @@ def shaped():
         later["day"][:3] = ["2024-06-01", "2026-06-01", "2035-01-01"]
         return linear().fit(pa.table(columns), y), later
 
+    def scans():
+        (X, y), rng, at = rows(200, 8), np.random.default_rng(1), np.arange(600) // 3
+        jitter = rng.normal(size=(600, 2)) * np.where(at < 100, 1e-4, 0.02)[:, None]
+        return linear().fit(X[at] + jitter, y[at], order=False), asked.tolist()
+
     def entities():
         (X, y), patient = rows(400, 8), np.random.default_rng(0).integers(0, 90, 400)
         columns = {"patient_id": [f"P{i}" for i in patient], "a": X[:, 0].tolist(), "b": X[:, 1].tolist()}
@@ -112,6 +117,7 @@ def shaped():
         "groups": lambda: (linear().fit(X, y, groups=np.arange(140) // 2), asked.tolist()),
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
         "entities": entities,
+        "scans": scans,
         "molecules": molecules,
         "few-centres": few_centres,
         "local-scatter": partial(few_centres, demur.SelectiveRegressor),

@@ -1,4 +1,4 @@
-"""What is checked of labelled rows: limits, codes for a gap, entities, replicates, and how they pair up."""
+"""What is checked of labelled rows: limits, codes for a gap, replicates, and how they pair up."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import demur
 from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import plain_codes
+from demur.tables.columns.sentinels import likely_codes
 from demur.tables.columns.targets import as_truth, read_targets, target_column
 from demur.tables.sources import source
 from demur.tables.sources.latest import latest_rows
@@ -88,7 +88,7 @@ def amounts(seed):
 @pytest.mark.parametrize("code", [-200, -999, -9999, -99.9, -9, 999, 9999, 99999, -32768, 1e30])
 def test_a_plain_code_is_a_gap(code):
     for seed in range(5):
-        assert plain_codes(np.r_[amounts(seed), [code] * 12]) == (code,)
+        assert likely_codes(np.r_[amounts(seed), [code] * 12]) == (code,)
 
 
 REAL = {
@@ -104,7 +104,7 @@ REAL = {
 
 @pytest.mark.parametrize("kind", REAL)
 def test_a_real_cap_or_zero_is_no_code(kind):
-    assert not any(plain_codes(REAL[kind](np.random.default_rng(seed))) for seed in range(10))
+    assert not any(likely_codes(REAL[kind](np.random.default_rng(seed))) for seed in range(10))
 
 
 def test_rows_whose_target_is_a_code_are_left_out_unless_it_is_kept():
@@ -114,21 +114,23 @@ def test_rows_whose_target_is_a_code_are_left_out_unless_it_is_kept():
     assert "keep_codes=True" in sample.doubts[-1]
 
 
-def role(name, cells):
-    return Schema.infer(pa.table({name: cells, "dose": np.arange(len(cells)) / 7})).columns[0].role
+@pytest.mark.parametrize(("code", "shift"), [(-100, -30), (999, 0)])
+def test_a_true_value_that_may_be_a_code_is_refused_until_it_is_settled(code, shift):
+    y = np.r_[np.random.default_rng(0).normal(30 + shift, 3, 400), [code] * 12]
+    X, model = np.c_[np.sin(np.arange(412)), y[::-1]], demur.SelectiveRegressor(demur.LeastSquares())
+    with pytest.raises(ValueError, match=rf"{code} in 12 rows.*missing=\[{code}\].*keep_codes=True"):
+        model.fit(X, y)
+    with pytest.warns(demur.DemurWarning, match="code for a gap"):
+        assert model.fit(X, y, order=False, missing=[code]).promise_.rows == 400
+    assert model.schema_.columns[1].gaps
+    assert model.fit(X, y, order=False, keep_codes=True).promise_.rows == 412
 
 
-def test_entities_are_known_by_their_name_or_by_how_their_rows_come():
-    rng = np.random.default_rng(0)
-    drawn, runs = rng.integers(100, size=400), np.arange(400) // 4
-    assert role("patient_id", drawn) == role("Subject", [f"s{i}" for i in drawn]) == "entity"
-    assert (
-        role("who", [f"s{i}" for i in runs])
-        == role("who", [f"s{i}" for i in rng.permutation(runs)])
-        == "entity"
-    )
-    assert role("street", [f"s{i}" for i in drawn]) == role("age", runs) == ""
-    assert role("store_id", rng.integers(50, size=4000)) == role("patient_id", np.arange(400)) == ""
+def test_a_feature_has_a_gap_only_where_the_number_cannot_be_real_in_some_column():
+    warm = np.r_[np.random.default_rng(0).normal(5, 8, 400), [-200] * 12]
+    assert Schema.infer(warm[:, None]).columns[0].missing == ()
+    both = Schema.infer(np.c_[warm, np.r_[amounts(0), [-200] * 12]])
+    assert [column.missing for column in both.columns] == [(-200,), (-200,)]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -177,4 +179,4 @@ def test_indexes_that_disagree_are_paired_by_label_or_refused(name):
 
 def test_minus_one_is_a_code_where_it_stands_out_among_amounts():
     days = np.random.default_rng(0).integers(0, 300, 400)
-    assert plain_codes(np.r_[days, [-1] * 40] * 1.0) == (-1,)
+    assert likely_codes(np.r_[days, [-1] * 40] * 1.0) == (-1,)

@@ -181,7 +181,7 @@ def test_bytes_can_name_groups_and_an_index_can_name_columns(tmp_path):
     model = SelectiveRegressor(LeastSquares(), exempt=X.columns[:1]).fit(X, y, groups=groups)
     assert model.promise_.rows == 100
     with warnings.catch_warnings(action="ignore"):
-        assert len(demur.evaluate(model, *data(seed=1), by=groups).groups) == 100
+        assert len(demur.evaluate(model, *data(seed=1), by=groups, groups=False).groups) == 100
     demur.save(model, tmp_path / "m.demur")
     assert demur.load(tmp_path / "m.demur").exempt == ["a"]
 

@@ -116,7 +116,7 @@ def test_whole_numbers_are_dates_only_if_all_can_be_and_they_name_nothing():
     lots = MOMENTS[np.arange(200) // 4].strftime("%Y%m%d-01")
     table = pd.DataFrame({"sold": stamps, "amount": np.r_[stamps[1:], 20221399], "lot": lots})
     schema = Schema.infer(table)
-    assert [(c.kind, c.role) for c in schema.columns] == [("date", ""), ("number", ""), ("ignored", "entity")]
+    assert [(c.kind, c.role) for c in schema.columns] == [("date", ""), ("number", ""), ("category", "")]
     assert_array_equal(
         schema.encode(table.assign(sold=MOMENTS.floor("D"))).matrix, schema.encode(table).matrix
     )

@@ -111,8 +111,10 @@ def tour(voice: Voice, folder: Path) -> Summary:
     with voice.working("Fitting"):
         demur.save(checker := demur.LimitChecker(at_least=LIMIT, copies=True).fit(data), limited)
     voice.say(str(checker.promise_))
-    for claim in demur.evaluate(checker, new, truth).claims:
-        voice.say(f"On the unseen rows, {claim.within} of its {claim.answered} {claim.label} were right.")
+    table = demur.evaluate(checker, new, truth).verdicts
+    for verdict, plural in (("pass", "passes"), ("fail", "fails")):
+        right, given = table[verdict][verdict], sum(table[verdict].values())
+        voice.say(f"On the unseen rows, {right} of its {given} {plural} were right.")
 
     row = int(np.where(np.isfinite(said.uncertainty), said.uncertainty, 0).argmax())
     heading("4. Why was this row declined?", "explain", saved, unseen, "--row", row + 1)

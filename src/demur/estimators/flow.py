@@ -32,7 +32,7 @@ from demur.tables.seen import Seen
 from demur.tables.sources.origin import Origin
 from demur.tables.sources.remainder import Remainder, SetAside
 from demur.tables.sources.source import Sample, Source
-from demur.tables.units import Units, units_of
+from demur.tables.units import Units, joined, units_of
 
 _NEW_CLUSTER_ROWS = 5_000  # that a model learns from, to be tried on new clusters
 _IN_TIME = {"stretches", "order", "drift"}
@@ -132,17 +132,21 @@ class _Fit:
     def at_random(self) -> tuple[Evidence, Array]:
         """Evidence from the rows set aside or from folds, and from folds of each link's clusters."""
         model, batch, units, seed = self.model, self.batch, self._units, self._plan.seed
-        runs = [] if self._aside else [in_folds(batch, units, seed)]
-        for link in model.links:
-            clusters = linked(units, (link,), model.schema, batch)
-            tried = tries_new(link, model.schema, clusters.count)
-            runs.append(in_folds(batch, clusters, seed, _NEW_CLUSTER_ROWS) if tried else [])
-        trials = refitted(lambda split: self._train(split.train), runs, model, batch)
+        runs = [[] if self._aside else in_folds(batch, units, seed)]
+        clusters = [linked(units, (link,), model.schema, batch) for link in model.links]
+        for link, own in zip(model.links, clusters, strict=True):
+            # Where the coarsest link joins few more rows, its new clusters stand for this one's too.
+            spare = own is not clusters[-1] and 2 * joined(own.codes, clusters[-1].codes).max() > own.count
+            tried = tries_new(link, model.schema, own.count) and not spare
+            runs.append(in_folds(batch, own, seed, _NEW_CLUSTER_ROWS) if tried else [])
+        trials, levels = refitted(lambda split: self._train(split.train), runs, model, batch)
+        theirs = [levels[novelty.bit_length()][novelty] for novelty in range(2 ** len(clusters))]
+        self.model = model.scored_as(self._trained.levels / theirs)
         if not self._aside:
             return self._evidence(trials, None, "loo")
         report("calibrating", len(self._aside.test))
         reference = Trial.held_out(self._trained, self._taught, batch, units)
-        return self._evidence([Trial.of(model, batch, self._aside.test), *trials], reference)
+        return self._evidence([Trial.of(self.model, batch, self._aside.test), *trials[1:]], reference)
 
     def in_time(self, time: Array) -> tuple[Evidence, Array]:
         """How a model of the earlier half of the rows fared on the later."""

@@ -49,6 +49,16 @@ class Model:
         """Whether it calls a user's own estimator or ranking."""
         return self.predictor.reads_table or callable(self.scorer.ranking.by)
 
+    def scored_as(self, ratios: Array) -> "Model":
+        """The same on the scale of refits, where it expects these `ratios` of their errors, by novelty.
+
+        A threshold that was set on their scores then answers the share of rows that it did there.
+        """
+        if (ranking := self.scorer.ranking).by not in ("auto", "learned"):
+            return self
+        units = tuple(np.where(np.isfinite(ratios), ratios, 1.0).tolist())
+        return replace(self, scorer=replace(self.scorer, ranking=replace(ranking, units=units)))
+
     def read(self, X: Foreign, owner: str = "the model") -> Batch:
         return Batch(X, encoded=self.schema.encode(X, owner))
 

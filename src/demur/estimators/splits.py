@@ -71,10 +71,14 @@ def in_folds(batch: Batch, units: Units, seed: int, most: int | None = None) -> 
     """Each unit that may calibrate is tried once. The models learn from about `most` rows, if given."""
     test, splits = one_of_each(units, batch.calibrates, seed), []
     test = test[sample_positions(len(test), _MOST, seed)] if most else test
-    for fold in folds(len(test), 4 if most else fold_count(len(batch)), seed) if len(test) > 1 else [np.zeros(1, dtype=int)]:
+    for fold in (
+        folds(len(test), 4 if most else fold_count(len(batch)), seed)
+        if len(test) > 1
+        else [np.zeros(1, dtype=int)]
+    ):
         train = ~np.isin(units.codes, units.codes[test[fold]])
         if most and train.sum() > most:
-            train &= np.random.default_rng(seed).random(len(train)) < most / train.sum()
+            train &= np.isin(np.arange(len(train)), sample_positions(len(train), most * 4 // 3, seed))
         splits.append(Split(train, test[fold]))
     return splits
 

@@ -77,6 +77,15 @@ class Trained:
     held_out: Assessment
     saw_all: bool
 
+    @property
+    def levels(self) -> Array:
+        """The error that it expects of a typical row of each novelty, or NaN."""
+        novelty, kinds = self.held_out.novelties, 2 ** len(self.model.links)
+        counts = np.bincount(novelty, minlength=kinds)
+        return np.exp(
+            np.bincount(novelty, np.log(self.held_out.scale), kinds) / np.where(counts, counts, np.nan)
+        )
+
 
 def train(
     plan: Plan,
@@ -98,7 +107,8 @@ def train(
     batch = batch.with_encoding(replace(schema, effects={}).encode(batch.table))
     floor = log_floor(plan.target_scale, batch, units.codes, plan.ranking.relative, plan.seed)
     tobit, batch = with_limits_imputed(batch)
-    schema, prepared = with_effects(schema, _in_logs(floor, batch), units.codes, plan.seed)
+    tried = [i for link in links for i in link.columns]
+    schema, prepared = with_effects(schema, _in_logs(floor, batch), units.codes, plan.seed, tried)
     everything = stream(schema, prepared.rows, partial(_prepare, tobit, floor, limits)) if stream else None
     training = Training(prepared, units, plan.seed, schema, everything)
     learned = plan.learner.fit(training)

@@ -8,7 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.solvers.rows import fingerprints, group_codes, sample_positions
 from demur.tables.batch import Batch
-from demur.tables.encoded import reasons
+from demur.tables.encoded import Encoded, reasons
 from demur.tables.relations import linked
 from demur.tables.units import Units
 
@@ -41,8 +41,15 @@ class Trial:
 
     @classmethod
     def of(cls, model: Model, batch: Batch, index: Array) -> "Trial":
+        if not len(index):
+            return cls.nothing(model)
         rows, unfamiliar = model.assess(model.read(batch[index].table))
         return cls(index, replace(rows.bare, segment=None), unfamiliar)
+
+    @classmethod
+    def nothing(cls, model: Model) -> "Trial":
+        none = Batch(matrix := np.zeros((0, len(model.schema.names))), encoded=Encoded.sound(matrix))
+        return cls(np.zeros(0, dtype=int), replace(model.assess(none)[0].bare, segment=None), reasons(0))
 
     @classmethod
     def held_out(cls, trained: Trained, index: Array, batch: Batch, units: Units) -> "Trial":
@@ -73,28 +80,38 @@ class Trial:
 
 def refitted(
     refit: Callable[[Split], Trained], runs: list[list[Split]], model: Model, batch: Batch
-) -> list[Trial]:
-    """A trial for each run of splits, on all cores unless a user's own code would have to bear threads."""
+) -> tuple[list[Trial], list[Array]]:
+    """A trial for each run of splits, and the mean `levels` of its models.
+
+    They are fitted on all cores, unless a user's own code would have to bear threads.
+    """
     splits = [split for run in runs for split in run]
-    finished, nothing = count(), Trial.of(model, batch, np.zeros(0, dtype=int))
+    finished, nothing = count(), Trial.nothing(model)
+
+    unknown = np.full(2 ** len(model.links), np.nan)
 
     def tell() -> None:
         report("trying it on each fold", next(finished), len(splits), "folds")
 
-    def attempt(split: Split) -> Trial:
-        with watching(None):
-            varies = len(np.unique(batch.y[split.train])) > 1
-            trial = Trial.of(refit(split).model, batch, split.test) if varies else nothing
+    def attempt(split: Split) -> tuple[Trial, Array]:
+        found = nothing, unknown
+        if len(np.unique(batch.y[split.train])) > 1:
+            with watching(None):
+                trained = refit(split)
+                found = Trial.of(trained.model, batch, split.test), trained.levels
         tell()
-        return trial
+        return found
 
     if splits:
         tell()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the model's own fit has given them
         at_once = not model.reads_table and all(split.train.sum() <= _AT_ONCE for split in splits)
-        results = iter(in_waves(attempt, splits) if at_once else list(map(attempt, splits)))
-    return [Trial.join([nothing, *(next(results) for _ in run)]) for run in runs]
+        results = in_waves(attempt, splits) if at_once else list(map(attempt, splits))
+    remaining = iter(results)
+    by_run = [list(islice(remaining, len(run))) for run in runs]
+    trials = [Trial.join([nothing, *(trial for trial, _ in run)]) for run in by_run]
+    return trials, [np.mean([levels for _, levels in run] or [unknown], axis=0) for run in by_run]
 
 
 def evidence_from(

@@ -17,6 +17,7 @@ from demur.tables.units import Units
 
 # A drift warning comes unasked with every batch, so it must be rare by chance and large enough to matter.
 DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05
+_REFIT_GAP = 0.1  # where the share was measured on refits, from which the model differs by 3 points or so
 _UNSURE = 0.05  # rows are too few to tell if they leave room for a shortfall larger than this
 
 
@@ -186,9 +187,8 @@ def drifted(promise: Statement, answered: int, rows: int) -> bool:
 
     The promised share is itself an estimate, so this is Fisher's exact test of two samples.
     """
-    if (
-        not (promise.certified and rows and promise.rows)
-        or abs(answered / rows - promise.coverage) < DRIFT_GAP
+    if not (promise.certified and rows and promise.rows) or abs(answered / rows - promise.coverage) < (
+        DRIFT_GAP if promise.exact else _REFIT_GAP
     ):
         return False
     before = round(promise.coverage * promise.rows)

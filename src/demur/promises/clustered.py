@@ -33,7 +33,7 @@ class PerNovelty:
         ruling = ruled_by(self.policies, self.policy_of[rows.novelties], rows)
         for novelty, place in enumerate(self.policy_of):
             if self.promise.certified and (place == NO_POLICY or not self.policies[place].promise.certified):
-                detail = f"there is no promise for rows from a {kind_of_row(self.names, novelty)}"
+                detail = f"there is no promise for rows from a {_kind(self.names, novelty)}"
                 ruling.reason[rows.novelties == novelty] = np.array([Reason("uncertified", detail)], object)
         return ruling
 
@@ -45,8 +45,7 @@ class PerNovelty:
 
     @property
     def labels(self) -> list[str]:
-        """What each policy was certified on."""
-        return [kind_of_row(self.names, novelty) for novelty in _certified_on(self.policy_of)]
+        return _labels(self.names, self.policy_of)
 
 
 @dataclass(frozen=True)
@@ -122,12 +121,13 @@ class Clustered:
         return [find(request, evidence.of_novelty(novelty), place) for place, novelty in enumerate(kinds)]
 
     def _joined(self, evidence: Evidence, policy_of: Array, policies: Sequence[Any]) -> PerNovelty:
-        names, kinds = tuple(evidence.clusters), _certified_on(policy_of)
+        labels = _labels(names := tuple(evidence.clusters), policy_of)
         policies = [
-            replace(one, promise=replace(one.promise, confidence=self.confidence, scope=scope))
-            for one, scope in zip(
-                policies, (f"for rows from a {kind_of_row(names, n)}" for n in kinds), strict=True
+            replace(
+                one,
+                promise=replace(one.promise, confidence=self.confidence, scope=f"for rows from a {label}"),
             )
+            for one, label in zip(policies, labels, strict=True)
         ]
         promises = [policy.promise for policy in policies]
         best = max(promises, key=lambda promise: (promise.certified, promise.rows))
@@ -140,15 +140,15 @@ class Clustered:
         if best.certified:
             remarks = [*self._remarks(evidence, policy_of, promises), evidence.note(counted.per)]
         else:
-            remarks = [f"For rows from a {kind_of_row(names, kinds[promises.index(best)])}:", best.note]
+            remarks = [f"For rows from a {labels[promises.index(best)]}:", best.note]
         whole = replace(whole, note=" ".join(remarks), rows=len(np.unique(evidence.position)))
         return PerNovelty(whole, names, policy_of, tuple(policies))
 
     def _remarks(self, evidence: Evidence, policy_of: Array, promises: list[Any]) -> list[str]:
         """What becomes of each kind of row."""
-        names, remarks = tuple(evidence.clusters), []
-        for novelty, promise in zip(_certified_on(policy_of), promises, strict=True):
-            which = f"rows from a {kind_of_row(names, novelty)}"
+        remarks = []
+        for label, promise in zip(_labels(tuple(evidence.clusters), policy_of), promises, strict=True):
+            which = f"rows from a {label}"
             remarks.append(
                 f"Of {which} it {promise.in_brief}."
                 if promise.certified
@@ -173,8 +173,18 @@ def served_by(stands: Array) -> Array:
     return np.array([places[0] if places else NO_POLICY for places in newer])
 
 
-def kind_of_row(names: Sequence[str], novelty: int) -> str:
-    return " and a ".join(f"{'new' if novelty >> j & 1 else 'known'} {name}" for j, name in enumerate(names))
+def _kind(names: Sequence[str], novelty: int) -> str:
+    new = [name for j, name in enumerate(names) if novelty >> j & 1]
+    return f"new {' and '.join(new)}" if new else f"known {names[0]}"
+
+
+def _labels(names: Sequence[str], policy_of: Array) -> list[str]:
+    """Each policy goes by the least novelty that it serves."""
+    served = (np.flatnonzero(policy_of == place).tolist() for place in range(policy_of.max() + 1))
+    return [
+        f"known or {_kind(names, own[1])}" if own[0] == 0 and len(own) > 1 else _kind(names, own[0])
+        for own in served
+    ]
 
 
 def _certified_on(policy_of: Array) -> list[int]:

@@ -182,8 +182,14 @@ class NestedSets:
             risk = self.risk[np.argsort(self.reference, kind="stable")][: len(self._ranked)]
             ends = np.ceil(levels * len(risk)).astype(int)
             expected = counts * np.cumsum(risk)[ends - 1] / ends
-            allowed = allowed if cap is None else np.minimum(allowed, cap.misses)
-            shares[_best_start(counts, allowed, expected, reliability)] = delta
+            starts = np.array([_best_start(counts, allowed, expected, reliability)])
+            if cap and cap.misses < allowed[starts[0]]:
+                # The cap may fall anywhere before that, so the first test that can pass gets half the chance.
+                early = min(np.searchsorted(counts, rows_needed(reliability, delta / 2)), len(counts) - 1)
+                starts = np.array(
+                    [early, _best_start(counts, np.minimum(allowed, cap.misses), expected, reliability)]
+                )
+            np.add.at(shares, starts, delta / len(starts))
         return self.fixed_thresholds(levels), shares
 
     def _answered_by_stretch(self, threshold: float) -> list[Array]:

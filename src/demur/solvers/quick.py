@@ -5,9 +5,9 @@ import numpy as np
 from demur._utils import Array
 from demur.solvers.folds import folds, others
 from demur.solvers.rows import Rows, sample_positions
-from demur.solvers.trees.forest import grow_forest
+from demur.solvers.trees.forest import Grid, grow_forest
 
-_WIDTH = 24
+_WIDTH, _FOLDS = 24, 4
 _PENALTIES = np.array([1e-4, 1e-2, 0.1, 1.0])  # for each row, on columns of deviation 1
 
 
@@ -31,24 +31,41 @@ def summarised(X: Array, y: Array) -> Array:
 
 
 def held_out_ridge(Z: Array, y: Array, groups: Array, seed: int) -> Array:
-    """Each row's prediction without its fold of groups, at the best of a few penalties."""
-    tried = np.empty((len(y), len(_PENALTIES)))
-    for test in folds(groups, 5, seed):
+    """Each row's prediction without its fold of groups."""
+    return _held_out(held := folds(groups, _FOLDS, seed), _ridges(Z, y, held))
+
+
+def held_out_errors(X: Array, y: Array, groups: Array) -> Array:
+    """Without each fold of groups: those of a ridge, a forest or both in turn, whichever are least."""
+    y, held = y / (np.abs(y).max() or 1), folds(groups, _FOLDS, 0)
+    lines, grid = _ridges(Z := summarised(X, y), y, held), Grid.over(Z, 255)
+
+    def with_forest(test: Array, start: Array) -> Array:
+        rest = others(len(y), test)
+        rows = Rows(Z[rest], (y - start)[rest], np.ones(len(rest)))
+        forest = grow_forest(
+            rows, np.arange(len(rest)), trees=12, min_leaf=2, feature_share=0.6, bag=0.9, grid=grid
+        )[0]
+        return start + forest.mean(Z)
+
+    tried = [lines, *(np.array(list(map(with_forest, held, starts))) for starts in (lines, 0 * lines))]
+    return min((y - _held_out(held, one) for one in tried), key=lambda errors: np.abs(errors).mean())
+
+
+def _ridges(Z: Array, y: Array, held: list[Array]) -> Array:
+    """For each fold, every row's prediction by a ridge of the others, at the best of a few penalties."""
+    fits = np.empty((len(_PENALTIES), len(held), len(y)))
+    for fold, test in enumerate(held):
         rest = others(len(y), test)
         center, mean = Z[rest].mean(axis=0), y[rest].mean()
         values, vectors = np.linalg.eigh((A := Z[rest] - center).T @ A)
         coef = (vectors.T @ (A.T @ (y[rest] - mean)))[:, None] / (values[:, None] + len(rest) * _PENALTIES)
-        tried[test] = (mean + (Z[test] - center) @ vectors @ coef).clip(y.min(), y.max())
-    return tried[:, np.abs(tried - y[:, None]).mean(axis=0).argmin()]
+        fits[:, fold] = (mean + (Z - center) @ vectors @ coef).clip(y.min(), y.max()).T
+    return min(fits, key=lambda fit: np.abs(y - _held_out(held, fit)).mean())
 
 
-def held_out_errors(X: Array, y: Array, groups: Array) -> Array:
-    """Without each group: those of a ridge, a forest or a forest on the ridge's errors, whichever is best."""
-    y = y / (np.abs(y).max() or 1)
-    linear = y - held_out_ridge(Z := summarised(X, y), y, groups, 0)
-    options = {"trees": 40, "min_leaf": 3, "feature_share": 0.6}
-    tried = [
-        target - grow_forest(Rows(Z, target, np.ones(len(y))), groups, **options)[1]  # type: ignore[arg-type]
-        for target in (y, linear)
-    ]
-    return min([linear, *tried], key=lambda errors: np.abs(errors).mean())
+def _held_out(held: list[Array], by_fold: Array) -> Array:
+    predictions = np.empty(len(by_fold[0]))
+    for test, every in zip(held, by_fold, strict=True):
+        predictions[test] = every[test]
+    return predictions

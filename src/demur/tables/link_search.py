@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+from scipy import ndimage, stats
 from scipy.spatial.distance import cdist
 
 from demur._utils import Array
@@ -36,7 +36,7 @@ _FEWEST, _FEWEST_LABELS = 20, 8  # clusters with company; and of numbers whose s
 _COMPANY = 0.1  # the least share of rows that have any
 _SEARCHED, _TESTED, _OF_EACH = 20_000, 2_000, 25  # rows: looked at, given to a quick model, and of a cluster
 _CANDIDATES, _WIDEST = 8, 60  # those that get a model each; and the columns, for trying all but one
-_LEAST_AGREEMENT, _LEAST_Z, _LEAST_GROWTH = 0.2, 3.5, 1.1
+_LEAST_AGREEMENT, _LEAST_Z, _LEAST_GROWTH = 0.2, 3.5, 0.1
 _MOST_APART = 2  # links, as each takes refits of its own and a share of the chance of error
 _AXES, _PROBES = 16, 500
 _SCANS = 8  # near copies in sets that are smaller are one sample's, and larger sets are met again
@@ -208,7 +208,7 @@ class _Search:
             some = np.arange(len(rows))
             for earlier in found:
                 some = some[Units(_cells_of(codes[some], earlier[some])).representatives(0)]
-            if self._holds(codes[some], rows[some]) and (
+            if self._holds(codes[some], rows[some], link.columns) and (
                 self._are_clusters(codes) or self._says_nothing(link, codes)
             ):
                 found.append(codes)
@@ -259,24 +259,31 @@ class _Search:
         errors = y - held_out_ridge(summarised(X, y), y, np.arange(len(y)), 0)
         return sorted(partitions, key=lambda i: -_Agreement.of(errors, partitions[i][some]).z)[:_CANDIDATES]
 
-    def _holds(self, codes: Array, rows: Array) -> bool:
+    def _holds(self, codes: Array, rows: Array, columns: tuple[int, ...] = ()) -> bool:
         """Whether the errors agree much, or agree somewhat and grow when a row's company is held out too."""
         if not self._are_clusters(codes, _FEWEST_LABELS):
             return False
         some, errors = self._errors(codes, rows)
-        found = _Agreement.of(errors, codes[some])
-        if not found.steady or found.z < _LEAST_Z or found.correlation < _LEAST_AGREEMENT / 2:
-            return False
-        if found.correlation >= _LEAST_AGREEMENT:
+        own = errors
+        if len(columns) == 1 and self.schema.columns[columns[0]].kind in ("number", "date"):
+            own = _less_trend(errors, self._cells[columns[0]][rows[some]])
+        found = _Agreement.of(own, codes[some])
+        if found.steady and found.z >= _LEAST_Z and found.correlation >= _LEAST_AGREEMENT:
             return True
-        by_row = held_out_errors(self.batch.X[rows[some]], self.batch.y[rows[some]], np.arange(len(some)))
-        return bool(np.abs(errors).mean() > _LEAST_GROWTH * np.abs(by_row).mean())
+        if found.z < 1 or len(np.unique(codes[some])) < FEWEST_NEW:
+            return False
+        X, y = self.batch.X[rows[some]], self.batch.y[rows[some]]
+        by_row = np.abs(held_out_errors(X, y, np.arange(len(some))))
+        growth = np.bincount(codes[some], np.abs(errors) - by_row)
+        z = growth.sum() / (np.sqrt(growth @ growth) or 1)
+        return bool(growth.sum() > _LEAST_GROWTH * by_row.sum() and z >= 2 and z + found.z >= _LEAST_Z + 1)
 
     def _errors(self, codes: Array, rows: Array, without: tuple[int, ...] = ()) -> tuple[Array, Array]:
         """Some of the rows, by whole clusters, and their errors when their cluster is held out."""
         sizes, rng = np.bincount(codes), np.random.default_rng(0)
-        turn = (rng.random(len(sizes)) + (sizes == 1) / 2)[codes]  # those with company tend to come first
-        order = np.lexsort((rng.random(len(codes)), turn))
+        # Those with company tend to come first.
+        turn = (2 * rng.permutation(len(sizes)) + (sizes == 1) * (len(sizes) | 1))[codes]
+        order = np.lexsort((rng.permutation(len(codes)), turn))
         place = np.arange(len(codes)) - np.searchsorted(turn[order], turn[order])
         some = np.sort(order[place < _OF_EACH][:_TESTED])
         X, y = self.batch.X[rows[some]] * ~np.isin(self.schema.sources, without), self.batch.y[rows[some]]
@@ -314,6 +321,17 @@ def _count(codes: Array) -> int:
 def _cells_of(first: Array, second: Array) -> Array:
     """Codes for the rows that share both."""
     return group_codes(first * len(second) + second)
+
+
+def _less_trend(errors: Array, values: Array) -> Array:
+    """Less what the errors at the two values on either side explain, which is a curve that was missed."""
+    places = np.unique(values, return_inverse=True)[1]
+    sums, counts = (
+        ndimage.convolve1d(np.bincount(places, of) * 1.0, [1, 1, 0, 1, 1], mode="constant")
+        for of in (errors, None)
+    )
+    beside = (sums / np.maximum(counts, 1))[places]
+    return errors - max(errors @ beside / (beside @ beside or 1), 0) * beside
 
 
 def _views(columns: tuple[int, ...], values: Array) -> Iterator[NearCopies]:
@@ -359,7 +377,7 @@ def _alike_where_equal(y: Array, points: Array) -> bool:
 
     Their errors would agree anyway, and rounding alone makes values equal.
     """
-    order = np.lexsort((np.random.default_rng(0).random(len(y)), y))
+    order = np.lexsort((np.random.default_rng(0).permutation(len(y)), y))
     steps, equal = np.linalg.norm(np.diff(points[order], axis=0), axis=1), np.diff(y[order]) == 0
     inside, across = steps[equal & (steps > 0)], steps[~equal & (steps > 0)]
     if min(len(inside), len(across)) < _FEWEST:

@@ -107,7 +107,7 @@ class SharedTruth:
 
     columns: tuple[int, ...] = ()
 
-    name = "true value"
+    name = "set of rows with one true value"
 
     def codes(self, schema: Schema, batch: Batch) -> Array:
         values = np.column_stack([batch.y, *cells_as_numbers(schema, batch.table, self.columns).values()])

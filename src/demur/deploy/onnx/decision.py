@@ -120,18 +120,15 @@ def _error_scale(scale: ErrorScale, X: Value, signals: dict[str, Operand]) -> Op
 def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> dict[str, Operand]:
     """As `Policy.rule` and then `Decisions.of`."""
     policy, model, kinds = head.policy, head.model, _kinds_of_row(head)
-    followed = [_followed(policy, *kind) for kind in kinds]
-    policies: Operand = list(filter(None, followed))
-    if not isinstance(policies[0], Threshold | Margins):
-        raise NotPortableError(f"a {type(policies[0]).__name__}")
+    policies: Operand = [_followed(policy, *kind) for kind in kinds]
     codes: Operand = rows.novelty
     if isinstance(policy, PerSegment):
-        segment = inputs.segment(model.schema, policy.segments, rows.prediction) - UNSEEN
+        segment = inputs.segment(model.schema, policy.segments, rows.prediction).cast() - UNSEEN
         codes = segment * 2.0 ** len(model.links) + (0 if codes is None else codes)
 
-    def setting(value: Callable[[Operand], float], declined: float) -> Operand:
+    def setting(value: Callable[[Operand], float]) -> Operand:
         """A number of the policy that each row follows."""
-        values = np.array([value(each) if each else declined for each in followed], dtype=float)
+        values = np.array(list(map(value, policies)), dtype=float)
         return values[0] if codes is None else codes.looked_up(values)
 
     def why(prediction: float) -> Operand:
@@ -143,18 +140,18 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
 
     extra = {}
     if isinstance(policies[0], Threshold):
-        accepted: Operand = rows.uncertainty <= setting(lambda each: each.threshold, -math.inf)
+        accepted: Operand = rows.uncertainty <= setting(lambda each: each.threshold)
         refusal, band = why(0.0), policies[0].promise.band
         if rows.distribution is not None:
-            under = setting(lambda each: each.promise.band.sides[0], band.sides[0])
-            over = setting(lambda each: each.promise.band.sides[1], band.sides[1])
+            under = setting(lambda each: each.promise.band.sides[0])
+            over = setting(lambda each: each.promise.band.sides[1])
             chance = Band((under, over), band.relative).chance(rows.distribution, rows.prediction)
             bounded = rows.familiar & (np.minimum(under, over) < math.inf)
             extra["probability"] = where(bounded, chance, math.nan)
     else:
         limit = policies[0].promise.limit
-        passes = limit.rank(0, rows) <= setting(lambda each: each.thresholds[0], -math.inf)
-        fails = limit.rank(1, rows) <= setting(lambda each: each.thresholds[1], -math.inf)
+        passes = limit.rank(0, rows) <= setting(lambda each: each.thresholds[0])
+        fails = limit.rank(1, rows) <= setting(lambda each: each.thresholds[1])
         accepted, ends = passes | fails, (limit.at_least, limit.at_most)
         extra["verdict"] = (passes + 2 * fails).looked_up(np.array(["", *VERDICTS], object))
         if rows.distribution is not None:
@@ -163,7 +160,7 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
         inside = ends[0] if math.isfinite(ends[0]) else ends[1]
         outside = np.nextafter(inside, -math.inf if inside == ends[0] else math.inf)
         refusal = where(limit.met(rows.prediction), why(inside), why(outside))
-    widths = setting(lambda each: each.widths[0], math.inf), setting(lambda each: each.widths[1], math.inf)
+    widths = setting(lambda each: each.widths[0]), setting(lambda each: each.widths[1])
     width, (below, above) = where(accepted, *widths), rows.reach
     strange = where(unreadable, REASONS.index("unreadable"), REASONS.index("unfamiliar"))
     return {
@@ -184,12 +181,16 @@ def _kinds_of_row(head: Head) -> list[tuple[int, int]]:
     return list(product(segments, range(2 ** len(head.model.links))))
 
 
-def _followed(policy: Policy, segment: int, novelty: int) -> Policy | None:
-    """The policy that decides such a row in the end, if any does."""
-    if isinstance(policy, PerSegment):
-        return (
-            None if segment == UNSEEN else _followed(policy.policies[policy.policy_of[segment]], 0, novelty)
-        )
-    if isinstance(policy, PerNovelty):
-        return None if (place := policy.policy_of[novelty]) == NO_POLICY else policy.policies[place]
-    return policy
+def _followed(policy: Policy, segment: int, novelty: int, declined: bool = False) -> Threshold | Margins:
+    """The policy that decides such a row in the end. With none, it is the first, made to decline all."""
+    if isinstance(policy, PerSegment | PerNovelty):
+        by_segment = isinstance(policy, PerSegment)
+        place = np.append(policy.policy_of, NO_POLICY)[segment if by_segment else novelty]
+        return _followed(policy.policies[max(place, 0)], segment, novelty, declined or place == NO_POLICY)
+    if not isinstance(policy, Threshold | Margins):
+        raise NotPortableError(f"a {type(policy).__name__}")
+    if not declined:
+        return policy
+    if isinstance(policy, Threshold):
+        return replace(policy, threshold=-math.inf, widths=(math.inf, math.inf))
+    return replace(policy, thresholds=(-math.inf, -math.inf), widths=(math.inf, math.inf))

@@ -10,6 +10,7 @@ from demur._utils import Array
 from demur._utils.resources import blocks, threaded
 from demur.solvers.kernels.blocks import evaluate, lifted, nearest
 from demur.solvers.rows import Rows, in_single, sample_positions, two_valued
+from demur.tables.columns.column import ENTITY
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 
@@ -45,7 +46,10 @@ class Gate:
         columns = [schema.columns[source] for source in schema.sources]
         reach = min(column.reach for column in columns)
         # Time moves on, so a later row is far from every training row. The column's own limit judges that.
-        free = np.array([column.is_clock or column.reach > reach for column in columns])
+        # A new entity is ordinary.
+        free = np.array(
+            [column.is_clock or column.role == ENTITY or column.reach > reach for column in columns]
+        )
         Z, chosen = (
             (matrix - mean) / (unit := np.where(free, np.inf, unit)),
             sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, _REFERENCE)), 0),

@@ -27,15 +27,15 @@ class Ranking:
     """What orders the rows: one of `RANKINGS`, or the user's function of the table.
 
     With `worst_case`, a censored row's error is that against the furthest value that it may have. If errors
-    are `proportional` to the prediction, it is their shares that are learned. A bound is in the `unit` of a
-    typical row's, so that models with other penalties give like scores.
+    are `proportional` to the prediction, it is their shares that are learned.
+    A score is divided by one of the `units`, by its novelty, to put a model and its refits on one scale.
     """
 
     by: str | Callable[[Any], Any]
     relative: bool
     worst_case: bool = True
     proportional: bool = False
-    unit: float = 1.0
+    units: tuple[float, ...] = (1.0,)
 
     def multiplier(self, signals: Signals) -> Array | float:
         return np.maximum(signals["prediction"], 1e-100) if self.proportional else 1.0
@@ -47,8 +47,14 @@ class Ranking:
             return signals["distance"]
         if self.by == "bound":
             # The bound is √leverage times one constant for all rows, which can be infinite.
-            return np.sqrt(signals["leverage"]) / self.unit
-        return scale / np.maximum(np.abs(signals["prediction"]), 1e-6 * scale) if self.relative else scale
+            return np.sqrt(signals["leverage"]) / self._unit(signals)
+        size = np.maximum(np.abs(signals["prediction"]), 1e-6 * scale) if self.relative else 1.0
+        return scale / size / self._unit(signals)
+
+    def _unit(self, signals: Signals) -> Array | float:
+        if len(self.units) == 1:
+            return self.units[0]
+        return sum((signals["novelty"] == novelty) * unit for novelty, unit in enumerate(self.units))
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,8 @@ class Scorer:
         scale = scale * ranking.multiplier(signals)
         familiar = (batch.encoded.faults == 0) & (signals.get("leverage", 0.0) < _INFINITE_LEVERAGE)
         if ranking.by == "bound" and familiar.any():
-            ranking = replace(ranking, unit=float(np.median(np.sqrt(signals["leverage"][familiar]))) or 1.0)
+            typical = float(np.median(np.sqrt(signals["leverage"][familiar])))
+            ranking = replace(ranking, units=(typical or 1.0,))
         held_out = Assessment(signals["prediction"], scale, ranking(batch, signals, scale), familiar)
         return cls(gate, error_scale, ranking), held_out
 

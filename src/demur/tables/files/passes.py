@@ -27,7 +27,8 @@ _PATIENCE = 20  # seconds to wait for a scheduler, and then for its first worker
 def sample(file: OpenFile, size: int) -> tuple[pa.Table, Array, int]:
     """At most `size` rows at random, in their order; their positions; and the number of rows."""
     # Each row draws a key, and the smallest keys win. A key above the size-th so far can never win.
-    rng, bar, total, held = np.random.default_rng(0), 1.0, 0, 0
+    # The seed is one that no user's own simulation has, whose first column would then be the keys.
+    rng, bar, total, held = np.random.default_rng(0x5A3F1E), 1.0, 0, 0
     frames: list[pa.Table] = []
     marks: list[Array] = []  # each row's key and position
 
