@@ -19,8 +19,8 @@ from sklearn.base import BaseEstimator
 
 import demur
 from demur.deploy.storage import archive
+from demur.deploy.storage.migrations import VERSION
 from demur.deploy.storage.parts import PARTS, attributes_of, fields_of, part_name
-from demur.deploy.storage.versions import VERSION
 
 SAVED = Path(__file__).parents[1] / "saved"
 NAMES = sorted(file.relative_to(SAVED).with_suffix("").as_posix() for file in SAVED.rglob("*.demur"))

@@ -12,7 +12,7 @@ from demur.promises.assessment import Assessment
 from demur.promises.binomial import Binomial
 from demur.promises.evidence import Evidence
 from demur.promises.nested_tests import NestedSets, Reading, rows_needed, thresholds
-from demur.promises.policy import Target
+from demur.promises.policy import Aim
 from demur.promises.tolerance import Band
 
 FINE = (np.arange(400) + 0.5) / 400
@@ -94,7 +94,7 @@ def test_no_offer_is_beaten_and_retarget_takes_the_best(asked, rows):
             assert one == other or other.coverage < one.coverage or other.tolerance > one.tolerance
         for coverage in (0.1, 0.5, 0.8, 1.0):
             best = min(offer.tolerance for offer in offers if offer.coverage >= coverage)
-            assert asked.pick(held, first, Target(None, coverage, 0.9)).promise.tolerance == best
+            assert asked.pick(held, first, Aim(None, coverage, 0.9)).promise.tolerance == best
 
 
 def test_29_answered_rows_are_needed_and_enough():
@@ -117,7 +117,7 @@ def test_a_refused_tolerance_offers_one_that_retarget_then_grants():
     refusal = asked.certify(rows)
     tightest = asked.offers(rows, refusal, 0.9)[0].promise.band
     assert f"could promise {tightest}" in str(refusal.promise)
-    assert asked.pick(rows, refusal, Target(float(str(tightest)[1:]), None, 0.9)).promise.certified
+    assert asked.pick(rows, refusal, Aim(float(str(tightest)[1:]), None, 0.9)).promise.certified
 
 
 def test_weights_that_go_with_the_misses_do_not_fool_the_test():

@@ -13,7 +13,7 @@ from test_calibration import FINE, assert_rare, assessed, broken, evidence, requ
 import demur
 from demur import DemurWarning, LeastSquares, LimitChecker, SelectiveRegressor
 from demur.promises.limit import Limit, PassOrFail
-from demur.promises.policy import Target
+from demur.promises.policy import Aim
 from demur.promises.segmented import Segmented
 from demur.promises.segments import Segments
 from demur.promises.tolerance import Band
@@ -76,7 +76,7 @@ def test_offers_at_every_reliability_hold_at_once():
             any(broken(offer) for r in (0.7, 0.8, 0.9, 0.95) for offer in asked.offers(rows, first, r))
         )
     assert_rare(events)
-    sizes = [asked.pick(rows, first, Target(None, 0.8, r)).promise.tolerance for r in (0.8, 0.85, 0.9, 0.95)]
+    sizes = [asked.pick(rows, first, Aim(None, 0.8, r)).promise.tolerance for r in (0.8, 0.85, 0.9, 0.95)]
     assert sizes[0] < sizes[1] == sizes[2] < sizes[3]
 
 

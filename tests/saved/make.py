@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 import demur
 from demur.cli.app import app
-from demur.deploy.storage.versions import VERSION
+from demur.deploy.storage.migrations import VERSION
 
 HERE = Path(__file__).parent
 

@@ -11,7 +11,7 @@ import demur
 from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.sentinels import likely_codes
-from demur.tables.columns.targets import as_truth, read_targets, target_column
+from demur.tables.columns.targets import as_truth, target_in, truth_in
 from demur.tables.sources import source
 from demur.tables.sources.latest import latest_rows
 from demur.tables.units import find_units
@@ -43,7 +43,7 @@ def ends(truth):
 def test_a_limit_is_an_interval_in_python_and_in_a_file(cell, expected):
     table = pa.table({"y": (cells := ["1.5", "9.5", cell])})
     assert ends(as_truth(cells))[2] == expected
-    assert ends(read_targets(table, [target_column(table, "y", None)]))[2] == expected
+    assert ends(truth_in(table, [target_in(table, "y")], ["y"])[0])[2] == expected
 
 
 def test_a_strict_limit_rules_itself_out_and_a_doubtful_word_is_refused():
@@ -110,7 +110,7 @@ def test_a_real_cap_or_zero_is_no_code(kind):
 def test_rows_whose_target_is_a_code_are_left_out_unless_it_is_kept():
     X, y = np.arange(412.0)[:, None], np.r_[amounts(0), [-200] * 12]
     sample, kept = (source.InMemory(X, {"y": y}, keep).draw(0) for keep in (False, True))
-    assert (len(sample.batch), sample.schema.target_codes, len(kept.batch)) == (400, (-200,), 412)
+    assert (len(sample.batch), sample.target.codes, len(kept.batch)) == (400, (-200,), 412)
     assert "keep_codes=True" in sample.doubts[-1]
 
 

@@ -207,7 +207,7 @@ def test_a_named_series_names_the_target_for_the_command_line(model, tmp_path, m
     X.assign(mass=y.map("{:.3f} kg".format)).to_csv("new.csv", index=False)
     assert summary("show m.demur")["target"] == "mass"
     assert "200" in run("evaluate m.demur new.csv").output
-    assert linear().fit(X, y.rename("width")).state_.origin is None
+    assert linear().fit(X, y.rename("width")).state_.origin.target_names == []
 
 
 def test_threads_follow_the_environment_where_blas_cannot_be_asked(monkeypatch):

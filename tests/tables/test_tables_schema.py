@@ -13,7 +13,7 @@ from demur.tables.columns.cells import spelled
 from demur.tables.columns.names import find_column
 from demur.tables.columns.roles import giveaways, order_column, read_labels, read_numbers, read_order
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.targets import target_column
+from demur.tables.columns.targets import target_in
 
 
 def frame(**columns):
@@ -215,13 +215,13 @@ def test_dates_get_the_cycles_that_their_span_supports():
 
 def test_roles():
     table = frame(y=["1,5", "", "oops", "2"], site=[" A", "a", "B", None], word=["x"] * 4)
-    column = target_column(table, "Y", None)
+    column = target_in(table, "Y").column
     np.testing.assert_equal(read_numbers(table, column), [1.5, np.nan, np.nan, 2])
     assert column.note == "decimal comma; 1 missing; 1 unreadable, such as 'oops'"
     assert read_numbers(frame(y=["1,234"]), column)[0] == 1.234
     assert read_labels(table, "site").tolist() == ["A", "A", "B", ""]
     with pytest.raises(ValueError, match="must hold numbers"):
-        target_column(table, "word", None)
+        target_in(table, "word")
     with pytest.raises(ValueError, match="row 2 is empty"):
         in_order(table, "y")
     with pytest.raises(ValueError, match="Did you mean 'price'"):
@@ -245,7 +245,7 @@ def test_any_spelling_gives_the_numbers_back(seed):
     digits = [f"{abs(v):,.2f}".translate({44: group, 46: mark}) for v in values]
     cells = [dress.format(negative.format(d) if v < 0 else d) for v, d in zip(values, digits, strict=True)]
     table = frame(a=cells)
-    assert read_numbers(table, target_column(table, "a", None)).tolist() == values.tolist()
+    assert read_numbers(table, target_in(table, "a").column).tolist() == values.tolist()
 
 
 PIECES = [

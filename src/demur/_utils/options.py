@@ -26,3 +26,10 @@ def spelled_by(speller: Speller) -> Iterator[None]:
         yield
     finally:
         _speller.reset(token)
+
+
+class InputError(ValueError):
+    """Made of a finding and then its remedy, so that a caller with another remedy can keep the finding."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)

@@ -51,7 +51,7 @@ def predict(
     check_rows_output(output, [saved.path, file, *(watching.files if watching else [])])
     model = load_promising(saved) if watching or levels else load_model(saved)
     source = open_for(model.schema_, origin_of(model), file, layout)
-    dialect = dialect_for(voice, source, layout, output, keep_dialect)
+    dialect = dialect_for(voice, model, source, layout, output, keep_dialect)
     width, tally = len(source.names) + len(model.schema_.names), _Tally(model, voice.as_json and not output)
     key = _key_in(source.names, model.schema_, watching)
 
@@ -117,7 +117,7 @@ def _quantiles(model: Foreign, X: pa.Table, levels: Sequence[float]) -> dict[str
 
 def _paused(decisions: Decisions) -> Array:
     """A mask with a column for each target."""
-    kinds = np.array([why.startswith("paused") for why in decisions.reason.flat], dtype=bool)
+    kinds = np.array([bool(why) and why.kind == "paused" for why in decisions.reason.flat], dtype=bool)
     return kinds.reshape(len(decisions), len(decisions.targets) or 1)
 
 

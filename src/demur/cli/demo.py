@@ -14,6 +14,7 @@ from demur._utils import Array
 from demur._utils.files import atomic
 from demur.cli.console import Summary, Voice
 from demur.cli.options import Status
+from demur.deploy.monitor import PAUSED
 from demur.deploy.status import Status as Standing
 from demur.estimators.summary import terms
 from demur.tables.files.write import write_table
@@ -54,7 +55,7 @@ def _watched(model: demur.SelectiveRegressor, new: pa.Table, truth: Array, store
     with demur.Monitor(model, store) as monitor:
         for start in range(0, len(new), 10):
             keys = np.arange(start, min(start + 10, len(new)))
-            if monitor.decide(new.take(keys), keys=keys).reason[0].startswith("paused"):
+            if monitor.decide(new.take(keys), keys=keys).reason[0] == PAUSED:
                 break
             monitor.label(keys, truth[keys])
         return monitor.status()

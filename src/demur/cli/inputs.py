@@ -21,16 +21,17 @@ from demur.estimators.decisions import Decisions
 from demur.estimators.declining import Declining
 from demur.estimators.life import Promising
 from demur.estimators.recorded import holds_decisions
-from demur.evaluation.joining import Joined, split_answers, target_columns, truth_in
+from demur.evaluation.joining import Joined, split_answers, target_columns
 from demur.promises.shift import POOL_ROWS
 from demur.tables.columns.bands import MOST_VALUES
 from demur.tables.columns.cells import Table, spelled
+from demur.tables.columns.column import quote
 from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column, fold, listing, tidy
 from demur.tables.columns.roles import read_keys, read_labels
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
-from demur.tables.columns.targets import Name
+from demur.tables.columns.targets import Name, truth_in
 from demur.tables.files import passes
 from demur.tables.files.opened import Layout, OpenFile
 from demur.tables.files.read import open_table
@@ -102,10 +103,10 @@ def load_certified(file: ModelFile) -> Certified:
 def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) -> OpenFile:
     """Open a table that should have a model's columns."""
     trained_names = [column.name for column in schema.columns]
-    source = open_table(path, layout, expect=origin.names if origin else trained_names)
-    targets = [column.name for column in origin.targets or [origin.target]] if origin else []
+    known, targets = (origin.names, origin.target_names) if origin else ((), [])
+    source = open_table(path, layout, expect=known or trained_names)
     # With no header and one column fewer than in training, the one that is absent is the target.
-    names = [name for name in origin.names if name not in targets] if origin else []
+    names = [name for name in known if name not in targets]
     if source.names != tidy([""] * len(names)):
         return source
     notes = [f"no header, so the columns are taken to be the training file's without {listing(targets)}"]
@@ -154,7 +155,7 @@ class Labelled:
 def read_labelled(
     voice: Voice,
     schema: Schema,
-    origin: Origin | None,
+    origin: Origin,
     names: Sequence[Name],
     path: Path,
     layout: Layout,
@@ -163,12 +164,17 @@ def read_labelled(
 ) -> Labelled:
     """`names` are those of the model's targets, and `targets` the file's columns for them if they differ."""
     source = open_for(schema, origin, path, layout)
-    targets = [find_column(source.names, name) for name in target_columns(origin, names, targets)]
+    targets = [find_column(source.names, name) for name in target_columns(origin, targets)]
     frame, named = as_spelled(source.whole(), layout), " or ".join(map(repr, targets))
     frame = unguarded(frame) if holds_decisions(frame.column_names, names) else frame
-    truth = truth_in(frame, origin, targets)
+    truth, strays = truth_in(frame, origin.targets, targets)
+    advice = (
+        f"Write cells such as {quote(strays[0])} as in training."
+        if strays
+        else "Give rows with known values."
+    )
     if not (known := truth.known).any():
-        raise ValueError(f"No row of {path} has a readable {named}. Give rows with known values.")
+        raise ValueError(f"No row of {path} has a readable {named}. {advice}")
     notes = [*source.notes, *dropped(np.flatnonzero(~known), f"with no readable {named}")]
     tell_notes(voice, path, notes)
     frame, said = split_answers(schema, names, frame.filter(known))
@@ -205,25 +211,20 @@ def as_labelled(
 ) -> Labelled:
     origin = model.state_.origin
     groups, features = _groups(model.schema_, origin, path, joined.X, joined.X, group)
-    target = target_columns(origin, model.state_.names, targets)[0]
+    target = target_columns(origin, targets)[0]
     return Labelled(joined.X, features, joined.y, target, groups, [], joined.positions, joined.decisions)
 
 
 def _groups(
     schema: Schema,
-    origin: Origin | None,
+    origin: Origin,
     path: Path,
     frame: pa.Table,
     features: pa.Table,
     group: str | Literal[False] | None,
 ) -> tuple[Array | Literal[False] | None, pa.Table]:
     """Each row's group, by default as in the training file, and the features without it."""
-    if (
-        group is None
-        and origin
-        and (group := origin.group)
-        and fold(group) not in map(fold, frame.column_names)
-    ):
+    if group is None and (group := origin.group) and fold(group) not in map(fold, frame.column_names):
         raise ValueError(
             f"The model was fitted with --group {group!r}, and {path} has no such column. "
             "Name the column that groups its rows with --group."

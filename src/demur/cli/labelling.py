@@ -31,7 +31,7 @@ def label(
     model, source = load_promising(saved), open_table(truth, layout)
     frame = as_spelled(source.whole(), layout)
     tell_notes(voice, truth, source.notes)
-    keys, values = true_values(model.state_.origin, model.state_.names, frame, key, target)
+    keys, values = true_values(model.state_.origin, frame, key, target)
     with Watching(store).existing(model) as monitor:
         with voice.working(f"Recording {count(len(keys), 'label')}"):
             receipt = monitor.label(keys, values)

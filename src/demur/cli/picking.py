@@ -40,7 +40,7 @@ def suggest(
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with voice.working(f"Picking {n:,} of {count(len(pool))}"):
         picked = np.asarray(demur.suggest(model, as_spelled(pool, layout), n, **limit))
-    dialect = dialect_for(voice, source, layout, output, keep_dialect)
+    dialect = dialect_for(voice, model, source, layout, output, keep_dialect)
     write_rows(voice, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
     if output:
         voice.note(f"Wrote {output}")
@@ -69,7 +69,7 @@ def shortlist(
         voice,
         output,
         [(pool.take(picks.rows), results)],
-        dialect_for(voice, source, layout, output, keep_dialect),
+        dialect_for(voice, model, source, layout, output, keep_dialect),
     )
     if output:
         voice.say(str(picks), "bold")

@@ -24,7 +24,7 @@ from demur.estimators.fitted import Head
 from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.life import Promising
 from demur.estimators.selective import offers_of
-from demur.estimators.summary import ledger_terms, origin_of, terms
+from demur.estimators.summary import ledger_terms, origin_of, target_of, terms
 from demur.evaluation.gather import describe, retarget_command
 from demur.promises.lookup import promises_of
 from demur.promises.policy import UncertifiedWarning
@@ -39,9 +39,7 @@ _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 
 
 def columns_table(schema: Schema, origin: Origin | None) -> str:
-    columns = (
-        [replace(target, kind="target") for target in origin.targets or [origin.target]] if origin else []
-    )
+    columns = [replace(t.column, kind="target") for t in (origin.targets if origin else ()) if t.name]
     cells = [(column.name, column.kind, column.note) for column in (*columns, *schema.columns)]
     plain = [row for row in cells if row[1:] == ("number", "")]
     if len(plain) > 20:
@@ -131,7 +129,7 @@ def _contents(model: object) -> Summary:
     origin, schema = origin_of(model), getattr(model, "schema_", None)
     return {
         "regressor": describe(model),
-        "target": origin and origin.target.name,
+        "target": target_of(model),
         "columns": [
             {"name": c.name, "kind": c.kind, "note": c.note} for c in (schema.columns if schema else ())
         ],
@@ -147,17 +145,14 @@ def show(voice: Voice, saved: ModelFile) -> Summary:
     model = demur.load(path := saved.path, trust=saved.trust)
     origin = origin_of(model)
     voice.say(describe(model))
-    if origin:
-        voice.say(
-            f"Predicts {listing([c.name for c in origin.targets or [origin.target]])}, "
-            f"from {count(origin.rows)}."
-        )
+    if origin and origin.target_names and origin.rows:
+        voice.say(f"Predicts {listing(origin.target_names)}, from {count(origin.rows)}.")
         for note in origin.notes:
             voice.say(f"  {note}")
     if isinstance(model, Declining):
         voice.say("\n" + columns_table(model.schema_, origin))
     summary = announce(voice, model, path) if isinstance(model, Promising) else _contents(model)
-    return {"model": str(path), "rows": origin and origin.rows} | summary
+    return {"model": str(path), "rows": (origin and origin.rows) or None} | summary
 
 
 def recalibrate(
@@ -186,7 +181,7 @@ def calibrate(
     model = load_certified(saved)
     if copies is not None:
         model.set_params(copies=copies)
-    known = model.schema_, origin_of(model)
+    known = model.schema_, model.state_.origin
     rows = read_labelled(
         voice, *known, model.state_.names, file, layout, target, False if "groups" in denied else group
     )

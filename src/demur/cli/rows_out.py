@@ -10,6 +10,9 @@ from demur._utils import Array
 from demur._utils.options import option
 from demur.cli.console import Voice
 from demur.cli.inputs import check_outputs
+from demur.estimators.declining import Declining
+from demur.estimators.summary import origin_of
+from demur.tables.columns.names import fold
 from demur.tables.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.tables.files.write import check_suffix, write_table
 
@@ -22,10 +25,14 @@ def check_rows_output(output: Path | None, inputs: list[Path]) -> None:
         check_suffix(output)
 
 
-def dialect_for(voice: Voice, source: OpenFile, layout: Layout, output: Path | None, keep: bool) -> Dialect:
+def dialect_for(
+    voice: Voice, model: Declining, source: OpenFile, layout: Layout, output: Path | None, keep: bool
+) -> Dialect:
     """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
     if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
-        return PLAIN
+        targets = origin.target_names if (origin := origin_of(model)) else []
+        numbers = (column.name for column in model.schema_.columns if column.kind == "number")
+        return Dialect(numbers=frozenset(map(fold, [*numbers, *targets])))
     dialect = source.own_dialect(layout.decimal)
     if keep:
         return dialect

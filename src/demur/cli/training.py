@@ -70,7 +70,7 @@ def fit(
     data = read(voice, path, layout, columns)
     sample, by = data.draw(), by and find_column(data.names, by)
     fresh = (
-        read_labelled(voice, sample.schema, sample.origin, sample.targets, calibration, layout)
+        read_labelled(voice, sample.schema, sample.origin, sample.names, calibration, layout)
         if calibration
         else None
     )
@@ -107,9 +107,9 @@ def fit(
         voice, model, output
     )
     adaptive = not isinstance(model, Certified)
-    if sample.origin and (adaptive or any(policy.promise.stretches for policy in model.state_.policies)):
+    if adaptive or any(policy.promise.stretches for policy in model.state_.policies):
         order = ["--order", columns["order"]] if columns.get("order") else []
-        job = shlex.join([str(path), "--target", sample.origin.target.name, *order])
+        job = shlex.join([str(path), "--target", sample.target.name, *order])
         voice.note(
             "\nTo see how it would have fared over time: "
             f"demur backtest {job}{' --adaptive' if adaptive else ''}"

@@ -12,7 +12,7 @@ from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_labelled, check_outputs, load_certified, read_by, read_joined, read_labelled
 from demur.cli.options import ModelFile, Status
 from demur.estimators.certified import Certified
-from demur.estimators.summary import origin_of, terms
+from demur.estimators.summary import target_of, terms
 from demur.evaluation.bias import amount
 from demur.evaluation.drift import Drift
 from demur.evaluation.evaluation import Evaluation, evaluation_of
@@ -213,7 +213,7 @@ def report_calibration(
         )
         for head, table, column in zip(model.state_.heads, features, labels, strict=True)
     ]
-    target = origin.target.name if (origin := origin_of(model)) else ""
+    target = target_of(model) or ""
     names = []
     for head, table in zip(model.state_.heads, features, strict=True):
         numbers = head.evidence.position if positions is None else positions[head.evidence.position]
@@ -252,7 +252,7 @@ def compare(
         else [f"{place}: {path}" for place, path in enumerate(paths, 1)]
     )
     models = {name: load_certified(one) for name, one in zip(names, saved, strict=True)}
-    first = min(models.values(), key=lambda model: model.state_.origin is None)
+    first = min(models.values(), key=lambda model: not model.state_.origin.names)
     state = first.state_
     rows = read_labelled(voice, first.schema_, state.origin, state.names, file, layout, target, group)
     with voice.working(f"Deciding {count(len(rows.y))}"):

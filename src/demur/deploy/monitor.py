@@ -40,11 +40,12 @@ from demur.estimators.labels import labelled_for
 from demur.estimators.life import Promising, State, decide
 from demur.tables.batch import count_rows, take
 from demur.tables.cluster import is_lazy
+from demur.tables.columns.keys import as_key, match_keys
 from demur.tables.columns.names import fold, listing
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 from demur.tables.files.write import KEPT_ASIDE
-from demur.tables.given import beside
+from demur.tables.given import beside, is_pandas
 from demur.tables.records import as_rows
 
 PAUSED = Reason("paused", "more of its answers missed than its promise allows, so it needs a new calibration")
@@ -192,7 +193,7 @@ class Monitor:
         ----------
         keys : (m,) labels
         y : (m,) numbers or limits such as ">15", or (m, k) for several targets
-            NaN where the true value has not come.
+            NaN where the true value has not come. A pandas index that holds the keys pairs them with y.
 
         Returns
         -------
@@ -203,7 +204,7 @@ class Monitor:
         if not (count := len(y)) and not len(keys):
             return Receipt()
         state, keys = self.model.state_, stored_keys(beside(y, "keys", keys, of="y"), count)
-        truth = labelled_for(state, np.zeros((count, 1)), y, gaps=True).truth
+        truth = labelled_for(state, np.zeros((count, 1)), _by_key(keys, y), gaps=True).truth
         with self._database.writing() as connection:
             receipt = enter_labels(connection, state, keys, truth)
             caught_up(connection, self.id, state)
@@ -294,6 +295,14 @@ def _listed(values: Foreign) -> Foreign:
     if isinstance(values, range):
         return list(values)
     return values if hasattr(values, "__len__") and not isinstance(values, str | bytes) else [values]
+
+
+def _by_key(keys: list[str], y: Foreign) -> Foreign:
+    """y in the order of the keys, if its index holds them. The rule is that for the rows of X."""
+    if not is_pandas(y) or set(index := list(map(as_key, y.index))) != set(keys):
+        return y
+    order = y.index[match_keys(np.array(index, dtype=object), np.array(keys, dtype=object))]
+    return y if index == keys else beside(order.to_series(), "y", y, of="keys")
 
 
 def _decided(state: State, X: Foreign, owner: str) -> tuple[Decisions, Sequence[list[int] | None]]:

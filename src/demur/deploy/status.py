@@ -14,7 +14,7 @@ from scipy import special
 
 from demur.deploy.store.counts import HOUR, by_hour
 from demur.deploy.store.decided import each
-from demur.deploy.store.judging import Standing, answers_per_row
+from demur.deploy.store.judging import Standing, answers_per_row, of_all_answers
 from demur.deploy.store.labelled import as_written, known_for, target_names
 from demur.deploy.store.rows import Row, columns_for, table_of
 from demur.deploy.store.schema import decisions, outcomes
@@ -235,7 +235,7 @@ def status_of(
         total.update(counts)
     fixed = state.learned is None
     alarms = standing.alarms if fixed else []
-    wholes = [watch for watch in standing.watches if watch.label.endswith("all answers")]
+    wholes = of_all_answers(state, standing.watches)
     promises = [policy.promise for policy in state.policies]
     expected = sum(promise.coverage for promise in promises) / len(promises)
     stopped = state.follower.paused_parts if isinstance(state, Stream) else []

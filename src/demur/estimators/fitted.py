@@ -14,7 +14,7 @@ from demur.estimators.life import Assessed, decide
 from demur.estimators.model import Model
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
-from demur.promises.policy import Certifier, Policy, Target
+from demur.promises.policy import Aim, Certifier, Policy
 from demur.tables.batch import Batch
 from demur.tables.columns.targets import Name
 from demur.tables.relations import Relations
@@ -41,9 +41,9 @@ class Head:
     certifier: Certifier
     first: Policy
     policy: Policy
-    origin: Origin | None = None
+    origin: Origin
     asked: Certifier | None = None
-    aim: Target | None = None
+    aim: Aim | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Fitted:
         return tuple(head.policy for head in self.heads)
 
     @property
-    def origin(self) -> Origin | None:
+    def origin(self) -> Origin:
         return self.heads[0].origin
 
     @property

@@ -38,7 +38,7 @@ _REFERENCE_ROWS = 2_000
 def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
     sample = source.draw(plan.seed)
     flow.warn(sample.doubts)
-    names, pool = sample.targets, _pool(like, sample.schema, plan.seed)
+    names, pool = sample.names, _pool(like, sample.schema, plan.seed)
     requests, joint = ask(names), plan.together and bool(names)
     if joint and plan.each is not None and Segments.find(plan.each, sample.schema) is None:
         raise ValueError(
@@ -97,7 +97,7 @@ def _links_of_all(sources: list[OneTarget], plan: Plan) -> Links:
     """Targets that go together make one test, so they all count rows as the most related of them does."""
     found = []
     for source in sources:
-        with naming(source.sample.targets, source.index):
+        with naming(source.sample.names, source.index):
             found.append(flow.links_in(source.draw(plan.seed), plan))
     return max(found, key=lambda links: len(links.names))
 

@@ -47,7 +47,7 @@ class Tested:
     relations: Relations
     evidence: Evidence
     X: Array
-    origin: Origin | None
+    origin: Origin
 
 
 def links_in(sample: Sample, plan: Plan, in_time: bool = False) -> Links:
@@ -188,7 +188,13 @@ class _Fit:
         links = tuple(link.remembering(schema, batch[aside]) for link in self.links.once if len(aside))
         count = round(sample.total - len(aside) * (sample.total / len(batch) if self._units.grouped else 1))
         return Remainder(
-            self._source, schema, SetAside.of(batch, self._units, aside, links), count, drawn, prepare
+            self._source,
+            schema,
+            sample.target,
+            SetAside.of(batch, self._units, aside, links),
+            count,
+            drawn,
+            prepare,
         )
 
 

@@ -23,7 +23,7 @@ from demur.promises.promise import Promise
 from demur.tables.batch import Batch
 from demur.tables.cluster import is_lazy
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.targets import Name
+from demur.tables.columns.targets import Name, Target
 from demur.tables.records import as_rows
 from demur.tables.sources.origin import Origin
 
@@ -52,7 +52,7 @@ class State(Protocol):
     def policies(self) -> tuple[Policy, ...]: ...
 
     @property
-    def origin(self) -> Origin | None: ...
+    def origin(self) -> Origin: ...
 
     @property
     def together(self) -> bool:
@@ -157,9 +157,8 @@ class Promising(Declining, Generic[S]):
         return self.state_.models[0].schema
 
     @property
-    def _target_names(self) -> Sequence[Name]:
-        self._check_fitted()
-        return self.state_.names
+    def _target_readers(self) -> Sequence[Target]:
+        return self.state_.origin.targets
 
     def _predict(self, X: Foreign) -> Array:
         predictions = self.state_.predict(X, type(self).__name__)

@@ -20,7 +20,7 @@ from demur.promises.binomial import Binomial
 from demur.promises.clustered import PerNovelty
 from demur.promises.costs import LeastCost
 from demur.promises.limit import PassOrFail
-from demur.promises.policy import Adjustable, Certifier, Target
+from demur.promises.policy import Adjustable, Aim, Certifier
 from demur.promises.promise import Promise
 from demur.promises.segmented import PerSegment
 from demur.promises.tolerance import Band, Tolerance, check_tolerance
@@ -253,10 +253,10 @@ def _threshold(policy: Any) -> Any:
     return {value: _threshold(policy.policies[place]) for value, place in places}
 
 
-def check_request(tolerance: Tolerance | None, coverage: float | None, reliability: object) -> Target:
+def check_request(tolerance: Tolerance | None, coverage: float | None, reliability: object) -> Aim:
     if tolerance is not None and coverage is not None:
         raise ValueError("Give a tolerance or a coverage, not both: each one settles the other.")
-    return Target(
+    return Aim(
         None if tolerance is None else check_tolerance(tolerance),
         None if coverage is None else share("coverage", coverage, whole=True),
         share("reliability", reliability),
@@ -265,7 +265,7 @@ def check_request(tolerance: Tolerance | None, coverage: float | None, reliabili
 
 def _targets(
     tolerance: ByTarget[Tolerance] | None, coverage: float | None, reliability: float, names: Sequence[Name]
-) -> list[Target]:
+) -> list[Aim]:
     tolerances = per_target("tolerance", tolerance, names)
     if tolerance is not None and (
         lacking := [n for n, given in zip(names, tolerances, strict=False) if given is None]

@@ -43,3 +43,8 @@ def ledger_terms(ledger: Ledger) -> Summary:
 
 def origin_of(model: object) -> Origin | None:
     return model.state_.origin if isinstance(model, Promising) and model.__sklearn_is_fitted__() else None
+
+
+def target_of(model: object) -> str | None:
+    """The name of its target, or of the first of several."""
+    return next(iter(origin.target_names), None) if (origin := origin_of(model)) else None

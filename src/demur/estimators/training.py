@@ -25,6 +25,7 @@ from demur.solvers.rows import Rows, sample_positions
 from demur.solvers.tobit import Tobit
 from demur.solvers.trees.growth import LEAF
 from demur.tables.batch import Batch
+from demur.tables.columns.column import ENTITY, RELATION
 from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
 from demur.tables.link_search import FEWEST_NEW
@@ -99,7 +100,7 @@ def train(
     limits = range_of(plan.target_range, batch.truth)
     batch = batch.with_truth(batch.truth.within(*limits))
     schema = schema.loosened(plan.gate, plan.exempt).allowing(batch.table)
-    if any(column.role for column in schema.columns):
+    if any(column.role in (ENTITY, RELATION) for column in schema.columns):
         batch = replace(batch, table=schema.arranged(batch.table))
     units, novelty = _some_as_new(units, links, schema, batch, plan.seed)
     if units.grouped:

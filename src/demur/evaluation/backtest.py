@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral, Real
@@ -27,7 +27,7 @@ from demur.promises.assessment import Assessment
 from demur.promises.checks import Check
 from demur.promises.ledger import Ledger
 from demur.tables.batch import Batch
-from demur.tables.columns.targets import is_several, name_of
+from demur.tables.columns.targets import Target, is_several, name_of
 from demur.tables.sources.source import Drawn, Sample, Source
 from demur.tables.units import Units
 
@@ -77,7 +77,9 @@ def backtest(
         if not isinstance(value, Integral) or value < least:
             raise ValueError(f"{option(name)} must be a whole number of rows from {least}, not {value!r}.")
     share("labelled", labelled, whole=True)
-    sample, batch = _in_order(X, y, order)
+    sample, batch = _in_order(
+        X, y, order, () if start or not model.__sklearn_is_fitted__() else model.state_.origin.targets[:1]
+    )
     first = _first(start, len(batch))
     if first:
         if not len(past := batch[np.flatnonzero(~np.isnan(batch.y[:first]))]):
@@ -133,7 +135,7 @@ def backtest(
         spare=np.array(replayed.spare),
         parts={part.label: np.flatnonzero(part.rows) for part in policy.claims(rows)},
         expected=expected,
-        target=sample.origin.target.name if sample and sample.origin else name_of(y) or "the target",
+        target=sample.target.name if sample else name_of(y) or "the target",
         order=column.name if column else "" if rest.time is None else name_of(order) or "time",
         start=first,
         delay=int(delay),
@@ -172,13 +174,15 @@ def _with_allowance(outcome: Outcome, whole: Ledger, parts: Mapping[str, Ledger]
     return replace(outcome, overall=allowed(outcome.overall, used or [whole]), claims=claims)
 
 
-def _in_order(X: Foreign, y: Foreign, order: Foreign) -> tuple[Sample | None, Batch]:
+def _in_order(
+    X: Foreign, y: Foreign, order: Foreign, targets: Sequence[Target]
+) -> tuple[Sample | None, Batch]:
     sample = X.draw(0) if isinstance(X, Source) else None
     if is_several(sample.batch.y if sample else y):
         raise ValueError("A backtest follows one target. Run one for each.")
     if sample and not sample.whole:
         raise ValueError(f"A backtest of a file takes at most {len(sample.batch):,} rows. Give the latest.")
-    batch = sample.batch if sample else Batch.labelled(X, y, order=order, gaps=True)
+    batch = sample.batch if sample else Batch.labelled(X, y, order=order, gaps=True, targets=targets)
     return sample, batch if batch.time is None else batch[np.argsort(batch.time, kind="stable")]
 
 

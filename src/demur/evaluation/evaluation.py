@@ -127,7 +127,7 @@ class Evaluation:
         if self.overall.broken or not (broken := [claim for claim in self.claims if claim.broken]):
             return self.overall.sentence(self.promise)
         worst = min(broken, key=lambda claim: claim.p_value)
-        return worst.sentence(self.promise).replace("Broken", f"Broken for {worst.label!r}", 1)
+        return worst.sentence(self.promise, named=True)
 
     @cached_property
     def bias(self) -> list[Bias]:

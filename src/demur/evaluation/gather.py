@@ -184,9 +184,9 @@ def findings(
         standardized_residuals=residuals,
         leverage_limit=limit,
         columns=[(column.name, column.kind, column.note) for column in head.model.schema.columns],
-        notes=[*(f"Training file: {note}" for note in (origin.notes if origin else ())), *notes],
+        notes=[*(f"Training file: {note}" for note in origin.notes), *notes],
         model=f"{subject.kind} around {_regressor_name(estimator)}"
-        + (f", fitted to {origin.rows:,} rows" if origin else ""),
+        + (f", fitted to {origin.rows:,} rows" if origin.rows else ""),
     )
 
 

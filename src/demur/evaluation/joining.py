@@ -2,12 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
@@ -17,10 +16,10 @@ from demur.estimators.life import Promising, State
 from demur.estimators.recorded import DECIDED_BY, holds_decisions, learned_in, recorded, result_names
 from demur.tables.arrow import as_arrow
 from demur.tables.columns.cells import Table
-from demur.tables.columns.keys import keys_in
+from demur.tables.columns.keys import keys_in, match_keys, once_each
 from demur.tables.columns.names import fold, listing
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.targets import read_targets, target_column
+from demur.tables.columns.targets import truth_in, without_codes
 from demur.tables.files.write import KEPT_ASIDE, unguarded
 from demur.tables.sources.origin import Origin
 from demur.tables.truth import Truth
@@ -99,7 +98,7 @@ def join_truth(
     [0.05, 0.35]
     """
     state = model.state_
-    known_keys, values = true_values(state.origin, state.names, truth, key, target)
+    known_keys, values = true_values(state.origin, truth, key, target)
     answers = unguarded(as_arrow(answers))
     keys = keys_in(answers, key, "the answers")
     places = match_keys(known_keys, keys)
@@ -117,7 +116,7 @@ def join_truth(
     if not (ours := _given_by(state, answers)).all():
         rows, answers = rows[ours], answers.filter(ours)
     X, decisions = split_answers(state.models[0].schema, state.names, answers)
-    once = _once_each(state.models[0].schema, X, decisions, places[rows], keys[rows])
+    once = _first_answers(state.models[0].schema, X, decisions, places[rows], keys[rows])
     if len(once) < len(rows):
         X, decisions, rows = X.take(once), decisions and decisions[once], rows[once]
     return Joined(X, values[places[rows]], decisions, keys[rows], rows, len(unmatched))
@@ -145,7 +144,7 @@ def _given_by(state: State, answers: pa.Table) -> Array:
     return by_model
 
 
-def _once_each(schema: Schema, X: pa.Table, said: Decisions | None, codes: Array, keys: Array) -> Array:
+def _first_answers(schema: Schema, X: pa.Table, said: Decisions | None, codes: Array, keys: Array) -> Array:
     """The place of one row for each key. Rows have equal `codes` where they have one key."""
     if not len(shared := np.flatnonzero(np.bincount(codes)[codes] > 1)):
         return np.arange(len(codes))
@@ -163,71 +162,38 @@ def _once_each(schema: Schema, X: pa.Table, said: Decisions | None, codes: Array
     return np.sort(order[np.unique(codes[order], return_index=True)[1]])
 
 
-def target_columns(
-    origin: Origin | None, names: Sequence[object], given: str | Sequence[str] | None
-) -> list[str]:
+def target_columns(origin: Origin, given: str | Sequence[str] | None) -> list[str]:
     """The columns of true values: as `given`, or else as in training."""
     given = [given] if isinstance(given, str) else list(given or ())
-    if given and len(given) != (len(names) or 1):
-        if not names:
+    if given and len(given) != len(origin.targets):
+        if len(origin.targets) == 1:
             raise ValueError(f"The model has one target. Give {option('target')} once.")
-        order = listing(list(map(str, names)))
+        order = listing(origin.target_names)
         raise ValueError(f"The model's targets are {order}. Give {option('target')} for each, in that order.")
-    if not (columns := given or list(map(str, names)) or ([origin.target.name] if origin else [])):
+    if not (columns := given or origin.target_names):
         raise ValueError(
             f"This model does not record its target's name. Give the column with {option('target')}."
         )
     return columns
 
 
-def truth_in(frame: Foreign, origin: Origin | None, columns: Sequence[str]) -> Truth:
-    """A column for each target, spelled as in training, with NaN where it cannot be read."""
-    decimal = Table(frame).decimal
-    spellings = (
-        (origin.targets or [origin.target]) if origin else [target_column(frame, c, decimal) for c in columns]
-    )
-    return read_targets(
-        frame,
-        [replace(spelling, name=name) for spelling, name in zip(spellings, columns, strict=True)],
-        decimal,
-    )
-
-
 def true_values(
-    origin: Origin | None,
-    names: Sequence[object],
-    table: Foreign,
-    key: str,
-    target: str | Sequence[str] | None,
+    origin: Origin, table: Foreign, key: str, target: str | Sequence[str] | None
 ) -> tuple[Array, Truth]:
     """Each key that has a true value, once, and those values."""
     table = unguarded(as_arrow(table))
-    truth, keys = (
-        truth_in(table, origin, target_columns(origin, names, target)),
-        keys_in(table, key, "the true values"),
-    )
+    truth, strays = truth_in(table, origin.targets, target_columns(origin, target))
+    truth, keys = without_codes(truth, origin.targets), keys_in(table, key, "the true values")
     known = truth.known & (keys != "")
-    truth, keys = truth[known], keys[known]
-    first = match_keys(keys, keys, fold_case=False)
-    same = [(end == end[first]) | (np.isnan(end) & np.isnan(end[first])) for end in truth.ends]
-    if len(clashes := np.flatnonzero(~np.all(same, axis=(0, 2)))):
-        raise ValueError(f"There are two true values for {key!r} = {keys[clashes[0]]!r}. Keep one.")
-    once = first == np.arange(len(keys))
-    return keys[once], truth[once]
-
-
-def match_keys(known: Array, keys: Array, fold_case: bool = True) -> Array:
-    """The first place of each key among the `known`, or -1. Case counts only if it tells two keys apart."""
-    ours, theirs = (pa.array(texts, pa.large_string()) for texts in (known, keys))
-    places = np.array(pc.index_in(theirs, value_set=ours).fill_null(-1), np.int64)
-    matched = np.count_nonzero(np.bincount(places[places >= 0]))
-    if not fold_case or matched == len(known) or matched == len(ours.unique()):
-        return places
-    folded = [np.array([fold(key) for key in texts.tolist()], dtype=object) for texts in (known, keys)]
-    alike = all(
-        len(set(a.tolist())) == len(set(b.tolist())) for a, b in zip(folded, (known, keys), strict=True)
-    )
-    return match_keys(folded[0], folded[1], fold_case=False) if alike else places
+    if strays:
+        unread = (
+            f"{len(strays):,} true values that cannot be read: {listing(list(dict.fromkeys(strays)), 3)}."
+        )
+        remedy = "Write each as the training values were, or as a limit such as '>15'."
+        if not known.any():
+            raise ValueError(f"There are only {unread} {remedy}")
+        warnings.warn(f"Left out {unread} {remedy}", DemurWarning, stacklevel=3)
+    return once_each(keys[known], truth[known])
 
 
 def split_answers(

@@ -10,11 +10,11 @@ from demur.estimators.model import Model
 from demur.evaluation.outcome import Outcome
 from demur.tables.batch import take
 from demur.tables.columns.cells import Table
+from demur.tables.columns.column import NAMING
 from demur.tables.columns.keys import as_key
 from demur.tables.columns.schema import Schema
 
 _ODDEST = 8
-_KEY_NOTES = ("names the rows", "identifier: every value differs", "identifier: it counts the rows")
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class RowNames:
     @classmethod
     def found_in(cls, X: Foreign, schema: Schema) -> Self:
         """By the column that named the training rows, or was left out as an identifier, if X has it."""
-        for note in _KEY_NOTES:
-            for index in (i for i, column in enumerate(schema.columns) if column.note == note):
+        for role in NAMING:
+            for index in (i for i, column in enumerate(schema.columns) if column.role == role):
                 if (cells := schema.optional_cells(take(X, slice(1)), index)) is not None:
                     return cls(cells.name, table=X)
         return cls()

@@ -10,7 +10,7 @@ from demur._utils import Array
 from demur._utils.options import option
 from demur.promises.evidence import Evidence
 from demur.promises.nested_tests import LEVELS, NestedSets, rows_needed
-from demur.promises.policy import Target, Threshold
+from demur.promises.policy import Aim, Threshold
 from demur.promises.promise import Promise, percent
 from demur.promises.refusals import obstacle, on_confidence, on_counting
 from demur.promises.tolerance import Band, Tolerance
@@ -81,7 +81,7 @@ class Binomial:
             for offer in _frontier([offer for offer in policies if offer.promise.reliability >= reliability])
         ]
 
-    def pick(self, evidence: Evidence, first: Threshold, target: Target) -> Threshold:
+    def pick(self, evidence: Evidence, first: Threshold, target: Aim) -> Threshold:
         """The best of the `offers` that meets a target chosen afterwards."""
         offers = self.offers(evidence, first, target.reliability)
         if target.tolerance is not None:
@@ -94,10 +94,10 @@ class Binomial:
         return self.aimed(target).refusal(evidence, offers)
 
     @property
-    def target(self) -> Target:
-        return Target(self.tolerance, self.coverage, self.reliability)
+    def target(self) -> Aim:
+        return Aim(self.tolerance, self.coverage, self.reliability)
 
-    def aimed(self, target: Target) -> "Binomial":
+    def aimed(self, target: Aim) -> "Binomial":
         return replace(self, **vars(target))
 
     @property

@@ -64,7 +64,7 @@ class Check:
         counts = f" ({self.within:,} of {self.answered:,} within, at least {floor(self.lower_bound)})"
         return f"{self.label or '(empty)'}: {self.finding}{counts * bool(self.answered)}"
 
-    def sentence(self, promise: Statement) -> str:
+    def sentence(self, promise: Statement, named: bool = False) -> str:
         if not self.answered:
             return f"Untested: no row {'was answered' if self.rows else 'has a true value'}."
         counts = f"{self.within:,} of {self.answered:,} answers were {promise.right}"
@@ -77,7 +77,8 @@ class Check:
         counted = "" if self.tested == self.answered else counted
         if self.broken:
             p_value = f"p = {self.p_value:.2g}" if self.p_value >= 1e-15 else "p < 1e-15"
-            finding = f"Broken: only {counts}, fewer than chance can explain ({p_value})."
+            which = f" for {self.label!r}" if named else ""
+            finding = f"Broken{which}: only {counts}, fewer than chance can explain ({p_value})."
         elif self.too_few:
             finding = f"Too few to tell: {counts}."
         elif self.lower_bound < promise.least_reliability:

@@ -14,7 +14,7 @@ from demur._utils import Array
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.limit import Limit
-from demur.promises.policy import NO_POLICY, Claim, Policy, Ruling, Target, claims_by, right_by, ruled_by
+from demur.promises.policy import NO_POLICY, Aim, Claim, Policy, Ruling, claims_by, right_by, ruled_by
 from demur.promises.tolerance import Band
 from demur.tables.encoded import Reason
 from demur.tables.truth import Truth
@@ -93,7 +93,7 @@ class Clustered:
                 offers[offer.promise.band.short] = offer
         return sorted(offers.values(), key=lambda offer: offer.promise.coverage)
 
-    def pick(self, evidence: Evidence, first: PerNovelty, target: Target) -> PerNovelty:
+    def pick(self, evidence: Evidence, first: PerNovelty, target: Aim) -> PerNovelty:
         if target.coverage and (offers := self.offers(evidence, first, target.reliability)):
             return _answering(target.coverage, offers)
         found = self._each(
@@ -104,10 +104,10 @@ class Clustered:
         return self._joined(evidence, first.policy_of, found)
 
     @property
-    def target(self) -> Target:
+    def target(self) -> Aim:
         return self.request.target
 
-    def aimed(self, target: Target) -> "Clustered":
+    def aimed(self, target: Aim) -> "Clustered":
         return replace(self, request=self.request.aimed(target))
 
     def _shared(self, parts: int) -> Any:

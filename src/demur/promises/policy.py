@@ -86,7 +86,7 @@ class Certifier(Protocol):
 
 
 @dataclass(frozen=True)
-class Target:
+class Aim:
     """What `retarget` asks for: a tolerance or a coverage, and a reliability."""
 
     tolerance: Tolerance | None
@@ -99,13 +99,13 @@ class Adjustable(Certifier, Protocol):
     """A request that certifies other promises with its own, for `retarget` to choose from."""
 
     @property
-    def target(self) -> Target: ...
+    def target(self) -> Aim: ...
 
-    def aimed(self, target: Target) -> Self: ...
+    def aimed(self, target: Aim) -> Self: ...
 
     def offers(self, evidence: Evidence, first: Any, reliability: float) -> Sequence[Policy]: ...
 
-    def pick(self, evidence: Evidence, first: Any, target: Target) -> Policy: ...
+    def pick(self, evidence: Evidence, first: Any, target: Aim) -> Policy: ...
 
 
 @dataclass(frozen=True)

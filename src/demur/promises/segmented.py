@@ -11,7 +11,7 @@ from demur._utils import Array
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.limit import Limit
-from demur.promises.policy import NO_POLICY, Claim, Policy, Ruling, Target, claims_by, right_by, ruled_by
+from demur.promises.policy import NO_POLICY, Aim, Claim, Policy, Ruling, claims_by, right_by, ruled_by
 from demur.promises.segments import UNSEEN, Segments
 from demur.promises.tolerance import Band
 from demur.tables.columns.names import listing
@@ -87,7 +87,7 @@ class Segmented:
         """There is no one tolerance to list. `pick` chooses for each segment from its own offers."""
         return []
 
-    def pick(self, evidence: Evidence, first: PerSegment, target: Target) -> PerSegment:
+    def pick(self, evidence: Evidence, first: PerSegment, target: Aim) -> PerSegment:
         return self._each(
             evidence,
             first.policy_of,
@@ -95,10 +95,10 @@ class Segmented:
         )
 
     @property
-    def target(self) -> Target:
+    def target(self) -> Aim:
         return self.request.target
 
-    def aimed(self, target: Target) -> "Segmented":
+    def aimed(self, target: Aim) -> "Segmented":
         return replace(self, request=self.request.aimed(target))
 
     def _shared(self, parts: int) -> Any:

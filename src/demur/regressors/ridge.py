@@ -25,7 +25,8 @@ from demur.solvers.rows import Rows, Stream
 from demur.solvers.sparse import ByBlocks, Sparse
 from demur.tables.batch import check_weights, count_rows
 from demur.tables.cluster import is_lazy
-from demur.tables.columns.targets import Name, check_targets, is_several, target_names
+from demur.tables.columns.column import Column
+from demur.tables.columns.targets import Target, check_targets, is_several, target_names
 from demur.tables.given import beside
 
 DENSE_COLUMNS = 2_000  # a sparse matrix that is no wider is made dense a block at a time
@@ -101,8 +102,8 @@ class RidgeRegressor(Regressor):
         return self
 
     @property
-    def _target_names(self) -> tuple[Name, ...]:
-        return self._targets.names if self._targets else ()
+    def _target_readers(self) -> list[Target]:
+        return [Target(Column(str(name), "number")) for name in self._targets.names] if self._targets else []
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_solution" in vars(self)

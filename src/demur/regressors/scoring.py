@@ -1,18 +1,16 @@
 """Matching true values to a model's predictions by name, in `score` as everywhere."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from demur._utils import DemurWarning, Foreign
+from demur._utils import Foreign
 from demur.tables.arrow import as_table
 from demur.tables.batch import check_weights
 from demur.tables.cluster import is_lazy
-from demur.tables.columns.names import find_column, listing
-from demur.tables.columns.targets import Name, as_truth, is_several, target_names
+from demur.tables.columns.targets import Target, as_truth, is_several
 from demur.tables.given import beside
 
 
@@ -32,10 +30,9 @@ class ScoredByName(RegressorMixin):
         if is_lazy(X) or is_lazy(y):
             return float(super().score(X, y, sample_weight))
         X, y, weight = as_table(X), beside(X, "y", y), beside(X, "sample_weight", sample_weight)
-        predictions, truth = self.predict(X), as_truth(y, gaps=True)
-        values = np.where(truth.censored, np.nan, truth.value).reshape(len(truth), -1)
-        if is_several(y) and (names := self._target_names):
-            values = values[:, target_order(names, y)]
+        predictions, targets = self.predict(X), self._target_readers
+        truth = as_truth(y, gaps=True, targets=targets if is_several(y) == (len(targets) > 1) else ())
+        values = truth.measured.reshape(len(truth), -1)
         predictions = predictions.reshape(len(predictions), -1)
         if predictions.shape != values.shape:
             raise ValueError(
@@ -52,22 +49,6 @@ class ScoredByName(RegressorMixin):
         return float(np.mean(scores))
 
     @property
-    def _target_names(self) -> Sequence[Name]:
-        """Those of several targets."""
+    def _target_readers(self) -> Sequence[Target]:
+        """How the true values are read, if the model knows."""
         return ()
-
-
-def target_order(names: Sequence[Name], y: Foreign) -> list[int]:
-    """The column of y for each of a model's targets."""
-    ours, given = (list(map(str, labels)) for labels in (names, target_names(y)))
-    named = [labels != list(map(str, range(len(labels)))) for labels in (ours, given)]
-    if all(named) or set(ours) == set(given):
-        return [given.index(find_column(given, name)) for name in ours]
-    if len(given) != len(ours):
-        raise ValueError(
-            f"y has {len(given)} columns, and the model has {len(ours)} targets. Give one for each."
-        )
-    if named[0]:
-        message = f"y has no names, so its columns are taken to be {listing(names)}, in that order."
-        warnings.warn(message, DemurWarning, stacklevel=4)
-    return list(range(len(ours)))

@@ -1,5 +1,6 @@
 """Rows of a table, with a name for everything that travels with them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
@@ -13,7 +14,7 @@ from demur._utils import Array, Foreign, Index
 from demur.solvers.rows import Rows
 from demur.tables.arrow import solid
 from demur.tables.columns.roles import order_from_text
-from demur.tables.columns.targets import as_truth
+from demur.tables.columns.targets import Target, as_truth
 from demur.tables.encoded import Encoded
 from demur.tables.given import as_array, as_labels, as_numbers, beside, is_gap, is_pandas, stacked
 from demur.tables.records import Records
@@ -62,6 +63,7 @@ class Batch:
         train_only: Foreign = None,
         start: int = 0,
         gaps: bool = False,
+        targets: Sequence[Target] = (),
     ) -> "Batch":
         """Check the arguments of a `fit`. `start` is the first row's position, and `gaps` lets y be NaN."""
         rows, names = count_rows(X), ("y", "groups", "order", "sample_weight", "train_only")
@@ -69,7 +71,7 @@ class Batch:
             beside(X, *given)
             for given in zip(names, (y, groups, order, sample_weight, train_only), strict=True)
         )
-        if len(truth := as_truth(y, X, gaps)) != rows:
+        if len(truth := as_truth(y, X, gaps, targets)) != rows:
             raise ValueError(f"X has {rows} rows and y has {len(truth)}. Give one value of y for each row.")
         group = None if groups is None else as_labels(one_each("groups", groups, rows))
         time = None if order is None else _check_order(one_each("order", order, rows))

@@ -50,6 +50,11 @@ class Truth:
         return (self.other_end != self.value) & ~np.isnan(self.value)
 
     @property
+    def measured(self) -> Array:
+        """NaN in place of each limit."""
+        return self.value if self.far is None else np.where(self.censored, np.nan, self.value)
+
+    @property
     def ends(self) -> tuple[Array, Array]:
         """The least and the greatest that each value can be."""
         return np.minimum(self.value, self.other_end), np.maximum(self.value, self.other_end)

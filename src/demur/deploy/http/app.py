@@ -28,7 +28,7 @@ from demur.deploy.store.log import Log
 from demur.deploy.store.rows import Row, encodable
 from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.life import Promising
-from demur.estimators.summary import origin_of, terms
+from demur.estimators.summary import target_of, terms
 from demur.tables.columns.column import Column
 
 _logger = logging.getLogger("demur")
@@ -122,9 +122,9 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
     @app.get("/schema", dependencies=guarded)
     def schema() -> Response:
         """The columns that a row needs, with the ranges and levels that training had."""
-        origin = origin_of(model := served.current().model)
+        model = served.current().model
         columns = [_described(column) for column in model.schema_.columns if column.kind != "ignored"]
-        return _json({"target": origin and origin.target.name, "columns": columns})
+        return _json({"target": target_of(model), "columns": columns})
 
     @app.get("/health")
     def health() -> Response:

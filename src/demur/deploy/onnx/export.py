@@ -101,7 +101,7 @@ def export(model: Certified, path: str | os.PathLike[str]) -> float:
 def _metadata(model: Certified) -> dict[str, object]:
     state = model.state_
     levels = {column.name: column.levels for column in model.schema_.columns if column.kind == "category"}
-    targets = state.names or ([state.origin.target.name] if state.origin else [])
+    targets = state.names or state.origin.target_names
     return {"targets": list(targets), "levels": levels, "terms": strict(terms(model.promise_))}
 
 

@@ -16,8 +16,8 @@ from demur._utils import Array, Foreign
 from demur._utils.files import atomic, locked
 from demur._utils.resources import blocks, require_memory
 from demur.deploy.storage import foreign
+from demur.deploy.storage.migrations import UPGRADE, VERSION, NewerError, check_version, restored
 from demur.deploy.storage.state import Packer, UnknownPartError, Unpacker
-from demur.deploy.storage.versions import UPGRADE, VERSION, NewerError, builder_for
 from demur.estimators.life import Promising
 
 HEADER, ARRAYS, DIGEST = "header.json", "arrays.bin", "sha256"
@@ -197,7 +197,7 @@ def _unzipped(file: BinaryIO, path: str | os.PathLike[str], trust: bool) -> tupl
         fields = json.loads(header := _read(archive, HEADER, min(size, MAX_HEADER)).tobytes())
         if fields["format"] != "demur" or type(fields["version"]) is not int or fields["version"] < 1:
             raise ValueError("its header is not demur's")
-        builder = builder_for(fields["version"], path)
+        version = check_version(fields["version"], path)
         if archive.namelist() != [HEADER, ARRAYS, DIGEST]:
             raise ValueError("it has members missing or added")
         data, digest = _read(archive, ARRAYS, size), hashlib.sha256(header)
@@ -205,11 +205,9 @@ def _unzipped(file: BinaryIO, path: str | os.PathLike[str], trust: bool) -> tupl
         if _read(archive, DIGEST, 64).tobytes() != digest.hexdigest().encode():
             raise ValueError("it was changed after it was saved")
     held = (
-        foreign.loads(Unpacker(data, builder)(fields["foreign"]).tobytes(), path, trust)
-        if "foreign" in fields
-        else []
+        foreign.loads(Unpacker(data)(fields["foreign"]).tobytes(), path, trust) if "foreign" in fields else []
     )
-    return Unpacker(data, builder, held)(fields["model"]), digest.hexdigest()
+    return restored(Unpacker(data, held)(fields["model"]), version), digest.hexdigest()
 
 
 def _read(archive: zipfile.ZipFile, name: str, limit: int) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from demur.deploy.storage.migrations import VERSION, check_version, restored
 from demur.deploy.storage.parts import attributes_of, part_name
 from demur.deploy.storage.state import Packer, Unpacker
-from demur.deploy.storage.versions import VERSION, builder_for
 
 _FORMAT = "demur format"
 
@@ -37,5 +37,6 @@ def _is_cache(kind: type, attribute: str) -> bool:
 def attributes_from(state: dict[str, Any]) -> dict[str, Any]:
     if _FORMAT not in state:
         return state
-    unpack = Unpacker(np.array(state["data"]), builder_for(state[_FORMAT], "This pickle"), state["foreign"])
-    return {**vars(unpack(json.loads(state["tree"]))), **state["private"]}
+    version = check_version(state[_FORMAT], "This pickle")
+    stored = Unpacker(np.array(state["data"]), state["foreign"])(json.loads(state["tree"]))
+    return {**vars(restored(stored, version)), **state["private"]}

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -129,15 +129,25 @@ def _stored(array: Any) -> str:
     return array.dtype.newbyteorder("<").str
 
 
-Builder = Callable[[str, dict[str, Any]], Any]
+@dataclass
+class Stored:
+    """A part as a file has it: its name in the format, and its fields."""
+
+    name: str
+    fields: dict[str, Any]
+
+    def __getitem__(self, field: str) -> Any:
+        return self.fields[field]
+
+    def __setitem__(self, field: str, value: Any) -> None:
+        self.fields[field] = value
 
 
 @dataclass(frozen=True)
 class Unpacker:
-    """Rebuilds values. Their arrays are views of the bytes `data`, or take at most twice that room."""
+    """Reads values, with each part as `Stored`. Their arrays view `data`, or take at most twice its room."""
 
     data: Array
-    builder: Builder
     foreign: Sequence[object] = ()
     views: dict[str, Array] = field(default_factory=dict)
 
@@ -171,7 +181,7 @@ class Unpacker:
             case {"foreign": int(place)} if 0 <= place < len(self.foreign):
                 return self.foreign[place]
             case {"part": [str(name), dict(state)]}:
-                return self.builder(name, {key: self(item) for key, item in state.items()})
+                return Stored(name, {key: self(item) for key, item in state.items()})
         raise ValueError("it has a value that is not in the format")
 
     def _widened(self, entry: dict[str, Any]) -> Array:
@@ -192,8 +202,9 @@ def _view(data: Array, dtype: str, shape: list[int], order: Any, offset: int) ->
     return data[offset : offset + size].view(dtype).reshape(shape, order=order)
 
 
-def build(name: str, fields: dict[str, Any]) -> Any:
+def build(part: Stored) -> Any:
     """Make a part through its constructor, which checks its arguments and supplies those that are absent."""
+    name, fields = part.name, part.fields
     if name not in PARTS:
         raise UnknownPartError(name[:60])
     kind, attributes = PARTS[name].kind, attributes_of(name)

@@ -29,6 +29,7 @@ _LAST_LABEL = sa.select(sa.func.coalesce(sa.func.max(labels.c.id), 0)).scalar_su
 _STANDING = sa.select(*models.c["since", "judged", "corrections", "watches"], _LAST_LABEL).where(
     models.c.id == sa.bindparam("model")
 )
+_NO_ROWS = Assessment.of_answers(np.zeros(0), np.zeros(0, dtype=int))
 _WATCHED = ("target", "prediction", "segment", "missed", "decided", "labelled")
 
 
@@ -188,13 +189,19 @@ def _claims(state: State, target: int, rows: Assessment) -> list[Claim]:
 
 def _new_watches(state: State) -> tuple[Watch, ...]:
     """The targets share the chance of a false alarm. Where one has parts, they share half of its chance."""
-    watches, none = [], Assessment.of_answers(np.zeros(0), np.zeros(0, dtype=int))
+    watches = []
     for target in range(targets := answers_per_row(state)):
-        whole, *parts = _claims(state, target, none)
+        whole, *parts = _claims(state, target, _NO_ROWS)
         level = FALSE_ALARMS / targets / (2 if parts else 1)
         watches.append(Watch(whole.label, whole.reliability, level))
         watches += [Watch(part.label, part.reliability, level / len(parts)) for part in parts]
     return tuple(watches)
+
+
+def of_all_answers(state: State, watches: Sequence[Watch]) -> list[Watch]:
+    """The first watch of each target, which is on its whole promise."""
+    counts = [len(_claims(state, target, _NO_ROWS)) for target in range(answers_per_row(state))]
+    return [watches[sum(counts[:target])] for target in range(len(counts))]
 
 
 def _watched(

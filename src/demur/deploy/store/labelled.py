@@ -16,6 +16,7 @@ from demur.deploy.store.rows import columns_for, encodable, table_of
 from demur.deploy.store.schema import decisions, labels
 from demur.estimators.life import State
 from demur.tables.columns.cells import as_text
+from demur.tables.columns.keys import once_each
 from demur.tables.columns.names import fold, listing
 from demur.tables.truth import Truth
 
@@ -43,7 +44,7 @@ class Known:
 
 
 def target_names(state: State) -> list[str]:
-    return list(map(str, state.names)) or [state.origin.target.name if state.origin else "y"]
+    return state.origin.target_names or ["y"]
 
 
 def _stored_names(state: State) -> list[str]:
@@ -67,40 +68,34 @@ def known_for(connection: sa.Connection, state: State, keys: Sequence[str]) -> K
 
 def enter_labels(connection: sa.Connection, state: State, keys: Sequence[str], truth: Truth) -> Receipt:
     """`truth` has a column for each target, and NaN where it says nothing."""
-    given: dict[tuple[str, int], tuple[float, float]] = {}
-    cells = np.isfinite(truth.value)
-    ends = zip(truth.value[cells].tolist(), truth.other_end[cells].tolist(), strict=True)
-    for (row, target), both in zip(np.argwhere(cells).tolist(), ends, strict=True):
-        if given.setdefault((keys[row], target), both) != both:
-            raise ValueError(f"There are two true values for the key {keys[row]!r}. Keep one.")
-    named = list(dict.fromkeys(key for key, _ in given))
-    decided = {row.key for row in among(connection, _DECIDED, named)}
+    given, counts = np.array(keys, dtype=object), np.isfinite(truth.value).sum(axis=1)
+    named, new = once_each(given[counts > 0], truth[counts > 0])
+    decided = {row.key for row in among(connection, _DECIDED, named.tolist())}
     unmatched = tuple(key for key in named if key not in decided)
     if unmatched and not decided:
         raise ValueError(
             f"No decision in the store has any of these keys: {listing(unmatched, 5)}. "
             "Give the keys that the rows were decided under."
         )
-    places = {key: i for i, key in enumerate(key for key in named if key in decided)}
-    old, names = known_for(connection, state, list(places)).truth, _stored_names(state)
-    batch, now, entries, corrected = last_id(connection, labels) + 1, time.time(), [], 0
-    for (key, target), (value, far) in given.items():
-        if key not in places:
-            continue
-        before = old.value[places[key], target], old.other_end[places[key], target]
-        if before != (value, far) and not _is_rounded(before, value, far):
-            corrected += not np.isnan(before[0])
-            entries.append({"key": key, "target": names[target], "value": value, "far": far})
+    found = np.array([key in decided for key in named], dtype=bool)
+    named, new, names = named[found], new[found], _stored_names(state)
+    old = known_for(connection, state, named.tolist()).truth
+    # A spreadsheet drops a number's last digits, which is no correction.
+    same = np.isclose([new.value, new.other_end], [old.value, old.other_end], 1e-12, 0).all(axis=0)
+    changed = np.isfinite(new.value) & ~(same & (~new.censored | (new.value == old.value)))
+    batch, now, (rows, targets) = last_id(connection, labels) + 1, time.time(), np.nonzero(changed)
+    cells = zip(
+        named[rows], targets, new.value[changed].tolist(), new.other_end[changed].tolist(), strict=True
+    )
+    entries = [
+        {"id": i, "batch": batch, "time": now, "key": key, "target": names[j], "value": value, "far": far}
+        for i, (key, j, value, far) in enumerate(cells, batch)
+    ]
     if entries:
-        shared = {"batch": batch, "time": now}
-        connection.execute(labels.insert(), [shared | e | {"id": i} for i, e in enumerate(entries, batch)])
-    matched = int(cells[np.array([key in places for key in keys], dtype=bool)].sum())
+        connection.execute(labels.insert(), entries)
+    matched = int(counts[np.array([key in decided for key in keys], dtype=bool)].sum())
+    corrected = int(np.count_nonzero(changed & ~np.isnan(old.value)))
     return Receipt(len(entries) - corrected, matched - len(entries), corrected, unmatched)
-
-
-def _is_rounded(before: tuple[float, float], value: float, far: float) -> bool:
-    """A spreadsheet drops a number's last digits, which is no correction."""
-    return value == far and all(math.isclose(end, value, rel_tol=1e-12) for end in before)
 
 
 def labelled_rows(connection: sa.Connection, state: State, since: float) -> pa.Table:

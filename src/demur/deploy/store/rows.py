@@ -156,7 +156,7 @@ def columns_for(state: State, rows: Sequence[Row]) -> list[str]:
         or not model.schema.named
         or (column.role != RELATION and fold(column.name) in present)
     ]
-    if state.origin and state.origin.group and fold(state.origin.group) in present:
+    if state.origin.group and fold(state.origin.group) in present:
         names.append(state.origin.group)
     return list(dict.fromkeys(names))
 
@@ -176,7 +176,7 @@ def units_of(state: State, rows: Sequence[Row]) -> list[int | None]:
     """A hash of each row's group, its cluster or itself, if the promise counts that once."""
     if not isinstance(state, Fitted):
         return [None] * len(rows)
-    if state.origin and state.origin.group:
+    if state.origin.group:
         labels = (label(as_text(cell)) for cell in table_of(rows, [state.origin.group])[0].to_pylist())
         return [digest(text) if text else None for text in labels]
     head, hashes = state.heads[0], np.zeros(len(rows), dtype=np.uint64)

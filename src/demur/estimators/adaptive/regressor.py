@@ -156,7 +156,7 @@ class AdaptiveRegressor(Promising[Stream]):
             raise ValueError("An adaptive model learns from the order of its rows. Leave out order.")
         sample = (source := source_of(X, keep_codes, missing, y=y, order=order)).draw(seed)
         flow.warn(sample.doubts)
-        if sample.targets or sample.batch.group is not None or sample.batch.weight is not None:
+        if sample.names or sample.batch.group is not None or sample.batch.weight is not None:
             raise ValueError(
                 "An adaptive model keeps one ledger, of single rows, so it takes no groups, no weights and "
                 "one target. Fit a model for each target."

@@ -35,7 +35,7 @@ class Stream:
     template: Foreign
     seed: int
     first: int
-    origin: Origin | None = None
+    origin: Origin
     dry: int = 0
     journal: Journal = field(default_factory=Journal, compare=False, repr=False)
 

@@ -85,6 +85,7 @@ class Cells:
 
     zone = ""  # its name, if the frame gave one
     offsets: Array | None = None  # how many days each zoned time's own clock is ahead of UTC
+    tick = 0.0  # the seconds in the unit of its numbers, if they are durations
     codes: Array | None = None  # the numbers behind value labels
     objects: Sequence[object] = ()
 
@@ -314,7 +315,9 @@ def _from_array(name: str, column: Array) -> Cells:
     if column.dtype.kind == "M":
         return Cells(name, _days(column), dated=True)
     if column.dtype.kind == "m":
-        return Cells(name, column / np.timedelta64(1, "s"))
+        cells = Cells(name, column / np.timedelta64(1, "s"))
+        cells.tick = 1.0
+        return cells
     if column.dtype.kind in "iuf" and column.ndim == 1:
         return Cells(name, column)
     return _from_objects(name, (column.astype(str) if column.dtype.kind == "S" else column).tolist())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from demur._utils import Array
 from demur.tables.columns.cells import Cells, Sequences, Table, is_missing
 from demur.tables.columns.column import Column, quote
 from demur.tables.columns.names import fold, listing
+from demur.tables.columns.numbers import parse_number
 from demur.tables.truth import Truth
 
 # For each relation, the side on which the value lies, and whether the limit itself is ruled out.
@@ -25,6 +27,9 @@ _TOO_LOW = re.compile(
 )
 _TOO_HIGH = re.compile(r"> ?[a-z]+|tntc|a[lq][lq]|uloq|above [a-z ]+")
 _EITHER = re.compile(r"n[./]?d\.?")
+_UNDETECTED = ("U", "UJ")  # a laboratory's qualifiers, which follow the limit
+_WORD_FIRST = re.compile(r"(?P<word>\D+?) ?[(\[]? ?(?P<limit>[<>=≤≥ ]*[-+.,]?\d[^)\]]*)[)\]]?")
+_WORD_LAST = re.compile(r"(?P<limit>.*\d.*?) ?[ (\[](?P<word>[<>]?[^\W\d]+)[)\]]?")
 _ROLE_WORDS = re.compile(r"relation|qualifier|operator|modifier|prefix|censor\w*|sign|value|result|[\W_]")
 
 
@@ -81,13 +86,21 @@ def _may_be_relations(table: Table, position: int) -> bool:
     )
 
 
+def without_qualifier(column: Column, cells: Cells) -> Column:
+    """`32 U` means not detected at 32. U is a unit only if every number has it, and they are many."""
+    if column.unit not in _UNDETECTED:
+        return column
+    units = [number.unit for text in cells.distinct[0] if (number := parse_number(text))]
+    return column if set(units) == {column.unit} and len(units) > 3 else replace(column, unit="", note="")
+
+
 def read_truth(cells: Cells, column: Column) -> Truth:
     """A target's cells: NaN for a gap, and infinite where unreadable.
 
-    A word such as "<LOD" gives no limit, so the least value measured stands for it.
+    A word such as "<LOD" gives no limit, so the least value measured in training stands for it.
     """
     values = column.values(cells)
-    if not (strays := np.isinf(values)).any() or cells.numbers is not None:
+    if not (strays := np.isinf(values)).any():
         return Truth(values)
     texts, codes = cells.distinct
     measured = values[np.isfinite(values)]
@@ -105,7 +118,7 @@ def _ends(values: Array) -> tuple[float, float]:
 def _limit(
     text: str, column: Column, low: float | None, high: float | None
 ) -> tuple[float, tuple[int, bool]]:
-    word = fold(text)
+    word = fold(text := _as_signed(text.strip()))
     if _EITHER.fullmatch(word):
         raise ValueError(
             f"{quote(text)} in {column.name!r} may mean not detected, which must count, or not determined. "
@@ -119,6 +132,16 @@ def _limit(
         number = text.strip().lstrip("<>=≤≥~≈＜＞＝ ").rstrip("+ ")
         return float(column.values(Cells(column.name, [number]))[0]), relation
     return np.inf, (0, False)
+
+
+def _as_signed(text: str) -> str:
+    """`<32` for `ND (<32)`, `<LOD (32)` and `32 U`. Other text is returned as it is."""
+    for match in filter(None, (_WORD_FIRST.fullmatch(text), _WORD_LAST.fullmatch(text))):
+        word, limit = fold(match["word"]), match["limit"]
+        low = match["word"] in _UNDETECTED or _TOO_LOW.fullmatch(word) or _EITHER.fullmatch(word)
+        if low or _TOO_HIGH.fullmatch(word):
+            return limit if limit[0] in "<>=≤≥" else ("<" if low else ">") + limit
+    return text
 
 
 def with_relations(truth: Truth, relations: Cells | None, target: str) -> Truth:

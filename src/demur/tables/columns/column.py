@@ -18,6 +18,8 @@ from demur.tables.columns.sentinels import among_codes
 KINDS = ("number", "category", "date", "text", "molecule", "ignored")
 MAX_LEVELS = 50
 ENTITY, RELATION = "entity", "relation"
+# The roles of a column that names each row, the best first.
+NAMING = KEY, IDENTIFIER, COUNTER = "key", "identifier", "counter"
 _MAX_MARKS = 10
 EDITION = 1
 _LARGEST = float(np.finfo(float).max)
@@ -58,8 +60,9 @@ class Column:
     columns, of which those `kept` are features.
 
     The first `indicators` levels get a 0/1 feature each. A column may have a `role`. An ignored one may
-    hold each true value's `RELATION`. One of an `ENTITY` names whom or what a row is about, and a table may
-    lack it. A category is `numbered` if it was read as numbers at first. A "vector" is `width` numbers.
+    hold each true value's `RELATION`, or be one of `NAMING`. One of an `ENTITY` names whom or what a row is
+    about, and a table may lack it. A category is `numbered` if it was read as numbers at first. A "vector"
+    is `width` numbers.
 
     A date's cycles follow the clock in its `zone`. A salt is read as its parent if a molecule has `parents`,
     and `open` then says that training had molecules of several parts. `probes` test RDKit. `form` is how

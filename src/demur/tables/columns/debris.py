@@ -6,6 +6,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur.tables.columns.cells import Cells
+from demur.tables.columns.column import COUNTER, IDENTIFIER
 
 # What programs call a column that had no name: this reader, pandas, polars, R, Spark and Excel.
 UNNAMED = re.compile(r"|column_?\d+|unnamed: ?\d+(?:\.\d+|_level_\d+)*|\.\.\.\d+|_c\d+|_duplicated_\d+", re.I)
@@ -47,20 +48,20 @@ def counts_rows(values: Array) -> bool:
 
 
 def identifier(name: str, values: Array, unnamed: bool) -> str:
-    """Why a column of these numbers is no feature, or "". It is `unnamed` if the others have names."""
+    """The role of a column of these numbers if it is no feature. It is `unnamed` if others have names."""
     # An index is exported first. Further right, a column with no name is as likely to be a measurement.
     index = (unnamed and not re.search(r"[1-9]\d$|[a-z_ ][2-9]$", name)) or _INDEX_NAME.fullmatch(name)
     sure = index or _ID_NAME.search(name)
     if len(values) < 5 or not (sure or unnamed or _COUNTER_NAME.fullmatch(name)) or (values % 1).any():
         return ""
     if index and counts_rows(values):
-        return "identifier: it counts the rows"
+        return COUNTER
     if len(np.unique(values)) < len(values):
         return ""
     if sure:
-        return "identifier: every value differs"
+        return IDENTIFIER
     # A counter stays dense through filters and shuffles, and stays in order through sampling.
     rows = len(values)
     dense = 0 <= values.min() <= max(1, rows / 20) and values.max() <= 2 * rows
     ordered = rows >= 1000 and (np.diff(values) > 0).all()
-    return "identifier: it counts the rows" if rows >= 10 and (dense or ordered) else ""
+    return COUNTER if rows >= 10 and (dense or ordered) else ""

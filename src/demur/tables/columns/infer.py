@@ -14,7 +14,16 @@ from demur._utils.options import option
 from demur.tables.columns import molecules, pairs
 from demur.tables.columns.cells import RAGGED, Cells, is_missing, is_molecule, label
 from demur.tables.columns.censoring import are_relations, qualifies
-from demur.tables.columns.column import EDITION, ENTITY, MAX_LEVELS, RELATION, Column, quote
+from demur.tables.columns.column import (
+    COUNTER,
+    EDITION,
+    ENTITY,
+    IDENTIFIER,
+    MAX_LEVELS,
+    RELATION,
+    Column,
+    quote,
+)
 from demur.tables.columns.dates import parse_date
 from demur.tables.columns.debris import are_separators, counts_rows, identifier, is_internal, is_named_as_id
 from demur.tables.columns.forms import with_form
@@ -100,8 +109,8 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
     if kind is None and named:
         if not known.size:
             return Column(cells.name, "ignored", "no values")
-        if column.kind == "number" and (note := identifier(cells.name, known, unnamed)):
-            return Column(cells.name, "ignored", note)
+        if column.kind == "number" and (role := identifier(cells.name, known, unnamed)):
+            return _naming(cells.name, role)
         if column.kind == "number" and known[0] in (0, 1) and counts_rows(known):
             column = replace(column, note=f"perhaps a row counter (if so, {option('kinds', 'ignored')})")
         if column.kind == "number" and _DATE_NAME.search(cells.name) and (abs(known - 40_000) < 20_000).all():
@@ -109,6 +118,11 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
         if column.kind == "number" and _are_years(cells.name, known):
             column = replace(column, years=True)
     return measure(column, cells, values)
+
+
+def _naming(name: str, role: str) -> Column:
+    why = "it counts the rows" if role == COUNTER else "every value differs"
+    return Column(name, "ignored", f"identifier: {why}", role=role)
 
 
 def _as_named(column: Column, cells: Cells, speller: Speller) -> Column | None:
@@ -346,7 +360,7 @@ def _category(cells: Cells, asked: bool) -> Column:
                 else Column(cells.name, "ignored", "free text, too little to learn from")
             )
         if levels == filled:
-            return Column(cells.name, "ignored", "identifier: every value differs")
+            return _naming(cells.name, IDENTIFIER)
         if levels > 0.9 * filled or MAX_LEVELS < 0.7 * filled < levels < 1000:
             return Column(cells.name, "ignored", "identifier: most values differ", role=ENTITY)
     order = sorted(counts, key=lambda key: (key != "", -counts[key], key))

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from demur._utils.options import InputError
+
 Label = TypeVar("Label", bound=Hashable)
 
 
@@ -26,8 +28,9 @@ def find_column(names: Sequence[str], wanted: str) -> str:
         raise ValueError(f"{wanted!r} could be any of the columns {listing(matches)}. Rename all but one.")
     folded = {fold(str(name)): name for name in names}
     near = difflib.get_close_matches(fold(wanted), folded, n=1)
-    hint = f"Did you mean {folded[near[0]]!r}?" if near else f"The columns are {listing(names)}."
-    raise ValueError(f"There is no column {wanted!r}. {hint}")
+    if near:
+        raise InputError(f"There is no column {wanted!r}. Did you mean {folded[near[0]]!r}?")
+    raise InputError(f"There is no column {wanted!r}.", f"The columns are {listing(names)}.")
 
 
 def listing(names: Sequence[object], limit: int = 12) -> str:

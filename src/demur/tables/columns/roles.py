@@ -42,7 +42,7 @@ def order_from_text(given: Array) -> Array:
     try:
         column = spell(cells, Speller(Table(Records())))
     except ValueError as error:
-        raise ValueError(f"{str(error).partition('. ')[0]}. Parse the text of order first.") from None
+        raise ValueError(f"{error.args[0]} Parse the text of order first.") from None
     if column is None:
         raise ValueError(f"order must hold numbers or dates, not {quote(cells[0])}. Give when each row came.")
     times = _times(cells, column, np.arange(len(cells)))

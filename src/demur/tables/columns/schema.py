@@ -39,8 +39,7 @@ class Schema:
 
     `allowed` says how many novel cells of a kind a row may have, and still be familiar. `padded` has,
     by position, the names that had spaces round them, and `effects` what was learned of the columns that
-    have too many levels or words for a feature each. `target_codes` stand for a true value that is missing,
-    and if it `keeps_codes` no other number is taken for one.
+    have too many levels or words for a feature each.
     """
 
     columns: tuple[Column, ...]
@@ -48,8 +47,6 @@ class Schema:
     allowed: Mapping[str, int] = field(default_factory=dict)
     padded: Mapping[int, str] = field(default_factory=dict)
     effects: Mapping[int, Effect] = field(default_factory=dict)
-    target_codes: tuple[float, ...] = ()
-    keeps_codes: bool = False
 
     @classmethod
     def infer(
@@ -101,12 +98,7 @@ class Schema:
             )
             if not any(texts):
                 cls(columns).require_features()
-        return cls(
-            columns,
-            table.named,
-            padded={i: n for i, n in enumerate(table.names) if n != n.strip()},
-            keeps_codes=keep_codes,
-        )
+        return cls(columns, table.named, padded={i: n for i, n in enumerate(table.names) if n != n.strip()})
 
     def require_features(self) -> None:
         """Refuse a table that has nothing for demur's own regressors."""
@@ -368,8 +360,7 @@ class Schema:
         try:
             return table.names.index(find_column(free, name))
         except ValueError as error:
-            message = str(error).partition(" The columns are")[0]
-            raise ValueError(f"The model needs a column that it cannot find. {message}") from None
+            raise ValueError(f"The model needs a column that it cannot find. {error.args[0]}") from None
 
 
 def _assumed(column: Column, rows: int) -> Cells:

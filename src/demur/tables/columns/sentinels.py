@@ -75,7 +75,7 @@ def suspect_codes(values: Array) -> Iterator[float]:
     trim = _DEPTH if many else 0
     for ends, repeats, lowest in ((distinct, counts, True), (distinct[::-1], counts[::-1], False)):
         for depth in range(_DEPTH if many else 1, 0, -1):
-            codes, inner, nearest = [_short(v) for v in ends[:depth]], ends[depth - 1], ends[depth]
+            codes, inner, nearest = as_typed(ends[:depth]).tolist(), ends[depth - 1], ends[depth]
             # Halves cannot overflow.
             apart = abs(inner / 2 - nearest / 2) > abs(nearest / 2 - ends[-1 - trim] / 2)
             usual = all(_is_usual(code) and (code < 0) == lowest for code in codes)
@@ -89,10 +89,17 @@ def suspect_codes(values: Array) -> Iterator[float]:
                 break
 
 
-def _short(value: float) -> float:
-    """The number as it was typed, if it has been through single precision."""
-    single = np.float32(np.clip(value, -3e38, 3e38))
-    return float(str(single)) if float(single) == value and abs(value) % 1 else float(value)
+def as_typed(values: Array) -> Array:
+    """The numbers as they were typed, where single precision has turned the likes of 0.3 into 0.30000001."""
+    with np.errstate(all="ignore"):
+        if not len(blurred := np.flatnonzero((values.astype(np.float32) == values) & (values % 1 > 0))):
+            return values
+    typed, single = values.copy(), values[blurred]
+    for digits in (7, 6):
+        scale = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(single))))
+        same = (short := np.round(single * scale) / scale).astype(np.float32) == single
+        typed[blurred[same]] = short[same]
+    return typed
 
 
 def among_codes(values: Array, codes: tuple[float, ...]) -> Array:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from demur._utils.options import option
+from demur._utils.options import InputError, option
 from demur.tables.columns.cells import RAGGED, Cells, Table, is_missing
 from demur.tables.columns.column import EDITION, Column, quote
 from demur.tables.columns.dates import Date, parse_date
@@ -98,9 +98,9 @@ class Speller:
         padded = len(doubtful) < len(numbers) and any(re.search(r"\.\d\d0", text) for text in doubtful)
         commas = any("," in text for text in doubtful)
         if mixed or padded or (commas and not self._table.comma_separated):
-            raise ValueError(
-                f"In column {name!r}, the mark in {example} could set off decimals or thousands. "
-                f"Give {option('decimal', '.')} or {option('decimal', ',')} to name the decimal mark."
+            raise InputError(
+                f"In column {name!r}, the mark in {example} could set off decimals or thousands.",
+                f"Give {option('decimal', '.')} or {option('decimal', ',')} to name the decimal mark.",
             )
         role = "thousands" if commas else "decimals"
         return f"the mark in {example} taken to set off {role} (else {option('decimal', ',')})"
@@ -116,9 +116,9 @@ class Speller:
             if order is None:
                 order, why = _monthly(list(dates.values())), ", as that makes each the first of a month"
         if order is None and doubtful:
-            raise ValueError(
-                f"In column {name!r}, {quote(doubtful[0])} could have the day or the month first. "
-                f"Say which with {option('day_first', True)} or {option('day_first', False)}."
+            raise InputError(
+                f"In column {name!r}, {quote(doubtful[0])} could have the day or the month first.",
+                f"Say which with {option('day_first', True)} or {option('day_first', False)}.",
             )
         note = "" if order is None else ("day first" if order else "month first") + why
         zones = {date.offset is not None for date in dates.values()}

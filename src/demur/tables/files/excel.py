@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import xlsxwriter
 
 from demur.tables.columns.cells import as_text
+from demur.tables.columns.names import fold
 from demur.tables.files.printing import printable
 
 _ROWS, _COLUMNS, _CHARACTERS = 1_048_576, 16_384, 32_767
@@ -24,20 +25,20 @@ _NO_ZONE = re.compile(r"\d{4}-\d\d-\d\d(?: [\d:.]+)?")
 _FIRST_DAY = "1900-03-01"  # before it, Excel counts a 29 February that never was
 
 
-def write_workbook(path: Path, tables: Iterator[pa.Table]) -> None:
+def write_workbook(path: Path, tables: Iterator[pa.Table], numbers: frozenset[str]) -> None:
     # XlsxWriter leaves its zip open when a write fails, so the zip is made in memory.
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory(prefix="demur-") as folder:
         try:
             with xlsxwriter.Workbook(packed, _OPTIONS | {"tmpdir": folder, "use_zip64": True}) as book:
-                _fill(book, tables)
+                _fill(book, tables, numbers)
         except xlsxwriter.exceptions.FileCreateError as error:
             traceback.clear_frames(error.args[0].__traceback__)  # closes the zip while `packed` is open
             raise error.args[0] from None
     path.write_bytes(packed.getbuffer())
 
 
-def _fill(book: Any, tables: Iterator[pa.Table]) -> None:
+def _fill(book: Any, tables: Iterator[pa.Table], numbers: frozenset[str]) -> None:
     sheet, row = book.add_worksheet(), 0
     day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{clock}"}) for clock in ("", " hh:mm:ss"))
     sheet.freeze_panes(1, 0)
@@ -45,7 +46,8 @@ def _fill(book: Any, tables: Iterator[pa.Table]) -> None:
         if max(row, 1) + len(table) > _ROWS or table.num_columns > _COLUMNS:
             raise ValueError("The table is larger than an Excel sheet can be. Write .csv or .parquet.")
         header = [] if row else [table.column_names]
-        for cells in chain(header, zip(*map(_cells, table.columns), strict=True)):
+        columns = map(_cells, table.columns, (fold(name) in numbers for name in table.column_names))
+        for cells in chain(header, zip(*columns, strict=True)):
             for j, cell in enumerate(cells):
                 if isinstance(cell, date):
                     sheet.write_datetime(row, j, cell, day if type(cell) is date else moment)
@@ -66,7 +68,7 @@ def _exact(number: float) -> float:
     return 1e15 if isinstance(number, int) else math.inf
 
 
-def _cells(column: pa.ChunkedArray) -> list[object]:
+def _cells(column: pa.ChunkedArray, amounts: bool) -> list[object]:
     column = printable(column)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return [text and _moment(text) for text in column.cast(pa.string()).to_pylist()]
@@ -76,9 +78,12 @@ def _cells(column: pa.ChunkedArray) -> list[object]:
         ]
     if pa.types.is_time(column.type):
         return column.cast(pa.string()).to_pylist()
-    # Text goes in as numbers when nothing of its meaning is lost: not 007, and not a doubtful 1.200.
+    # Text goes in as numbers when nothing of its meaning is lost: not 007, a key of 1.10 or a doubtful 1.200.
     if column.type == pa.string():
         plain = pc.all(pc.match_substring_regex(column, r"^(-?(0|[1-9]\d{0,14})(\.\d+)?)?$")).as_py()
+        plain = plain and (
+            amounts or all(f"{float(t):.15g}" == t for t in column.to_pylist() if t and "." in t)
+        )
         doubtful = pc.any(pc.match_substring_regex(column, r"^-?[1-9]\d{0,2}\.\d{3}$")).as_py()
         if plain and (not doubtful or pc.any(pc.match_substring_regex(column, r"\.(\d\d?|\d{4,})$")).as_py()):
             return [float(cell) if cell else None for cell in column.to_pylist()]

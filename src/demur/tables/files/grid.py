@@ -11,7 +11,7 @@ from demur.tables.columns.debris import SEPARATORS
 from demur.tables.columns.names import counted, fold
 from demur.tables.columns.numbers import parse_number
 from demur.tables.files.header import Row, find_heading
-from demur.tables.files.opened import OpenFile
+from demur.tables.files.opened import Loss, OpenFile
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale|average|mean):?")
 
@@ -46,9 +46,11 @@ def grid_source(
             if held is not None:
                 yield held
             held = row
-        remarks = [f"{counted(n, 'row')} {what} (first: row {at})" for what, (n, at) in counts.items()]
+        remarks = [
+            type(what)(f"{counted(n, 'row')} {what} (first: row {at})") for what, (n, at) in counts.items()
+        ]
         if held is not None and seen > start + 2 and _is_total(held, opening[start:][: seen - start - 1]):
-            remarks.append("skipped the last row, which holds totals")
+            remarks.append(Loss("skipped the last row, which holds totals"))
         elif held is not None:
             yield held
         notes.extend(remark for remark in remarks if remark not in notes)
@@ -71,11 +73,11 @@ def _is_blank(row: Row) -> bool:
 
 def _fit(row: Row, width: int) -> tuple[Row, str]:
     if len(row) < width:
-        return row + [""] * (width - len(row)), "with too few cells, the rest taken as empty"
+        return row + [""] * (width - len(row)), Loss("with too few cells, the rest taken as empty")
     if _is_blank(row[width:]):
         return row[:width], ""
     cells = [*row[: width - 1], " | ".join(row[width - 1 :])]
-    return [RAGGED + cell for cell in cells], "with too many cells, marked unreadable"
+    return [RAGGED + cell for cell in cells], Loss("with too many cells, marked unreadable")
 
 
 def _is_total(row: Row, above: list[Row]) -> bool:

@@ -13,6 +13,7 @@ from demur.tables.columns.debris import SEPARATORS
 from demur.tables.columns.marks import unbounded
 from demur.tables.columns.names import counted, fold, tidy
 from demur.tables.columns.numbers import parse_number
+from demur.tables.files.opened import Headless
 
 Row = list[str]
 DEPTH = 50  # rows in which a header is looked for
@@ -69,7 +70,7 @@ def _headless(rows: list[Row], at: int, expect: Sequence[str]) -> Heading:
     known = len(expect) in (width, len(rows[at])) and len(expect) >= width
     names = list(expect) if known else tidy([""] * width)
     note = f"no header, so the columns are named {names[0]} to {names[-1]} (else {option('header', True)})"
-    return Heading(names, at, [_skipped(at), note] if at else [note])
+    return Heading(names, at, [*[_skipped(at)] * bool(at), Headless(note)])
 
 
 def _skipped(count: int) -> str:

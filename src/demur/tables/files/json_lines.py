@@ -13,7 +13,7 @@ import pyarrow.json
 
 from demur.tables.columns.names import counted, fold
 from demur.tables.files.named import CHUNK, WHOLE, Chunk, Record, in_chunks, named_source
-from demur.tables.files.opened import OpenFile
+from demur.tables.files.opened import Loss, OpenFile
 
 _FAULTS = (ValueError, RecursionError)
 _decode = json.JSONDecoder().raw_decode
@@ -40,7 +40,7 @@ def open_json_lines(
         raise _faulty(min(torn), name)
     if torn:
         source.notes.append(
-            f"skipped the torn part of {counted(len(torn), 'line')} (first: line {min(torn)})"
+            Loss(f"skipped the torn part of {counted(len(torn), 'line')} (first: line {min(torn)})")
         )
     return source
 

@@ -13,7 +13,7 @@ from demur._utils.options import option
 from demur.tables.batch import Batch
 from demur.tables.cluster import Subtotal
 from demur.tables.columns.cells import spelled
-from demur.tables.columns.column import Column
+from demur.tables.columns.column import KEY, Column
 from demur.tables.columns.names import find_column
 from demur.tables.columns.pairs import WANTED
 from demur.tables.columns.roles import (
@@ -25,10 +25,10 @@ from demur.tables.columns.roles import (
 )
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.sentinels import check_codes
-from demur.tables.columns.targets import read_targets, target_column
+from demur.tables.columns.targets import Target, target_in, truth_in
 from demur.tables.files import passes
 from demur.tables.files.followed import LATER, followed
-from demur.tables.files.opened import Layout
+from demur.tables.files.opened import Headless, Layout
 from demur.tables.files.read import open_table
 from demur.tables.sources import source
 from demur.tables.sources.origin import Origin
@@ -112,7 +112,7 @@ class LabelledFile:
         try:
             targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
         except ValueError as error:
-            headless = [f"The file has {note}." for note in file.notes if note.startswith("no header")]
+            headless = [f"The file has {note}." for note in file.notes if isinstance(note, Headless)]
             raise ValueError(" ".join([str(error), *headless])) from None
         groups, order, weight = (name and find_column(names, name) for name in (groups, order, sample_weight))
         key = key and find_column(names, key)
@@ -132,8 +132,9 @@ class LabelledFile:
         self.order = timed = (
             order_column(frame, order, decimal=decimal, day_first=day_first) if order else None
         )
-        columns = tuple(target_column(frame, name, decimal, missing) for name in targets)
-        weights = target_column(frame, weight, decimal) if weight else None
+        as_spelled = spelled(frame, decimal, day_first)
+        columns = tuple(target_in(as_spelled, name, missing, keep_codes) for name in targets)
+        weights = target_in(as_spelled, weight).column if weight else None
         self._reader = _Reader(columns, groups, timed, weights, key, decimal, day_first)
         batch, sampled = self._reader(frame, self.positions), self.total > len(frame)
         unlabelled = np.setdiff1d(self.positions, batch.position)
@@ -150,14 +151,22 @@ class LabelledFile:
             missing=missing,
             keep_codes=keep_codes,
         )
-        schema = replace(
-            schema, columns=tuple(replace(c, note=roles.get(c.name, c.note)) for c in schema.columns)
+        described = (
+            replace(c, note=roles[c.name], role=KEY if c.name == key else c.role) if c.name in roles else c
+            for c in schema.columns
         )
-        sample = source.Sample.of(batch, schema, round(self.total * len(batch) / len(frame)))
+        schema = replace(schema, columns=tuple(described))
+        total, origin = (
+            round(self.total * len(batch) / len(frame)),
+            Origin(columns, tuple(names), 0, group=groups),
+        )
+        sample = source.Sample.of(
+            batch, schema, total, origin, tuple(origin.target_names) if len(columns) > 1 else ()
+        )
         unreadable = sample.doubts
-        sample = replace(sample, doubts=()).screened([column.name for column in columns], keep_codes, missing)
+        sample = replace(sample, doubts=()).screened(missing)
 
-        self.notes = list(file.notes)
+        self.notes = list(map(str, file.notes))
         if sampled:
             self.notes.append(
                 f"{self.total:,} rows, read in batches; a sample of {len(frame):,} settled the columns"
@@ -166,13 +175,11 @@ class LabelledFile:
             self.notes.append(f"{self.total:,} rows fit in memory, so the cluster is not needed")
         why = f"with no readable {' or '.join(map(repr, targets))}"
         self.notes += [*source.dropped(unlabelled, why, sampled), *unreadable]
-        doubts, several = _doubts(sample, columns, len(frame)), columns if len(columns) > 1 else ()
-        origin = Origin(columns[0], tuple(names), sample.total, (*self.notes, *doubts), groups, several)
+        doubts = _doubts(sample, len(frame))
         self._sample = replace(
             sample,
             doubts=(*unreadable, *doubts),
-            origin=origin,
-            targets=tuple(c.name for c in several),
+            origin=replace(sample.origin, notes=(*self.notes, *doubts)),
             assumptions=("gaps",) if len(unlabelled) > 0.01 * len(frame) else sample.assumptions,
             pinned=tuple(i for i, column in enumerate(schema.columns) if column.name in kinds),
         )
@@ -190,7 +197,7 @@ class LabelledFile:
 class _Reader:
     """From a frame of the file to its labelled rows."""
 
-    targets: tuple[Column, ...]
+    targets: tuple[Target, ...]
     group: str | None
     order: Column | None
     weight: Column | None
@@ -199,7 +206,8 @@ class _Reader:
     day_first: bool | None
 
     def __call__(self, frame: pa.Table, positions: Array) -> Batch:
-        truth = read_targets(frame, self.targets)
+        frame = spelled(frame, self.decimal, self.day_first)
+        truth = truth_in(frame, self.targets, [target.name for target in self.targets])[0]
         if not (known := truth.known).all():
             frame, truth, positions = frame.filter(known), truth[known], positions[known]
         group = read_keys(frame, self.group) if self.group else None
@@ -215,7 +223,6 @@ class _Reader:
             [target.name for target in self.targets] + ([] if later is None else [LATER])
         )
         key = read_keys(frame, self.key) if self.key else None
-        features = spelled(features, self.decimal, self.day_first)
         batch = Batch(features, None, group, time, positions, weight=weight, train_only=later, key=key)
         return batch.with_truth(truth if len(self.targets) > 1 else truth[:, 0])
 
@@ -235,7 +242,7 @@ def _check_shape(frame: pa.Table, features: int) -> None:
         )
 
 
-def _doubts(sample: source.Sample, targets: tuple[Column, ...], drawn: int) -> list[str]:
+def _doubts(sample: source.Sample, drawn: int) -> list[str]:
     schema, matrix, y = sample.schema, sample.batch.X, sample.batch.y
     ignore = option("kinds", "ignored")
     doubts = [
@@ -250,7 +257,7 @@ def _doubts(sample: source.Sample, targets: tuple[Column, ...], drawn: int) -> l
         doubts.append(
             f"{1 - len(y) / drawn:.0%} of the rows were dropped. The promise is for rows like the rest."
         )
-    for target in (target for target in targets if target.unit == "%"):
+    for target in (target for target in sample.origin.targets if target.column.unit == "%"):
         doubts.append(
             f"{target.name!r} is read as a fraction, so 2 percentage points are 0.02 in tolerances and "
             "predictions. A relative tolerance is a share of the true value."

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from demur.tables.columns.cells import as_text
 from demur.tables.columns.names import fold, listing, one_spelling, tidy
-from demur.tables.files.opened import OpenFile
+from demur.tables.files.opened import Loss, OpenFile
 
 Record = dict[str, Any]
 Chunk: TypeAlias = list[Record] | pa.Table
@@ -84,7 +84,7 @@ def _spellings(
     ]
     if rare:
         notes.append(
-            f"skipped the rarest of {len(counts):,} fields: {listing(list(map(_encodable, rare)), 3)}"
+            Loss(f"skipped the rarest of {len(counts):,} fields: {listing(list(map(_encodable, rare)), 3)}")
         )
     for name in rare:
         del spellings[name]

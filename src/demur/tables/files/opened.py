@@ -26,14 +26,26 @@ class Layout:
 
 @dataclass(frozen=True)
 class Dialect:
-    """How delimited text is written. `marked` text has a byte-order mark, by which Excel knows UTF-8."""
+    """How delimited text is written. `marked` text has a byte-order mark, by which Excel knows UTF-8.
+
+    In a workbook, the text in the columns of `numbers` may become numbers though that loses its last zeros.
+    """
 
     delimiter: str = ","
     decimal: str = "."
     marked: bool = False
+    numbers: frozenset[str] = frozenset()
 
 
 PLAIN = Dialect()
+
+
+class Loss(str):
+    """A note that says that cells were left out or mended, which a caller in Python must hear too."""
+
+
+class Headless(str):
+    """The note that says that a file has no header."""
 
 
 @dataclass

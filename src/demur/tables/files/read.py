@@ -24,7 +24,7 @@ from demur.tables.columns.infer import spell, with_marks
 from demur.tables.columns.names import counted, fold, listing, tidy
 from demur.tables.columns.spelling import Speller
 from demur.tables.columns.zones import find_zone
-from demur.tables.files.opened import Layout, OpenFile
+from demur.tables.files.opened import Layout, Loss, OpenFile
 from demur.tables.files.statistical import open_statistical, statistical_format
 from demur.tables.files.text import open_bytes, open_text
 
@@ -97,7 +97,7 @@ def read_table(
     frame = source.whole()
     table = Table(frame)
     speller = Speller(table, decimal, day_first)
-    doubts = [note for note in source.notes if "cells, " in note or note.startswith("skipped the ")]
+    doubts: list[str] = [note for note in source.notes if isinstance(note, Loss)]
     columns = [
         _typed(table.cells(i), speller, doubts) if column.type in (pa.string(), pa.large_string()) else column
         for i, column in enumerate(frame.columns)
@@ -228,7 +228,7 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
         parts.append((file, part, keys, order))
     notes = [f"{counted(len(files), 'file')}, in order of name", *parts[0][1].notes]
     if others := sorted({str(p.relative_to(root)) for p in entries} - set(map(str, files))):
-        notes.append(f"skipped the files that are not CSV or Parquet: {listing(others, 4)}")
+        notes.append(Loss(f"skipped the files that are not CSV or Parquet: {listing(others, 4)}"))
 
     def read(size: int) -> Iterator[pa.Table]:
         for file, part, keys, order in parts:
@@ -236,6 +236,8 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
                 for key, value in keys.items():
                     batch = batch.append_column(key, pa.repeat(value, len(batch)))
                 yield batch.select(order).rename_columns(names)
-            notes.extend([f"{file}: {n}" for n in part.notes if {n, f"{file}: {n}"}.isdisjoint(notes)])
+            notes.extend(
+                [type(n)(f"{file}: {n}") for n in part.notes if {n, f"{file}: {n}"}.isdisjoint(notes)]
+            )
 
     return OpenFile(names, notes, read, dialect=parts[0][1].dialect)

@@ -61,7 +61,7 @@ def write_table(
         elif suffix == ".xlsx":
             from demur.tables.files.excel import write_workbook
 
-            write_workbook(scratch, tables)
+            write_workbook(scratch, tables, dialect.numbers)
         else:
             with open(scratch, "wb") as raw:
                 # With no name and no time in its header, the same rows give the same bytes.

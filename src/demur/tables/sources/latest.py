@@ -7,7 +7,7 @@ import numpy as np
 
 from demur.tables.batch import Batch
 from demur.tables.cluster import Subtotal
-from demur.tables.sources.screening import without_codes
+from demur.tables.columns.targets import Target
 from demur.tables.sources.source import Sample, Source, is_readable
 
 
@@ -26,7 +26,7 @@ def latest_rows(source: Source, sample: Sample, most: int) -> Batch:
         return _tail(sample.batch, most)
     schema, batch = (
         sample.schema,
-        source.reduce(partial(_summarise, sample.schema.target_codes, most)).value.batch,
+        source.reduce(partial(_summarise, sample.target, most)).value.batch,
     )
     batch = batch.with_encoding(schema.encode(batch.table))
     return batch[is_readable(batch)]
@@ -36,6 +36,6 @@ def _tail(batch: Batch, most: int) -> Batch:
     return batch[np.argsort(batch.position if batch.time is None else batch.time, kind="stable")[-most:]]
 
 
-def _summarise(codes: tuple[float, ...], most: int, batch: Batch) -> Subtotal:
-    batch = batch[~np.isnan(without_codes(batch.truth, [codes]).value)]
+def _summarise(target: Target, most: int, batch: Batch) -> Subtotal:
+    batch = batch[~np.isnan(target.without_codes(batch.truth).value)]
     return Subtotal(_Latest(_tail(batch, most), most)) if len(batch) else Subtotal()

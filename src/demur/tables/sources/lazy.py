@@ -1,7 +1,7 @@
 """A Dask array or frame as a `Source`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +11,6 @@ from demur._utils import Array, Foreign
 from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch, take
 from demur.tables.cluster import Partitions, Subtotal, has_cluster, is_lazy, require
-from demur.tables.columns.schema import Schema
 from demur.tables.records import as_training_table
 from demur.tables.sources import source
 
@@ -33,10 +32,13 @@ class OnDask:
         parts, *columns = zip(*self._table.draw(source.SAMPLE, seed, _pick), strict=True)
         X, total = _join(self.X, parts), len(self._table)
         given: list[Any] = [None if column[0] is None else np.concatenate(column) for column in columns]
-        batch = Batch.labelled(X, **dict(zip(self.columns, given, strict=True)))
-        batch = replace(batch, position=sample_positions(total, source.SAMPLE, seed))
-        schema = Schema.infer(X, missing=self.missing, keep_codes=self.keep_codes)
-        return source.Sample.of(batch, schema, total).named(self.columns["y"], self.keep_codes, self.missing)
+        named, position = (
+            dict(zip(self.columns, given, strict=True)),
+            sample_positions(total, source.SAMPLE, seed),
+        )
+        return source.Sample.given(
+            X, named, self.columns["y"], self.missing, self.keep_codes, total, position
+        )
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return self._table.total(partial(_summarise, list(self.columns), summarise))

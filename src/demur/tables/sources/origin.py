@@ -1,21 +1,24 @@
-"""What a model remembers of the file, or the named target, that it was fitted to."""
+"""What a model remembers of the table that it was fitted to."""
 
 from dataclasses import dataclass
 
-from demur.tables.columns.column import Column
+from demur.tables.columns.targets import Target
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`names` are all the file's columns, `rows` counts the rows used, and `notes` say how it was read.
+    """`names` are all the table's columns, `rows` counts the rows used, and `notes` say how it was read.
 
-    `targets` are all of them, if this `target` is one of several. A target that was given in Python has no
-    spelling and no range, and is not among the `names`.
+    A target that was given in Python is not among the `names`, and if it had no name there are none.
     """
 
-    target: Column
+    targets: tuple[Target, ...]
     names: tuple[str, ...]
     rows: int
     notes: tuple[str, ...] = ()
     group: str | None = None
-    targets: tuple[Column, ...] = ()
+
+    @property
+    def target_names(self) -> list[str]:
+        """Empty if the target had no name."""
+        return [target.name for target in self.targets if target.name]

@@ -13,10 +13,10 @@ from demur.solvers.rows import Rows
 from demur.tables.batch import Batch
 from demur.tables.cluster import Subtotal, require
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.targets import Target
 from demur.tables.links import Link
 from demur.tables.seen import Bloom, hashes_of
 from demur.tables.sources.lazy import OnDask
-from demur.tables.sources.screening import without_codes
 from demur.tables.sources.source import Source, is_readable
 from demur.tables.units import Units
 
@@ -71,6 +71,7 @@ class Remainder:
 
     source: Source
     schema: Schema
+    target: Target
     aside: SetAside
     count: int
     drawn: Rows
@@ -99,7 +100,9 @@ class Remainder:
         return [dask.delayed(_part)(part, "value") for part in parts]
 
     def _work(self, summarise: Callable[[Rows], Any], width: int) -> Callable[[Batch], Subtotal]:
-        return partial(_summarise, self.schema, self.prepare, self.aside, 2 * self.count, summarise, width)
+        return partial(
+            _summarise, self.schema, self.target, self.prepare, self.aside, 2 * self.count, summarise, width
+        )
 
 
 def _part(subtotal: Subtotal, name: str) -> Any:
@@ -108,6 +111,7 @@ def _part(subtotal: Subtotal, name: str) -> Any:
 
 def _summarise(
     schema: Schema,
+    target: Target,
     prepare: Callable[[Batch], Batch],
     aside: SetAside,
     capacity: int,
@@ -118,7 +122,7 @@ def _summarise(
     batch = prepare(batch.with_encoding(schema.encode(batch.table)))
     features, labelled = hashes_of(batch.X, batch.y)
     kept = is_readable(batch) & ~aside.holds(schema, batch, features, labelled)
-    kept &= (batch.rows.w > 0) & ~np.isnan(without_codes(batch.truth, [schema.target_codes]).value)
+    kept &= (batch.rows.w > 0) & ~np.isnan(target.without_codes(batch.truth).value)
     if not kept.any():
         return Subtotal()
     rows, bloom = (

@@ -1,6 +1,6 @@
 """What a fit asks of its rows, and the one rule for those that are faulty."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,14 +10,22 @@ from demur._utils import Array, Foreign
 from demur._utils.options import option
 from demur.tables.batch import Batch, check_weights
 from demur.tables.cluster import Subtotal
-from demur.tables.columns.column import Column
 from demur.tables.columns.names import counted, fold
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.targets import Name, name_of, target_names
+from demur.tables.columns.targets import (
+    Name,
+    Target,
+    is_several,
+    name_of,
+    target_names,
+    targets_of,
+    without_codes,
+)
 from demur.tables.encoded import Fault
 from demur.tables.records import as_training_table
 from demur.tables.sources.origin import Origin
-from demur.tables.sources.screening import Codes, notes_on_codes, target_codes, without_codes
+from demur.tables.sources.screening import Codes, notes_on_codes
+from demur.tables.truth import Truth
 
 SAMPLE = 200_000  # the most rows of a file or a cluster that are held in memory
 
@@ -26,22 +34,48 @@ SAMPLE = 200_000  # the most rows of a file or a cluster that are held in memory
 class Sample:
     """Readable rows, encoded and in their order: all of a source's, or a random sample of about `total`.
 
-    `doubts` are what the user should hear about them. `targets` name the columns of y, if there are several.
-    `codes` stood for a missing value in each. The user gave the kinds of the `pinned` columns.
+    `doubts` are what the user should hear about them. `names` are those of the columns of y, if there are
+    several. A lone one is the origin's target at `index`. The user gave the kinds of the `pinned` columns.
     """
 
     batch: Batch
     schema: Schema
     total: int
+    origin: Origin
     doubts: tuple[str, ...] = ()
-    origin: Origin | None = None
-    targets: tuple[Name, ...] = ()
+    names: tuple[Name, ...] = ()
+    index: int = 0
     assumptions: tuple[str, ...] = ()
-    codes: tuple[Codes, ...] = ()
     pinned: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, batch: Batch, schema: Schema, total: int) -> "Sample":
+    def given(
+        cls,
+        X: Foreign,
+        columns: dict[str, Any],
+        y: Foreign,
+        missing: Codes,
+        keep_codes: bool,
+        total: int = 0,
+        position: Array | None = None,
+    ) -> "Sample":
+        """From the arguments of a call. These may be the rows at `position` among the `total` of `y`."""
+        schema = Schema.infer(X, missing=missing, keep_codes=keep_codes)
+        several = target_names(y) if not isinstance(y, Truth) and is_several(y) else ()
+        several = tuple(range(y.value.shape[1])) if isinstance(y, Truth) and y.value.ndim == 2 else several
+        name, features = name_of(y).strip(), tuple(column.name for column in schema.columns)
+        # A target with a feature's name was made from it, as tomorrow's value is, and is not that column.
+        name = "" if several or fold(name) in map(fold, features) else name
+        targets = targets_of(columns["y"], list(map(str, several)) or [name], missing, keep_codes)
+        batch = Batch.labelled(X, **columns, targets=targets)
+        batch = batch if position is None else replace(batch, position=position)
+        origin = Origin(targets, features if name else (), total := total or len(batch))
+        return cls.of(batch, schema, total, origin, several).screened(missing)
+
+    @classmethod
+    def of(
+        cls, batch: Batch, schema: Schema, total: int, origin: Origin, names: tuple[Name, ...]
+    ) -> "Sample":
         """Encode rows that were drawn from `total`, and leave out those that cannot be read."""
         if batch.weight is not None and not batch.weight.all():
             weighed = check_weights(batch.weight, len(batch)) > 0
@@ -49,7 +83,7 @@ class Sample:
         batch = batch.with_encoding(schema.encode(batch.table))
         good, problems = is_readable(batch), batch.encoded.problems
         if good.all():
-            return cls(batch, schema, total)
+            return cls(batch, schema, total, origin, names=names)
         if not good.any():
             ignore = option("kinds", "ignored")
             raise ValueError(
@@ -60,37 +94,26 @@ class Sample:
             why += f"; reading {column!r} as a category ({option('kinds', 'category')}) or leaving it out "
             why += f"({option('kinds', 'ignored')}) would keep it"
         doubts = dropped(batch.position[~good], why, len(good) < total)
-        return cls(batch[good], schema, round(total * good.mean()), doubts)
+        return cls(batch[good], schema, round(total * good.mean()), origin, doubts, names)
 
-    def named(self, y: Foreign, keep_codes: bool, missing: Codes) -> "Sample":
-        """The same `screened`, with the names that the y of a call has."""
-        several = target_names(y) if self.batch.y.ndim == 2 else ()
-        name, features = name_of(y).strip(), tuple(column.name for column in self.schema.columns)
-        sample = replace(self, targets=several).screened(
-            list(map(str, several)) or [name or "y"], keep_codes, missing
-        )
-        # A target with a feature's name was made from it, as tomorrow's value is, and is not that column.
-        if not name or several or fold(name) in map(fold, features):
-            return sample
-        target = Column(name, "number", missing=sample.codes[0])
-        return replace(sample, origin=Origin(target, features, sample.total))
-
-    def screened(self, targets: Sequence[str], keep_codes: bool, given: Codes = ()) -> "Sample":
-        """The same without the true values that are codes for a gap, and with a note on each code."""
+    def screened(self, given: Codes) -> "Sample":
+        """The same without the true values that are codes for a gap, and with a note on each not `given`."""
         batch, schema, total, doubts = self.batch, self.schema, self.total, self.doubts
-        assumed = self.assumptions
-        codes = [given] * len(targets) if keep_codes else target_codes(batch.truth, targets, given)
-        batch = batch.with_truth(without_codes(batch.truth, codes))
-        if not (known := batch.truth.known).all() and any(codes):
+        assumed, targets = self.assumptions, self.origin.targets
+        batch = batch.with_truth(without_codes(batch.truth, targets))
+        if not (known := batch.truth.known).all() and any(target.codes for target in targets):
             doubts += dropped(batch.position[~known], "whose true value is a code for a gap", not self.whole)
             assumed += ("gaps",) if known.mean() < 0.99 and "gaps" not in assumed else ()
             batch, total = batch[known], round(total * known.mean())
             schema = schema.narrowed(batch.table)
             batch = batch.with_encoding(schema.encode(batch.table))
-        doubts += () if keep_codes else notes_on_codes(schema, batch, targets, codes, given)
-        schema = replace(schema, target_codes=codes[0]) if len(codes) == 1 else schema
+        doubts += () if targets[0].keeps_codes else notes_on_codes(schema, batch, targets, given)
         screened = replace(self, batch=batch, schema=schema, total=total, doubts=doubts)
-        return replace(screened, codes=tuple(codes), assumptions=assumed)
+        return replace(screened, origin=replace(self.origin, rows=total), assumptions=assumed)
+
+    @property
+    def target(self) -> Target:
+        return self.origin.targets[self.index]
 
     @property
     def whole(self) -> bool:
@@ -120,9 +143,7 @@ class InMemory:
         object.__setattr__(self, "X", as_training_table(self.X))
 
     def draw(self, seed: int) -> Sample:
-        schema = Schema.infer(self.X, missing=self.missing, keep_codes=self.keep_codes)
-        batch = Batch.labelled(self.X, **self.columns)
-        return Sample.of(batch, schema, len(batch)).named(self.columns["y"], self.keep_codes, self.missing)
+        return Sample.given(self.X, self.columns, self.columns["y"], self.missing, self.keep_codes)
 
     def reduce(self, summarise: Callable[[Batch], Subtotal]) -> Subtotal:
         return summarise(Batch.labelled(self.X, **self.columns))

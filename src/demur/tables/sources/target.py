@@ -29,9 +29,10 @@ class OneTarget:
         schema = drawn.schema.narrowed(batch.table) if gaps else drawn.schema
         return Sample(
             batch.with_encoding(schema.encode(batch.table)) if gaps else batch,
-            replace(schema, target_codes=drawn.codes[self.index]),
+            schema,
             round(drawn.total * len(batch) / len(drawn.batch)),
-            origin=drawn.origin and replace(drawn.origin, target=drawn.origin.targets[self.index]),
+            drawn.origin,
+            index=self.index,
             assumptions=("gaps",) if gaps or (self.together and np.isnan(drawn.batch.y).any()) else (),
             pinned=drawn.pinned,
         )
