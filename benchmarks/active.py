@@ -11,7 +11,7 @@ from common import LIBSVM, arguments, matrix, parallel, show
 from scipy.stats import gmean
 
 from demur import KernelRidge, LeastSquares, suggest
-from demur.estimators.active import _pick
+from demur.estimators.suggest import _pick
 
 TARGET = 0.3
 LEARNERS = {"kernel": KernelRidge, "linear": LeastSquares}

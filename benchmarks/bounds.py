@@ -11,7 +11,7 @@ import pandas as pd
 from common import LIBSVM, arguments, matrix, parallel, show
 
 from demur import KernelRidge, LeastSquares
-from demur.solvers.bounds.rules import RULES
+from demur.solvers.bounds import RULES
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.linalg.exact import ExactProblem, solve
 from demur.solvers.rows import Rows

@@ -12,9 +12,8 @@ from common import frame, matrix, parallel, show
 from scipy import stats
 
 from demur import KernelRidge
-from demur.solvers.criteria import spectral
-from demur.solvers.criteria.path import Path, best
-from demur.solvers.criteria.ridge import Curves
+from demur.solvers import criteria
+from demur.solvers.criteria import Curves, Path, best
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.linalg.exact import ExactFactor, ExactProblem
 from demur.solvers.rows import Rows
@@ -57,7 +56,7 @@ def run(name, options):
             factor = ExactFactor(problem, vectors=True)
             merged = problem.merged()  # as in KernelRidge, "auto" counts copies of a row as one row
             tuned = factor if len(merged.rows) == len(train) else ExactFactor(merged, vectors=True)
-            alphas = spectral.grid(tuned.spectrum, tuned.floor) if options.fine else np.logspace(-3, 3, 7)
+            alphas = criteria.grid(tuned.spectrum, tuned.floor) if options.fine else np.logspace(-3, 3, 7)
             error = np.square(factor.predict(test.X, alphas) - test.y[:, None]).mean(axis=0)
             plain, auto = Curves(factor, alphas), Curves(tuned, alphas)
             chosen = {

@@ -204,7 +204,7 @@ def test_a_model_saved_from_python(as_array):
 
 
 def test_a_large_file_is_streamed(monkeypatch):
-    monkeypatch.setattr("demur.tables.sources.source.SAMPLE", 2000)
+    monkeypatch.setattr("demur.tables.source.SAMPLE", 2000)
     sales(5000, 0).drop(columns="ref").to_parquet("big.parquet")
     line = "fit big.parquet --target price --model linear -o m.demur"
     assert summary(f"{line} --report r.html")["rows"] == 5000

@@ -13,7 +13,7 @@ from scipy import sparse
 import demur
 from demur import AdaptiveRegressor, LeastSquares, LimitChecker, Monitor, SelectiveRegressor
 from demur.deploy.store import learning
-from demur.deploy.store.labelled import Receipt
+from demur.deploy.store.records import Receipt
 from demur.tables.columns.cells import spelled
 
 

@@ -18,9 +18,9 @@ import pytest
 from sklearn.base import BaseEstimator
 
 import demur
-from demur.deploy.storage import archive
-from demur.deploy.storage.migrations import VERSION
-from demur.deploy.storage.parts import PARTS, attributes_of, fields_of, part_name
+from demur.deploy.modelfile import archive
+from demur.deploy.modelfile.migrations import VERSION
+from demur.deploy.modelfile.parts import PARTS, attributes_of, fields_of, part_name
 
 SAVED = Path(__file__).parents[1] / "saved"
 NAMES = sorted(file.relative_to(SAVED).with_suffix("").as_posix() for file in SAVED.rglob("*.demur"))
@@ -137,7 +137,7 @@ def assert_as_documented(value):
         caches = {key for key in vars(value) if isinstance(getattr(type(value), key, None), cached_property)}
         held = {key for key, item in vars(value).items() if item is not None}
         assert held - {"memo", "journal"} <= {*stored.values(), *arguments, *caches}, (
-            f"{name} has state that is lost. List it in deploy/storage/format/."
+            f"{name} has state that is lost. List it in deploy/modelfile/format/."
         )
         for field, attribute in stored.items():
             if attribute in vars(value):

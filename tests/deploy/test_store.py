@@ -15,7 +15,7 @@ import sqlalchemy as sa
 import demur
 from demur import LeastSquares, Monitor, SelectiveRegressor
 from demur._utils.files import locked
-from demur.deploy.store import schema
+from demur.deploy.store import database
 from demur.deploy.store.database import Database, shown
 
 ROWS = 10
@@ -62,7 +62,7 @@ def test_writers_that_are_killed_lose_nothing_that_was_acknowledged(model, store
     with Database(store).reading() as connection:
         kept = {
             kind: connection.execute(sa.select(table.c.key)).scalars().all()
-            for kind, table in (("decisions", schema.decisions), ("labels", schema.labels))
+            for kind, table in (("decisions", database.decisions), ("labels", database.labels))
         }
     for kind, batch in map(str.split, acknowledged.read_text().splitlines()):
         assert {f"{batch}-{row}" for row in range(ROWS)} <= set(kept[kind])
@@ -92,10 +92,10 @@ def test_a_migration_runs_once_and_whole_and_a_newer_store_is_refused(model, sto
 
     Monitor(model, store).decide([[0.5]])
     with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, add_column, fail])
+        patch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, add_column, fail])
         with pytest.raises(OSError, match="nowhere"):
             Monitor(model, store)
-        schema.MIGRATIONS.pop()
+        database.MIGRATIONS.pop()
         assert [Monitor(model, store).status().rows for _ in range(2)] == [1, 1]
     with pytest.raises(ValueError, match="Upgrade demur"):
         Monitor(model, store)
@@ -113,7 +113,7 @@ def test_a_store_of_version_1_opens_with_the_tables_of_a_new_one_and_its_model_s
         assert monitor.label(range(12), monitor.model.predict(rows)).corrected == 12
         assert not monitor.status().paused
     with Database(tmp_path / "old.db").reading() as connection:
-        for table in schema.about.metadata.sorted_tables:
+        for table in database.about.metadata.sorted_tables:
             assert [c["name"] for c in sa.inspect(connection).get_columns(table.name)] == table.c.keys()
 
 

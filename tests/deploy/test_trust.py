@@ -27,7 +27,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import demur
-from demur.deploy.storage import pickles
+from demur.deploy.modelfile import archive
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DemurWarning")
 
@@ -172,6 +172,6 @@ def test_a_joblib_file_of_this_release_opens_with_trust(tmp_path):
 
 
 def test_a_pickle_from_a_later_release_says_to_upgrade(monkeypatch):
-    monkeypatch.setattr(pickles, "VERSION", pickles.VERSION + 1)
+    monkeypatch.setattr(archive, "VERSION", archive.VERSION + 1)
     with pytest.raises(ValueError, match="Upgrade demur"):
         pickle.loads(pickle.dumps(demur.LeastSquares()))

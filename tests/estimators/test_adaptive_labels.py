@@ -110,7 +110,7 @@ def test_two_commands_at_once_lose_nothing_and_read_back_escaped_cells(tmp_path,
 
 
 def test_a_fit_to_a_file_larger_than_the_sample_keeps_the_latest_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.tables.sources.source.SAMPLE", 300)
+    monkeypatch.setattr("demur.tables.source.SAMPLE", 300)
     monkeypatch.setattr("demur.estimators.adaptive.regressor.MOST_KEPT", 200)
     X, y = table(2000, 0)
     rows = X.assign(y=y, hour=np.arange(2000)).sample(frac=1, random_state=0)

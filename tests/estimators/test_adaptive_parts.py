@@ -9,7 +9,6 @@ from commands import run, summary
 
 import demur
 from demur import AdaptiveRegressor, LeastSquares
-from demur.estimators.adaptive import terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DemurWarning")
 

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from demur import AdaptiveRegressor, LeastSquares, SelectiveRegressor
-from demur.estimators.scores.examples import Examples
+from demur.estimators.scores.causes import Examples
 from demur.tables.batch import Batch
 from demur.tables.encoded import Encoded
 

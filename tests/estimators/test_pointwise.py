@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import demur
 from demur import AdditiveBound, DemurWarning, KernelRidge, LeastSquares, PointwiseRegressor
-from demur.solvers.bounds.disagreement import coefficient
+from demur.solvers.bounds import coefficient
 
 SIGMA = 1.2
 

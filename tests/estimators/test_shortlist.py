@@ -8,8 +8,7 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 
 import demur
-from demur.promises.nested_tests import Reading
-from demur.promises.selection import benjamini_hochberg, p_values
+from demur.promises.nested_tests import Reading, benjamini_hochberg, p_values
 
 
 def draw(rows, seed):

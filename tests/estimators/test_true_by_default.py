@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import demur
-from demur.promises.dependence import chance_if_shuffled
+from demur.estimators.order import chance_if_shuffled
 
 
 def plain(n, rng, noise=1.0):

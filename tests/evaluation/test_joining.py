@@ -9,7 +9,7 @@ from commands import run, sales, summary
 
 import demur
 from demur.deploy.store.log import Log
-from demur.estimators.identity import model_id
+from demur.estimators.fitted import model_id
 
 
 @pytest.fixture(scope="module")

@@ -17,10 +17,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from demur.evaluation import plots
-from demur.evaluation.diagnosis import Cause
 from demur.evaluation.findings import Findings, Offer, Results
-from demur.evaluation.judgement import Judgement
 from demur.evaluation.page import write_page
+from demur.evaluation.verdict import Cause, Judgement
 from demur.promises.checks import Check
 from demur.promises.promise import Promise
 

@@ -10,7 +10,7 @@ from evaluation.plant import headline_of, linear, page_of, plant, text_of
 
 import demur
 from demur import DemurWarning, LeastSquares, LimitChecker
-from demur.evaluation import rows as rows_module
+from demur.evaluation import outcome as rows_module
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from demur import Promise
-from demur.evaluation.groups import Grouping, check_groups
+from demur.evaluation.outcome import Grouping, check_groups
 from demur.promises import checks
 from demur.promises.checks import Answers, drifted
 from demur.tables.units import Units

@@ -13,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 import demur
 from demur import DemurWarning, LeastSquares, SelectiveRegressor
 from demur.tables import units
-from demur.tables.seen import Bloom, hashes_of
+from demur.tables.relations import Bloom, hashes_of
 from demur.tables.units import find_units
 
 KINDS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "kinds.py"))

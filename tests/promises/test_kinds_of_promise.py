@@ -14,8 +14,7 @@ import demur
 from demur import DemurWarning, LeastSquares, LimitChecker, SelectiveRegressor
 from demur.promises.limit import Limit, PassOrFail
 from demur.promises.policy import Aim
-from demur.promises.segmented import Segmented
-from demur.promises.segments import Segments
+from demur.promises.segments import Segmented, Segments
 from demur.promises.tolerance import Band
 from demur.tables.truth import Truth
 

@@ -10,7 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import demur
 from demur.estimators import flow
-from demur.tables.sources.source import InMemory
+from demur.tables.source import InMemory
 
 OWN = np.random.default_rng(1).normal(0, 3, 3000)
 POSTCODES = 10_000 + np.random.default_rng(2).choice(90_000, 3000, replace=False)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import demur
-from demur.deploy.storage import parts
+from demur.deploy.modelfile import parts
 from demur.estimators.certified import Certified
 from demur.promises.assessment import NOISY
 from demur.promises.nested_tests import rows_needed

@@ -6,13 +6,11 @@ from scipy import optimize, stats
 from sklearn.utils.estimator_checks import check_estimator
 
 from demur import BlendedRegressor, KernelRidge
-from demur.regressors.directional import Directions
-from demur.regressors.directions import gradient_metric
-from demur.regressors.warp import Warp
-from demur.regressors.weighing import best_weights as _weights
+from demur.regressors.blend_kernels import best_weights as _weights
+from demur.regressors.directional import Directions, Warp, gradient_metric
 from demur.solvers.kernels.expansion import fit_expansion
 from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.kernels.local import Local, sharpened
+from demur.solvers.kernels.kriging import Local, sharpened
 from demur.solvers.rows import Rows
 from demur.solvers.trees.contrasts import contrasts
 

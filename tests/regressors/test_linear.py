@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.preprocessing import StandardScaler
 
 from demur import KernelRidge, LeastSquares
-from demur.solvers.linalg.summary import Moments, Triangle
+from demur.solvers.linalg.features import Moments, Triangle
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best penalty")
 ALPHAS = [0.01, 1.0, 30.0]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from demur import LeastSquares
-from demur.solvers.linalg import refinement
+from demur.solvers.linalg import iterative
 
 
 def exact(X, y):
@@ -48,7 +48,7 @@ def offset(rng):
 @pytest.mark.parametrize("chunk", [1, 7, 1000])
 @pytest.mark.parametrize(("make", "digits"), [(polynomial, 5), (trends, 9), (noisy, 9), (offset, 7)])
 def test_the_summary_alone_keeps_most_digits(make, digits, chunk, monkeypatch):
-    monkeypatch.setattr(refinement, "_loses_digits", lambda *_: False)
+    monkeypatch.setattr(iterative, "_loses_digits", lambda *_: False)
     X, y = make(np.random.default_rng(0))
     model = LeastSquares()
     for start in range(0, len(y), chunk):
@@ -75,8 +75,8 @@ def test_small_coefficients_survive_huge_residuals_over_many_blocks():
 
 
 def test_only_an_ill_conditioned_problem_pays_for_refinement(monkeypatch):
-    passes, terms = [], refinement._gradient_terms
-    monkeypatch.setattr(refinement, "_gradient_terms", lambda *given: passes.append(1) or terms(*given))
+    passes, terms = [], iterative._gradient_terms
+    monkeypatch.setattr(iterative, "_gradient_terms", lambda *given: passes.append(1) or terms(*given))
     rng = np.random.default_rng(0)
     X = rng.normal(3, 1, size=(2000, 30)) * np.logspace(-6, 6, 30)
     LeastSquares().fit(X, X[:, 20])

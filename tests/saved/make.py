@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 import demur
 from demur.cli.app import app
-from demur.deploy.storage.migrations import VERSION
+from demur.deploy.modelfile.migrations import VERSION
 
 HERE = Path(__file__).parent
 
@@ -176,7 +176,7 @@ def fitted_by_command(columns, *flags):
 def streamed():
     """A file that is larger than the sample, which is lowered so that the model stays small."""
     X, y = rows(1000, seed=5)
-    with mock.patch("demur.tables.sources.source.SAMPLE", 140):
+    with mock.patch("demur.tables.source.SAMPLE", 140):
         return fitted_by_command({"a": X[:, 0], "b": X[:, 1], "y": y}, "--model", "linear")
 
 

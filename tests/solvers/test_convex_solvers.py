@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVR
 
 from demur import DemurWarning, EpsilonSVR, HuberSVR, LeastSquares, SparseKernelRegressor
-from demur.solvers.bounds.reduction import reach, within
+from demur.solvers.bounds import reach, within
 from demur.solvers.convex import quadratic
 
 cp = pytest.importorskip("cvxpy")  # it has no build for the newest Python

@@ -9,15 +9,14 @@ from sklearn.gaussian_process.kernels import RBF
 from sklearn.model_selection import cross_val_predict
 
 from demur import DemurWarning, KernelRidge, LeastSquares
-from demur.solvers.criteria import spectral
-from demur.solvers.criteria.path import Path, best
-from demur.solvers.folds import folds, others
+from demur.solvers import criteria
+from demur.solvers.criteria import Path, best
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.length_scales import tune
 from demur.solvers.linalg import tridiagonal
 from demur.solvers.linalg.exact import ExactFactor, ExactProblem
 from demur.solvers.linalg.tridiagonal import rotate
-from demur.solvers.rows import Rows
+from demur.solvers.rows import Rows, folds, others
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best penalty")
 FIXED = {"kernel": "rbf", "length_scale": 1.0, "standardize": False}
@@ -156,7 +155,7 @@ def test_the_pilot_finds_the_noise_variance(power):
     X, y = sinc(400)
     basis = Basis(Kernel("rbf", np.zeros(1), np.ones(1)), X)
     factor = ExactFactor(ExactProblem(basis, Rows(X, y, np.ones(400)), True, power), vectors=False)
-    assert spectral.pilot_noise(factor.spectrum, factor.floor) == pytest.approx(0.04, rel=0.2)
+    assert criteria.pilot_noise(factor.spectrum, factor.floor) == pytest.approx(0.04, rel=0.2)
 
 
 def matrices():
@@ -225,5 +224,5 @@ def test_rsic_does_not_interpolate_when_the_kernel_matrix_has_full_rank(penalty)
 
 
 def test_the_first_valley_ends_at_the_peak_before_the_plunge():
-    assert spectral.first_valley(np.array([-9.0, -1, -2, -3, -2, 0])) == slice(1, None)
-    assert spectral.first_valley(np.array([5.0, -3, -2, 0])) == slice(0, None)
+    assert criteria.first_valley(np.array([-9.0, -1, -2, -3, -2, 0])) == slice(1, None)
+    assert criteria.first_valley(np.array([5.0, -3, -2, 0])) == slice(0, None)

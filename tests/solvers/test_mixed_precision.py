@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from demur import KernelRidge
 from demur.regressors import kernel_ridge
 from demur.solvers.linalg import exact
-from demur.solvers.linalg.mixed import rotate_mixed
+from demur.solvers.linalg.tridiagonal import rotate_mixed
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best penalty")
 ALPHAS = np.logspace(-4, 2, 30)
@@ -68,7 +68,7 @@ def test_the_penalty_and_the_fit_are_those_of_double_precision(both, criterion):
 
 
 def test_a_solve_that_refinement_cannot_finish_is_made_afresh(monkeypatch):
-    monkeypatch.setattr("demur.solvers.linalg.mixed._REFINEMENTS", 1)
+    monkeypatch.setattr("demur.solvers.linalg.tridiagonal._REFINEMENTS", 1)
     X, y = table(0, 8)
     K = np.exp(-cdist(X, X, "sqeuclidean") / 16)
     solution = rotate_mixed(K.copy(), y[:, None])[2](np.array([0.01]))

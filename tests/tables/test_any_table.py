@@ -15,14 +15,12 @@ from sklearn.gaussian_process.kernels import Matern
 
 import demur
 from demur import BlendedRegressor, KernelRidge, LeastSquares, SelectiveRegressor
-from demur.solvers.kernels.doubt import KernelDoubt
 from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.linalg.exact import ExactProblem
-from demur.solvers.linalg.left_out import left_out
+from demur.solvers.kernels.kriging import KernelDoubt
+from demur.solvers.linalg.exact import ExactProblem, left_out
 from demur.solvers.rows import Rows
-from demur.solvers.trees.forest import grow_forest
+from demur.solvers.trees.forest import Packed, grow_forest
 from demur.solvers.trees.histogram import boost_stream
-from demur.solvers.trees.packed import Packed
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best penalty")
 
@@ -205,7 +203,7 @@ def test_the_default_learns_from_rows_outside_its_sample(workers, monkeypatch, t
             9
         ).normal(size=rows)
 
-    monkeypatch.setattr("demur.tables.sources.source.SAMPLE", 500)
+    monkeypatch.setattr("demur.tables.source.SAMPLE", 500)
     (X, y), (new, truth), model = draw(20_000, 0), draw(3000, 1), SelectiveRegressor(small())
     lazy = da.from_array(X, (5000, 2)), da.from_array(y, 5000)
     options = {

@@ -8,12 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import demur
+from demur.tables import source
 from demur.tables.batch import Batch
+from demur.tables.columns.codes import likely_codes
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import likely_codes
 from demur.tables.columns.targets import as_truth, target_in, truth_in
-from demur.tables.sources import source
-from demur.tables.sources.latest import latest_rows
+from demur.tables.streams import latest_rows
 from demur.tables.units import find_units
 
 INF = np.inf

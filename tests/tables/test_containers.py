@@ -19,10 +19,9 @@ from demur._utils import resources
 from demur.tables.batch import Batch
 from demur.tables.columns.cells import Cells
 from demur.tables.columns.column import Column
-from demur.tables.columns.effects import terms_of
+from demur.tables.columns.effects import pieces, terms_of
 from demur.tables.columns.roles import read_keys
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.words import pieces
 
 
 def panels(rows=200, seed=0):

@@ -23,8 +23,8 @@ from demur import DemurWarning, KernelRidge, LeastSquares, PointwiseRegressor, S
 from demur.cli.app import app
 from demur.solvers.rows import Rows
 from demur.solvers.trees import histogram
-from demur.tables.cluster import Cluster, require
 from demur.tables.files import passes
+from demur.tables.partitions import Cluster, require
 
 dask = pytest.importorskip("dask")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
@@ -158,7 +158,7 @@ def test_small_collections_give_the_one_machine_decisions(client):
 
 
 def test_large_collections_are_streamed_without_their_calibration_rows(client, monkeypatch):
-    monkeypatch.setattr("demur.tables.sources.source.SAMPLE", 1000)
+    monkeypatch.setattr("demur.tables.source.SAMPLE", 1000)
     X, y = problem(6000)
     lazy = da.from_array(X, chunks=(1100, 2))
     model = SelectiveRegressor(LeastSquares()).fit(lazy, y)
@@ -174,7 +174,7 @@ def test_large_collections_are_streamed_without_their_calibration_rows(client, m
 
 
 def test_a_foreign_learner_gets_a_sample_of_the_frame(client, monkeypatch):
-    monkeypatch.setattr("demur.tables.sources.source.SAMPLE", 500)
+    monkeypatch.setattr("demur.tables.source.SAMPLE", 500)
     frame, y = labelled_frame(2000)
     pipeline = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), LinearRegression())
     with pytest.warns(DemurWarning, match="sample of 350 of the 1,850 training rows"):
@@ -191,7 +191,7 @@ def test_pointwise_decisions_are_lazy_too(client):
 
 
 def test_the_command_gives_the_same_model_with_a_scheduler(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.tables.sources.source.SAMPLE", 1000)
+    monkeypatch.setattr("demur.tables.source.SAMPLE", 1000)
     monkeypatch.setattr(passes, "_batch_rows", lambda width: 500)
     frame, y = labelled_frame(6000)
     frame.assign(y=y).to_csv(tmp_path / "t.csv", index=False)

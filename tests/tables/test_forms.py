@@ -21,10 +21,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import demur
 from demur import SelectiveRegressor
-from demur.estimators.learners.routing import fitted
+from demur.estimators.learners.wrapped import fitted
 from demur.tables.columns.schema import Schema
-from demur.tables.given import alike
-from demur.tables.records import Records
+from demur.tables.frames import Records, alike
 
 DAYS = pd.date_range("2024-01-10", periods=40, freq="37h")
 ROWS = range(40)

@@ -17,9 +17,9 @@ from sklearn.linear_model import LinearRegression
 import demur
 from demur import DemurWarning, KernelRidge, LabelledFile, LeastSquares, SelectiveRegressor
 from demur._utils.progress import watching
-from demur.tables.cluster import Subtotal
 from demur.tables.files import passes
 from demur.tables.files.opened import OpenFile
+from demur.tables.partitions import Subtotal
 
 
 def problem(rows, seed=0):
@@ -37,7 +37,7 @@ def source_of(table, batch=700):
 @pytest.fixture
 def opened(tmp_path, monkeypatch):
     def open_(X, y, size=2000, columns=None, **options):
-        monkeypatch.setattr("demur.tables.sources.source.SAMPLE", size)
+        monkeypatch.setattr("demur.tables.source.SAMPLE", size)
         monkeypatch.setattr(passes, "_batch_rows", lambda width: 700)
         pq.write_table(
             pa.table({"a": X[:, 0], "b": X[:, 1], "y": y} | (columns or {})), tmp_path / "t.parquet"

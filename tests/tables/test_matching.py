@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import demur
 from demur import AdaptiveRegressor, DemurWarning, LeastSquares, LimitChecker, SelectiveRegressor
 from demur.cli.app import app
-from demur.tables.columns.keys import as_key
+from demur.tables.columns.roles import as_key
 
 
 def data(rows=300, seed=0):

@@ -22,8 +22,8 @@ from sklearn.pipeline import make_pipeline
 
 import demur
 from demur import DemurWarning, LeastSquares, PointwiseRegressor, SelectiveRegressor
+from demur.tables.columns.codes import suspect_codes
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import suspect_codes
 
 LIBRARIES = {
     "pandas": lambda frame: frame,

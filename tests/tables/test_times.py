@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import demur
+from demur.estimators.adaptive.history import Kept
 from demur.tables.batch import Batch
 from demur.tables.columns.dates import parse_date
-from demur.tables.columns.kept import Kept
 from demur.tables.columns.schema import Schema
 
 MOMENTS = pd.Timestamp("2022-01-01") + pd.to_timedelta(

@@ -69,3 +69,24 @@ def literal(label: object) -> tuple[str, dict[str, Any]]:
         # Long names often differ only at the end.
         text = f"{text[: _MAX_LABEL - 13]}…{text[-12:]}"
     return text, {"parse_math": False, "usetex": False}
+
+
+# The bars of an explanation.
+
+_BARS = 8
+
+
+def explanation(
+    effects: dict[str, float], factors: dict[str, float], axes: Sequence[Axes] | None = None
+) -> Sequence[Axes]:
+    if axes is None:
+        from matplotlib import pyplot
+
+        axes = pyplot.subplots(2, layout="constrained")[1]
+    panels = ((effects, 0.0, "Added to the prediction"), (factors, 1.0, "Factor on the expected error"))
+    for ax, (values, none, title) in zip(axes, panels, strict=True):
+        lengths = np.array(list(values.values())[:_BARS]) - none
+        rows = name_rows(labelled(ax, title), list(values)[:_BARS])
+        ax.barh(rows, lengths, left=none, color=[ORANGE if length > 0 else BLUE for length in lengths])
+        ax.axvline(none, color=GREY, linewidth=1)
+    return axes

@@ -1,12 +1,16 @@
-"""Writing a file so that a crash leaves the old one whole."""
+"""Output that a reader can rely on: files that are whole, and JSON that is valid."""
 
 import hashlib
+import math
 import os
 import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+# Writing a file so that a crash leaves the old one whole.
 
 
 @contextmanager
@@ -66,3 +70,16 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
             if lock.lock_counter == 1:
                 with suppress(OSError):
                     marker.unlink()
+
+
+# Values as JSON allows them.
+
+
+def strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, and knows nothing of NumPy's scalars."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -14,7 +14,9 @@ def public(kind: T) -> T:
 
 
 def _pickles() -> ModuleType:
-    return import_module("demur.deploy.storage.pickles")  # the format knows every part, so it lies above them
+    return import_module(
+        "demur.deploy.modelfile.archive"
+    )  # the format knows every part, so it lies above them
 
 
 class Portable:

@@ -20,11 +20,10 @@ from demur.cli.watching import Watching
 from demur.estimators.decisions import Decisions, tally
 from demur.estimators.declining import Declining
 from demur.estimators.fitted import Fitted
-from demur.estimators.life import Promising
-from demur.estimators.summary import origin_of, terms
+from demur.estimators.state import Promising, origin_of, terms
 from demur.evaluation.drift import Drift, drift_by_target
-from demur.tables.columns.keys import keys_in
 from demur.tables.columns.names import find_column, fold
+from demur.tables.columns.roles import keys_in
 from demur.tables.columns.schema import Schema
 from demur.tables.files.opened import Layout
 

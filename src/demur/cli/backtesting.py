@@ -14,8 +14,8 @@ from demur.cli.console import Summary, Voice, grid
 from demur.cli.inputs import check_outputs
 from demur.cli.promises import leave_promise_to_announce
 from demur.cli.verdict import STATUS, verdicts_grid
-from demur.estimators.summary import ledger_terms, terms
-from demur.evaluation.notable import verdict_table
+from demur.estimators.state import ledger_terms, terms
+from demur.evaluation.listing import verdict_table
 from demur.tables.files.opened import Layout
 from demur.tables.files.write import check_suffix, write_table
 

@@ -49,7 +49,7 @@ class Voice:
 
     def finish(self, summary: Summary) -> None:
         if self.as_json:
-            from demur._utils.strict import strict  # its package loads NumPy, which --help must not
+            from demur._utils.files import strict  # its package loads NumPy, which --help must not
 
             print(json.dumps(strict(summary | {"warnings": self.warnings}), indent=2))
 

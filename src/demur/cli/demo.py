@@ -16,7 +16,7 @@ from demur.cli.console import Summary, Voice
 from demur.cli.options import Status
 from demur.deploy.monitor import PAUSED
 from demur.deploy.status import Status as Standing
-from demur.estimators.summary import terms
+from demur.estimators.state import terms
 from demur.tables.files.write import write_table
 
 TARGET, LIMIT, COVERAGE, WEAKER = "strength", 30, 0.7, 0.8

@@ -9,8 +9,7 @@ import demur
 from demur.cli.console import Summary, Voice, count
 from demur.cli.inputs import as_spelled, check_outputs, load_model, open_for, tell_notes
 from demur.cli.options import ModelFile
-from demur.estimators.life import Promising
-from demur.estimators.summary import origin_of
+from demur.estimators.state import Promising, origin_of
 from demur.tables.files.opened import Layout
 
 _ROWS_SHOWN = 10

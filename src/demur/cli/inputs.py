@@ -15,20 +15,18 @@ from demur._utils import Array
 from demur._utils.resources import threaded
 from demur.cli.console import Voice
 from demur.cli.options import ModelFile
-from demur.deploy.storage.archive import check_replaceable
+from demur.deploy.modelfile.archive import check_replaceable
 from demur.estimators.certified import Certified
-from demur.estimators.decisions import Decisions
+from demur.estimators.decisions import Decisions, holds_decisions
 from demur.estimators.declining import Declining
-from demur.estimators.life import Promising
-from demur.estimators.recorded import holds_decisions
+from demur.estimators.state import Promising
 from demur.evaluation.joining import Joined, split_answers, target_columns
 from demur.promises.shift import POOL_ROWS
-from demur.tables.columns.bands import MOST_VALUES
 from demur.tables.columns.cells import Table, spelled
 from demur.tables.columns.column import quote
 from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column, fold, listing, tidy
-from demur.tables.columns.roles import read_keys, read_labels
+from demur.tables.columns.roles import MOST_VALUES, read_keys, read_labels
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
 from demur.tables.columns.targets import Name, truth_in
@@ -36,8 +34,7 @@ from demur.tables.files import passes
 from demur.tables.files.opened import Layout, OpenFile
 from demur.tables.files.read import open_table
 from demur.tables.files.write import SUFFIXES, unguarded
-from demur.tables.sources.origin import Origin
-from demur.tables.sources.source import dropped
+from demur.tables.source import Origin, dropped
 from demur.tables.truth import Truth
 
 

@@ -13,7 +13,7 @@ from demur.cli.options import ModelFile
 from demur.cli.standing import tell_advice
 from demur.cli.watching import Watching
 from demur.deploy.status import ledgers
-from demur.estimators.summary import terms
+from demur.estimators.state import terms
 from demur.evaluation.joining import true_values
 from demur.tables.files.opened import Layout
 from demur.tables.files.read import open_table

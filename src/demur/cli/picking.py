@@ -12,7 +12,7 @@ from demur.cli.inputs import as_spelled, load_certified, load_model, open_for, t
 from demur.cli.options import ModelFile
 from demur.cli.rows_out import check_rows_output, dialect_for, write_rows
 from demur.estimators.declining import Declining
-from demur.estimators.summary import origin_of
+from demur.estimators.state import origin_of
 from demur.tables.files.opened import Layout, OpenFile
 
 

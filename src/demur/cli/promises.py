@@ -22,18 +22,16 @@ from demur.estimators.certified import Certified
 from demur.estimators.declining import Declining
 from demur.estimators.fitted import Head
 from demur.estimators.learners.logs import LogPredictor
-from demur.estimators.life import Promising
 from demur.estimators.selective import offers_of
-from demur.estimators.summary import ledger_terms, origin_of, target_of, terms
-from demur.evaluation.gather import describe, retarget_command
-from demur.promises.lookup import promises_of
+from demur.estimators.state import Promising, ledger_terms, origin_of, promises_of, target_of, terms
+from demur.evaluation.findings import describe, retarget_command
 from demur.promises.policy import UncertifiedWarning
 from demur.promises.promise import Promise, percent
-from demur.promises.segmented import PerSegment
+from demur.promises.segments import PerSegment
 from demur.tables.columns.names import listing
 from demur.tables.columns.schema import Schema
 from demur.tables.files.opened import Layout
-from demur.tables.sources.origin import Origin
+from demur.tables.source import Origin
 
 _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 

@@ -11,7 +11,7 @@ import demur
 from demur.cli.options import Amount, DefaultShare
 
 if TYPE_CHECKING:
-    from demur.estimators.life import Promising
+    from demur.estimators.state import Promising
 
 REGRESSORS = {
     "blend": "BlendedRegressor",

@@ -11,7 +11,7 @@ from demur._utils.options import option
 from demur.cli.console import Voice
 from demur.cli.inputs import check_outputs
 from demur.estimators.declining import Declining
-from demur.estimators.summary import origin_of
+from demur.estimators.state import origin_of
 from demur.tables.columns.names import fold
 from demur.tables.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.tables.files.write import check_suffix, write_table

@@ -12,17 +12,16 @@ from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import as_labelled, check_outputs, load_certified, read_by, read_joined, read_labelled
 from demur.cli.options import ModelFile, Status
 from demur.estimators.certified import Certified
-from demur.estimators.summary import target_of, terms
+from demur.estimators.state import target_of, terms
 from demur.evaluation.bias import amount
 from demur.evaluation.drift import Drift
 from demur.evaluation.evaluation import Evaluation, evaluation_of
-from demur.evaluation.groups import Grouping, falling_short
-from demur.evaluation.notable import RowNames
-from demur.evaluation.rows import calibration_rows, fresh_rows
+from demur.evaluation.listing import RowNames
+from demur.evaluation.outcome import Grouping, calibration_rows, falling_short, fresh_rows
 from demur.promises.checks import Check, floor
 from demur.promises.promise import percent
-from demur.tables.columns.keys import keys_in
 from demur.tables.columns.names import find_column
+from demur.tables.columns.roles import keys_in
 from demur.tables.files.opened import Layout
 
 _GROUPS_SHOWN = 30

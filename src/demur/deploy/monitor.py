@@ -16,12 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur.deploy.status import Status, changed_at, latest_misses, moment, moved_lately, status_of
-from demur.deploy.store.database import Address, Database
-from demur.deploy.store.decided import Entry, enter
-from demur.deploy.store.judging import Standing, caught_up, enrol, standing_of
-from demur.deploy.store.labelled import Receipt, enter_labels, labelled_rows
-from demur.deploy.store.learning import Pupil, lineage
-from demur.deploy.store.rows import (
+from demur.deploy.store.codec import (
     Row,
     columns_for,
     decisions_from,
@@ -32,21 +27,22 @@ from demur.deploy.store.rows import (
     table_of,
     units_of,
 )
-from demur.deploy.store.schema import decisions, labels, models
+from demur.deploy.store.database import Address, Database, decisions, labels, models
+from demur.deploy.store.judging import Standing, caught_up, enrol, standing_of
+from demur.deploy.store.learning import Pupil, lineage
+from demur.deploy.store.records import Entry, Receipt, enter, enter_labels, labelled_rows
 from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.decisions import Decisions, join
-from demur.estimators.identity import model_id
-from demur.estimators.labels import labelled_for
-from demur.estimators.life import Promising, State, decide
+from demur.estimators.fitted import model_id
+from demur.estimators.state import Promising, State, decide, labelled_for
 from demur.tables.batch import count_rows, take
-from demur.tables.cluster import is_lazy
-from demur.tables.columns.keys import as_key, match_keys
 from demur.tables.columns.names import fold, listing
+from demur.tables.columns.roles import as_key, match_keys
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 from demur.tables.files.write import KEPT_ASIDE
-from demur.tables.given import beside, is_pandas
-from demur.tables.records import as_rows
+from demur.tables.frames import as_rows, beside, is_pandas
+from demur.tables.partitions import is_lazy
 
 PAUSED = Reason("paused", "more of its answers missed than its promise allows, so it needs a new calibration")
 MEASURED = 0.05

@@ -12,18 +12,15 @@ import numpy as np
 import sqlalchemy as sa
 from scipy import special
 
-from demur.deploy.store.counts import HOUR, by_hour
-from demur.deploy.store.decided import each
+from demur.deploy.store.codec import Row, columns_for, table_of
+from demur.deploy.store.database import HOUR, by_hour, decisions, outcomes
 from demur.deploy.store.judging import Standing, answers_per_row, of_all_answers
-from demur.deploy.store.labelled import as_written, known_for, target_names
-from demur.deploy.store.rows import Row, columns_for, table_of
-from demur.deploy.store.schema import decisions, outcomes
+from demur.deploy.store.records import as_written, each, known_for, target_names
 from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.adaptive.stream import Stream
-from demur.estimators.life import State
-from demur.estimators.summary import ledger_terms
+from demur.estimators.state import State, ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
-from demur.evaluation.judgement import Caution, Judgement
+from demur.evaluation.verdict import Caution, Judgement
 from demur.promises.watch import FALSE_ALARMS, Watch
 from demur.tables.columns.names import listing
 

@@ -8,29 +8,27 @@ import numpy as np
 from sklearn.utils import Tags
 
 from demur._utils import Foreign
-from demur._utils.checks import Seed, one_of, seed_from
-from demur._utils.options import option
+from demur._utils.options import Seed, one_of, option, seed_from
 from demur.estimators import fitting
 from demur.estimators.arguments import Columns, TargetRange, check_gate, plain_names
 from demur.estimators.decisions import Decisions
 from demur.estimators.fitted import Fitted
-from demur.estimators.learners.learner import Learner
+from demur.estimators.learners.learner import Learner, OwnLearner
 from demur.estimators.learners.logs import TARGET_SCALES
 from demur.estimators.learners.monotone import MonotoneLearner, check_monotone
-from demur.estimators.learners.own import OwnLearner
 from demur.estimators.learners.wrapped import WrappedLearner
-from demur.estimators.life import Promising
+from demur.estimators.refits import CALIBRATIONS
 from demur.estimators.scores.scorer import Ranking
-from demur.estimators.splits import CALIBRATIONS
+from demur.estimators.state import Promising
 from demur.estimators.training import Plan
 from demur.promises.policy import Certifier
 from demur.regressors.base import Regressor
 from demur.regressors.blend import BlendedRegressor
-from demur.tables.cluster import is_lazy
-from demur.tables.columns.sentinels import check_codes
+from demur.tables.columns.codes import check_codes
 from demur.tables.columns.targets import Name
-from demur.tables.sources.lazy import OnDask
-from demur.tables.sources.source import InMemory, Source
+from demur.tables.partitions import is_lazy
+from demur.tables.source import InMemory, Source
+from demur.tables.streams import OnDask
 
 
 def learner_for(estimator: Foreign, random_state: Foreign) -> Learner:

@@ -1,5 +1,7 @@
 """What the declining estimators share: reading a table, and the views of a decision."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
@@ -8,12 +10,48 @@ from sklearn.utils.validation import check_is_fitted
 from demur._utils import Array, Foreign
 from demur._utils.portable import Portable
 from demur.estimators.decisions import Decisions, join
-from demur.estimators.lazy import decide_lazily
-from demur.regressors.scoring import ScoredByName
+from demur.regressors.base import ScoredByName
 from demur.tables.batch import Batch, count_rows, take
-from demur.tables.cluster import is_lazy, lazy_call, no_rows
 from demur.tables.columns.schema import Schema
-from demur.tables.records import as_rows
+from demur.tables.frames import as_rows
+from demur.tables.partitions import is_lazy, lazy_call, lazy_columns, no_rows, require
+
+# Decisions on Dask arrays and frames, made only when they are computed.
+
+
+class LazyDecisions(Decisions):
+    """`Decisions` whose entries are Dask arrays, or Dask series if X was a frame."""
+
+    def compute(self) -> Decisions:
+        """All the entries in memory, from one pass."""
+        computed = require("dask").compute(self.entries)[0]
+        columns = {name: np.asarray(column) for name, column in computed.items()}
+        return Decisions.of_columns(columns).indexed_as(computed["accepted"])
+
+    def to_frame(self, backend: str | None = None) -> Foreign:
+        """A Dask frame, or with a `backend` a frame in memory."""
+        if backend:
+            return self.compute().to_frame(backend)
+        frames = require("dask.dataframe")
+        series = [
+            frames.from_dask_array(entry, columns=name) if hasattr(entry, "chunks") else entry
+            for name, entry in self.entries.items()
+        ]
+        return frames.concat(series, axis=1, ignore_unknown_divisions=True)
+
+
+def _decide(model: Any, X: Foreign) -> list[Array]:
+    return list(model.decide(X).entries.values())
+
+
+def decide_lazily(model: Any, X: Foreign, none: Decisions) -> LazyDecisions:
+    """`none` are the model's decisions on no rows, which show their types."""
+    types = {name: entry.dtype for name, entry in none.entries.items()}
+    columns = lazy_columns(model, _decide, X, types)
+    return LazyDecisions.of_columns({name: columns[name] for name in types})
+
+
+# What the declining estimators share: reading a table, and the views of a decision.
 
 _BATCH = 32_768
 

@@ -1,5 +1,7 @@
 """The state of a model with a fixed promise: a head for each target."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,15 +12,15 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur._utils.resources import blocks, cores, threaded
 from demur.estimators.decisions import Decisions, join
-from demur.estimators.life import Assessed, decide
 from demur.estimators.model import Model
+from demur.estimators.state import Assessed, State, decide
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Aim, Certifier, Policy
 from demur.tables.batch import Batch
 from demur.tables.columns.targets import Name
 from demur.tables.relations import Relations
-from demur.tables.sources.origin import Origin
+from demur.tables.source import Origin
 
 _SHARE = 2500  # rows, at most, that one core decides at a time
 
@@ -120,3 +122,35 @@ def jointly(rows: Sequence[Assessment], target_scales: Sequence[float]) -> list[
     familiar = np.all([target.familiar for target in rows], axis=0)
     novelty = None if rows[0].novelty is None else np.max([target.novelties for target in rows], axis=0)
     return [replace(target, score=score, familiar=familiar, novelty=novelty) for target in rows]
+
+
+# A model's id, by which a record of answers knows who gave them.
+
+
+def model_id(state: State) -> str:
+    """A hash of what a model learned, and of the promise that it decides under.
+
+    A hash of its file would change with the file's format, and a stopped model would then start again. So
+    what goes in here must stay the same from one release to the next.
+    """
+    facts: list[object] = [list(map(str, state.names)), state.learned]
+    arrays: list[Array] = []
+    for model, policy in zip(state.models, state.policies, strict=True):
+        facts += [[c.name, c.kind, float(c.fill), float(c.reach)] for c in model.schema.columns]
+        arrays.append(np.ravel(policy.promise.least_reliability))
+        arrays.append(np.ravel(policy.promise.coverage))
+        arrays.append(np.ravel(getattr(policy.promise, "tolerance", ())))
+        if limit := getattr(policy.promise, "limit", None):
+            arrays.append(np.array([limit.at_least, limit.at_most]))
+        if model.examples and not isinstance(state, Fitted):
+            arrays += [model.examples.y, model.examples.weights]
+        if model.segments:
+            facts.append(model.segments.name)
+    for head in state.heads if isinstance(state, Fitted) else ():
+        rows = head.evidence.rows
+        arrays += [rows.prediction, rows.uncertainty, head.policy.rule(rows).accepted]
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array, "<f8").data)
+    # The letter keeps a spreadsheet from reading it as a number.
+    return f"m{digest.hexdigest()[:19]}"

@@ -4,31 +4,32 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from demur._utils import Foreign
 from demur._utils.options import option
-from demur.estimators import flow, together
+from demur.estimators import flow
 from demur.estimators.arguments import per_target
-from demur.estimators.fitted import Fitted, Head, assess
+from demur.estimators.fitted import Fitted, Head, assess, jointly
 from demur.estimators.flow import Tested
-from demur.estimators.labels import labelled_for
-from demur.estimators.scores.goal import Goal
+from demur.estimators.scores.forecaster import Goal
+from demur.estimators.state import labelled_for
 from demur.estimators.training import Plan
+from demur.promises.assessment import Assessment
 from demur.promises.binomial import Binomial
 from demur.promises.policy import Adjustable, Certifier
 from demur.promises.segments import Segments
 from demur.promises.shift import POOL_ROWS
 from demur.promises.tolerance import Band
 from demur.solvers.rows import sample_positions
-from demur.tables.batch import count_rows, take
+from demur.tables.batch import Batch, count_rows, take
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Name
 from demur.tables.link_search import Links
-from demur.tables.sources.lazy import drawn
-from demur.tables.sources.source import Source
-from demur.tables.sources.target import OneTarget, only
+from demur.tables.source import OneTarget, Source, only
+from demur.tables.streams import drawn
 
 # From the names of several targets, or from none, to a certifier for each target.
 Requests = Callable[[Sequence[Name]], Sequence[Certifier]]
@@ -54,12 +55,12 @@ def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
             tested.append(flow.learn(*own, aimed, links))
     scales: tuple[float, ...] = ()
     if joint:
-        scales = together.target_scales_of(tested, _bands(requests))
-        tested = together.with_one_set_of_segments(tested, sample.batch)
+        scales = target_scales_of(tested, _bands(requests))
+        tested = with_one_set_of_segments(tested, sample.batch)
         spare = sample.batch[~np.isin(sample.batch.position, tested[0].evidence.position)]
         spare = spare[sample_positions(len(spare), _REFERENCE_ROWS, plan.seed)]
         reference = assess([one.model for one in tested], scales, spare.table) if len(spare) else []
-        tested = together.joined(tested, _bands(requests), scales, [target.rows for target in reference])
+        tested = judged_together(tested, _bands(requests), scales, [target.rows for target in reference])
     return Fitted(names, _certified(names, _like(tested, scales, pool, plan.seed), requests), scales)
 
 
@@ -82,8 +83,8 @@ def calibrate(
             tested.append(flow.retest(head, target_batch, _aimed(plan, asked[index], old.together)))
     if scales:
         if np.isfinite((bands := _bands(requests))[0].size):
-            scales = together.target_scales_of(tested, bands)
-        tested = together.joined(tested, bands, scales, [head.evidence.reference for head in old.heads])
+            scales = target_scales_of(tested, bands)
+        tested = judged_together(tested, bands, scales, [head.evidence.reference for head in old.heads])
     heads = _certified(names, _like(tested, scales, pool, plan.seed), requests)
     aims = (
         head.aim if head.asked == request else None for head, request in zip(old.heads, asked, strict=True)
@@ -156,7 +157,7 @@ def _like(tested: list[Tested], scales: Sequence[float], pool: Foreign, seed: in
             for one, target in zip(tested, assessed, strict=True)
         ]
     first = flow.shifted(tested[0], assessed[0].batch, assessed[0].rows, seed)
-    return together.with_one_pool(first, tested[1:], [target.rows for target in assessed[1:]])
+    return with_one_pool(first, tested[1:], [target.rows for target in assessed[1:]])
 
 
 def _certified(
@@ -183,3 +184,66 @@ def naming(names: Sequence[Name], index: int) -> Iterator[None]:
             raise ValueError(f"Target {names[index]!r}: {error}") from error
     for warning in caught:
         warnings.warn(f"Target {names[index]!r}: {warning.message}", warning.category, stacklevel=3)
+
+
+# Targets that go together: an answer is right only if it is for them all.
+
+
+def target_scales_of(tested: Sequence[Tested], bands: Sequence[Band]) -> tuple[float, ...]:
+    """Each target's tolerance or, where those are still to be found, its typical expected error."""
+    return tuple(
+        band.size if np.isfinite(band.size) else float(np.median(one.evidence.reference.score))
+        for one, band in zip(tested, bands, strict=True)
+    )
+
+
+def judged_together(
+    tested: Sequence[Tested], bands: Sequence[Band], scales: Sequence[float], reference: list[Assessment]
+) -> list[Tested]:
+    """Evidence on the same rows for every target. `reference` is what they say jointly of training rows.
+
+    Each target then makes the same test in its own units, and so finds the same threshold.
+    """
+    keys = [one.evidence.position * 4 + one.evidence.rows.novelties for one in tested]
+    common = reduce(np.intersect1d, keys)
+    places = [np.searchsorted(own, common) for own in keys]
+    each = [replace(one.evidence, others=None)[place] for one, place in zip(tested, places, strict=True)]
+    worst = np.max(
+        [target.needed(band) / unit for target, band, unit in zip(each, bands, scales, strict=True)], axis=0
+    )
+    rows = jointly([target.rows for target in each], scales)
+    assumptions = (*dict.fromkeys(code for target in each for code in target.assumptions), "together")
+    if not reference or {"loo", "stretches", "links"} & set(assumptions):
+        reference = rows
+    time = next((target.time for target in each if target.time is not None), None)
+    shared = []
+    for i, one in enumerate(tested):
+        evidence = replace(each[i], size=each[0].size, assumptions=assumptions, time=time)
+        evidence = replace(evidence, rows=rows[i], reference=reference[i])
+        shared.append(replace(one, X=one.X[places[i]], evidence=replace(evidence, others=worst * scales[i])))
+    return shared
+
+
+def with_one_set_of_segments(tested: Sequence[Tested], batch: Batch) -> list[Tested]:
+    """Each target met other rows, and so may have found other segments."""
+    first, aligned = tested[0].model, []
+    for one in tested:
+        rows, evidence = batch[np.searchsorted(batch.position, one.evidence.position)], one.evidence
+        evidence = replace(evidence, rows=first.placed(rows, evidence.rows))
+        aligned.append(replace(one, model=replace(one.model, segments=first.segments), evidence=evidence))
+    return aligned
+
+
+def with_one_pool(first: Tested, others: Sequence[Tested], pools: Sequence[Assessment]) -> list[Tested]:
+    """The targets make one test, so the `others` weigh the rows as the `first` does."""
+    lead, aligned = first.evidence, [first]
+    assert lead.pool is not None
+    for one, rows in zip(others, pools, strict=True):
+        pool = replace(lead.pool, rows=replace(rows, familiar=lead.pool.rows.familiar))
+        evidence = one.evidence.only_familiar(lead.rows.familiar)
+        aligned.append(
+            replace(
+                one, evidence=replace(evidence, pool=pool, weight=lead.weight, assumptions=lead.assumptions)
+            )
+        )
+    return aligned

@@ -13,25 +13,31 @@ from demur.estimators.arguments import range_of
 from demur.estimators.fitted import Head
 from demur.estimators.model import Model
 from demur.estimators.order import clock_in_row_order, order_that_matters
-from demur.estimators.splits import check_calibration, holdout, in_folds, later_half, one_of_each
+from demur.estimators.refits import (
+    Trial,
+    check_calibration,
+    evidence_from,
+    fair_rows,
+    holdout,
+    in_folds,
+    later_half,
+    one_of_each,
+    refitted,
+)
 from demur.estimators.training import Plan, Trained, explainable, train, tries_new
-from demur.estimators.trials import Trial, evidence_from, fair_rows, refitted
 from demur.promises.assessment import Assessment
 from demur.promises.clustered import Clustered
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Certifier, Policy, UncertifiedWarning
-from demur.promises.segmented import Segmented
-from demur.promises.segments import Segments
+from demur.promises.segments import Segmented, Segments
 from demur.promises.shift import reweighted
 from demur.solvers.rows import Rows
 from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
 from demur.tables.link_search import Links, find_links
-from demur.tables.relations import Relations, linked, spelling
-from demur.tables.seen import Seen
-from demur.tables.sources.origin import Origin
-from demur.tables.sources.remainder import Remainder, SetAside
-from demur.tables.sources.source import Sample, Source
+from demur.tables.relations import Relations, Seen, linked, spelling
+from demur.tables.source import Origin, Sample, Source
+from demur.tables.streams import Remainder, SetAside
 from demur.tables.units import Units, joined, units_of
 
 _NEW_CLUSTER_ROWS = 5_000  # that a model learns from, to be tried on new clusters

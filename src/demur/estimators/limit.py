@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 
 from demur._utils import Foreign
-from demur._utils.checks import Seed, share
-from demur._utils.options import option
+from demur._utils.options import Seed, option, share
 from demur._utils.portable import public
 from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified

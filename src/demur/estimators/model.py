@@ -1,27 +1,52 @@
 """The fitted parts that turn a table into an `Assessment`."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.estimators.arguments import ANY_VALUE, Range
 from demur.estimators.learners.learner import Predictor
-from demur.estimators.offsets import Offsets
-from demur.estimators.scores.examples import Examples
-from demur.estimators.scores.forecaster import Forecaster
-from demur.estimators.scores.goal import Goal
+from demur.estimators.scores.causes import Examples
+from demur.estimators.scores.forecaster import Forecaster, Goal
 from demur.estimators.scores.scorer import Scorer
 from demur.promises.assessment import Assessment
 from demur.promises.distribution import Distribution
 from demur.promises.segments import Segments
-from demur.promises.unreached import Unreached
-from demur.regressors.core import Signals
+from demur.promises.shift import Unreached
+from demur.regressors.base import Signals
 from demur.tables.batch import Batch
+from demur.tables.columns.cells import label
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import reasons
-from demur.tables.given import alike
+from demur.tables.frames import alike
 from demur.tables.links import Link, novelty
+
+# The random intercepts that models of file format 3 hold. A fit gives each entity an `Effect` instead.
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """What is added to the prediction for each entity of the schema's `column`."""
+
+    column: int
+    levels: tuple[str, ...]
+    shifts: Array
+
+    @cached_property
+    def _by_level(self) -> dict[str, float]:
+        return dict(zip(self.levels, self.shifts.tolist(), strict=True))
+
+    def __call__(self, schema: Schema, batch: Batch) -> Array:
+        """0 for a new entity, and for every row of a table that lacks the column."""
+        if (cells := schema.optional_cells(batch.table, self.column)) is None:
+            return np.zeros(len(batch))
+        texts, codes = cells.distinct
+        return np.array([self._by_level.get(label(text), 0.0) for text in texts])[codes]
+
+
+# The fitted parts that turn a table into an `Assessment`.
 
 # The quantiles that shape an interval. At a round level a histogram can be flat, and rounding would choose.
 INTERVAL = (0.0500001, 0.9499999)

@@ -6,8 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, Foreign
-from demur._utils.checks import share
-from demur._utils.options import option
+from demur._utils.options import option, share
 from demur.estimators.arguments import ByTarget
 from demur.estimators.certified import Certified
 from demur.estimators.fitted import Head
@@ -15,12 +14,12 @@ from demur.estimators.limit import check_limit
 from demur.promises.assessment import Assessment
 from demur.promises.clustered import served_by
 from demur.promises.limit import Limit
+from demur.promises.nested_tests import benjamini_hochberg, p_values
 from demur.promises.promise import note_on, percent
-from demur.promises.selection import benjamini_hochberg, p_values
 from demur.tables.batch import count_rows, take
-from demur.tables.cluster import is_lazy
 from demur.tables.columns.names import find_column, listing
-from demur.tables.records import as_rows
+from demur.tables.frames import as_rows
+from demur.tables.partitions import is_lazy
 
 _BATCH = 32_768
 _FEWEST = 30  # calibration rows of one kind, for picks of that kind to rest on them

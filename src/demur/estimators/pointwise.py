@@ -10,26 +10,33 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, DemurWarning, Foreign
-from demur._utils.checks import positive, share
+from demur._utils.options import positive, share
 from demur._utils.portable import public
 from demur._utils.resources import blocks
 from demur.estimators.decisions import Decisions
 from demur.estimators.declining import Declining
-from demur.estimators.scores.gate import Gate
-from demur.regressors.base import Regressor
-from demur.regressors.core import Reach
+from demur.estimators.scores.scorer import Gate
+from demur.regressors.base import Reach, Regressor
 from demur.regressors.linear import LeastSquares
-from demur.solvers.bounds.disagreement import CoverageFloor, coefficient, radius
-from demur.solvers.bounds.reduction import Rise, reach, within
-from demur.solvers.bounds.rules import AdditiveBound, RiskBound, slack
+from demur.solvers.bounds import (
+    AdditiveBound,
+    CoverageFloor,
+    Rise,
+    RiskBound,
+    coefficient,
+    radius,
+    reach,
+    slack,
+    within,
+)
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.rows import group_codes, row_keys
 from demur.tables.batch import check_weights, count_rows
-from demur.tables.cluster import is_lazy, lazy_call, no_rows
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import check_target
 from demur.tables.encoded import Fault, Reason, reasons
-from demur.tables.given import beside
+from demur.tables.frames import beside
+from demur.tables.partitions import is_lazy, lazy_call, no_rows
 
 _UNLIMITED = Reason("uncertain", "the training rows do not limit the best model here")
 _REMOTE = Reason("unfamiliar", "beyond the reach of the kernel at every centre")

@@ -5,24 +5,22 @@ from dataclasses import replace
 from typing import Any, Self
 
 from demur._utils import Foreign
-from demur._utils.checks import Seed, one_of, positive, share
-from demur._utils.options import option
+from demur._utils.options import Seed, one_of, option, positive, share
 from demur._utils.portable import public
 from demur.estimators import flow
 from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified
 from demur.estimators.fitted import Head
 from demur.estimators.fitting import naming
-from demur.estimators.life import by_target
 from demur.estimators.scores.scorer import RANKINGS, Ranking
+from demur.estimators.state import by_target
 from demur.estimators.training import Plan
-from demur.promises.binomial import Binomial
+from demur.promises.binomial import Binomial, LeastCost
 from demur.promises.clustered import PerNovelty
-from demur.promises.costs import LeastCost
 from demur.promises.limit import PassOrFail
 from demur.promises.policy import Adjustable, Aim, Certifier
 from demur.promises.promise import Promise
-from demur.promises.segmented import PerSegment
+from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Band, Tolerance, check_tolerance
 from demur.regressors.base import Regressor
 from demur.tables.columns.names import listing

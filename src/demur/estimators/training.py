@@ -15,10 +15,8 @@ from demur.estimators.arguments import ANY_VALUE, Range, range_of
 from demur.estimators.learners.learner import Learned, Learner, Training
 from demur.estimators.learners.logs import from_logs, log_floor
 from demur.estimators.model import Model, with_distribution
-from demur.estimators.scores.causes import Causes
-from demur.estimators.scores.examples import Examples
-from demur.estimators.scores.forecaster import MOST_FEATURES, Forecaster
-from demur.estimators.scores.goal import Goal
+from demur.estimators.scores.causes import Causes, Examples
+from demur.estimators.scores.forecaster import MOST_FEATURES, Forecaster, Goal
 from demur.estimators.scores.scorer import Ranking, Scorer
 from demur.promises.assessment import Assessment
 from demur.solvers.rows import Rows, sample_positions
@@ -30,7 +28,7 @@ from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
 from demur.tables.link_search import FEWEST_NEW
 from demur.tables.links import Link
-from demur.tables.sources.remainder import Remainder
+from demur.tables.streams import Remainder
 from demur.tables.units import Units, joined
 
 _FORECAST_ROWS = 12_000

@@ -14,12 +14,10 @@ from demur.estimators.certified import Certified
 from demur.evaluation.bias import amount
 from demur.evaluation.evaluation import fixed_model
 from demur.evaluation.joining import split_answers
-from demur.evaluation.judgement import Judgement, cautions_of, judge
-from demur.evaluation.outcome import Labelled, Outcome, outcomes_of
-from demur.evaluation.rows import fresh_rows
+from demur.evaluation.outcome import Labelled, Outcome, fresh_rows, outcomes_of
+from demur.evaluation.verdict import Judgement, cautions_of, judge
 from demur.promises.policy import UNCERTIFIED
-from demur.tables.given import as_frame
-from demur.tables.records import as_rows
+from demur.tables.frames import as_frame, as_rows
 
 _LEVEL = 0.05
 _WORDS = {

@@ -9,12 +9,12 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions
 from demur.estimators.fitted import Fitted
-from demur.estimators.life import Promising
 from demur.estimators.model import Model
+from demur.estimators.state import Promising
 from demur.promises.checks import DRIFT_LEVEL, drift_sentence, drifted
 from demur.promises.promise import Statement
 from demur.tables.columns.targets import Name
-from demur.tables.records import as_rows
+from demur.tables.frames import as_rows
 
 _LEAST_MOVE = 0.1
 

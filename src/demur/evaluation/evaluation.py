@@ -10,26 +10,20 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, Foreign
-from demur._utils.checks import one_of
+from demur._utils.options import one_of
 from demur.estimators.certified import Certified
-from demur.estimators.life import Promising
-from demur.estimators.recorded import recorded
-from demur.evaluation.bias import Bias, Ratios, bias_by_band, leaning, ratio_study
-from demur.evaluation.chances import costs_of
-from demur.evaluation.diagnosis import Cause
-from demur.evaluation.findings import Findings
-from demur.evaluation.gather import Subject, findings
-from demur.evaluation.groups import Grouping
+from demur.estimators.decisions import recorded
+from demur.estimators.state import Promising
+from demur.evaluation.bias import Bias, Ratios, bias_by_band, costs_of, leaning, ratio_study
+from demur.evaluation.findings import Findings, Subject, findings
 from demur.evaluation.joining import split_answers
-from demur.evaluation.judgement import Judgement
-from demur.evaluation.notable import RowNames, listed, misses, verdict_table
-from demur.evaluation.outcome import Labelled, outcomes_of
-from demur.evaluation.rows import fresh_rows
+from demur.evaluation.listing import RowNames, listed, misses, verdict_table
+from demur.evaluation.outcome import Grouping, Labelled, fresh_rows, outcomes_of
+from demur.evaluation.verdict import Cause, Judgement
 from demur.promises.checks import Check
 from demur.tables.batch import count_rows, one_each, own_index
 from demur.tables.columns.targets import Name, name_of
-from demur.tables.given import beside
-from demur.tables.records import as_rows
+from demur.tables.frames import as_rows, beside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,14 +1,39 @@
 """What a report says, as plain data that is already computed."""
 
-from dataclasses import dataclass, field
+import math
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from demur._utils import Array, Foreign
-from demur.evaluation.bias import Bias, Ratios
-from demur.evaluation.chances import Chances
-from demur.evaluation.diagnosis import Cause
-from demur.evaluation.judgement import Judgement
-from demur.promises.checks import Check
+from demur.estimators.fitted import Head
+from demur.estimators.learners.learner import Predictor
+from demur.estimators.learners.logs import FittedInLogs
+from demur.estimators.learners.monotone import MonotoneTrees
+from demur.estimators.selective import offers_of
+from demur.evaluation.bias import (
+    Bias,
+    Chances,
+    Ratios,
+    bias_by_band,
+    chances_of,
+    costs_of,
+    leaning,
+    ratio_study,
+)
+from demur.evaluation.curve import RiskCoverage, risk_coverage
+from demur.evaluation.listing import RowNames, listed, misses, oddest, verdict_table
+from demur.evaluation.outcome import Outcome, ranked
+from demur.evaluation.verdict import Cause, Judgement, cautions_of, diagnose, judge, shows_drift
+from demur.promises.checks import Check, drift_sentence
+from demur.promises.promise import Promise
+from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Tolerance
+from demur.regressors.base import Regressor
+from demur.tables.columns.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -121,3 +146,236 @@ class Findings:
     chances: Chances | None = None
     costs: tuple[float, float, float] | None = None
     remarks: str = ""
+
+
+# From a fitted model and labelled rows to what the report says.
+
+_SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 200
+_NO_CURVE = RiskCoverage(np.zeros(0), np.zeros(0), math.nan)
+_WORDS = {
+    "noisy": "Too large an error is expected",
+    "unfamiliar": "Unlike the training rows",
+    "unreadable": "A cell could not be read",
+    "paused": "Paused after too many misses",
+    "borderline": "Too near the limit",
+    "uncertified": "There is no promise to answer under",
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """How one target fared. `target` and `by` name those columns, and `kind` the model's class."""
+
+    target: str
+    by: str
+    kind: str
+    head: Head
+    outcome: Outcome
+    names: RowNames
+
+    @property
+    def judgement(self) -> Judgement:
+        return judge(self.outcome, list(cautions_of(self.outcome, self.by)))
+
+    @property
+    def cause(self) -> Cause | None:
+        return diagnose(self.outcome, self.head.model.schema, self.by, self.names.one)
+
+    @property
+    def aimed(self) -> bool:
+        """Whether its answers are moved from the mean, to be within the tolerance more often."""
+        return bool((goal := self.head.model.goal) and goal.window)
+
+    @property
+    def drift(self) -> str:
+        """A sentence, if the share answered is far from the one expected."""
+        outcome, overall = self.outcome, self.outcome.overall
+        return drift_sentence(outcome.promise, overall.answered, overall.rows) if shows_drift(outcome) else ""
+
+
+def describe(model: Foreign) -> str:
+    """The model in one line."""
+    inner = getattr(model, "estimator_", None)
+    inner = next(iter(inner.values())) if isinstance(inner, dict) else inner
+    return type(model).__name__ + ("" if inner is None else f" around {_regressor_name(inner)}")
+
+
+def _regressor_name(estimator: Foreign) -> str:
+    if isinstance(estimator, FittedInLogs):
+        return f"{_regressor_name(estimator.regressor_)}, in logs"
+    return "monotone boosted trees" if isinstance(estimator, MonotoneTrees) else type(estimator).__name__
+
+
+def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
+    output = "new.demur" if os.path.basename(path) != "new.demur" else "newer.demur"
+    return shlex.join(
+        [
+            "demur",
+            "retarget",
+            os.fspath(path),
+            "--coverage",
+            f"{math.floor(1e4 * offer.coverage + 1e-6) / 1e4:g}",
+            "-o",
+            output,
+        ]
+    )
+
+
+def results(
+    target: str, outcome: Outcome, judgement: Judgement, names: RowNames, warnings: Sequence[str]
+) -> Results:
+    return Results(
+        target,
+        outcome.promise,
+        judgement,
+        outcome.overall,
+        independent=outcome.labelled.independent,
+        relative=outcome.relative,
+        claims=[(check, part.reliability) for check, part in zip(outcome.claims, outcome.parts, strict=True)],
+        verdicts=verdict_table(outcome),
+        misses=listed(outcome, names, misses(outcome)),
+        key=names.heading,
+        reasons=[(in_words(*reason), count) for reason, count in outcome.reasons.most_common(20)],
+        warnings=list(dict.fromkeys([*warnings, *outcome.warnings])),
+    )
+
+
+def findings(
+    subject: Subject,
+    model_file: str = "model.demur",
+    data_file: str = "labelled.csv",
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
+) -> Findings:
+    """Everything on the page about one target. Its commands name those files."""
+    head, outcome = subject.head, subject.outcome
+    labelled, promise, estimator = outcome.labelled, outcome.promise, head.model.predictor.estimator
+    origin, answers, notes = head.origin, outcome.answers, list(notes)
+    # The page is sent to other people, who have no use for the folders on this machine.
+    model_file, data_file = os.path.basename(model_file), os.path.basename(data_file)
+    gathered = replace(
+        results(subject.target, outcome, subject.judgement, subject.names, warnings),
+        promise=replace(promise, note="") if promise.certified and not promise.scope else promise,
+        cause=(cause := subject.cause),
+        command=cause.command(model_file, data_file, subject.target) if cause else "",
+    )
+    curve = _curve(outcome)
+    steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
+    regressor = estimator.regressor_ if isinstance(estimator, FittedInLogs) else estimator
+    tuning = regressor.path_ if isinstance(regressor, Regressor) else None
+    some = np.random.default_rng(0).permutation(len(labelled))[:_WILLIAMS_ROWS]
+    leverage = _leverage(regressor, labelled.matrix, some)
+    ordinary, residuals, limit = _williams(leverage, (answers.y - answers.prediction)[some])
+    odd = oddest(head.model, outcome, some, leverage)
+    if len(outcome.groups) > _GROUPS:
+        notes.append(f"{subject.by!r} has {len(outcome.groups):,} groups, and the report shows {_GROUPS}")
+    if head.evidence.pool and not labelled.independent:
+        notes.append(
+            "The figures here count each calibration row once. The promise weighs them as the pool does."
+        )
+    which = "new rows with known values" if labelled.independent else "calibration rows"
+    segments = head.policy.policies if isinstance(head.policy, PerSegment) else ()
+    return Findings(
+        gathered,
+        evidence=f"These figures come from {len(labelled):,} {which}.",
+        drift=subject.drift,
+        segments=[str(policy.promise) for policy in segments],
+        group_column=subject.by,
+        groups=outcome.groups[:_GROUPS],
+        worst_group=_worst(outcome),
+        offers=_offers(head, model_file),
+        oddities=listed(outcome, subject.names, odd) | {"reason": labelled.said.reason[odd]},
+        bias=(bias := bias_by_band(outcome)),
+        lean=leaning(bias, outcome.relative, subject.aimed),
+        ratios=ratio_study(outcome),
+        chances=chances_of(outcome),
+        costs=costs_of(outcome, head.certifier),
+        remarks="" if gathered.promise.note else promise.note,
+        curve_coverage=curve.coverage[steady],
+        curve_risk=curve.risk[steady],
+        actual=labelled.truth.value,
+        predicted=answers.prediction,
+        accepted=answers.accepted,
+        criterion=tuning.criterion.replace("auto", "vote") if tuning else None,
+        alphas=tuning.alphas if tuning else None,
+        scores=tuning.scores if tuning else None,
+        alpha=regressor.alpha_ if tuning else None,
+        importance=_importance(head.model.predictor, head.model.schema, outcome),
+        leverage=ordinary,
+        standardized_residuals=residuals,
+        leverage_limit=limit,
+        columns=[(column.name, column.kind, column.note) for column in head.model.schema.columns],
+        notes=[*(f"Training file: {note}" for note in origin.notes), *notes],
+        model=f"{subject.kind} around {_regressor_name(estimator)}"
+        + (f", fitted to {origin.rows:,} rows" if origin.rows else ""),
+    )
+
+
+def _curve(outcome: Outcome) -> RiskCoverage:
+    rows, errors = outcome.labelled.sampled, outcome.errors
+    if not len(rows := rows[np.isfinite(errors[rows])]):
+        return _NO_CURVE
+    return risk_coverage(np.zeros(len(rows)), errors[rows], outcome.labelled.rows.uncertainty[rows])
+
+
+def _worst(outcome: Outcome) -> Check | None:
+    """The group with most evidence against it, of those that are under the promised share."""
+    least = outcome.promise.least_reliability
+    return next((g for g in ranked(outcome.groups, least) if g.within < least * g.answered), None)
+
+
+def _offers(head: Head, name: str) -> list[Offer]:
+    """The promise in force is always among them, so that the page can start from it."""
+    current, others = head.policy.promise, offers_of(head)
+    listed = [
+        Offer(offer.coverage, offer.tolerance, retarget_command(name, offer))
+        for offer in others
+        if not current.certified or round(100 * offer.coverage) != round(100 * current.coverage)
+    ]
+    if listed and current.certified:
+        listed.append(Offer(current.coverage, current.tolerance, ""))
+    return sorted(listed, key=lambda offer: offer.coverage)
+
+
+def in_words(kind: str, column: str | None = None) -> str:
+    return _WORDS.get(kind, kind) + (f" ({column!r})" if column else "")
+
+
+def _importance(predictor: Predictor, schema: Schema, outcome: Outcome) -> list[tuple[str, float]]:
+    """The rise in RMSE, as a share, when each column is shuffled among the familiar rows.
+
+    The change that shuffling makes is added to the out-of-sample prediction. On fresh rows that is plain
+    permutation importance; on training rows it keeps a model that nearly interpolates from inflating it.
+    """
+    features, errors = outcome.labelled.matrix, outcome.answers.y - outcome.answers.prediction
+    familiar = np.flatnonzero(outcome.labelled.rows.familiar & np.isfinite(errors))
+    if features is None or len(familiar) < 10 or predictor.reads_table:
+        return []
+    rng = np.random.default_rng(0)
+    used = np.unique(schema.sources)
+    size = min(_SHUFFLED_ROWS, max(50, _SHUFFLED_CELLS // len(used)))
+    rows = np.resize(rng.permutation(familiar), size)
+    matrix, residuals = features[rows], errors[rows]
+    if not (error := np.linalg.norm(residuals)):
+        return []
+    donors = features[rng.choice(familiar, size)]
+    estimator = predictor.estimator
+    before, rises = estimator.predict(matrix), []
+    for index in used:
+        change = estimator.predict(np.where(schema.sources == index, donors, matrix)) - before
+        rises.append((schema.columns[index].name, float(np.linalg.norm(residuals - change) / error - 1)))
+    return sorted(rises, key=lambda pair: -pair[1])
+
+
+def _leverage(estimator: Foreign, matrix: Array | None, rows: Array) -> Array | None:
+    if matrix is None or len(rows) < 10 or not isinstance(estimator, Regressor):
+        return None
+    return estimator.core.leverage(np.clip(matrix[rows], -1e50, 1e50))
+
+
+def _williams(leverage: Array | None, residuals: Array) -> tuple[Array | None, Array | None, float | None]:
+    """Leverages, residuals over their root mean square, and the usual limit of three mean leverages."""
+    if leverage is None or not residuals[finite := np.isfinite(leverage) & np.isfinite(residuals)].any():
+        return None, None, None
+    standardized = residuals / np.sqrt(np.square(residuals[finite]).mean())
+    return leverage[finite], standardized[finite], 3 * float(leverage[finite].mean())

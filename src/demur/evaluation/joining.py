@@ -10,18 +10,25 @@ import pyarrow as pa
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
-from demur.estimators.decisions import COLUMNS, Decisions
-from demur.estimators.identity import model_id
-from demur.estimators.life import Promising, State
-from demur.estimators.recorded import DECIDED_BY, holds_decisions, learned_in, recorded, result_names
-from demur.tables.arrow import as_arrow
+from demur.estimators.decisions import (
+    COLUMNS,
+    DECIDED_BY,
+    Decisions,
+    holds_decisions,
+    learned_in,
+    recorded,
+    result_names,
+)
+from demur.estimators.fitted import model_id
+from demur.estimators.state import Promising, State
 from demur.tables.columns.cells import Table
-from demur.tables.columns.keys import keys_in, match_keys, once_each
 from demur.tables.columns.names import fold, listing
+from demur.tables.columns.roles import keys_in, match_keys, once_each
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import truth_in, without_codes
 from demur.tables.files.write import KEPT_ASIDE, unguarded
-from demur.tables.sources.origin import Origin
+from demur.tables.frames import as_arrow
+from demur.tables.source import Origin
 from demur.tables.truth import Truth
 
 

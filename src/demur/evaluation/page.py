@@ -25,8 +25,7 @@ from demur._utils import Array
 from demur._utils.files import atomic
 from demur.evaluation import plots
 from demur.evaluation.bias import amount
-from demur.evaluation.findings import Findings
-from demur.evaluation.gather import in_words
+from demur.evaluation.findings import Findings, in_words
 from demur.evaluation.templating import templates_in
 from demur.promises.checks import floor
 from demur.promises.tolerance import Band, Tolerance

@@ -12,11 +12,10 @@ from scipy import stats
 from demur._utils import Array
 from demur.promises.assessment import Assessment
 from demur.promises.distribution import Distribution
-from demur.promises.evidence import Evidence
+from demur.promises.evidence import Evidence, obstacle, on_confidence, on_counting
 from demur.promises.nested_tests import Cap, rows_needed
 from demur.promises.policy import UNCERTIFIED, Claim, Ruling, conformal_widths
 from demur.promises.promise import at_least, percent, rows_like, sureness, verb
-from demur.promises.refusals import obstacle, on_confidence, on_counting
 from demur.solvers.linalg.spectrum import effective_rows
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth

@@ -10,7 +10,7 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur.promises.tolerance import Band, Tolerance
 from demur.tables.columns.targets import as_truth
-from demur.tables.given import as_array, as_numbers
+from demur.tables.frames import as_array, as_numbers
 from demur.tables.truth import Truth
 
 # What a promise can rest on, by code. Any of the first kind makes it approximate.

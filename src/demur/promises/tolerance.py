@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.checks import positive
+from demur._utils.options import positive
 from demur.promises.distribution import Distribution
 from demur.tables.truth import Truth
 

@@ -1,32 +1,174 @@
 """What every regressor offers, written once over a few private operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from demur._utils import Array, Foreign
-from demur._utils.checks import Seed, seed_from
+from demur._utils.options import Seed, seed_from
 from demur._utils.portable import Portable
 from demur._utils.resources import blocks
-from demur.regressors.core import Core, Signals
-from demur.regressors.lazy import check_columns
-from demur.regressors.scoring import ScoredByName
-from demur.solvers.bounds.rules import RiskBound
-from demur.solvers.criteria.path import Path
-from demur.solvers.folds import folds, others
-from demur.solvers.rows import Rows
-from demur.solvers.sparse import as_sparse, dense
+from demur.solvers.bounds import RiskBound
+from demur.solvers.criteria import Path
+from demur.solvers.kernels.kernel import Basis
+from demur.solvers.rows import Rows, Stream, as_sparse, dense, folds, others
 from demur.tables.batch import check_weights
-from demur.tables.cluster import is_lazy, lazy_call, lazy_columns
-from demur.tables.given import as_numbers, beside, in_fitted_order
-from demur.tables.records import as_rows, as_training_table
+from demur.tables.columns.targets import Target, as_truth, is_several
+from demur.tables.frames import as_numbers, as_rows, as_table, as_training_table, beside, in_fitted_order
+from demur.tables.partitions import Cluster, Partitions, is_lazy, lazy_call, lazy_columns, no_rows
+
+# What the rest of demur may ask of a regressor. Every matrix here is already validated.
+
+LARGE = 50_000  # the rows from which `fit_large` is used
+# For each row the "prediction", and by name whatever else says how far off it may be, such as the "leverage".
+Signals = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The pointwise bound, which any convex learner has.
+
+    `slack(confidence, risk_bound)` is how far above the optimum the best model's objective may be.
+    `reach(X, slack)` is how far below and above each prediction such models go.
+    `within(X, epsilon, slack)` is whether both are under epsilon, which can be faster to tell.
+    """
+
+    predict: Callable[[Array], Array]
+    slack: Callable[[float, RiskBound], float]
+    reach: Callable[[Array, float], tuple[Array, Array]]
+    within: Callable[[Array, float, float], Array]
+
+
+@dataclass(frozen=True)
+class Core(Reach):
+    """The operations of one of demur's regressors.
+
+    Attributes
+    ----------
+    validate : from what a user gives to a matrix
+    signals : of a matrix. The leverage may be left out if it is dear and the second argument is false
+    fit_held_out : fits rows in groups, and gives each row's signals as if its group had been unseen
+    leverage, covariance : h(x), and bands of h(x, x′), as in `linalg.spectrum.Solution`
+    basis : gives the fitted centres, or None for a linear model
+    left_out : the signals of some training rows, each without its group, from the factorisation; or None
+    fit_stream : fits a stream, and gives the signals of some of its rows, each as if unseen; or None
+    fit_large : fits a stream, given a sample of it in groups. It sets some of that aside, and gives their
+        places and signals. Or None
+    with_rows : gives a regressor that has learned more rows, with no new factorisation; or None
+    forget : drops what only `partial_fit` needs
+    hurried : inside this, fits search for length scales by neighbourhoods, and for the penalty on a sample
+    max_rows : the most rows that it takes, if there is a limit
+    costly_leverage : whether its other signals are so good that a score should not wait for the leverage
+    fixed_centers : whether its class is the span of the centres, so that h vanishes far from them
+    """
+
+    validate: Callable[[Foreign], Array]
+    signals: Callable[[Array, bool], Signals]
+    fit: Callable[[Rows], None]
+    fit_held_out: Callable[[Rows, Array], Signals]
+    leverage: Callable[[Array], Array]
+    covariance: Callable[[Array], Callable[[slice], Array]]
+    basis: Callable[[], Basis | None]
+    left_out: Callable[[Rows, Array, Array], Signals] | None = None
+    fit_stream: Callable[[Stream, Rows], Signals] | None = None
+    fit_large: Callable[[Stream, Rows, Array], tuple[Array, Signals]] | None = None
+    with_rows: Callable[[Rows], Any] | None = None
+    forget: Callable[[], None] = lambda: None
+    hurried: Callable[[], AbstractContextManager[None]] = nullcontext
+    max_rows: int | None = None
+    costly_leverage: bool = False
+    fixed_centers: bool = False
+
+
+# Matching true values to a model's predictions by name, in `score` as everywhere.
+
+
+class ScoredByName(RegressorMixin):
+    def score(self, X: Foreign, y: Foreign, sample_weight: Foreign = None) -> float:
+        """The R² of `predict`, averaged over the targets. Rows and targets are matched as in `fit`.
+
+        A true value that was not measured, or is only a limit, is left out.
+
+        Examples
+        --------
+        >>> import demur
+        >>> X = [[0], [1], [2], [3]]
+        >>> round(demur.LeastSquares().fit(X, [1, 3, 5, 7]).score(X, [1, 3, None, 7]), 3)
+        1.0
+        """
+        if is_lazy(X) or is_lazy(y):
+            return float(super().score(X, y, sample_weight))
+        X, y, weight = as_table(X), beside(X, "y", y), beside(X, "sample_weight", sample_weight)
+        predictions, targets = self.predict(X), self._target_readers
+        truth = as_truth(y, gaps=True, targets=targets if is_several(y) == (len(targets) > 1) else ())
+        values = truth.measured.reshape(len(truth), -1)
+        predictions = predictions.reshape(len(predictions), -1)
+        if predictions.shape != values.shape:
+            raise ValueError(
+                f"y has shape {values.shape}, not {predictions.shape}. Give a true value for each prediction."
+            )
+        weight = check_weights(weight, len(values))
+        scores = [
+            r2_score(true[known], predicted[known], sample_weight=weight[known])
+            for true, predicted, known in zip(values.T, predictions.T, ~np.isnan(values.T), strict=True)
+            if known.any()
+        ]
+        if not scores:
+            raise ValueError("No value of y was measured, so there is nothing to score. Give some that were.")
+        return float(np.mean(scores))
+
+    @property
+    def _target_readers(self) -> Sequence[Target]:
+        """How the true values are read, if the model knows."""
+        return ()
+
+
+# The checks of a regressor's input, for Dask collections: names at once, values on the workers.
+
+
+def check_columns(model: BaseEstimator, X: Foreign, reset: bool = False) -> None:
+    """Record the number and names of X's columns, or compare them with the record. No row is read."""
+    if not reset:
+        check_is_fitted(model)
+    validate_data(
+        model, no_rows(X) if reset else in_fitted_order(model, no_rows(X)), reset=reset, skip_check_array=True
+    )
+
+
+def lazy_rows(model: BaseEstimator, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool) -> Cluster:
+    if get_tags(model).input_tags.pairwise:
+        raise ValueError("kernel='precomputed' needs its matrix in memory. Pass X.compute().")
+    check_columns(model, X, reset)
+    if not reset and hasattr(X, "columns"):
+        X = X[list(in_fitted_order(model, no_rows(X)).columns)]
+    table = Partitions.of(X, y, sample_weight)
+    rows = Cluster.converted(table, _rows, recount=sample_weight is not None)
+    if not len(rows):
+        raise ValueError("sample_weight must not be all zero.")
+    return rows
+
+
+def _rows(piece: tuple[Any, Any, Any], start: int) -> Rows:
+    X, y = check_X_y(*map(as_numbers, piece[:2]), dtype=np.float64, order="C", y_numeric=True)
+    w = 1.0 if piece[2] is None else as_numbers(piece[2])
+    w = check_array(np.full(len(y), w) if np.isscalar(w) else w, dtype=np.float64, ensure_2d=False)
+    if w.shape != y.shape or w.min() < 0:
+        raise ValueError("sample_weight must have one value for each row, and none may be negative.")
+    rows = Rows(X, np.asarray(y, dtype=float), w)
+    return rows if w.all() else rows[w > 0]
+
+
+# What every regressor offers, written once over a few private operations.
 
 
 class Regressor(Portable, ScoredByName, BaseEstimator):

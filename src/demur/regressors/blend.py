@@ -8,32 +8,48 @@ from typing import Any, Self
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur._utils.checks import seed_from
+from demur._utils.options import seed_from
 from demur._utils.portable import public
 from demur._utils.progress import report
 from demur._utils.resources import side_by_side
-from demur.regressors.base import Regressor
-from demur.regressors.blend_kernels import OVERLAP_ROWS, Kernels, Part, any_penalty, kernel_alone
+from demur.regressors.base import LARGE, Core, Regressor, Signals, lazy_rows
+from demur.regressors.blend_kernels import (
+    OVERLAP_ROWS,
+    Kernels,
+    Part,
+    any_penalty,
+    best_weights,
+    emphasis_on,
+    kernel_alone,
+)
 from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned
-from demur.regressors.core import LARGE, Core, Signals
-from demur.regressors.directional import project, shortened
-from demur.regressors.fingerprints import fingerprint_columns
+from demur.regressors.directional import Warp, project, shortened
 from demur.regressors.kernel_ridge import KernelRidge
-from demur.regressors.lazy import lazy_rows
-from demur.regressors.warp import Warp
-from demur.regressors.weighing import best_weights, emphasis_on
-from demur.solvers.folds import folds, others
-from demur.solvers.kernels.doubt import KernelDoubt
 from demur.solvers.kernels.expansion import Expansion
-from demur.solvers.kernels.local import Local
-from demur.solvers.rows import Rows, Stream, fingerprints, group_codes
-from demur.solvers.sparse import Sparse, dense
+from demur.solvers.kernels.kriging import KernelDoubt, Local
+from demur.solvers.rows import Rows, Sparse, Stream, dense, fingerprints, folds, group_codes, others
 from demur.solvers.trees.contrasts import contrasts
 from demur.solvers.trees.histogram import boost_stream
 from demur.tables.batch import Batch
-from demur.tables.cluster import is_lazy
 from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
+from demur.tables.partitions import is_lazy
+
+# Recognising the columns of a molecular fingerprint, or of any other set of bits or counts.
+
+
+def fingerprint_columns(X: Array) -> Array:
+    """Which columns are one. None are, unless they are many: the levels of categories are bits too."""
+    some = X[:2000]
+    counts = ((some >= 0) & (some % 1 == 0)).all(axis=0) & (
+        (some.max(axis=0) <= 1) | ((some == 0).mean(axis=0) > 0.2)
+    )
+    many = counts.sum() >= 500 or (counts.sum() >= 128 and counts.mean() >= 0.95)
+    # Each category sets exactly one bit, so every row has the same number.
+    return counts & bool(many and (some[:, counts] > 0).sum(axis=1).std() > 2)
+
+
+# The default model: two kernel models and two kinds of trees, weighted by their held-out errors.
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _FOREST_ROWS = 30_000, 100_000  # of large data

@@ -9,22 +9,19 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from demur._utils import Array
-from demur._utils.checks import one_of, seed_from, share
+from demur._utils.options import one_of, seed_from, share
 from demur._utils.portable import Portable
 from demur._utils.resources import require_memory, threaded
 from demur.regressors.kernel_choice import Family, KernelRegressor, LengthScale, choose_kernel, tuning_size
-from demur.solvers.bounds.reduction import Rise, reach, within
-from demur.solvers.bounds.rules import RiskBound, slack
+from demur.solvers.bounds import Rise, RiskBound, reach, slack, within
 from demur.solvers.convex.pilot import Pilot, pilot
 from demur.solvers.convex.problems import Fit, Problem, scoring_tolerance
-from demur.solvers.criteria.basic import basic
-from demur.solvers.criteria.path import Path, Penalties, best, candidates
-from demur.solvers.folds import folds, others
+from demur.solvers.criteria import Path, Penalties, basic, best, candidates
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.kernels.length_scales import ANY_ALPHA, Span
 from demur.solvers.linalg.exact import ExactProblem, ExactSolution, solve
 from demur.solvers.linalg.spectrum import effective_rows
-from demur.solvers.rows import Rows
+from demur.solvers.rows import Rows, folds, others
 
 MAX_ROWS = 5_000
 _CACHES = ("_ridge", "_posed", "_excesses")

@@ -4,19 +4,142 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse, special
+from scipy.linalg import blas, lapack
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
-from demur.regressors.directions import FAMILY, gradient_metric, projection
 from demur.regressors.kernel_ridge import KernelRidge
-from demur.regressors.warp import Warp
-from demur.solvers.folds import folds, others
 from demur.solvers.kernels.expansion import Expansion, on_centers
-from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.linalg.exact import ExactProblem
-from demur.solvers.linalg.left_out import left_out
-from demur.solvers.rows import Rows, group_codes, in_single, two_valued
+from demur.solvers.kernels.kernel import Basis, Kernel, with_slopes
+from demur.solvers.linalg.exact import ExactProblem, cholesky, left_out
+from demur.solvers.linalg.tridiagonal import rotate
+from demur.solvers.rows import Rows, folds, group_codes, in_single, others, two_valued
+
+# Smooth, increasing, unbounded maps that pull in the long tails of columns.
+
+_BENDS = 2.0 ** np.arange(2, -4, -1)  # the widths tried, in units of the bulk's; gentlest first
+_WORTH = 0.04  # the least gain in squared correlation with normal scores that earns a warp
+_FEWEST = 20  # rows needed to tell a tail from chance
+
+
+@dataclass(frozen=True)
+class Warp:
+    """z = (x − center) / width in each column, then asinh z where `bent`.
+
+    asinh is linear near the center and logarithmic far from it. Centred on a column's end it undoes
+    skew, and centred on its median it undoes two heavy tails.
+    """
+
+    center: Array
+    width: Array
+    bent: Array
+
+    @classmethod
+    def over(cls, X: Array, counts: Array | None = None) -> "Warp":
+        """The map that makes each column of X (n, d) most nearly normal, if that gains enough.
+
+        The columns marked as `counts` keep their 0, and a second occurrence counts for less than the first.
+        """
+        chosen = (
+            (0.0, 0.15, True) if counts is not None and counts[j] else _choose(column)
+            for j, column in enumerate(X.T)
+        )
+        center, width, bent = zip(*chosen, strict=True)
+        return cls(np.array(center), np.array(width), np.array(bent))
+
+    def __call__(self, X: Array) -> Array:
+        Z = (X - self.center) / self.width
+        return np.arcsinh(Z, out=Z, where=self.bent & (Z != 0))
+
+    def inverse(self, Z: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return self.center + self.width * np.where(self.bent, np.sinh(Z), Z)
+
+
+def _choose(column: Array) -> tuple[float, float, bool]:
+    low, span = float(column.min()), float(np.ptp(column))
+    if span <= 1e-15 * abs(low):
+        return low, 1.0, False
+    # Rounding hides the last-digit differences that other units make, which would break ties in rank.
+    unit = (column - low) / span
+    values, counts = np.unique(np.round(unit, 11), return_counts=True)
+    if len(values) < 5 or len(column) < _FEWEST:
+        return low, span, False
+    share = counts / len(column)
+    scores = special.ndtri(np.cumsum(share) - share / 2)
+    scores -= share @ scores
+
+    def normality(z: Array) -> float:
+        z = z - share @ z
+        return float((share @ (z * scores)) ** 2 / (share @ z**2) / (share @ scores**2))
+
+    bulk = float(np.subtract(*np.quantile(values, [0.75, 0.25])))
+    best, chosen = normality(values) + _WORTH, (low, span, False)
+    for width in bulk * _BENDS:
+        for center in (float(np.median(unit)), 0.0, 1.0):
+            if (score := normality(np.arcsinh((values - center) / width))) > best:
+                best, chosen = score + 0.002, (low + center * span, width * span, True)
+    return chosen
+
+
+# Learning the directions in which the target changes, from the gradients of a kernel fit.
+#
+# Length scales stretch the axes only. The mean outer product of a fit's gradients also turns them, which
+# suits a target that depends on sums and differences of features. Each refit under it sharpens it.
+
+FAMILY = "matern32"
+_LENGTH = 2.0  # the length scale, in root mean square distances from the centre
+_ROUNDS = 3
+_SCREEN = 300  # rows that choose the penalty
+_ALPHAS = np.logspace(-4, 0.5, 10)
+
+
+def gradient_metric(rows: Rows) -> Array:
+    """The mean of ∇f ∇fᵀ, (d, d) with trace 1, for rows whose columns are of like size."""
+    d = rows.X.shape[1]
+    X, metric = rows.X - rows.X.mean(axis=0), np.eye(d) / d
+    y, root = rows.y - np.average(rows.y, weights=rows.w), np.sqrt(rows.w / rows.w.mean())
+    if np.ptp(rows.y) == 0:
+        return metric
+    y = root * y / np.abs(y).max()
+    few = np.random.default_rng(0).permutation(len(y))[:_SCREEN]
+    for _ in range(_ROUNDS):
+        turn = projection(metric, X)
+        Z = X @ turn
+        A, pull = with_slopes(FAMILY, Z, whole=True)
+        if np.ptp(root):
+            A *= np.outer(root, root)
+        lower = cholesky(A, _penalty(A[np.ix_(few, few)], y[few]), 1)
+        coef = root * lapack.dpotrs(lower, y, lower=1)[0]
+        pulls = blas.dgemm(1.0, pull.T, np.c_[Z, np.ones(len(Z))] * coef[:, None])
+        gradients = root[:, None] * (pulls[:, :-1] - pulls[:, -1:] * Z) @ turn.T
+        if (size := np.square(gradients).sum()) < 1e-18:
+            break
+        metric = gradients.T @ gradients / size
+    return metric
+
+
+def projection(metric: Array, X: Array) -> Array:
+    """A matrix P (d, d) such that a kernel of length scale 1 suits X·P, and PPᵀ ∝ metric^0.7.
+
+    The power tempers directions that are large by chance, and the floor keeps every direction alive.
+    """
+    values, vectors = linalg.eigh(metric)
+    turn = (vectors * (np.maximum(values, 0) + 1e-6) ** 0.35) @ vectors.T
+    radius = np.sqrt((X @ turn).var(axis=0).sum())
+    return turn / (_LENGTH * radius) if radius > 1e-12 else turn
+
+
+def _penalty(K: Array, y: Array) -> float:
+    """The α with the greatest evidence."""
+    values, rotated, _ = rotate(K, y[:, None])
+    total = np.maximum(values, 0) + _ALPHAS[:, None]
+    fit = np.maximum((np.square(rotated.T) / total).sum(axis=1), 1e-300)
+    return float(_ALPHAS[np.argmin(len(y) * np.log(fit) + np.log(total).sum(axis=1))])
+
+
+# A second kernel model for the blend: learned directions, and a warped target where it is skewed.
 
 _SMALL = 4096  # entries of a matrix of directions
 _WIDEST = 1000  # a metric has d² entries; beyond this many columns the axes are left as they are

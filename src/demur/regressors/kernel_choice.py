@@ -7,15 +7,13 @@ import numpy as np
 from sklearn.utils import Tags
 
 from demur._utils import Array, DemurWarning, Foreign
-from demur._utils.checks import one_of
+from demur._utils.options import one_of
 from demur.regressors.base import Regressor
-from demur.solvers.criteria import spectral
-from demur.solvers.kernels.formulas import STATIONARY
-from demur.solvers.kernels.kernel import FAMILIES, Basis, Kernel
+from demur.solvers import criteria
+from demur.solvers.kernels.kernel import FAMILIES, STATIONARY, Basis, Kernel
 from demur.solvers.kernels.length_scales import ANY_ALPHA, Span, Tuning, tune
 from demur.solvers.linalg.exact import ExactFactor, ExactProblem
-from demur.solvers.rows import Rows
-from demur.solvers.sparse import Sparse, as_sparse, dense
+from demur.solvers.rows import Rows, Sparse, as_sparse, dense
 from demur.tables.batch import check_weights
 
 Family = str | Callable[[Array, Array], Array]  # the `kernel` argument
@@ -130,7 +128,7 @@ def _for_sparse(rows: Rows, family: Family, scales: Array | None, unit: Array, s
 
     def evidence(kernel: Kernel) -> float:
         factor = ExactFactor(ExactProblem(Basis(kernel, some.X), some, True).each()[0], False)
-        return float(spectral.evidence(factor.spectrum, spectral.grid(factor.spectrum, factor.floor)).min())
+        return float(criteria.evidence(factor.spectrum, criteria.grid(factor.spectrum, factor.floor)).min())
 
     return min(kernels + [Kernel("tanimoto", shift, largest)] * (family == "auto"), key=evidence)
 

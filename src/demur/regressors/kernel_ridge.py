@@ -11,15 +11,14 @@ from typing import Any, Self, cast
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur._utils.checks import Seed, one_of, seed_from
+from demur._utils.options import Seed, one_of, seed_from
 from demur._utils.portable import public
-from demur.regressors.core import Core
+from demur.regressors.base import Core, check_columns
 from demur.regressors.kernel_choice import Family, KernelRegressor, LengthScale, choose_kernel, tuning_size
-from demur.regressors.lazy import check_columns
 from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
-from demur.solvers.bounds.rules import loss_of_mean
-from demur.solvers.criteria.path import Penalties, best, candidates
-from demur.solvers.kernels.centers import MAX_CENTERS, choose_centers
+from demur.solvers.bounds import loss_of_mean
+from demur.solvers.criteria import Penalties, best, candidates
+from demur.solvers.kernels.expansion import MAX_CENTERS, choose_centers
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.length_scales import Tuning
 from demur.solvers.linalg.exact import (
@@ -30,12 +29,10 @@ from demur.solvers.linalg.exact import (
     solve,
     solve_all,
 )
-from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, nystrom_factors
+from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, Moments, nystrom_factors
 from demur.solvers.linalg.spectrum import Solution
-from demur.solvers.linalg.summary import Moments
-from demur.solvers.rows import Rows, Stream, sample_positions
-from demur.solvers.sparse import Sparse, as_sparse, dense
-from demur.tables.cluster import is_lazy, lazy_columns
+from demur.solvers.rows import Rows, Sparse, Stream, as_sparse, dense, sample_positions
+from demur.tables.partitions import is_lazy, lazy_columns
 
 _EXACT_ROWS = 8_000
 _MIXED_ROWS = 2_000  # with fewer, checking the choice costs most of what single precision saves

@@ -7,19 +7,15 @@ from typing import Self
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur._utils.checks import Seed, seed_from
+from demur._utils.options import Seed, seed_from
 from demur._utils.portable import public
 from demur._utils.resources import require_memory
 from demur.regressors.ridge import DENSE_COLUMNS, RidgeRegressor
-from demur.solvers.criteria.path import Path, Penalties, best, candidates
-from demur.solvers.folds import folds, others
-from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, linear_factors
-from demur.solvers.linalg.iterative import solve_sparse
-from demur.solvers.linalg.refinement import refined
+from demur.solvers.criteria import Path, Penalties, best, candidates
+from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, Triangle, linear_factors
+from demur.solvers.linalg.iterative import refined, solve_sparse
 from demur.solvers.linalg.spectrum import Solution
-from demur.solvers.linalg.summary import Triangle
-from demur.solvers.rows import Rows, Stream
-from demur.solvers.sparse import Sparse, dense
+from demur.solvers.rows import Rows, Sparse, Stream, dense, folds, others
 
 
 @public

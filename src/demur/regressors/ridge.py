@@ -3,31 +3,84 @@
 import warnings
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags, get_tags
 
 from demur._utils import Array, DemurWarning, Foreign
-from demur._utils.checks import one_of, positive, seed_from
-from demur.regressors.base import Regressor
-from demur.regressors.core import Core, Signals
-from demur.regressors.lazy import lazy_rows
-from demur.regressors.targets import Targets, same_rows
-from demur.solvers.bounds.rules import RiskBound, slack
-from demur.solvers.criteria import spectral
-from demur.solvers.criteria.path import Path, Penalties, best, candidates
-from demur.solvers.criteria.ridge import CRITERIA, Curves, cross_validate
+from demur._utils.options import one_of, positive, seed_from
+from demur._utils.resources import blocks, threaded
+from demur.regressors.base import Core, Regressor, Signals, lazy_rows
+from demur.solvers import criteria
+from demur.solvers.bounds import RiskBound, slack
+from demur.solvers.criteria import CRITERIA, Curves, Path, Penalties, best, candidates, cross_validate
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
 from demur.solvers.linalg.spectrum import Factor, Memo, Solution
-from demur.solvers.rows import Rows, Stream
-from demur.solvers.sparse import ByBlocks, Sparse
+from demur.solvers.rows import ByBlocks, Rows, Sparse, Stream
 from demur.tables.batch import check_weights, count_rows
-from demur.tables.cluster import is_lazy
 from demur.tables.columns.column import Column
-from demur.tables.columns.targets import Target, check_targets, is_several, target_names
-from demur.tables.given import beside
+from demur.tables.columns.targets import Name, Target, check_targets, is_several, target_names
+from demur.tables.frames import beside
+from demur.tables.partitions import is_lazy
+
+# A ridge model for each of several targets.
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The fitted `models`. Those in one of the `shares` were measured on the same rows."""
+
+    models: tuple[Any, ...]
+    shares: tuple[tuple[int, ...], ...]
+    names: tuple[Name, ...] = ()
+
+    def attributes(self) -> dict[str, Any]:
+        """The fitted attributes of the whole, shaped as scikit-learn shapes them."""
+        names = [name for name in vars(self.models[0]) if name.endswith("_") and not name.endswith("_in_")]
+        values: dict[str, Any] = {
+            name: tuple(getattr(model, name) for model in self.models) for name in names
+        }
+        values |= {
+            name: np.array(values[name])
+            for name in ("alpha_", "intercept_", "objective_", "coef_")
+            if name in values
+        }
+        if "dual_coef_" in values and len(self.shares) == 1:
+            values["dual_coef_"] = np.column_stack(values["dual_coef_"])
+            values |= {name: values[name][0] for name in ("kernel_", "length_scale_")}
+        return values
+
+    def predict(self, X: Array) -> Array:
+        predictions = np.empty((len(X), len(self.models)))
+        for share in self.shares:
+            predictions[:, share] = _predict([self.models[j] for j in share], X)
+        return predictions
+
+
+def _predict(models: list[Any], X: Array) -> Array:
+    basis, intercepts = models[0].core.basis(), [model.intercept_ for model in models]
+    if basis is None:
+        return X @ np.column_stack([model.coef_ for model in models]) + intercepts
+    coef = np.column_stack([model.dual_coef_ for model in models])
+    return (
+        np.concatenate(threaded(lambda some: basis(X[some]) @ coef, blocks(len(X), len(basis), 2**22)))
+        + intercepts
+    )
+
+
+def same_rows(Y: Array, weights: Array, names: tuple[Name, ...]) -> tuple[tuple[int, ...], ...]:
+    """The columns of Y, gathered by the rows on which they are known."""
+    shares: dict[bytes, list[int]] = {}
+    for j, known in enumerate(~np.isnan(Y.T) & (weights > 0)):
+        if not known.any():
+            raise ValueError(f"The target {names[j]!r} has no value in any row. Leave it out.")
+        shares.setdefault(known.tobytes(), []).append(j)
+    return tuple(map(tuple, shares.values()))
+
+
+# What least squares and kernel ridge share: one factorisation, a criterion, and closed-form bounds.
 
 DENSE_COLUMNS = 2_000  # a sparse matrix that is no wider is made dense a block at a time
 LOO_ROWS = 1_000  # past this GCV agrees with leave-one-out, and is cheaper
@@ -250,14 +303,14 @@ class RidgeRegressor(Regressor):
         self.alpha_, self.path_ = best(path), path
 
     def _alphas(self, factor: Factor) -> Array:
-        return candidates(self.alpha, lambda: spectral.grid(factor.spectrum, factor.floor), zero=True)
+        return candidates(self.alpha, lambda: criteria.grid(factor.spectrum, factor.floor), zero=True)
 
     def _path(self, criterion: str, factor: Factor, alphas: Array, loo: bool) -> Path:
         variance = self.noise_variance
         variance = None if variance is None else positive("noise_variance", variance, zero=True)
         scores = Curves(factor, alphas, variance, loo)[criterion]
         cut = criterion == "sic" and isinstance(self.alpha, str)
-        kept = spectral.first_valley(scores) if cut else slice(None)
+        kept = criteria.first_valley(scores) if cut else slice(None)
         return Path(alphas[kept], scores[kept], criterion)
 
     @property

@@ -3,8 +3,7 @@
 import numpy as np
 
 from demur._utils import Array
-from demur.solvers.folds import folds, others
-from demur.solvers.rows import Rows, sample_positions
+from demur.solvers.rows import Rows, folds, others, sample_positions
 from demur.solvers.trees.forest import Grid, grow_forest
 
 _WIDTH, _FOLDS = 24, 4

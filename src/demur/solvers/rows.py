@@ -7,11 +7,72 @@ from operator import add
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
-from demur._utils import Array, Index
+from demur._utils import Array, Foreign, Index
 from demur._utils.progress import report
 from demur._utils.resources import blocks, cores, threaded
-from demur.solvers.sparse import Sparse, dense, moments, sketch
+
+# Sparse matrices.
+
+
+class Sparse(sparse.csr_array):
+    """Rows that have a length, as an array's do."""
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+
+def as_sparse(X: Foreign) -> Sparse:
+    matrix = Sparse(X, dtype=float)
+    if not matrix.has_canonical_format:
+        (matrix := matrix.copy()).sum_duplicates()
+    return matrix
+
+
+def dense(X: Foreign) -> Array:
+    return np.asarray(X.toarray()) if sparse.issparse(X) else X
+
+
+def sketch(X: Foreign) -> Array:
+    """A dense matrix whose rows are equal where those of X are."""
+    if not sparse.issparse(X):
+        return X
+    spread = sparse.csr_array(
+        (X.data * np.cos(X.indices), np.zeros_like(X.indices), X.indptr), shape=(X.shape[0], 1)
+    )
+    return np.column_stack([spread @ np.ones(1), X.sum(axis=1)])
+
+
+def moments(X: Foreign, share: Array) -> tuple[Array, Array]:
+    """Each column's mean and deviation, with rows that count for these shares."""
+    mean = share @ X
+    weights = np.repeat(share, np.diff(X.indptr))
+    stored, squares = (
+        np.bincount(X.indices, w, X.shape[1])
+        for w in (weights, weights * np.square(X.data - mean[X.indices]))
+    )
+    deviation = np.sqrt(squares + np.maximum(1 - stored, 0) * (1 - stored > 1e-12) * mean**2)
+    return mean, deviation * (deviation > 1e-12 * np.abs(mean))  # the mean of a constant is rounded
+
+
+@dataclass(frozen=True)
+class ByBlocks:
+    """Sparse `Rows` as a `Stream` of dense blocks."""
+
+    rows: Any
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def sample(self, size: int, seed: int) -> Any:
+        return self.rows.sample(size, seed).densified()
+
+    def reduce(self, summarise: Callable[[Any], Any], width: int) -> Any:
+        return self.rows.reduce(lambda block: summarise(block.densified()), max(width, self.rows.X.shape[1]))
+
+
+# Labelled, weighted rows: in one piece, or as a stream of pieces that can be reduced.
 
 
 @dataclass(frozen=True)
@@ -141,3 +202,27 @@ class Stream(Protocol):
 def in_single(X: Array) -> Array:
     """Rounded to single precision, which takes half the room in a file."""
     return X.astype(np.float32).astype(float)
+
+
+# Folds for cross-validation.
+
+
+def folds(groups: int | Array, k: int, seed: int) -> list[Array]:
+    """The test rows of up to `k` random folds, of a number of rows or of rows' dense group codes."""
+    from sklearn.model_selection import GroupKFold
+
+    codes = groups if isinstance(groups, np.ndarray) else np.arange(groups)
+    count = int(codes.max()) + 1
+    if count < 2:
+        raise ValueError(
+            "Holding rows out needs two distinct rows or groups, and there is 1 sample. Add rows."
+        )
+    if k == 1:
+        return [np.arange(len(codes))]
+    splitter = GroupKFold(min(k, count), shuffle=True, random_state=seed % 2**32)
+    return [test for _, test in splitter.split(codes, groups=codes)]
+
+
+def others(rows: int, held: Array) -> Array:
+    """The rows that are not in `held`."""
+    return np.delete(np.arange(rows), held)

@@ -12,12 +12,20 @@ from sklearn.utils.validation import check_array
 
 from demur._utils import Array, Foreign, Index
 from demur.solvers.rows import Rows
-from demur.tables.arrow import solid
 from demur.tables.columns.roles import order_from_text
 from demur.tables.columns.targets import Target, as_truth
 from demur.tables.encoded import Encoded
-from demur.tables.given import as_array, as_labels, as_numbers, beside, is_gap, is_pandas, stacked
-from demur.tables.records import Records
+from demur.tables.frames import (
+    Records,
+    as_array,
+    as_labels,
+    as_numbers,
+    beside,
+    is_gap,
+    is_pandas,
+    solid,
+    stacked,
+)
 from demur.tables.truth import Truth
 
 

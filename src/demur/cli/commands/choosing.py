@@ -6,12 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import Amount, ModelFile, limit_of, promise_option, share_of
-from demur.cli.parameters import (
-    KeepDialect,
-    Rows,
-    table,
-)
+from demur.cli.options import Amount, KeepDialect, ModelFile, Rows, limit_of, promise_option, share_of, table
 from demur.cli.registry import command
 
 if TYPE_CHECKING:

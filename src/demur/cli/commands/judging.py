@@ -8,18 +8,20 @@ import typer
 from typer import Argument, Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import ModelFile, promise_option, rows_or_share
-from demur.cli.parameters import (
+from demur.cli.options import (
     By,
     Copies,
     Group,
     Key,
     Labelled,
+    ModelFile,
     NoGroup,
     Order,
     Report,
     Rows,
     Target,
+    promise_option,
+    rows_or_share,
     table,
 )
 from demur.cli.registry import command

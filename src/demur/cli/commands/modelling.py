@@ -8,20 +8,21 @@ import typer
 from typer import Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import ModelFile, promise_option
-from demur.cli.parameters import (
+from demur.cli.options import (
     By,
     Copies,
     Group,
     Key,
     Labelled,
     Like,
+    ModelFile,
     NewModel,
     NoGroup,
     Order,
     Report,
     Shuffled,
     Target,
+    promise_option,
     table,
 )
 from demur.cli.registry import command

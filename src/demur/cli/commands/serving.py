@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 
 from demur.cli.console import Summary, Voice
-from demur.cli.options import ModelFile, share_of
-from demur.cli.parameters import KeepDialect, Report, Rows, Target, table
+from demur.cli.options import KeepDialect, ModelFile, Report, Rows, Target, share_of, table
 from demur.cli.registry import command
 
 if TYPE_CHECKING:

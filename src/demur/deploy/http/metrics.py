@@ -8,8 +8,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from demur.deploy.status import Status
-from demur.deploy.store.decided import each
-from demur.deploy.store.rows import Row
+from demur.deploy.store.codec import Row
+from demur.deploy.store.records import each
 
 # They are gauges, as a correction can lower them and a new model starts again.
 _TOTALS = {

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from demur._utils import Foreign
 from demur._utils.compiled import always_compile
+from demur.deploy.modelfile import load
 from demur.deploy.monitor import Monitor
-from demur.deploy.storage import load
 from demur.deploy.store.database import StoreError
 from demur.estimators.declining import Declining
-from demur.estimators.identity import model_id
-from demur.estimators.life import Promising
+from demur.estimators.fitted import model_id
+from demur.estimators.state import Promising
 
 _logger = logging.getLogger("demur")
 _RETRY = 5  # seconds, after the store kept a new model from being taken up

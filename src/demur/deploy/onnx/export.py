@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, extras
-from demur._utils.files import atomic
-from demur._utils.strict import strict
+from demur._utils.files import atomic, strict
 from demur.estimators.certified import Certified
 from demur.estimators.decisions import Decisions
-from demur.estimators.life import Promising
-from demur.estimators.summary import terms
-from demur.tables.records import as_rows
+from demur.estimators.model import Model
+from demur.estimators.state import Promising, terms
+from demur.tables.columns.encoding import GAP
+from demur.tables.frames import as_rows
+from demur.tables.links import SharedValues
 
 AGREEMENT = 0.999
 
@@ -55,7 +56,8 @@ def export(model: Certified, path: str | os.PathLike[str]) -> float:
     onnx, runtime = (extras.require(module, "onnx") for module in ("onnx", "onnxruntime"))
     from demur.deploy.onnx.decision import REASONS, graph_of, output_name
     from demur.deploy.onnx.graph import NotPortableError
-    from demur.deploy.onnx.trial import trial_rows
+
+    pass
 
     if isinstance(model, Promising) and not isinstance(model, Certified):
         raise NotPortableError("an AdaptiveRegressor's ledger, which each label changes")
@@ -118,3 +120,57 @@ def _agreement(ours: Decisions, theirs: dict[str, Array]) -> float:
     if ours.probability is not None:
         same &= np.isclose(ours.probability, theirs["probability"], rtol=0, atol=0.01, equal_nan=True)
     return float(same.reshape(len(same), -1).all(axis=1).mean())
+
+
+# Rows on which to try an exported model: ordinary ones, odd mixtures, far values, gaps and new levels.
+
+_ROWS = 3_000
+
+
+def trial_rows(model: Model) -> dict[str, Array]:
+    """Each column, made from the gate's reference rows."""
+    rng, schema, gate = np.random.default_rng(0), model.schema, model.scorer.gate
+    free = np.isinf(gate.unit)
+    known = gate.reference * np.where(free, 0, gate.unit) + gate.mean
+    rows, odd = rng.integers(len(known), size=_ROWS), np.arange(_ROWS) >= 0.6 * _ROWS
+    # About two cells of an odd row are changed, however wide the table.
+    rate, columns = min(2 / len(schema.columns), 0.4), {}
+    for index, column in enumerate(schema.columns):
+        features, changed = np.flatnonzero(schema.sources == index), odd & (rng.random(_ROWS) < rate)
+        if column.kind == "number":
+            low, high = column.low or 0.0, column.high or 0.0
+            values = rng.uniform(low, high, _ROWS) if free[features[0]] else known[rows, features[0]]
+            # Whole numbers stay whole, and the rest move a little, so that few rows are training rows.
+            whole = np.abs(values - values.round()) < 1e-4
+            values = np.where(whole, values.round(), values + rng.normal(0, 0.01, _ROWS) * (high - low))
+            strange = np.r_[
+                np.full(3, np.nan),
+                np.inf,
+                1e30,
+                column.missing,
+                rng.uniform(2 * low - high, 2 * high - low, 30),
+            ]
+            columns[column.name] = np.where(changed, rng.choice(strange, _ROWS), values)
+        elif column.numbered:
+            numbers = np.array([float(level or "nan") for level in column.levels])
+            columns[column.name] = rng.choice(numbers, _ROWS) + 0.5 * changed
+        else:
+            segments = model.segments.values if model.segments and model.segments.column == index else ("",)
+            entities = model.offsets.levels if model.offsets and model.offsets.column == index else ()
+            levels = np.array(column.levels or entities or [str(value) for value in segments], dtype=object)
+            hot = features[: len(features) - 2 * column.learned]
+            usual = (
+                levels[known[rows][:, hot].argmax(axis=1)]
+                if len(hot) and not free[hot[0]]
+                else rng.choice(levels, _ROWS)
+            )
+            columns[column.name] = np.where(
+                changed, rng.choice(np.r_[levels, ["", "never seen"] * len(levels)], _ROWS), usual
+            ).astype(object)
+    for link in model.links:  # a third of the rows are from known clusters
+        if isinstance(link, SharedValues) and link.known is not None:
+            values = link.known[rng.integers(len(link.known), size=_ROWS // 3)]
+            for index, own in zip(link.columns, values.T, strict=True):
+                if schema.columns[index].kind == "number":
+                    columns[schema.columns[index].name][: len(own)] = np.where(own == GAP, np.nan, own)
+    return columns

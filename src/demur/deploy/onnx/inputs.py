@@ -12,12 +12,12 @@ from demur.deploy.onnx.graph import ML, Graph, NotPortableError, Operand, Value,
 from demur.deploy.onnx.regressors import squared_distances
 from demur.promises.segments import UNSEEN, Segments
 from demur.tables.columns.cells import label
+from demur.tables.columns.codes import among_codes
 from demur.tables.columns.column import Column, checksum, kind_of_range
 from demur.tables.columns.encoding import GAP
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import among_codes
+from demur.tables.frames import Records
 from demur.tables.links import Link, NearCopies, SharedTruth
-from demur.tables.records import Records
 
 _PORTABLE = ("number", "category", "ignored")
 _NAMES = {

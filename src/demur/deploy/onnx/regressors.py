@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from demur._utils import Array
+from demur.deploy.modelfile.parts import attributes_of, part_name
 from demur.deploy.onnx.graph import ML, NotPortableError, Operand, stacked, where
-from demur.deploy.storage.parts import attributes_of, part_name
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.learners.monotone import MonotoneTrees
-from demur.solvers.kernels.doubt import TIE
-from demur.solvers.kernels.formulas import FAR, ORDER
-from demur.solvers.kernels.kernel import Basis, Kernel
-from demur.solvers.kernels.kriging import NEAR
-from demur.solvers.kernels.local import SCATTERS
+from demur.solvers.kernels.kernel import FAR, ORDER, Basis, Kernel
+from demur.solvers.kernels.kriging import NEAR, SCATTERS, TIE
 from demur.solvers.linalg.exact import ExactSolution
 from demur.solvers.linalg.features import FeatureSolution, LinearMap
 from demur.solvers.linalg.spectrum import EPS

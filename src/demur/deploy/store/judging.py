@@ -12,13 +12,10 @@ import numpy as np
 import sqlalchemy as sa
 
 from demur._utils import Foreign
-from demur.deploy.store.counts import Changes
-from demur.deploy.store.database import VALUES, among
-from demur.deploy.store.decided import each
-from demur.deploy.store.labelled import known_for
-from demur.deploy.store.rows import Row, as_json, digest, encodable
-from demur.deploy.store.schema import decisions, labels, lessons, models, outcomes
-from demur.estimators.life import State
+from demur.deploy.store.codec import Row, as_json, digest, encodable
+from demur.deploy.store.database import VALUES, Changes, among, decisions, labels, lessons, models, outcomes
+from demur.deploy.store.records import each, known_for
+from demur.estimators.state import State
 from demur.promises.assessment import Assessment
 from demur.promises.policy import Claim
 from demur.promises.watch import FALSE_ALARMS, Watch

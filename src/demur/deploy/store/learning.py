@@ -12,14 +12,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from demur.deploy.storage import load, save
-from demur.deploy.store.database import Database
+from demur.deploy.modelfile import load, save
+from demur.deploy.store.codec import columns_for, decisions_from, table_of
+from demur.deploy.store.database import Database, decisions, lessons, outcomes
 from demur.deploy.store.judging import standing_of
-from demur.deploy.store.labelled import known_for
-from demur.deploy.store.rows import columns_for, decisions_from, table_of
-from demur.deploy.store.schema import decisions, lessons, outcomes
+from demur.deploy.store.records import known_for
 from demur.estimators.adaptive.regressor import AdaptiveRegressor
-from demur.estimators.identity import model_id
+from demur.estimators.fitted import model_id
 from demur.regressors.base import Regressor
 
 _SAVE_AFTER, _BATCH_COST = 2_000, 20  # in rows: learning a batch costs about as much as twenty more of them

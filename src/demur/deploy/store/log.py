@@ -8,11 +8,9 @@ from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
 
-from demur._utils.files import locked
-from demur._utils.strict import strict
+from demur._utils.files import locked, strict
 from demur.deploy.store.database import StoreError
-from demur.estimators.decisions import Decisions
-from demur.estimators.recorded import DECIDED_BY
+from demur.estimators.decisions import DECIDED_BY, Decisions
 from demur.tables.columns.names import fold
 from demur.tables.files.write import KEPT_ASIDE
 

@@ -12,11 +12,9 @@ import numpy as np
 
 from demur._utils import Array
 from demur.estimators.adaptive import steering
-from demur.estimators.adaptive.errors import LatestErrors
 from demur.estimators.adaptive.steering import LEAST_LEFT, MOST_RISE, PATIENCE, TRIAL, Account
-from demur.estimators.adaptive.terms import Terms
 from demur.estimators.adaptive.tracker import Tracker
-from demur.estimators.adaptive.window import ROWS, Window
+from demur.estimators.adaptive.window import ROWS, LatestErrors, Terms, Window
 from demur.promises.assessment import NOISY, Assessment
 from demur.promises.ledger import Ledger, RunningPromise, running_sum
 from demur.promises.limit import BORDERLINE, VERDICTS, Limit

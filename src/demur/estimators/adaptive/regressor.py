@@ -8,29 +8,23 @@ from typing import Self
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur._utils.checks import seed_from
-from demur._utils.options import option
+from demur._utils.options import option, seed_from
 from demur._utils.portable import public
 from demur._utils.progress import report
 from demur.estimators import flow
 from demur.estimators.adaptive.follower import Follower
 from demur.estimators.adaptive.history import History
-from demur.estimators.adaptive.journal import Journal
-from demur.estimators.adaptive.labels import Counted
-from demur.estimators.adaptive.stream import STEP, Stream
-from demur.estimators.adaptive.terms import Terms, commonest_segments
+from demur.estimators.adaptive.stream import STEP, Counted, Journal, Stream
 from demur.estimators.adaptive.tracker import FEWEST_KEPT, MOST_KEPT, Tracker
-from demur.estimators.adaptive.window import ROWS, Window
+from demur.estimators.adaptive.window import ROWS, Terms, Window, commonest_segments
 from demur.estimators.arguments import check_gate, plain_names, range_of
 from demur.estimators.certified import learner_for, source_of
-from demur.estimators.decisions import Decisions
-from demur.estimators.labels import labelled_for
-from demur.estimators.learners.own import OwnLearner
-from demur.estimators.life import Promising, decide
+from demur.estimators.decisions import Decisions, recorded
+from demur.estimators.learners.learner import OwnLearner
 from demur.estimators.limit import check_limit, check_reliabilities
-from demur.estimators.recorded import recorded
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.selective import check_request
+from demur.estimators.state import Promising, decide, labelled_for
 from demur.estimators.training import with_limits_imputed
 from demur.promises.binomial import COVERAGE
 from demur.promises.ledger import Ledger
@@ -38,10 +32,9 @@ from demur.promises.limit import Limit
 from demur.promises.tolerance import Band, Tolerance
 from demur.solvers.rows import fingerprints, single_precision
 from demur.tables.batch import Batch, count_rows, one_each
-from demur.tables.columns.keys import as_key
-from demur.tables.given import beside
-from demur.tables.records import as_rows
-from demur.tables.sources.latest import latest_rows
+from demur.tables.columns.roles import as_key
+from demur.tables.frames import as_rows, beside
+from demur.tables.streams import latest_rows
 from demur.tables.units import units_of
 
 _REHEARSED = 1_000

@@ -1,22 +1,214 @@
 """From a row and its signals to the error expected of it, its rank, and whether it is familiar."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 
 from demur._utils import Array
+from demur._utils.resources import blocks, threaded
 from demur.estimators.learners.learner import Learned
 from demur.estimators.learners.wrapped import ask
 from demur.estimators.scores.causes import Causes
-from demur.estimators.scores.error_scale import ErrorScale
-from demur.estimators.scores.gate import Gate
 from demur.promises.assessment import NOISY, Assessment
-from demur.regressors.core import Signals
+from demur.regressors.base import Signals
+from demur.regressors.blend import fingerprint_columns
+from demur.solvers.kernels.kernel import evaluate, lifted, nearest
+from demur.solvers.rows import Rows, in_single, sample_positions, two_valued
+from demur.solvers.trees.forest import Forest, affordable, grow_forest
 from demur.tables.batch import Batch
+from demur.tables.columns.column import ENTITY
 from demur.tables.columns.schema import Schema
-from demur.tables.encoded import OUTSIDE_SPAN, reasons
+from demur.tables.encoded import OUTSIDE_SPAN, Reason, reasons
+
+# The test for rows whose values are each familiar, but not together.
+
+_REFERENCE = 600  # rows at most, as every decision visits each
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Declines a row that is far from all training rows, or breaks a linear relation that they all keep.
+
+    Far is twice the largest gap between a training row and its neighbour. Along each principal axis
+    of the `numeric` columns, a row may go three times as far as any training row did. A column whose
+    `unit` is infinite has no say.
+    """
+
+    mean: Array
+    unit: Array
+    reference: Array
+    radius: float
+    numeric: Array
+    axes: Array
+    spans: Array
+    names: tuple[str, ...]
+
+    @classmethod
+    def learn(
+        cls, matrix: Array, schema: Schema, groups: Array, size: int | None = None
+    ) -> tuple["Gate", Array]:
+        """The gate, and each row's distance to the nearest of `size` reference rows outside its group."""
+        mean, unit = Rows(matrix, np.zeros(len(matrix)), np.ones(len(matrix))).scaling()
+        binary = two_valued(matrix)
+        unit = np.where(binary & (np.ptp(matrix, axis=0) > 0), np.ptp(matrix, axis=0) / 2, unit)
+        columns = [schema.columns[source] for source in schema.sources]
+        reach = min(column.reach for column in columns)
+        # Time moves on, so a later row is far from every training row. The column's own limit judges that.
+        # A new entity is ordinary.
+        free = np.array(
+            [column.is_clock or column.role == ENTITY or column.reach > reach for column in columns]
+        )
+        Z, chosen = (
+            (matrix - mean) / (unit := np.where(free, np.inf, unit)),
+            sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, _REFERENCE)), 0),
+        )
+        points = Z[chosen] if size else in_single(Z[chosen])
+
+        def apart(block: slice) -> Array:
+            squares = evaluate(None, Z[block], points)
+            squares[groups[block, None] == groups[chosen]] = np.inf
+            return np.sqrt(squares.min(axis=1))
+
+        distance = np.concatenate(threaded(apart, blocks(len(Z), len(points), 2**22)))
+        numeric = np.flatnonzero(~binary & ~free)
+        if len(numeric) > 500 or groups.max() < 2 * len(numeric) + 10 or math.isinf(reach):
+            numeric = numeric[:0]  # too few rows to tell a relation from chance
+        values, axes = np.linalg.eigh(Z[:, numeric].T @ Z[:, numeric])
+        along = np.abs(Z[:, numeric] @ axes)
+        # A row with a leverage near 1 breaks a relation that all the others keep. If many do, so will new
+        # rows.
+        leverage = np.square(along) @ (1 / (np.abs(values) + 1e-9 * len(Z)))
+        if (leverage > 0.9).sum() > max(5, 0.01 * len(Z)):
+            numeric, axes, along = numeric[:0], axes[:0, :0], along[:, :0]
+        spans, radius = reach * (3 * along.max(axis=0) + 1e-6), reach * max(2 * float(distance.max()), 3.0)
+        return cls(mean, unit, points, radius, numeric, axes, spans, tuple(c.name for c in columns)), distance
+
+    @cached_property
+    def _lifted(self) -> Array:
+        return lifted(self.reference)
+
+    def distance(self, matrix: Array) -> tuple[Array, Array, Array]:
+        """Each row's distance to the nearest reference row, the row as it is scaled, and the gap between."""
+        Z = (np.minimum(np.maximum(matrix, -1e100), 1e100) - self.mean) / self.unit
+        gaps = Z - self.reference[nearest(Z, self._lifted)]
+        return np.sqrt(np.einsum("ij,ij->i", gaps, gaps)), Z, gaps
+
+    def inspect(self, matrix: Array) -> tuple[Array, Array]:
+        """Each row's distance, and the reason to decline it, or ""."""
+        (distance, Z, gaps), problems = self.distance(matrix), reasons(len(matrix))
+        strain = np.abs(Z[:, self.numeric] @ self.axes) / self.spans
+        for row in np.flatnonzero((strain > 1).any(axis=1)):
+            leading = self.numeric[np.argsort(-np.abs(self.axes[:, strain[row].argmax()]))[:2]]
+            names = list(dict.fromkeys(self.names[j] for j in np.sort(leading)))
+            detail = f"no training row has values of {' and '.join(map(repr, names))} like these together"
+            problems[row] = Reason("unfamiliar", detail, names[0])
+        for row in np.flatnonzero((distance > self.radius) & (problems == "")):
+            name = self.names[np.abs(gaps[row]).argmax()]
+            problems[row] = Reason(
+                "unfamiliar", f"far from every training row, most of all in {name!r}", name
+            )
+        return distance, problems
+
+
+# The learned score: how large an error to expect on a row.
+
+_KEPT = 64  # trees. Few rows grow more, so that enough are out of bag
+_KNOTS = np.linspace(0, 1, 33)
+
+
+@dataclass(frozen=True)
+class ErrorScale:
+    """Predicts |residual| from a row's features and the signals that it `names`.
+
+    It averages two models. A forest finds where the data are noisy. A log-linear trend in the signals'
+    ranks is steadier on few rows, and is not drowned by many features.
+    """
+
+    names: tuple[str, ...]
+    knots: Array
+    trend: Array
+    unit: float
+    forest: Forest
+
+    @classmethod
+    def learn(
+        cls, X: Array, errors: Array, signals: Signals, groups: Array, seed: int
+    ) -> tuple["ErrorScale", Array]:
+        """The model, and each row's score from the trees that did not see its group."""
+        # No one wild label may own the scale, and rounding keeps other units from changing a tree.
+        errors = np.minimum(errors, np.quantile(errors, 0.995))
+        unit = float(errors.mean()) or float(np.spacing(np.abs(signals["prediction"]).max()))
+        errors = np.round(errors / unit, 6)
+        columns = np.column_stack([*signals.values()])
+        knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
+        ranks = _ranks(columns.T, map(rank_marks, knots))
+        trend = _fit_trend(terms := trend_terms(ranks), errors + 1e-3)
+        # Among so many bits the forest would find only chance, and would overlook the signals.
+        bits = fingerprint_columns(X)
+        table = Rows(
+            np.column_stack([X * ~(bits & (bits.sum() > len(X) / 2)), ranks]), errors, np.ones(len(X))
+        )
+        trees = int(np.clip(144_000 * affordable(table.X.shape[1]) // len(X), 64, 200))
+        leaf = max(5, round(len(X) ** 0.5 / 8))
+        forest, held_out, _ = grow_forest(
+            table,
+            groups,
+            trees=trees,
+            min_leaf=leaf,
+            feature_share=0.5,
+            seed=seed,
+            kept=_KEPT * affordable(table.X.shape[1]),
+        )
+        model = cls(tuple(signals), knots, trend, unit, forest)
+        return model, model._combine(terms @ trend, held_out)
+
+    def __call__(self, X: Array, signals: Signals) -> Array:
+        ranks = _ranks([signals[name] for name in self.names], self._marks)
+        level = np.einsum("ij,j->i", trend_terms(ranks), self.trend)
+        return self._combine(level, self.forest.mean(np.concatenate([X, ranks], axis=1)))
+
+    @cached_property
+    def _marks(self) -> list[tuple[Array, Array]]:
+        return list(map(rank_marks, self.knots))
+
+    def _combine(self, level: Array, forest: Array) -> Array:
+        return self.unit * ((forest + 1e-3) ** 0.7 * np.exp(0.3 * level))
+
+
+def rank_marks(knots: Array) -> tuple[Array, Array]:
+    """A signal's quantiles and their ranks. Those that differ by rounding alone would make that a rank."""
+    distinct = np.r_[True, np.diff(knots) > 1e-12 * np.abs(knots[1:])]
+    return knots[distinct], _KNOTS[distinct]
+
+
+def _ranks(signals: Iterable[Array], marks: Iterable[tuple[Array, Array]]) -> Array:
+    """Each signal as its place, from 0 to 1, among those of the training rows."""
+    return np.array([np.interp(signal, *mark) for signal, mark in zip(signals, marks, strict=True)]).T
+
+
+def trend_terms(ranks: Array) -> Array:
+    centred = np.ascontiguousarray(2 * ranks - 1)
+    square = centred * centred
+    return np.concatenate(
+        [np.ones((len(ranks), 1)), centred, square - 1 / 3, (square - 0.6) * centred], axis=1
+    )
+
+
+def _fit_trend(terms: Array, errors: Array) -> Array:
+    """Gamma regression, with a ridge that holds it flat on few rows."""
+    from sklearn.linear_model import GammaRegressor
+
+    model = GammaRegressor(alpha=20 / len(errors), fit_intercept=False, solver="newton-cholesky")
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        return np.asarray(model.fit(terms, errors).coef_)
+
+
+# From a row and its signals to the error expected of it, its rank, and whether it is familiar.
 
 RANKINGS = ("auto", "learned", "bound", "neighbor")
 _INFINITE_LEVERAGE = 1e12  # but for rounding, that of a held-out row that alone fixes a coefficient

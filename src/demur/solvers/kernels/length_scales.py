@@ -10,7 +10,7 @@ from scipy.linalg import blas, lapack
 from demur._utils import Array, DemurWarning
 from demur._utils.progress import report
 from demur._utils.resources import threaded
-from demur.solvers.kernels.blocks import with_slopes
+from demur.solvers.kernels.kernel import with_slopes
 from demur.solvers.linalg.unlocked import factorise, invert
 from demur.solvers.rows import Rows
 

@@ -17,10 +17,9 @@ from scipy.linalg import blas, lapack
 from demur._utils import Array
 from demur._utils.resources import blocks, require_memory, threaded
 from demur.solvers.kernels.kernel import Basis
-from demur.solvers.linalg.mixed import perturbed, rotate_mixed
 from demur.solvers.linalg.spectrum import EPS, Memo, Spectrum, effective_rows
-from demur.solvers.linalg.tridiagonal import rotate
-from demur.solvers.linalg.unlocked import factorise, invert_factor
+from demur.solvers.linalg.tridiagonal import perturbed, rotate, rotate_mixed
+from demur.solvers.linalg.unlocked import factorise, invert, invert_factor
 from demur.solvers.rows import Rows
 
 # Threaded OpenBLAS kills the process in dpotrf and dsyrk from about 24,000 rows.
@@ -343,3 +342,28 @@ class ExactSolution:
         v = np.random.default_rng(0).standard_normal((draws, self.count)) * residuals
         values = np.square(v).sum(axis=1) - self.alpha * np.square(self._forward(v.copy())).sum(axis=1)
         return values, effective_rows(residuals**2 * (1 - self._left))
+
+
+# Held-out predictions for some of the rows, from a Cholesky factor that ends with them.
+
+
+def left_out(problem: ExactProblem, alpha: float, groups: Array, wanted: Array) -> Array:
+    """Predict the rows `wanted`, which are whole groups, each without its group.
+
+    That needs only their block of (K̃ + αI)⁻¹, which is the inverse of the factor's last block.
+    """
+    first = len(groups) - len(wanted)
+    problem = problem.part(np.r_[np.delete(np.arange(len(groups)), wanted), wanted])
+    K, _, trace = problem.matrix()
+    lower = cholesky(K, max(alpha, problem.floor(trace)), 1)
+    dual, along = lapack.dpotrs(lower, np.c_[problem.target, problem.axis], lower=1)[0].T
+    inverse = invert(lower[first:, first:])
+    # The intercept's direction is an eigenvector, and is taken out.
+    axis, dual = problem.axis[first:] * np.sqrt(problem.axis @ along), dual[first:]
+    residuals, codes = dual / np.maximum(inverse.diagonal() - axis**2, 1e-300), groups[wanted]
+    order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+    for end, size in zip(np.cumsum(sizes)[sizes > 1], sizes[sizes > 1], strict=True):
+        members = order[end - size : end]
+        block = inverse[np.maximum.outer(members, members), np.minimum.outer(members, members)]
+        residuals[members] = np.linalg.solve(block - np.outer(axis[members], axis[members]), dual[members])
+    return np.asarray(problem.rows.y[first:] - residuals / problem.root[first:])

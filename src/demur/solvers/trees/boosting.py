@@ -6,9 +6,8 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.resources import threaded
-from demur.solvers.folds import folds as split
-from demur.solvers.folds import others
-from demur.solvers.rows import Rows
+from demur.solvers.rows import Rows, others
+from demur.solvers.rows import folds as split
 from demur.solvers.trees.forest import Forest, Grid, Tree, standardized
 from demur.solvers.trees.growth import Shape, grow
 

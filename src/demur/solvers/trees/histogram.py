@@ -25,9 +25,8 @@ from demur._utils.extras import require
 from demur._utils.progress import report
 from demur._utils.resources import blocks, cores, require_memory
 from demur.solvers.rows import Rows, Stream
-from demur.solvers.trees.forest import Forest, Grid, Tree, standardized
+from demur.solvers.trees.forest import Forest, Grid, Tree, Walker, standardized
 from demur.solvers.trees.growth import LEAF
-from demur.solvers.trees.walking import Walker
 
 _PATIENCE = 40
 _STAGE = 50  # rounds between exchanges, each of which makes LightGBM read its shard again

@@ -13,11 +13,9 @@ import narwhals as nw
 import numpy as np
 
 from demur._utils import Array, Foreign, extras
-from demur.solvers.sparse import as_sparse
-from demur.tables.arrow import as_table, python_values
+from demur.solvers.rows import as_sparse
 from demur.tables.columns.names import find_column, fold
-from demur.tables.given import unmasked
-from demur.tables.records import Records
+from demur.tables.frames import Records, as_table, python_values, unmasked
 
 if TYPE_CHECKING:
     import pyarrow as pa

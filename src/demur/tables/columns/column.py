@@ -10,10 +10,9 @@ import numpy as np
 from demur._utils import Array
 from demur.tables.columns import molecules
 from demur.tables.columns.cells import RAGGED, Cells, date_text, is_missing, label
+from demur.tables.columns.codes import among_codes
 from demur.tables.columns.dates import Date, parse_date
-from demur.tables.columns.marks import DIGITS, form, unbounded
-from demur.tables.columns.numbers import is_currency, parse_number
-from demur.tables.columns.sentinels import among_codes
+from demur.tables.columns.numbers import DIGITS, form, is_currency, parse_number, unbounded
 
 KINDS = ("number", "category", "date", "text", "molecule", "ignored")
 MAX_LEVELS = 50

@@ -5,9 +5,11 @@ both from a model that did not see its fold, so its own true value is not in its
 """
 
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -15,12 +17,40 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from demur._utils import Array
-from demur.solvers.folds import folds, others
+from demur.solvers.rows import folds, others
 from demur.tables.columns.cells import Cells, label
 from demur.tables.columns.column import Column
 from demur.tables.columns.names import fold
-from demur.tables.columns.pairs import among, matrix_of
-from demur.tables.columns.words import pieces
+from demur.tables.columns.vectors import among, matrix_of
+
+# Cutting text into words, in any script.
+
+# Thai, Lao, Myanmar, Khmer, kana and Han put no spaces between words.
+_UNSPACED = (
+    "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\U00020000-\U0003134f"
+)
+_ONE_UNSPACED = re.compile(f"[{_UNSPACED}]")
+
+
+@cache
+def _piece() -> re.Pattern[str]:
+    # Python does not count a combining mark, such as a vowel in Hindi, as part of a word.
+    marks = "".join(c for c in map(chr, range(0x300, 0x20000)) if unicodedata.category(c)[0] == "M")
+    return re.compile(rf"[{_UNSPACED}][{marks}]*|(?:[^\W{_UNSPACED}]+|[{marks}\u200c\u200d])+")
+
+
+def pieces(text: str) -> list[str]:
+    """The words. In a script with no spaces each character is one, and pairs of them make its words."""
+    text = fold(text)
+    return re.findall(r"\w+", text) if text.isascii() else _piece().findall(text)
+
+
+def count_words(text: str) -> float:
+    """Two characters of a script with no spaces count for one word."""
+    return text.count(" ") + 1 + (0 if text.isascii() else len(_ONE_UNSPACED.findall(text)) / 2)
+
+
+# Columns with too many levels or words for a feature each: a ridge model of those gives two features.
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.05)
 _WORD = re.compile(r"\w+")

@@ -17,13 +17,13 @@ import numpy as np
 
 from demur._utils import Foreign
 from demur.tables.columns.cells import SEQUENCES, Cells, as_text, is_missing, is_molecule, label
+from demur.tables.columns.codes import among_codes
 from demur.tables.columns.column import Column, Form
-from demur.tables.columns.marks import DIGITS, form
+from demur.tables.columns.dates import OWN, as_moment, as_tzinfo, local_times, offsets_in
 from demur.tables.columns.molecules import as_molecule
-from demur.tables.columns.sentinels import among_codes
+from demur.tables.columns.numbers import DIGITS, form
 from demur.tables.columns.vectors import stacked_vectors
-from demur.tables.columns.zones import OWN, as_moment, as_tzinfo, local_times, offsets_in
-from demur.tables.given import is_gap
+from demur.tables.frames import is_gap
 
 _TYPES: dict[str, Any] = {
     "text": str,

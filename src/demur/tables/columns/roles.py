@@ -1,17 +1,89 @@
-"""Columns with a role other than feature: the order, the groups, and those that give the target away."""
+"""Columns with a role other than feature: keys, groups, the order, bands, and giveaways of the target."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import pairwise
+from uuid import UUID
 
 import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
 from demur.tables.columns.column import Column, quote
+from demur.tables.columns.dates import NO_YEAR
 from demur.tables.columns.infer import spell
-from demur.tables.columns.keys import as_key
+from demur.tables.columns.names import find_column
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
-from demur.tables.columns.timestamps import NO_YEAR
-from demur.tables.given import is_gap
-from demur.tables.records import Records
+from demur.tables.frames import Records, is_gap, python_values
+from demur.tables.truth import Truth
+
+# Keys, which name a row across files and batches.
+
+_PLAIN = re.compile(r"\d+|[A-Za-z][\w-]*\d", re.ASCII)
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:$|[ T]\d\d:[\d:]+(?:\.\d{6}(\d*[1-9]))?)")
+
+
+def as_key(value: object) -> str:
+    """One text for a key, whatever type or file carried it, or "" for a gap. Case counts, and NA is a key."""
+    if isinstance(value, str) and _PLAIN.fullmatch(value):
+        return value
+    if isinstance(value, bytes):
+        return str(UUID(bytes=value)) if len(value) == 16 else value.decode(errors="backslashreplace")
+    if stamp := _MOMENT.match(text := "" if is_gap(value) else as_text(value).strip()):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            if stamp[1]:  # digits past the microsecond, which a datetime drops
+                return moment.isoformat(" ", "microseconds") + stamp[1]
+            return str(moment).removesuffix(" 00:00:00")
+    return label(text) if re.fullmatch(r"-?\d+\.0+", text) else text
+
+
+def keys_in(table: Foreign, name: str, what: str) -> Array:
+    """A column of an Arrow table as keys. They are objects, so that one long key does not widen them all."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    try:
+        column = table[find_column(table.column_names, name)]
+    except ValueError as error:
+        raise ValueError(f"In {what}: {error}") from None
+    if pa.types.is_integer(column.type):
+        return np.array(column.cast(pa.string()).fill_null(""), dtype=object)
+    if column.type in (pa.string(), pa.large_string()):
+        keys = np.array(column := column.fill_null(""), dtype=object)
+        odd = ~np.array(pc.match_substring_regex(column, f"^(?:{_PLAIN.pattern})$"), dtype=bool)
+        keys[odd] = list(map(as_key, keys[odd]))
+        return keys
+    # Times keep their nanoseconds, and come in UTC.
+    cells = column.to_numpy() if pa.types.is_timestamp(column.type) else python_values(column)
+    return np.array([as_key(cell) for cell in cells], dtype=object)
+
+
+def match_keys(known: Array, keys: Array) -> Array:
+    """The first place of each key among the `known`, or -1."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    ours, theirs = (pa.array(texts, pa.large_string()) for texts in (known, keys))
+    return np.array(pc.index_in(theirs, value_set=ours).fill_null(-1), np.int64)
+
+
+def once_each(keys: Array, truth: Truth) -> tuple[Array, Truth]:
+    """Each key once, with its true values. A target that one of its rows lacks may be in another."""
+    first, known = match_keys(keys, keys), ~np.isnan(truth.value)
+    rows, targets = np.nonzero(known)
+    merged = np.full((2, *known.shape), np.nan)
+    merged[:, first[rows], targets] = ends = np.array([truth.value[known], truth.other_end[known]])
+    if len(clashes := rows[(merged[:, first[rows], targets] != ends).any(axis=0)]):
+        raise ValueError(f"There are two true values for the key {keys[clashes[0]]!r}. Keep one.")
+    once = first == np.arange(len(keys))
+    return keys[once], Truth.between(*merged[:, once])
+
+
+# Columns with a role other than feature: the order, the groups, and those that give the target away.
 
 
 def read_numbers(frame: Foreign, column: Column) -> Array:
@@ -107,3 +179,46 @@ def _standard(values: Array) -> Array:
 def _ranks(values: Array) -> Array:
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     return _standard((np.cumsum(counts) - counts / 2)[codes])
+
+
+# Cutting many different numbers into a few bands.
+
+MOST_VALUES = 12  # with no more different values than this, each stands alone
+_BANDS = 5
+_MOST_CODES = 30  # more whole numbers than this are amounts, unless each has rows enough to stand alone
+_ROWS_EACH = 100
+_CODE_NAME = re.compile(
+    r"(?:^|[\W_])(?:id|code|no|site|zone|zip|district|region|store|plant|ward|lab)$", re.I
+)
+
+
+def are_amounts(name: str, numbers: Array) -> bool:
+    """Whether the numbers are to be cut into bands.
+
+    Codes are not: neighbouring ones need have nothing alike.
+    """
+    known = numbers[np.isfinite(numbers)]
+    if (count := len(np.unique(known))) <= MOST_VALUES or (known % 1).any():
+        return count > MOST_VALUES
+    named_as_code = _CODE_NAME.search(name) and 3 * count <= len(known)
+    return not (named_as_code or len(known) >= count * (5 if count <= _MOST_CODES else _ROWS_EACH))
+
+
+def band_edges(numbers: Array) -> Array:
+    """The least value of each band but the first. They are round, and the bands are about equally full."""
+    known = numbers[np.isfinite(numbers)].astype(float)
+    edges = np.unique(np.quantile(known, np.arange(1, _BANDS) / _BANDS, method="higher"))
+    edges = edges[edges > known.min()]
+    gap = np.diff(np.r_[known.min(), edges]).min(initial=np.inf)
+    return np.round(edges, 1 - int(np.floor(np.log10(gap)))) if len(edges) else edges
+
+
+def band_names(edges: Array) -> list[str]:
+    shown = [f"{edge:,.12g}" for edge in edges]
+    if not shown:
+        return ["any"]
+    return [
+        f"under {shown[0]}",
+        *(f"{low} to {high}" for low, high in pairwise(shown)),
+        f"{shown[-1]} or more",
+    ]

@@ -13,20 +13,17 @@ import numpy as np
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
-from demur.solvers.rows import fingerprints, single_precision
-from demur.solvers.sparse import as_sparse
+from demur.solvers.rows import as_sparse, fingerprints, single_precision
 from demur.tables.columns.cells import Cells, Table
 from demur.tables.columns.column import ENTITY, KINDS, MAX_LEVELS, RELATION, Column
-from demur.tables.columns.debris import UNNAMED
 from demur.tables.columns.effects import Effect, terms_of
 from demur.tables.columns.encoding import encode, identity, lone_rows, plain_features
 from demur.tables.columns.forms import as_trained, with_form
-from demur.tables.columns.infer import Context, infer_column, remeasure
+from demur.tables.columns.infer import UNNAMED, Context, infer_column, remeasure
 from demur.tables.columns.names import find_column, fold, listing
 from demur.tables.columns.spelling import Speller, present
 from demur.tables.encoded import BadCells, Encoded
-from demur.tables.given import as_frame, refuse_if_shuffled, select, with_cells
-from demur.tables.records import Records, few_rows
+from demur.tables.frames import Records, as_frame, few_rows, refuse_if_shuffled, select, with_cells
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
 # A row is then allowed as many novel cells as all but `_RARELY` of the training rows have.

@@ -12,13 +12,12 @@ from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
 from demur.tables.columns.cells import Cells, Table, as_text
 from demur.tables.columns.censoring import read_truth, relations_for, with_relations, without_qualifier
+from demur.tables.columns.codes import among_codes, as_typed, certain_codes, likely_codes, shown
 from demur.tables.columns.column import Column, quote
 from demur.tables.columns.infer import measure, spell
 from demur.tables.columns.names import find_column, listing
-from demur.tables.columns.sentinels import among_codes, as_typed, certain_codes, likely_codes, shown
 from demur.tables.columns.spelling import Speller
-from demur.tables.given import as_array, as_numbers, is_gap
-from demur.tables.records import Records
+from demur.tables.frames import Records, as_array, as_numbers, is_gap
 from demur.tables.truth import Truth
 
 Name = str | int

@@ -1,13 +1,16 @@
-"""A column whose cells are vectors of one length, such as embeddings: as lists, or as text like "[1, 2]"."""
+"""Columns with many numbers in each cell: vectors of one length, and rows of a sparse matrix."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
 from demur._utils import Array
 from demur.tables.columns.cells import SEQUENCES, Cells, Sequences, as_text, is_missing
+
+# A column whose cells are vectors of one length, such as embeddings: as lists, or as text like "[1, 2]".
 
 # (1,234) is a negative amount, so round brackets need a space after the comma.
 _BRACKETED = re.compile(r"\s*(?:\[(.*)\]|\{(.*)\}|\((.*, .*)\))\s*", re.S)
@@ -54,3 +57,57 @@ def stacked_vectors(cells: Cells, length: int) -> Array:
             whole = len(vector) == length and (np.isfinite(vector).all() or np.isnan(vector).all())
             matrix[row] = vector if whole else np.inf
     return matrix
+
+
+# A sparse matrix as one column of a table: itself, or as text such as "3:0.5 17:1".
+
+_PAIRS = re.compile(r"(?:\s*\d{1,9}:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?!\S))*\s*")
+_DENSE_CELLS, _MOST_DENSE, _FEWEST_DENSE = 2**23, 2048, 16
+COLUMN = "sparse features"
+WANTED = "\0sparse"  # expected of a file, it asks for a wide one to stay sparse
+
+
+def matrix_of(cells: Cells) -> tuple[sparse.csr_array, Array]:
+    """The matrix, and which of its rows cannot be read. Those hold nothing that is not finite."""
+    if cells.sparse is None:
+        texts, codes = cells.distinct
+        good = np.array([bool(_PAIRS.fullmatch(text)) for text in texts], dtype=bool)
+        texts = [text if ok else "" for text, ok in zip(texts, good.tolist(), strict=True)]
+        numbers = np.array(" ".join(texts).replace(":", " ").split(), dtype=float)
+        ends = np.cumsum([0, *(text.count(":") for text in texts)])
+        matrix = sparse.csr_array(
+            (numbers[1::2], numbers[::2].astype(np.int64), ends), shape=(len(texts), 2**32)
+        )
+        cells.sparse, cells.unreadable = matrix[codes], ~good[codes]
+    matrix, unreadable = cells.sparse, cells.unreadable.copy()
+    if not (finite := np.isfinite(matrix.data)).all():
+        unreadable[np.searchsorted(matrix.indptr, np.flatnonzero(~finite), "right") - 1] = True
+        matrix = sparse.csr_array(
+            (np.where(finite, matrix.data, 0), matrix.indices, matrix.indptr), matrix.shape
+        )
+    return matrix, unreadable
+
+
+def as_pairs(matrix: sparse.csr_array) -> list[str]:
+    pairs = list(map("{}:{!r}".format, matrix.indices.tolist(), matrix.data.tolist()))
+    return [
+        " ".join(pairs[start:stop]) for start, stop in zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True)
+    ]
+
+
+def commonest(matrix: sparse.csr_array) -> tuple[tuple[int, ...], bool]:
+    """The columns that are to be features by themselves, and whether there are others."""
+    columns, counts = np.unique(matrix.indices, return_counts=True)
+    room = int(np.clip(_DENSE_CELLS // matrix.shape[0], _FEWEST_DENSE, _MOST_DENSE))
+    if len(columns) > room:
+        room = min(room, 256)
+    kept = np.sort(columns[np.argsort(-counts, kind="stable")[:room]])
+    return tuple(kept.tolist()) or (0,), len(columns) > room
+
+
+def among(terms: Array, rows: sparse.csr_array) -> sparse.csr_array:
+    """The columns `terms`. Indexing would take memory for all 2³² of them."""
+    place = np.searchsorted(terms, rows.indices)
+    known = np.append(terms, -1)[place] == rows.indices
+    ends = np.r_[0, np.cumsum(known)][rows.indptr]
+    return sparse.csr_array((rows.data[known], place[known], ends), shape=(rows.shape[0], len(terms)))

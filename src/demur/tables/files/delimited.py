@@ -15,8 +15,7 @@ from demur._utils.options import option
 from demur.tables.columns.cells import COMMA_SEPARATED, is_missing
 from demur.tables.columns.names import counted
 from demur.tables.columns.numbers import parse_number
-from demur.tables.files.grid import grid_source
-from demur.tables.files.header import DEPTH, Row, is_value, reach
+from demur.tables.files.grid import DEPTH, Row, grid_source, is_value, reach
 from demur.tables.files.opened import Dialect, Layout, OpenFile
 
 Lines = Callable[[], Iterator[str]]

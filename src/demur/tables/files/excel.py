@@ -17,7 +17,7 @@ import xlsxwriter
 
 from demur.tables.columns.cells import as_text
 from demur.tables.columns.names import fold
-from demur.tables.files.printing import printable
+from demur.tables.files.write import printable
 
 _ROWS, _COLUMNS, _CHARACTERS = 1_048_576, 16_384, 32_767
 _OPTIONS = {"constant_memory": True, "strings_to_formulas": False, "strings_to_urls": False}

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from demur._utils import Array
 from demur._utils.options import option
+from demur.tables import source
 from demur.tables.batch import Batch
-from demur.tables.cluster import Subtotal
 from demur.tables.columns.cells import spelled
+from demur.tables.columns.codes import check_codes
 from demur.tables.columns.column import KEY, Column
 from demur.tables.columns.names import find_column
-from demur.tables.columns.pairs import WANTED
 from demur.tables.columns.roles import (
     giveaways,
     order_column,
@@ -24,14 +24,13 @@ from demur.tables.columns.roles import (
     read_order,
 )
 from demur.tables.columns.schema import Schema
-from demur.tables.columns.sentinels import check_codes
 from demur.tables.columns.targets import Target, target_in, truth_in
+from demur.tables.columns.vectors import WANTED
 from demur.tables.files import passes
-from demur.tables.files.followed import LATER, followed
-from demur.tables.files.opened import Headless, Layout
+from demur.tables.files.opened import LATER, Headless, Layout, followed
 from demur.tables.files.read import open_table
-from demur.tables.sources import source
-from demur.tables.sources.origin import Origin
+from demur.tables.partitions import Subtotal
+from demur.tables.source import Origin
 
 
 class LabelledFile:

@@ -18,8 +18,8 @@ from demur._utils import Array
 from demur._utils.options import option
 from demur._utils.progress import report, watching
 from demur._utils.resources import on_one_core
-from demur.tables.cluster import Subtotal, require
 from demur.tables.files.opened import OpenFile
+from demur.tables.partitions import Subtotal, require
 
 _PATIENCE = 20  # seconds to wait for a scheduler, and then for its first worker
 

@@ -16,17 +16,16 @@ import pyarrow.parquet as pq
 
 from demur._utils import DemurWarning
 from demur._utils.options import option
-from demur.tables.arrow import solid
 from demur.tables.columns.cells import RAGGED, Cells, Table, label
 from demur.tables.columns.column import quote
-from demur.tables.columns.debris import are_separators
-from demur.tables.columns.infer import spell, with_marks
+from demur.tables.columns.dates import find_zone
+from demur.tables.columns.infer import are_separators, spell, with_marks
 from demur.tables.columns.names import counted, fold, listing, tidy
 from demur.tables.columns.spelling import Speller
-from demur.tables.columns.zones import find_zone
 from demur.tables.files.opened import Layout, Loss, OpenFile
 from demur.tables.files.statistical import open_statistical, statistical_format
 from demur.tables.files.text import open_bytes, open_text
+from demur.tables.frames import solid
 
 _TEXT = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _VERSIONED = {"a Delta": "_delta_log", "a Hudi": ".hoodie", "an Iceberg": "metadata/*.metadata.json"}

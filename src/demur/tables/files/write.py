@@ -11,15 +11,51 @@ from pathlib import Path
 from typing import IO, Any
 
 import narwhals as nw
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from demur._utils import Array, Foreign
 from demur._utils.files import atomic
+from demur.tables.columns.cells import as_text
 from demur.tables.columns.names import fold
 from demur.tables.files.opened import PLAIN, Dialect
-from demur.tables.files.printing import printable
+from demur.tables.frames import python_values
+
+# Any Arrow column as one that a CSV file or a sheet can hold.
+
+_AS_THEY_ARE = (
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_decimal,
+    pa.types.is_boolean,
+    pa.types.is_timestamp,
+    pa.types.is_date,
+    pa.types.is_time,
+    pa.types.is_string,
+)
+
+
+def printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers, truth values, dates, times or text. A duration becomes seconds, which is how it is read."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_duration(column.type):
+        return pa.array(np.asarray(column) / np.timedelta64(1, "s"), from_pandas=True)
+    if any(is_kind(column.type) for is_kind in _AS_THEY_ARE):
+        return column
+    return pa.array(map(_text, python_values(column)), pa.string())
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, bytes):
+        return as_text(value)
+    text = value.decode(errors="surrogateescape")
+    return text if text.isprintable() else f"0x{value.hex()}"
+
+
+# Writing rows and their results, a batch at a time.
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 KEPT_ASIDE = "_input"  # follows the name of an input column that a result has too

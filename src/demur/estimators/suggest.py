@@ -1,0 +1,199 @@
+"""Which rows to label next.
+
+The squared bound at x is the slack times h(x, x), and h does not depend on the labels. A label at z turns
+h(x, x′) into h(x, x′) − h(x, z)·h(z, x′)/(1 + h(z, z)), so a whole batch can be chosen in advance.
+"""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.utils.validation import check_is_fitted
+
+from demur._utils import Array, Foreign
+from demur._utils.compiled import compiled
+from demur._utils.resources import require_memory
+from demur.estimators.arguments import ByTarget
+from demur.estimators.declining import Declining
+from demur.estimators.learners.logs import FittedInLogs
+from demur.estimators.limit import check_limit
+from demur.estimators.picks import assess_pool, limit_for
+from demur.estimators.state import Promising
+from demur.regressors.base import Core, Regressor
+from demur.solvers.rows import dense
+from demur.tables.encoded import Fault
+
+_CANDIDATES = 4000  # candidates kept from a large pool
+_WITNESSES = 2000  # rows that stand for the pool in the sum of squared bounds
+_NEAR = 0.01  # a near-copy differs from a pick by less than this share of the pick's squared bound
+_NOISE = 1e-12  # the share of a leverage that rounding may leave behind in the updates
+_VARIETY = 0.05  # the share of its chance that a row loses by being just like an earlier pick
+_HUGE = 1e100  # a larger leverage would overflow when squared
+
+
+def suggest(
+    model: Foreign,
+    X_pool: Foreign,
+    n: int,
+    *,
+    at_least: ByTarget[float] | None = None,
+    at_most: ByTarget[float] | None = None,
+) -> Array:
+    """Choose the rows to label next: those that would teach the model most or, given a limit, likely hits.
+
+    With no limit, each pick is the row that most lowers the squared bound summed over the pool, given the
+    picks before it. No labels are needed and nothing is refitted. Near-copies of a pick wait until no other
+    row is left. Rows chosen this way may train a model, but must not calibrate one: they are not a random
+    sample.
+
+    Parameters
+    ----------
+    model : fitted regressor, PointwiseRegressor or SelectiveRegressor
+        With no limit, it must be built on one of demur's regressors.
+    X_pool : (m, d) array or frame
+        Unlabelled rows, like those that the model will be asked about. Unreadable ones are never picked.
+    n : int
+        How many to pick.
+    at_least, at_most : float, optional
+        Seek rows that meet this limit. Of rows that are about as likely to, those unlike the picks go first.
+
+    Returns
+    -------
+    (n,) distinct positions in `X_pool`, in the order picked.
+
+    Examples
+    --------
+    >>> import numpy as np, demur
+    >>> rng = np.random.default_rng(0)
+    >>> X, pool = rng.uniform(size=(100, 2)), rng.uniform(size=(500, 2))
+    >>> model = demur.SelectiveRegressor(demur.LeastSquares()).fit(X, 10 * X[:, 0] + rng.normal(size=100))
+    >>> bool(pool[demur.suggest(model, pool, 10, at_least=8), 0].min() > 0.8)
+    True
+    """
+    if isinstance(n, bool) or not isinstance(n, Integral) or int(n) < 0:
+        raise ValueError(f"n must be a whole number from 0, not {n!r}.")
+    if at_least is not None or at_most is not None:
+        return _likely_hits(model, X_pool, n, at_least, at_most)
+    core, matrix, usable = _open(model, X_pool)
+    with np.errstate(over="ignore", invalid="ignore"):
+        leverage = core.leverage(matrix) if len(matrix) else np.empty(0)
+    usable &= np.isposinf(leverage) | (leverage < _HUGE)
+    usable &= np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) < _HUGE
+    _check_enough(n, usable)
+    if not n:
+        return np.empty(0, dtype=np.intp)
+    rows, witnesses = _candidates(np.flatnonzero(usable), leverage, n)
+    width = len(core.basis() or matrix[0])
+    require_memory(
+        len(rows) * (n + 3.0 * (witnesses + width)), f"Picking {n:,} rows", "Ask for fewer at a time."
+    )
+    return rows[_pick(core, matrix[rows], leverage[rows], n, witnesses, usable.sum())]
+
+
+def _check_enough(n: int, usable: Array) -> None:
+    if n > usable.sum():
+        raise ValueError(
+            f"Cannot pick {n:,} rows: the pool has {len(usable):,}, of which {usable.sum():,} can be read. "
+            "Ask for fewer, or give a larger pool."
+        )
+
+
+def _likely_hits(model: Foreign, X: Foreign, n: int, at_least: Foreign, at_most: Foreign) -> Array:
+    """Pick greedily by the chance of a hit, less a little for each row's likeness to the picks so far."""
+    if isinstance(model, Promising):
+        index, limit = limit_for(model, at_least, at_most)
+        assert limit is not None
+        margin = -limit.outside(assess_pool(model, X, index, limit)[0])
+        encoded = model.state_.models[index].schema.encode(X)
+        matrix, usable = encoded.matrix, encoded.faults < Fault.UNREADABLE
+    else:
+        (_, matrix, usable), prediction = _open(model, X), model.predict(X)
+        limit = check_limit(None, at_least, at_most)
+        margin = np.minimum(prediction - limit.at_least, limit.at_most - prediction) / (prediction.std() or 1)
+    _check_enough(n, usable)
+    rows = np.flatnonzero(usable)
+    rows = rows[np.argsort(-margin[rows], kind="stable")[: 4 * n]]
+    # The tails are heavy, so that rows which are all sure, or all hopeless, keep their order.
+    merit, points = (
+        np.log(special.stdtr(3, margin[rows].clip(-1e9, 1e9))),
+        dense(matrix[rows]).clip(-_HUGE, _HUGE),
+    )
+    points = points / np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1) if n else points
+    usual = 2 * points.var(axis=0).sum() if n else 0.0
+    picks, likeness = np.empty(n, dtype=np.intp), np.zeros(len(rows))
+    for step in range(n):
+        picks[step] = best = np.argmax(merit - _VARIETY * likeness)
+        apart = np.square(points - points[best]).sum(axis=1)
+        likeness, merit[best] = np.maximum(likeness, np.exp(-2 * apart / (usual or 1))), -np.inf
+    return rows[picks]
+
+
+def _open(model: Any, X: Foreign) -> tuple[Core, Array, Array]:
+    """The regressor inside the model, the pool as it sees it, and which rows are readable."""
+    if isinstance(model, Regressor):
+        matrix = model.core.validate(X)
+        return model.core, matrix, np.ones(len(matrix), dtype=bool)
+    if declines := isinstance(model, Declining):
+        check_is_fitted(model)
+    estimator = model.estimator_ if declines else model
+    if isinstance(estimator, dict):
+        raise ValueError("suggest picks rows for one target. Fit a model to that target alone, and pass it.")
+    estimator = estimator.regressor_ if isinstance(estimator, FittedInLogs) else estimator
+    if not isinstance(estimator, Regressor):
+        raise ValueError(
+            f"suggest needs the bound of one of demur's regressors, and {type(estimator).__name__} has none. "
+            "Fit KernelRidge to the same rows, and pass that."
+        )
+    encoded = model.schema_.encode(X)
+    return estimator.core, encoded.matrix, encoded.faults < Fault.UNREADABLE
+
+
+def _candidates(rows: Array, leverage: Array, n: int) -> tuple[Array, int]:
+    """Candidates, and how many of the first are a uniform sample to serve as witnesses.
+
+    From a large pool, most are random and the rest have the widest bounds, so that rare rows have a chance.
+    """
+    rows, size = np.random.default_rng(0).permutation(rows), max(_CANDIDATES, 2 * n)
+    if len(rows) > size:
+        random, rest = np.split(rows, [3 * size // 4])
+        rows = np.r_[random, rest[np.argsort(-leverage[rest], kind="stable")[: size - len(random)]]]
+    return rows, min(len(rows), _WITNESSES)
+
+
+def _pick(core: Core, X: Array, leverage: Array, n: int, witnesses: int, pool: int) -> Array:
+    """Pick greedily by Σₓ h(x, z)²/(1 + h(z, z)). With no witnesses, that is the widest bound."""
+    band, h = core.covariance(X), leverage.copy()
+    for j in np.flatnonzero(np.isinf(h)):
+        h[j] = band(slice(j, j + 1))[0, j]  # finite, and still far above the rest
+    noise = _NOISE * h
+    across = band(slice(witnesses))
+    # A row's own term is known exactly. The witnesses other than itself stand for the rest of the pool.
+    weight = (pool - 1) / np.maximum(witnesses - (np.arange(len(X)) < witnesses), 1)
+    updates, picks = np.empty((n, len(X))), np.empty(n, dtype=np.intp)
+    free, fresh = np.ones((2, len(X)), dtype=bool)
+    update = np.zeros(len(X))
+    for step in range(n):
+        gain = (h**2 + weight * _condition(across, update)) / (1 + h + noise)
+        if not fresh.any():
+            fresh = free.copy()
+        picks[step] = j = np.argmax(np.where(fresh, gain, -1.0))
+        shared, total = band(slice(j, j + 1))[0] - updates[:step, j] @ updates[:step], 1 + h[j] + noise[j]
+        updates[step] = update = shared / np.sqrt(total)
+        h = np.maximum(h - update**2, 0.0)
+        fresh &= h + h[j] - 2 * shared / total > _NEAR * h[j]
+        free[j] = fresh[j] = False
+    return picks
+
+
+@compiled()
+def _condition(across: Array, update: Array) -> Array:
+    """Take the last pick's part out of `across`, and sum each column's squares off the diagonal."""
+    sums = np.zeros(len(update))
+    for i in range(len(across)):
+        row, change = across[i], update[i]
+        row[i] = change * change
+        for j in range(len(row)):
+            row[j] -= change * update[j]
+            sums[j] += row[j] * row[j]
+    return sums

@@ -1,1 +1,0 @@
-"""How far a prediction can be from that of the best model of its class."""

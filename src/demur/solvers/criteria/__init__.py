@@ -1,1 +1,0 @@
-"""Ways to choose a penalty. Each reads a factorisation and makes none."""

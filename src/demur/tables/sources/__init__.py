@@ -1,1 +1,0 @@
-"""Where labelled rows come from: memory or Dask here, and files in `files`."""
