@@ -14,7 +14,7 @@ import pytest
 from commands import rows_of, run, sales, summary
 
 import demur
-from demur.cli import answers, requests
+from demur.cli import batches, inputs, requests
 from demur.cli.app import app
 
 FIT = "fit train.csv --target price --model linear"
@@ -46,7 +46,7 @@ def test_fit_states_its_columns_promise_and_offers(fitted):
 
 
 def test_predict_writes_every_row_with_the_decisions_of_python(monkeypatch):
-    monkeypatch.setattr(answers, "_BATCH_ROWS", 64)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 64)
     written = pd.read_csv(io.StringIO(run("predict model.demur new.csv").stdout), dtype={"ref": str})
     new = sales(300, 1)
     decisions = demur.load("model.demur").decide(new)
@@ -260,8 +260,8 @@ def test_help_has_examples_and_imports_nothing_numerical():
 
 
 def test_ctrl_c_leaves_no_partial_file(monkeypatch):
-    monkeypatch.setattr(answers, "_BATCH_ROWS", 64)
-    encode, before, midway = answers.as_spelled, set(Path().iterdir()), []
+    monkeypatch.setattr(batches, "BATCH_ROWS", 64)
+    encode, before, midway = inputs.as_spelled, set(Path().iterdir()), []
 
     def interrupted(*arguments):
         midway.append(set(Path().iterdir()) - before)
@@ -269,7 +269,7 @@ def test_ctrl_c_leaves_no_partial_file(monkeypatch):
             signal.default_int_handler(signal.SIGINT, None)
         return encode(*arguments)
 
-    monkeypatch.setattr(answers, "as_spelled", interrupted)
+    monkeypatch.setattr(inputs, "as_spelled", interrupted)
     run("predict model.demur new.csv -o out.csv", 130)
     assert midway[-1]
     assert set(Path().iterdir()) == before

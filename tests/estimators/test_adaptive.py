@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import demur
 from demur import AdaptiveRegressor, DemurWarning, KernelRidge, LeastSquares, SelectiveRegressor, backtest
-from demur.estimators.adaptive import stream, tracker
+from demur.estimators.adaptive import tracker
 from demur.promises.ledger import CREDIT, Ledger
 from demur.solvers.rows import Rows
 
@@ -199,7 +199,7 @@ def test_it_carries_on_identically_from_a_file_and_learns_a_new_category(estimat
 
 
 def test_its_file_stops_growing(model, monkeypatch, tmp_path):
-    monkeypatch.setattr(stream, "MOST_KEYS", 5000)
+    monkeypatch.setattr("demur.estimators.adaptive.stream.MOST_KEYS", 5000)
     sizes = []
     for seed in range(1, 4):
         X, y = stream(4000, seed)

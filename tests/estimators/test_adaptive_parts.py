@@ -77,7 +77,7 @@ def test_a_segment_that_goes_bad_stops_alone_and_comes_back():
 
 
 def test_rare_and_new_values_share_one_ledger(monkeypatch):
-    monkeypatch.setattr(terms, "MOST_SEGMENTS", 2)
+    monkeypatch.setattr("demur.estimators.adaptive.window.MOST_SEGMENTS", 2)
     X, y = plant(100, 1)
     X.loc[:9, "site"] = "z"
     ledgers = fitted(each="site").update(X, y).ledgers_

@@ -7,8 +7,7 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.metrics.pairwise import linear_kernel, polynomial_kernel
 
-from demur.solvers.kernels import kernel
-from demur.solvers.kernels.kernel import STATIONARY, Basis, Kernel
+from demur.solvers.kernels.kernel import STATIONARY, Basis, Kernel, evaluate
 from demur.solvers.kernels.length_scales import evidence, tune
 from demur.solvers.rows import Rows
 
@@ -91,4 +90,4 @@ def test_wide_distances_lose_no_digits(offset):
     rng = np.random.default_rng(0)
     Z = offset + rng.normal(size=(90, 70))
     X = np.vstack([Z[:40] + 1e-7 * rng.normal(size=(40, 70)), Z[::-1] + 1])
-    np.testing.assert_allclose(kernel.evaluate(None, X, Z), np.square(X[:, None] - Z).sum(axis=2), rtol=1e-11)
+    np.testing.assert_allclose(evaluate(None, X, Z), np.square(X[:, None] - Z).sum(axis=2), rtol=1e-11)

@@ -15,7 +15,6 @@ from demur import DemurWarning, read_table
 from demur.tables.columns.cells import Table, as_text
 from demur.tables.columns.names import tidy
 from demur.tables.columns.schema import Schema
-from demur.tables.files import records
 from demur.tables.files.read import open_table
 
 COLUMNS = {"flow": [i + 0.5 for i in range(120)], "head": [i % 7 for i in range(120)], "power": [*range(120)]}
@@ -129,7 +128,7 @@ def test_the_rarest_of_very_many_json_fields_are_skipped_with_a_note():
 
 @pytest.mark.parametrize("held", [0, 2**20])
 def test_json_cells_are_spelled_as_any_others(held, monkeypatch):
-    monkeypatch.setattr(records, "_HELD_BYTES", held)
+    monkeypatch.setattr("demur.tables.files.records._HELD_BYTES", held)
     rng = np.random.default_rng(0)
     numbers = [round(rng.normal() * 10.0 ** rng.integers(-8, 18), int(rng.integers(12))) for _ in range(500)]
     for cells in (
@@ -148,7 +147,7 @@ def test_json_cells_are_spelled_as_any_others(held, monkeypatch):
     "late", [{"a": "n/a"}, {"a": 2**62 + 1}, {"b": 3}, {"c": [1, 2]}, {"A": 0.5}, {"a": float("nan")}, {}]
 )
 def test_json_lines_read_alike_by_arrow_and_one_at_a_time(late, monkeypatch):
-    monkeypatch.setattr(records, "CHUNK", 150)
+    monkeypatch.setattr("demur.tables.files.records.CHUNK", 150)
     records = [
         {"a": i / 4, "b": f"2024-01-{1 + i % 28:02}", "c": None, "d": i, "e": i > 9} for i in range(400)
     ]

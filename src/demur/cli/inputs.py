@@ -1,10 +1,12 @@
-"""A command's files: what may be written, and how a table is lined up with a model."""
+"""A command's files: what may be written, how a table is lined up with a model, and writing rows."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,18 +14,19 @@ import pyarrow as pa
 
 import demur
 from demur._utils import Array
+from demur._utils.options import option
 from demur._utils.resources import threaded
-from demur.cli.console import Voice
+from demur.cli.console import Voice, grid
 from demur.cli.options import ModelFile
 from demur.deploy.modelfile.archive import check_replaceable
 from demur.estimators.certified import Certified
 from demur.estimators.decisions import Decisions, holds_decisions
 from demur.estimators.declining import Declining
-from demur.estimators.state import Promising
+from demur.estimators.state import Promising, origin_of
 from demur.evaluation.joining import Joined, split_answers, target_columns
 from demur.promises.shift import POOL_ROWS
 from demur.tables.columns.cells import Table, spelled
-from demur.tables.columns.column import quote
+from demur.tables.columns.column import KINDS, quote
 from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column, fold, listing, tidy
 from demur.tables.columns.roles import MOST_VALUES, read_keys, read_labels
@@ -31,9 +34,10 @@ from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
 from demur.tables.columns.targets import Name, truth_in
 from demur.tables.files import passes
-from demur.tables.files.opened import Layout, OpenFile
+from demur.tables.files.labelled import LabelledFile
+from demur.tables.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.tables.files.read import open_table
-from demur.tables.files.write import SUFFIXES, unguarded
+from demur.tables.files.write import SUFFIXES, check_suffix, unguarded, write_table
 from demur.tables.source import Origin, dropped
 from demur.tables.truth import Truth
 
@@ -243,3 +247,82 @@ def read_pool(
     frame = passes.sample(source, POOL_ROWS)[0]
     tell_notes(voice, path, source.notes)
     return as_spelled(frame, layout)
+
+
+def typing_of(types: SimpleNamespace) -> dict[str, Any]:
+    """The arguments of `LabelledFile` for the flags that type columns."""
+    flags = {kind: getattr(types, "ignore" if kind == "ignored" else kind) for kind in KINDS}
+    return {"kinds": kinds_of(flags), "missing": types.missing or (), "keep_codes": types.keep_codes}
+
+
+def kinds_of(flags: dict[str, list[str] | None]) -> dict[str, str]:
+    """Each column's kind, from the columns given for each kind."""
+    kinds = {fold(name): (name, kind) for kind, names in flags.items() for name in names or ()}
+    for kind, names in flags.items():
+        if twice := [name for name in names or () if kinds[fold(name)][1] != kind]:
+            raise ValueError(f"{twice[0]!r} is given two types. Drop one of the flags.")
+    return dict(kinds.values())
+
+
+def columns_table(schema: Schema, origin: Origin | None) -> str:
+    columns = [replace(t.column, kind="target") for t in (origin.targets if origin else ()) if t.name]
+    cells = [(column.name, column.kind, column.note) for column in (*columns, *schema.columns)]
+    plain = [row for row in cells if row[1:] == ("number", "")]
+    if len(plain) > 20:
+        cells = [row for row in cells if row[1:] != ("number", "")]
+        cells.append((f"{len(plain):,} others", "number", ""))
+    return grid(("column", "read as", "note"), cells, "<<<")
+
+
+def read_training(voice: Voice, path: Path, layout: Layout, columns: dict[str, Any]) -> LabelledFile:
+    """`columns` are the arguments of `LabelledFile` that are not in `layout`."""
+    with voice.working("Reading"):
+        data = demur.LabelledFile(path, **columns, **asdict(layout))
+    sample = data.draw()
+    tell_notes(voice, path, [note for note in data.notes if note not in sample.doubts])
+    voice.note(columns_table(sample.schema, sample.origin))
+    return data
+
+
+def read_rows(voice: Voice, model: Declining, file: Path, layout: Layout) -> tuple[OpenFile, pa.Table]:
+    source = open_for(model.schema_, origin_of(model), file, layout)
+    pool = source.whole()
+    tell_notes(voice, file, source.notes)
+    return source, pool
+
+
+Batch = tuple[pa.Table, dict[str, Array]]
+
+
+def check_rows_output(output: Path | None, inputs: list[Path]) -> None:
+    check_outputs([output], inputs, rows=True)
+    if output:
+        check_suffix(output)
+
+
+def dialect_for(
+    voice: Voice, model: Declining, source: OpenFile, layout: Layout, output: Path | None, keep: bool
+) -> Dialect:
+    """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
+    if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
+        targets = origin.target_names if (origin := origin_of(model)) else []
+        numbers = (column.name for column in model.schema_.columns if column.kind == "number")
+        return Dialect(numbers=frozenset(map(fold, [*numbers, *targets])))
+    dialect = source.own_dialect(layout.decimal)
+    if keep:
+        return dialect
+    traits = {"semicolons": dialect.delimiter == ";", "decimal commas": dialect.decimal == ","}
+    if differences := [trait for trait, holds in traits.items() if holds]:
+        voice.note(
+            f"The input has {' and '.join(differences)}, and the output will not. For a spreadsheet that "
+            f"expects them, add {option('keep_dialect', True)}, or write .xlsx."
+        )
+    return PLAIN
+
+
+def write_rows(voice: Voice, output: Path | None, batches: Iterable[Batch], dialect: Dialect) -> None:
+    """Standard output holds either the rows or the JSON summary."""
+    if output or not voice.as_json:
+        write_table(output, batches, dialect)
+    else:
+        deque(batches, maxlen=0)

@@ -23,6 +23,10 @@ class Status(IntEnum):
     BROKEN = 3
     UNTESTED = 4
 
+    @classmethod
+    def of(cls, verdict: str) -> "Status":
+        return {"kept": cls.OK, "broken": cls.BROKEN, "untested": cls.UNTESTED}[verdict]
+
 
 class Amount(NamedTuple):
     """A number, whether it had a %, and the target that it is for if it was written NAME=NUMBER."""
@@ -247,7 +251,7 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
 
         voice = Voice(as_json, quiet)
         if "trust" in given:
-            given["model"] = ModelFile(given["model"], given.pop("trust"))
+            given["saved"] = ModelFile(given["saved"], given.pop("trust"))
         with warnings.catch_warnings(), spelled_by(as_flag):
             warnings.showwarning = lambda message, *_, **__: voice.warn(str(message))
             warnings.simplefilter("always", UserWarning)
@@ -276,8 +280,8 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
         for options in (*groups.values(), _OUTPUT)
         for name, annotation in options.items()
     ]
-    if "model" in declared:
-        declared["model"] = declared["model"].replace(annotation=_MODEL)
+    if "saved" in declared:
+        declared["saved"] = declared["saved"].replace(annotation=_MODEL)
         shared.append(
             inspect.Parameter("trust", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_TRUST)
         )

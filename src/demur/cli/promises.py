@@ -1,7 +1,6 @@
-"""Stating a model's promise and changing it: `demur show`, `calibrate` and `retarget`."""
+"""A model's columns and its promise, as text."""
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,8 @@ import demur
 from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.inputs import (
     Labelled,
-    check_outputs,
-    load_certified,
-    read_labelled,
-    read_pool,
 )
-from demur.cli.options import ModelFile
 from demur.estimators.certified import Certified
-from demur.estimators.declining import Declining
 from demur.estimators.fitted import Head
 from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.selective import offers_of
@@ -28,27 +21,13 @@ from demur.evaluation.findings import describe, retarget_command
 from demur.promises.policy import UncertifiedWarning
 from demur.promises.promise import Promise, percent
 from demur.promises.segments import PerSegment
-from demur.tables.columns.names import listing
-from demur.tables.columns.schema import Schema
-from demur.tables.files.opened import Layout
-from demur.tables.source import Origin
 
 _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 
 
-def columns_table(schema: Schema, origin: Origin | None) -> str:
-    columns = [replace(t.column, kind="target") for t in (origin.targets if origin else ()) if t.name]
-    cells = [(column.name, column.kind, column.note) for column in (*columns, *schema.columns)]
-    plain = [row for row in cells if row[1:] == ("number", "")]
-    if len(plain) > 20:
-        cells = [row for row in cells if row[1:] != ("number", "")]
-        cells.append((f"{len(plain):,} others", "number", ""))
-    return grid(("column", "read as", "note"), cells, "<<<")
-
-
 def announce(voice: Voice, model: Promising[Any], path: Path) -> Summary:
     """Print the promise and the others on offer, and return all that is known of the model."""
-    summary = _contents(model) | {"promise": terms(model.promise_)}
+    summary = contents(model) | {"promise": terms(model.promise_)}
     if isinstance(model, demur.AdaptiveRegressor):
         voice.say(f"\n{model.promise_}", "bold")
         voice.say(str(model.ledger_))
@@ -123,7 +102,7 @@ def _segments_table(policy: PerSegment) -> str:
     return grid(header, cells[:_SEGMENTS_SHOWN], "<>><") + rest
 
 
-def _contents(model: object) -> Summary:
+def contents(model: object) -> Summary:
     origin, schema = origin_of(model), getattr(model, "schema_", None)
     return {
         "regressor": describe(model),
@@ -139,20 +118,6 @@ def leave_promise_to_announce() -> None:
     warnings.simplefilter("ignore", UncertifiedWarning)
 
 
-def show(voice: Voice, saved: ModelFile) -> Summary:
-    model = demur.load(path := saved.path, trust=saved.trust)
-    origin = origin_of(model)
-    voice.say(describe(model))
-    if origin and origin.target_names and origin.rows:
-        voice.say(f"Predicts {listing(origin.target_names)}, from {count(origin.rows)}.")
-        for note in origin.notes:
-            voice.say(f"  {note}")
-    if isinstance(model, Declining):
-        voice.say("\n" + columns_table(model.schema_, origin))
-    summary = announce(voice, model, path) if isinstance(model, Promising) else _contents(model)
-    return {"model": str(path), "rows": (origin and origin.rows) or None} | summary
-
-
 def recalibrate(
     voice: Voice, model: Certified, rows: Labelled, pool: pa.Table | None, denied: dict[str, bool]
 ) -> None:
@@ -162,52 +127,7 @@ def recalibrate(
         model.calibrate(rows.features, rows.y, **given)
 
 
-def calibrate(
-    voice: Voice,
-    saved: ModelFile,
-    file: Path,
-    layout: Layout,
-    output: Path,
-    target: list[str] | None,
-    group: str | None,
-    copies: bool | None,
-    like: Path | None,
-    denied: dict[str, bool],
-) -> Summary:
-    """`denied` has False for each argument of `calibrate` that the user has turned off."""
-    check_outputs([output], [saved.path, file, like])
-    model = load_certified(saved)
-    if copies is not None:
-        model.set_params(copies=copies)
-    known = model.schema_, model.state_.origin
-    rows = read_labelled(
-        voice, *known, model.state_.names, file, layout, target, False if "groups" in denied else group
-    )
-    recalibrate(voice, model, rows, read_pool(voice, *known, like, layout), denied)
-    return _saved(voice, model, output)
-
-
-def retarget(
-    voice: Voice, saved: ModelFile, target: dict[str, Any], relative: bool | None, output: Path
-) -> Summary:
-    check_outputs([output], [path := saved.path])
-    if not isinstance(model := load_certified(saved), demur.SelectiveRegressor):
-        raise ValueError(
-            f"{path} checks a limit, and no other promise was certified with its own. "
-            "Fit it again with the new terms."
-        )
-    if relative not in (None, model.state_.policies[0].promise.relative):
-        raise ValueError(
-            "This model's tolerance is in the target's units. Drop the %, or fit again with that tolerance."
-            if relative
-            else "This model's tolerance is a share of the true value. Write it with a %, such as 10%."
-        )
-    leave_promise_to_announce()
-    model.retarget(**target)
-    return _saved(voice, model, output)
-
-
-def _saved(voice: Voice, model: Promising[Any], output: Path) -> Summary:
+def save_and_announce(voice: Voice, model: Promising[Any], output: Path) -> Summary:
     demur.save(model, output)
     voice.note(f"Wrote {output}")
     return {"model": str(output)} | announce(voice, model, output)

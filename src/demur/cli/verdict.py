@@ -1,81 +1,34 @@
-"""How a model fared on labelled rows: `demur evaluate` and `compare`, and the report."""
+"""How a model fared on labelled rows, as text and as a report."""
 
 import math
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Literal
 
-import demur
-from demur._utils import Array, Foreign
-from demur.cli.answers import warn_of_drift
-from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import as_labelled, check_outputs, load_certified, read_by, read_joined, read_labelled
-from demur.cli.options import ModelFile, Status
+import numpy as np
+
+from demur.cli.batches import warn_of_drift
+from demur.cli.console import Summary, Voice, grid
+from demur.cli.inputs import (
+    Labelled,
+    read_by,
+)
 from demur.estimators.certified import Certified
 from demur.estimators.state import target_of, terms
 from demur.evaluation.bias import amount
 from demur.evaluation.drift import Drift
 from demur.evaluation.evaluation import Evaluation, evaluation_of
 from demur.evaluation.listing import RowNames
-from demur.evaluation.outcome import Grouping, calibration_rows, falling_short, fresh_rows
+from demur.evaluation.outcome import Grouping, calibration_rows, falling_short
 from demur.promises.checks import Check, floor
 from demur.promises.promise import percent
-from demur.tables.columns.names import find_column
-from demur.tables.columns.roles import keys_in
+from demur.tables.files.labelled import LabelledFile
 from demur.tables.files.opened import Layout
 
 _GROUPS_SHOWN = 30
-_STAND_IN = "labelled.csv"  # in a command, where the rows came from no one file
-STATUS = {"kept": Status.OK, "broken": Status.BROKEN, "untested": Status.UNTESTED}
+STAND_IN = "labelled.csv"  # in a command, where the rows came from no one file
 
 
-def evaluate(
-    voice: Voice,
-    saved: ModelFile,
-    file: Path,
-    layout: Layout,
-    by: str | None = None,
-    report: Path | None = None,
-    target: list[str] | None = None,
-    group: str | Literal[False] | None = None,
-    copies: bool | None = None,
-    truth: Path | None = None,
-    key: str | None = None,
-) -> Summary:
-    check_outputs([report], [saved.path, file, truth])
-    state = (model := load_certified(saved)).state_
-    keys: Array | None
-    if truth and key:
-        joined = read_joined(voice, model, file, truth, key, layout, target)
-        rows, keys = as_labelled(model, joined, file, target, group), joined.keys
-    else:
-        rows = read_labelled(voice, model.schema_, state.origin, state.names, file, layout, target, group)
-        keys = keys_in(rows.frame, key, str(file)) if key else None
-    by = find_column(rows.frame.column_names, by) if by else ""
-    grouping = Grouping.of(read_by(rows.frame, by, layout), by) if by else None
-    names = RowNames(key, keys) if key else RowNames.found_in(rows.features, model.schema_)
-    with voice.working(f"Deciding {count(len(rows.y))}"):
-        copies = model.copies if copies is None else copies
-        fresh = fresh_rows(state, rows.features, rows.y, rows.decisions, grouping, rows.groups, copies)
-        outcome = evaluation_of(
-            model, fresh, rows.target, by, [replace(names, numbers=rows.positions)] * len(fresh)
-        )
-    files = str(saved.path), _STAND_IN if truth or str(file) == "-" else str(file)
-    by_target = {
-        str(name): _tell(voice, evaluation, f"{name}: ", files)
-        for name, evaluation in outcome.targets.items()
-    }
-    summary = {"targets": by_target} if by_target else _tell(voice, outcome, "", files)
-    if report:
-        _write(voice, outcome, report, files, [f"{file.name}: {note}" for note in rows.notes])
-    return summary | {
-        "verdict": outcome.verdict,
-        "status": STATUS[outcome.verdict],
-        "report": report and str(report),
-    }
-
-
-def _tell(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) -> Summary:
+def tell_evaluation(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) -> Summary:
     promise, overall, by = outcome.promise, outcome.overall, outcome.by
     voice.say(f"\n{name}{promise}\n", "bold")
     voice.say(_beside(outcome))
@@ -96,8 +49,8 @@ def _tell(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) 
     voice.say(f"\n{outcome.sentence}", "bold")
     if cause := outcome.cause:
         voice.say(f"The likeliest cause: {cause}\n  {cause.command(*files, outcome.target)}")
-        if files[1] == _STAND_IN:
-            voice.say(f"{_STAND_IN} stands for one table of these rows with their true values.")
+        if files[1] == STAND_IN:
+            voice.say(f"{STAND_IN} stands for one table of these rows with their true values.")
         if cause.refits:
             voice.say(
                 "Add the flags that you fitted with. `demur calibrate` sets the promise again with no refit."
@@ -199,29 +152,30 @@ def report_calibration(
     voice: Voice,
     model: Certified,
     path: Path,
-    features: list[Foreign],
+    data: LabelledFile,
+    fresh: Labelled | None,
     by: str | None,
-    labels: list[Array | None],
+    layout: Layout,
     report: Path,
-    positions: Array | None,
 ) -> None:
-    """Report on the rows that set the promise, whose `features` and `labels` these are for each target."""
-    rows = [
-        calibration_rows(
-            head, head.model.read(table).X, None if column is None else Grouping.of(column, by or "")
-        )
-        for head, table, column in zip(model.state_.heads, features, labels, strict=True)
-    ]
-    target = target_of(model) or ""
-    names = []
-    for head, table in zip(model.state_.heads, features, strict=True):
-        numbers = head.evidence.position if positions is None else positions[head.evidence.position]
-        names.append(replace(RowNames.found_in(table, head.model.schema), numbers=numbers))
-    evaluation = evaluation_of(model, rows, target, by or "", names)
-    _write(voice, evaluation, report, (str(path), _STAND_IN), [])
+    """Report on the rows that set the promise: the `fresh` ones, or else some of the training `data`."""
+    rows, names, batch = [], [], data.draw().batch
+    for head in model.state_.heads:
+        numbers = position = head.evidence.position
+        if fresh:
+            frame, features = fresh.frame.take(position), fresh.features.take(position)
+            numbers = fresh.positions[position]
+        else:
+            frame = data.frame.take(np.searchsorted(data.positions, position))
+            features = batch[np.searchsorted(batch.position, position)].table
+        grouping = Grouping.of(read_by(frame, by, layout), by) if by else None
+        rows.append(calibration_rows(head, head.model.read(features).X, grouping))
+        names.append(replace(RowNames.found_in(features, head.model.schema), numbers=numbers))
+    evaluation = evaluation_of(model, rows, target_of(model) or "", by or "", names)
+    write_report(voice, evaluation, report, (str(path), STAND_IN), [])
 
 
-def _write(
+def write_report(
     voice: Voice, evaluation: Evaluation, report: Path, files: tuple[str, str], notes: list[str]
 ) -> None:
     with voice.working("Drawing the report"):
@@ -229,41 +183,3 @@ def _write(
             report, model_file=files[0], data_file=files[1], notes=notes, warnings=voice.warnings
         )
     voice.note(f"Wrote {report}")
-
-
-def compare(
-    voice: Voice,
-    saved: list[ModelFile],
-    file: Path,
-    layout: Layout,
-    report: Path | None,
-    target: list[str] | None,
-    group: str | Literal[False] | None,
-    copies: bool | None,
-) -> Summary:
-    paths = [one.path for one in saved]
-    check_outputs([report], [*paths, file])
-    # A page is sent to other people, so it has the folders only if they tell the models apart.
-    names = [path.name for path in paths]
-    names = (
-        names
-        if len(set(names)) == len(names)
-        else [f"{place}: {path}" for place, path in enumerate(paths, 1)]
-    )
-    models = {name: load_certified(one) for name, one in zip(names, saved, strict=True)}
-    first = min(models.values(), key=lambda model: not model.state_.origin.names)
-    state = first.state_
-    rows = read_labelled(voice, first.schema_, state.origin, state.names, file, layout, target, group)
-    with voice.working(f"Deciding {count(len(rows.y))}"):
-        result = demur.compare(models, rows.features, rows.y, groups=rows.groups, copies=copies)
-    voice.say(f"\n{result}")
-    for warning in result.warnings:
-        voice.warn(warning)
-    if report:
-        result.to_html(report, warnings=voice.warnings)
-        voice.note(f"Wrote {report}")
-    return {
-        "models": [asdict(score) for score in result.scores],
-        "differences": [asdict(difference) for difference in result.differences],
-        "report": report and str(report),
-    }

@@ -1,16 +1,21 @@
 """The commands that look at rows, and pick some."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from demur.cli.console import Summary, Voice
+import demur
+from demur.cli.console import Summary, Voice, count
 from demur.cli.options import Amount, KeepDialect, ModelFile, Rows, limit_of, promise_option, share_of, table
 from demur.cli.registry import command
+from demur.cli.requests import limit_in
 
 if TYPE_CHECKING:
     from demur.tables.files.opened import Layout
+
+_ROWS_SHOWN = 10
 AtLeast = Annotated[
     list[Amount] | None,
     promise_option("A hit is at least this. NAME=LIMIT names a target.", "LIMIT", limit_of),
@@ -22,24 +27,50 @@ AtMost = Annotated[list[Amount] | None, promise_option("A hit is at most this.",
 def explain(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     file: Annotated[Path, table("Rows")],
-    row: Annotated[
-        list[int] | None, Option(help="A data row, from 1. Repeat it for more.", metavar="N", min=1)
+    rows: Annotated[
+        list[int] | None, Option("--row", help="A data row, from 1. Repeat it for more.", metavar="N", min=1)
     ] = None,
     neighbors: Annotated[int, Option(help="How many similar training rows to list.", metavar="N", min=0)] = 5,
 ) -> Summary:
     """Say what moved a row's prediction and its expected error, and list training rows like it."""
-    from demur.cli import deploying
+    import numpy as np
 
-    return deploying.explain(voice, model, file, layout, row, neighbors)
+    from demur.cli import inputs
+    from demur.estimators.state import Promising
+
+    if not isinstance(model := inputs.load_model(saved), Promising):
+        raise ValueError(
+            f"{saved.path} holds a {type(model).__name__}, which has no expected error to explain."
+        )
+    frame = inputs.read_rows(voice, model, file, layout)[1]
+    if rows and max(rows) > len(frame):
+        raise ValueError(f"{file} has {count(len(frame), 'data row')}, so there is no row {max(rows):,}.")
+    if not rows and len(frame) > _ROWS_SHOWN:
+        voice.note(f"These are the first {_ROWS_SHOWN} of {count(len(frame))}. Choose others with --row.")
+    rows = rows or list(range(1, min(len(frame), _ROWS_SHOWN) + 1))
+    with voice.working(f"Explaining {count(len(rows))}"):
+        explained = model.explain(
+            inputs.as_spelled(frame.take(np.array(rows, dtype=int) - 1), layout), neighbors
+        )
+    summaries = []
+    for place, row in enumerate(rows):
+        for target, explanations in (explained if isinstance(explained, dict) else {None: explained}).items():
+            name = f"Row {row}" if target is None else f"Row {row}, {target}"
+            voice.say(f"\n{name}. {explanations[place].text(first_row=1)}")
+            near = [one._replace(row=one.row + 1)._asdict() for one in explanations[place].neighbors]
+            summaries.append(
+                {"row": row, "target": target} | asdict(explanations[place]) | {"neighbors": near}
+            )
+    return {"rows": summaries}
 
 
 @command("demur suggest model.demur pool.csv -n 20 -o to-measure.csv")
 def suggest(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     file: Annotated[Path, table("Rows that could be labelled")],
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
     at_least: AtLeast = None,
@@ -48,17 +79,33 @@ def suggest(
     keep_dialect: KeepDialect = False,
 ) -> Summary:
     """Pick the rows whose labels would teach the model most or, given a limit, the likeliest hits."""
-    from demur.cli import picking
-    from demur.cli.requests import limit_in
+    import numpy as np
 
-    return picking.suggest(voice, model, file, layout, n, limit_in(at_least, at_most), output, keep_dialect)
+    from demur.cli import inputs
+
+    limit = limit_in(at_least, at_most)
+    inputs.check_rows_output(output, [saved.path, file])
+    model = inputs.load_model(saved)
+    source, pool = inputs.read_rows(voice, model, file, layout)
+    if n > len(pool):
+        raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
+    with voice.working(f"Picking {n:,} of {count(len(pool))}"):
+        picked = np.asarray(demur.suggest(model, inputs.as_spelled(pool, layout), n, **limit))
+    dialect = inputs.dialect_for(voice, model, source, layout, output, keep_dialect)
+    inputs.write_rows(voice, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
+    if output:
+        voice.note(f"Wrote {output}")
+    voice.warn(
+        "These rows are not a random sample. Once labelled they may train a model, but not calibrate it."
+    )
+    return {"output": output and str(output), "pool": len(pool), "pool_rows": (picked + 1).tolist()}
 
 
 @command("demur shortlist model.demur pool.csv --at-least 7.5 --precision 80% -o picks.csv")
 def shortlist(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     file: Annotated[Path, table("Rows to pick from")],
     at_least: AtLeast = None,
     at_most: AtMost = None,
@@ -72,8 +119,29 @@ def shortlist(
 
     With no limit, a hit is a row whose prediction is within the model's tolerance.
     """
-    from demur.cli import picking
-    from demur.cli.requests import limit_in
+    from demur.cli import inputs
 
-    terms = limit_in(at_least, at_most) | {"precision": precision}
-    return picking.shortlist(voice, model, file, layout, terms, output, keep_dialect)
+    limit = limit_in(at_least, at_most)
+    inputs.check_rows_output(output, [saved.path, file])
+    model = inputs.load_certified(saved)
+    source, pool = inputs.read_rows(voice, model, file, layout)
+    with voice.working(f"Screening {count(len(pool))}"):
+        picks = demur.shortlist(model, inputs.as_spelled(pool, layout), **limit, precision=precision)
+    results = {"pool_row": picks.rows + 1, "prediction": picks.prediction, "probability": picks.probability}
+    inputs.write_rows(
+        voice,
+        output,
+        [(pool.take(picks.rows), results)],
+        inputs.dialect_for(voice, model, source, layout, output, keep_dialect),
+    )
+    if output:
+        voice.say(str(picks), "bold")
+        voice.note(f"Wrote {output}")
+    else:
+        voice.note(str(picks))
+    claim = {"text": str(picks), "precision": picks.precision, "exact": picks.exact}
+    return {
+        "output": output and str(output),
+        "pool": len(pool),
+        "pool_rows": (picks.rows + 1).tolist(),
+    } | claim

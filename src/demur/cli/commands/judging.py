@@ -1,13 +1,16 @@
 """The commands that judge a model on labelled rows."""
 
+import shlex
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-from demur.cli.console import Summary, Voice
+import demur
+from demur.cli.console import Summary, Voice, count, grid
 from demur.cli.options import (
     By,
     Copies,
@@ -19,12 +22,14 @@ from demur.cli.options import (
     Order,
     Report,
     Rows,
+    Status,
     Target,
     promise_option,
     rows_or_share,
     table,
 )
 from demur.cli.registry import command
+from demur.cli.requests import estimator_for
 
 if TYPE_CHECKING:
     from demur.tables.files.opened import Layout
@@ -37,7 +42,7 @@ if TYPE_CHECKING:
 def evaluate(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     file: Labelled,
     by: By = None,
     report: Report = None,
@@ -56,18 +61,54 @@ def evaluate(
     """
     if truth and not key:
         raise typer.BadParameter("--truth needs --key, the column that names a row in both tables.")
-    from demur.cli import verdict
+    from demur.cli import inputs, verdict
+    from demur.evaluation.evaluation import evaluation_of
+    from demur.evaluation.listing import RowNames
+    from demur.evaluation.outcome import Grouping, fresh_rows
+    from demur.tables.columns.names import find_column
+    from demur.tables.columns.roles import keys_in
 
-    return verdict.evaluate(
-        voice, model, file, layout, by, report, target, False if no_group else group, copies, truth, key
-    )
+    inputs.check_outputs([report], [saved.path, file, truth])
+    state = (model := inputs.load_certified(saved)).state_
+    grouped: Literal[False] | str | None = False if no_group else group
+    keys: Any
+    if truth and key:
+        joined = inputs.read_joined(voice, model, file, truth, key, layout, target)
+        rows, keys = inputs.as_labelled(model, joined, file, target, grouped), joined.keys
+    else:
+        rows = inputs.read_labelled(
+            voice, model.schema_, state.origin, state.names, file, layout, target, grouped
+        )
+        keys = keys_in(rows.frame, key, str(file)) if key else None
+    by = find_column(rows.frame.column_names, by) if by else ""
+    grouping = Grouping.of(inputs.read_by(rows.frame, by, layout), by) if by else None
+    names = RowNames(key, keys) if key else RowNames.found_in(rows.features, model.schema_)
+    with voice.working(f"Deciding {count(len(rows.y))}"):
+        copies = model.copies if copies is None else copies
+        fresh = fresh_rows(state, rows.features, rows.y, rows.decisions, grouping, rows.groups, copies)
+        outcome = evaluation_of(
+            model, fresh, rows.target, by, [replace(names, numbers=rows.positions)] * len(fresh)
+        )
+    files = str(saved.path), verdict.STAND_IN if truth or str(file) == "-" else str(file)
+    by_target = {
+        str(name): verdict.tell_evaluation(voice, evaluation, f"{name}: ", files)
+        for name, evaluation in outcome.targets.items()
+    }
+    summary = {"targets": by_target} if by_target else verdict.tell_evaluation(voice, outcome, "", files)
+    if report:
+        verdict.write_report(voice, outcome, report, files, [f"{file.name}: {note}" for note in rows.notes])
+    return summary | {
+        "verdict": outcome.verdict,
+        "status": Status.of(outcome.verdict),
+        "report": report and str(report),
+    }
 
 
 @command("demur compare old.demur new.demur labelled.csv --report compared.html")
 def compare(
     voice: Voice,
     layout: "Layout",
-    models: Annotated[
+    paths: Annotated[
         list[Path], Argument(help="Two or more models, the one in use first.", metavar="MODEL...")
     ],
     file: Labelled,
@@ -82,12 +123,40 @@ def compare(
     ] = False,
 ) -> Summary:
     """Set models side by side on the same labelled rows, and say whether they differ by more than chance."""
-    if len(models) < 2:
+    if len(paths) < 2:
         raise typer.BadParameter("Give two models or more, and then the labelled rows.")
-    from demur.cli import verdict
+    from demur.cli import inputs
 
-    saved = [ModelFile(path, trusted) for path in models]
-    return verdict.compare(voice, saved, file, layout, report, target, False if no_group else group, copies)
+    inputs.check_outputs([report], [*paths, file])
+    # A page is sent to other people, so it has the folders only if they tell the models apart.
+    names = [path.name for path in paths]
+    names = (
+        names
+        if len(set(names)) == len(names)
+        else [f"{place}: {path}" for place, path in enumerate(paths, 1)]
+    )
+    models = {
+        name: inputs.load_certified(ModelFile(path, trusted)) for name, path in zip(names, paths, strict=True)
+    }
+    first = min(models.values(), key=lambda model: not model.state_.origin.names)
+    state = first.state_
+    grouped: Literal[False] | str | None = False if no_group else group
+    rows = inputs.read_labelled(
+        voice, first.schema_, state.origin, state.names, file, layout, target, grouped
+    )
+    with voice.working(f"Deciding {count(len(rows.y))}"):
+        result = demur.compare(models, rows.features, rows.y, groups=rows.groups, copies=copies)
+    voice.say(f"\n{result}")
+    for warning in result.warnings:
+        voice.warn(warning)
+    if report:
+        result.to_html(report, warnings=voice.warnings)
+        voice.note(f"Wrote {report}")
+    return {
+        "models": [asdict(score) for score in result.scores],
+        "differences": [asdict(difference) for difference in result.differences],
+        "report": report and str(report),
+    }
 
 
 @command(
@@ -119,11 +188,74 @@ def backtest(
 
     Exits with 3 if the promise broke, and with 4 if there were too few answers to tell.
     """
-    from demur.cli.requests import estimator_for
-
     model = estimator_for(request)
-    from demur.cli import backtesting, training
+    import pyarrow as pa
 
-    columns = {"target": target, "order": order} | training.typing_of(types)
-    pace = {"start": start, "step": step, "delay": delay, "labelled": labelled}
-    return backtesting.backtest(voice, model, file, layout, columns, pace, output, report)
+    from demur.cli import inputs, promises, verdict
+    from demur.estimators.state import ledger_terms, terms
+    from demur.evaluation.listing import verdict_table
+    from demur.tables.files.write import check_suffix, write_table
+
+    inputs.check_outputs([output], [file], rows=True)
+    inputs.check_outputs([report], [file, output])
+    if output:
+        check_suffix(output)
+    data = inputs.read_training(
+        voice, file, layout, {"target": target, "order": order} | inputs.typing_of(types)
+    )
+    promises.leave_promise_to_announce()
+    with voice.working("Replaying"):
+        result = demur.backtest(model, data, start=start, step=step, delay=delay, labelled=labelled)
+    table = result.table
+    if output:
+        write_table(output, [(pa.table(table), {})])
+        voice.note(f"Wrote {output}")
+    periods = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    cells = [
+        (
+            label,
+            f"{period['answered']:.0%}",
+            f"{period['within']:.0%}".replace("nan%", "-"),
+            f"{period['spare']:,}",
+            "paused" if period["paused"] else "",
+        )
+        for label, period in zip(result.labels, periods, strict=True)
+    ]
+    voice.say(f"\n{result.model.promise_}\n", "bold")
+    voice.say(
+        grid((f"from {result.order or 'row'}", "answered", "right", "misses to spare", ""), cells, "<>>><")
+    )
+    if verdicts := verdict_table(result.outcome):
+        voice.say("\n" + verdict.verdicts_grid(verdicts))
+    voice.say(f"\n{result}", "bold")
+    command = _with_adaptive(file.name, target, order, model) if result.cause and not result.adaptive else ""
+    if command:
+        voice.say(
+            "Try a model that learns from each true value, adding your other flags:\n"
+            f"  {_with_adaptive(str(file), target, order, model)}"
+        )
+    for warning in result.outcome.warnings:
+        voice.warn(warning)
+    if report:
+        result.to_html(report, warnings=voice.warnings, command=command)
+        voice.note(f"Wrote {report}")
+    return {
+        "answered": result.answered,
+        "within": result.within,
+        "rows": len(result.y),
+        "verdict": result.verdict,
+        "headline": str(result.judgement),
+        "status": Status.of(result.verdict),
+        "promise": terms(result.model.promise_),
+        "claims": [asdict(check) for check in result.claims],
+        "ledger": ledger_terms(result.ledger),
+        "periods": periods,
+    }
+
+
+def _with_adaptive(file: str, target: str, order: str | None, model: Any) -> str:
+    """The same backtest of an adaptive model. Of the promise it has only the limits."""
+    flags = {"--target": target, "--order": order}
+    flags |= {f"--{name.replace('_', '-')}": model.get_params().get(name) for name in ("at_least", "at_most")}
+    given = [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
+    return shlex.join(["demur", "backtest", file, *given, "--adaptive"])

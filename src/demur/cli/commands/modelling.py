@@ -1,13 +1,17 @@
 """The commands that make a model, or change its promise."""
 
+import shlex
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
-from demur.cli.console import Summary, Voice
+import demur
+from demur.cli.console import Summary, Voice, abruptly, count
 from demur.cli.options import (
     By,
     Copies,
@@ -26,6 +30,7 @@ from demur.cli.options import (
     table,
 )
 from demur.cli.registry import command
+from demur.cli.requests import estimator_for, refuse, tolerance_in
 
 if TYPE_CHECKING:
     from demur.tables.files.opened import Layout
@@ -88,8 +93,6 @@ def fit(
 
     With neither, about 80% of rows are answered.
     """
-    from demur.cli.requests import estimator_for, refuse
-
     if request.holdout and calibration:
         raise typer.BadParameter("--calibration gives the rows that --holdout would set aside. Drop one.")
     if by and not report:
@@ -109,30 +112,74 @@ def fit(
         }
         refuse(given, "does not go with --adaptive, which is calibrated by each row's label as it comes.")
         refuse({"report": report}, "does not go with --adaptive, whose report comes from `demur backtest`.")
-    model = estimator_for(request, copies)
-    from demur.cli import training
+    model: Any = estimator_for(request, copies)
+    from demur.cli import inputs, promises, verdict
+    from demur.estimators.certified import Certified
+    from demur.tables.columns.names import find_column
 
-    columns = {
+    columns: dict[str, Any] = {
         "target": target,
         "groups": group,
         "order": order,
         "sample_weight": weight,
-        "train_only": train_only,
+        "key": key,
     }
-    columns |= training.typing_of(types) | {"scheduler": scheduler, "key": key}
-    denied = {
-        name: False
-        for name, flag in (("order", shuffled), ("groups", no_group and not request.adaptive))
-        if flag
-    }
-    return training.fit(voice, model, file, layout, columns, denied, output, report, by, calibration, like)
+    columns |= inputs.typing_of(types) | {"train_only": train_only, "scheduler": scheduler}
+    denied = _turned_off(order=shuffled, groups=no_group and not request.adaptive)
+    inputs.check_outputs([output, report], [file, calibration, like, train_only])
+    if calibration and calibration.resolve() == file.resolve():
+        raise ValueError("--calibration needs rows that the model is not fitted to. Give another file.")
+    if train_only and train_only.resolve() == file.resolve():
+        raise ValueError("--train-only takes more rows, in a file of their own. Give another file.")
+    data = inputs.read_training(voice, file, layout, columns)
+    sample, by = data.draw(), by and find_column(data.names, by)
+    fresh = (
+        inputs.read_labelled(voice, sample.schema, sample.origin, sample.names, calibration, layout)
+        if calibration
+        else None
+    )
+    pool = inputs.read_pool(voice, sample.schema, sample.origin, like, layout)
+    if fresh:
+        sample.schema.encode(fresh.features)  # to find the file's faults before the long work
+        if sample.whole and not order:
+            model.set_params(calibration="loo")  # so that no training row is set aside as well
+    rows_read = count(sample.total) if sample.whole else f"about {count(sample.total)}"
+    step = f"Fitting {type(model.estimator).__name__} to {rows_read}"
+    # A stream's temporary copy has to be cleared up, so only then does Ctrl-C wait its turn.
+    with voice.working(step), nullcontext() if data.file.spool else abruptly(), warnings.catch_warnings():
+        promises.leave_promise_to_announce()
+        model.fit(data, **denied, **{} if fresh or pool is None else {"like": pool})
+    if fresh:
+        promises.recalibrate(voice, model, fresh, pool, denied)
+    demur.save(model, output)
+    voice.note(f"Wrote {output}")
+    if report:
+        verdict.report_calibration(voice, model, output, data, fresh, by, layout, report)
+    counts = {"rows": sample.total, "dropped": data.total - sample.total}
+    summary = {"model": str(output), **counts, "report": report and str(report)} | promises.announce(
+        voice, model, output
+    )
+    adaptive = not isinstance(model, Certified)
+    if adaptive or any(policy.promise.stretches for policy in model.state_.policies):
+        job = shlex.join([str(file), "--target", sample.target.name, *(["--order", order] if order else [])])
+        voice.note(
+            "\nTo see how it would have fared over time: "
+            f"demur backtest {job}{' --adaptive' if adaptive else ''}"
+        )
+        if not adaptive:
+            voice.note(
+                "For a promise that holds through drift: "
+                f"demur fit {job} --adaptive -o {shlex.quote(str(output))}"
+            )
+        voice.note("Add the flags that you gave here for the model and the promise.")
+    return summary
 
 
 @command("demur calibrate model.demur labelled.csv -o new.demur")
 def calibrate(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     file: Labelled,
     output: NewModel,
     target: Target = None,
@@ -146,12 +193,19 @@ def calibrate(
     shuffled: Shuffled = False,
 ) -> Summary:
     """Set the promise afresh on new labelled rows, with no refit."""
-    from demur.cli import promises
+    from demur.cli import inputs, promises
 
-    denied = {
-        name: False for name, flag in (("groups", no_group), ("like", no_like), ("order", shuffled)) if flag
-    }
-    return promises.calibrate(voice, model, file, layout, output, target, group, copies, like, denied)
+    inputs.check_outputs([output], [saved.path, file, like])
+    model = inputs.load_certified(saved)
+    if copies is not None:
+        model.set_params(copies=copies)
+    known = model.schema_, model.state_.origin
+    rows = inputs.read_labelled(
+        voice, *known, model.state_.names, file, layout, target, False if no_group else group
+    )
+    denied = _turned_off(groups=no_group, like=no_like, order=shuffled)
+    promises.recalibrate(voice, model, rows, inputs.read_pool(voice, *known, like, layout), denied)
+    return promises.save_and_announce(voice, model, output)
 
 
 @command(
@@ -161,41 +215,78 @@ def calibrate(
 def retarget(
     voice: Voice,
     aim: SimpleNamespace,
-    model: ModelFile,
+    saved: ModelFile,
     output: NewModel,
     reliability: Annotated[
         float | None, promise_option("The share of answers within the tolerance.", "R")
     ] = None,
 ) -> Summary:
     """Switch to another of the promises on offer, with no refit."""
-    from demur.cli.requests import tolerance_in
-
     tolerance, relative = tolerance_in(aim)
     if tolerance is None and aim.coverage is None and reliability is None:
         raise typer.BadParameter(
             "Give --tolerance or --coverage, or --reliability. `demur show` lists what is on offer."
         )
-    from demur.cli import promises
+    from demur.cli import inputs, promises
 
-    target = {"tolerance": tolerance, "coverage": aim.coverage, "reliability": reliability}
-    return promises.retarget(voice, model, target, relative, output)
+    inputs.check_outputs([output], [path := saved.path])
+    if not isinstance(model := inputs.load_certified(saved), demur.SelectiveRegressor):
+        raise ValueError(
+            f"{path} checks a limit, and no other promise was certified with its own. "
+            "Fit it again with the new terms."
+        )
+    if relative not in (None, model.state_.policies[0].promise.relative):
+        raise ValueError(
+            "This model's tolerance is in the target's units. Drop the %, or fit again with that tolerance."
+            if relative
+            else "This model's tolerance is a share of the true value. Write it with a %, such as 10%."
+        )
+    promises.leave_promise_to_announce()
+    model.retarget(tolerance=tolerance, coverage=aim.coverage, reliability=reliability)
+    return promises.save_and_announce(voice, model, output)
 
 
 @command("demur show model.demur", "demur show model.demur --json")
-def show(voice: Voice, model: ModelFile) -> Summary:
+def show(voice: Voice, saved: ModelFile) -> Summary:
     """Describe a model: its columns, its promise and the others on offer."""
-    from demur.cli import promises
+    from demur.cli import inputs, promises
+    from demur.estimators.declining import Declining
+    from demur.estimators.state import Promising, origin_of
+    from demur.evaluation.findings import describe
+    from demur.tables.columns.names import listing
 
-    return promises.show(voice, model)
+    model = demur.load(path := saved.path, trust=saved.trust)
+    origin = origin_of(model)
+    voice.say(describe(model))
+    if origin and origin.target_names and origin.rows:
+        voice.say(f"Predicts {listing(origin.target_names)}, from {count(origin.rows)}.")
+        for note in origin.notes:
+            voice.say(f"  {note}")
+    if isinstance(model, Declining):
+        voice.say("\n" + inputs.columns_table(model.schema_, origin))
+    summary = (
+        promises.announce(voice, model, path) if isinstance(model, Promising) else promises.contents(model)
+    )
+    return {"model": str(path), "rows": (origin and origin.rows) or None} | summary
 
 
 @command("demur export model.demur -o model.onnx")
 def export(
     voice: Voice,
-    model: ModelFile,
+    saved: ModelFile,
     output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.", metavar="FILE")],
 ) -> Summary:
     """Write the whole decision as ONNX, to run with no Python."""
-    from demur.cli import deploying
+    from demur.cli import inputs
 
-    return deploying.export(voice, model, output)
+    inputs.check_outputs([output], [saved.path], rows=True)
+    with voice.working("Exporting"):
+        agreement = demur.export(inputs.load_model(saved), output)
+    voice.say(f"Wrote {output}. In ONNX Runtime it decided {agreement:.2%} of the trial rows alike.")
+    voice.note("The file holds training rows. Share it only as you would share the table.")
+    return {"output": str(output), "agreement": agreement}
+
+
+def _turned_off(**flags: bool) -> dict[str, bool]:
+    """False for each of these arguments whose flag was given."""
+    return {name: False for name, flag in flags.items() if flag}

@@ -1,19 +1,32 @@
 """The commands that answer rows, and take their labels."""
 
+import gc
+import ipaddress
+import os
+import socket
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, nullcontext
+from dataclasses import asdict
+from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from demur.cli.console import Summary, Voice
-from demur.cli.options import KeepDialect, ModelFile, Report, Rows, Target, share_of, table
+import demur
+from demur.cli.console import Summary, Voice, count
+from demur.cli.options import KeepDialect, ModelFile, Report, Rows, Status, Target, share_of, table
 from demur.cli.registry import command
 
 if TYPE_CHECKING:
     from demur.cli.watching import Watching
+    from demur.deploy.monitor import Monitor
     from demur.tables.files.opened import Layout
 
+TOKEN = "DEMUR_TOKEN"
+_GRACE = 5  # seconds for requests to finish, once the server is told to stop
 _PANEL = "The store"
 _STORE = "A SQLite file, or a postgresql:// URL."
 Store = Annotated[str, Option(help=f"The record of decisions and labels. {_STORE}", metavar="PATH|URL")]
@@ -66,7 +79,7 @@ def _levels(text: str | None) -> list[float]:
 def predict(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     file: Annotated[Path, table("New rows")],
     output: Rows = None,
     keep_dialect: KeepDialect = False,
@@ -85,9 +98,51 @@ def predict(
     With no -o, they go to standard output as CSV.
     """
     watching, levels = _watching(store, key, measure, no_pause), _levels(quantiles)
-    from demur.cli import answers
+    import numpy as np
 
-    return answers.predict(voice, model, file, layout, output, keep_dialect, watching, levels)
+    from demur.cli import batches, inputs
+    from demur.estimators.state import Promising, origin_of, terms
+
+    inputs.check_rows_output(output, [saved.path, file, *(watching.files if watching else [])])
+    model = inputs.load_promising(saved) if watching or levels else inputs.load_model(saved)
+    source = inputs.open_for(model.schema_, origin_of(model), file, layout)
+    dialect = inputs.dialect_for(voice, model, source, layout, output, keep_dialect)
+    width, tally = (
+        len(source.names) + len(model.schema_.names),
+        batches.Tally(model, voice.as_json and not output),
+    )
+    key = batches.key_in(source.names, model.schema_, watching)
+
+    def decided(monitor: "Monitor | None") -> Iterator[Any]:
+        for frame in source.batches(min(batches.BATCH_ROWS, batches.BATCH_CELLS // width + 1)):
+            X = inputs.as_spelled(frame, layout)
+            # The quantiles come first, so that nothing is recorded if the model has none.
+            spread = batches.quantiles_of(monitor.model if monitor else model, X, levels) if levels else {}
+            decisions, extra = batches.recorded_in(monitor, X, key) if monitor else (model.decide(X), {})
+            if spread:
+                masks = zip(spread, cycle(batches.paused_in(decisions).T), strict=False)
+                spread = {name: np.where(paused, np.nan, spread[name]) for name, paused in masks}
+            tally.add(X, decisions, spread | extra)
+            progress(count(tally.rows))
+            yield frame, decisions.columns_of(batches.RESULTS) | spread | extra
+
+    with watching.monitor(model) if watching else nullcontext() as monitor:
+        with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
+            inputs.write_rows(voice, output, decided(monitor), dialect)
+        standing = monitor and monitor.status(brief=True)
+    inputs.tell_notes(voice, file, source.notes)
+    summary = {"output": output and str(output)} | tally.tell(voice)
+    if output:
+        voice.note(f"Wrote {output}")
+    if standing:
+        summary |= {"verdict": standing.verdict, "paused": standing.paused}
+        if standing.paused or standing.verdict == "broken":
+            voice.warn(f"{standing.headline}. `demur status` says why, and what to do.")
+    if isinstance(model, Promising):
+        voice.note(str(promise := (monitor.model if monitor else model).promise_))
+        drifted = not (standing and standing.paused) and tally.tell_drift(voice)
+        summary |= {"promise": terms(promise), "drift": drifted}
+    return summary
 
 
 @command(
@@ -96,7 +151,7 @@ def predict(
 )
 def serve(
     voice: Voice,
-    model: ModelFile,
+    saved: ModelFile,
     host: Annotated[str, Option(help="The address to listen on.", metavar="ADDRESS")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port; 0 takes a free one.", metavar="N", min=0, max=65535)] = 8000,
     allow_host: Annotated[
@@ -114,25 +169,82 @@ def serve(
 ) -> Summary:
     """Decide rows over HTTP. If DEMUR_TOKEN is set, requests need it. A replaced MODEL is picked up."""
     watching = _watching(store, key, measure, no_pause)
-    from demur.cli import serving
+    from demur._utils import DemurWarning, extras
 
-    return serving.serve(voice, model, (host, port), log, max_bytes, watching, allow_host or [])
+    uvicorn, *_ = (extras.require(module, "serve") for module in ("uvicorn", "fastapi", "prometheus_client"))
+    from demur.deploy.http.app import Settings, app_for
+    from demur.deploy.http.served import Served
+    from demur.deploy.store.log import Log
+
+    if log and log.suffix.lower() != ".jsonl":
+        raise ValueError(f"The log is JSON Lines, so end its name with .jsonl, not as in {log}.")
+    token = os.environ[TOKEN].strip() if TOKEN in os.environ else None
+    if token == "":
+        raise ValueError(f"{TOKEN} is set but empty. Give it a value, or unset it.")
+    served = Served(*saved, watching.monitor if watching else None)
+    with closing(served), _listening(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        loopback = ipaddress.ip_address(address).is_loopback
+        if not token and not loopback:
+            voice.warn(f"Anyone who can reach {address} can use this model. Set {TOKEN} to require a token.")
+        hosts = {name.lower() for name in (*(allow_host or ()), host)} if loopback or allow_host else None
+        settings = Settings(token, max_bytes, Log(log) if log else None, key, hosts)
+        app = app_for(served, settings)
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        voice.note(f"Serving {saved.path} at {url}, with its pages at {url}/{'' if watching else 'docs'}")
+        # The answer to a request names the keys that were left out.
+        warnings.filterwarnings("ignore", "Left out", DemurWarning)
+        config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_GRACE)
+        gc.freeze()  # or each full collection would keep requests waiting while it visits every module
+        uvicorn.Server(config).run([listener])
+    return {}
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise OSError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @command("demur label model.demur measured.csv --store record.db --key sample")
 def label(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     truth: Annotated[Path, Argument(help="A table of keys and true values.", metavar="TRUTH")],
     store: Store,
     key: Annotated[str, Option(help="The column that names each row.", metavar="COLUMN")] = "key",
     target: Target = None,
 ) -> Summary:
     """Give a store the true values of rows that were decided. Another value for a key is a correction."""
-    from demur.cli import labelling
+    from demur.cli import inputs, statuses
+    from demur.cli.watching import Watching
+    from demur.evaluation.joining import true_values
+    from demur.tables.files.read import open_table
 
-    return labelling.label(voice, model, truth, layout, store, key, target)
+    model, source = inputs.load_promising(saved), open_table(truth, layout)
+    frame = inputs.as_spelled(source.whole(), layout)
+    inputs.tell_notes(voice, truth, source.notes)
+    keys, values = true_values(model.state_.origin, frame, key, target)
+    with Watching(store).existing(model) as monitor:
+        with voice.working(f"Recording {count(len(keys), 'label')}"):
+            receipt = monitor.label(keys, values)
+        standing = monitor.status(brief=True)
+        voice.say(
+            f"Recorded {count(receipt.new, 'new label')} and {count(receipt.corrected, 'correction')}. "
+            f"{receipt.repeated:,} had been counted already."
+        )
+        voice.say(f"{standing.headline}. {standing.finding}", "bold")
+        summary = asdict(receipt) | {"unmatched": len(receipt.unmatched)}
+        if standing.paused:
+            summary |= statuses.tell_advice(voice, standing, saved, monitor)
+    return summary | {name: getattr(standing, name) for name in ("verdict", "paused", "answers", "misses")}
 
 
 @command(
@@ -141,7 +253,7 @@ def label(
 )
 def status(
     voice: Voice,
-    model: ModelFile,
+    saved: ModelFile,
     store: Store,
     report: Report = None,
     to_measure: Annotated[
@@ -162,18 +274,46 @@ def status(
     """
     if since_change and not labelled:
         raise typer.BadParameter("--since-change chooses among the labelled rows. Add --labelled FILE.")
-    from demur.cli import standing
+    from demur._utils.files import atomic
+    from demur.cli import inputs, statuses
     from demur.cli.watching import Watching
+    from demur.deploy.status import ledgers
 
-    files = standing.Files(report, to_measure, labelled, since_change)
-    return standing.status(voice, model, Watching(store, pause=not no_pause), files)
+    read = [saved.path, *(watching := Watching(store, pause=not no_pause)).files]
+    inputs.check_outputs([report, to_measure, labelled], read, rows=True)
+    inputs.check_outputs([report], read)
+    for path in (to_measure, labelled):
+        inputs.check_rows_output(path, read)
+    with watching.existing(inputs.load_promising(saved)) as monitor:
+        standing = monitor.status()
+        statuses.tell_status(voice, standing)
+        summary = asdict(standing) | statuses.tell_advice(voice, standing, saved, monitor)
+        if isinstance(model := monitor.model, demur.AdaptiveRegressor):
+            summary |= ledgers(model)
+            for label, ledger in {"": model.ledger_, **model.ledgers_}.items():
+                voice.say(f"{label}: {ledger}" if label else f"\n{ledger}")
+            voice.say(model.state_.follower.outlook)
+        if report:
+            from demur.deploy.status_page import status_page
+
+            with atomic(report) as scratch:
+                scratch.write_bytes(status_page(standing, str(saved.path), monitor.store))
+            voice.note(f"Wrote {report}")
+        if to_measure:
+            statuses.write_stored(voice, to_measure, monitor.to_measure())
+        if labelled:
+            statuses.write_stored(voice, labelled, monitor.labelled(since_change=since_change))
+    if to_measure or labelled:
+        return summary
+    stopped = standing.paused or standing.paused_parts
+    return summary | {"status": Status.BROKEN if stopped else Status.of(standing.verdict)}
 
 
 @command("demur update model.demur answers.csv measured.csv --key sample")
 def update(
     voice: Voice,
     layout: "Layout",
-    model: ModelFile,
+    saved: ModelFile,
     answers: Annotated[
         Path, Argument(help="What `demur predict` wrote, or a folder of that.", metavar="ANSWERS")
     ],
@@ -185,6 +325,37 @@ def update(
     ] = None,
 ) -> Summary:
     """Teach an adaptive model the true values of rows that it decided. None is counted twice."""
-    from demur.cli import labelling
+    import numpy as np
 
-    return labelling.update(voice, model, answers, truth, layout, key, target, output)
+    from demur._utils.files import locked
+    from demur.cli import inputs
+    from demur.deploy.status import ledgers
+    from demur.estimators.state import terms
+
+    inputs.check_outputs([output := output or saved.path], [answers, truth])
+    with locked(output):
+        if not isinstance(model := inputs.load_model(saved), demur.AdaptiveRegressor):
+            raise ValueError(f"{saved.path} is not adaptive. Fit with --adaptive, or use `demur calibrate`.")
+        joined = inputs.read_joined(voice, model, answers, truth, key, layout, target)
+        if joined.decisions is None or joined.decisions.learned is None:
+            raise ValueError(
+                f"{answers} has no 'prediction', 'accepted' and 'learned'. "
+                "Give the file that `demur predict` wrote with this model."
+            )
+        before, first = model.ledger_.rows, np.argsort(joined.decisions.learned, kind="stable")
+        with voice.working(f"Learning from {count(len(first))}"):
+            model.update(
+                joined.X.take(first), joined.y[first], joined.decisions[first], keys=joined.keys[first]
+            )
+        if (new := model.ledger_.rows - before) or output != saved.path:
+            demur.save(model, output)
+            voice.note(f"Wrote {output}")
+    learned, again = f"Learned from {count(new, 'new row')}.", len(first) - new
+    voice.say(f"{learned} {again:,} had been counted already." if again else learned)
+    voice.say(str(model.ledger_), "bold")
+    for part, ledger in model.ledgers_.items():
+        voice.say(f"{part}: {ledger}")
+    paused = (follower := model.state_.follower).paused
+    (voice.warn if paused or follower.paused_parts else voice.say)(follower.outlook)
+    counts = {"learned": new, "repeated": again, "unmatched": joined.unmatched, "paused": paused}
+    return {"model": str(output), **counts, "promise": terms(model.promise_), **ledgers(model)}

@@ -1,11 +1,8 @@
-"""`demur predict`."""
+"""What `demur predict` adds to each batch of rows, and its tally of them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from itertools import cycle
+from collections.abc import Sequence
 from operator import add
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,19 +10,15 @@ import pyarrow as pa
 
 from demur._utils import Array, Foreign
 from demur.cli.console import Summary, Voice, count, grid
-from demur.cli.inputs import as_spelled, load_model, load_promising, open_for, tell_notes
-from demur.cli.options import ModelFile
-from demur.cli.rows_out import Batch, check_rows_output, dialect_for, write_rows
 from demur.cli.watching import Watching
 from demur.estimators.decisions import Decisions, tally
 from demur.estimators.declining import Declining
 from demur.estimators.fitted import Fitted
-from demur.estimators.state import Promising, origin_of, terms
+from demur.estimators.state import Promising
 from demur.evaluation.drift import Drift, drift_by_target
 from demur.tables.columns.names import find_column, fold
 from demur.tables.columns.roles import keys_in
 from demur.tables.columns.schema import Schema
-from demur.tables.files.opened import Layout
 
 if TYPE_CHECKING:
     from demur.deploy.monitor import Monitor
@@ -33,60 +26,10 @@ if TYPE_CHECKING:
 RESULTS = ("verdict", "prediction", "lower", "upper", "accepted", "reason", "probability", "learned")
 _DRIFT_ROWS = 1_000_000  # the first rows, which are tested for drift
 _JSON_ROWS = 1_000_000
-_BATCH_CELLS, _BATCH_ROWS = 2_000_000, 65_536
+BATCH_CELLS, BATCH_ROWS = 2_000_000, 65_536
 
 
-def predict(
-    voice: Voice,
-    saved: ModelFile,
-    file: Path,
-    layout: Layout,
-    output: Path | None,
-    keep_dialect: bool = False,
-    watching: Watching | None = None,
-    levels: Sequence[float] = (),
-) -> Summary:
-    """`levels` are those of the quantiles to write."""
-    check_rows_output(output, [saved.path, file, *(watching.files if watching else [])])
-    model = load_promising(saved) if watching or levels else load_model(saved)
-    source = open_for(model.schema_, origin_of(model), file, layout)
-    dialect = dialect_for(voice, model, source, layout, output, keep_dialect)
-    width, tally = len(source.names) + len(model.schema_.names), _Tally(model, voice.as_json and not output)
-    key = _key_in(source.names, model.schema_, watching)
-
-    def decided(monitor: "Monitor | None") -> Iterator[Batch]:
-        for frame in source.batches(min(_BATCH_ROWS, _BATCH_CELLS // width + 1)):
-            X = as_spelled(frame, layout)
-            # The quantiles come first, so that nothing is recorded if the model has none.
-            spread = _quantiles(monitor.model if monitor else model, X, levels) if levels else {}
-            decisions, extra = _recorded(monitor, X, key) if monitor else (model.decide(X), {})
-            if spread:
-                masks = zip(spread, cycle(_paused(decisions).T), strict=False)
-                spread = {name: np.where(paused, np.nan, spread[name]) for name, paused in masks}
-            tally.add(X, decisions, spread | extra)
-            progress(count(tally.rows))
-            yield frame, decisions.columns_of(RESULTS) | spread | extra
-
-    with watching.monitor(model) if watching else nullcontext() as monitor:
-        with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
-            write_rows(voice, output, decided(monitor), dialect)
-        standing = monitor and monitor.status(brief=True)
-    tell_notes(voice, file, source.notes)
-    summary = {"output": output and str(output)} | tally.tell(voice)
-    if output:
-        voice.note(f"Wrote {output}")
-    if standing:
-        summary |= {"verdict": standing.verdict, "paused": standing.paused}
-        if standing.paused or standing.verdict == "broken":
-            voice.warn(f"{standing.headline}. `demur status` says why, and what to do.")
-    if isinstance(model, Promising):
-        voice.note(str(promise := (monitor.model if monitor else model).promise_))
-        drifted = not (standing and standing.paused) and tally.tell_drift(voice)
-        summary |= {"promise": terms(promise), "drift": drifted}
-    return summary
-
-
-def _key_in(names: list[str], schema: Schema, watching: Watching | None) -> str | None:
+def key_in(names: list[str], schema: Schema, watching: Watching | None) -> str | None:
     if watching is None:
         return None
     from demur.deploy.monitor import key_column
@@ -95,14 +38,14 @@ def _key_in(names: list[str], schema: Schema, watching: Watching | None) -> str 
     return find_column(names, key) if key and (watching.key or key in map(fold, names)) else None
 
 
-def _recorded(monitor: "Monitor", X: pa.Table, key: str | None) -> tuple[Decisions, dict[str, Array]]:
+def recorded_in(monitor: "Monitor", X: pa.Table, key: str | None) -> tuple[Decisions, dict[str, Array]]:
     """The decisions, and the columns that the store adds."""
     with monitor.recording(X, keys_in(X, key, "the rows") if key else None) as recorded:
         made = {} if key else {"key": np.array(recorded.keys, dtype=object)}
         return recorded.decisions, made | {"measure": recorded.measure}
 
 
-def _quantiles(model: Foreign, X: pa.Table, levels: Sequence[float]) -> dict[str, Array]:
+def quantiles_of(model: Foreign, X: pa.Table, levels: Sequence[float]) -> dict[str, Array]:
     """A column for each level, and within that for each target."""
     distributions = model.distribution(X)
     by_prefix = (
@@ -114,13 +57,13 @@ def _quantiles(model: Foreign, X: pa.Table, levels: Sequence[float]) -> dict[str
     return {f"{prefix}q{q:g}": table[:, j] for j, q in enumerate(levels) for prefix, table in values.items()}
 
 
-def _paused(decisions: Decisions) -> Array:
+def paused_in(decisions: Decisions) -> Array:
     """A mask with a column for each target."""
     kinds = np.array([bool(why) and why.kind == "paused" for why in decisions.reason.flat], dtype=bool)
     return kinds.reshape(len(decisions), len(decisions.targets) or 1)
 
 
-class _Tally:
+class Tally:
     """What `predict` has decided so far. If `keeps`, it keeps the decisions too."""
 
     def __init__(self, model: Declining, keeps: bool) -> None:
