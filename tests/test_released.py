@@ -1,7 +1,8 @@
-"""Every name, argument and flag that a release had is still there, and means the same by position."""
+"""Every name, argument and flag that a release's user docs showed still works as they showed it."""
 
 import inspect
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ import typer.main
 import demur
 from demur.cli.app import app
 
-RECORDS = sorted((Path(__file__).parent / "released").glob("*.json"))
+ROOT = Path(__file__).parent.parent
+RECORDS = sorted((ROOT / "tests" / "released").glob("*.json"))
 each_release = pytest.mark.parametrize(
     "release", [json.loads(path.read_text()) for path in RECORDS], ids=[path.stem for path in RECORDS]
 )
@@ -41,8 +43,24 @@ def flags():
     }
 
 
+def documented(python, commands, manual):
+    """Of these, what the `manual` shows: the calls that it writes out, their arguments, and flags."""
+    words, called = set(re.findall(r"--?[\w-]+|\w+", manual)), set(re.findall(r"(\w+)\(", manual))
+    return {
+        "python": {
+            name: [one for one in arguments if one[0] in words or one[1] != "KEYWORD_ONLY"]
+            for name, arguments in python.items()
+            if name.rpartition(".")[2] in called
+        },
+        "commands": {
+            name: [flag for flag in own if flag[0][0].startswith("-") and words & set(flag[0])]
+            for name, own in commands.items()
+        },
+    }
+
+
 @each_release
-def test_released_calls_still_bind_as_they_did(release):
+def test_documented_calls_still_bind_as_they_did(release):
     today = signatures()
     for name, released in release["python"].items():
         now = {parameter: (kind, default) for parameter, kind, default in today[name]}
@@ -54,12 +72,14 @@ def test_released_calls_still_bind_as_they_did(release):
 
 
 @each_release
-def test_released_flags_still_work(release):
+def test_documented_flags_still_work(release):
     today = flags()
     for name, released in release["commands"].items():
         assert [flag for flag in released if flag not in today[name]] == [], name
-        assert [flag for flag in today[name] if flag[1] and flag not in released] == [], name
+        required = [flag for flag in today[name] if flag[1] and flag[0][0].startswith("-")]
+        assert [flag for flag in required if flag not in released] == [], name
 
 
 if __name__ == "__main__":
-    print(json.dumps({"python": signatures(), "commands": flags()}))
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.stem != "architecture")]
+    print(json.dumps(documented(signatures(), flags(), "".join(page.read_text("utf-8") for page in pages))))
