@@ -89,7 +89,7 @@ def _blend(stored: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
 
 
 def _variance(basis: Basis, X: Operand, alpha: float) -> Operand:
-    """As in `kernels.doubt`."""
+    """As in `kernels.kriging`."""
     if basis.kernel.family not in ORDER:
         return -(_kernel(basis, X) ** 4).reduce()
     return _kriged(basis, X, np.full(len(basis), alpha), [], TIE)[1]
