@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from scipy import sparse
 from sklearn.linear_model import Ridge
 from typer.testing import CliRunner
 
@@ -97,6 +98,13 @@ def shaped():
         model = linear().fit(pa.table(columns), y + np.sin(patient))
         return model, {name: cells[:16] for name, cells in columns.items()}
 
+    def words_and_vectors():
+        (X, y), words = rows(70, 8), ["old", "new", "damp", "bright", "small", "tidy", "quiet"]
+        notes = [" ".join(some) for some in np.random.default_rng(0).choice(words, (70, 6))]
+        columns = {"id": list(range(70)), "note": notes, "scan": X.tolist()}
+        model = linear(reliability=0.7).fit(pa.table(columns), y, order=False)
+        return model, {name: cells[:16] for name, cells in columns.items()}
+
     def molecules():
         ends = ("O", "N", "Cl", "C(=O)O", "c1ccccc1", "C#N", "OC", "S")
         smiles = ["CCCC" + end for end in ends]
@@ -118,6 +126,8 @@ def shaped():
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
         "entities": entities,
         "scans": scans,
+        "words-and-vectors": words_and_vectors,
+        "sparse-rows": lambda: (linear().fit(sparse.csr_array(X), y), asked.tolist()),
         "molecules": molecules,
         "few-centres": few_centres,
         "local-scatter": partial(few_centres, demur.SelectiveRegressor),

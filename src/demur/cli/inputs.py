@@ -30,6 +30,7 @@ from demur.tables.columns.column import KINDS, quote
 from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column, fold, listing, tidy
 from demur.tables.columns.roles import MOST_VALUES, read_keys, read_labels
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
 from demur.tables.columns.targets import Name, truth_in
@@ -128,7 +129,7 @@ def read_by(frame: pa.Table, name: str, layout: Layout) -> Array:
     table, labels = Table(frame), read_labels(frame, name)
     cells = table.find(name)
     column = spell(cells, Speller(table, layout.decimal, True)) if len(set(labels)) > MOST_VALUES else None
-    return column.values(cells) if column and column.kind == "number" else labels
+    return column.values(cells) if column and isinstance(column, NumberColumn) else labels
 
 
 def tell_notes(voice: Voice, path: Path, notes: Iterable[str]) -> None:
@@ -265,8 +266,8 @@ def kinds_of(flags: dict[str, list[str] | None]) -> dict[str, str]:
 
 
 def columns_table(schema: Schema, origin: Origin | None) -> str:
-    columns = [replace(t.column, kind="target") for t in (origin.targets if origin else ()) if t.name]
-    cells = [(column.name, column.kind, column.note) for column in (*columns, *schema.columns)]
+    cells = [(t.name, "target", t.column.note) for t in (origin.targets if origin else ()) if t.name]
+    cells += [(column.name, column.kind, column.note) for column in schema.columns]
     plain = [row for row in cells if row[1:] == ("number", "")]
     if len(plain) > 20:
         cells = [row for row in cells if row[1:] != ("number", "")]
@@ -306,7 +307,7 @@ def dialect_for(
     """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
     if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
         targets = origin.target_names if (origin := origin_of(model)) else []
-        numbers = (column.name for column in model.schema_.columns if column.kind == "number")
+        numbers = (column.name for column in model.schema_.columns if isinstance(column, NumberColumn))
         return Dialect(numbers=frozenset(map(fold, [*numbers, *targets])))
     dialect = source.own_dialect(layout.decimal)
     if keep:

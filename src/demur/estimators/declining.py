@@ -13,6 +13,7 @@ from demur.estimators.decisions import Decisions, join
 from demur.regressors.base import ScoredByName
 from demur.tables.batch import Batch, count_rows, take
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.vectors import SparseColumn, VectorColumn
 from demur.tables.frames import as_rows
 from demur.tables.partitions import is_lazy, lazy_call, lazy_columns, no_rows, require
 
@@ -95,7 +96,11 @@ class Declining(Portable, ScoredByName, BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         first, schema = self.schema_.columns[0], self.schema_
-        return first.width if first.width and not schema.named else len(schema.columns)
+        return (
+            first.width
+            if isinstance(first, SparseColumn | VectorColumn) and not schema.named
+            else len(schema.columns)
+        )
 
     @property
     def feature_names_in_(self) -> Array:

@@ -16,7 +16,8 @@ from demur.estimators.model import Model
 from demur.estimators.scores.causes import Examples
 from demur.promises.assessment import Assessment
 from demur.tables.batch import Batch, take
-from demur.tables.columns.column import Column
+from demur.tables.columns.column import CategoryColumn, Column
+from demur.tables.columns.scalars import ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Encoded, Fault
 from demur.tables.frames import alike
@@ -302,11 +303,11 @@ def explained(
 def _main_columns(schema: Schema, examples: Examples) -> list[tuple[Column, Array]]:
     """Those that count most in finding similar rows, if their cells can be told from their features."""
     reach = np.sqrt(np.bincount(schema.sources, examples.reach**2, len(schema.columns)))
-    main = []
+    main: list[tuple[Column, Array]] = []
     for index in np.argsort(-reach, kind="stable").tolist():
         column = schema.columns[index]
         if column.is_shown and (
-            column.kind in ("number", "date") or (column.kind == "category" and column.indicators)
+            isinstance(column, ScalarColumn) or (isinstance(column, CategoryColumn) and column.indicators)
         ):
             main.append((column, np.flatnonzero(schema.sources == index)))
         if len(main) == _COMPARED:

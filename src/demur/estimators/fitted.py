@@ -136,7 +136,9 @@ def model_id(state: State) -> str:
     facts: list[object] = [list(map(str, state.names)), state.learned]
     arrays: list[Array] = []
     for model, policy in zip(state.models, state.policies, strict=True):
-        facts += [[c.name, c.kind, float(c.fill), float(c.reach)] for c in model.schema.columns]
+        facts += [
+            [c.name, c.kind, float(getattr(c, "fill", 0)), float(c.reach)] for c in model.schema.columns
+        ]
         arrays.append(np.ravel(policy.promise.least_reliability))
         arrays.append(np.ravel(policy.promise.coverage))
         arrays.append(np.ravel(getattr(policy.promise, "tolerance", ())))

@@ -11,6 +11,7 @@ from demur.promises.assessment import Assessment
 from demur.solvers.rows import sample_positions
 from demur.tables.batch import Batch
 from demur.tables.columns.column import Column
+from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Encoded
 
@@ -82,7 +83,11 @@ def order_that_matters(model: Model, batch: Batch, index: Array, rows: Assessmen
     if not is_sorted(some.y) and (_depend(errors, _LEVEL) or _move_slowly(rows.prediction, some.X)):
         return np.asarray(batch.position)
     schema, rng = model.schema, np.random.default_rng(seed)
-    dates = [i for i, column in enumerate(schema.columns) if column.kind == "date" and not column.is_constant]
+    dates = [
+        i
+        for i, column in enumerate(schema.columns)
+        if isinstance(column, DateColumn) and not column.is_constant
+    ]
     for feature in np.searchsorted(schema.sources, dates):
         order, level = np.lexsort((rng.random(len(some)), some.X[:, feature])), _LEVEL / len(dates)
         if _depend(errors[order], level) or _follows(
@@ -128,7 +133,7 @@ def _numeric(schema: Schema, batch: Batch) -> Iterator[tuple[Column, Array]]:
     for column, feature in zip(
         schema.columns, np.searchsorted(schema.sources, range(len(schema.columns))), strict=True
     ):
-        if column.kind in ("number", "date"):
+        if isinstance(column, ScalarColumn):
             yield column, batch.X[:, feature]
 
 

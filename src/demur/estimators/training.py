@@ -23,7 +23,7 @@ from demur.solvers.rows import Rows, sample_positions
 from demur.solvers.tobit import Tobit
 from demur.solvers.trees.growth import LEAF
 from demur.tables.batch import Batch
-from demur.tables.columns.column import ENTITY, RELATION
+from demur.tables.columns.column import ENTITY, RELATION, CategoryColumn
 from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
 from demur.tables.link_search import FEWEST_NEW
@@ -164,7 +164,7 @@ def tries_new(link: Link, schema: Schema, clusters: int) -> bool:
     """Whether new clusters are worth trying. A category may be closed to new levels."""
     columns = (schema.columns[i] for i in link.columns)
     return clusters >= FEWEST_NEW and (
-        len(link.columns) > 1 or all(c.open or c.kind != "category" for c in columns)
+        len(link.columns) > 1 or all(not isinstance(c, CategoryColumn) or c.open for c in columns)
     )
 
 

@@ -15,6 +15,8 @@ from demur.evaluation.outcome import Labelled, Outcome, falling_short, ranked
 from demur.promises.checks import Check, drifted
 from demur.promises.promise import percent
 from demur.solvers.rows import sample_positions
+from demur.tables.columns.column import CategoryColumn
+from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.truth import Truth
 
@@ -356,12 +358,16 @@ def _by_feature(matrix: Array, schema: Schema) -> Iterator[_Subset]:
     for index in np.unique(schema.sources)[:_FEATURES].tolist():
         column, features = schema.columns[index], matrix[:, schema.sources == index].T
         name = column.name
-        if column.kind == "category":
+        if isinstance(column, CategoryColumn):
             for level, feature in zip(column.levels[: column.indicators], features, strict=False):
                 yield _Subset("category", f"where {name!r} is {level or 'empty'}", feature == 1, name)
-        elif column.kind in ("number", "date"):
+        elif isinstance(column, ScalarColumn):
             cuts = np.unique(np.quantile(features[0], _CUTS, method="lower"))
-            shown = column.shown(np.floor(cuts)) if column.kind == "date" else map("{:,.5g}".format, cuts)
+            shown = (
+                column.shown(np.floor(cuts))
+                if isinstance(column, DateColumn)
+                else map("{:,.5g}".format, cuts)
+            )
             for cut, text in zip(cuts, shown, strict=True):
                 later = "time" if column.is_clock else "range"
                 yield _Subset(later, f"where {name!r} is above {text}", features[0] > cut)

@@ -19,6 +19,7 @@ from demur.tables.batch import Batch
 from demur.tables.columns.cells import as_text, label
 from demur.tables.columns.names import listing
 from demur.tables.columns.roles import are_amounts, as_key, band_edges, band_names
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
@@ -46,7 +47,9 @@ class Segments:
         if (column := cls.find(each, schema)) is None:
             return cls._banded(PREDICTION, None, prediction)
         described, cells = schema.columns[column], schema.cells(batch.table, column)
-        if described.kind == "number" and are_amounts(described.name, numbers := described.values(cells)):
+        if isinstance(described, NumberColumn) and are_amounts(
+            described.name, numbers := described.values(cells)
+        ):
             return cls._banded(described.name, column, numbers)
         shown = {label(text): text.strip() * bool(label(text)) for text in reversed(cells.distinct[0])}
         values = [
@@ -78,7 +81,7 @@ class Segments:
             return self._band(prediction)
         cells = schema.cells(batch.table, self.column)
         if self.edges is not None:
-            return self._band(schema.columns[self.column].values(cells))
+            return self._band(schema.number(self.column).values(cells))
         texts, codes = cells.distinct
         return np.array([self._codes.get(label(text), UNSEEN) for text in texts], dtype=np.int64)[codes]
 

@@ -20,7 +20,7 @@ from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
 from demur.solvers.linalg.spectrum import Factor, Memo, Solution
 from demur.solvers.rows import ByBlocks, Rows, Sparse, Stream
 from demur.tables.batch import check_weights, count_rows
-from demur.tables.columns.column import Column
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.targets import Name, Target, check_targets, is_several, target_names
 from demur.tables.frames import beside
 from demur.tables.partitions import is_lazy
@@ -156,7 +156,7 @@ class RidgeRegressor(Regressor):
 
     @property
     def _target_readers(self) -> list[Target]:
-        return [Target(Column(str(name), "number")) for name in self._targets.names] if self._targets else []
+        return [Target(NumberColumn(str(name))) for name in self._targets.names] if self._targets else []
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_solution" in vars(self)

@@ -16,9 +16,9 @@ from demur._utils.progress import report
 from demur.solvers.quick import held_out_errors, held_out_ridge, principal_axes, summarised
 from demur.solvers.rows import fingerprints, group_codes, sample_positions
 from demur.tables.batch import Batch
-from demur.tables.columns.column import ENTITY
-from demur.tables.columns.encoding import GAP
+from demur.tables.columns.column import ENTITY, GAP, CategoryColumn
 from demur.tables.columns.infer import as_entity
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.links import (
     Link,
@@ -136,7 +136,7 @@ class _Search:
         fine = tuple(
             i
             for i, c in enumerate(schema.columns)
-            if c.kind == "vector" or (c.kind == "number" and self._distinct[i] > _FEWEST)
+            if c.kind == "vector" or (isinstance(c, NumberColumn) and self._distinct[i] > _FEWEST)
         )
         if not fine or len(self._rows) < 2 * _FEWEST:
             return
@@ -218,7 +218,7 @@ class _Search:
         """The categories whose levels have few rows each, or are the units over again."""
         rows, found = self._rows, []
         for i, column in enumerate(self.schema.columns):
-            if column.kind == "category" and (count := self._distinct[i]) >= _FEWEST:
+            if isinstance(column, CategoryColumn) and (count := self._distinct[i]) >= _FEWEST:
                 in_one_unit = len(np.unique(self._cells[i][rows])) > 0.7 * len(rows) and count < len(
                     self.batch
                 )
@@ -231,8 +231,8 @@ class _Search:
         if len(link.columns) > 1:
             return False
         column, values = self.schema.columns[index := link.columns[0]], self._cells[index]
-        if column.kind != "number" or index in pinned or column.marks or (values % 1).any():
-            return column.kind == "category"
+        if not isinstance(column, NumberColumn) or index in pinned or column.marks or (values % 1).any():
+            return isinstance(column, CategoryColumn)
         return self._says_nothing(link, partition(values[self._rows, None]))
 
     def _says_nothing(self, link: Link, codes: Array) -> bool:

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from demur._utils import Array, Foreign
 from demur.solvers.rows import fingerprints, group_codes, in_single, single_precision
 from demur.tables.batch import Batch
-from demur.tables.columns.encoding import GAP
+from demur.tables.columns.column import GAP
 from demur.tables.columns.names import listing
 from demur.tables.columns.schema import Schema
 

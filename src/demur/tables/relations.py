@@ -10,7 +10,7 @@ from demur._utils.options import option
 from demur.solvers.rows import fingerprints, group_codes
 from demur.tables.batch import Batch
 from demur.tables.columns.cells import label
-from demur.tables.columns.column import ENTITY, checksum
+from demur.tables.columns.column import ENTITY, CategoryColumn, checksum
 from demur.tables.columns.schema import Schema
 from demur.tables.links import Link, SharedValues
 from demur.tables.units import Units, joined, units_of
@@ -253,7 +253,9 @@ def spelling(schema: Schema, batch: Batch) -> tuple[SharedValues, ...]:
         return ()
     groups = group_codes(batch.group)
     for i, column in enumerate(schema.columns):
-        if (column.kind == "category" and len(column.levels) > groups.max()) or column.role == ENTITY:
+        if (
+            isinstance(column, CategoryColumn) and len(column.levels) > groups.max()
+        ) or column.role == ENTITY:
             codes = (link := SharedValues.of(schema, (i,))).codes(schema, batch)
             if np.array_equal(codes, groups):
                 return (link,)

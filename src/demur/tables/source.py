@@ -13,6 +13,7 @@ from demur._utils.options import option
 from demur.tables.batch import Batch, check_weights
 from demur.tables.columns.codes import shown, suspect_codes
 from demur.tables.columns.names import counted, fold, listing
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import (
     Name,
@@ -60,14 +61,14 @@ def notes_on_codes(schema: Schema, batch: Batch, targets: Sequence[Target], give
     """A sentence on each code that was found, and on each number that may be one."""
     coded, suspects = defaultdict[float, list[str]](list), defaultdict[float, list[str]](list)
     for column in (*(target.column for target in targets), *schema.columns):
-        for code in set(column.missing) - set(given):
+        for code in set(column.codes) - set(given):
             coded[code].append(column.name or "y")
     step, firsts = len(batch) // _ROWS + 1, np.searchsorted(schema.sources, range(len(schema.columns)))
     y, names = batch.truth.measured[::step], [target.name or "y" for target in targets]
     numbers = [
         (c.name, batch.X[::step, j])
         for c, j in zip(schema.columns, firsts, strict=True)
-        if c.kind == "number"
+        if isinstance(c, NumberColumn)
     ]
     for name, values in [*zip(names, y.reshape(len(y), -1).T, strict=True), *numbers]:
         for code in suspect_codes(values):

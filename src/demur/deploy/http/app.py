@@ -33,7 +33,8 @@ from demur.deploy.store.log import Log
 from demur.deploy.store.records import target_names
 from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.state import Promising, target_of, terms
-from demur.tables.columns.column import Column
+from demur.tables.columns.column import CategoryColumn, Column
+from demur.tables.columns.scalars import NumberColumn
 
 # What every request passes through: the check of its Host header, the token, and a quiet end.
 
@@ -228,10 +229,10 @@ def _unavailable(_: Request, error: Exception) -> Response:
 
 
 def _described(column: Column) -> Row:
-    entry: Row = {"name": column.name, "kind": column.kind, "gaps": column.gaps}
-    if column.kind == "category":
+    entry: Row = {"name": column.name, "kind": column.kind, "gaps": getattr(column, "gaps", False)}
+    if isinstance(column, CategoryColumn):
         entry["levels"] = [level for level in column.levels if level]
-    if column.kind == "number":
+    if isinstance(column, NumberColumn):
         entry |= {"low": column.low, "high": column.high}
     return entry
 

@@ -99,6 +99,8 @@ _ASSUMPTIONS = {"loo": "the same rows", "order": "the latest rows", "groups": "G
 
 def of_attributes(part: str, attributes: dict[str, Any]) -> Stored:
     """A part of version 2, from the attributes that its object had in one of the first two releases."""
+    if part == "column":  # whose attributes were its fields
+        return Stored(part, attributes)
     known, fields = fields_of(part), dict[str, Any]()
     if "arguments" in known:
         parameters = inspect.signature(PARTS[part].kind).parameters
@@ -206,8 +208,11 @@ _ROLES = {
 
 
 def from_3(part: Stored) -> Stored:
-    if part.name == "column" and part.fields.get("note") in _ROLES:
-        part["role"] = _ROLES[part["note"]]
+    if part.name == "column":  # one part served every kind
+        if part.fields.get("note") in _ROLES:
+            part["role"] = _ROLES[part["note"]]
+        known = fields_of(name := f"{part['kind']}_column")
+        return Stored(name, {field: value for field, value in part.fields.items() if field in known})
     if part.name == "evidence":
         part.fields.pop("held_out", None)
         part["once"] = ("entity",) * ("entities" in part["assumptions"])
@@ -251,7 +256,7 @@ def _add_targets(owners: list[Stored], models: list[Stored], names: tuple[object
     """The schema had a target's codes. Only a file, or a name given in Python, left an origin."""
     origin = owners[0].fields.get("origin") or _part("origin", names=(), rows=0)
     first = origin.fields.get("target")
-    unspelled = [_part("column", name=str(name), kind="number") for name in names or [""]]
+    unspelled = [_part("number_column", name=str(name)) for name in names or [""]]
     targets = []
     for column, model in zip(
         origin.fields.get("targets") or [first] * bool(first) or unspelled, models, strict=True
@@ -261,7 +266,7 @@ def _add_targets(owners: list[Stored], models: list[Stored], names: tuple[object
         targets.append(
             _part(
                 "target",
-                column=Stored("column", column.fields | {"missing": codes}),
+                column=Stored("number_column", column.fields | {"missing": codes}),
                 written=in_file,
                 tick=1.0 if in_file else None,
                 keeps_codes=schema.get("keeps_codes", False),

@@ -13,7 +13,6 @@ from joblib.numpy_pickle_utils import _validate_fileobject_and_memmap
 
 from demur.deploy.modelfile.migrations import PART_OF_CLASS, from_1, of_attributes, restored
 from demur.deploy.modelfile.packing import Stored
-from demur.deploy.modelfile.parts import fields_of
 from demur.solvers.rows import Sparse
 from demur.tables.encoded import Reason
 from demur.tables.frames import Records
@@ -42,7 +41,7 @@ class _StandIn(Stored):
         state = {key: value for key, value in state.items() if key != "_sklearn_version"}
         routing, part = state.pop("_metadata_request", None), _PARTS.get(name)
         stored = from_1(Stored(name, state)) if self.of_release_1 or not part else of_attributes(part, state)
-        if not part or "arguments" not in fields_of(part):
+        if "arguments" not in stored.fields:
             vars(self).update(vars(stored))
             return
         estimator = restored(stored, 2)

@@ -12,7 +12,8 @@ from demur.estimators.certified import Certified
 from demur.estimators.decisions import Decisions
 from demur.estimators.model import Model
 from demur.estimators.state import Promising, terms
-from demur.tables.columns.encoding import GAP
+from demur.tables.columns.column import GAP, CategoryColumn
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.frames import as_rows
 from demur.tables.links import SharedValues
 
@@ -102,7 +103,9 @@ def export(model: Certified, path: str | os.PathLike[str]) -> float:
 
 def _metadata(model: Certified) -> dict[str, object]:
     state = model.state_
-    levels = {column.name: column.levels for column in model.schema_.columns if column.kind == "category"}
+    levels = {
+        column.name: column.levels for column in model.schema_.columns if isinstance(column, CategoryColumn)
+    }
     targets = state.names or state.origin.target_names
     return {"targets": list(targets), "levels": levels, "terms": strict(terms(model.promise_))}
 
@@ -137,7 +140,7 @@ def trial_rows(model: Model) -> dict[str, Array]:
     rate, columns = min(2 / len(schema.columns), 0.4), {}
     for index, column in enumerate(schema.columns):
         features, changed = np.flatnonzero(schema.sources == index), odd & (rng.random(_ROWS) < rate)
-        if column.kind == "number":
+        if isinstance(column, NumberColumn):
             low, high = column.low or 0.0, column.high or 0.0
             values = rng.uniform(low, high, _ROWS) if free[features[0]] else known[rows, features[0]]
             # Whole numbers stay whole, and the rest move a little, so that few rows are training rows.
@@ -151,13 +154,14 @@ def trial_rows(model: Model) -> dict[str, Array]:
                 rng.uniform(2 * low - high, 2 * high - low, 30),
             ]
             columns[column.name] = np.where(changed, rng.choice(strange, _ROWS), values)
-        elif column.numbered:
+        elif isinstance(column, CategoryColumn) and column.numbered:
             numbers = np.array([float(level or "nan") for level in column.levels])
             columns[column.name] = rng.choice(numbers, _ROWS) + 0.5 * changed
         else:
             segments = model.segments.values if model.segments and model.segments.column == index else ("",)
             entities = model.offsets.levels if model.offsets and model.offsets.column == index else ()
-            levels = np.array(column.levels or entities or [str(value) for value in segments], dtype=object)
+            own = column.levels if isinstance(column, CategoryColumn) else ()
+            levels = np.array(own or entities or [str(value) for value in segments], dtype=object)
             hot = features[: len(features) - 2 * column.learned]
             usual = (
                 levels[known[rows][:, hot].argmax(axis=1)]
@@ -170,7 +174,7 @@ def trial_rows(model: Model) -> dict[str, Array]:
     for link in model.links:  # a third of the rows are from known clusters
         if isinstance(link, SharedValues) and link.known is not None:
             values = link.known[rng.integers(len(link.known), size=_ROWS // 3)]
-            for index, own in zip(link.columns, values.T, strict=True):
+            for index, cells in zip(link.columns, values.T, strict=True):
                 if schema.columns[index].kind == "number":
-                    columns[schema.columns[index].name][: len(own)] = np.where(own == GAP, np.nan, own)
+                    columns[schema.columns[index].name][: len(cells)] = np.where(cells == GAP, np.nan, cells)
     return columns

@@ -13,8 +13,8 @@ from demur.deploy.onnx.regressors import squared_distances
 from demur.promises.segments import UNSEEN, Segments
 from demur.tables.columns.cells import label
 from demur.tables.columns.codes import among_codes
-from demur.tables.columns.column import Column, checksum, kind_of_range
-from demur.tables.columns.encoding import GAP
+from demur.tables.columns.column import GAP, CategoryColumn, Column, checksum
+from demur.tables.columns.scalars import NumberColumn, ScalarColumn, kind_of_range
 from demur.tables.columns.schema import Schema
 from demur.tables.frames import Records
 from demur.tables.links import Link, NearCopies, SharedTruth
@@ -51,8 +51,10 @@ class Inputs:
         features, novel = [], defaultdict[str, list[Value]](list)
         for index, column in enumerate(schema.columns):
             if column.features:
-                encoded, faults = (self._category if column.kind == "category" else self._number)(
-                    schema, index
+                encoded, faults = (
+                    self._category(schema, index, column)
+                    if isinstance(column, CategoryColumn)
+                    else self._number(schema, index)
                 )
                 features.append(encoded)
                 for kind, fault in faults.items():
@@ -75,7 +77,7 @@ class Inputs:
         if segments.edges is not None:
             codes = (numbers >= np.r_[-np.inf, segments.edges]).reduce() - 1
         else:
-            column = schema.columns[segments.column or 0]
+            column = schema.number(segments.column or 0)
             values = column.values(
                 schema.cells(_table(schema, column, segments.values), segments.column or 0)
             )
@@ -86,10 +88,9 @@ class Inputs:
         column = schema.columns[index]
         if self._matrix is not None:
             return self._matrix.columns([index])
-        if column.kind not in _PORTABLE or column.marks:
-            what = (
-                f"cells such as {column.marks[0]!r}" if column.marks else _NAMES.get(column.kind, column.kind)
-            )
+        marks = column.marks if isinstance(column, ScalarColumn) else ()
+        if column.kind not in _PORTABLE or marks:
+            what = f"cells such as {marks[0]!r}" if marks else _NAMES.get(column.kind, column.kind)
             raise NotPortableError(
                 f"the {what} in column {column.name!r}", "Give numbers or categories in its place."
             )
@@ -99,12 +100,12 @@ class Inputs:
 
     def _values(self, schema: Schema, index: int) -> Operand:
         values: Operand = self._cells(schema, index, float)
-        missing = schema.columns[index].missing
+        missing = schema.columns[index].codes
         return where(among_codes(values, missing), math.nan, values) if missing else values
 
     def codes(self, schema: Schema, index: int, levels: list[str]) -> Value:
         """Each cell's place among the levels, or −1. A level is known in the usual letter cases."""
-        if schema.columns[index].numbered:
+        if isinstance(column := schema.columns[index], CategoryColumn) and column.numbered:
             numbers = np.array([float(level) if level else GAP for level in levels])
             return self._places(self._filled(self._cells(schema, index, float)), numbers)
         known = {
@@ -140,7 +141,7 @@ class Inputs:
 
     def _as_number(self, schema: Schema, index: int) -> Operand:
         """As `cells_as_numbers`. A level that is new is −1, which no checksum is."""
-        if (column := schema.columns[index]).kind == "category":
+        if isinstance(column := schema.columns[index], CategoryColumn):
             sums = [checksum(label(level)) or GAP for level in column.levels]
             return self.codes(schema, index, list(column.levels)).looked_up(np.array([*sums, -1.0]))
         values: Operand = self._filled(self._values(schema, index))
@@ -155,7 +156,7 @@ class Inputs:
         return self._graph.op("LabelEncoder", values, domain=ML, default_tensor=np.array([UNSEEN]), **tensors)
 
     def _number(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
-        column, values = schema.columns[index], self._values(schema, index)
+        values, column = self._values(schema, index), schema.number(index)
         gap, unreadable = np.isnan(values), np.isinf(values)
         finite, (low, high) = ~(gap | unreadable), column.limits
         faults = {
@@ -165,8 +166,7 @@ class Inputs:
         features = [where(finite, values, column.fill), *([~finite] if column.gaps else [])]
         return stacked(features), faults if column.gaps else faults | {"gap": gap}
 
-    def _category(self, schema: Schema, index: int) -> tuple[Value, dict[str, Value]]:
-        column = schema.columns[index]
+    def _category(self, schema: Schema, index: int, column: CategoryColumn) -> tuple[Value, dict[str, Value]]:
         codes = self.codes(schema, index, list(column.levels))
         # The last row is for a level that is new.
         table = schema.features_of(index, [*column.levels, "\0new"])
@@ -179,7 +179,7 @@ class Inputs:
 
 
 def _takes_numbers(column: Column) -> bool:
-    return column.kind == "number" or column.numbered
+    return isinstance(column, NumberColumn) or (isinstance(column, CategoryColumn) and column.numbered)
 
 
 def _table(schema: Schema, column: Column, values: tuple[str | float, ...]) -> Records:

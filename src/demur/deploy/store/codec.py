@@ -6,7 +6,6 @@ import math
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
 from demur.tables.columns.column import RELATION, Column
 from demur.tables.columns.names import fold
 from demur.tables.columns.roles import as_key
+from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.vectors import as_pairs
 from demur.tables.encoded import Reason
@@ -103,18 +103,15 @@ def _as_given(cells: Cells) -> list[Foreign]:
 
 def _as_read(column: Column, table: Table, cells: Cells) -> list[Foreign]:
     given = _as_given(cells)
-    if cells.numbers is not None or column.kind not in ("number", "date"):
+    if cells.numbers is not None or not isinstance(column, ScalarColumn):
         return given
-    if table.decimal:
-        column = replace(column, decimal=table.decimal, grouped=True)
-    if table.day_first is not None:
-        column = replace(column, day_first=table.day_first)
-    elif column.kind == "date":
+    if isinstance(column, DateColumn) and table.day_first is None:
         return given
+    column = column.respelled(table.decimal, table.day_first)
     values = column.values(cells)
     for row in np.flatnonzero(np.isfinite(values) & (column.marked(cells) < 0)).tolist():
         given[row] = value = float(values[row])
-        if column.kind == "date":
+        if isinstance(column, DateColumn):
             given[row] = _zoned(date_text(value)) if column.zoned else date_text(value)
     return given
 

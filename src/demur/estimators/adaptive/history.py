@@ -13,6 +13,7 @@ from demur.tables.batch import Batch, take
 from demur.tables.columns.cells import Cells
 from demur.tables.columns.column import Column
 from demur.tables.columns.dates import as_moment
+from demur.tables.columns.scalars import DateColumn, NumberColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.vectors import as_pairs
 from demur.tables.frames import stacked
@@ -46,7 +47,7 @@ class Kept:
         import pyarrow as pa
 
         def array(column: Column, content: Array) -> "pa.Array":
-            if content.dtype == object or column.kind != "date":
+            if content.dtype == object or not isinstance(column, DateColumn):
                 return pa.array(content, pa.string() if content.dtype == object else None)
             gaps = np.isnan(content)
             ticks = np.round(np.where(gaps, 0, content) * 864e8).astype(np.int64)
@@ -60,10 +61,15 @@ class Kept:
 def _content(column: Column, cells: Cells) -> Array:
     if cells.sparse is not None:
         return np.array(as_pairs(cells.sparse), dtype=object)
-    if column.zone and cells.offsets is not None and "/" not in column.zone:
+    if (
+        isinstance(column, DateColumn)
+        and column.zone
+        and cells.offsets is not None
+        and "/" not in column.zone
+    ):
         return _zoned_texts(np.asarray(cells.numbers), cells.offsets)  # its own clock counts
-    numbers = cells.plain if column.kind == "number" and column.decimal == "." else cells.numbers
-    compact = column.kind == "date" and not cells.dated
+    numbers = cells.plain if isinstance(column, NumberColumn) and column.decimal == "." else cells.numbers
+    compact = isinstance(column, DateColumn) and not cells.dated
     numbers = numbers if cells.codes is None else cells.codes
     return (
         _texts(cells) if numbers is None or column.kind in ("category", "text") or compact else numbers.copy()
@@ -89,9 +95,9 @@ def _joined(column: Column, *contents: Array) -> Array:
 
 
 def _as_texts(column: Column, numbers: Array) -> Array:
-    if column.zoned:
+    if isinstance(column, DateColumn) and column.zoned:
         return _zoned_texts(numbers, np.zeros(len(numbers)))
-    return _texts(Cells(column.name, numbers, column.kind == "date"))
+    return _texts(Cells(column.name, numbers, isinstance(column, DateColumn)))
 
 
 # The latest labelled rows, on which a model is refitted.

@@ -12,6 +12,7 @@ from demur.regressors.base import Signals
 from demur.solvers.trees.boosting import boost
 from demur.solvers.trees.forest import Forest
 from demur.tables.batch import Batch
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.schema import Schema
 
 Directions = tuple[tuple[str | int, int], ...]
@@ -66,7 +67,7 @@ class MonotoneLearner:
         schema.require_features()
         for name, _ in self.directions:
             column = schema.columns[schema.position(name)]
-            if column.kind != "number" or column.role or column.width:
+            if not isinstance(column, NumberColumn) or column.role:
                 raise ValueError(
                     f"{option('monotone')} takes columns of plain numbers, and {column.name!r} is not one."
                 )

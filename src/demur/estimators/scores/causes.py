@@ -15,7 +15,8 @@ from demur.solvers.rows import sample_positions
 from demur.solvers.trees.forest import Grid
 from demur.tables.batch import Batch, take
 from demur.tables.columns.cells import date_text
-from demur.tables.columns.column import Column
+from demur.tables.columns.column import CategoryColumn, Column
+from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason
 
@@ -178,12 +179,12 @@ class Examples:
     def cells(self, column: Column, features: Array, rows: Array) -> list[str]:
         """One column of some examples as text, from its `features`. "≈" marks a coarse number."""
         values = self.low[features] + self.step[features] * self.codes[np.ix_(rows, features)]
-        if column.kind == "category":
+        if isinstance(column, CategoryColumn):
             levels = [level or "(empty)" for level in column.levels[: column.indicators]]
             flags = np.c_[values[:, : len(levels)], np.full(len(rows), 0.5)]
             return [(*levels, "(other)")[place] for place in flags.argmax(axis=1)]
         step = float(self.step[features[0]])
-        if column.kind == "date":
+        if isinstance(column, DateColumn):
             texts = [date_text(math.floor(days + step / 2)) for days in values[:, 0]]
         else:
             digits = math.floor(-math.log10(step))
@@ -192,7 +193,7 @@ class Examples:
                 for value in values[:, 0].tolist()
             ]
         texts = [f"≈{text}" for text in texts] if step > 1 else texts
-        if column.gaps:
+        if isinstance(column, ScalarColumn) and column.gaps:
             empty = values[:, column.features.index(f"{column.name} (empty)")] > 0.5
             texts = ["(empty)" if gap else text for gap, text in zip(empty, texts, strict=True)]
         return texts

@@ -8,9 +8,10 @@ import numpy as np
 
 from demur._utils import Array
 from demur.tables.columns.cells import Cells, Sequences, Table, is_missing
-from demur.tables.columns.column import Column, quote
+from demur.tables.columns.column import quote
 from demur.tables.columns.names import fold, listing
 from demur.tables.columns.numbers import parse_number
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.truth import Truth
 
 # For each relation, the side on which the value lies, and whether the limit itself is ruled out.
@@ -86,7 +87,7 @@ def _may_be_relations(table: Table, position: int) -> bool:
     )
 
 
-def without_qualifier(column: Column, cells: Cells) -> Column:
+def without_qualifier(column: NumberColumn, cells: Cells) -> NumberColumn:
     """`32 U` means not detected at 32. U is a unit only if every number has it, and they are many."""
     if column.unit not in _UNDETECTED:
         return column
@@ -94,7 +95,7 @@ def without_qualifier(column: Column, cells: Cells) -> Column:
     return column if set(units) == {column.unit} and len(units) > 3 else replace(column, unit="", note="")
 
 
-def read_truth(cells: Cells, column: Column) -> Truth:
+def read_truth(cells: Cells, column: NumberColumn) -> Truth:
     """A target's cells: NaN for a gap, and infinite where unreadable.
 
     A word such as "<LOD" gives no limit, so the least value measured in training stands for it.
@@ -116,7 +117,7 @@ def _ends(values: Array) -> tuple[float, float]:
 
 
 def _limit(
-    text: str, column: Column, low: float | None, high: float | None
+    text: str, column: NumberColumn, low: float | None, high: float | None
 ) -> tuple[float, tuple[int, bool]]:
     word = fold(text := _as_signed(text.strip()))
     if _EITHER.fullmatch(word):

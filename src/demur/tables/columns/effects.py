@@ -19,9 +19,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 from demur._utils import Array
 from demur.solvers.rows import folds, others
 from demur.tables.columns.cells import Cells, label
-from demur.tables.columns.column import Column
+from demur.tables.columns.column import Column, checksum
 from demur.tables.columns.names import fold
 from demur.tables.columns.vectors import among, matrix_of
+from demur.tables.encoded import BadCells
 
 # Cutting text into words, in any script.
 
@@ -57,6 +58,28 @@ _WORD = re.compile(r"\w+")
 _MOST_TERMS, _MOST_REPEATS = 2**18, 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class TextColumn(Column):
+    """Free text. Unless it is `learned`, it is only for a user's own estimator. No cell is unfamiliar."""
+
+    edition: int = 0
+    fill: float = 0.0  # part of the id of a model from an earlier release
+
+    kind = "text"
+
+    def own_features(self) -> list[str]:
+        return [self.name]
+
+    def encode(self, cells: Cells, out: Array) -> list[BadCells]:
+        out[0] = self.identity(cells)[:, 0]
+        return []
+
+    def identity(self, cells: Cells) -> Array:
+        """A text's length, with a fraction that tells it from other texts, which are no copies of it."""
+        texts, codes = cells.distinct
+        return np.array([len(text) + checksum(text) / 2**32 for text in texts])[codes, None]
+
+
 def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
     """A row for each cell, with a column for each 32-bit hash of a level, a word or a pair of words."""
     if column.kind == "sparse":
@@ -75,7 +98,7 @@ def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
 
 def _terms(column: Column, text: str) -> dict[str, int]:
     """How much each term of a cell counts."""
-    if column.kind == "category":
+    if not isinstance(column, TextColumn):
         return {label(text): 1}
     words = pieces(text) if column.edition else _WORD.findall(fold(text))
     counts = Counter([*words, *map(" ".join, pairwise(words))])

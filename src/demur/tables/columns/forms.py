@@ -18,11 +18,12 @@ import numpy as np
 from demur._utils import Foreign
 from demur.tables.columns.cells import SEQUENCES, Cells, as_text, is_missing, is_molecule, label
 from demur.tables.columns.codes import among_codes
-from demur.tables.columns.column import Column, Form
+from demur.tables.columns.column import CategoryColumn, Column, Form
 from demur.tables.columns.dates import OWN, as_moment, as_tzinfo, local_times, offsets_in
 from demur.tables.columns.molecules import as_molecule
 from demur.tables.columns.numbers import DIGITS, form
-from demur.tables.columns.vectors import stacked_vectors
+from demur.tables.columns.scalars import DateColumn, NumberColumn, ScalarColumn
+from demur.tables.columns.vectors import VectorColumn, stacked_vectors
 from demur.tables.frames import is_gap
 
 _TYPES: dict[str, Any] = {
@@ -56,34 +57,38 @@ def with_form(column: Column, cells: Cells) -> Column:
         return replace(column, form=None)
     nulls = {type(cell) for cell in cells.objects if type(cell) is not str and is_gap(cell)}
     learned = Form(held, nones=nulls == {type(None)})
-    if held in _NUMERIC and column.missing and cells.numbers is not None:
-        coded = cells.numbers[among_codes(cells.numbers, column.missing)]
+    if held in _NUMERIC and column.codes and cells.numbers is not None:
+        coded = cells.numbers[among_codes(cells.numbers, column.codes)]
         if len(coded) and not np.isnan(cells.numbers).any():
             learned = replace(learned, gap=as_text(coded[0]))
     if held == "text":
         counts = Counter(cell for cell in cells.objects if isinstance(cell, str))
         texts = [text for text, _ in counts.most_common()]
-        gaps = (text for text in texts if (not label(text) if column.levels else is_missing(text)))
+        gaps = (
+            text
+            for text in texts
+            if (not label(text) if isinstance(column, CategoryColumn) else is_missing(text))
+        )
         learned = replace(learned, gap=None if nulls else next(gaps, None), spellings=_odd(column, texts))
-    if column.kind == "date" and held != "date":
+    if isinstance(column, DateColumn) and held != "date":
         zone = "" if column.zone == OWN else column.zone
         learned = replace(learned, pattern=zone if held == "datetime" else _date_format(column, cells))
         if held == "text":
             read = np.flatnonzero(np.isfinite(column.values(cells)))
             learned = replace(learned, spellings=tuple(cells[row] for row in read[:1].tolist()))
-    if column.kind == "number" and held == "text":
+    if isinstance(column, NumberColumn) and held == "text":
         read = np.flatnonzero(np.isfinite(column.values(cells)) & (column.marked(cells) < 0))
         learned = replace(learned, pattern=cells[int(read[0])] if len(read) else "")
     return replace(column, form=learned)
 
 
 def _odd(column: Column, texts: list[str]) -> tuple[str, ...]:
-    levels = set(column.levels)
+    levels = set(column.levels if isinstance(column, CategoryColumn) else ())
     odd = {label(text) for text in texts if text not in levels} if levels else ()
     return tuple(text for text in texts if label(text) in odd) if odd else ()
 
 
-def _date_format(column: Column, cells: Cells) -> str:
+def _date_format(column: DateColumn, cells: Cells) -> str:
     """The format that gives back the training cells, or ""."""
     some = Cells(cells.name, [cells[row] for row in range(0, len(cells), len(cells) // 50 + 1)])
     read = zip(range(len(some)), column.values(some).tolist(), column.offsets(some).tolist(), strict=True)
@@ -120,16 +125,16 @@ def as_trained(column: Column, cells: Cells) -> list[Foreign] | None:
     if (trained := column.form) is None or not len(cells):
         return None
     held = type_of(cells)
-    if column.kind == "category":
+    if isinstance(column, CategoryColumn):
         retyped = _levels(column, trained, cells)
-    elif trained.type == "text" and column.kind in ("number", "date"):
+    elif trained.type == "text" and isinstance(column, ScalarColumn):
         retyped = _texts(column, trained, cells, held == "text")
     elif _needs_nothing(column, trained, cells, held):
         return None
-    elif column.kind in ("number", "date"):
+    elif isinstance(column, ScalarColumn):
         retyped = [_typed(column, trained, value) for value in column.values(cells).tolist()]
-    elif trained.type == "vector":
-        retyped = [v if np.isfinite(v[0]) else None for v in stacked_vectors(cells, column.width or 1)]
+    elif isinstance(column, VectorColumn) and trained.type == "vector":
+        retyped = [v if np.isfinite(v[0]) else None for v in stacked_vectors(cells, column.width)]
         return [None if vector is None else vector.tolist() for vector in retyped]
     else:
         texts = [cells[row] for row in range(len(cells))]
@@ -148,22 +153,22 @@ def _same(ours: object, given: object) -> bool:
 
 
 def _needs_nothing(column: Column, trained: Form, cells: Cells, held: str) -> bool:
-    if trained.type == "datetime" and cells.zoned and column.zone != OWN:
+    if isinstance(column, DateColumn) and trained.type == "datetime" and cells.zoned and column.zone != OWN:
         return cells.zone == (trained.pattern or "UTC") or _same_clock(column, cells)
     if cells.numbers is None or held not in _NUMERIC or trained.type not in _NUMERIC:
         return held == trained.type
-    gaps = np.isnan(cells.numbers) if trained.gap else among_codes(cells.numbers, column.missing)
+    gaps = np.isnan(cells.numbers) if trained.gap else among_codes(cells.numbers, column.codes)
     whole = trained.type == "integer" and held == "float" and not (cells.numbers % 1).any()
-    return not (whole or (column.missing and gaps.any()))
+    return not (whole or (column.codes and gaps.any()))
 
 
-def _same_clock(column: Column, cells: Cells) -> bool:
+def _same_clock(column: DateColumn, cells: Cells) -> bool:
     assert cells.numbers is not None
     known = np.isfinite(cells.numbers)
     return np.allclose(offsets_in(column.zone, cells.numbers[known]), column.offsets(cells)[known])
 
 
-def _levels(column: Column, trained: Form, cells: Cells) -> list[Foreign]:
+def _levels(column: CategoryColumn, trained: Form, cells: Cells) -> list[Foreign]:
     """A spelling that training had is kept. A new level is left as it is."""
     seen = set(trained.spellings)
     usual = {label(text): text for text in (*column.levels, *reversed(trained.spellings))}
@@ -193,14 +198,14 @@ _FROM_TEXT: dict[str, Any] = {
 }
 
 
-def _texts(column: Column, trained: Form, cells: Cells, are_texts: bool) -> list[Foreign]:
+def _texts(column: ScalarColumn, trained: Form, cells: Cells, are_texts: bool) -> list[Foreign]:
     """Numbers or dates that were text in training. Marks, and cells that cannot be read, are left alone."""
     values, marked = column.values(cells).tolist(), (column.marked(cells) >= 0).tolist()
-    offsets = column.offsets(cells) if column.kind == "date" else np.zeros(len(cells))
-    if column.zoned:
+    offsets = column.offsets(cells) if isinstance(column, DateColumn) else np.zeros(len(cells))
+    if isinstance(column, DateColumn) and column.zoned:
         instants = np.nan_to_num(values, posinf=0)
         offsets = local_times(column.zone, instants, offsets) - instants if column.zone else instants * 0
-    other_mark, respelled = "," if column.decimal == "." else ".", list[str | None]()
+    respelled = list[str | None]()
     for row, value in enumerate(values):
         text = cells[row]
         if math.isnan(value) and not marked[row]:
@@ -208,17 +213,16 @@ def _texts(column: Column, trained: Form, cells: Cells, are_texts: bool) -> list
             respelled.append(text if kept or not is_missing(text) else trained.gap)
         elif marked[row] or math.isinf(value) or not trained.pattern:
             respelled.append(text)
-        elif column.kind == "date":
+        elif isinstance(column, DateColumn):
             moment = as_moment(value, offsets[row])
             written = _written(text, trained.pattern)
             as_wanted = written and written == moment and written.utcoffset() == moment.utcoffset()
             respelled.append(_cased(text if as_wanted else moment.strftime(trained.pattern), trained))
-        elif are_texts and form(text) == form(trained.pattern) and (column.grouped or other_mark not in text):
-            respelled.append(text)
-        else:
-            respelled.append(
-                _like(trained.pattern, value * 100 if column.unit == "%" else value, column.decimal)
-            )
+        elif isinstance(column, NumberColumn):
+            marks_agree = column.grouped or ("," if column.decimal == "." else ".") not in text
+            as_wanted = are_texts and form(text) == form(trained.pattern) and marks_agree
+            value = value * 100 if column.unit == "%" else value
+            respelled.append(text if as_wanted else _like(trained.pattern, value, column.decimal))
     return respelled
 
 
@@ -237,7 +241,7 @@ def _typed(column: Column, trained: Form, value: float) -> object:
         if trained.gap is None or math.isinf(value):
             return None
         value = float(trained.gap)
-    elif column.kind == "date":
+    elif isinstance(column, DateColumn):
         moment = as_moment(value, 0.0 if column.zoned else math.nan)
         if trained.type in _NUMERIC:
             return int(moment.strftime(trained.pattern or "%Y%m%d"))

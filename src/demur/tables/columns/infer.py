@@ -11,8 +11,8 @@ import numpy as np
 
 from demur._utils import Array, extras
 from demur._utils.options import option
-from demur.tables.columns import molecules, vectors
-from demur.tables.columns.cells import RAGGED, Cells, is_missing, is_molecule, label
+from demur.tables.columns import molecules
+from demur.tables.columns.cells import Cells, is_missing, is_molecule
 from demur.tables.columns.censoring import are_relations, qualifies
 from demur.tables.columns.codes import certain_codes, likely_codes, shown
 from demur.tables.columns.column import (
@@ -22,16 +22,20 @@ from demur.tables.columns.column import (
     IDENTIFIER,
     MAX_LEVELS,
     RELATION,
+    CategoryColumn,
     Column,
+    IgnoredColumn,
+    count_levels,
     quote,
 )
 from demur.tables.columns.dates import find_zone, parse_date
-from demur.tables.columns.effects import count_words
+from demur.tables.columns.effects import TextColumn, count_words
 from demur.tables.columns.forms import with_form
-from demur.tables.columns.names import counted
-from demur.tables.columns.numbers import attached_word, find_marks, parse_number, unbounded
+from demur.tables.columns.molecules import MoleculeColumn
+from demur.tables.columns.numbers import attached_word, parse_number, unbounded
+from demur.tables.columns.scalars import DateColumn, NumberColumn, ScalarColumn
 from demur.tables.columns.spelling import Speller, parsed, present
-from demur.tables.columns.vectors import common_length, stacked_vectors
+from demur.tables.columns.vectors import COLUMN, SparseColumn, VectorColumn, common_length
 
 # Columns that an export or a database added, and that say nothing of a row but where it stood.
 
@@ -123,36 +127,36 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
     """
     speller, named = context.speller, bool(context.names)
     if kind is None and not is_internal(cells.name) and (length := common_length(cells)):
-        return _vector(cells, length)
+        return VectorColumn.learn(cells, length)
     if are_relations(cells) and not qualifies(cells.name, context.names):
-        return Column(cells.name, "ignored", "says which true values are limits", role=RELATION)
+        return IgnoredColumn(cells.name, "says which true values are limits", role=RELATION)
     if kind is None and is_internal(cells.name):
-        return Column(cells.name, "ignored", "a library's own index")
+        return IgnoredColumn(cells.name, "a library's own index")
     if kind is None and unnamed and 0 < 10 * sum(present(cells).values()) < len(cells):
-        return Column(cells.name, "ignored", "no name, and few values")
+        return IgnoredColumn(cells.name, "no name, and few values")
     if kind is None and are_separators(cells):
-        return Column(cells.name, "ignored", "only stray separators")
+        return IgnoredColumn(cells.name, "only stray separators")
     if kind == "ignored":
-        return Column(cells.name, "ignored", "left out as asked")
-    if cells.sparse is not None or cells.name == vectors.COLUMN:
-        return _sparse(cells)
+        return IgnoredColumn(cells.name, "left out as asked")
+    if cells.sparse is not None or cells.name == COLUMN:
+        return SparseColumn.learn(cells)
     if kind == "text":
         return _text(cells)
     if kind == "molecule" or (kind is None and _are_molecules(cells)):
         if kind or molecules.available():
-            return _molecule(cells)
-        return Column(cells.name, "ignored", f"SMILES, which need RDKit. {extras.install('chem')}")
+            return MoleculeColumn.learn(cells)
+        return IgnoredColumn(cells.name, f"SMILES, which need RDKit. {extras.install('chem')}")
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
     if kind is None and named and column:
         column = _as_named(column, cells, speller)
     if column is None:
-        return _category(cells, asked=kind is not None)
+        return _category(cells) if kind is None else CategoryColumn.learn(cells)
     values = column.values(cells)
-    if column.zoned:
+    if isinstance(column, DateColumn) and column.zoned:
         column = replace(column, zone=find_zone(values, column.offsets(cells), cells.zone))
-    if column.kind == "number":
+    if isinstance(column, NumberColumn):
         if not kind and named and is_named_as_id(cells.name) and _are_recurring_ids(values):
-            return _category(cells, asked=True)
+            return CategoryColumn.learn(cells)
         if (column := _with_codes(column, values, context)).missing:
             values = column.values(cells)
     known = values[np.isfinite(values)]
@@ -162,39 +166,45 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
             f"Column {cells.name!r} has no {kind}s, only the likes of {example}. "
             f"Drop {option('kinds', kind)}."
         )
-    if (column := with_marks(column, cells, values)).marks:
+    if (column := column.with_marks(cells, values)).marks:
         if kind is None and _are_labels(column, cells, known):
-            return _category(cells, asked=False)
+            return _category(cells)
         values = column.values(cells)
     if kind is None and named:
         if not known.size:
-            return Column(cells.name, "ignored", "no values")
-        if column.kind == "number" and (role := identifier(cells.name, known, unnamed)):
+            return IgnoredColumn(cells.name, "no values")
+        if isinstance(column, NumberColumn) and (role := identifier(cells.name, known, unnamed)):
             return _naming(cells.name, role)
-        if column.kind == "number" and known[0] in (0, 1) and counts_rows(known):
+        if isinstance(column, NumberColumn) and known[0] in (0, 1) and counts_rows(known):
             column = replace(column, note=f"perhaps a row counter (if so, {option('kinds', 'ignored')})")
-        if column.kind == "number" and _DATE_NAME.search(cells.name) and (abs(known - 40_000) < 20_000).all():
+        if (
+            isinstance(column, NumberColumn)
+            and _DATE_NAME.search(cells.name)
+            and (abs(known - 40_000) < 20_000).all()
+        ):
             column = replace(column, note="perhaps serial dates; to use them as dates, format them so")
-        if column.kind == "number" and _are_years(cells.name, known):
+        if isinstance(column, NumberColumn) and _are_years(cells.name, known):
             column = replace(column, years=True)
-    return measure(column, cells, values)
+    return column.measured(cells, values)
 
 
 def _naming(name: str, role: str) -> Column:
     why = "it counts the rows" if role == COUNTER else "every value differs"
-    return Column(name, "ignored", f"identifier: {why}", role=role)
+    return IgnoredColumn(name, f"identifier: {why}", role=role)
 
 
-def _as_named(column: Column, cells: Cells, speller: Speller) -> Column | None:
+def _as_named(column: ScalarColumn, cells: Cells, speller: Speller) -> ScalarColumn | None:
     """Numbers such as 20240131 are dates if all can be. But a lot's number may start with its date."""
     if cells.dated:
         return column
     if is_named_as_id(cells.name):
-        usual = column.kind != "date" or any(parse_date(text, unusual=False) for text in present(cells))
+        usual = not isinstance(column, DateColumn) or any(
+            parse_date(text, unusual=False) for text in present(cells)
+        )
         return column if usual else None
     # Most columns are ruled out by their first cell.
     filled = filterfalse(is_missing, map(cells.__getitem__, range(len(cells))))
-    if column.kind == "date" or not _is_compact_date(next(filled, "")):
+    if isinstance(column, DateColumn) or not _is_compact_date(next(filled, "")):
         return column
     if not all(map(_is_compact_date, texts := present(cells))):
         return column
@@ -213,31 +223,7 @@ def _are_molecules(cells: Cells) -> bool:
     )
 
 
-def _molecule(cells: Cells) -> Column:
-    """Where most cells have several parts, as ionic liquids do, each part counts."""
-    counts = present(cells)
-    several = sum(count for text, count in counts.items() if "." in text.strip().partition(" ")[0])
-    parents = 2 * several <= sum(counts.values())
-    note = "SMILES; a salt is read as its parent" if parents else "SMILES; salts and mixtures are read whole"
-    probes = molecules.Probes.taken()
-    return Column(
-        cells.name, "molecule", note, open=several > 0, edition=EDITION, parents=parents, probes=probes
-    )
-
-
-def _vector(cells: Cells, length: int) -> Column:
-    matrix = stacked_vectors(cells, length)
-    column = Column(
-        cells.name, "vector", f"{length:,} numbers", gaps=bool(np.isnan(matrix).any()), width=length
-    )
-    if not (known := matrix[np.isfinite(matrix[:, 0])]).size:
-        return column
-    return replace(
-        column, low=float(known.min()), high=float(known.max()), fill=float(np.median(known[:1000]))
-    )
-
-
-def _with_codes(column: Column, values: Array, context: Context) -> Column:
+def _with_codes(column: NumberColumn, values: Array, context: Context) -> NumberColumn:
     found = set[float]() if context.keep_codes else {*certain_codes(values)}
     found |= context.proven and context.proven & {*likely_codes(values)}
     codes = tuple(sorted(found - {*context.missing}))
@@ -251,25 +237,13 @@ def _are_recurring_ids(values: Array) -> bool:
 
 
 def as_entity(column: Column, cells: Cells) -> Column:
-    """A category or a column of whole numbers as names: each has a learned effect, and a new one has none."""
-    category = _category(cells, asked=True)
-    note = f"{counted(len(set(category.levels) - {''}), 'name')}, each with a learned effect"
-    entity = replace(
-        category, name=column.name, note=note, learned=True, open=True, indicators=0, role=ENTITY
-    )
-    return with_form(replace(entity, numbered=column.numbered or column.kind == "number"), cells)
-
-
-def _sparse(cells: Cells) -> Column:
-    kept, more = vectors.commonest(matrix := vectors.matrix_of(cells)[0])
-    note = f"{len(kept):,} columns by themselves"
-    if more:
-        note += ", and all through a linear model"
-    return Column(cells.name, "sparse", note, learned=more, kept=kept, width=matrix.shape[1])
+    """A category, or a column of whole numbers, as names."""
+    numbered = column.numbered if isinstance(column, CategoryColumn) else isinstance(column, NumberColumn)
+    return with_form(replace(CategoryColumn.learn(cells).as_entity(numbered), name=column.name), cells)
 
 
 def _text(cells: Cells) -> Column:
-    return Column(cells.name, "text", "free text", learned=True, edition=EDITION)
+    return TextColumn(cells.name, "free text", learned=True, edition=EDITION)
 
 
 def _are_years(name: str, values: Array) -> bool:
@@ -277,12 +251,12 @@ def _are_years(name: str, values: Array) -> bool:
     return bool(((values >= first) & (values <= 2100) & (values % 1 == 0)).all())
 
 
-def spell(cells: Cells, speller: Speller, kind: str | None = None) -> Column | None:
+def spell(cells: Cells, speller: Speller, kind: str | None = None) -> ScalarColumn | None:
     """The column's spelling as a number or date; None if it is neither, and `kind` does not insist."""
-    if cells.dated:
-        return Column(cells.name, kind or "date", zoned=cells.zoned, edition=EDITION)
-    if kind != "date" and (cells.codes is not None or speller.is_plain(cells)):
-        return Column(cells.name, "number")
+    if cells.dated and kind != "number":
+        return DateColumn(cells.name, zoned=cells.zoned, edition=EDITION)
+    if kind != "date" and (cells.dated or cells.codes is not None or speller.is_plain(cells)):
+        return NumberColumn(cells.name)
     counts = present(cells)
     if kind != "date":
         parse = partial(parse_number, known_unit=_attached_unit(counts))
@@ -337,111 +311,28 @@ def _codes(texts: Mapping[str, object]) -> bool:
     return len(widths) == 1 or (len(padded) > 1 and min(widths) >= min(padded))
 
 
-def with_marks(column: Column, cells: Cells, values: Array | None = None) -> Column:
-    """A spelled column, with the marks that its cells have. `values` are the cells as it reads them."""
-    values = column.values(cells) if values is None else values
-    if cells.numbers is not None or not (np.isinf(values).any() and np.isfinite(values).any()):
-        return column
-    texts, codes = cells.distinct
-    counts = Counter(texts[code] for code in codes[np.isinf(values)])
-    return replace(
-        column, marks=find_marks({t: n for t, n in counts.items() if column.is_stray(t)}, len(cells))
-    )
-
-
-def _are_labels(column: Column, cells: Cells, known: Array) -> bool:
+def _are_labels(column: ScalarColumn, cells: Cells, known: Array) -> bool:
     """Whether the column is a few whole numbers and codes like them, as in 1, 2, 2A, 3."""
     codes = [m for m in column.marks if re.search(r"\d", m) and unbounded(m) == m and not parse_number(m)]
     few = len(cells.distinct[0]) <= min(MAX_LEVELS, len(cells) / 2) if codes else False
-    return column.kind == "number" and few and not (known % 1).any()
+    return isinstance(column, NumberColumn) and few and not (known % 1).any()
 
 
-def measure(column: Column, cells: Cells, values: Array) -> Column:
-    """Add the range, the median and the count of gaps and strays to a spelled column."""
-    known, strays = values[np.isfinite(values)], np.flatnonzero(np.isinf(values))
-    marked = column.marked(cells) >= 0
-    gaps = int(np.count_nonzero(np.isnan(values) & ~marked))
-    notes = [column.note, f"{gaps} missing" if gaps else ""]
-    if column.marks:
-        notes.append(f"{marked.sum()} marked, such as {quote(column.marks[0])}")
-    if strays.size:
-        notes.append(f"{strays.size} unreadable, such as {quote(cells[int(strays[0])])}")
-    column = replace(column, gaps=gaps > 0, note="; ".join(filter(None, notes)))
-    if not known.size:
-        return column
-    # Halving first keeps the mean of the two middle values from overflowing.
-    fill = 2 * float(np.median(known / 2, overwrite_input=True))
-    cycles = _cycles(known) if column.kind == "date" else ()
-    return replace(column, low=float(known.min()), high=float(known.max()), fill=fill, cycles=cycles)
-
-
-def remeasure(column: Column, cells: Cells) -> Column:
-    """A column that is already typed, as other cells have it. Its note stays, being about the whole file."""
-    if column.kind == "category":
-        category = as_entity(column, cells) if column.role == ENTITY else _category(cells, asked=True)
-        return replace(category, name=column.name, note=column.note)
-    if column.kind == "vector":
-        return _vector(cells, column.width or 0)
-    if column.kind in ("molecule", "sparse") or column.learned:
-        return replace(_sparse(cells), width=column.width) if column.kind == "sparse" else column
-    blank = replace(column, low=None, high=None, fill=0.0, cycles=())
-    return replace(measure(blank, cells, column.values(cells)), note=column.note)
-
-
-def _cycles(days: Array) -> tuple[str, ...]:
-    """The periods that the dates go round more than once, and meet at several phases."""
-    if len(days) < 30:
-        return ()
-    span, dates = np.ptp(days), np.unique(np.floor(days))
-    supported = {
-        "year": span >= 540 and len(np.unique(dates % 365.2425 // 30)) >= 4,
-        "week": span >= 21 and len(dates) >= 15 and np.median(np.diff(dates)) < 7,
-        "day": span >= 2 and len(np.unique(np.round(days % 1 * 24) % 24)) >= 3,
-    }
-    return tuple(cycle for cycle, wanted in supported.items() if wanted)
-
-
-def _category(cells: Cells, asked: bool) -> Column:
-    texts, codes = cells.distinct
-    counts, spellings = Counter[str](), {"": ""}
-    for text, count in sorted(zip(texts, np.bincount(codes).tolist(), strict=True)):
-        if not text.startswith(RAGGED):
-            key = label(text)
-            counts[key] += count
-            spellings.setdefault(key, text.strip())
-    gaps = counts[""]
-    filled, levels = counts.total() - gaps, len(counts) - bool(gaps)
-    if not asked and filled >= 5:
-        words = sum(map(count_words, counts)) / len(counts)
-        if words > 4 and levels > max(filled / 2, 4):
-            return (
-                _text(cells)
-                if filled >= _FEWEST_TEXTS
-                else Column(cells.name, "ignored", "free text, too little to learn from")
-            )
+def _category(cells: Cells) -> Column:
+    """What to make of words that were given no kind: levels, free text or an identifier."""
+    counts = count_levels(cells)[0]
+    filled, levels = counts.total() - counts[""], len(counts) - bool(counts[""])
+    if filled >= 5:
+        if sum(map(count_words, counts)) / len(counts) > 4 and levels > max(filled / 2, 4):
+            too_little = IgnoredColumn(cells.name, "free text, too little to learn from")
+            return _text(cells) if filled >= _FEWEST_TEXTS else too_little
         if levels == filled:
             return _naming(cells.name, IDENTIFIER)
         if levels > 0.9 * filled or MAX_LEVELS < 0.7 * filled < levels < 1000:
-            return Column(cells.name, "ignored", "identifier: most values differ", role=ENTITY)
-    order = sorted(counts, key=lambda key: (key != "", -counts[key], key))
-    notes = [counted(levels, "level")]
-    if many := len(order) > MAX_LEVELS:
-        notes.append("each with a learned effect")
-    if gaps:
-        notes.append(f"{gaps} missing")
-    if not (asked or cells.levels) and 2 * sum(n for key, n in counts.items() if parse_number(key)) > filled:
-        notes.append(f"many look like numbers ({option('kinds', 'number')} reads them so)")
-    # About as many new rows will have a new level as there are levels with one row.
-    new = many and list(counts.values()).count(1) >= 0.01 * filled
-    shown_levels = tuple(spellings[key] for key in order)
-    return Column(
-        cells.name,
-        "category",
-        "; ".join(notes),
-        gaps=gaps > 0,
-        levels=shown_levels,
-        learned=many,
-        open=new,
-        # Beside a level's own 0/1 feature, a model could work a row's target back out of the level's effect.
-        indicators=0 if many else MAX_LEVELS,
+            return IgnoredColumn(cells.name, "identifier: most values differ", role=ENTITY)
+    column = CategoryColumn.learn(cells)
+    if cells.levels or 2 * sum(n for key, n in counts.items() if parse_number(key)) <= filled:
+        return column
+    return replace(
+        column, note=f"{column.note}; many look like numbers ({option('kinds', 'number')} reads them so)"
     )

@@ -1,6 +1,8 @@
 """A column of SMILES as features: some descriptors, and then Morgan counts of radius 2."""
 
+import math
 import re
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -11,8 +13,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from demur._utils import Array, extras
-from demur.tables.columns.cells import is_missing
+from demur._utils import Array, DemurWarning, extras
+from demur.tables.columns.cells import Cells, is_missing
+from demur.tables.columns.column import EDITION, Column, quote
+from demur.tables.columns.spelling import present
+from demur.tables.encoded import BadCells, Fault, Reason
 
 if TYPE_CHECKING:
     from rdkit.Chem import Mol
@@ -221,3 +226,64 @@ def _describe(smiles: str, extended: bool, parents: bool) -> Described | None:
 
 
 described = lru_cache(maxsize=50_000)(_describe)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MoleculeColumn(Column):
+    """With `parents`, a salt is read as its parent. It is `open` if training had molecules of several parts.
+
+    `probes` test RDKit. Whether a single molecule is familiar is left to the gate.
+    """
+
+    parents: bool = False
+    open: bool = False
+    probes: Probes | None = None
+    edition: int = 0
+
+    kind = "molecule"
+
+    @classmethod
+    def learn(cls, cells: Cells) -> "MoleculeColumn":
+        """Where most cells have several parts, as ionic liquids do, each part counts."""
+        counts = present(cells)
+        several = sum(count for text, count in counts.items() if "." in text.strip().partition(" ")[0])
+        parents = 2 * several <= sum(counts.values())
+        note = "a salt is read as its parent" if parents else "salts and mixtures are read whole"
+        return cls(
+            cells.name,
+            f"SMILES; {note}",
+            open=several > 0,
+            edition=EDITION,
+            parents=parents,
+            probes=Probes.taken(),
+        )
+
+    def own_features(self) -> list[str]:
+        return [f"{self.name} ({part})" for part in NAMES]
+
+    def encode(self, cells: Cells, out: Array) -> list[BadCells]:
+        for row, molecule in enumerate(molecules := self._described(cells)):
+            if molecule:
+                out[molecule.places, row] = molecule.values
+        forms = np.array([one.form if one else "unreadable" for one in molecules], dtype=str)
+        if not self.open and (forms == "salt").any():
+            message = f"{self.name!r} has salts, and training had none. Each is read as its parent molecule."
+            warnings.warn(message, DemurWarning, stacklevel=5)
+
+        def reason(row: int) -> Reason:
+            if molecules[row] is None:
+                return self._unreadable(cells[row], "not a molecule")
+            what = "a salt or mixture with no clear parent, and training had none"
+            return self._unfamiliar(f"is {quote(cells[row])}, {what}")
+
+        novel = {"mixture": (Fault.NEW, (forms == "mixture") & (not self.open))}
+        return self._bad(forms == "unreadable", novel, np.arange(len(forms)), reason)
+
+    def identity(self, cells: Cells) -> Array:
+        sums = [math.fsum(m.values * np.cos(m.places * 1.0)) if m else 0.0 for m in self._described(cells)]
+        return np.array(sums).reshape(-1, 1)
+
+    def _described(self, cells: Cells) -> list[Described | None]:
+        if self.probes:
+            self.probes.check()
+        return [described(cells[row].strip(), self.edition > 0, self.parents) for row in range(len(cells))]

@@ -10,10 +10,11 @@ import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
-from demur.tables.columns.column import Column, quote
+from demur.tables.columns.column import CategoryColumn, quote
 from demur.tables.columns.dates import NO_YEAR
 from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column
+from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
 from demur.tables.frames import Records, is_gap, python_values
@@ -86,7 +87,7 @@ def once_each(keys: Array, truth: Truth) -> tuple[Array, Truth]:
 # Columns with a role other than feature: the order, the groups, and those that give the target away.
 
 
-def read_numbers(frame: Foreign, column: Column) -> Array:
+def read_numbers(frame: Foreign, column: ScalarColumn) -> Array:
     """A column as floats, NaN where it is empty or unreadable."""
     values = column.values(Table(frame).find(column.name))
     return np.where(np.isinf(values), np.nan, values)
@@ -94,7 +95,7 @@ def read_numbers(frame: Foreign, column: Column) -> Array:
 
 def order_column(
     frame: Foreign, name: str, *, decimal: str | None = None, day_first: bool | None = None
-) -> Column:
+) -> ScalarColumn:
     """How the number or date column that orders the rows is spelled."""
     table = Table(frame)
     cells, speller = table.find(name), Speller(table, decimal, day_first)
@@ -103,7 +104,7 @@ def order_column(
     return column
 
 
-def read_order(frame: Foreign, column: Column, positions: Array) -> Array:
+def read_order(frame: Foreign, column: ScalarColumn, positions: Array) -> Array:
     """The column as floats that sort the rows, which are at `positions` in their file. Each needs a value."""
     return _times(Table(frame).find(column.name), column, positions)
 
@@ -118,10 +119,10 @@ def order_from_text(given: Array) -> Array:
     if column is None:
         raise ValueError(f"order must hold numbers or dates, not {quote(cells[0])}. Give when each row came.")
     times = _times(cells, column, np.arange(len(cells)))
-    return np.round(times * 864e5).astype("datetime64[ms]") if column.kind == "date" else times
+    return np.round(times * 864e5).astype("datetime64[ms]") if isinstance(column, DateColumn) else times
 
 
-def _times(cells: Cells, column: Column, positions: Array) -> Array:
+def _times(cells: Cells, column: ScalarColumn, positions: Array) -> Array:
     values = column.values(cells)
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
         example = quote(cells[int(bad[0])]) if np.isinf(values[bad[0]]) else "empty"
@@ -129,7 +130,7 @@ def _times(cells: Cells, column: Column, positions: Array) -> Array:
             f"Column {cells.name!r} orders the rows, so each needs a number or a date, but data row "
             f"{positions[bad[0]] + 1} is {example}. Fill it in, or choose another column."
         )
-    yearless = column.kind == "date" and len(cells) and date_text(values[0]).startswith(NO_YEAR)
+    yearless = isinstance(column, DateColumn) and len(cells) and date_text(values[0]).startswith(NO_YEAR)
     if yearless and NO_YEAR[2:] not in cells[0]:
         raise ValueError(f"Column {cells.name!r} orders the rows, but {quote(cells[0])} has no year. Add it.")
     return values
@@ -158,9 +159,9 @@ def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
     suspects, y, ranks = [], _standard(y), _ranks(y)
     for index, column in enumerate(schema.columns):
         block = matrix[np.ix_(rows, np.flatnonzero(schema.sources == index))]
-        if column.kind == "category" and 3 * block.shape[1] <= len(rows):
+        if isinstance(column, CategoryColumn) and 3 * block.shape[1] <= len(rows):
             share = float(((y @ block) ** 2 / np.maximum(block.sum(axis=0), 1)).sum())
-        elif column.kind in ("number", "date"):
+        elif isinstance(column, ScalarColumn):
             share = max(float(_standard(block[:, 0]) @ y) ** 2, float(_ranks(block[:, 0]) @ ranks) ** 2)
         else:
             continue

@@ -15,13 +15,22 @@ from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
 from demur.solvers.rows import as_sparse, fingerprints, single_precision
 from demur.tables.columns.cells import Cells, Table
-from demur.tables.columns.column import ENTITY, KINDS, MAX_LEVELS, RELATION, Column
-from demur.tables.columns.effects import Effect, terms_of
-from demur.tables.columns.encoding import encode, identity, lone_rows, plain_features
+from demur.tables.columns.column import (
+    ENTITY,
+    KINDS,
+    MAX_LEVELS,
+    RELATION,
+    CategoryColumn,
+    Column,
+    IgnoredColumn,
+)
+from demur.tables.columns.effects import Effect, TextColumn, terms_of
 from demur.tables.columns.forms import as_trained, with_form
-from demur.tables.columns.infer import UNNAMED, Context, infer_column, remeasure
+from demur.tables.columns.infer import UNNAMED, Context, infer_column
 from demur.tables.columns.names import find_column, fold, listing
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.spelling import Speller, present
+from demur.tables.columns.vectors import SparseColumn
 from demur.tables.encoded import BadCells, Encoded
 from demur.tables.frames import Records, as_frame, few_rows, refuse_if_shuffled, select, with_cells
 
@@ -76,13 +85,15 @@ class Schema:
         def inferred(position: int, name: str) -> Column:
             cells = table.cells(position)
             column = infer_column(cells, context, asked.get(name), unnamed[position] and some_named)
-            return with_form(column, cells) if table.matrix is None or column.missing else column
+            return with_form(column, cells) if table.matrix is None or column.codes else column
 
         some_named = not all(unnamed)
         columns = tuple(inferred(*placed) for placed in enumerate(table.names))
-        context = replace(context, proven=frozenset(c for one in columns for c in one.missing) - {*missing})
+        context = replace(context, proven=frozenset(c for one in columns for c in one.codes) - {*missing})
         columns = tuple(
-            inferred(i, table.names[i]) if c.kind == "number" and {c.low, c.high} & context.proven else c
+            inferred(i, table.names[i])
+            if isinstance(c, NumberColumn) and {c.low, c.high} & context.proven
+            else c
             for i, c in enumerate(columns)
         )
         if len({column.name for column in columns}) < len(columns):
@@ -91,7 +102,8 @@ class Schema:
             # A user's own estimator may read text, and its rows must then be told apart by that.
             texts = [name not in asked and _is_text(table, i) for i, name in enumerate(table.names)]
             columns = tuple(
-                replace(c, kind="text") if text else c for c, text in zip(columns, texts, strict=True)
+                TextColumn(c.name, c.note, role=c.role) if text else c
+                for c, text in zip(columns, texts, strict=True)
             )
             if not any(texts):
                 cls(columns).require_features()
@@ -112,17 +124,13 @@ class Schema:
         table = self.table(X)
         changed = {}
         for i, position in self.positions(table).items():
-            column = remeasure(self.columns[i], cells := table.cells(position))
+            column = self.columns[i].remeasured(cells := table.cells(position))
             changed[i] = with_form(column, cells) if self.columns[i].form else column
         return replace(self.with_columns(changed), effects={})
 
     def unlearned(self) -> "Schema":
         """The same with no feature that is learned from the target, and so with no text."""
-        plain = (
-            replace(c, learned=False, indicators=MAX_LEVELS, kind="ignored" if c.kind == "text" else c.kind)
-            for c in self.columns
-        )
-        return replace(self, columns=tuple(plain), effects={})
+        return replace(self, columns=tuple(map(_unlearned, self.columns)), effects={})
 
     def with_columns(self, changed: Mapping[int, Column]) -> "Schema":
         columns = tuple(changed.get(i, column) for i, column in enumerate(self.columns))
@@ -133,8 +141,8 @@ class Schema:
         table = self.table(X)
         places = self.positions(table, wanted=columns or ())
         return {
-            i: identity(
-                self._respelled(i, table), table.cells(places[i]) if i in places else c.repeated(table.rows)
+            i: self._respelled(i, table).identity(
+                table.cells(places[i]) if i in places else c.repeated(table.rows)
             )
             for i, c in enumerate(self.columns)
             if (c.kind != "ignored" if columns is None else i in columns)
@@ -151,6 +159,12 @@ class Schema:
         columns = (replace(c, reach=math.inf if i in free else reach) for i, c in enumerate(self.columns))
         return replace(self, columns=tuple(columns))
 
+    def number(self, index: int) -> NumberColumn:
+        """A column that is known to hold numbers."""
+        column = self.columns[index]
+        assert isinstance(column, NumberColumn)
+        return column
+
     def position(self, column: str | int) -> int:
         """Which of the columns a user means, by its name or its place."""
         names = [known.name for known in self.columns]
@@ -163,7 +177,8 @@ class Schema:
         table = Table(X)
         counts, columns = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int)), Counter[str]()
         for index, position in self.positions(table).items():
-            for kind, rows in lone_rows(self._respelled(index, table), table.cells(position)):
+            column = self._respelled(index, table)
+            for kind, rows in column.lone_rows(table.cells(position)) if math.isfinite(column.reach) else ():
                 counts[kind][rows] += 1
                 columns[kind] += bool(len(rows))
         allowed = {
@@ -186,18 +201,20 @@ class Schema:
     @cached_property
     def _limits(self) -> Array | None:
         """The familiar ranges (2 × columns), if a familiar array of numbers is its own encoding."""
-        if any(column.kind != "number" or column.gaps or column.missing for column in self.columns):
+        plain = [c for c in self.columns if isinstance(c, NumberColumn) and not (c.gaps or c.missing)]
+        if len(plain) < len(self.columns):
             return None
-        return np.array([column.limits for column in self.columns]).T.copy()
+        return np.array([column.limits for column in plain]).T.copy()
 
     def table(self, X: Foreign, owner: str = "the model") -> Table:
         """X as sparse or dense as the training table was."""
-        if self.named or self.columns[0].kind != "sparse" or getattr(X, "column_names", ()) == ["X"]:
+        first = self.columns[0]
+        if self.named or not isinstance(first, SparseColumn) or getattr(X, "column_names", ()) == ["X"]:
             return Table(X.toarray() if hasattr(X, "tocsr") and X.shape[1] == len(self.columns) else X)
         from sklearn.utils.validation import check_array
 
         X = X if hasattr(X, "tocsr") else check_array(X, ensure_all_finite=False, ensure_min_samples=0)
-        if X.shape[1] != (width := self.columns[0].width):
+        if X.shape[1] != (width := first.width):
             raise ValueError(
                 f"X has {X.shape[1]} features, but {owner} is expecting {width} features as input"
             )
@@ -254,7 +271,7 @@ class Schema:
     def _encode_column(self, index: int, column: Column, cells: Cells, out: Array) -> list[BadCells]:
         if index in self.effects:
             out[-2:] = self.effects[index](terms_of(column, cells))
-        return encode(column, cells, out)
+        return column.encode(cells, out)
 
     def _plain_row(self, record: Mapping[Any, Any], table: Table, positions: dict[int, int]) -> list[float]:
         """One row's features, without the cost of an array for each cell. Empty if a cell needs more care."""
@@ -262,7 +279,7 @@ class Schema:
         for index, column in enumerate(self.columns):
             if column.features:
                 if index not in positions or not (
-                    features := plain_features(column, record.get(table.labels[positions[index]]))
+                    features := column.encode_one(record.get(table.labels[positions[index]]))
                 ):
                     return []
                 row += features
@@ -320,10 +337,7 @@ class Schema:
 
     def _respelled(self, index: int, table: Table) -> Column:
         """A column, as it is read in a table that says it is spelled otherwise."""
-        column = self.columns[index]
-        if table.decimal:
-            column = replace(column, decimal=table.decimal, grouped=True)
-        return column if table.day_first is None else replace(column, day_first=table.day_first)
+        return self.columns[index].respelled(table.decimal, table.day_first)
 
     def _by_name(self, table: Table) -> bool:
         return table.named and (
@@ -358,6 +372,14 @@ class Schema:
             return table.names.index(find_column(free, name))
         except ValueError as error:
             raise ValueError(f"The model needs a column that it cannot find. {error.args[0]}") from None
+
+
+def _unlearned(column: Column) -> Column:
+    if isinstance(column, CategoryColumn):
+        return replace(column, learned=False, indicators=MAX_LEVELS)
+    return (
+        IgnoredColumn(column.name, column.note) if column.kind == "text" else replace(column, learned=False)
+    )
 
 
 def _assumed(column: Column, rows: int) -> Cells:

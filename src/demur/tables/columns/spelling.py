@@ -10,9 +10,10 @@ import numpy as np
 
 from demur._utils.options import InputError, option
 from demur.tables.columns.cells import RAGGED, Cells, Table, is_missing
-from demur.tables.columns.column import EDITION, Column, quote
+from demur.tables.columns.column import EDITION, quote
 from demur.tables.columns.dates import Date, parse_date
 from demur.tables.columns.numbers import Number, is_currency, parse_number
+from demur.tables.columns.scalars import DateColumn, NumberColumn
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Speller:
             return False
         return bool(re.search(r"\.(?!\d{3}(?:\||$))", cells.joined))
 
-    def number(self, name: str, numbers: dict[str, Number], counts: dict[str, int]) -> Column:
+    def number(self, name: str, numbers: dict[str, Number], counts: dict[str, int]) -> NumberColumn:
         marks = {number.mark for number in numbers.values()} - {""}
         doubtful = [text for text, number in numbers.items() if number.ambiguous]
         mark = self._decimal or (min(marks) if len(marks) == 1 else None)
@@ -89,7 +90,7 @@ class Speller:
             notes.append("thousands marks")
         if unit:
             notes.append("percent, read as a share" if unit == "%" else f"in {unit}")
-        return Column(name, "number", "; ".join(notes), mark, grouped, unit)
+        return NumberColumn(name, "; ".join(notes), decimal=mark, grouped=grouped, unit=unit)
 
     def _assume_point(self, name: str, doubtful: list[str], numbers: dict[str, Number], mixed: bool) -> str:
         """Say that the mark is taken to be a point, or refuse where a comma is about as likely."""
@@ -105,7 +106,7 @@ class Speller:
         role = "thousands" if commas else "decimals"
         return f"the mark in {example} taken to set off {role} (else {option('decimal', ',')})"
 
-    def date(self, name: str, dates: dict[str, Date]) -> Column:
+    def date(self, name: str, dates: dict[str, Date]) -> DateColumn:
         orders = {date.order for date in dates.values()} - {None}
         doubtful = [text for text, date in dates.items() if date.ambiguous]
         order, why = self._day_first, ""
@@ -124,7 +125,7 @@ class Speller:
         zones = {date.offset is not None for date in dates.values()}
         notes = filter(None, [note, "the times with no zone taken as UTC" if len(zones) > 1 else ""])
         zoned = min(zones) if len(zones) == 1 else None
-        return Column(name, "date", "; ".join(notes), day_first=order, zoned=zoned, edition=EDITION)
+        return DateColumn(name, "; ".join(notes), day_first=order, zoned=zoned, edition=EDITION)
 
 
 def _monthly(dates: list[Date]) -> bool | None:

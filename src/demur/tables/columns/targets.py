@@ -13,9 +13,10 @@ from demur._utils.options import option
 from demur.tables.columns.cells import Cells, Table, as_text
 from demur.tables.columns.censoring import read_truth, relations_for, with_relations, without_qualifier
 from demur.tables.columns.codes import among_codes, as_typed, certain_codes, likely_codes, shown
-from demur.tables.columns.column import Column, quote
-from demur.tables.columns.infer import measure, spell
+from demur.tables.columns.column import quote
+from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column, listing
+from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.spelling import Speller
 from demur.tables.frames import Records, as_array, as_numbers, is_gap
 from demur.tables.truth import Truth
@@ -37,7 +38,7 @@ class Target:
     keeps_codes : whether no other number is ever taken for a code
     """
 
-    column: Column = field(default_factory=lambda: Column("", "number"))
+    column: NumberColumn = field(default_factory=lambda: NumberColumn(""))
     written: bool = False
     tick: float | None = None
     keeps_codes: bool = False
@@ -56,7 +57,7 @@ class Target:
                 f"{option('missing', [shown(code)])}. If it is real, give {option('keep_codes', True)}."
             )
         target = replace(target, column=replace(target.column, missing=missing + codes))
-        column = measure(target.column, cells, (truth := target.without_codes(truth)).value)
+        column = target.column.measured(cells, (truth := target.without_codes(truth)).value)
         if len(measured := truth.measured[np.isfinite(truth.measured)]):
             column = replace(column, low=float(measured.min()), high=float(measured.max()))
         return replace(target, column=column)
@@ -74,8 +75,7 @@ class Target:
         column = replace(self.column, name=cells.name or "y", missing=())
         if not self.written and cells.numbers is None:
             column = replace(_spelled(cells, table), name=column.name, low=column.low, high=column.high)
-        if table.decimal:
-            column = replace(column, decimal=table.decimal, grouped=True)
+        column = column.respelled(table.decimal, None)
         if cells.numbers is None:
             return read_truth(cells, column)
         if cells.tick and self.tick == 0:
@@ -101,9 +101,9 @@ def without_codes(truth: Truth, targets: Sequence[Target]) -> Truth:
     return Truth.side_by_side([target.without_codes(truth[:, j]) for j, target in enumerate(targets)])
 
 
-def _spelled(cells: Cells, table: Table) -> Column:
+def _spelled(cells: Cells, table: Table) -> NumberColumn:
     column = spell(cells, Speller(table, table.decimal), "number")
-    assert column is not None
+    assert isinstance(column, NumberColumn)
     return without_qualifier(column, cells)
 
 

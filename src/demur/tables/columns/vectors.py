@@ -3,18 +3,69 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from demur._utils import Array
+from demur.solvers.rows import sketch
 from demur.tables.columns.cells import SEQUENCES, Cells, Sequences, as_text, is_missing
+from demur.tables.columns.column import GAP, Column
+from demur.tables.columns.scalars import RangedColumn
+from demur.tables.encoded import BadCells, Reason
 
 # A column whose cells are vectors of one length, such as embeddings: as lists, or as text like "[1, 2]".
 
 # (1,234) is a negative amount, so round brackets need a space after the comma.
 _BRACKETED = re.compile(r"\s*(?:\[(.*)\]|\{(.*)\}|\((.*, .*)\))\s*", re.S)
 _NOT_NUMBERS = np.full(1, np.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorColumn(RangedColumn):
+    """Its `width` numbers share one range. Whether a vector as a whole is familiar is left to the gate."""
+
+    width: int
+
+    kind = "vector"
+
+    @classmethod
+    def learn(cls, cells: Cells, width: int) -> "VectorColumn":
+        matrix = stacked_vectors(cells, width)
+        column = cls(cells.name, f"{width:,} numbers", gaps=bool(np.isnan(matrix).any()), width=width)
+        if not (known := matrix[np.isfinite(matrix[:, 0])]).size:
+            return column
+        return replace(
+            column, low=float(known.min()), high=float(known.max()), fill=float(np.median(known[:1000]))
+        )
+
+    def remeasured(self, cells: Cells) -> Column:
+        return self.learn(cells, self.width)
+
+    def own_features(self) -> list[str]:
+        return [f"{self.name}[{i}]" for i in range(self.width)] + [f"{self.name} (empty)"] * self.gaps
+
+    def encode(self, cells: Cells, out: Array) -> list[BadCells]:
+        matrix = stacked_vectors(cells, self.width)
+        finite, (low, high) = np.isfinite(matrix[:, 0]), self.limits
+        out[: self.width] = np.where(finite, matrix.T, self.fill)
+        if self.gaps:
+            out[-1] = ~finite
+        worst = np.where(matrix.min(axis=1) < low, matrix.min(axis=1), matrix.max(axis=1))
+        novel, keys = (
+            self._novel(finite & ((worst < low) | (worst > high)), np.isnan(worst)),
+            np.arange(len(cells)),
+        )
+        return self._bad(
+            np.isinf(worst), novel, keys, lambda row: self._complaint(cells[row], worst[row], "holds")
+        )
+
+    def identity(self, cells: Cells) -> Array:
+        return np.nan_to_num(stacked_vectors(cells, self.width), nan=GAP)
+
+    def _fault(self, text: str) -> str:
+        return f"not {self.width} finite numbers"
 
 
 def _vector(cell: object) -> Array | None:
@@ -67,6 +118,37 @@ COLUMN = "sparse features"
 WANTED = "\0sparse"  # expected of a file, it asks for a wide one to stay sparse
 
 
+@dataclass(frozen=True, kw_only=True)
+class SparseColumn(Column):
+    """A whole matrix of `width` columns, of which those `kept` are features by themselves."""
+
+    kept: tuple[int, ...]
+    width: int
+
+    kind = "sparse"
+
+    @classmethod
+    def learn(cls, cells: Cells) -> "SparseColumn":
+        kept, more = _commonest(matrix := matrix_of(cells)[0])
+        note = f"{len(kept):,} columns by themselves" + ", and all through a linear model" * more
+        return cls(cells.name, note, learned=more, kept=kept, width=matrix.shape[1])
+
+    def remeasured(self, cells: Cells) -> Column:
+        return replace(self.learn(cells), width=self.width)
+
+    def own_features(self) -> list[str]:
+        return [f"{self.name} ({place})" for place in self.kept]
+
+    def encode(self, cells: Cells, out: Array) -> list[BadCells]:
+        matrix, bad = matrix_of(cells)
+        out[: len(self.kept)] = among(np.array(self.kept), matrix).T.toarray()
+        reason = Reason("unreadable", f"{self.name!r} is not all finite numbers", self.name)
+        return self._bad(bad, {}, np.zeros(len(bad)), lambda _: reason)
+
+    def identity(self, cells: Cells) -> Array:
+        return sketch(matrix_of(cells)[0])
+
+
 def matrix_of(cells: Cells) -> tuple[sparse.csr_array, Array]:
     """The matrix, and which of its rows cannot be read. Those hold nothing that is not finite."""
     if cells.sparse is None:
@@ -95,7 +177,7 @@ def as_pairs(matrix: sparse.csr_array) -> list[str]:
     ]
 
 
-def commonest(matrix: sparse.csr_array) -> tuple[tuple[int, ...], bool]:
+def _commonest(matrix: sparse.csr_array) -> tuple[tuple[int, ...], bool]:
     """The columns that are to be features by themselves, and whether there are others."""
     columns, counts = np.unique(matrix.indices, return_counts=True)
     room = int(np.clip(_DENSE_CELLS // matrix.shape[0], _FEWEST_DENSE, _MOST_DENSE))

@@ -14,7 +14,7 @@ from demur.tables import source
 from demur.tables.batch import Batch
 from demur.tables.columns.cells import spelled
 from demur.tables.columns.codes import check_codes
-from demur.tables.columns.column import KEY, Column
+from demur.tables.columns.column import KEY
 from demur.tables.columns.names import find_column
 from demur.tables.columns.roles import (
     giveaways,
@@ -23,6 +23,7 @@ from demur.tables.columns.roles import (
     read_numbers,
     read_order,
 )
+from demur.tables.columns.scalars import ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Target, target_in, truth_in
 from demur.tables.columns.vectors import WANTED
@@ -198,8 +199,8 @@ class _Reader:
 
     targets: tuple[Target, ...]
     group: str | None
-    order: Column | None
-    weight: Column | None
+    order: ScalarColumn | None
+    weight: ScalarColumn | None
     key: str | None
     decimal: str | None
     day_first: bool | None

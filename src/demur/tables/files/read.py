@@ -19,8 +19,9 @@ from demur._utils.options import option
 from demur.tables.columns.cells import RAGGED, Cells, Table, label
 from demur.tables.columns.column import quote
 from demur.tables.columns.dates import find_zone
-from demur.tables.columns.infer import are_separators, spell, with_marks
+from demur.tables.columns.infer import are_separators, spell
 from demur.tables.columns.names import counted, fold, listing, tidy
+from demur.tables.columns.scalars import DateColumn
 from demur.tables.columns.spelling import Speller
 from demur.tables.files.opened import Layout, Loss, OpenFile
 from demur.tables.files.statistical import open_statistical, statistical_format
@@ -111,7 +112,7 @@ def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
     if are_separators(cells):
         return pa.nulls(len(cells), pa.float64())
     column = spell(cells, speller)
-    if column is None or with_marks(column, cells).marks:
+    if column is None or column.with_marks(cells).marks:
         texts, codes = cells.distinct
         kept = [text.strip() if label(text) and not text.startswith(RAGGED) else None for text in texts]
         return pa.array(kept, pa.string()).take(codes)
@@ -120,7 +121,7 @@ def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
         example = quote(cells[int(strays[0])])
         doubts.append(f"{cells.name!r} has {strays.size} unreadable, such as {example}, now missing")
     gaps = ~np.isfinite(values)
-    if column.kind == "number":
+    if not isinstance(column, DateColumn):
         return pa.array(values, mask=gaps)
     milliseconds = np.round(np.where(gaps, 0, values) * 86_400_000).astype(np.int64)
     zone = find_zone(values, column.offsets(cells)) if column.zoned else None
