@@ -106,7 +106,7 @@ def test_targets_with_numbers_for_names_are_matched_by_them():
     assert model.calibrate(new, swapped).promises_[2020].tolerance < 5
     for one in (model, LeastSquares().fit(X, Y)):
         assert one.score(new, swapped) > 0.8
-        with pytest.warns(DemurWarning, match="taken to be 2020, 2021"):
+        with pytest.warns(DemurWarning, match="taken to be '2020', '2021'"):
             one.score(new, swapped.to_numpy())
     with pytest.raises(ValueError, match="no column '2020'"):
         demur.evaluate(model, new, swapped.rename(columns={2020: 2019}))

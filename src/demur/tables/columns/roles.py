@@ -144,9 +144,9 @@ def read_labels(frame: Foreign, name: str) -> Array:
 
 
 def read_keys(frame: Foreign, name: str) -> Array:
-    """A column as text that is equal wherever the key is, in any batch. Letter case counts."""
+    """A column as text that is equal wherever the key is, in any batch. Case counts, and NA is a gap."""
     texts, codes = Table(frame).find(name).distinct
-    return np.array([as_key(text) for text in texts], dtype=object)[codes]
+    return np.array([label(text) and as_key(text) for text in texts], dtype=object)[codes]
 
 
 def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
