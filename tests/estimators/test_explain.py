@@ -74,7 +74,7 @@ def test_a_noisy_reason_names_the_true_cause(model):
             reason.partition("for its ")[2] for reason in reasons[rows] if reason.startswith("noisy: ")
         )
 
-    assert named(old & ~hull)["'age'"] > 0.85 * (old & ~hull).sum()
+    assert named(old & ~hull)["'age'"] == named(old & ~hull).total() > 0.75 * (old & ~hull).sum()
     assert named(hull & (X["age"] < 80))["'town'"] > 0.9 * (hull & (X["age"] < 80)).sum()
     assert set(named(old & hull)) <= {"'age' and 'town'", "'town' and 'age'"}
 

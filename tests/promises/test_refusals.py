@@ -48,7 +48,7 @@ def test_a_limit_says_that_it_assumed_time_order():
 @pytest.mark.parametrize(
     "model",
     [
-        demur.SelectiveRegressor(demur.LeastSquares(), tolerance=2.1),
+        demur.SelectiveRegressor(demur.LeastSquares(), tolerance=2.0),
         demur.LimitChecker(demur.LeastSquares(), at_least=5),
     ],
 )

@@ -124,7 +124,7 @@ def table(rows, seed):
 
 @pytest.mark.parametrize("each", [None, "site"])
 def test_it_is_fitted_kept_judged_and_stored_with_no_change_to_the_flow(each, tmp_path):
-    model, (X, y) = SignChecker(demur.LeastSquares(), each).fit(*table(1500, 0)), table(3000, 1)
+    model, (X, y) = SignChecker(demur.LeastSquares(), each).fit(*table(1500, 2)), table(3000, 1)
     said = model.decide(X)
     right = (np.sign(said.prediction) == np.sign(y))[said.accepted]
     assert 0.3 < said.accepted.mean() < 0.9

@@ -186,11 +186,12 @@ def explained(
         quantiles = likely.quantile(_LEVELS).tolist()
         aims = rows.prediction - likely.mean if model.goal and model.goal.window else aims
     offsets = model.offsets(schema, batch) if model.offsets else np.zeros(len(batch))
+    errors = model.scorer.stated_error(rows)
     keys = [None] * len(examples.y) if examples.key is None else examples.key.tolist()
     for row, place in enumerate(np.cumsum(readable) - 1):
         moves, logs = shares[place].T if readable[row] else np.zeros((2, 0))
         prediction, error = (
-            float(values[row]) if readable[row] else math.nan for values in (rows.prediction, rows.scale)
+            float(values[row]) if readable[row] else math.nan for values in (rows.prediction, errors)
         )
         effects = dict(zip(names, moves.tolist(), strict=False))
         if model.offsets and effects and offsets[row]:

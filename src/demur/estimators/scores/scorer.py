@@ -47,11 +47,11 @@ class Ranking:
             return signals["distance"]
         if self.by == "bound":
             # The bound is √leverage times one constant for all rows, which can be infinite.
-            return np.sqrt(signals["leverage"]) / self._unit(signals)
+            return np.sqrt(signals["leverage"]) / self.unit(signals)
         size = np.maximum(np.abs(signals["prediction"]), 1e-6 * scale) if self.relative else 1.0
-        return scale / size / self._unit(signals)
+        return scale / size / self.unit(signals)
 
-    def _unit(self, signals: Signals) -> Array | float:
+    def unit(self, signals: Signals) -> Array | float:
         if len(self.units) == 1:
             return self.units[0]
         return sum((signals["novelty"] == novelty) * unit for novelty, unit in enumerate(self.units))
@@ -92,6 +92,11 @@ class Scorer:
 
     def expected_error(self, X: Array, signals: Signals) -> Array:
         return self.error_scale(X, signals) * self.ranking.multiplier(signals)
+
+    def stated_error(self, rows: Assessment) -> Array:
+        """The error expected, on the scale that `uncertainty` has where it ranks the rows."""
+        ranks = self.ranking.by in ("auto", "learned")
+        return rows.scale / self.ranking.unit({"novelty": rows.novelties}) if ranks else rows.scale
 
     def blame(self, X: Array, reasons: Array) -> None:
         """Name the columns behind each noisy row's reason, in place."""
