@@ -25,6 +25,7 @@ KINDS = [
         "unreached pool",
         "few distinct",
     ),
+    *("100 even columns", "near copies", "known postcodes"),
 ]
 
 

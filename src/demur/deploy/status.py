@@ -21,13 +21,13 @@ from demur.estimators.adaptive.stream import Stream
 from demur.estimators.state import State, ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
 from demur.evaluation.verdict import Caution, Judgement
+from demur.promises.checks import UNSURE, is_too_few, lower_bound
 from demur.promises.watch import FALSE_ALARMS, Watch
 from demur.tables.columns.names import listing
 
 _MISSES_SHOWN, _LATEST_ROWS, _MOST_PERIODS = 20, 1_000, 30
 _SPANS = {"hour": 1, "day": 24, "week": 24 * 7, "four weeks": 24 * 28}
 _PLAIN, _FEWEST_EXPECTED = 1e-3, 50  # a chance that is beyond doubt, and answers
-_UNSURE = 0.05  # as for `evaluate`: answers are too few if they leave room for a larger shortfall
 
 
 @dataclass(frozen=True)
@@ -299,7 +299,7 @@ def _untested_misses(total: Counter[str], wholes: list[Watch]) -> list[Caution]:
     """The watch takes one answer of each group, so the others can go wrong unseen."""
     answers = total["answers"] - sum(watch.answers for watch in wholes)
     misses = total["misses"] - sum(watch.misses for watch in wholes)
-    allowed = 1 - min(watch.reliability for watch in wholes) + _UNSURE
+    allowed = 1 - min(watch.reliability for watch in wholes) + UNSURE
     if answers <= 0 or misses <= 0 or special.bdtrc(misses - 1, answers, min(allowed, 1)) > _PLAIN:
         return []
     detail = (
@@ -324,9 +324,8 @@ def _collapse(hours: dict[int, Counter[str]], expected: float) -> Iterator[Cauti
 
 
 def _enough(watch: Watch) -> bool:
-    right = watch.answers - watch.misses
-    bound = special.betaincinv(right, watch.misses + 1, FALSE_ALARMS) if right else 0.0
-    return bool(bound >= watch.reliability - min(_UNSURE, (1 - watch.reliability) / 2))
+    bound = lower_bound(watch.answers - watch.misses, watch.answers, 1 - FALSE_ALARMS)
+    return not is_too_few(bound, watch.reliability)
 
 
 def _periods(hours: dict[int, Counter[str]]) -> tuple[str, list[Period]]:

@@ -18,7 +18,7 @@ from demur.tables.units import Units
 # A drift warning comes unasked with every batch, so it must be rare by chance and large enough to matter.
 DRIFT_LEVEL, DRIFT_GAP = 0.001, 0.05
 _REFIT_GAP = 0.1  # where the share was measured on refits, from which the model differs by 3 points or so
-_UNSURE = 0.05  # rows are too few to tell if they leave room for a shortfall larger than this
+UNSURE = 0.05  # rows are too few to tell if they leave room for a shortfall larger than this
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,16 @@ class Check:
         return f"{finding} {bound}{counted}.{sides if self.too_high + self.too_low else ''}"
 
 
+def lower_bound(right: float, answers: float, confidence: float) -> float:
+    """The least long-run share of right answers that these leave room for."""
+    return float(special.betaincinv(right, answers - right + 1, 1 - confidence)) if right else 0.0
+
+
+def is_too_few(bound: float, reliability: float) -> bool:
+    """Whether answers with this `lower_bound` cannot tell that a promise is kept."""
+    return bound < reliability - min(UNSURE, (1 - reliability) / 2)
+
+
 def floor(share: float) -> str:
     """A lower bound for print, rounded down."""
     return f"{math.floor(1000 * share) / 10:g}%"
@@ -131,7 +141,7 @@ class Answers:
             p_value = (
                 float(special.betainc(size - right, right + 1, 1 - reliability)) if right < size else 1.0
             )
-            bound = float(special.betaincinv(right, size - right + 1, 1 - confidence)) if right else 0.0
+            bound = lower_bound(right, size, confidence)
         return Check(
             label,
             len(rows),
@@ -142,7 +152,7 @@ class Answers:
             round(size),
             p_value,
             lower_bound=bound,
-            too_few=bool(len(answers)) and bound < reliability - min(_UNSURE, (1 - reliability) / 2),
+            too_few=bool(len(answers)) and is_too_few(bound, reliability),
             too_high=int((missed > 0).sum()),
             too_low=int((missed < 0).sum()),
             relative_rmse_answered=_root_mean_square(self.relative_errors[answers]),
