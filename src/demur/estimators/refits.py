@@ -84,21 +84,20 @@ def in_folds(batch: Batch, units: Units, seed: int, most: int | None = None) -> 
     """Each unit that may calibrate is tried once. The models learn from about `most` rows, if given."""
     test, splits = one_of_each(units, batch.calibrates, seed), []
     test = test[sample_positions(len(test), _MOST, seed)] if most else test
-    for fold in (
-        folds(len(test), 4 if most else fold_count(len(batch)), seed)
-        if len(test) > 1
-        else [np.zeros(1, dtype=int)]
-    ):
+    parts = min(fold_count(len(batch)), 4) if most else fold_count(len(batch))
+    for fold in folds(len(test), parts, seed) if len(test) > 1 else [np.zeros(1, dtype=int)]:
         train = ~np.isin(units.codes, units.codes[test[fold]])
         if most and train.sum() > most:
-            train &= np.isin(np.arange(len(train)), sample_positions(len(train), most * 4 // 3, seed))
+            train &= np.isin(
+                np.arange(len(train)), sample_positions(len(train), most * parts // (parts - 1), seed)
+            )
         splits.append(Split(train, test[fold]))
     return splits
 
 
 def fold_count(rows: int) -> int:
     """A refit that lacks a fold errs more than the model, which costs most answers where rows are few."""
-    return 8 if rows <= 500 else 6 if rows <= 1200 else 4
+    return 8 if rows <= 500 else 4 if rows <= 1500 else 3
 
 
 def one_of_each(units: Units, among: Array, seed: int) -> Array:

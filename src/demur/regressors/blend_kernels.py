@@ -14,7 +14,7 @@ from demur._utils import Array, DemurWarning
 from demur.regressors.base import Signals
 from demur.regressors.directional import Directions
 from demur.regressors.kernel_choice import choose_kernel
-from demur.regressors.kernel_ridge import QUICK_ROWS, KernelRidge
+from demur.regressors.kernel_ridge import KernelRidge
 from demur.solvers.kernels.expansion import on_centers
 from demur.solvers.kernels.kernel import Kernel
 from demur.solvers.kernels.kriging import Local, sharpened
@@ -51,6 +51,7 @@ def best_weights(errors: Array, scatter: Array) -> Array:
 
 OVERLAP_ROWS = 2500  # to here the parts are fitted side by side, and both kernels start exact
 _EXACT_ROWS = 4000  # to here the first does
+_SAMPLE_ROWS = 1200  # past that, the bound rests on this many
 _WHOLE_ROWS = 6000  # the second may grow to be exact on this many, which takes 0.3 GB
 _MOST_CENTERS, _DOUBLINGS = 2400, 3
 _THINNED_FROM = 600  # rows; fewer centres than this cost little to visit
@@ -183,7 +184,7 @@ def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int
 
 def _fit_sample(ridge: KernelRidge, rows: Rows, groups: Array, seed: int) -> tuple[float, Array]:
     """Settle the kernel and fit a sample. Give a penalty for all the rows, and their held-out leverage."""
-    search, some = rows.sample(_EXACT_ROWS, seed), sample_positions(len(rows), QUICK_ROWS, seed)
+    search, some = rows.sample(_EXACT_ROWS, seed), sample_positions(len(rows), _SAMPLE_ROWS, seed)
     kernel, tuning = choose_kernel(
         search, ridge.kernel, ridge.length_scale, True, True, seed, search, quick=True
     )

@@ -91,7 +91,7 @@ def _choose(column: Array) -> tuple[float, float, bool]:
 FAMILY = "matern32"
 _LENGTH = 2.0  # the length scale, in root mean square distances from the centre
 _ROUNDS = 3
-_SCREEN = 300  # rows that choose the penalty
+_SCREEN = 200  # rows that choose the penalty
 _ALPHAS = np.logspace(-4, 0.5, 10)
 
 
@@ -271,7 +271,7 @@ class Directions:
 
     def _solved(self, placed: Rows, groups: Array) -> tuple[Expansion, float, Array | float]:
         """The exact fit, its penalty and, unless `unseen` will give them, its held-out predictions."""
-        model = self._ridge(self._alpha if len(placed) > 800 else "auto")
+        model = self._ridge(self._alpha if len(placed) > 600 else "auto")
         predictions: Array | float = np.nan
         if self.unseen:
             model.core.fit(placed)
@@ -285,7 +285,7 @@ class Directions:
     def _alpha(self) -> float:
         """The penalty is a ratio of noise to signal, which some of the rows tell as well as all."""
         pilot, size = self._ridge("auto").set_params(criterion="evidence"), len(self.rows) // 4
-        pilot.core.fit(self._placed(self.matrix).sample(int(np.clip(size, 800, 1200)), self.seed))
+        pilot.core.fit(self._placed(self.matrix).sample(int(np.clip(size, 600, 1200)), self.seed))
         return pilot.alpha_
 
     @property

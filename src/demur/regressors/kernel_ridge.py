@@ -36,7 +36,7 @@ from demur.tables.partitions import is_lazy, lazy_columns
 
 _EXACT_ROWS = 8_000
 _MIXED_ROWS = 2_000  # with fewer, checking the choice costs most of what single precision saves
-QUICK_ROWS = 1_200  # that choose the penalty, for a model that hurries
+_QUICK_ROWS = 600  # that choose the penalty, for a model that hurries
 _CENTERS = 3_000
 _SAMPLE = 20_000
 
@@ -213,8 +213,8 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         # Leave-one-out needs eigenvectors. With many rows GCV agrees with it, at half the price.
         criterion, loo, problems = self._criterion(), len(problem.rows) <= LOO_ROWS, problem.each()
         tuned = problem.merged() if self.criterion == "auto" and criterion else problem
-        if self._quick and criterion and len(tuned.rows) > QUICK_ROWS:
-            tuned = tuned.part(sample_positions(len(tuned.rows), QUICK_ROWS, self._seed))
+        if self._quick and criterion and len(tuned.rows) > _QUICK_ROWS:
+            tuned = tuned.part(sample_positions(len(tuned.rows), _QUICK_ROWS, self._seed))
         several = len(problems) > 1
         vectors = criterion == "loo" or (criterion == "auto" and loo) or (several and problem.power == 2)
         factor, choices = None, []

@@ -3,6 +3,7 @@
 import numpy as np
 
 from demur._utils import Array
+from demur._utils.resources import threaded
 from demur.solvers.rows import Rows, folds, others, sample_positions
 from demur.solvers.trees.forest import Grid, grow_forest
 
@@ -39,7 +40,8 @@ def held_out_errors(X: Array, y: Array, groups: Array) -> Array:
     y, held = y / (np.abs(y).max() or 1), folds(groups, _FOLDS, 0)
     lines, grid = _ridges(Z := summarised(X, y), y, held), Grid.over(Z, 255)
 
-    def with_forest(test: Array, start: Array) -> Array:
+    def with_forest(fold: tuple[Array, Array]) -> Array:
+        test, start = fold
         rest = others(len(y), test)
         rows = Rows(Z[rest], (y - start)[rest], np.ones(len(rest)))
         forest = grow_forest(
@@ -47,7 +49,8 @@ def held_out_errors(X: Array, y: Array, groups: Array) -> Array:
         )[0]
         return start + forest.mean(Z)
 
-    tried = [lines, *(np.array(list(map(with_forest, held, starts))) for starts in (lines, 0 * lines))]
+    forests = threaded(with_forest, [*zip(held * 2, [*lines, *0 * lines], strict=True)])
+    tried = [lines, *np.reshape(forests, (2, *lines.shape))]
     return min((y - _held_out(held, one) for one in tried), key=lambda errors: np.abs(errors).mean())
 
 

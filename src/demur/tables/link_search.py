@@ -123,6 +123,7 @@ class _Search:
             for i, c in enumerate(schema.columns)
             if c.kind in ("number", "date", "category") or c.role == ENTITY
         )
+        self._by_row: dict[bytes, Array] = {}  # for some rows, their errors when held out singly
         self._cells = cells_as_numbers(schema, batch.table, tuple(single))
         self._distinct = {i: len(np.unique(values)) for i, values in self._cells.items()}
 
@@ -272,8 +273,10 @@ class _Search:
             return True
         if found.z < 1 or len(np.unique(codes[some])) < FEWEST_NEW:
             return False
-        X, y = self.batch.X[rows[some]], self.batch.y[rows[some]]
-        by_row = np.abs(held_out_errors(X, y, np.arange(len(some))))
+        if (key := (tried := rows[some]).tobytes()) not in self._by_row:
+            X, y = self.batch.X[tried], self.batch.y[tried]
+            self._by_row[key] = np.abs(held_out_errors(X, y, np.arange(len(tried))))
+        by_row = self._by_row[key]
         growth = np.bincount(codes[some], np.abs(errors) - by_row)
         z = growth.sum() / (np.sqrt(growth @ growth) or 1)
         return bool(growth.sum() > _LEAST_GROWTH * by_row.sum() and z >= 2 and z + found.z >= _LEAST_Z + 1)
