@@ -17,7 +17,7 @@ TARGET = 0.3
 LEARNERS = {"kernel": KernelRidge, "linear": LeastSquares}
 RULES = {
     "suggest": suggest,
-    "widest": lambda model, X, n: _pick(model.core, X, model._leverage(X), n, 0, len(X)),
+    "widest": lambda model, X, n: _pick(model, X, model.leverage(X), n, 0, len(X)),
 }
 
 

@@ -45,8 +45,8 @@ def run(args, kind, name, size, trials):
         if target is None or kind == "tuned":
             target = best(model, X, y, size)
         # The bound is √(slack·leverage), so one pass over the population serves every rule.
-        leverage = model._leverage(X)
-        record = {rule: model._slack(args.confidence, rule) for rule in RULES}
+        leverage = model.leverage(X)
+        record = {rule: model.slack(args.confidence, rule) for rule in RULES}
         record["needed"] = (np.square(model.predict(X) - target) / leverage).max()
         record["unit"] = np.median(leverage) / y.var()
         records.append({"kind": kind, "set": name, "rows": size, **record})

@@ -217,7 +217,7 @@ def test_its_file_stops_growing(model, monkeypatch, tmp_path):
 )
 def test_a_ridge_model_takes_new_rows_as_a_refit_would(model):
     (X, y), w, new = stream(150, 0), np.arange(150) % 3 + 1.0, stream(30, 1)[0]
-    extended = model.fit(X[:100], y[:100], w[:100]).core.with_rows(Rows(X[100:], y[100:], w[100:]))
+    extended = model.fit(X[:100], y[:100], w[:100]).with_rows(Rows(X[100:], y[100:], w[100:]))
     np.testing.assert_allclose(extended.predict(new), model.fit(X, y, w).predict(new), rtol=1e-8)
 
 

@@ -167,7 +167,7 @@ def test_a_row_of_leverage_one_gets_a_held_out_prediction_that_did_not_see_it():
     X, y, _ = data()
     X, y[7], model = np.c_[X, np.arange(60) == 7], 50.0, demur.LeastSquares()
     for groups in (np.arange(60), np.arange(60) // 2):
-        prediction, leverage = (v[7] for v in model._fit_held_out(model._rows(X, y, None), groups).values())
+        prediction, leverage = (v[7] for v in model.fit_held_out(model._rows(X, y, None), groups).values())
         assert abs(prediction) < 5
         assert leverage > 1e6
 

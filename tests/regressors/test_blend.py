@@ -6,13 +6,14 @@ from scipy import optimize, stats
 from sklearn.utils.estimator_checks import check_estimator
 
 from demur import BlendedRegressor, KernelRidge
-from demur.regressors.blend_kernels import best_weights as _weights
-from demur.regressors.directional import Directions, Warp, gradient_metric
+from demur.regressors.directional import Directions, gradient_metric
+from demur.solvers.blend import best_weights as _weights
 from demur.solvers.kernels.expansion import fit_expansion
 from demur.solvers.kernels.kernel import Basis, Kernel
 from demur.solvers.kernels.kriging import Local, sharpened
 from demur.solvers.rows import Rows
 from demur.solvers.trees.contrasts import contrasts
+from demur.solvers.warp import Warp
 
 
 def mixed(n, seed=0):
@@ -40,7 +41,7 @@ def test_beats_kernel_ridge_on_mixed_data(model):
 def test_held_out_signals_look_like_those_of_new_rows():
     (X, y), (new, truth) = mixed(400), mixed(3000, 1)
     model = BlendedRegressor()
-    signals = model._fit_held_out(Rows(X, y, np.ones(400)), np.arange(400)), model._signals(new)
+    signals = model.fit_held_out(Rows(X, y, np.ones(400)), np.arange(400)), model.signals(new)
     assert list(signals[0]) == list(signals[1])
     held_out, fresh = (np.column_stack([*named.values()]) for named in signals)
     np.testing.assert_array_equal(fresh[:, 0], model.predict(new))

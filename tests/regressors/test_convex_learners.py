@@ -150,7 +150,7 @@ def test_the_slack_covers_the_best_model(learner):
                 star = learner(0.2 * 600 / 40, **options, **FIXED).fit(X, y)
             f, penalty = star.predict(X[train]), star.dual_coef_ @ (star.predict(X) - star.intercept_)
         excess = model._posed.loss(y[train] - f).sum() + 0.2 * penalty - model.objective_
-        ratios.append(model._slack(0.9, "auto") / excess)
+        ratios.append(model.slack(0.9, "auto") / excess)
         broken += ratios[-1] < 1
     assert broken <= 4
     assert np.median(ratios) < 10

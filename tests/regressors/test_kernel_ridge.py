@@ -115,9 +115,9 @@ def test_partial_fit_is_one_fit_while_the_rows_are_few():
 def test_leaving_out_groups_equals_refitting(model, intercept):
     model = clone(model).set_params(fit_intercept=intercept)
     groups = np.r_[np.arange(30) % 7, 7:17]
-    signals = model._fit_held_out(model._rows(X, Y, W), groups)
+    signals = model.fit_held_out(model._rows(X, Y, W), groups)
     for held in (groups == code for code in range(17)):
-        for name, refitted in clone(model).fit(X[~held], Y[~held], W[~held])._signals(X[held]).items():
+        for name, refitted in clone(model).fit(X[~held], Y[~held], W[~held]).signals(X[held]).items():
             assert_allclose(signals[name][held], refitted, 1e-6)
 
 

@@ -33,7 +33,7 @@ def test_fit_leverage_and_loo_equal_the_normal_equations(penalty, intercept):
     unspanned = (1 - np.sum(Q[:, :-1] ** 2, axis=1)) / 0.3 * (penalty == "rkhs")
     loo = (Y - A @ beta) / (1 - W * np.diag(A @ inverse @ A.T))
     assert_allclose(model.predict(QUERY), Q @ beta)
-    assert_allclose(model._leverage(QUERY), np.diag(Q @ inverse @ Q.T) + unspanned)
+    assert_allclose(model.leverage(QUERY), np.diag(Q @ inverse @ Q.T) + unspanned)
     assert model.objective_ == pytest.approx(W @ (Y - A @ beta) ** 2 + 0.3 * beta[:-1] @ beta[:-1])
     assert model.path_.scores[0] == pytest.approx(np.mean(W * loo**2))
 
@@ -64,17 +64,17 @@ def test_sic_gcv_and_evidence_equal_their_matrix_forms():
 def test_far_rows_are_as_uncertain_as_under_the_exact_model(intercept):
     far, options = np.array([[8.0, 8, 8], [1e6, 0, 0]]), {"alpha": 0.3, "fit_intercept": intercept, **FIXED}
     model, exact = KernelRidge(**options).fit(X, Y), KernelRidge(**options | {"n_centers": 150}).fit(X, Y)
-    assert_allclose(model._leverage(far), exact._leverage(far), rtol=0.1)
+    assert_allclose(model.leverage(far), exact.leverage(far), rtol=0.1)
     assert model.bound(far).min() > 0.95 * model.bound(X).max()
 
 
 def test_leaving_out_groups_equals_refitting_on_the_same_centres():
     model, groups = KernelRidge(0.3, **FIXED), np.r_[np.arange(145) % 6, 6:11]
-    signals, A = model._fit_held_out(model._rows(X, Y, W), groups), features(model, X)
+    signals, A = model.fit_held_out(model._rows(X, Y, W), groups), features(model, X)
     signals["leverage"] -= (1 - np.sum(A**2, axis=1)) / 0.3
     for held in (groups == code for code in range(11)):
         ridge = LeastSquares(0.3, standardize=False).fit(A[~held], Y[~held], W[~held])
-        for name, refitted in ridge._signals(A[held]).items():
+        for name, refitted in ridge.signals(A[held]).items():
             assert_allclose(signals[name][held], refitted, rtol=1e-6)
 
 

@@ -69,10 +69,10 @@ def test_the_bootstrap_is_the_same_through_a_kernel_as_through_features():
 @pytest.mark.parametrize("name", MODELS)
 def test_a_constrained_fit_moves_along_the_covariance(name, intercept):
     model = clone(MODELS[name]).set_params(fit_intercept=intercept).fit(X, Y, W)
-    before, h = model.predict(QUERY), model._covariance(QUERY)(slice(None))
-    assert_allclose(model._covariance(QUERY)(slice(1, 2)), h[1:2], atol=1e-10)
+    before, h = model.predict(QUERY), model.covariance(QUERY)(slice(None))
+    assert_allclose(model.covariance(QUERY)(slice(1, 2)), h[1:2], atol=1e-10)
     assert_allclose(h, h.T, atol=1e-10)
-    assert_allclose(h.diagonal(), model._leverage(QUERY))
+    assert_allclose(h.diagonal(), model.leverage(QUERY))
     assert np.linalg.eigvalsh(h)[0] > -1e-10
     reach = model.bound(QUERY, risk_bound=2.0)[0]
     moved = model.constrained(QUERY[0], before[0] + reach)
@@ -116,8 +116,8 @@ def test_wide_ridge_has_the_leverage_and_constrained_fits_of_the_linear_kernel(s
     wide, y = X.T[:, :8] + QUERY[:3, :1], Y[:3]
     ridge, kernel = LeastSquares(**options).fit(wide, y), KernelRidge(kernel="linear", **options).fit(wide, y)
     query = X.reshape(-1)[:40].reshape(5, 8)
-    assert_allclose(ridge._leverage(query), kernel._leverage(query))
-    assert_allclose(ridge._covariance(query)(slice(2)), kernel._covariance(query)(slice(2)))
+    assert_allclose(ridge.leverage(query), kernel.leverage(query))
+    assert_allclose(ridge.covariance(query)(slice(2)), kernel.covariance(query)(slice(2)))
     assert_allclose(*(model.constrained(query[0], 5.0).predict(query) for model in (ridge, kernel)))
 
 

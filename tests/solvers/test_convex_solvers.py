@@ -72,8 +72,8 @@ def test_the_bound_is_the_farthest_a_good_model_goes(learner, options, intercept
     farthest, prediction = model.bound([POINT], risk_bound=1.2)[0], model.predict([POINT])[0]
     best = min(solved(cp.Minimize(objective), side * (at - prediction) >= farthest) for side in (-1, 1))
     assert best == pytest.approx(1.2**2 * model.objective_, rel=1e-6)
-    slack = model._slack(0.95, 1.2)
-    assert [model._within(POINT[None], f * farthest, slack)[0] for f in (0.99, 1.01)] == [False, True]
+    slack = model.slack(0.95, 1.2)
+    assert [model.within(POINT[None], f * farthest, slack)[0] for f in (0.99, 1.01)] == [False, True]
 
 
 @pytest.mark.parametrize(("alpha", "epsilon"), [(0.01, 0.1), (1.0, 0.0), (50.0, 0.3), (1.0, 9.0)])

@@ -46,8 +46,8 @@ def test_copies_do_not_vouch_for_each_other_in_the_bootstrap():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(40, 3)), rng.normal(size=40)
     model = KernelRidge(0.05, kernel="matern12", length_scale=1.0)
-    once = model.fit(X, y).core.slack(0.95, "bootstrap")
-    assert model.fit(X.repeat(2, axis=0), y.repeat(2)).core.slack(0.95, "bootstrap") > once / 2
+    once = model.fit(X, y).slack(0.95, "bootstrap")
+    assert model.fit(X.repeat(2, axis=0), y.repeat(2)).slack(0.95, "bootstrap") > once / 2
 
 
 @pytest.mark.parametrize("learner", [KernelRidge, HuberSVR, EpsilonSVR, SparseKernelRegressor])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,6 @@ from demur._utils.resources import threaded
 from demur.cli.console import Voice, grid
 from demur.cli.options import ModelFile
 from demur.deploy.modelfile.archive import check_replaceable
-from demur.estimators.certified import Certified
 from demur.estimators.decisions import Decisions, holds_decisions
 from demur.estimators.declining import Declining
 from demur.estimators.state import Promising, origin_of
@@ -41,6 +40,9 @@ from demur.tables.files.read import open_table
 from demur.tables.files.write import SUFFIXES, check_suffix, unguarded, write_table
 from demur.tables.source import Origin, dropped
 from demur.tables.truth import Truth
+
+if TYPE_CHECKING:
+    from demur.estimators.certified import Certified
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None], rows: bool = False) -> None:
@@ -93,13 +95,13 @@ def load_promising(file: ModelFile) -> Promising[Any]:
     return model
 
 
-def load_certified(file: ModelFile) -> Certified:
-    if not isinstance(model := load_promising(file), Certified):
+def load_certified(file: ModelFile) -> "Certified":
+    if (model := load_promising(file)).state_.learned is not None:
         raise ValueError(
             f"{file.path} holds an adaptive model, which tests and resets its own promise. "
             "Give it true values with `demur update`, and read its ledger with `demur show`."
         )
-    return model
+    return cast("Certified", model)
 
 
 def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) -> OpenFile:

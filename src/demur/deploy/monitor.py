@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
-from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur.deploy.status import Status, changed_at, latest_misses, moment, moved_lately, status_of
@@ -31,8 +30,8 @@ from demur.deploy.store.database import Address, Database, decisions, labels, mo
 from demur.deploy.store.judging import Standing, caught_up, enrol, standing_of
 from demur.deploy.store.learning import Pupil, lineage
 from demur.deploy.store.records import Entry, Receipt, enter, enter_labels, labelled_rows
-from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.decisions import Decisions, join
+from demur.estimators.declining import require_fitted
 from demur.estimators.fitted import model_id
 from demur.estimators.state import Promising, State, decide, labelled_for
 from demur.tables.batch import count_rows, take
@@ -106,7 +105,7 @@ class Monitor:
             raise ValueError(
                 f"A {type(model).__name__} makes no promise to watch. Give a SelectiveRegressor."
             )
-        check_is_fitted(model)
+        require_fitted(model)
         if not 0 <= measure <= 1:
             raise ValueError(f"measure must be a share from 0 to 1, not {measure!r}.")
         self._model, self._measure, self._pauses = copy.copy(model), measure, pause
@@ -118,7 +117,7 @@ class Monitor:
             with self._database.writing() as connection:
                 if not self._is_enrolled(connection):
                     enrol(connection, self.id, model.state_, time.time())
-        if isinstance(model, AdaptiveRegressor):
+        if model.state_.learned is not None:
             self._pupil = Pupil(self._database, self.id, model, batch)
         self._catch_up()
 

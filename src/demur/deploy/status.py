@@ -7,17 +7,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import cast
 
 import numpy as np
 import sqlalchemy as sa
 from scipy import special
 
+from demur._utils import Foreign
 from demur.deploy.store.codec import Row, columns_for, table_of
 from demur.deploy.store.database import HOUR, by_hour, decisions, outcomes
 from demur.deploy.store.judging import Standing, answers_per_row, of_all_answers
 from demur.deploy.store.records import as_written, each, known_for, target_names
-from demur.estimators.adaptive.regressor import AdaptiveRegressor
-from demur.estimators.adaptive.stream import Stream
 from demur.estimators.state import State, ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
 from demur.evaluation.verdict import Caution, Judgement
@@ -235,7 +235,7 @@ def status_of(
     wholes = of_all_answers(state, standing.watches)
     promises = [policy.promise for policy in state.policies]
     expected = sum(promise.coverage for promise in promises) / len(promises)
-    stopped = state.follower.paused_parts if isinstance(state, Stream) else []
+    stopped = [] if fixed else cast(Foreign, state).follower.paused_parts
     untested = _untested_misses(total, wholes) if fixed else []
     cautions = [*_of_pauses(stopped), *untested, *_collapse(hours, expected * answers_per_row(state))]
     enough = all(map(_enough, wholes)) and not untested
@@ -280,7 +280,7 @@ def changed_at(standing: Standing) -> float:
     return (standing.alarms[0].changed or 0.0) if standing.alarms else 0.0
 
 
-def ledgers(model: AdaptiveRegressor) -> Row:
+def ledgers(model: Foreign) -> Row:
     """The whole ledger as plain data, and one for each part of the promise."""
     parts = {label: ledger_terms(ledger) for label, ledger in model.ledgers_.items()}
     return {"ledger": ledger_terms(model.ledger_)} | ({"ledgers": parts} if parts else {})

@@ -11,30 +11,22 @@ from demur._utils import Foreign
 from demur._utils.options import Seed, one_of, option, seed_from
 from demur.estimators import fitting
 from demur.estimators.arguments import Columns, TargetRange, check_gate, plain_names
-from demur.estimators.decisions import Decisions
-from demur.estimators.fitted import Fitted
-from demur.estimators.learners.learner import Learner, OwnLearner
+from demur.estimators.declining import require_fitted
+from demur.estimators.fitted import FixedPromise
 from demur.estimators.learners.logs import TARGET_SCALES
 from demur.estimators.learners.monotone import MonotoneLearner, check_monotone
-from demur.estimators.learners.wrapped import WrappedLearner
+from demur.estimators.learners.own import learner_for
 from demur.estimators.refits import CALIBRATIONS
 from demur.estimators.scores.scorer import Ranking
-from demur.estimators.state import Promising
 from demur.estimators.training import Plan
 from demur.promises.policy import Certifier
-from demur.regressors.base import Regressor
+from demur.regressors.base import TableEstimator
 from demur.regressors.blend import BlendedRegressor
 from demur.tables.columns.codes import check_codes
 from demur.tables.columns.targets import Name
 from demur.tables.partitions import is_lazy
 from demur.tables.source import InMemory, Source
 from demur.tables.streams import OnDask
-
-
-def learner_for(estimator: Foreign, random_state: Foreign) -> Learner:
-    if estimator is None:
-        return OwnLearner(BlendedRegressor(random_state=random_state))
-    return OwnLearner(estimator) if isinstance(estimator, Regressor) else WrappedLearner(estimator)
 
 
 def source_of(X: Foreign, keep_codes: bool, missing: Iterable[float], **columns: Foreign) -> Source:
@@ -49,7 +41,7 @@ def source_of(X: Foreign, keep_codes: bool, missing: Iterable[float], **columns:
     return X
 
 
-class Certified(Promising[Fitted]):
+class Certified(FixedPromise, TableEstimator):
     """A model with a fixed promise. A subclass gives the certifiers and the ranking."""
 
     estimator: Foreign
@@ -124,7 +116,7 @@ class Certified(Promising[Fitted]):
         A model that had `groups` or a pool needs them again, or False in their place. The rows are tested
         for time order as they stand, unless `order` is False.
         """
-        self._check_fitted()
+        require_fitted(self)
         if order is not None and order is not False:
             raise ValueError("calibrate takes the rows in the order given. Sort them, and leave out order.")
         plan = replace(self._plan(), shuffled=order is False)
@@ -141,9 +133,6 @@ class Certified(Promising[Fitted]):
     def _requests(self, names: Sequence[Name]) -> Sequence[Certifier]:
         """A request for each of several targets, or for a lone one if there are no names."""
         raise NotImplementedError
-
-    def _decide(self, X: Foreign) -> Decisions:
-        return self.state_.decide(X, type(self).__name__)
 
     def _ranking(self) -> Ranking:
         return Ranking("learned", False)

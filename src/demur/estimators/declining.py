@@ -3,14 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, Foreign
-from demur._utils.portable import Portable
 from demur.estimators.decisions import Decisions, join
-from demur.regressors.base import ScoredByName
 from demur.tables.batch import Batch, count_rows, take
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.vectors import SparseColumn, VectorColumn
@@ -57,15 +52,15 @@ def decide_lazily(model: Any, X: Foreign, none: Decisions) -> LazyDecisions:
 _BATCH = 32_768
 
 
-class Declining(Portable, ScoredByName, BaseEstimator):
-    """A regressor that answers some rows and declines the rest."""
+class Declining:
+    """A regressor that answers some rows and declines the rest. Its public class adds scikit-learn's front."""
 
     def decide(self, X: Foreign) -> Decisions:
         """Answer or decline each row of X (m, d), each by itself.
 
         X may also be one row as a dict or a Series, or a list of dicts.
         """
-        self._check_fitted()
+        require_fitted(self)
         X = as_rows(X)
         if is_lazy(X):
             return decide_lazily(self, X, self._lazily(X))
@@ -76,7 +71,7 @@ class Declining(Portable, ScoredByName, BaseEstimator):
 
     def predict(self, X: Foreign) -> Array:
         """Predict every row, declined or not, so that scikit-learn's tools work."""
-        check_is_fitted(self)
+        require_fitted(self)
         if is_lazy(X):
             self._lazily(X)
             return lazy_call(self, "predict", X, "prediction")
@@ -113,11 +108,6 @@ class Declining(Portable, ScoredByName, BaseEstimator):
         """How the columns were read."""
         raise NotImplementedError
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
-        return tags
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "schema_")
 
@@ -126,10 +116,6 @@ class Declining(Portable, ScoredByName, BaseEstimator):
 
     def _predict(self, X: Foreign) -> Array:
         raise NotImplementedError
-
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():  # scikit-learn's own check takes as long as deciding a row
-            check_is_fitted(self)
 
     def _lazily(self, X: Foreign) -> Decisions:
         """The decisions on none of the rows. So a missing column is reported now, and not on computing."""
@@ -142,3 +128,10 @@ class Declining(Portable, ScoredByName, BaseEstimator):
 
     def _read(self, X: Foreign) -> Batch:
         return Batch(X := as_rows(X), encoded=self.schema_.encode(X, type(self).__name__))
+
+
+def require_fitted(model: Declining) -> None:
+    if not model.__sklearn_is_fitted__():
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(model)

@@ -13,7 +13,7 @@ from demur._utils import Array, Foreign
 from demur._utils.resources import blocks, cores, threaded
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.model import Model
-from demur.estimators.state import Assessed, State, decide
+from demur.estimators.state import Assessed, Promising, State, decide
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Aim, Certifier, Policy
@@ -77,24 +77,29 @@ class Fitted:
     def assess(self, X: Foreign, owner: str = "the model") -> list[Assessed]:
         return assess(self.models, self.target_scales, X, owner)
 
-    def decide(self, X: Foreign, owner: str) -> Decisions:
-        """Many rows are shared out among the cores, unless a user's own code would have to bear that."""
-        batches = [model.read(X, owner) for model in self.models]
-
-        def part(some: Sequence[Batch]) -> Decisions:
-            return decide(self, _assess(self.models, self.target_scales, some))
-
-        if (count := len(batches[0])) <= _SHARE or any(model.reads_table for model in self.models):
-            return part(batches)
-        shares = cores() * -(-count // (cores() * _SHARE))
-        slices = blocks(count, 1, 8 * -(-count // shares))
-        return join(threaded(lambda some: part([batch[some] for batch in batches]), slices))
-
     def predict(self, X: Foreign, owner: str = "the model") -> list[Array]:
         return [model.predict(model.read(X, owner)) for model in self.models]
 
     def after(self, labelled: Batch, said: Decisions) -> Self:
         return self
+
+
+class FixedPromise(Promising[Fitted]):
+    """What deciding needs of a `SelectiveRegressor` or a `LimitChecker`."""
+
+    def _decide(self, X: Foreign) -> Decisions:
+        """Many rows are shared out among the cores, unless a user's own code would have to bear that."""
+        state = self.state_
+        batches = [model.read(X, type(self).__name__) for model in state.models]
+
+        def part(some: Sequence[Batch]) -> Decisions:
+            return decide(state, _assess(state.models, state.target_scales, some))
+
+        if (count := len(batches[0])) <= _SHARE or any(model.reads_table for model in state.models):
+            return part(batches)
+        shares = cores() * -(-count // (cores() * _SHARE))
+        slices = blocks(count, 1, 8 * -(-count // shares))
+        return join(threaded(lambda some: part([batch[some] for batch in batches]), slices))
 
 
 def assess(

@@ -15,7 +15,7 @@ from demur.promises.assessment import Assessment
 from demur.promises.distribution import Distribution
 from demur.promises.segments import Segments
 from demur.promises.shift import Unreached
-from demur.regressors.base import Signals
+from demur.solvers.rows import Signals
 from demur.tables.batch import Batch
 from demur.tables.columns.cells import label
 from demur.tables.columns.schema import Schema

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, Foreign
 from demur._utils.options import option, share
 from demur.estimators.arguments import ByTarget
 from demur.estimators.certified import Certified
+from demur.estimators.declining import require_fitted
 from demur.estimators.fitted import Head
 from demur.estimators.limit import check_limit
 from demur.promises.assessment import Assessment
@@ -144,7 +144,7 @@ def _within_tolerance(head: Head) -> tuple[Array, str]:
 
 def limit_for(model: Foreign, at_least: Foreign, at_most: Foreign) -> tuple[int, Limit | None]:
     """The target that a limit is for, and the limit if there is one."""
-    check_is_fitted(model)
+    require_fitted(model)
     names = [str(name) for name in model.state_.names]
     named = {str(name) for end in (at_least, at_most) if isinstance(end, dict) for name in end}
     if len(named) > 1 or (names and not named):

@@ -7,16 +7,15 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import positive, share
 from demur._utils.portable import public
 from demur._utils.resources import blocks
 from demur.estimators.decisions import Decisions
-from demur.estimators.declining import Declining
+from demur.estimators.declining import Declining, require_fitted
 from demur.estimators.scores.scorer import Gate
-from demur.regressors.base import Reach, Regressor
+from demur.regressors.base import Regressor, TableEstimator
 from demur.regressors.linear import LeastSquares
 from demur.solvers.bounds import (
     AdditiveBound,
@@ -44,7 +43,7 @@ _FAINT = 0.1  # of k(x, x); the Gaussian kernel falls to it at about two length 
 
 
 @public
-class PointwiseRegressor(Declining):
+class PointwiseRegressor(Declining, TableEstimator):
     """Answer only where the prediction is within `epsilon` of that of the best model of the class.
 
     This says nothing about noise. For a promise about the true value, use `SelectiveRegressor`.
@@ -113,7 +112,7 @@ class PointwiseRegressor(Declining):
         self.estimator_ = estimator
         self.slack_ = self._bounds(len(schema.names)).slack(self.confidence, self.risk_bound)
         # On fixed centres every model is flat far from the data, so they all agree, for no good reason.
-        fixed = isinstance(estimator, Regressor) and estimator.core.fixed_centers
+        fixed = isinstance(estimator, Regressor) and estimator.fixed_centers
         self._gate = Gate.learn(matrix, schema, group_codes(row_keys(matrix)))[0] if fixed else None
         self._schema = schema
         if np.isinf(self.slack_):
@@ -137,7 +136,7 @@ class PointwiseRegressor(Declining):
             rows = matrix if clear.all() else matrix[clear]
             # A far value may overflow, to an infinite bound.
             with np.errstate(over="ignore", invalid="ignore"):
-                center[clear] = bounds.predict(rows)
+                center[clear] = bounds.predict_rows(rows)
                 below[clear], above[clear] = bounds.reach(rows, self.slack_)
         lost = ~np.isfinite(center) | np.isnan(below + above)
         center[lost], below[lost], above[lost] = 0.0, np.inf, np.inf
@@ -153,7 +152,7 @@ class PointwiseRegressor(Declining):
 
     def accept(self, X: Foreign) -> Array:
         """Whether each row is answered. Where the bound has no closed form, this is faster than `decide`."""
-        check_is_fitted(self)
+        require_fitted(self)
         if is_lazy(X):
             self._read(no_rows(X))
             return lazy_call(self, "accept", X, "accepted", bool)
@@ -179,7 +178,7 @@ class PointwiseRegressor(Declining):
         -------
         `.coefficient`, `.radius`, `.floor`, `.vacuous` and `.observed`. It prints as a sentence.
         """
-        check_is_fitted(self)
+        require_fitted(self)
         matrix, reason = self._screened(X)
         model, rows = self.estimator_, matrix[reason == ""]
         if not isinstance(model, LeastSquares):
@@ -192,7 +191,7 @@ class PointwiseRegressor(Declining):
                 f"{len(rows)} usable rows cannot show how {matrix.shape[1]} columns vary. Give many more."
             )
         moments = LeastSquares(fit_intercept=model.fit_intercept).fit(rows, np.zeros(len(rows)))
-        theta = coefficient(len(rows) * moments.core.leverage(rows), self.epsilon_)
+        theta = coefficient(len(rows) * moments.leverage(rows), self.epsilon_)
         spread = radius(
             self.slack_, model.objective_, self._count, isinstance(self.risk_bound, AdditiveBound)
         )
@@ -201,7 +200,7 @@ class PointwiseRegressor(Declining):
 
     def _predict(self, X: Foreign) -> Array:
         matrix = self._read(X).X
-        return self._bounds(matrix.shape[1]).predict(matrix)
+        return self._bounds(matrix.shape[1]).predict_rows(matrix)
 
     def _unfitted(self) -> Any:
         estimator = LeastSquares() if self.estimator is None else self.estimator
@@ -218,11 +217,10 @@ class PointwiseRegressor(Declining):
             _refuse_name()
         return clone(estimator, safe=False)
 
-    def _bounds(self, features: int) -> Reach:
+    def _bounds(self, features: int) -> "Regressor | _Reduced":
         if isinstance(self.estimator_, Regressor):
-            return self.estimator_.core
-        learner = _Reduced(self.estimator_, self._count, features, self.epsilon_)
-        return Reach(learner.predict, learner.slack, learner.reach, learner.within)
+            return self.estimator_
+        return _Reduced(self.estimator_, self._count, features, self.epsilon_)
 
     def _screened(self, X: Foreign) -> tuple[Array, Array]:
         """The rows as a matrix, and the reason for each that is declined whatever its bound."""
@@ -234,7 +232,7 @@ class PointwiseRegressor(Declining):
         if (clear := problems == "").any():
             problems[clear] = self._gate.inspect(matrix[clear])[1]
         if (clear := np.flatnonzero(problems == "")).size:
-            remote = _remote(self.estimator_.core.basis(), matrix[clear])
+            remote = _remote(self.estimator_.basis, matrix[clear])
             problems[clear[remote]] = reasons(1, _REMOTE)
         return matrix, problems
 
@@ -254,7 +252,7 @@ class _Reduced:
     features: int
     epsilon: float
 
-    def predict(self, X: Array) -> Array:
+    def predict_rows(self, X: Array) -> Array:
         return np.asarray(self.learner.predict(X), dtype=float).reshape(len(X))
 
     def slack(self, confidence: float, risk_bound: RiskBound) -> float:
@@ -272,7 +270,7 @@ class _Reduced:
         def rise(x: Array, center: float) -> Rise:
             return lambda t: self.learner.constrained(x, center + t).objective_ - self.learner.objective_
 
-        return list(map(rise, X, self.predict(X)))
+        return list(map(rise, X, self.predict_rows(X)))
 
     def reach(self, X: Array, slack: float) -> tuple[Array, Array]:
         below, above = np.array([reach(rise, slack, self.epsilon) for rise in self._rises(X)]).T

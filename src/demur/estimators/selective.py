@@ -10,6 +10,7 @@ from demur._utils.portable import public
 from demur.estimators import flow
 from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified
+from demur.estimators.declining import require_fitted
 from demur.estimators.fitted import Head
 from demur.estimators.fitting import naming
 from demur.estimators.scores.scorer import RANKINGS, Ranking
@@ -61,7 +62,7 @@ class SelectiveRegressor(Certified):
         expected error. The others are the pointwise bound, the distance to the nearest training row, and
         your function from X to a score for each row.
     calibration : "auto", "holdout" or "loo"
-        "holdout" sets rows aside, and is exact. "loo" trains on them all, tries a refit on each of four
+        "holdout" sets rows aside, and is exact. "loo" trains on them all, tries a refit on each of three
         to eight folds, and is approximate. "auto" is "holdout" from 4,000 independent rows.
     each : column of X, or "prediction", optional
         Make the promise for each of its values, or for five bands if it has many numbers, all at once.
@@ -161,7 +162,7 @@ class SelectiveRegressor(Certified):
 
         What is not given stays as it is. All such promises hold at once, so any may be tried.
         """
-        self._check_fitted()
+        require_fitted(self)
         if tolerance is None and coverage is None and reliability is None:
             raise ValueError("Give retarget a tolerance, a coverage or a reliability.")
         state, heads = self.state_, []

@@ -11,7 +11,7 @@ import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions, side_by_side
-from demur.estimators.declining import Declining
+from demur.estimators.declining import Declining, require_fitted
 from demur.estimators.explanation import Explanations, explained
 from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.model import Model
@@ -170,7 +170,7 @@ class Promising(Declining, Generic[S]):
 
         The result is a `Distribution`, or with several targets a dict of them by name.
         """
-        self._check_fitted()
+        require_fitted(self)
         if is_lazy(X):
             raise ValueError(
                 "distribution takes rows in memory. Call it on each partition, with map_partitions."
@@ -189,7 +189,7 @@ class Promising(Declining, Generic[S]):
 
         The result is a list with one for each row, or with several targets a dict of such lists by name.
         """
-        self._check_fitted()
+        require_fitted(self)
         assessed = self.state_.assess(X := as_rows(X), type(self).__name__)
         parts = zip(self.state_.models, assessed, decide(self.state_, assessed).by_target(), strict=True)
         return by_target(

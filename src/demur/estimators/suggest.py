@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, Foreign
 from demur._utils.compiled import compiled
 from demur._utils.resources import require_memory
 from demur.estimators.arguments import ByTarget
-from demur.estimators.declining import Declining
+from demur.estimators.declining import Declining, require_fitted
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.limit import check_limit
 from demur.estimators.picks import assess_pool, limit_for
 from demur.estimators.state import Promising
-from demur.regressors.base import Core, Regressor
+from demur.regressors.base import Regressor
 from demur.solvers.rows import dense
 from demur.tables.encoded import Fault
 
@@ -75,20 +74,20 @@ def suggest(
         raise ValueError(f"n must be a whole number from 0, not {n!r}.")
     if at_least is not None or at_most is not None:
         return _likely_hits(model, X_pool, n, at_least, at_most)
-    core, matrix, usable = _open(model, X_pool)
+    regressor, matrix, usable = _open(model, X_pool)
     with np.errstate(over="ignore", invalid="ignore"):
-        leverage = core.leverage(matrix) if len(matrix) else np.empty(0)
+        leverage = regressor.leverage(matrix) if len(matrix) else np.empty(0)
     usable &= np.isposinf(leverage) | (leverage < _HUGE)
     usable &= np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) < _HUGE
     _check_enough(n, usable)
     if not n:
         return np.empty(0, dtype=np.intp)
     rows, witnesses = _candidates(np.flatnonzero(usable), leverage, n)
-    width = len(core.basis() or matrix[0])
+    width = len(regressor.basis or matrix[0])
     require_memory(
         len(rows) * (n + 3.0 * (witnesses + width)), f"Picking {n:,} rows", "Ask for fewer at a time."
     )
-    return rows[_pick(core, matrix[rows], leverage[rows], n, witnesses, usable.sum())]
+    return rows[_pick(regressor, matrix[rows], leverage[rows], n, witnesses, usable.sum())]
 
 
 def _check_enough(n: int, usable: Array) -> None:
@@ -129,13 +128,13 @@ def _likely_hits(model: Foreign, X: Foreign, n: int, at_least: Foreign, at_most:
     return rows[picks]
 
 
-def _open(model: Any, X: Foreign) -> tuple[Core, Array, Array]:
+def _open(model: Any, X: Foreign) -> tuple[Regressor, Array, Array]:
     """The regressor inside the model, the pool as it sees it, and which rows are readable."""
     if isinstance(model, Regressor):
-        matrix = model.core.validate(X)
-        return model.core, matrix, np.ones(len(matrix), dtype=bool)
+        matrix = model.validated(X)
+        return model, matrix, np.ones(len(matrix), dtype=bool)
     if declines := isinstance(model, Declining):
-        check_is_fitted(model)
+        require_fitted(model)
     estimator = model.estimator_ if declines else model
     if isinstance(estimator, dict):
         raise ValueError("suggest picks rows for one target. Fit a model to that target alone, and pass it.")
@@ -146,7 +145,7 @@ def _open(model: Any, X: Foreign) -> tuple[Core, Array, Array]:
             "Fit KernelRidge to the same rows, and pass that."
         )
     encoded = model.schema_.encode(X)
-    return estimator.core, encoded.matrix, encoded.faults < Fault.UNREADABLE
+    return estimator, encoded.matrix, encoded.faults < Fault.UNREADABLE
 
 
 def _candidates(rows: Array, leverage: Array, n: int) -> tuple[Array, int]:
@@ -161,9 +160,9 @@ def _candidates(rows: Array, leverage: Array, n: int) -> tuple[Array, int]:
     return rows, min(len(rows), _WITNESSES)
 
 
-def _pick(core: Core, X: Array, leverage: Array, n: int, witnesses: int, pool: int) -> Array:
+def _pick(regressor: Regressor, X: Array, leverage: Array, n: int, witnesses: int, pool: int) -> Array:
     """Pick greedily by Σₓ h(x, z)²/(1 + h(z, z)). With no witnesses, that is the widest bound."""
-    band, h = core.covariance(X), leverage.copy()
+    band, h = regressor.covariance(X), leverage.copy()
     for j in np.flatnonzero(np.isinf(h)):
         h[j] = band(slice(j, j + 1))[0, j]  # finite, and still far above the rest
     noise = _NOISE * h

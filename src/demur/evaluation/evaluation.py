@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, Foreign
 from demur._utils.options import one_of
 from demur.estimators.certified import Certified
 from demur.estimators.decisions import recorded
+from demur.estimators.declining import require_fitted
 from demur.estimators.state import Promising
 from demur.evaluation.bias import Bias, Ratios, bias_by_band, costs_of, leaning, ratio_study
 from demur.evaluation.findings import Findings, Subject, findings
@@ -229,7 +229,7 @@ def evaluation_of(
 def fixed_model(model: object) -> Certified:
     """The model, if it is fitted and its promise is fixed."""
     if isinstance(model, Certified):
-        check_is_fitted(model)
+        require_fitted(model)
         return model
     if isinstance(model, Promising):
         raise ValueError(

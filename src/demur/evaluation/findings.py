@@ -370,7 +370,7 @@ def _importance(predictor: Predictor, schema: Schema, outcome: Outcome) -> list[
 def _leverage(estimator: Foreign, matrix: Array | None, rows: Array) -> Array | None:
     if matrix is None or len(rows) < 10 or not isinstance(estimator, Regressor):
         return None
-    return estimator.core.leverage(np.clip(matrix[rows], -1e50, 1e50))
+    return estimator.leverage(np.clip(matrix[rows], -1e50, 1e50))
 
 
 def _williams(leverage: Array | None, residuals: Array) -> tuple[Array | None, Array | None, float | None]:

@@ -1,9 +1,7 @@
 """What every regressor offers, written once over a few private operations."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -21,73 +19,13 @@ from demur._utils.resources import blocks
 from demur.solvers.bounds import RiskBound
 from demur.solvers.criteria import Path
 from demur.solvers.kernels.kernel import Basis
-from demur.solvers.rows import Rows, Stream, as_sparse, dense, folds, others
+from demur.solvers.rows import Rows, Signals, as_sparse, dense, folds, others
 from demur.tables.batch import check_weights
 from demur.tables.columns.targets import Target, as_truth, is_several
 from demur.tables.frames import as_numbers, as_rows, as_table, as_training_table, beside, in_fitted_order
 from demur.tables.partitions import Cluster, Partitions, is_lazy, lazy_call, lazy_columns, no_rows
 
-# What the rest of demur may ask of a regressor. Every matrix here is already validated.
-
 LARGE = 50_000  # the rows from which `fit_large` is used
-# For each row the "prediction", and by name whatever else says how far off it may be, such as the "leverage".
-Signals = dict[str, Array]
-
-
-@dataclass(frozen=True)
-class Reach:
-    """The pointwise bound, which any convex learner has.
-
-    `slack(confidence, risk_bound)` is how far above the optimum the best model's objective may be.
-    `reach(X, slack)` is how far below and above each prediction such models go.
-    `within(X, epsilon, slack)` is whether both are under epsilon, which can be faster to tell.
-    """
-
-    predict: Callable[[Array], Array]
-    slack: Callable[[float, RiskBound], float]
-    reach: Callable[[Array, float], tuple[Array, Array]]
-    within: Callable[[Array, float, float], Array]
-
-
-@dataclass(frozen=True)
-class Core(Reach):
-    """The operations of one of demur's regressors.
-
-    Attributes
-    ----------
-    validate : from what a user gives to a matrix
-    signals : of a matrix. The leverage may be left out if it is dear and the second argument is false
-    fit_held_out : fits rows in groups, and gives each row's signals as if its group had been unseen
-    leverage, covariance : h(x), and bands of h(x, x′), as in `linalg.spectrum.Solution`
-    basis : gives the fitted centres, or None for a linear model
-    left_out : the signals of some training rows, each without its group, from the factorisation; or None
-    fit_stream : fits a stream, and gives the signals of some of its rows, each as if unseen; or None
-    fit_large : fits a stream, given a sample of it in groups. It sets some of that aside, and gives their
-        places and signals. Or None
-    with_rows : gives a regressor that has learned more rows, with no new factorisation; or None
-    forget : drops what only `partial_fit` needs
-    hurried : inside this, fits search for length scales by neighbourhoods, and for the penalty on a sample
-    max_rows : the most rows that it takes, if there is a limit
-    costly_leverage : whether its other signals are so good that a score should not wait for the leverage
-    fixed_centers : whether its class is the span of the centres, so that h vanishes far from them
-    """
-
-    validate: Callable[[Foreign], Array]
-    signals: Callable[[Array, bool], Signals]
-    fit: Callable[[Rows], None]
-    fit_held_out: Callable[[Rows, Array], Signals]
-    leverage: Callable[[Array], Array]
-    covariance: Callable[[Array], Callable[[slice], Array]]
-    basis: Callable[[], Basis | None]
-    left_out: Callable[[Rows, Array, Array], Signals] | None = None
-    fit_stream: Callable[[Stream, Rows], Signals] | None = None
-    fit_large: Callable[[Stream, Rows, Array], tuple[Array, Signals]] | None = None
-    with_rows: Callable[[Rows], Any] | None = None
-    forget: Callable[[], None] = lambda: None
-    hurried: Callable[[], AbstractContextManager[None]] = nullcontext
-    max_rows: int | None = None
-    costly_leverage: bool = False
-    fixed_centers: bool = False
 
 
 # Matching true values to a model's predictions by name, in `score` as everywhere.
@@ -171,15 +109,37 @@ def _rows(piece: tuple[Any, Any, Any], start: int) -> Rows:
 # What every regressor offers, written once over a few private operations.
 
 
+class TableEstimator(Portable, ScoredByName, BaseEstimator):
+    """scikit-learn's front for a model that takes any table: with text, with gaps or sparse."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+
 class Regressor(Portable, ScoredByName, BaseEstimator):
-    """The base of demur's regressors. Private methods take rows that are already validated."""
+    """The base of demur's regressors.
+
+    The methods that have no docstring here are for the rest of demur. They take rows that are `validated`.
+    `leverage` is h(x), and `covariance` gives bands of h(x, x′), as in `linalg.spectrum.Solution`.
+    `signals` may leave the leverage out if it is dear, and is not asked for. `fit_held_out` fits, and gives
+    each row's signals as if its group had been unseen, in tuning too.
+
+    The pointwise bound has three: `slack` is how far above the optimum the best model's objective may be,
+    `reach` how far below and above each prediction such models go, and `within` whether both are under ε.
+    """
 
     random_state: Seed
     alpha_: float
     objective_: float
     path_: Path | None
-    _max_rows: ClassVar[int | None] = None
-    _fixed_centers: ClassVar[bool] = False
+    max_rows: ClassVar[int | None] = None
+
+    @property
+    def fixed_centers(self) -> bool:
+        """Whether its class is the span of the centres, so that h vanishes far from them."""
+        return False
 
     def fit(self, X: Foreign, y: Foreign, sample_weight: Foreign = None) -> Self:
         """Tune the model and fit it.
@@ -191,7 +151,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         sample_weight : (n,) numbers, optional
             Each row's loss is multiplied by its weight. Weight 0 is the same as leaving the row out.
         """
-        self._fit(self._rows(X, y, sample_weight))
+        self.fit_rows(self._rows(X, y, sample_weight))
         return self
 
     def predict(self, X: Foreign) -> Array:
@@ -199,7 +159,7 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         if is_lazy(X):
             check_columns(self, X)
             return lazy_call(self, "predict", X, "prediction")
-        return self._by_blocks(self._predict, self._matrix(X))
+        return self._by_blocks(self.predict_rows, self._matrix(X))
 
     def bound(self, X: Foreign, confidence: float = 0.95, risk_bound: RiskBound = "auto") -> Array:
         """How far each prediction can be from that of the best model of the class.
@@ -222,10 +182,10 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         if is_lazy(X):
             check_columns(self, X)
             return lazy_columns(
-                self, partial(_bound, self._slack(confidence, risk_bound)), X, {"bound": float}
+                self, partial(_bound, self.slack(confidence, risk_bound)), X, {"bound": float}
             )["bound"]
-        X, slack = self._matrix(X), self._slack(confidence, risk_bound)
-        return self._by_blocks(lambda rows: np.maximum(*self._reach(rows, slack)), X)
+        X, slack = self._matrix(X), self.slack(confidence, risk_bound)
+        return self._by_blocks(lambda rows: np.maximum(*self.reach(rows, slack)), X)
 
     def constrained(self, x: Foreign, value: float) -> Self:
         """The best fit that passes through `value` at the row `x` (d,), as a fitted regressor.
@@ -238,24 +198,13 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
             raise ValueError("constrained takes one row x and one finite value.")
         return self._constrained(self._suited(row), float(value))
 
+    def validated(self, X: Foreign) -> Array:
+        return self._suited(self._matrix(X))
+
     @property
-    def core(self) -> Core:
-        """How the other parts of demur call this regressor. It is not part of the public interface."""
-        return Core(
-            self._predict,
-            self._slack,
-            self._reach,
-            self._within,
-            validate=lambda X: self._suited(self._matrix(X)),
-            signals=self._signals,
-            fit=self._fit,
-            fit_held_out=self._fit_held_out,
-            leverage=self._leverage,
-            covariance=self._covariance,
-            basis=lambda: vars(self).get("_basis"),
-            max_rows=self._max_rows,
-            fixed_centers=self._fixed_centers,
-        )
+    def basis(self) -> Basis | None:
+        """The fitted centres, or None for a linear model."""
+        return vars(self).get("_basis")
 
     def _rows(self, X: Foreign, y: Foreign, sample_weight: Foreign, reset: bool = True) -> Rows:
         y, sample_weight = as_numbers(beside(X, "y", y)), beside(X, "sample_weight", sample_weight)
@@ -296,19 +245,19 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
         width = first.shape[1] if isinstance(first := self._suited(X[:1]), np.ndarray) else 1
         return np.concatenate([work(self._suited(X[some])) for some in blocks(len(X), width)])
 
-    def _fit(self, rows: Rows) -> None:
+    def fit_rows(self, rows: Rows) -> None:
         raise NotImplementedError
 
-    def _predict(self, X: Array) -> Array:
+    def predict_rows(self, X: Array) -> Array:
         raise NotImplementedError
 
-    def _leverage(self, X: Array) -> Array:
+    def leverage(self, X: Array) -> Array:
         raise NotImplementedError
 
-    def _covariance(self, X: Array) -> Callable[[slice], Array]:
+    def covariance(self, X: Array) -> Callable[[slice], Array]:
         raise NotImplementedError
 
-    def _slack(self, confidence: float, risk_bound: RiskBound) -> float:
+    def slack(self, confidence: float, risk_bound: RiskBound) -> float:
         raise NotImplementedError
 
     @property
@@ -319,30 +268,27 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
     def _constrained(self, row: Array, value: float) -> Self:
         raise NotImplementedError
 
-    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
-        """How far below and above each prediction the models within `slack` of the optimum go."""
-        leverage = self._leverage(X)
+    def reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+        leverage = self.leverage(X)
         known = np.isfinite(leverage) & np.isfinite(slack)
         reach = np.sqrt(np.multiply(leverage, slack, out=np.full(len(X), np.inf), where=known))
         return reach, reach
 
-    def _within(self, X: Array, epsilon: float, slack: float) -> Array:
-        return np.maximum(*self._reach(X, slack)) < epsilon
+    def within(self, X: Array, epsilon: float, slack: float) -> Array:
+        return np.maximum(*self.reach(X, slack)) < epsilon
 
-    def _signals(self, X: Array, leverage: bool = True) -> Signals:
-        return {"prediction": self._predict(X), "leverage": self._leverage(X)}
+    def signals(self, X: Array, leverage: bool = True) -> Signals:
+        return {"prediction": self.predict_rows(X), "leverage": self.leverage(X)}
 
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
-        """Fit, and return each row's signals as if its group had been unseen, in tuning too."""
-        self._fit(rows)
+    def fit_held_out(self, rows: Rows, groups: Array) -> Signals:
+        self.fit_rows(rows)
         return self._refitted_signals(rows, groups)
 
     def _refitted_signals(self, rows: Rows, groups: Array) -> Signals:
         parts, held = [], folds(groups, 5, seed_from(self.random_state))
         for test in held:
-            core = clone(self).core
-            core.fit(rows[others(len(rows), test)])
-            parts.append(core.signals(rows.X[test], True))
+            (refit := clone(self)).fit_rows(rows[others(len(rows), test)])
+            parts.append(refit.signals(rows.X[test]))
         order = np.argsort(np.concatenate(held))
         return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
@@ -354,4 +300,4 @@ class Regressor(Portable, ScoredByName, BaseEstimator):
 
 
 def _bound(slack: float, model: Regressor, X: Foreign) -> list[Array]:
-    return [np.maximum(*model.core.reach(model.core.validate(X), slack))]
+    return [np.maximum(*model.reach(model.validated(X), slack))]

@@ -12,42 +12,22 @@ from demur._utils.options import seed_from
 from demur._utils.portable import public
 from demur._utils.progress import report
 from demur._utils.resources import side_by_side
-from demur.regressors.base import LARGE, Core, Regressor, Signals, lazy_rows
-from demur.regressors.blend_kernels import (
-    OVERLAP_ROWS,
-    Kernels,
-    Part,
-    any_penalty,
-    best_weights,
-    emphasis_on,
-    kernel_alone,
-)
+from demur.regressors.base import LARGE, Regressor, lazy_rows
+from demur.regressors.blend_kernels import OVERLAP_ROWS, Kernels, Part, any_penalty, emphasis_on, kernel_alone
 from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned
-from demur.regressors.directional import Warp, project, shortened
+from demur.regressors.directional import shortened
 from demur.regressors.kernel_ridge import KernelRidge
-from demur.solvers.kernels.expansion import Expansion
-from demur.solvers.kernels.kriging import KernelDoubt, Local
-from demur.solvers.rows import Rows, Sparse, Stream, dense, fingerprints, folds, group_codes, others
+from demur.solvers.blend import Blend, best_weights, fingerprint_columns, named_signals, project
+from demur.solvers.kernels.kernel import Basis
+from demur.solvers.kernels.kriging import KernelDoubt
+from demur.solvers.rows import Rows, Signals, Sparse, Stream, dense, fingerprints, folds, group_codes, others
 from demur.solvers.trees.contrasts import contrasts
 from demur.solvers.trees.histogram import boost_stream
+from demur.solvers.warp import Warp
 from demur.tables.batch import Batch
 from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
 from demur.tables.partitions import is_lazy
-
-# Recognising the columns of a molecular fingerprint, or of any other set of bits or counts.
-
-
-def fingerprint_columns(X: Array) -> Array:
-    """Which columns are one. None are, unless they are many: the levels of categories are bits too."""
-    some = X[:2000]
-    counts = ((some >= 0) & (some % 1 == 0)).all(axis=0) & (
-        (some.max(axis=0) <= 1) | ((some == 0).mean(axis=0) > 0.2)
-    )
-    many = counts.sum() >= 500 or (counts.sum() >= 128 and counts.mean() >= 0.95)
-    # Each category sets exactly one bit, so every row has the same number.
-    return counts & bool(many and (some[:, counts] > 0).sum(axis=1).std() > 2)
-
 
 # The default model: two kernel models and two kinds of trees, weighted by their held-out errors.
 
@@ -57,7 +37,7 @@ _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
 
 
 @public
-class BlendedRegressor(Regressor):
+class BlendedRegressor(Blend, Regressor):
     """A weighted mean of kernel ridge, a kernel on learned directions, a forest and boosted trees.
 
     The kernels see features whose long tails have been pulled in. The trees see the features, and
@@ -95,10 +75,6 @@ class BlendedRegressor(Regressor):
     array([5.])
     """
 
-    _parts: Any
-    _expansion: Expansion | None = None
-    _local: Local | None = None
-    _doubts: tuple[KernelDoubt, ...] = ()
     _schema: Schema | None = None
 
     def __init__(
@@ -115,9 +91,8 @@ class BlendedRegressor(Regressor):
         self.random_state = random_state
 
     @property
-    def core(self) -> Core:
-        basis = lambda: self._kernel_part.core.basis()  # noqa: E731
-        return replace(super().core, basis=basis, costly_leverage=True, fit_large=self._fit_large)
+    def basis(self) -> Basis | None:
+        return self._kernel_part.basis
 
     @property
     def _sparse(self) -> str | bool:
@@ -131,21 +106,21 @@ class BlendedRegressor(Regressor):
     def _suited(self, X: Foreign) -> Array:
         return dense(X) if self._schema is None else self._schema.encode(X).matrix
 
-    def _fit(self, rows: Stream) -> None:
+    def fit_rows(self, rows: Stream) -> None:
         self.__dict__.pop("_schema", None)
         if isinstance(rows, Rows) and isinstance(rows.X, Sparse):
             seed, groups = seed_from(self.random_state), rows.copies()
             schema, batch = with_effects(Schema.infer(rows.X), Batch(rows.X, rows.y), groups, seed)
-            self._fit(replace(rows, X=batch.X))
+            self.fit_rows(replace(rows, X=batch.X))
             self._schema, self.n_features_in_ = schema, rows.X.shape[1]
         elif len(rows) > LARGE:
             sample = rows.sample(200_000, seed_from(self.random_state))
-            self._fit_large(rows, sample, group_codes(fingerprints(sample.X)))
+            self.fit_large(rows, sample, group_codes(fingerprints(sample.X)))
         else:
             rows = rows.sample(LARGE, 0)
             self._fit_parts(*_merged(rows, group_codes(fingerprints(rows.X)))[:2], signals=False)
 
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
+    def fit_held_out(self, rows: Rows, groups: Array) -> Signals:
         rows, groups, copy = _merged(rows, groups)
         return {name: signal[copy] for name, signal in self._fit_parts(rows, groups, signals=True).items()}
 
@@ -205,8 +180,9 @@ class BlendedRegressor(Regressor):
         return blended
 
     @any_penalty()
-    def _fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:
-        """Only the boosted trees learn from every row. Some of the sample is kept from all the parts."""
+    def fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:
+        # Only the boosted trees learn from every row. Some of the sample is kept from all the parts, and
+        # their places and signals are returned.
         if groups.max() + 1 < _FEWEST:
             groups = np.arange(len(sample))
         held = folds(
@@ -228,7 +204,7 @@ class BlendedRegressor(Regressor):
         forest = forest_of_sample(Rows(table(some.X), some.y, some.w), self.n_trees, seed)
         self._adopt(kernel, (second.model, forest, boosted), first)
         parts, doubts = self._each(test.X)
-        doubts = {"leverage": self._leverage(test.X)} | doubts
+        doubts = {"leverage": self.leverage(test.X)} | doubts
         return held, self._weigh(test, group_codes(groups[held]), parts, doubts, np.zeros(len(test)), seed)
 
     def _weigh(
@@ -236,77 +212,25 @@ class BlendedRegressor(Regressor):
     ) -> Signals:
         """Set the weights, and give each row's signals under them."""
         errors = parts - rows.y[:, None]
-        signs = np.column_stack([*_named(parts.mean(axis=1), parts, doubts).values()])
+        signs = np.column_stack([*named_signals(parts.mean(axis=1), parts, doubts).values()])
         emphasis = emphasis_on(Rows(signs, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
         errors, scatter = errors * emphasis, np.outer(scatter, [0, 0, 1, 0]) * emphasis
         self.weights_ = best_weights(errors, scatter)
-        return _named(self._blend(parts), parts, doubts)
-
-    def _predict(self, X: Array) -> Array:
-        if self._parts is None:
-            return self._kernel_part.core.predict(self._warp(X))
-        return self._blend(self._each(X)[0])
-
-    @property
-    def _first(self) -> Expansion:
-        """The first kernel as it predicts."""
-        kernel = self._kernel_part  # asking its core for the basis would take longer than predicting a row
-        return self._expansion or Expansion(vars(kernel)["_basis"], kernel.dual_coef_, kernel.intercept_)
-
-    def _first_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
-        """Its prediction and its signs of doubt. `groups` are given for the training rows."""
-        kernel = self._first
-        if self._local:
-            residual, doubts = self._local(Z)
-            return kernel.predict(Z) + residual, doubts
-        if not self._doubts:
-            return kernel.predict(Z), {}
-        sums, variance = self._doubts[0](kernel.basis, kernel.coef, Z, groups)
-        return sums + kernel.intercept, {"variance": variance}
-
-    def _second_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
-        kernel = self._parts[0]
-        if not self._doubts:
-            return kernel.predict(Z), {}
-        sums, crowding = self._doubts[1](kernel.basis, kernel.coef, kernel.placed(Z), groups)
-        return kernel.finished(sums), {"crowding": crowding}
-
-    def _each(self, X: Array) -> tuple[Array, Signals]:
-        """The parts' predictions (n, 4), and their signs of doubt."""
-        (_, forest, boosted), Z = self._parts, self._warp(X)
-        (first, variance), (second, crowding) = self._first_kernel(Z), self._second_kernel(Z)
-        table = np.concatenate([X, project(Z, self._contrasts)], axis=1)
-        mean, spread = forest.predict(table)
-        parts = np.array([first, second, mean, boosted.mean(table)]).T.copy()
-        return parts, {"spread": spread} | variance | crowding
+        return named_signals(self._blend(parts), parts, doubts)
 
     def _table(self, X: Array) -> Array:
         return _table(self._warp, self._contrasts, X)
 
-    def _blend(self, parts: Array) -> Array:
-        return (parts * self.weights_).sum(axis=1)
+    def covariance(self, X: Array) -> Callable[[slice], Array]:
+        return self._kernel_part.covariance(self._warp(X))
 
-    def _signals(self, X: Array, leverage: bool = True) -> Signals:
-        if self._parts is None:
-            return self._kernel_part.core.signals(self._warp(X), True)
-        parts, doubts = self._each(X)
-        return _named(
-            self._blend(parts), parts, ({"leverage": self._leverage(X)} if leverage else {}) | doubts
-        )
+    def slack(self, confidence: float, risk_bound: Any) -> float:
+        return self._kernel_part.slack(confidence, risk_bound)
 
-    def _leverage(self, X: Array) -> Array:
-        return self._kernel_part.core.leverage(self._warp(X))
-
-    def _covariance(self, X: Array) -> Callable[[slice], Array]:
-        return self._kernel_part.core.covariance(self._warp(X))
-
-    def _slack(self, confidence: float, risk_bound: Any) -> float:
-        return self._kernel_part.core.slack(confidence, risk_bound)
-
-    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+    def reach(self, X: Array, slack: float) -> tuple[Array, Array]:
         Z = self._warp(X)
-        below, above = self._kernel_part.core.reach(Z, slack)
-        apart = np.abs(self._predict(X) - self._kernel_part.core.predict(Z))
+        below, above = self._kernel_part.reach(Z, slack)
+        apart = np.abs(self.predict_rows(X) - self._kernel_part.predict_rows(Z))
         return below + apart, above + apart
 
     def _constrained(self, row: Array, value: float) -> Self:
@@ -326,17 +250,6 @@ def _merged(rows: Rows, groups: Array) -> tuple[Rows, Array, Array]:
     copy, kept = (np.cumsum(new) - 1)[np.argsort(order)], order[new]
     _, first, codes = np.unique(groups[kept], return_index=True, return_inverse=True)
     return replace(rows[kept], w=np.bincount(copy, rows.w)), np.argsort(np.argsort(first))[codes], copy
-
-
-def _named(prediction: Array, parts: Array, doubts: Signals) -> Signals:
-    """The prediction, the parts' own signs of doubt, and how they disagree."""
-    apart = parts - parts.sum(axis=1, keepdims=True) / 4
-    return {
-        "prediction": prediction,
-        **doubts,
-        "disagreement": np.sqrt((apart * apart).sum(axis=1) / 4),
-        "kernels_over_trees": (parts[:, 0] + parts[:, 1]) / 2 - (parts[:, 2] + parts[:, 3]) / 2,
-    }
 
 
 def _table(warp: Warp, contrasts: Array, X: Array) -> Array:

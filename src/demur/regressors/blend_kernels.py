@@ -8,17 +8,16 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from demur._utils import Array, DemurWarning
-from demur.regressors.base import Signals
 from demur.regressors.directional import Directions
 from demur.regressors.kernel_choice import choose_kernel
 from demur.regressors.kernel_ridge import KernelRidge
+from demur.solvers.blend import best_weights
 from demur.solvers.kernels.expansion import on_centers
 from demur.solvers.kernels.kernel import Kernel
 from demur.solvers.kernels.kriging import Local, sharpened
-from demur.solvers.rows import Rows, group_codes, sample_positions
+from demur.solvers.rows import Rows, Signals, group_codes, sample_positions
 from demur.solvers.trees.forest import grow_forest
 
 # How much each part of the blend counts, from its held-out errors.
@@ -28,23 +27,6 @@ def emphasis_on(misses: Rows, groups: Array, seed: int) -> Array:
     """√weight over the size of error expected near each row: the rows that get answered are quiet."""
     expected = grow_forest(misses, groups, trees=60, min_leaf=10, feature_share=0.6, bag=0.5, seed=seed)[1]
     return np.sqrt(misses.w) / (expected + (0.3 * expected.mean() or 1.0))
-
-
-def best_weights(errors: Array, scatter: Array) -> Array:
-    """The w ≥ 0 with Σw = 1 that minimises ‖errors·w‖², less what `scatter` (n, parts) adds to it.
-
-    The weights are shrunk towards equal by about one row's worth.
-    """
-    rows, parts = errors.shape
-    scale = np.linalg.norm(errors, axis=0).min()
-    if scale == 0:
-        return np.eye(parts)[np.argmin(np.abs(errors).max(axis=0))]
-    errors, scatter = errors / scale, scatter / scale
-    values, vectors = np.linalg.eigh(errors.T @ errors - np.diag(np.square(scatter).sum(axis=0)))
-    root = (vectors * np.sqrt(np.maximum(values, 0) + 1 / rows)).T
-    # The last row only sets the length of the solution, whose direction is that of the constrained one.
-    weights = optimize.nnls(np.vstack([root, np.ones(parts)]), np.r_[np.zeros(parts), 1.0])[0]
-    return weights / weights.sum()
 
 
 # Fitting the blend's two kernels, each on as many centres as held-out rows gain by.
@@ -173,12 +155,12 @@ def kernel_alone(ridge: KernelRidge, rows: Rows, groups: Array | None, seed: int
     signals = {}
     if len(rows) > _EXACT_ROWS:
         ridge.set_params(n_centers=_ALONE_CENTERS if ridge.n_centers == "auto" else ridge.n_centers)
-    with ridge.core.hurried():
+    with ridge.hurried():
         if groups is None:
-            ridge.core.fit(rows)
+            ridge.fit_rows(rows)
         else:
-            signals = ridge.core.fit_held_out(rows, groups)
-    ridge.core.forget()
+            signals = ridge.fit_held_out(rows, groups)
+    ridge.forget()
     return signals
 
 
@@ -188,16 +170,15 @@ def _fit_sample(ridge: KernelRidge, rows: Rows, groups: Array, seed: int) -> tup
     kernel, tuning = choose_kernel(
         search, ridge.kernel, ridge.length_scale, True, True, seed, search, quick=True
     )
-    ridge.set_params(kernel=kernel.family, length_scale=kernel.scale, standardize=False).core.fit(rows[some])
-    leverage, left_out = ridge.core.leverage(rows.X), ridge.core.left_out
-    assert left_out is not None
-    leverage[some] = left_out(rows[some], group_codes(groups[some]), np.arange(len(some)))["leverage"]
-    ridge.core.forget()
+    ridge.set_params(kernel=kernel.family, length_scale=kernel.scale, standardize=False).fit_rows(rows[some])
+    leverage = ridge.leverage(rows.X)
+    leverage[some] = ridge.left_out(rows[some], group_codes(groups[some]), np.arange(len(some)))["leverage"]
+    ridge.forget()
     return tuning.alpha if tuning else ridge.alpha_, leverage
 
 
 def _kernel_of(ridge: KernelRidge) -> Kernel:
-    basis = ridge.core.basis()
+    basis = ridge.basis
     assert basis is not None
     return basis.kernel
 

@@ -38,7 +38,7 @@ class ConvexRegressor(KernelRegressor):
     standardize: bool
     _solution: Fit | None
 
-    _max_rows = MAX_ROWS
+    max_rows = MAX_ROWS
     _criteria: ClassVar[tuple[str, ...]] = ("cv", "basic")  # the first is "auto"
 
     def _settle(self) -> None:
@@ -57,7 +57,7 @@ class ConvexRegressor(KernelRegressor):
     def __getstate__(self) -> dict[str, object]:
         return Portable.__getstate__(_without_caches(copy(self)))
 
-    def _fit(self, rows: Rows) -> None:
+    def fit_rows(self, rows: Rows) -> None:
         remedy = "Use KernelRidge, or fit a sample of the rows."
         if len(rows) > MAX_ROWS:
             raise ValueError(
@@ -179,7 +179,7 @@ class ConvexRegressor(KernelRegressor):
             np.sum(threaded(error, [order[test] for test in folds(len(y), 5, self._seed)]), axis=0) / w.sum()
         )
 
-    def _predict(self, X: Array) -> Array:
+    def predict_rows(self, X: Array) -> Array:
         return self._basis.combine(X, self.dual_coef_) + self.intercept_
 
     @property
@@ -201,13 +201,13 @@ class ConvexRegressor(KernelRegressor):
     def _excesses(self) -> list[float]:
         return []
 
-    def _leverage(self, X: Array) -> Array:
+    def leverage(self, X: Array) -> Array:
         return self._ridge.leverage(X)
 
-    def _covariance(self, X: Array) -> Callable[[slice], Array]:
+    def covariance(self, X: Array) -> Callable[[slice], Array]:
         return self._ridge.covariance(X)
 
-    def _slack(self, confidence: float, risk_bound: RiskBound) -> float:
+    def slack(self, confidence: float, risk_bound: RiskBound) -> float:
         fit, named = self._optimum, risk_bound if isinstance(risk_bound, str) else None
         if named == "gaussian":
             raise ValueError(
@@ -235,7 +235,7 @@ class ConvexRegressor(KernelRegressor):
         For ridge this is exactly vᵀHv. A refit is dear, so a tenth of the `draws` are made, and kept.
         """
         fit, problem, rows, made = self._optimum, self._posed, self._training, self._excesses
-        size = np.maximum(np.abs(self._pilot.held_out), np.abs(rows.y - self._predict(rows.X)))
+        size = np.maximum(np.abs(self._pilot.held_out), np.abs(rows.y - self.predict_rows(rows.X)))
 
         def refit(draw: int) -> float:
             y = rows.y + size * np.random.default_rng([self._seed, draw]).standard_normal(len(rows))
@@ -251,17 +251,17 @@ class ConvexRegressor(KernelRegressor):
         )
 
     def _rise(self, x: Array) -> Rise:
-        through, prediction = self._through(x), self._predict(x[None])[0]
+        through, prediction = self._through(x), self.predict_rows(x[None])[0]
         return lambda t: (
             np.inf if (fit := through(prediction + t)) is None else fit.objective - self.objective_
         )
 
-    def _reach(self, X: Array, slack: float) -> tuple[Array, Array]:
+    def reach(self, X: Array, slack: float) -> tuple[Array, Array]:
         sides = partial(reach, slack=slack, guess=self._pilot.noise, rtol=1e-7)
         below, above = np.reshape(threaded(lambda x: sides(self._rise(x)), X), (-1, 2)).T
         return below, above
 
-    def _within(self, X: Array, epsilon: float, slack: float) -> Array:
+    def within(self, X: Array, epsilon: float, slack: float) -> Array:
         return np.array(threaded(lambda x: within(self._rise(x), epsilon, slack), X), dtype=bool)
 
     def _constrained(self, row: Array, value: float) -> Self:

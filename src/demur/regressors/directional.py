@@ -4,84 +4,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import linalg
 from scipy.linalg import blas, lapack
 
 from demur._utils import Array
-from demur._utils.resources import blocks, threaded
 from demur.regressors.kernel_ridge import KernelRidge
+from demur.solvers.blend import DirectionalKernel, project
 from demur.solvers.kernels.expansion import Expansion, on_centers
 from demur.solvers.kernels.kernel import Basis, Kernel, with_slopes
 from demur.solvers.linalg.exact import ExactProblem, cholesky, left_out
 from demur.solvers.linalg.tridiagonal import rotate
 from demur.solvers.rows import Rows, folds, group_codes, in_single, others, two_valued
-
-# Smooth, increasing, unbounded maps that pull in the long tails of columns.
-
-_BENDS = 2.0 ** np.arange(2, -4, -1)  # the widths tried, in units of the bulk's; gentlest first
-_WORTH = 0.04  # the least gain in squared correlation with normal scores that earns a warp
-_FEWEST = 20  # rows needed to tell a tail from chance
-
-
-@dataclass(frozen=True)
-class Warp:
-    """z = (x − center) / width in each column, then asinh z where `bent`.
-
-    asinh is linear near the center and logarithmic far from it. Centred on a column's end it undoes
-    skew, and centred on its median it undoes two heavy tails.
-    """
-
-    center: Array
-    width: Array
-    bent: Array
-
-    @classmethod
-    def over(cls, X: Array, counts: Array | None = None) -> "Warp":
-        """The map that makes each column of X (n, d) most nearly normal, if that gains enough.
-
-        The columns marked as `counts` keep their 0, and a second occurrence counts for less than the first.
-        """
-        chosen = (
-            (0.0, 0.15, True) if counts is not None and counts[j] else _choose(column)
-            for j, column in enumerate(X.T)
-        )
-        center, width, bent = zip(*chosen, strict=True)
-        return cls(np.array(center), np.array(width), np.array(bent))
-
-    def __call__(self, X: Array) -> Array:
-        Z = (X - self.center) / self.width
-        return np.arcsinh(Z, out=Z, where=self.bent & (Z != 0))
-
-    def inverse(self, Z: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return self.center + self.width * np.where(self.bent, np.sinh(Z), Z)
-
-
-def _choose(column: Array) -> tuple[float, float, bool]:
-    low, span = float(column.min()), float(np.ptp(column))
-    if span <= 1e-15 * abs(low):
-        return low, 1.0, False
-    # Rounding hides the last-digit differences that other units make, which would break ties in rank.
-    unit = (column - low) / span
-    values, counts = np.unique(np.round(unit, 11), return_counts=True)
-    if len(values) < 5 or len(column) < _FEWEST:
-        return low, span, False
-    share = counts / len(column)
-    scores = special.ndtri(np.cumsum(share) - share / 2)
-    scores -= share @ scores
-
-    def normality(z: Array) -> float:
-        z = z - share @ z
-        return float((share @ (z * scores)) ** 2 / (share @ z**2) / (share @ scores**2))
-
-    bulk = float(np.subtract(*np.quantile(values, [0.75, 0.25])))
-    best, chosen = normality(values) + _WORTH, (low, span, False)
-    for width in bulk * _BENDS:
-        for center in (float(np.median(unit)), 0.0, 1.0):
-            if (score := normality(np.arcsinh((values - center) / width))) > best:
-                best, chosen = score + 0.002, (low + center * span, width * span, True)
-    return chosen
-
+from demur.solvers.warp import Warp
 
 # Learning the directions in which the target changes, from the gradients of a kernel fit.
 #
@@ -141,42 +75,7 @@ def _penalty(K: Array, y: Array) -> float:
 
 # A second kernel model for the blend: learned directions, and a warped target where it is skewed.
 
-_SMALL = 4096  # entries of a matrix of directions
 _WIDEST = 1000  # a metric has d² entries; beyond this many columns the axes are left as they are
-
-
-@dataclass(frozen=True)
-class DirectionalKernel:
-    """target⁻¹(Σ cⱼ k(x·directions, zⱼ) + b), held within `limits` on the warped scale."""
-
-    directions: Array
-    basis: Basis
-    coef: Array
-    intercept: float
-    target: Warp
-    limits: tuple[float, float]
-
-    def predict(self, X: Array) -> Array:
-        return self.finished(self.basis.combine(self.placed(X), self.coef))
-
-    def placed(self, X: Array) -> Array:
-        return project(X, self.directions)
-
-    def finished(self, sums: Array) -> Array:
-        return self.target.inverse(
-            np.minimum(np.maximum(sums + self.intercept, self.limits[0]), self.limits[1])
-        )
-
-
-def project(X: Array, directions: Array) -> Array:
-    """X·directions, where a vector stands for a diagonal matrix."""
-    if directions.ndim == 1:
-        return X * directions
-    # These sum each row alike whatever the batch, which BLAS does not. The second skips a wide table's zeros.
-    if directions.size <= _SMALL:
-        return np.einsum("ij,kj->ik", np.ascontiguousarray(X), np.ascontiguousarray(directions.T))
-    parts = blocks(len(X), directions.size, 2**27) or [slice(0)]
-    return np.vstack(threaded(lambda some: sparse.csr_array(X[some]) @ directions, parts))
 
 
 def shortened(X: Array) -> Array:
@@ -274,10 +173,10 @@ class Directions:
         model = self._ridge(self._alpha if len(placed) > 600 else "auto")
         predictions: Array | float = np.nan
         if self.unseen:
-            model.core.fit(placed)
+            model.fit_rows(placed)
         else:
-            predictions = model.core.fit_held_out(placed, group_codes(groups))["prediction"]
-        basis = model.core.basis()
+            predictions = model.fit_held_out(placed, group_codes(groups))["prediction"]
+        basis = model.basis
         assert basis is not None
         return Expansion(basis, model.dual_coef_, model.intercept_), model.alpha_, predictions
 
@@ -285,7 +184,7 @@ class Directions:
     def _alpha(self) -> float:
         """The penalty is a ratio of noise to signal, which some of the rows tell as well as all."""
         pilot, size = self._ridge("auto").set_params(criterion="evidence"), len(self.rows) // 4
-        pilot.core.fit(self._placed(self.matrix).sample(int(np.clip(size, 600, 1200)), self.seed))
+        pilot.fit_rows(self._placed(self.matrix).sample(int(np.clip(size, 600, 1200)), self.seed))
         return pilot.alpha_
 
     @property

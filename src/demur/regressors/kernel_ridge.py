@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, Self, cast
@@ -13,7 +12,7 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur._utils.options import Seed, one_of, seed_from
 from demur._utils.portable import public
-from demur.regressors.base import Core, check_columns
+from demur.regressors.base import check_columns
 from demur.regressors.kernel_choice import Family, KernelRegressor, LengthScale, choose_kernel, tuning_size
 from demur.regressors.ridge import LOO_ROWS, RidgeRegressor
 from demur.solvers.bounds import loss_of_mean
@@ -138,16 +137,17 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         if variance is None:
             freedom = self._optimum.count - bool(self.fit_intercept)
             if not (freedom and self.objective_ > 0):
-                return self._predict(X), np.full(len(X), np.inf)
+                return self.predict_rows(X), np.full(len(X), np.inf)
             variance = self.objective_ / freedom
-        return self._predict(X), np.sqrt(variance * self._leverage(X))
+        return self.predict_rows(X), np.sqrt(variance * self.leverage(X))
 
     @property
-    def core(self) -> Core:
-        return replace(super().core, fixed_centers=self.penalty == "coef", hurried=self._hurried)
+    def fixed_centers(self) -> bool:
+        return self.penalty == "coef"
 
     @contextmanager
-    def _hurried(self) -> Iterator[None]:
+    def hurried(self) -> Iterator[None]:
+        # Inside this, a fit searches for length scales by neighbourhoods, and for the penalty on a sample.
         self._quick = True
         try:
             yield
@@ -155,7 +155,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
             del self._quick
 
     def _suited(self, X: Foreign) -> Array:
-        basis = self._targets.models[0].core.basis() if self._targets else self._basis
+        basis = self._targets.models[0].basis if self._targets else self._basis
         return as_sparse(X) if isinstance(basis.centers, Sparse) else dense(X)
 
     @property
@@ -287,7 +287,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
         super()._adopt(solution)
         self.dual_coef_ = solution.coef
 
-    def _predict(self, X: Array) -> Array:
+    def predict_rows(self, X: Array) -> Array:
         return self._basis.combine(X, self.dual_coef_) + self.intercept_
 
     def _moved(self, X: Array, coef: Array, new: Array, intercept: float) -> Self:

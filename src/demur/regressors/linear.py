@@ -127,7 +127,7 @@ class LeastSquares(RidgeRegressor):
         super()._adopt(solution)
         self.coef_ = solution.coef
 
-    def _predict(self, X: Array) -> Array:
+    def predict_rows(self, X: Array) -> Array:
         if isinstance(X, Sparse):
             return X @ self.coef_ + self.intercept_
         # einsum sums each row alike whatever the batch; a BLAS product does not.

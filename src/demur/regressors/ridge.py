@@ -12,13 +12,13 @@ from sklearn.utils import Tags, get_tags
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import one_of, positive, seed_from
 from demur._utils.resources import blocks, threaded
-from demur.regressors.base import Core, Regressor, Signals, lazy_rows
+from demur.regressors.base import Regressor, lazy_rows
 from demur.solvers import criteria
 from demur.solvers.bounds import RiskBound, slack
 from demur.solvers.criteria import CRITERIA, Curves, Path, Penalties, best, candidates, cross_validate
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
 from demur.solvers.linalg.spectrum import Factor, Memo, Solution
-from demur.solvers.rows import ByBlocks, Rows, Sparse, Stream
+from demur.solvers.rows import ByBlocks, Rows, Signals, Sparse, Stream
 from demur.tables.batch import check_weights, count_rows
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.targets import Name, Target, check_targets, is_several, target_names
@@ -60,7 +60,7 @@ class Targets:
 
 
 def _predict(models: list[Any], X: Array) -> Array:
-    basis, intercepts = models[0].core.basis(), [model.intercept_ for model in models]
+    basis, intercepts = models[0].basis, [model.intercept_ for model in models]
     if basis is None:
         return X @ np.column_stack([model.coef_ for model in models]) + intercepts
     coef = np.column_stack([model.dual_coef_ for model in models])
@@ -151,7 +151,7 @@ class RidgeRegressor(Regressor):
         if self.__sklearn_is_fitted__():
             self._extend(self._rows(X, y, sample_weight, reset=False))
         else:
-            self._fit(self._rows(X, y, sample_weight))
+            self.fit_rows(self._rows(X, y, sample_weight))
         return self
 
     @property
@@ -167,20 +167,17 @@ class RidgeRegressor(Regressor):
         return tags
 
     @property
-    def core(self) -> Core:
-        streams = None if get_tags(self).input_tags.pairwise else self._fit_stream
-        left_out = lambda *rows: self._left_out_signals(self._optimum, *rows)  # noqa: E731
-        return replace(
-            super().core,
-            forget=lambda: setattr(self, "_summary", None),
-            left_out=left_out,
-            fit_stream=streams,
-            with_rows=streams and self._with_rows,
-        )
+    def streams(self) -> bool:
+        """Whether it has `fit_stream` and `with_rows`, which a precomputed kernel cannot."""
+        return not get_tags(self).input_tags.pairwise
 
-    def _fit_stream(self, stream: Stream, some: Rows) -> Signals:
-        self._fit(stream)
-        return self._left_out_signals(self._optimum, some, np.arange(len(some)), np.arange(len(some)))
+    def forget(self) -> None:
+        # Only `partial_fit` needs it.
+        self._summary = None
+
+    def fit_stream(self, stream: Stream, some: Rows) -> Signals:
+        self.fit_rows(stream)
+        return self.left_out(some, np.arange(len(some)), np.arange(len(some)))
 
     def _extend(self, rows: Rows) -> None:
         fit = self._optimum
@@ -210,7 +207,7 @@ class RidgeRegressor(Regressor):
     def _sparse(self) -> str | bool:
         return "csr" if getattr(self, "kernel", "") != "precomputed" else False
 
-    def _fit(self, rows: Stream) -> None:
+    def fit_rows(self, rows: Stream) -> None:
         self._fit_each(rows)
 
     def _fit_each(self, rows: Stream) -> list[Self]:
@@ -324,13 +321,13 @@ class RidgeRegressor(Regressor):
             )
         return self._solution
 
-    def _leverage(self, X: Array) -> Array:
+    def leverage(self, X: Array) -> Array:
         return self._optimum.leverage(X)
 
-    def _covariance(self, X: Array) -> Callable[[slice], Array]:
+    def covariance(self, X: Array) -> Callable[[slice], Array]:
         return self._optimum.covariance(X)
 
-    def _slack(self, confidence: float, risk_bound: RiskBound) -> float:
+    def slack(self, confidence: float, risk_bound: RiskBound) -> float:
         fit = self._optimum
         return slack(
             risk_bound,
@@ -349,8 +346,8 @@ class RidgeRegressor(Regressor):
         # The fit moves along h(x, ·) by just enough to reach the value (Lemma 5.2).
         fit = self._optimum
         coef, new, intercept = fit.direction(row, np.ones(1))
-        height = self._moved(row, coef, new, intercept).core.predict(row)[0]
-        gap = value - self._predict(row)[0]
+        height = self._moved(row, coef, new, intercept).predict_rows(row)[0]
+        gap = value - self.predict_rows(row)[0]
         if gap and height <= 0:
             raise ValueError("Every model of this class has the same value at x. Set fit_intercept=True.")
         step = gap / height if gap else 0.0
@@ -360,11 +357,13 @@ class RidgeRegressor(Regressor):
         )
         return moved
 
-    def _with_rows(self, rows: Rows) -> Self:
-        """The fit at this penalty to its own rows and these, with no new factorisation. It only predicts."""
+    def with_rows(self, rows: Rows) -> Self:
+        # The fit at this penalty to its own rows and these, with no new factorisation. It only predicts.
         fit = self._optimum
         spread = fit.covariance(rows.X)(slice(None)) + np.diag(1 / rows.w)
-        coef, new, intercept = fit.direction(rows.X, np.linalg.solve(spread, rows.y - self._predict(rows.X)))
+        coef, new, intercept = fit.direction(
+            rows.X, np.linalg.solve(spread, rows.y - self.predict_rows(rows.X))
+        )
         moved = self._moved(rows.X, fit.coef + coef, new, fit.intercept + intercept)
         moved.__dict__.update(_solution=None, _summary=None)
         return moved
@@ -373,20 +372,20 @@ class RidgeRegressor(Regressor):
         """A copy with these coefficients, and centres of weights `new` at X."""
         raise NotImplementedError
 
-    def _fit_held_out(self, rows: Rows, groups: Array) -> Signals:
-        self._fit(rows)
+    def fit_held_out(self, rows: Rows, groups: Array) -> Signals:
+        self.fit_rows(rows)
         if not self._can_leave_out(groups):
             return self._refitted_signals(rows, groups)
-        return self._left_out_signals(self._optimum, rows, groups, np.arange(len(rows)))
+        return self.left_out(rows, groups, np.arange(len(rows)))
 
     @staticmethod
     def _can_leave_out(groups: Array) -> bool:
         """Whether the factorisation leaves out each group more cheaply than refits would."""
         return bool(groups.any() and np.bincount(groups).max() <= 2000)
 
-    def _left_out_signals(self, fit: Solution, rows: Rows, groups: Array, wanted: Array) -> Signals:
-        """Signals of the rows `wanted`, each under the fit that lacks its group."""
-        sizes = np.bincount(groups)
+    def left_out(self, rows: Rows, groups: Array, wanted: Array) -> Signals:
+        # Those of the training rows `wanted`, each under the fit that lacks its group.
+        fit, sizes = self._optimum, np.bincount(groups)
         residuals, leverage = np.empty(len(rows)), np.empty(len(rows))
         residuals[wanted], leverage[wanted] = fit.without_each(rows, wanted)
         members = np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1])

@@ -253,8 +253,6 @@ class SparseKernelRegressor(ConvexRegressor):
     (True, array([1.]))
     """
 
-    _fixed_centers = True
-
     def __init__(
         self,
         alpha: Penalties = "auto",
@@ -273,6 +271,10 @@ class SparseKernelRegressor(ConvexRegressor):
         self.length_scale = length_scale
         self.standardize = standardize
         self.random_state = random_state
+
+    @property
+    def fixed_centers(self) -> bool:
+        return True
 
     def _pose(self, K: Array) -> Lasso:
         return Lasso(K, self._training.w, bool(self.fit_intercept), self._pilot.noise)

@@ -191,6 +191,10 @@ def group_codes(keys: Array) -> Array:
     return np.argsort(np.argsort(first))[code]
 
 
+# For each row the "prediction", and by name whatever else says how far off it may be, such as the "leverage".
+Signals = dict[str, Array]
+
+
 class Stream(Protocol):
     """Rows that may not fit in memory. `Rows` is one too."""
 

@@ -8,7 +8,6 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_array
 
 from demur._utils import Array, Foreign, Index
 from demur.solvers.rows import Rows
@@ -171,6 +170,8 @@ def check_weights(sample_weight: Foreign, rows: int, some: bool = True) -> Array
     """`some`: the weights must not all be zero."""
     if sample_weight is None:
         return np.ones(rows)
+    from sklearn.utils.validation import check_array
+
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
     w = check_array(as_numbers(sample_weight), dtype=np.float64, ensure_2d=False, input_name="sample_weight")

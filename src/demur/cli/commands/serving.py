@@ -288,7 +288,8 @@ def status(
         standing = monitor.status()
         statuses.tell_status(voice, standing)
         summary = asdict(standing) | statuses.tell_advice(voice, standing, saved, monitor)
-        if isinstance(model := monitor.model, demur.AdaptiveRegressor):
+        if standing.adaptive:
+            model: Any = monitor.model
             summary |= ledgers(model)
             for label, ledger in {"": model.ledger_, **model.ledgers_}.items():
                 voice.say(f"{label}: {ledger}" if label else f"\n{ledger}")

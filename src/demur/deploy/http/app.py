@@ -31,7 +31,6 @@ from demur.deploy.store.codec import Row, encodable
 from demur.deploy.store.database import StoreError
 from demur.deploy.store.log import Log
 from demur.deploy.store.records import target_names
-from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.state import Promising, target_of, terms
 from demur.tables.columns.column import CategoryColumn, Column
 from demur.tables.columns.scalars import NumberColumn
@@ -176,7 +175,7 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
             loaded.monitor.status(brief=True)  # it may have labels to learn
         if not isinstance(model := loaded.model, Promising):
             raise HTTPException(404, f"A {type(model).__name__} makes no promise about the true value.")
-        return _json(terms(model.promise_) | (ledgers(model) if isinstance(model, AdaptiveRegressor) else {}))
+        return _json(terms(model.promise_) | ({} if model.state_.learned is None else ledgers(model)))
 
     @app.get("/schema", dependencies=guarded)
     def schema() -> Response:

@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from demur import __version__
 from demur._utils import Array, Foreign
 from demur._utils.files import atomic, locked
 from demur._utils.options import option
 from demur._utils.resources import blocks, require_memory
+from demur.deploy.modelfile.building import Deferred
 from demur.deploy.modelfile.migrations import UPGRADE, VERSION, NewerError, check_version, restored
 from demur.deploy.modelfile.packing import Packer, UnknownPartError, Unpacker
 from demur.deploy.modelfile.parts import attributes_of, part_name
@@ -75,10 +75,10 @@ MAX_HEADER = 16 * 2**20
 # How a pickle starts: plain, or in one of joblib's compressions.
 _PICKLES = (b"\x80", b"\x78", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x5d\x00", b"\x04\x22\x4d\x18")
 # For each model that was loaded: its file, and that file's digest when it was last read or written.
-_sources = WeakKeyDictionary[BaseEstimator, tuple[str, str]]()
+_sources = WeakKeyDictionary[object, tuple[str, str]]()
 
 
-def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
+def save(model: Foreign, path: str | os.PathLike[str]) -> None:
     """Write a model to a file. Any file at `path` stays whole until the new one is.
 
     The file of a kernel model holds training rows, so share it only as you would share the data.
@@ -107,7 +107,7 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     ...     demur.load(f"{folder}/line.demur").predict([[3]]).round(6)
     array([7.])
     """
-    if not isinstance(model, BaseEstimator):
+    if not _is_estimator(model):
         raise TypeError(f"save takes a model and then a path, not a {type(model).__name__} first.")
     check_replaceable(path)
     header, chunks, digest = serialised(model)
@@ -125,7 +125,15 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
         _sources[model] = source, digest
 
 
-def serialised(model: BaseEstimator) -> tuple[bytes, list[memoryview], str]:
+def _is_estimator(model: object) -> bool:
+    if isinstance(model, Deferred):
+        return True
+    from sklearn.base import BaseEstimator
+
+    return isinstance(model, BaseEstimator)
+
+
+def serialised(model: Foreign) -> tuple[bytes, list[memoryview], str]:
     """The header, the arrays' bytes, and the digest of both."""
     packer = Packer()
     tree = packer.pack(model, type(model).__name__)
@@ -212,7 +220,7 @@ def load(path: str | os.PathLike[str], *, trust: bool = False) -> Foreign:
             model, digest = (
                 _unzipped(file, path, trust) if start.startswith(b"PK") else (unpickled(path, trust), "")
             )
-            if not isinstance(model, BaseEstimator):
+            if not _is_estimator(model):
                 raise ValueError("it holds no estimator")
         except UnknownPartError as error:
             raise ValueError(

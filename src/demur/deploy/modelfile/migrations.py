@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from demur.deploy.modelfile.packing import Stored, UnknownPartError, build
+from demur._utils.portable import Portable
+from demur.deploy.modelfile.building import build
+from demur.deploy.modelfile.packing import Stored, UnknownPartError
 from demur.deploy.modelfile.parts import PARTS, fields_of
-from demur.regressors.base import Regressor
 from demur.tables.columns.cells import label
 from demur.tables.columns.column import checksum
 from demur.tables.relations import Bloom
@@ -144,7 +145,7 @@ def _fitted_in(state: dict[str, Any]) -> Stored:
     ranking = _part("ranking", by=state["rank_by"], relative=bool(state["relative"]))
     scorer = _part("scorer", gate=state.pop("_gate"), error_scale=state.pop("_error_scale"), ranking=ranking)
     regressor = state.pop("estimator_")
-    predictor = _part("predictor" if isinstance(regressor, Stored | Regressor) else "wrapped")
+    predictor = _part("predictor" if isinstance(regressor, Stored | Portable) else "wrapped")
     predictor["regressor"] = regressor
     rows = Stored("assessment", {name: old[name] for name in ("prediction", "scale", "score", "familiar")})
     policy = _part(

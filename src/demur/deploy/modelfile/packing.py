@@ -8,12 +8,9 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from sklearn import config_context
-from sklearn.base import BaseEstimator
 
 from demur._utils import Array, Foreign
 from demur.deploy.modelfile.parts import PARTS, attributes_of, part_name
-from demur.estimators.adaptive.stream import Journal
 from demur.solvers.rows import Sparse
 from demur.solvers.trees.forest import Forest, Packed
 
@@ -46,7 +43,7 @@ def frame_from_bytes(library: Foreign, content: Array) -> Foreign:
 
 ALIGNMENT = 64
 DTYPES = ("|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2", "<u4", "<u8", "<f2", "<f4", "<f8")
-_ROUTED = ("fit", "partial_fit", "predict", "score")
+ROUTED = ("fit", "partial_fit", "predict", "score")
 
 
 class UnknownPartError(ValueError):
@@ -70,7 +67,7 @@ class Packer:
         value = Packed.of(value) if type(value) is Forest else value
         if isinstance(value, set | frozenset | range) or hasattr(value, "to_list"):  # as an argument may be
             value = sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
-        kind = type(value)
+        kind = value.__class__
         if value is None or kind in (bool, int) or isinstance(value, str):
             return value
         if kind is float:
@@ -103,9 +100,9 @@ class Packer:
             return {"dict": [[key, self.pack(item, f"{where}.{key}")] for key, item in values.items()]}
 
         attributes, state, fields = attributes_of(name), vars(part), {}
-        if isinstance(journal := state.get("journal"), Journal):
-            journal.complete = False  # a copy may now decide rows that this object never hears of
-        if isinstance(part, BaseEstimator):
+        if name == "stream":
+            part.journal.complete = False  # a copy may now decide rows that this object never hears of
+        if "arguments" in PARTS[name].fields:
             arguments = {
                 key: state[key] for key in inspect.signature(PARTS[name].kind).parameters if key in state
             }
@@ -135,10 +132,10 @@ class Packer:
         return self._packed[id(array)][1]
 
 
-def _requests(estimator: BaseEstimator) -> dict[str, dict[str, Any]]:
+def _requests(estimator: object) -> dict[str, dict[str, Any]]:
     """For each method, what `set_fit_request` and its like have asked scikit-learn to route to it."""
     routing = vars(estimator).get("_metadata_request")
-    asked = {method: dict(getattr(routing, method).requests) for method in _ROUTED if routing}
+    asked = {method: dict(getattr(routing, method).requests) for method in ROUTED if routing}
     return {method: aliases for method, aliases in asked.items() if set(aliases.values()) - {None}}
 
 
@@ -226,30 +223,3 @@ def _view(data: Array, dtype: str, shape: list[int], order: Any, offset: int) ->
     if offset + size > len(data):
         raise ValueError("an array runs past the end of the data")
     return data[offset : offset + size].view(dtype).reshape(shape, order=order)
-
-
-def build(part: Stored) -> Any:
-    """Make a part through its constructor, which checks its arguments and supplies those that are absent."""
-    name, fields = part.name, part.fields
-    if name not in PARTS:
-        raise UnknownPartError(name[:60])
-    kind, attributes = PARTS[name].kind, attributes_of(name)
-    is_estimator = issubclass(kind, BaseEstimator)
-    arguments: dict[str, Any] = fields.pop("arguments", {}) if is_estimator else {}
-    extras: dict[str, Any] = fields.pop("extras", {}) if is_estimator else {}
-    requests: dict[str, Any] = fields.pop("requests", {}) if is_estimator else {}
-    if unknown := fields.keys() - attributes.keys():
-        raise UnknownPartError(f"{name}.{min(unknown)}"[:60])
-    state = {attributes[field]: value for field, value in fields.items()}
-    if not is_estimator:
-        return Packed(**state).unpacked() if kind is Packed else kind(**state)
-    estimator = kind(**arguments)
-    with config_context(enable_metadata_routing=True):
-        for method in requests.keys() & _ROUTED:
-            getattr(estimator, f"set_{method}_request")(**requests[method])
-    for key in extras:
-        shadowed = inspect.getattr_static(kind, key, None)
-        if key.startswith("__") or callable(shadowed) or hasattr(shadowed, "__get__"):
-            raise ValueError(f"it replaces {kind.__name__}.{key}")
-    vars(estimator).update(extras | state)
-    return estimator

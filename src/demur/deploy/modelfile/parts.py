@@ -7,20 +7,29 @@ import tomllib
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from importlib import import_module
 from importlib.resources import files
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Part:
-    """The `address` of a class, each field's type and meaning, and the attributes with other names."""
+    """The `address` of a class, each field's type and meaning, and the attributes with other names.
+
+    An estimator may name the base class that `decides` for it, which needs no scikit-learn.
+    """
 
     address: str
     fields: dict[str, str]
     renamed: dict[str, str] = field(default_factory=dict)
+    decides: str = ""
 
     @property
-    def kind(self) -> type:
-        module, _, name = self.address.rpartition(".")
-        return getattr(import_module(module), name)
+    def kind(self) -> Any:
+        return class_at(self.address)
+
+
+def class_at(address: str) -> Any:
+    module, _, name = address.rpartition(".")
+    return getattr(import_module(module), name)
 
 
 def _read_format() -> dict[str, Part]:
@@ -31,9 +40,10 @@ def _read_format() -> dict[str, Part]:
     def part(name: str) -> Part:
         table = dict(tables[name])
         address, renamed = table.pop("class", ""), table.pop("attribute", {})
+        decides = table.pop("decides", "")
         for base in map(part, reversed(table.pop("extends", "").split())):
             table, renamed = base.fields | table, base.renamed | renamed
-        return Part(f"demur.{address}", table, renamed)
+        return Part(f"demur.{address}", table, renamed, decides and f"demur.{decides}")
 
     return {name: part(name) for name in sorted(tables) if "class" in tables[name]}
 
@@ -49,7 +59,7 @@ def register(**kinds: type) -> None:
         if is_dataclass(kind):
             PARTS[name] = Part(address, {held.name: "value" for held in fields(kind)})
         else:
-            PARTS[name] = replace(PARTS["selective"], address=address)
+            PARTS[name] = replace(PARTS["selective"], address=address, decides="")
 
 
 def fields_of(part: str) -> dict[str, str]:

@@ -25,7 +25,7 @@ def signals(regressor: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
         return in_logs | {"prediction": regressor.way_back(in_logs["prediction"])}
     if isinstance(regressor, MonotoneTrees):
         return {"prediction": trees(regressor.forest, X)}
-    name = part_name(type(regressor))
+    name = part_name(regressor.__class__)
     if name not in ("least_squares", "kernel_ridge", "blend"):
         remedy = "Fit the default model, LeastSquares or KernelRidge, or use `demur serve`."
         raise NotPortableError(f"a {type(regressor).__name__}", remedy)
@@ -48,7 +48,7 @@ def _blend(stored: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
     named = signals(stored.kernel_part, Z, leverage)
     if stored.other_parts is None:
         return named
-    basis = stored.kernel_part.core.basis()
+    basis = stored.kernel_part.basis
     if stored.expansion:
         basis = stored.expansion.basis
         named["prediction"] = _kernel(basis, Z) @ stored.expansion.coef + stored.expansion.intercept

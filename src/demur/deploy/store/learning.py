@@ -12,14 +12,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from demur._utils import Foreign
 from demur.deploy.modelfile import load, save
 from demur.deploy.store.codec import columns_for, decisions_from, table_of
 from demur.deploy.store.database import Database, decisions, lessons, outcomes
 from demur.deploy.store.judging import standing_of
 from demur.deploy.store.records import known_for
-from demur.estimators.adaptive.regressor import AdaptiveRegressor
 from demur.estimators.fitted import model_id
-from demur.regressors.base import Regressor
 
 _SAVE_AFTER, _BATCH_COST = 2_000, 20  # in rows: learning a batch costs about as much as twenty more of them
 _FILES_KEPT = 3
@@ -37,12 +36,12 @@ def lineage(connection: sa.Connection, model: str) -> tuple[str, int]:
 class Pupil:
     """Teaches a copy of a `model` that has learned up to `batch`, and whose id in the store is `name`."""
 
-    def __init__(self, database: Database, name: str, model: AdaptiveRegressor, batch: int) -> None:
+    def __init__(self, database: Database, name: str, model: Foreign, batch: int) -> None:
         self._database, self._name, self._start = database, name, (copy.copy(model), batch)
         self.model, self._batch = self._start
         self._corrections, self._unsaved, self._learning = -1, 0, threading.Lock()
         # A file that holds a user's estimator can run code, so none is ever loaded from a store.
-        self._saves = isinstance(model.estimator, Regressor | None)
+        self._saves = not model.state_.models[0].reads_table
 
     def catch_up(self, wait: bool) -> None:
         """Learn the outcomes that are new. Unless it may `wait`, leave that to a thread that is at it."""

@@ -18,9 +18,10 @@ from demur.estimators.adaptive.stream import STEP, Counted, Journal, Stream
 from demur.estimators.adaptive.tracker import FEWEST_KEPT, MOST_KEPT, Tracker
 from demur.estimators.adaptive.window import ROWS, Terms, Window, commonest_segments
 from demur.estimators.arguments import check_gate, plain_names, range_of
-from demur.estimators.certified import learner_for, source_of
+from demur.estimators.certified import source_of
 from demur.estimators.decisions import Decisions, recorded
-from demur.estimators.learners.learner import OwnLearner
+from demur.estimators.declining import require_fitted
+from demur.estimators.learners.own import OwnLearner, learner_for
 from demur.estimators.limit import check_limit, check_reliabilities
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.selective import check_request
@@ -30,6 +31,7 @@ from demur.promises.binomial import COVERAGE
 from demur.promises.ledger import Ledger
 from demur.promises.limit import Limit
 from demur.promises.tolerance import Band, Tolerance
+from demur.regressors.base import TableEstimator
 from demur.solvers.rows import fingerprints, single_precision
 from demur.tables.batch import Batch, count_rows, one_each
 from demur.tables.columns.roles import as_key
@@ -41,7 +43,7 @@ _REHEARSED = 1_000
 
 
 @public
-class AdaptiveRegressor(Promising[Stream]):
+class AdaptiveRegressor(Promising[Stream], TableEstimator):
     """Answer or decline rows in time order, and learn from their true values as those arrive.
 
     On any sequence whatever, its misses among labelled answers never exceed (1 − reliability)·answers, plus
@@ -207,7 +209,7 @@ class AdaptiveRegressor(Promising[Stream]):
             One for each row, so that a row given again is not counted again. A key that comes with another
             row or another value is refused.
         """
-        self._check_fitted()
+        require_fitted(self)
         if not (count := count_rows(X := as_rows(X))):
             return self
         y, keys = ([given] if np.isscalar(given) else given for given in (y, keys))

@@ -13,8 +13,8 @@ from demur._utils import Array, Foreign
 from demur._utils.progress import report
 from demur.estimators import flow
 from demur.estimators.adaptive.follower import Follower
-from demur.estimators.certified import learner_for
 from demur.estimators.decisions import Decisions
+from demur.estimators.learners.own import learner_for
 from demur.estimators.model import Model
 from demur.estimators.state import Assessed
 from demur.promises.assessment import Assessment

@@ -9,7 +9,8 @@ from demur._utils import Array
 from demur.estimators.adaptive.history import History
 from demur.estimators.adaptive.window import Terms, Window
 from demur.estimators.arguments import ANY_VALUE, Range, range_of
-from demur.estimators.learners.learner import Extended, Learner, Training, extended
+from demur.estimators.learners.learner import Extended, Learner, Training
+from demur.estimators.learners.own import extended
 from demur.estimators.model import Model
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.training import explainable, scored

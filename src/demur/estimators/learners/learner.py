@@ -1,21 +1,21 @@
-"""What the flow asks of a learner, and demur's own regressors as learners."""
+"""What the flow asks of a learner, and of the predictor that it returns."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from sklearn.base import clone
 
 from demur._utils import Array, DemurWarning, Foreign
-from demur.regressors.base import LARGE, Regressor, Signals
-from demur.solvers.rows import Rows, sample_positions
-from demur.tables.batch import Batch
+from demur.solvers.rows import Rows, Signals, sample_positions
+from demur.tables.batch import Batch, take
 from demur.tables.columns.schema import Schema
 from demur.tables.streams import Remainder
 from demur.tables.units import Units
 
-# What the flow asks of a learner, and of the predictor that it returns.
+if TYPE_CHECKING:
+    from demur.regressors.base import Regressor
 
 
 @dataclass(frozen=True)
@@ -101,22 +101,18 @@ class Learner(Protocol):
     def fit(self, training: Training) -> Learned: ...
 
 
-# One of demur's regressors as a learner. It sees the encoded matrix.
-
-_SCORE_ROWS = 50_000  # the rows of a stream that teach the score
-_EXTRA_ROWS = 400
-
-
 @dataclass(frozen=True)
 class OwnPredictor:
-    estimator: Regressor
+    """One of demur's regressors, on the encoded matrix."""
+
+    estimator: "Regressor"
     reads_table = False
 
     def predict(self, batch: Batch) -> Array:
-        return self.estimator.core.predict(_tamed(batch.X))
+        return self.estimator.predict_rows(_tamed(batch.X))
 
     def signals(self, batch: Batch, leverage: bool) -> Signals:
-        return self.estimator.core.signals(_tamed(batch.X), leverage)
+        return self.estimator.signals(_tamed(batch.X), leverage)
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         return ()
@@ -128,11 +124,11 @@ class Extended:
 
     base: OwnPredictor
     rows: Rows
-    estimator: Regressor
+    estimator: "Regressor"
     reads_table = False
 
     def predict(self, batch: Batch) -> Array:
-        return self.estimator.core.predict(_tamed(batch.X))
+        return self.estimator.predict_rows(_tamed(batch.X))
 
     def signals(self, batch: Batch, leverage: bool) -> Signals:
         return self.base.signals(batch, leverage) | {"prediction": self.predict(batch)}
@@ -141,48 +137,18 @@ class Extended:
         return ()
 
 
-def extended(predictor: Predictor, rows: Rows) -> Predictor:
-    """The predictor having learned these rows too, if it can without a refit."""
-    if isinstance(predictor, Extended):
-        rows, predictor = predictor.rows + rows, predictor.base
-    if not (
-        isinstance(predictor, OwnPredictor) and len(rows) and (learn := predictor.estimator.core.with_rows)
-    ):
-        return predictor
-    return Extended(predictor, latest := rows[-_EXTRA_ROWS:].copy(), learn(latest))
-
-
 def _tamed(X: Array) -> Array:
     return np.clip(X, -1e100, 1e100)  # such a row is declined anyway, and must not overflow
 
 
-@dataclass(frozen=True)
-class OwnLearner:
-    template: Regressor
-    weighs = True
-
-    def check(self, schema: Schema) -> None:
-        schema.require_features()
-
-    def pinned(self, schema: Schema) -> list[int]:
-        return []
-
-    def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
-        return True
-
-    def fit(self, training: Training) -> Learned:
-        estimator, rows = clone(self.template), training.batch.rows
-        core = estimator.core
-        if core.fit_large and (training.stream is not None or len(rows) > LARGE):
-            index, signals = core.fit_large(training.stream or rows, rows, training.units.codes)
-            return Learned(OwnPredictor(estimator), index, signals, core.costly_leverage, saw_all=True)
-        if training.stream is not None and core.fit_stream:
-            index = training.some(_SCORE_ROWS)
-            signals = core.fit_stream(training.stream, rows[index])
-        else:
-            index = training.some(core.max_rows)
-            training.warn_if_sampled(estimator, len(index))
-            signals = core.fit_held_out(
-                rows if len(index) == len(rows) else rows[index], training.units[index].codes
+def ask(function: Callable[[Foreign], Foreign], X: Foreign, wanted: Array) -> Array:
+    """A number for each row marked `wanted`, and 0 for the rest: a new category could make it raise."""
+    values = np.zeros(len(wanted))
+    if wanted.any():
+        answers = np.asarray(function(X if wanted.all() else take(X, np.flatnonzero(wanted))), float).ravel()
+        if len(answers) != wanted.sum() or np.isnan(answers).any():
+            raise ValueError(
+                "The estimator's predict, and a callable rank_by, must give a number for each row."
             )
-        return Learned(OwnPredictor(estimator), index, signals, core.costly_leverage)
+        values[wanted] = answers
+    return values

@@ -8,11 +8,10 @@ from scipy import stats
 from demur._utils import Array, Foreign
 from demur._utils.options import option
 from demur.estimators.learners.learner import Learned, Predictor
-from demur.regressors.base import Signals
-from demur.regressors.directional import Warp
 from demur.solvers.quick import held_out_ridge, summarised
-from demur.solvers.rows import Rows, group_codes, sample_positions
+from demur.solvers.rows import Rows, Signals, group_codes, sample_positions
 from demur.solvers.trees.boosting import boost
+from demur.solvers.warp import Warp
 from demur.tables.batch import Batch
 
 TARGET_SCALES = ("auto", "linear", "log")

@@ -8,7 +8,7 @@ import numpy as np
 from demur._utils import Array
 from demur._utils.options import option
 from demur.estimators.learners.learner import Learned, Training
-from demur.regressors.base import Signals
+from demur.solvers.rows import Signals
 from demur.solvers.trees.boosting import boost
 from demur.solvers.trees.forest import Forest
 from demur.tables.batch import Batch

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +19,8 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from demur._utils import Array, Foreign
-from demur.estimators.learners.learner import Learned, Training
-from demur.regressors.base import Signals
-from demur.solvers.rows import Rows, folds, group_codes, others, sample_positions
+from demur.estimators.learners.learner import Learned, Training, ask
+from demur.solvers.rows import Rows, Signals, folds, group_codes, others, sample_positions
 from demur.solvers.trees.forest import grow_forest
 from demur.tables.batch import Batch, take
 from demur.tables.columns.schema import Schema
@@ -161,19 +160,6 @@ def _weighed(scoring: Foreign) -> Foreign:
 
 
 # A user's own estimator as a learner. It sees the table's own cells, in the training table's columns.
-
-
-def ask(function: Callable[[Foreign], Foreign], X: Foreign, wanted: Array) -> Array:
-    """A number for each row marked `wanted`, and 0 for the rest: a new category could make it raise."""
-    values = np.zeros(len(wanted))
-    if wanted.any():
-        answers = np.asarray(function(X if wanted.all() else take(X, np.flatnonzero(wanted))), float).ravel()
-        if len(answers) != wanted.sum() or np.isnan(answers).any():
-            raise ValueError(
-                "The estimator's predict, and a callable rank_by, must give a number for each row."
-            )
-        values[wanted] = answers
-    return values
 
 
 def _predict(estimator: Foreign, X: Foreign) -> Foreign:

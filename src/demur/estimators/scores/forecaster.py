@@ -13,7 +13,7 @@ from demur.promises.assessment import Assessment
 from demur.promises.distribution import Distribution, Histograms
 from demur.promises.limit import Limit
 from demur.promises.tolerance import Band
-from demur.regressors.blend_kernels import best_weights
+from demur.solvers.blend import best_weights
 from demur.solvers.rows import sample_positions
 from demur.solvers.trees.forest import Forest, Grid, out_of_bag
 from demur.solvers.trees.growth import LEAF, Shape, Tree, grow

@@ -7,18 +7,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn import config_context
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
-from demur.estimators.learners.learner import Learned
-from demur.estimators.learners.wrapped import ask
+from demur.estimators.learners.learner import Learned, ask
 from demur.estimators.scores.causes import Causes
 from demur.promises.assessment import NOISY, Assessment
-from demur.regressors.base import Signals
-from demur.regressors.blend import fingerprint_columns
+from demur.solvers.blend import fingerprint_columns
 from demur.solvers.kernels.kernel import evaluate, lifted, nearest
-from demur.solvers.rows import Rows, in_single, sample_positions, two_valued
+from demur.solvers.rows import Rows, Signals, in_single, sample_positions, two_valued
 from demur.solvers.trees.forest import Forest, affordable, grow_forest
 from demur.tables.batch import Batch
 from demur.tables.columns.column import ENTITY
@@ -201,6 +198,7 @@ def trend_terms(ranks: Array) -> Array:
 
 def _fit_trend(terms: Array, errors: Array) -> Array:
     """Gamma regression, with a ridge that holds it flat on few rows."""
+    from sklearn import config_context
     from sklearn.linear_model import GammaRegressor
 
     model = GammaRegressor(alpha=20 / len(errors), fit_intercept=False, solver="newton-cholesky")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import narwhals as nw
 import numpy as np
-from sklearn.utils.validation import check_array, column_or_1d
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
@@ -191,6 +190,8 @@ def check_target(y: Foreign, rows: int | None = None, gaps: bool = False) -> Arr
     """One target as plain numbers."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    from sklearn.utils.validation import check_array, column_or_1d
+
     finite = "allow-nan" if gaps else True
     y = check_array(
         as_numbers(y), dtype=np.float64, ensure_2d=False, ensure_all_finite=finite, input_name="y"
@@ -203,6 +204,8 @@ def check_target(y: Foreign, rows: int | None = None, gaps: bool = False) -> Arr
 
 def check_targets(Y: Foreign, rows: int) -> Array:
     """Several targets as plain numbers, with NaN for a gap."""
+    from sklearn.utils.validation import check_array
+
     frame = nw.from_native(Y, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         Y = np.column_stack([check_target(column.to_native(), gaps=True) for column in frame.iter_columns()])

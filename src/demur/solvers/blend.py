@@ -1,0 +1,155 @@
+"""The default model once it is fitted: its parts, their weights, and what they say of a row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize, sparse
+
+from demur._utils import Array
+from demur._utils.resources import blocks, threaded
+from demur.solvers.kernels.expansion import Expansion
+from demur.solvers.kernels.kernel import Basis
+from demur.solvers.kernels.kriging import KernelDoubt, Local
+from demur.solvers.rows import Signals
+from demur.solvers.warp import Warp
+
+_SMALL = 4096  # entries of a matrix of directions
+
+
+@dataclass(frozen=True)
+class DirectionalKernel:
+    """target⁻¹(Σ cⱼ k(x·directions, zⱼ) + b), held within `limits` on the warped scale."""
+
+    directions: Array
+    basis: Basis
+    coef: Array
+    intercept: float
+    target: Warp
+    limits: tuple[float, float]
+
+    def predict(self, X: Array) -> Array:
+        return self.finished(self.basis.combine(self.placed(X), self.coef))
+
+    def placed(self, X: Array) -> Array:
+        return project(X, self.directions)
+
+    def finished(self, sums: Array) -> Array:
+        return self.target.inverse(
+            np.minimum(np.maximum(sums + self.intercept, self.limits[0]), self.limits[1])
+        )
+
+
+def project(X: Array, directions: Array) -> Array:
+    """X·directions, where a vector stands for a diagonal matrix."""
+    if directions.ndim == 1:
+        return X * directions
+    # These sum each row alike whatever the batch, which BLAS does not. The second skips a wide table's zeros.
+    if directions.size <= _SMALL:
+        return np.einsum("ij,kj->ik", np.ascontiguousarray(X), np.ascontiguousarray(directions.T))
+    parts = blocks(len(X), directions.size, 2**27) or [slice(0)]
+    return np.vstack(threaded(lambda some: sparse.csr_array(X[some]) @ directions, parts))
+
+
+def best_weights(errors: Array, scatter: Array) -> Array:
+    """The w ≥ 0 with Σw = 1 that minimises ‖errors·w‖², less what `scatter` (n, parts) adds to it.
+
+    The weights are shrunk towards equal by about one row's worth.
+    """
+    rows, parts = errors.shape
+    scale = np.linalg.norm(errors, axis=0).min()
+    if scale == 0:
+        return np.eye(parts)[np.argmin(np.abs(errors).max(axis=0))]
+    errors, scatter = errors / scale, scatter / scale
+    values, vectors = np.linalg.eigh(errors.T @ errors - np.diag(np.square(scatter).sum(axis=0)))
+    root = (vectors * np.sqrt(np.maximum(values, 0) + 1 / rows)).T
+    # The last row only sets the length of the solution, whose direction is that of the constrained one.
+    weights = optimize.nnls(np.vstack([root, np.ones(parts)]), np.r_[np.zeros(parts), 1.0])[0]
+    return weights / weights.sum()
+
+
+def fingerprint_columns(X: Array) -> Array:
+    """Mark a fingerprint's bits or counts. They must be many, as the levels of categories are bits too."""
+    some = X[:2000]
+    counts = ((some >= 0) & (some % 1 == 0)).all(axis=0) & (
+        (some.max(axis=0) <= 1) | ((some == 0).mean(axis=0) > 0.2)
+    )
+    many = counts.sum() >= 500 or (counts.sum() >= 128 and counts.mean() >= 0.95)
+    # Each category sets exactly one bit, so every row has the same number.
+    return counts & bool(many and (some[:, counts] > 0).sum(axis=1).std() > 2)
+
+
+class Blend:
+    """What deciding needs of a `BlendedRegressor`. Its kernel part is asked only for the leverage."""
+
+    weights_: Array
+    _warp: Warp
+    _contrasts: Array
+    _kernel_part: Any
+    _parts: Any
+    _expansion: Expansion | None = None
+    _local: Local | None = None
+    _doubts: tuple[KernelDoubt, ...] = ()
+
+    def predict_rows(self, X: Array) -> Array:
+        if self._parts is None:
+            return self._kernel_part.predict_rows(self._warp(X))
+        return self._blend(self._each(X)[0])
+
+    @property
+    def _first(self) -> Expansion:
+        """The first kernel as it predicts."""
+        kernel = self._kernel_part
+        return self._expansion or Expansion(vars(kernel)["_basis"], kernel.dual_coef_, kernel.intercept_)
+
+    def _first_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
+        """Its prediction and its signs of doubt. `groups` are given for the training rows."""
+        kernel = self._first
+        if self._local:
+            residual, doubts = self._local(Z)
+            return kernel.predict(Z) + residual, doubts
+        if not self._doubts:
+            return kernel.predict(Z), {}
+        sums, variance = self._doubts[0](kernel.basis, kernel.coef, Z, groups)
+        return sums + kernel.intercept, {"variance": variance}
+
+    def _second_kernel(self, Z: Array, groups: Array | None = None) -> tuple[Array, Signals]:
+        kernel = self._parts[0]
+        if not self._doubts:
+            return kernel.predict(Z), {}
+        sums, crowding = self._doubts[1](kernel.basis, kernel.coef, kernel.placed(Z), groups)
+        return kernel.finished(sums), {"crowding": crowding}
+
+    def _each(self, X: Array) -> tuple[Array, Signals]:
+        """The parts' predictions (n, 4), and their signs of doubt."""
+        (_, forest, boosted), Z = self._parts, self._warp(X)
+        (first, variance), (second, crowding) = self._first_kernel(Z), self._second_kernel(Z)
+        table = np.concatenate([X, project(Z, self._contrasts)], axis=1)
+        mean, spread = forest.predict(table)
+        parts = np.array([first, second, mean, boosted.mean(table)]).T.copy()
+        return parts, {"spread": spread} | variance | crowding
+
+    def _blend(self, parts: Array) -> Array:
+        return (parts * self.weights_).sum(axis=1)
+
+    def signals(self, X: Array, leverage: bool = True) -> Signals:
+        if self._parts is None:
+            return self._kernel_part.signals(self._warp(X), True)
+        parts, doubts = self._each(X)
+        return named_signals(
+            self._blend(parts), parts, ({"leverage": self.leverage(X)} if leverage else {}) | doubts
+        )
+
+    def leverage(self, X: Array) -> Array:
+        return self._kernel_part.leverage(self._warp(X))
+
+
+def named_signals(prediction: Array, parts: Array, doubts: Signals) -> Signals:
+    """The prediction, the parts' own signs of doubt, and how they disagree."""
+    apart = parts - parts.sum(axis=1, keepdims=True) / 4
+    return {
+        "prediction": prediction,
+        **doubts,
+        "disagreement": np.sqrt((apart * apart).sum(axis=1) / 4),
+        "kernels_over_trees": (parts[:, 0] + parts[:, 1]) / 2 - (parts[:, 2] + parts[:, 3]) / 2,
+    }
