@@ -13,7 +13,6 @@ Everything else is private, including the submodules.
 `make reference` writes this page from the docstrings.
 """
 _PLUMBING = {
-    "core",
     "of",
     "of_columns",
     "entries",

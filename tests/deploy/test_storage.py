@@ -29,10 +29,8 @@ X, Y = MAKE["rows"](70, seed=0)
 QUERIES = np.vstack([[[40.0, 0.0]], MAKE["rows"](15, seed=1)[0]]).tolist()
 ESTIMATORS = [
     name
-    for name, home in demur._HOMES.items()
-    if home.startswith(("estimators", "regressors"))
-    and isinstance(kind := getattr(demur, name), type)
-    and issubclass(kind, BaseEstimator)
+    for name in demur.__all__
+    if isinstance(kind := getattr(demur, name), type) and issubclass(kind, BaseEstimator)
 ]
 
 

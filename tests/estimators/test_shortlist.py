@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 
 import demur
-from demur.promises.nested_tests import Reading, benjamini_hochberg, p_values
+from demur.promises.nested_tests import Reading, p_values
 
 
 def draw(rows, seed):
@@ -30,8 +30,6 @@ def test_the_p_values_and_the_picks_are_those_of_their_definitions():
     )
     p = p_values(Reading(known, np.ones(200)), hits, pool)
     assert p == pytest.approx([(1 + (~hits & (known <= own)).sum()) / 201 for own in pool])
-    p = rng.random(80) ** 3
-    assert np.array_equal(benjamini_hochberg(p, 0.2), stats.false_discovery_control(p) <= 0.2)
 
 
 def test_the_share_of_false_picks_is_held_on_average():
@@ -39,7 +37,8 @@ def test_the_share_of_false_picks_is_held_on_average():
     for _ in range(1500):
         score = rng.normal(size=160)
         hits = score + rng.normal(size=160) < -0.5
-        picks = benjamini_hochberg(p_values(Reading(score[:60], np.ones(60)), hits[:60], score[60:]), 0.2)
+        p = p_values(Reading(score[:60], np.ones(60)), hits[:60], score[60:])
+        picks = stats.false_discovery_control(p) <= 0.2
         shares.append((picks & ~hits[60:]).sum() / max(picks.sum(), 1))
     assert 0.08 < np.mean(shares) < 0.2
 

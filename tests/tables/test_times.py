@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import demur
-from demur.estimators.adaptive.history import Kept
+from demur.estimators.adaptive.history import StoredCells
 from demur.tables.batch import Batch
 from demur.tables.columns.dates import parse_date
 from demur.tables.columns.schema import Schema
@@ -120,7 +120,9 @@ def test_whole_numbers_are_dates_only_if_all_can_be_and_they_name_nothing():
     assert_array_equal(
         schema.encode(table.assign(sold=MOMENTS.floor("D"))).matrix, schema.encode(table).matrix
     )
-    assert_array_equal(schema.encode(Kept.of(schema, table).frame()).matrix, schema.encode(table).matrix)
+    assert_array_equal(
+        schema.encode(StoredCells.of(schema, table).frame()).matrix, schema.encode(table).matrix
+    )
 
 
 def daily_wave(schema, table):
@@ -154,7 +156,7 @@ def test_rows_from_several_zones_keep_their_own_clocks():
     local = [m.tz_localize(["Etc/GMT-9", "Etc/GMT+5"][i % 2]) for i, m in enumerate(MOMENTS)]
     schema = Schema.infer(as_text(local))
     assert_allclose(daily_wave(schema, as_text(local)), wave_of(MOMENTS), atol=1e-6)
-    kept = Kept.of(schema, as_typed(MOMENTS.tz_localize("Etc/GMT-9"))).frame()
+    kept = StoredCells.of(schema, as_typed(MOMENTS.tz_localize("Etc/GMT-9"))).frame()
     assert_allclose(daily_wave(schema, kept), wave_of(MOMENTS), atol=1e-6)
 
 

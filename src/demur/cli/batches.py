@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from demur._utils import Array, Foreign
-from demur.cli.console import Summary, Voice, count, grid
+from demur.cli.console import Summary, Terminal, count, grid
 from demur.cli.watching import Watching
 from demur.estimators.decisions import Decisions, tally
 from demur.estimators.declining import Declining
-from demur.estimators.fitted import Fitted
+from demur.estimators.fitted import FixedState
 from demur.estimators.state import Promising
 from demur.evaluation.drift import Drift, drift_by_target
 from demur.tables.columns.names import find_column, fold
@@ -72,7 +72,9 @@ class Tally:
         self.labels = [f"{name}: " for name in self.names] or [""]
         self.rows, self.answered = 0, np.zeros(len(self.labels), dtype=int)
         self.reasons, self.unreadable, self.records = Counter[str](), "", list[Summary]()
-        self.drift = [Drift(p.promise) for p in self.state.policies] if isinstance(self.state, Fitted) else []
+        self.drift = (
+            [Drift(p.promise) for p in self.state.policies] if isinstance(self.state, FixedState) else []
+        )
 
     def add(self, X: pa.Table, decisions: Decisions, extra: dict[str, Array]) -> None:
         for (kind, column), number in tally(decisions.reason).items():
@@ -80,7 +82,7 @@ class Tally:
         unreadable = (why.detail for why in decisions.reason.flat if why and why.kind == "unreadable")
         self.unreadable = self.unreadable or next(unreadable, "")
         self.answered += decisions.accepted.sum(axis=0)
-        if isinstance(self.state, Fitted) and self.rows < _DRIFT_ROWS:
+        if isinstance(self.state, FixedState) and self.rows < _DRIFT_ROWS:
             self.drift = list(map(add, self.drift, drift_by_target(self.state, X, decisions)))
         self.rows += len(X)
         if self.keeps and self.rows <= _JSON_ROWS:
@@ -88,45 +90,49 @@ class Tally:
             for row, record in enumerate(decisions.to_records()):
                 self.records.append(record | {name: cells[row] for name, cells in columns.items()})
 
-    def tell(self, voice: Voice) -> Summary:
+    def tell(self, terminal: Terminal) -> Summary:
         rows, totals = self.rows, self.answered.tolist()
         for label, answered in zip(self.labels, totals, strict=True):
-            voice.note(
+            terminal.note(
                 f"{label}Answered {answered:,} of {count(rows)}"
                 + (f" ({answered / rows:.0%})." if rows else ".")
             )
         if self.reasons:
-            voice.note(
+            terminal.note(
                 grid(
                     ("declined", "reason"), [(f"{n:,}", why) for why, n in self.reasons.most_common(8)], "><"
                 )
             )
         if self.unreadable:
-            voice.warn(f"Some rows could not be read, the first because {self.unreadable}.")
+            terminal.warn(f"Some rows could not be read, the first because {self.unreadable}.")
         if self.keeps and rows > _JSON_ROWS:
-            voice.warn(f"--json includes the decisions only up to {_JSON_ROWS:,} rows. Write these with -o.")
+            terminal.warn(
+                f"--json includes the decisions only up to {_JSON_ROWS:,} rows. Write these with -o."
+            )
         summary: Summary = {"rows": rows, "reasons": dict(self.reasons)}
         summary["answered"] = (
             dict(zip(map(str, self.names), totals, strict=True)) if self.names else totals[0]
         )
         return summary | ({"decisions": self.records} if self.keeps and rows <= _JSON_ROWS else {})
 
-    def tell_drift(self, voice: Voice) -> bool:
+    def tell_drift(self, terminal: Terminal) -> bool:
         if trained := max((drift.trained for drift in self.drift), default=0):
-            voice.note(
+            terminal.note(
                 f"{trained:,} of these rows trained the model, or equal one that did. "
                 "The promise is for new rows."
             )
         for tested, label in zip(self.drift, self.labels, strict=False):
-            warn_of_drift(voice, tested, label)
+            warn_of_drift(terminal, tested, label)
         return any(self.drift)
 
 
-def warn_of_drift(voice: Voice, drift: Drift, name: str) -> bool:
+def warn_of_drift(terminal: Terminal, drift: Drift, name: str) -> bool:
     if not drift.promise.certified:
-        voice.warn(f"{name}This model has no certified promise, so it declines every row. See `demur show`.")
+        terminal.warn(
+            f"{name}This model has no certified promise, so it declines every row. See `demur show`."
+        )
     if drift:
-        voice.warn(
+        terminal.warn(
             f"{name}{drift} Label a random sample of them, and run `demur evaluate` or `demur calibrate`."
         )
     return bool(drift)

@@ -20,7 +20,7 @@ _LOG_SECONDS = 10
 Summary = dict[str, Any]
 
 
-class Voice:
+class Terminal:
     """One command's output. `as_json` replaces the results by a summary; `quiet` drops notes and progress."""
 
     def __init__(self, as_json: bool = False, quiet: bool = False) -> None:

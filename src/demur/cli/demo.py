@@ -12,10 +12,10 @@ import pyarrow.csv
 import demur
 from demur._utils import Array
 from demur._utils.files import atomic
-from demur.cli.console import Summary, Voice
-from demur.cli.options import Status
+from demur.cli.console import Summary, Terminal
+from demur.cli.options import ExitCode
 from demur.deploy.monitor import PAUSED
-from demur.deploy.status import Status as Standing
+from demur.deploy.status import Status
 from demur.estimators.state import terms
 from demur.tables.files.write import write_table
 
@@ -48,7 +48,7 @@ def write_tables(folder: Path) -> None:
         scratch.write_bytes((data / "NOTICE.txt").read_bytes())
 
 
-def _watched(model: demur.SelectiveRegressor, new: pa.Table, truth: Array, store: Path) -> Standing:
+def _watched(model: demur.SelectiveRegressor, new: pa.Table, truth: Array, store: Path) -> Status:
     """Put the model in service on a fresh store, ten rows at a time, until it is stopped."""
     for suffix in ("", "-wal", "-shm"):
         store.with_name(store.name + suffix).unlink(missing_ok=True)
@@ -61,27 +61,27 @@ def _watched(model: demur.SelectiveRegressor, new: pa.Table, truth: Array, store
         return monitor.status()
 
 
-def tour(voice: Voice, folder: Path) -> Summary:
+def tour(terminal: Terminal, folder: Path) -> Summary:
     train, unseen, _, saved, limited, answers, report, store = (folder / name for name in _FILES)
     if folder.name != "demur-demo" and (taken := [name for name in _FILES if (folder / name).exists()]):
         raise ValueError(f"The demo would overwrite {folder / taken[0]}. Give -o a new folder.")
     write_tables(folder)
     data, new = demur.LabelledFile(train, TARGET), demur.read_table(unseen)
     truth = new[TARGET].to_numpy()
-    voice.say(
+    terminal.say(
         "How strong will this concrete be? "
         "The data are crushing tests in MPa (copyright I-Cheng Yeh, 1998).\n"
         f"demur learns from {data.total} of them, and is then tested on {len(new)} that it has not seen."
     )
 
     def heading(title: str, *words: object) -> None:
-        voice.say(f"\n{title}", "bold")
-        voice.say(f"$ demur {shlex.join(map(str, words))}", "cyan")
+        terminal.say(f"\n{title}", "bold")
+        terminal.say(f"$ demur {shlex.join(map(str, words))}", "cyan")
 
     heading("1. A promise", "fit", train, "--target", TARGET, "--coverage", COVERAGE, "--copies", "-o", saved)
-    with voice.working("Fitting"):
+    with terminal.working("Fitting"):
         demur.save(model := demur.SelectiveRegressor(coverage=COVERAGE, copies=True).fit(data), saved)
-    voice.say(str(model.promise_))
+    terminal.say(str(model.promise_))
 
     heading("2. Was it kept, and what did declining gain?", "evaluate", saved, unseen, "--report", report)
     outcome, said = demur.evaluate(model, new, truth), model.decide(new)
@@ -91,8 +91,8 @@ def tour(voice: Voice, folder: Path) -> Summary:
     )
     errors = model.predict(new) - truth
     answered, declined = (np.sqrt(np.mean(errors[rows] ** 2)) for rows in (said.accepted, ~said.accepted))
-    voice.say(outcome.sentence)
-    voice.say(
+    terminal.say(outcome.sentence)
+    terminal.say(
         f"The typical error (RMSE) is {answered:.1f} MPa on the rows answered, "
         f"and {declined:.1f} MPa on those declined."
     )
@@ -109,33 +109,33 @@ def tour(voice: Voice, folder: Path) -> Summary:
         "-o",
         limited,
     )
-    with voice.working("Fitting"):
+    with terminal.working("Fitting"):
         demur.save(checker := demur.LimitChecker(at_least=LIMIT, copies=True).fit(data), limited)
-    voice.say(str(checker.promise_))
+    terminal.say(str(checker.promise_))
     table = demur.evaluate(checker, new, truth).verdicts
     for verdict, plural in (("pass", "passes"), ("fail", "fails")):
         right, given = table[verdict][verdict], sum(table[verdict].values())
-        voice.say(f"On the unseen rows, {right} of its {given} {plural} were right.")
+        terminal.say(f"On the unseen rows, {right} of its {given} {plural} were right.")
 
     row = int(np.where(np.isfinite(said.uncertainty), said.uncertainty, 0).argmax())
     heading("4. Why was this row declined?", "explain", saved, unseen, "--row", row + 1)
-    voice.say(model.explain(new.slice(row, 1), 3)[0].text(first_row=1))
+    terminal.say(model.explain(new.slice(row, 1), 3)[0].text(first_row=1))
 
     heading("5. What is likely for that row?", "predict", saved, unseen, "--quantiles", "0.05,0.5,0.95")
     likely = model.distribution(new.slice(row, 1))
     low, middle, high = likely.quantile([0.05, 0.5, 0.95])[0]
-    voice.say(
+    terminal.say(
         f"About {middle:.0f} MPa, and nine times in ten from {low:.0f} to {high:.0f}. Its chance of reaching "
         f"{LIMIT} MPa is about {likely.probability(at_least=LIMIT)[0]:.0%}. "
         f"It turned out at {truth[row]:.0f}."
     )
 
     heading("6. Catching a broken promise", "status", saved, "--store", store)
-    voice.say(
+    terminal.say(
         f"Suppose that a poor cement makes every mix {1 - WEAKER:.0%} weaker, and that no column shows it."
     )
     status = _watched(model, new, WEAKER * truth, store)
-    voice.say(
+    terminal.say(
         f"The watch raises its alarm after {status.answers} labelled answers, "
         f"of which {status.misses} missed. "
         "The model then declines every row, until it is calibrated again."
@@ -144,12 +144,12 @@ def tour(voice: Voice, folder: Path) -> Summary:
     )
 
     outcome.target = TARGET
-    with voice.working("Drawing the report"):
+    with terminal.working("Drawing the report"):
         outcome.to_html(report, model_file=str(saved))
-    voice.say(f"\nOpen {report} in a browser for the full report. Each row's decision is in {answers}.")
+    terminal.say(f"\nOpen {report} in a browser for the full report. Each row's decision is in {answers}.")
     counts = {"rows": len(new), "answered": outcome.overall.answered}
     return {
-        "status": Status.BROKEN if outcome.verdict == "broken" else Status.OK,
+        "status": ExitCode.BROKEN if outcome.verdict == "broken" else ExitCode.OK,
         "fit": {"model": str(saved), "promise": terms(model.promise_)},
         "predict": {"output": str(answers), **counts},
         "evaluate": {"verdict": outcome.verdict, "report": str(report), **asdict(outcome.overall)},

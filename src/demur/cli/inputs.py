@@ -16,11 +16,12 @@ import demur
 from demur._utils import Array
 from demur._utils.options import option
 from demur._utils.resources import threaded
-from demur.cli.console import Voice, grid
+from demur.cli.console import Terminal, grid
 from demur.cli.options import ModelFile
 from demur.deploy.modelfile.archive import check_replaceable
-from demur.estimators.decisions import Decisions, holds_decisions
+from demur.estimators.decisions import Decisions
 from demur.estimators.declining import Declining
+from demur.estimators.record import holds_decisions
 from demur.estimators.state import Promising, origin_of
 from demur.evaluation.joining import Joined, split_answers, target_columns
 from demur.promises.shift import POOL_ROWS
@@ -134,13 +135,13 @@ def read_by(frame: pa.Table, name: str, layout: Layout) -> Array:
     return column.values(cells) if column and isinstance(column, NumberColumn) else labels
 
 
-def tell_notes(voice: Voice, path: Path, notes: Iterable[str]) -> None:
+def tell_notes(terminal: Terminal, path: Path, notes: Iterable[str]) -> None:
     for note in notes:
-        voice.note(f"{'standard input' if str(path) == '-' else path}: {note}")
+        terminal.note(f"{'standard input' if str(path) == '-' else path}: {note}")
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledRows:
     """The rows of a file that have a true value. `features` is `frame` without that value or any answers.
 
     `positions` are their places in the file.
@@ -157,7 +158,7 @@ class Labelled:
 
 
 def read_labelled(
-    voice: Voice,
+    terminal: Terminal,
     schema: Schema,
     origin: Origin,
     names: Sequence[Name],
@@ -165,7 +166,7 @@ def read_labelled(
     layout: Layout,
     targets: list[str] | None = None,
     group: str | Literal[False] | None = None,
-) -> Labelled:
+) -> LabelledRows:
     """`names` are those of the model's targets, and `targets` the file's columns for them if they differ."""
     source = open_for(schema, origin, path, layout)
     targets = [find_column(source.names, name) for name in target_columns(origin, targets)]
@@ -180,14 +181,14 @@ def read_labelled(
     if not (known := truth.known).any():
         raise ValueError(f"No row of {path} has a readable {named}. {advice}")
     notes = [*source.notes, *dropped(np.flatnonzero(~known), f"with no readable {named}")]
-    tell_notes(voice, path, notes)
+    tell_notes(terminal, path, notes)
     frame, said = split_answers(schema, names, frame.filter(known))
     groups, features = _groups(schema, origin, path, frame, frame.drop_columns(targets), group)
-    return Labelled(frame, features, truth[known], targets[0], groups, notes, np.flatnonzero(known), said)
+    return LabelledRows(frame, features, truth[known], targets[0], groups, notes, np.flatnonzero(known), said)
 
 
 def read_joined(
-    voice: Voice,
+    terminal: Terminal,
     model: Promising[Any],
     path: Path,
     truth: Path,
@@ -201,8 +202,8 @@ def read_joined(
         return as_spelled((source := open_table(file, layout)).whole(), layout), source.notes
 
     (answers, notes), (labels, remarks) = threaded(read, [path, truth])
-    tell_notes(voice, path, notes)
-    tell_notes(voice, truth, remarks)
+    tell_notes(terminal, path, notes)
+    tell_notes(terminal, truth, remarks)
     return demur.join_truth(model, answers, labels, key, target=targets)
 
 
@@ -212,11 +213,11 @@ def as_labelled(
     path: Path,
     targets: list[str] | None,
     group: str | Literal[False] | None,
-) -> Labelled:
+) -> LabelledRows:
     origin = model.state_.origin
     groups, features = _groups(model.schema_, origin, path, joined.X, joined.X, group)
     target = target_columns(origin, targets)[0]
-    return Labelled(joined.X, features, joined.y, target, groups, [], joined.positions, joined.decisions)
+    return LabelledRows(joined.X, features, joined.y, target, groups, [], joined.positions, joined.decisions)
 
 
 def _groups(
@@ -241,14 +242,14 @@ def _groups(
 
 
 def read_pool(
-    voice: Voice, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout
+    terminal: Terminal, schema: Schema, origin: Origin | None, path: Path | None, layout: Layout
 ) -> pa.Table | None:
     """A sample of the rows that a promise is to be for."""
     if path is None:
         return None
     source = open_for(schema, origin, path, layout)
     frame = passes.sample(source, POOL_ROWS)[0]
-    tell_notes(voice, path, source.notes)
+    tell_notes(terminal, path, source.notes)
     return as_spelled(frame, layout)
 
 
@@ -277,20 +278,20 @@ def columns_table(schema: Schema, origin: Origin | None) -> str:
     return grid(("column", "read as", "note"), cells, "<<<")
 
 
-def read_training(voice: Voice, path: Path, layout: Layout, columns: dict[str, Any]) -> LabelledFile:
+def read_training(terminal: Terminal, path: Path, layout: Layout, columns: dict[str, Any]) -> LabelledFile:
     """`columns` are the arguments of `LabelledFile` that are not in `layout`."""
-    with voice.working("Reading"):
+    with terminal.working("Reading"):
         data = demur.LabelledFile(path, **columns, **asdict(layout))
     sample = data.draw()
-    tell_notes(voice, path, [note for note in data.notes if note not in sample.doubts])
-    voice.note(columns_table(sample.schema, sample.origin))
+    tell_notes(terminal, path, [note for note in data.notes if note not in sample.doubts])
+    terminal.note(columns_table(sample.schema, sample.origin))
     return data
 
 
-def read_rows(voice: Voice, model: Declining, file: Path, layout: Layout) -> tuple[OpenFile, pa.Table]:
+def read_rows(terminal: Terminal, model: Declining, file: Path, layout: Layout) -> tuple[OpenFile, pa.Table]:
     source = open_for(model.schema_, origin_of(model), file, layout)
     pool = source.whole()
-    tell_notes(voice, file, source.notes)
+    tell_notes(terminal, file, source.notes)
     return source, pool
 
 
@@ -304,10 +305,10 @@ def check_rows_output(output: Path | None, inputs: list[Path]) -> None:
 
 
 def dialect_for(
-    voice: Voice, model: Declining, source: OpenFile, layout: Layout, output: Path | None, keep: bool
+    terminal: Terminal, model: Declining, source: OpenFile, layout: Layout, output: Path | None, keep: bool
 ) -> Dialect:
     """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
-    if check_suffix(output) in (".xlsx", ".parquet") if output else voice.as_json:
+    if check_suffix(output) in (".xlsx", ".parquet") if output else terminal.as_json:
         targets = origin.target_names if (origin := origin_of(model)) else []
         numbers = (column.name for column in model.schema_.columns if isinstance(column, NumberColumn))
         return Dialect(numbers=frozenset(map(fold, [*numbers, *targets])))
@@ -316,16 +317,16 @@ def dialect_for(
         return dialect
     traits = {"semicolons": dialect.delimiter == ";", "decimal commas": dialect.decimal == ","}
     if differences := [trait for trait, holds in traits.items() if holds]:
-        voice.note(
+        terminal.note(
             f"The input has {' and '.join(differences)}, and the output will not. For a spreadsheet that "
             f"expects them, add {option('keep_dialect', True)}, or write .xlsx."
         )
     return PLAIN
 
 
-def write_rows(voice: Voice, output: Path | None, batches: Iterable[Batch], dialect: Dialect) -> None:
+def write_rows(terminal: Terminal, output: Path | None, batches: Iterable[Batch], dialect: Dialect) -> None:
     """Standard output holds either the rows or the JSON summary."""
-    if output or not voice.as_json:
+    if output or not terminal.as_json:
         write_table(output, batches, dialect)
     else:
         deque(batches, maxlen=0)

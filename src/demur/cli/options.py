@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 from typer import Argument, Option
 
-from demur.cli.console import Summary, Voice
+from demur.cli.console import Summary, Terminal
 
 
-class Status(IntEnum):
+class ExitCode(IntEnum):
     """Typer adds 2 for a mistake in the command itself, and 130 for Ctrl-C."""
 
     OK = 0
@@ -24,7 +24,7 @@ class Status(IntEnum):
     UNTESTED = 4
 
     @classmethod
-    def of(cls, verdict: str) -> "Status":
+    def of(cls, verdict: str) -> "ExitCode":
         return {"kept": cls.OK, "broken": cls.BROKEN, "untested": cls.UNTESTED}[verdict]
 
 
@@ -241,19 +241,19 @@ def as_flag(name: str, value: object) -> str:
 
 
 def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
-    """Put the shared options in place of a command's `voice` and groups, and report its errors."""
+    """Put the shared options in place of a command's `terminal` and groups, and report its errors."""
     declared = dict(inspect.signature(command).parameters)
-    del declared["voice"]
+    del declared["terminal"]
     groups = {name: options for name, options in _GROUPS.items() if declared.pop(name, None)}
 
     def run(as_json: bool, quiet: bool, **given: Any) -> None:
         from demur._utils.options import spelled_by  # its package loads NumPy, which --help must not
 
-        voice = Voice(as_json, quiet)
+        terminal = Terminal(as_json, quiet)
         if "trust" in given:
             given["saved"] = ModelFile(given["saved"], given.pop("trust"))
         with warnings.catch_warnings(), spelled_by(as_flag):
-            warnings.showwarning = lambda message, *_, **__: voice.warn(str(message))
+            warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
             warnings.simplefilter("always", UserWarning)
             try:
                 for group, options in groups.items():
@@ -262,15 +262,15 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
                     from demur.tables.files.opened import Layout
 
                     given["layout"] = Layout(**vars(given["layout"]))
-                summary = command(voice=voice, **given)
+                summary = command(terminal=terminal, **given)
             except BrokenPipeError:
                 raise
             except (ValueError, OSError, MemoryError, ImportError) as error:
                 message = str(error) or "The machine ran out of memory. Use fewer rows or columns."
-                voice.fail(message)
-                summary = {"error": message, "status": Status.BAD_INPUT}
-        status = summary.pop("status", Status.OK)
-        voice.finish(summary)
+                terminal.fail(message)
+                summary = {"error": message, "status": ExitCode.BAD_INPUT}
+        status = summary.pop("status", ExitCode.OK)
+        terminal.finish(summary)
         raise typer.Exit(int(status))
 
     shared = [

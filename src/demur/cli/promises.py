@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 import demur
-from demur.cli.console import Summary, Voice, count, grid
+from demur.cli.console import Summary, Terminal, count, grid
 from demur.cli.inputs import (
-    Labelled,
+    LabelledRows,
 )
 from demur.estimators.certified import Certified
-from demur.estimators.fitted import Head
+from demur.estimators.fitted import TargetState
 from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.selective import offers_of
 from demur.estimators.state import Promising, ledger_terms, origin_of, promises_of, target_of, terms
@@ -25,53 +25,53 @@ from demur.promises.segments import PerSegment
 _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 
 
-def announce(voice: Voice, model: Promising[Any], path: Path) -> Summary:
+def announce(terminal: Terminal, model: Promising[Any], path: Path) -> Summary:
     """Print the promise and the others on offer, and return all that is known of the model."""
     summary = contents(model) | {"promise": terms(model.promise_)}
     if isinstance(model, demur.AdaptiveRegressor):
-        voice.say(f"\n{model.promise_}", "bold")
-        voice.say(str(model.ledger_))
+        terminal.say(f"\n{model.promise_}", "bold")
+        terminal.say(str(model.ledger_))
         for label, ledger in model.ledgers_.items():
-            voice.say(f"{label}: {ledger}")
-        voice.say(model.state_.follower.outlook)
+            terminal.say(f"{label}: {ledger}")
+        terminal.say(model.state_.follower.outlook)
         ledgers = {label: ledger_terms(ledger) for label, ledger in model.ledgers_.items()}
         return summary | {"ledger": ledger_terms(model.ledger_), "ledgers": ledgers}
     if not (state := model.state_).names:
-        return summary | _announce_one(voice, state.heads[0], path, "")
+        return summary | _announce_one(terminal, state.heads[0], path, "")
     heads = zip(map(str, state.names), state.heads, strict=True)
-    return summary | {"targets": {name: _announce_one(voice, head, path, name) for name, head in heads}}
+    return summary | {"targets": {name: _announce_one(terminal, head, path, name) for name, head in heads}}
 
 
-def _announce_one(voice: Voice, head: Head, path: Path, name: str) -> Summary:
+def _announce_one(terminal: Terminal, head: TargetState, path: Path, name: str) -> Summary:
     promise, offers = head.policy.promise, offers_of(head)
-    voice.say(f"\n{name}: {promise}" if name else f"\n{promise}", "bold")
+    terminal.say(f"\n{name}: {promise}" if name else f"\n{promise}", "bold")
     if isinstance(head.model.predictor, LogPredictor):
-        voice.say("The target is modelled in logs, and answered in its own units.")
+        terminal.say("The target is modelled in logs, and answered in its own units.")
     if head.model.goal and head.model.goal.window:
-        voice.say(
+        terminal.say(
             "Each answer is the number likeliest to be within the tolerance. --answer mean gives the mean."
         )
     segments = promises_of(head.policy)
     if isinstance(head.policy, PerSegment):
-        voice.say("\n" + _segments_table(head.policy))
+        terminal.say("\n" + _segments_table(head.policy))
     if any(offer != promise for offer in offers) and not name:
         steps = min(len(offers), _OFFERS_SHOWN) - 1
         spread = {round(i * (len(offers) - 1) / (steps or 1)) for i in range(steps + 1)}
         shown = [offer for i, offer in enumerate(offers) if i in spread or offer == promise]
         others = [offer for offer in shown if offer != promise]
         nearest = min(others, key=lambda offer: abs(offer.coverage - promise.coverage))
-        voice.say(
+        terminal.say(
             f"\nOn offer, with at least {percent(promise.reliability)} of answers within the tolerance:"
         )
         cells = [
             (f"{offer.coverage:.0%}", offer.band.short, "its own" if offer == promise else "")
             for offer in shown
         ]
-        voice.say(grid(("rows answered", "tolerance", ""), cells, ">><"))
-        voice.say("These hold all at once, so you may pick any.")
-        voice.say(f"To switch: {retarget_command(path, nearest)}")
+        terminal.say(grid(("rows answered", "tolerance", ""), cells, ">><"))
+        terminal.say("These hold all at once, so you may pick any.")
+        terminal.say(f"To switch: {retarget_command(path, nearest)}")
     if not promise.certified:
-        voice.warn(
+        terminal.warn(
             f"No promise could be certified{f' for {name!r}' if name else ''}, "
             "so this model declines every row. "
             "A lower --reliability asks for less."
@@ -119,15 +119,15 @@ def leave_promise_to_announce() -> None:
 
 
 def recalibrate(
-    voice: Voice, model: Certified, rows: Labelled, pool: pa.Table | None, denied: dict[str, bool]
+    terminal: Terminal, model: Certified, rows: LabelledRows, pool: pa.Table | None, denied: dict[str, bool]
 ) -> None:
     leave_promise_to_announce()
-    with voice.working(f"Calibrating on {count(len(rows.y))}"):
+    with terminal.working(f"Calibrating on {count(len(rows.y))}"):
         given: dict[str, Any] = {"groups": rows.groups, "like": pool, **denied}
         model.calibrate(rows.features, rows.y, **given)
 
 
-def save_and_announce(voice: Voice, model: Promising[Any], output: Path) -> Summary:
+def save_and_announce(terminal: Terminal, model: Promising[Any], output: Path) -> Summary:
     demur.save(model, output)
-    voice.note(f"Wrote {output}")
-    return {"model": str(output)} | announce(voice, model, output)
+    terminal.note(f"Wrote {output}")
+    return {"model": str(output)} | announce(terminal, model, output)

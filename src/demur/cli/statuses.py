@@ -4,28 +4,28 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from demur.cli.console import Summary, Voice, count, grid
+from demur.cli.console import Summary, Terminal, count, grid
 from demur.cli.options import ModelFile
 from demur.deploy.monitor import Monitor
-from demur.deploy.status import Status as Standing
+from demur.deploy.status import Status
 from demur.tables.files.write import write_table
 
 _PARTS_SHOWN, _MISSES_SHOWN = 12, 5
 
 
-def tell_advice(voice: Voice, standing: Standing, saved: ModelFile, monitor: Monitor) -> Summary:
+def tell_advice(terminal: Terminal, standing: Status, saved: ModelFile, monitor: Monitor) -> Summary:
     advice, commands = standing.advice(str(saved.path), monitor.store)
     commands = [f"{command} --trust" if saved.trust else command for command in commands]
-    voice.say("\n" + "\n  ".join([advice, *commands]))
+    terminal.say("\n" + "\n  ".join([advice, *commands]))
     return {"advice": advice, "commands": commands}
 
 
-def tell_status(voice: Voice, standing: Standing) -> None:
-    voice.say(f"{standing.promise}\n")
-    voice.say(f"{standing.headline}. {standing.finding}", "bold")
-    voice.say(" ".join(standing.signs))
+def tell_status(terminal: Terminal, standing: Status) -> None:
+    terminal.say(f"{standing.promise}\n")
+    terminal.say(f"{standing.headline}. {standing.finding}", "bold")
+    terminal.say(" ".join(standing.signs))
     if standing.answers:
-        voice.say(
+        terminal.say(
             f"Of the rows drawn at random, {standing.drawn_misses:,} of "
             f"{count(standing.drawn_answers, 'labelled answer')} missed."
         )
@@ -35,12 +35,12 @@ def tell_status(voice: Voice, standing: Standing) -> None:
             (p.label, f"{p.misses:,} of {p.answers:,}", "broken" if p.broken else f"{int(100 * p.evidence)}%")
             for p in parts
         ]
-        voice.say("\n" + grid(("part of the promise", "missed", "way to the alarm"), cells, "<>>"))
+        terminal.say("\n" + grid(("part of the promise", "missed", "way to the alarm"), cells, "<>>"))
     if misses := standing.latest_misses[:_MISSES_SHOWN]:
         cells = [(miss.key, miss.answer, miss.truth) for miss in misses]
-        voice.say("\n" + grid(("latest misses", "answer", "true value"), cells, "<>>"))
+        terminal.say("\n" + grid(("latest misses", "answer", "true value"), cells, "<>>"))
 
 
-def write_stored(voice: Voice, path: Path, rows: pa.Table) -> None:
+def write_stored(terminal: Terminal, path: Path, rows: pa.Table) -> None:
     write_table(path, [(rows, {})])
-    voice.note(f"Wrote {count(len(rows))} to {path}")
+    terminal.note(f"Wrote {count(len(rows))} to {path}")

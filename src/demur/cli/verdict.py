@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from demur.cli.batches import warn_of_drift
-from demur.cli.console import Summary, Voice, grid
+from demur.cli.console import Summary, Terminal, grid
 from demur.cli.inputs import (
-    Labelled,
+    LabelledRows,
     read_by,
 )
 from demur.estimators.certified import Certified
@@ -28,37 +28,37 @@ _GROUPS_SHOWN = 30
 STAND_IN = "labelled.csv"  # in a command, where the rows came from no one file
 
 
-def tell_evaluation(voice: Voice, outcome: Evaluation, name: str, files: tuple[str, str]) -> Summary:
+def tell_evaluation(terminal: Terminal, outcome: Evaluation, name: str, files: tuple[str, str]) -> Summary:
     promise, overall, by = outcome.promise, outcome.overall, outcome.by
-    voice.say(f"\n{name}{promise}\n", "bold")
-    voice.say(_beside(outcome))
+    terminal.say(f"\n{name}{promise}\n", "bold")
+    terminal.say(_beside(outcome))
     if outcome.verdicts:
-        voice.say("\n" + verdicts_grid(outcome.verdicts))
+        terminal.say("\n" + verdicts_grid(outcome.verdicts))
     for heading, checks in (("part of the promise", outcome.claims), (by, outcome.groups)):
         if checks:
-            voice.say("\n" + checks_grid(heading, checks, outcome.relative))
+            terminal.say("\n" + checks_grid(heading, checks, outcome.relative))
     if any(check.too_few for check in (*outcome.claims, *outcome.groups)):
-        voice.say(
+        terminal.say(
             '"At least" is a lower confidence bound. '
             "Where it is well under the promise, there are too few to tell."
         )
     if outcome.bias:
-        voice.say("\n" + _bias_grid(outcome))
+        terminal.say("\n" + _bias_grid(outcome))
     for remark in filter(None, (outcome.lean, outcome.ratios)):
-        voice.say(str(remark))
-    voice.say(f"\n{outcome.sentence}", "bold")
+        terminal.say(str(remark))
+    terminal.say(f"\n{outcome.sentence}", "bold")
     if cause := outcome.cause:
-        voice.say(f"The likeliest cause: {cause}\n  {cause.command(*files, outcome.target)}")
+        terminal.say(f"The likeliest cause: {cause}\n  {cause.command(*files, outcome.target)}")
         if files[1] == STAND_IN:
-            voice.say(f"{STAND_IN} stands for one table of these rows with their true values.")
+            terminal.say(f"{STAND_IN} stands for one table of these rows with their true values.")
         if cause.refits:
-            voice.say(
+            terminal.say(
                 "Add the flags that you fitted with. `demur calibrate` sets the promise again with no refit."
             )
     for warning in outcome.warnings:
-        voice.warn(warning)
+        terminal.warn(warning)
     if short := [check.label or "(empty)" for check in falling_short(outcome.groups, promise)]:
-        voice.warn(
+        terminal.warn(
             f"{name}For {by!r} = {', '.join(short[:10])}, more answers missed than chance can explain. "
             "The promise is for all rows together, not for each group. To promise each, fit with --each."
         )
@@ -67,7 +67,7 @@ def tell_evaluation(voice: Voice, outcome: Evaluation, name: str, files: tuple[s
         "headline": str(outcome.judgement),
         "promise": terms(promise),
         **{key: value for key, value in asdict(overall).items() if key != "label"},
-        "drift": warn_of_drift(voice, Drift(promise, overall.rows, overall.answered), name),
+        "drift": warn_of_drift(terminal, Drift(promise, overall.rows, overall.answered), name),
         "claims": [asdict(check) for check in outcome.claims],
         "groups": [asdict(check) for check in outcome.groups],
         "costs": outcome.costs,
@@ -149,11 +149,11 @@ def _rmse(relative: bool, value: float, share: float) -> str:
 
 
 def report_calibration(
-    voice: Voice,
+    terminal: Terminal,
     model: Certified,
     path: Path,
     data: LabelledFile,
-    fresh: Labelled | None,
+    fresh: LabelledRows | None,
     by: str | None,
     layout: Layout,
     report: Path,
@@ -167,19 +167,19 @@ def report_calibration(
             numbers = fresh.positions[position]
         else:
             frame = data.frame.take(np.searchsorted(data.positions, position))
-            features = batch[np.searchsorted(batch.position, position)].table
+            features = batch[np.searchsorted(batch.position, position)].table.given
         grouping = Grouping.of(read_by(frame, by, layout), by) if by else None
         rows.append(calibration_rows(head, head.model.read(features).X, grouping))
         names.append(replace(RowNames.found_in(features, head.model.schema), numbers=numbers))
     evaluation = evaluation_of(model, rows, target_of(model) or "", by or "", names)
-    write_report(voice, evaluation, report, (str(path), STAND_IN), [])
+    write_report(terminal, evaluation, report, (str(path), STAND_IN), [])
 
 
 def write_report(
-    voice: Voice, evaluation: Evaluation, report: Path, files: tuple[str, str], notes: list[str]
+    terminal: Terminal, evaluation: Evaluation, report: Path, files: tuple[str, str], notes: list[str]
 ) -> None:
-    with voice.working("Drawing the report"):
+    with terminal.working("Drawing the report"):
         evaluation.to_html(
-            report, model_file=files[0], data_file=files[1], notes=notes, warnings=voice.warnings
+            report, model_file=files[0], data_file=files[1], notes=notes, warnings=terminal.warnings
         )
-    voice.note(f"Wrote {report}")
+    terminal.note(f"Wrote {report}")

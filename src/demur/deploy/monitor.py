@@ -3,7 +3,6 @@
 import copy
 import json
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from demur._utils import Array, DemurWarning, Foreign
+from demur._utils import Array, Foreign
 from demur.deploy.status import Status, changed_at, latest_misses, moment, moved_lately, status_of
 from demur.deploy.store.codec import (
     Row,
     columns_for,
-    decisions_from,
     digest,
     new_key,
     rows_of,
@@ -27,20 +25,20 @@ from demur.deploy.store.codec import (
     units_of,
 )
 from demur.deploy.store.database import Address, Database, decisions, labels, models
-from demur.deploy.store.judging import Standing, caught_up, enrol, standing_of
-from demur.deploy.store.learning import Pupil, lineage
+from demur.deploy.store.judging import WatchState, caught_up, enrol, watch_state
+from demur.deploy.store.learning import StoreLearner, lineage
 from demur.deploy.store.records import Entry, Receipt, enter, enter_labels, labelled_rows
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.declining import require_fitted
 from demur.estimators.fitted import model_id
+from demur.estimators.record import Record, match_keys, read_decisions, warn_of_unmatched
 from demur.estimators.state import Promising, State, decide, labelled_for
-from demur.tables.batch import count_rows, take
-from demur.tables.columns.names import fold, listing
-from demur.tables.columns.roles import as_key, match_keys
+from demur.tables.columns.names import fold
+from demur.tables.columns.roles import as_key
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason, reasons
 from demur.tables.files.write import KEPT_ASIDE
-from demur.tables.frames import as_rows, beside, is_pandas
+from demur.tables.frames import as_rows, beside, count_rows, is_pandas, take
 from demur.tables.partitions import is_lazy
 
 PAUSED = Reason("paused", "more of its answers missed than its promise allows, so it needs a new calibration")
@@ -49,11 +47,9 @@ _BATCH = 32_768
 
 
 @dataclass(frozen=True)
-class Recorded:
-    """Decisions as the store has them, each row's key there, and whether it was drawn to be measured."""
+class Recorded(Record):
+    """Decisions as the store has them, and whether each row was drawn to be measured."""
 
-    decisions: Decisions
-    keys: list[str]
     measure: Array
 
 
@@ -109,7 +105,7 @@ class Monitor:
         if not 0 <= measure <= 1:
             raise ValueError(f"measure must be a share from 0 to 1, not {measure!r}.")
         self._model, self._measure, self._pauses = copy.copy(model), measure, pause
-        self._database, self._pupil = Database(store), None
+        self._database, self._learner = Database(store), None
         with self._database.reading() as connection:
             self.id, batch = lineage(connection, model_id(model.state_))
             known = self._is_enrolled(connection)
@@ -118,12 +114,12 @@ class Monitor:
                 if not self._is_enrolled(connection):
                     enrol(connection, self.id, model.state_, time.time())
         if model.state_.learned is not None:
-            self._pupil = Pupil(self._database, self.id, model, batch)
+            self._learner = StoreLearner(self._database, self.id, model, batch)
         self._catch_up()
 
     @property
     def model(self) -> Promising[Foreign]:
-        return self._pupil.model if self._pupil else self._model
+        return self._learner.model if self._learner else self._model
 
     @property
     def store(self) -> str:
@@ -158,7 +154,7 @@ class Monitor:
         """
         if is_lazy(X := as_rows(X)):
             raise ValueError("A monitor records rows that are in memory. Give it each partition in turn.")
-        if self._pupil:
+        if self._learner:
             self._catch_up(wait=False)
         state, count = self.model.state_, count_rows(X)
         keys = [new_key() for _ in range(count)] if keys is None else keys
@@ -175,8 +171,8 @@ class Monitor:
             entries = list(map(Entry, keys, rows, records, segments, units, drawn))
             enter(connection, self.id, state, entries, standing.last_label)
             if not stopped and records != (given := [entry.said for entry in entries]):
-                said = decisions_from(given, state.names)
-            yield Recorded(said.indexed_as(X), keys, np.array([e.drawn for e in entries], dtype=bool))
+                said = read_decisions(given, state.names, whole=True)
+            yield Recorded(X, keys, said.indexed_as(X), np.array([e.drawn for e in entries], dtype=bool))
 
     def label(self, keys: Foreign, y: Foreign) -> Receipt:
         """Record the true values of rows that were decided, and judge their answers.
@@ -203,11 +199,9 @@ class Monitor:
         with self._database.writing() as connection:
             receipt = enter_labels(connection, state, keys, truth)
             caught_up(connection, self.id, state)
-        if self._pupil:
-            self._pupil.catch_up(wait=True)
-        if left := receipt.unmatched:
-            message = f"Left out {len(left):,} true values whose key no decision has: {listing(left, 5)}."
-            warnings.warn(message, DemurWarning, stacklevel=2)
+        if self._learner:
+            self._learner.catch_up(wait=True)
+        warn_of_unmatched(receipt.unmatched)
         return receipt
 
     def status(self, *, brief: bool = False) -> Status:
@@ -215,8 +209,8 @@ class Monitor:
         self._catch_up(wait=not brief)
         model = self.model
         with self._database.reading() as connection:
-            standing = standing_of(connection, self.id)
-            paused = model.state_.follower.paused if self._pupil else self._stopped(standing)
+            standing = watch_state(connection, self.id)
+            paused = model.state_.follower.paused if self._learner else self._stopped(standing)
             status = status_of(connection, self.id, model.state_, standing, paused)
             if brief:
                 return status
@@ -249,7 +243,7 @@ class Monitor:
         """
         standing = self._catch_up()
         with self._database.reading() as connection:
-            since = changed_at(standing) if since_change and not self._pupil else 0.0
+            since = changed_at(standing) if since_change and not self._learner else 0.0
             return labelled_rows(connection, self.model.state_, since)
 
     def close(self) -> None:
@@ -265,18 +259,18 @@ class Monitor:
     def _is_enrolled(self, connection: sa.Connection) -> bool:
         return bool(connection.execute(sa.select(models.c.id).where(models.c.id == self.id)).first())
 
-    def _stopped(self, standing: Standing) -> bool:
-        return self._pauses and not self._pupil and bool(standing.alarms)
+    def _stopped(self, standing: WatchState) -> bool:
+        return self._pauses and not self._learner and bool(standing.alarms)
 
-    def _catch_up(self, wait: bool = True) -> Standing:
+    def _catch_up(self, wait: bool = True) -> WatchState:
         """Take up the labels that came through other monitors."""
         with self._database.reading() as connection:
-            standing = standing_of(connection, self.id)
+            standing = watch_state(connection, self.id)
         if standing.judged < standing.last_label:
             with self._database.writing() as connection:
                 standing = caught_up(connection, self.id, self.model.state_)
-        if self._pupil:
-            self._pupil.catch_up(wait)
+        if self._learner:
+            self._learner.catch_up(wait)
         return standing
 
 

@@ -16,12 +16,12 @@ from scipy import special
 from demur._utils import Foreign
 from demur.deploy.store.codec import Row, columns_for, table_of
 from demur.deploy.store.database import HOUR, by_hour, decisions, outcomes
-from demur.deploy.store.judging import Standing, answers_per_row, of_all_answers
+from demur.deploy.store.judging import WatchState, answers_per_row, of_all_answers
 from demur.deploy.store.records import as_written, each, known_for, target_names
 from demur.estimators.state import State, ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
-from demur.evaluation.verdict import Caution, Judgement
 from demur.promises.checks import UNSURE, is_too_few, lower_bound
+from demur.promises.verdict import Caution, Verdict, finding_of
 from demur.promises.watch import FALSE_ALARMS, Watch
 from demur.tables.columns.names import listing
 
@@ -31,7 +31,7 @@ _PLAIN, _FEWEST_EXPECTED = 1e-3, 50  # a chance that is beyond doubt, and answer
 
 
 @dataclass(frozen=True)
-class Part:
+class WatchedPart:
     """One thing that the watch tests. `evidence` runs from 0 to 1, where the alarm is.
 
     It has `enough` answers if they leave no room for a large shortfall. An adaptive model has no alarm.
@@ -123,30 +123,20 @@ class Status:
     share_answered: float
     expected_share: float
     expected_miss_rate: float | None
-    parts: list[Part]
+    parts: list[WatchedPart]
     span: str
     periods: list[Period]
     moved: list[Moved] = field(default_factory=list)
     latest_misses: list[Miss] = field(default_factory=list)
 
     @property
-    def judgement(self) -> Judgement:
-        cautioned = self.paused or bool(self.cautions)
-        return Judgement(self.verdict, self.headline, self.finding, not self._short, cautioned)
+    def judgement(self) -> Verdict:
+        counts = self.verdict, bool(self._short), tuple(self.cautions)
+        return Verdict(*counts, self.adaptive, in_service=True, paused=self.paused, detail=self.finding)
 
     @property
     def headline(self) -> str:
-        if self.verdict == "broken":
-            return "The promise is broken" + (", and the model is paused" if self.paused else "")
-        if self.paused:
-            return "The model has paused itself"
-        if self.cautions:
-            return self.cautions[0].title
-        if self.verdict != "kept":
-            return "Too few labels to tell"
-        if not self._short:
-            return "The promise is holding"
-        return "Below the promised share, but within " + ("its margin" if self.adaptive else "chance")
+        return self.judgement.title.removesuffix(".")
 
     @property
     def finding(self) -> str:
@@ -167,7 +157,7 @@ class Status:
         )
 
     @property
-    def _short(self) -> list[Part]:
+    def _short(self) -> list[WatchedPart]:
         return [part for part in self.parts if part.answers - part.misses < part.reliability * part.answers]
 
     @property
@@ -224,7 +214,7 @@ class Status:
 
 
 def status_of(
-    connection: sa.Connection, model: str, state: State, standing: Standing, paused: bool
+    connection: sa.Connection, model: str, state: State, standing: WatchState, paused: bool
 ) -> Status:
     """All that the running totals tell."""
     hours, total = by_hour(connection, model), Counter[str]()
@@ -238,7 +228,12 @@ def status_of(
     stopped = [] if fixed else cast(Foreign, state).follower.paused_parts
     untested = _untested_misses(total, wholes) if fixed else []
     cautions = [*_of_pauses(stopped), *untested, *_collapse(hours, expected * answers_per_row(state))]
-    enough = all(map(_enough, wholes)) and not untested
+
+    def part(w: Watch, sure: bool = True) -> WatchedPart:
+        counts = w.label, w.reliability, w.answers, w.misses
+        return WatchedPart(*counts, w.evidence * fixed, w in alarms, sure and _enough(w))
+
+    parts = list(map(part, standing.watches))
     names = [f"{name}: " for name in state.names] or [""]
     span, periods = _periods(hours)
     return Status(
@@ -246,7 +241,7 @@ def status_of(
         targets=target_names(state),
         promise="\n".join(f"{name}{promise}" for name, promise in zip(names, promises, strict=True)),
         adaptive=not fixed,
-        verdict="broken" if alarms else "kept" if enough else "untested",
+        verdict=finding_of([part(whole, not untested) for whole in wholes], parts),
         paused=paused,
         paused_parts=stopped,
         cautions=[] if paused else cautions,
@@ -266,16 +261,13 @@ def status_of(
         else math.nan,
         expected_share=expected,
         expected_miss_rate=total["expected"] / total["estimated"] if total["estimated"] else None,
-        parts=[
-            Part(w.label, w.reliability, w.answers, w.misses, w.evidence * fixed, w in alarms, _enough(w))
-            for w in standing.watches
-        ],
+        parts=parts,
         span=span,
         periods=periods,
     )
 
 
-def changed_at(standing: Standing) -> float:
+def changed_at(standing: WatchState) -> float:
     """When the rows behind the first alarm began to be decided, or 0 if there is none."""
     return (standing.alarms[0].changed or 0.0) if standing.alarms else 0.0
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions, join
-from demur.tables.batch import Batch, count_rows, take
+from demur.tables.batch import Batch
+from demur.tables.columns.cells import Table
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.vectors import SparseColumn, VectorColumn
-from demur.tables.frames import as_rows
+from demur.tables.frames import as_rows, count_rows, take
 from demur.tables.partitions import is_lazy, lazy_call, lazy_columns, no_rows, require
 
 # Decisions on Dask arrays and frames, made only when they are computed.
@@ -53,7 +54,7 @@ _BATCH = 32_768
 
 
 class Declining:
-    """A regressor that answers some rows and declines the rest. Its public class adds scikit-learn's front."""
+    """A regressor that answers some rows and declines the rest. A public class adds scikit-learn."""
 
     def decide(self, X: Foreign) -> Decisions:
         """Answer or decline each row of X (m, d), each by itself.
@@ -127,7 +128,7 @@ class Declining:
         return none
 
     def _read(self, X: Foreign) -> Batch:
-        return Batch(X := as_rows(X), encoded=self.schema_.encode(X, type(self).__name__))
+        return Batch(X := Table(as_rows(X)), encoded=self.schema_.encode(X, type(self).__name__))
 
 
 def require_fitted(model: Declining) -> None:

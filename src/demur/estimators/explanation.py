@@ -15,12 +15,12 @@ from demur.estimators.decisions import Decisions
 from demur.estimators.model import Model
 from demur.estimators.scores.causes import Examples
 from demur.promises.assessment import Assessment
-from demur.tables.batch import Batch, take
+from demur.tables.batch import Batch
 from demur.tables.columns.column import CategoryColumn, Column
 from demur.tables.columns.scalars import ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Encoded, Fault
-from demur.tables.frames import alike
+from demur.tables.frames import alike, take
 from demur.tables.links import novelty
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def credits(model: Model, batch: Batch) -> tuple[list[str], Array]:
         matrix = np.where(from_row[:, model.schema.sources], batch.X[row], model.examples.background[sources])
         table = matrix
         if model.predictor.reads_table:
-            table = _mixed(model, take(batch.table, [row]), from_row, sources)
+            table = _mixed(model, take(batch.table.given, [row]), from_row, sources)
         mixed = Batch(table, encoded=Encoded.sound(matrix))
         outputs = _outputs(model, mixed, None if new is None else np.full(len(matrix), new[row]))
         outputs = outputs.reshape(len(turns), -1, 2)

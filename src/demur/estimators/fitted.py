@@ -18,6 +18,7 @@ from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.promises.policy import Aim, Certifier, Policy
 from demur.tables.batch import Batch
+from demur.tables.columns.cells import Table
 from demur.tables.columns.targets import Name
 from demur.tables.relations import Relations
 from demur.tables.source import Origin
@@ -26,7 +27,7 @@ _SHARE = 2500  # rows, at most, that one core decides at a time
 
 
 @dataclass(frozen=True)
-class Head:
+class TargetState:
     """What a fit leaves for one target.
 
     Attributes
@@ -49,11 +50,11 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FixedState:
     """A `State`. Targets go together if they have `target_scales`, which make their scores comparable."""
 
     names: tuple[Name, ...]
-    heads: tuple[Head, ...]
+    heads: tuple[TargetState, ...]
     target_scales: tuple[float, ...] = ()
 
     learned = None
@@ -84,13 +85,13 @@ class Fitted:
         return self
 
 
-class FixedPromise(Promising[Fitted]):
+class FixedPromise(Promising[FixedState]):
     """What deciding needs of a `SelectiveRegressor` or a `LimitChecker`."""
 
     def _decide(self, X: Foreign) -> Decisions:
         """Many rows are shared out among the cores, unless a user's own code would have to bear that."""
-        state = self.state_
-        batches = [model.read(X, type(self).__name__) for model in state.models]
+        state, table = self.state_, Table.of(X)
+        batches = [model.read(table, type(self).__name__) for model in state.models]
 
         def part(some: Sequence[Batch]) -> Decisions:
             return decide(state, _assess(state.models, state.target_scales, some))
@@ -105,7 +106,8 @@ class FixedPromise(Promising[Fitted]):
 def assess(
     models: Sequence[Model], target_scales: Sequence[float], X: Foreign, owner: str = "the model"
 ) -> list[Assessed]:
-    return _assess(models, target_scales, [model.read(X, owner) for model in models])
+    table = Table.of(X)
+    return _assess(models, target_scales, [model.read(table, owner) for model in models])
 
 
 def _assess(
@@ -149,11 +151,11 @@ def model_id(state: State) -> str:
         arrays.append(np.ravel(getattr(policy.promise, "tolerance", ())))
         if limit := getattr(policy.promise, "limit", None):
             arrays.append(np.array([limit.at_least, limit.at_most]))
-        if model.examples and not isinstance(state, Fitted):
+        if model.examples and not isinstance(state, FixedState):
             arrays += [model.examples.y, model.examples.weights]
         if model.segments:
             facts.append(model.segments.name)
-    for head in state.heads if isinstance(state, Fitted) else ():
+    for head in state.heads if isinstance(state, FixedState) else ():
         rows = head.evidence.rows
         arrays += [rows.prediction, rows.uncertainty, head.policy.rule(rows).accepted]
     digest = hashlib.sha256(json.dumps(facts).encode())

@@ -12,8 +12,8 @@ from demur._utils import Foreign
 from demur._utils.options import option
 from demur.estimators import flow
 from demur.estimators.arguments import per_target
-from demur.estimators.fitted import Fitted, Head, assess, jointly
-from demur.estimators.flow import Tested
+from demur.estimators.fitted import FixedState, TargetState, assess, jointly
+from demur.estimators.flow import TestedModel
 from demur.estimators.scores.forecaster import Goal
 from demur.estimators.state import labelled_for
 from demur.estimators.training import Plan
@@ -24,9 +24,10 @@ from demur.promises.segments import Segments
 from demur.promises.shift import POOL_ROWS
 from demur.promises.tolerance import Band
 from demur.solvers.rows import sample_positions
-from demur.tables.batch import Batch, count_rows, take
+from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Name
+from demur.tables.frames import count_rows, take
 from demur.tables.link_search import Links
 from demur.tables.source import OneTarget, Source, only
 from demur.tables.streams import drawn
@@ -36,7 +37,7 @@ Requests = Callable[[Sequence[Name]], Sequence[Certifier]]
 _REFERENCE_ROWS = 2_000
 
 
-def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
+def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> FixedState:
     sample = source.draw(plan.seed)
     flow.warn(sample.doubts)
     names, pool = sample.names, _pool(like, sample.schema, plan.seed)
@@ -61,12 +62,12 @@ def fit(source: Source, plan: Plan, ask: Requests, like: Foreign) -> Fitted:
         spare = spare[sample_positions(len(spare), _REFERENCE_ROWS, plan.seed)]
         reference = assess([one.model for one in tested], scales, spare.table) if len(spare) else []
         tested = judged_together(tested, _bands(requests), scales, [target.rows for target in reference])
-    return Fitted(names, _certified(names, _like(tested, scales, pool, plan.seed), requests), scales)
+    return FixedState(names, _certified(names, _like(tested, scales, pool, plan.seed), requests), scales)
 
 
 def calibrate(
-    old: Fitted, plan: Plan, ask: Requests, X: Foreign, y: Foreign, groups: Foreign, like: Foreign
-) -> Fitted:
+    old: FixedState, plan: Plan, ask: Requests, X: Foreign, y: Foreign, groups: Foreign, like: Foreign
+) -> FixedState:
     """The same models, certified anew on fresh rows."""
     _check_nothing_forgotten(old.heads[0], plan, groups, like)
     batch, names, scales = (
@@ -89,7 +90,7 @@ def calibrate(
     aims = (
         head.aim if head.asked == request else None for head, request in zip(old.heads, asked, strict=True)
     )
-    return Fitted(
+    return FixedState(
         names, tuple(replace(h, asked=r, aim=a) for h, r, a in zip(heads, asked, aims, strict=True)), scales
     )
 
@@ -110,14 +111,14 @@ def _aimed(plan: Plan, request: Certifier, together: bool) -> Plan:
     return replace(plan, goal=Goal(request.criterion, plan.ranking.by == "auto", plan.window))
 
 
-def _as_retargeted(head: Head, request: Certifier) -> Certifier:
+def _as_retargeted(head: TargetState, request: Certifier) -> Certifier:
     """What `retarget` chose stands, unless the estimator's arguments have been changed."""
     if head.aim and head.asked == request and isinstance(request, Adjustable):
         return request.aimed(head.aim)
     return request
 
 
-def _check_nothing_forgotten(old: Head, plan: Plan, groups: Foreign, like: Foreign) -> None:
+def _check_nothing_forgotten(old: TargetState, plan: Plan, groups: Foreign, like: Foreign) -> None:
     segments, evidence = old.model.segments, old.evidence
     asked = () if plan.each is None else (Segments.find(plan.each, old.model.schema),)
     if asked != ((segments.column,) if segments else ()):
@@ -147,7 +148,7 @@ def _pool(like: Foreign, schema: Schema, seed: int) -> Foreign:
     return pool
 
 
-def _like(tested: list[Tested], scales: Sequence[float], pool: Foreign, seed: int) -> list[Tested]:
+def _like(tested: list[TestedModel], scales: Sequence[float], pool: Foreign, seed: int) -> list[TestedModel]:
     if pool is None:
         return tested
     assessed = assess([one.model for one in tested], scales, pool)
@@ -161,8 +162,8 @@ def _like(tested: list[Tested], scales: Sequence[float], pool: Foreign, seed: in
 
 
 def _certified(
-    names: Sequence[Name], tested: list[Tested], requests: Sequence[Certifier]
-) -> tuple[Head, ...]:
+    names: Sequence[Name], tested: list[TestedModel], requests: Sequence[Certifier]
+) -> tuple[TargetState, ...]:
     heads = []
     for index, (one, request) in enumerate(zip(tested, requests, strict=True)):
         with naming(names, index):
@@ -189,7 +190,7 @@ def naming(names: Sequence[Name], index: int) -> Iterator[None]:
 # Targets that go together: an answer is right only if it is for them all.
 
 
-def target_scales_of(tested: Sequence[Tested], bands: Sequence[Band]) -> tuple[float, ...]:
+def target_scales_of(tested: Sequence[TestedModel], bands: Sequence[Band]) -> tuple[float, ...]:
     """Each target's tolerance or, where those are still to be found, its typical expected error."""
     return tuple(
         band.size if np.isfinite(band.size) else float(np.median(one.evidence.reference.score))
@@ -198,8 +199,8 @@ def target_scales_of(tested: Sequence[Tested], bands: Sequence[Band]) -> tuple[f
 
 
 def judged_together(
-    tested: Sequence[Tested], bands: Sequence[Band], scales: Sequence[float], reference: list[Assessment]
-) -> list[Tested]:
+    tested: Sequence[TestedModel], bands: Sequence[Band], scales: Sequence[float], reference: list[Assessment]
+) -> list[TestedModel]:
     """Evidence on the same rows for every target. `reference` is what they say jointly of training rows.
 
     Each target then makes the same test in its own units, and so finds the same threshold.
@@ -224,7 +225,7 @@ def judged_together(
     return shared
 
 
-def with_one_set_of_segments(tested: Sequence[Tested], batch: Batch) -> list[Tested]:
+def with_one_set_of_segments(tested: Sequence[TestedModel], batch: Batch) -> list[TestedModel]:
     """Each target met other rows, and so may have found other segments."""
     first, aligned = tested[0].model, []
     for one in tested:
@@ -234,7 +235,9 @@ def with_one_set_of_segments(tested: Sequence[Tested], batch: Batch) -> list[Tes
     return aligned
 
 
-def with_one_pool(first: Tested, others: Sequence[Tested], pools: Sequence[Assessment]) -> list[Tested]:
+def with_one_pool(
+    first: TestedModel, others: Sequence[TestedModel], pools: Sequence[Assessment]
+) -> list[TestedModel]:
     """The targets make one test, so the `others` weigh the rows as the `first` does."""
     lead, aligned = first.evidence, [first]
     assert lead.pool is not None

@@ -10,7 +10,7 @@ from demur._utils import Array, DemurWarning
 from demur._utils.options import option
 from demur._utils.progress import report
 from demur.estimators.arguments import range_of
-from demur.estimators.fitted import Head
+from demur.estimators.fitted import TargetState
 from demur.estimators.model import Model
 from demur.estimators.order import clock_in_row_order, order_that_matters
 from demur.estimators.refits import (
@@ -24,7 +24,7 @@ from demur.estimators.refits import (
     one_of_each,
     refitted,
 )
-from demur.estimators.training import Plan, Trained, explainable, train, tries_new
+from demur.estimators.training import Plan, TrainedModel, explainable, train, tries_new
 from demur.promises.assessment import Assessment
 from demur.promises.clustered import Clustered
 from demur.promises.evidence import Evidence
@@ -46,7 +46,7 @@ _EARLIER_HALF = " That is in the earlier half of the rows, which come in time or
 
 
 @dataclass(frozen=True)
-class Tested:
+class TestedModel:
     """A model and the evidence on it, before any promise. `X` has the features of the evidence's rows."""
 
     model: Model
@@ -68,7 +68,7 @@ def links_in(sample: Sample, plan: Plan, in_time: bool = False) -> Links:
     return replace(links, entities=entities)
 
 
-def learn(source: Source, sample: Sample, plan: Plan, links: Links | None = None) -> Tested:
+def learn(source: Source, sample: Sample, plan: Plan, links: Links | None = None) -> TestedModel:
     """Train a model on a source, of which `sample` was drawn, and gather evidence on it.
 
     The `links` among its rows are looked for, unless they are given.
@@ -88,7 +88,7 @@ def learn(source: Source, sample: Sample, plan: Plan, links: Links | None = None
         links = links or links_in(sample, plan, in_time=True)
         fit = fit if links.names == fit.links.names else _Fit(source, sample, plan, units, links, time)
     evidence, index = fit.at_random() if time is None else fit.in_time(time)
-    return Tested(fit.model, fit.relations(), evidence, fit.batch.X[index], sample.origin)
+    return TestedModel(fit.model, fit.relations(), evidence, fit.batch.X[index], sample.origin)
 
 
 def _time_of(sample: Sample, plan: Plan) -> Array | None:
@@ -182,7 +182,7 @@ class _Fit:
         evidence, index = evidence_from(self.model, self.batch, self._units, trials, reference, assumptions)
         return replace(evidence, once=tuple(link.name for link in self.links.once)), index
 
-    def _train(self, rows: Array, stream: Callable[..., Remainder] | None = None) -> Trained:
+    def _train(self, rows: Array, stream: Callable[..., Remainder] | None = None) -> TrainedModel:
         """The rows that are not marked have a say in each column's type and spelling, and in nothing else."""
         batch, schema = self._sample.batch[rows], self._sample.schema
         schema = schema if rows.all() else schema.narrowed(batch.table)
@@ -204,7 +204,7 @@ class _Fit:
         )
 
 
-def retest(head: Head, batch: Batch, plan: Plan) -> Tested:
+def retest(head: TargetState, batch: Batch, plan: Plan) -> TestedModel:
     """Gather new evidence on the same model, from fresh rows."""
     model, reference, relations = replace(head.model, unreached=None), head.evidence.reference, head.relations
     if model.goal and model.goal.criterion != (plan.goal and plan.goal.criterion):
@@ -229,12 +229,12 @@ def retest(head: Head, batch: Batch, plan: Plan) -> Tested:
         time = batch.position if time is None and _IN_TIME & set(head.evidence.assumptions) else time
     if time is not None:
         evidence = replace(evidence, assumptions=("stretches", *assumptions), time=time[index])
-    return Tested(
+    return TestedModel(
         model, relations.calibrated_on(model.schema, batch, units), evidence, batch.X[index], head.origin
     )
 
 
-def shifted(tested: Tested, pool: Batch, rows: Assessment, seed: int) -> Tested:
+def shifted(tested: TestedModel, pool: Batch, rows: Assessment, seed: int) -> TestedModel:
     """Weight the evidence to resemble a `pool`. `rows` is the model's assessment of the pool."""
     report("weighing the calibration rows", len(tested.X))
     schema = tested.model.schema
@@ -247,13 +247,13 @@ def shifted(tested: Tested, pool: Batch, rows: Assessment, seed: int) -> Tested:
     return replace(tested, model=replace(tested.model, unreached=unreached), evidence=evidence)
 
 
-def certify(tested: Tested, request: Certifier) -> Head:
+def certify(tested: TestedModel, request: Certifier) -> TargetState:
     model, evidence = tested.model, tested.evidence
     certifier = Clustered(request, request.confidence) if model.links else request
     certifier = Segmented(certifier, model.segments) if model.segments else certifier
     policy = certifier.certify(evidence)
     announce(certifier, policy, evidence)
-    return Head(model, tested.relations, evidence, certifier, policy, policy, tested.origin, request)
+    return TargetState(model, tested.relations, evidence, certifier, policy, policy, tested.origin, request)
 
 
 def announce(certifier: Certifier, policy: Policy, evidence: Evidence) -> None:

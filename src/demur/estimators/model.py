@@ -17,7 +17,7 @@ from demur.promises.segments import Segments
 from demur.promises.shift import Unreached
 from demur.solvers.rows import Signals
 from demur.tables.batch import Batch
-from demur.tables.columns.cells import label
+from demur.tables.columns.cells import Table, label
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import reasons
 from demur.tables.frames import alike
@@ -85,7 +85,7 @@ class Model:
         return replace(self, scorer=replace(self.scorer, ranking=replace(ranking, units=units)))
 
     def read(self, X: Foreign, owner: str = "the model") -> Batch:
-        return Batch(X, encoded=self.schema.encode(X, owner))
+        return Batch(table := Table.of(X), encoded=self.schema.encode(table, owner))
 
     def predict(self, batch: Batch) -> Array:
         """The answer for each row, whether or not it would be given."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from demur._utils import Array
 from demur.estimators.model import Model
@@ -34,10 +34,10 @@ def chance_if_shuffled(values: Array) -> float:
     """
     if (count := len(values)) < FEWEST or not (ranks := _centred_ranks(values)).any():
         return 1.0
-    neighbours = stats.norm.sf((serial_correlation(values) + 1 / count) * np.sqrt(count))
+    neighbours = scipy.stats.norm.sf((serial_correlation(values) + 1 / count) * np.sqrt(count))
     parts = np.array_split(ranks, int(np.clip(count // 20, 2, 10)))
     between = sum(part.sum() ** 2 / len(part) for part in parts) * (count - 1) / (ranks @ ranks)
-    return float(2 * min(neighbours, stats.chi2.sf(between, len(parts) - 1), 0.5))
+    return float(2 * min(neighbours, scipy.stats.chi2.sf(between, len(parts) - 1), 0.5))
 
 
 def is_sorted(values: Array) -> bool:
@@ -47,7 +47,7 @@ def is_sorted(values: Array) -> bool:
 
 
 def _centred_ranks(values: Array) -> Array:
-    return np.asarray(stats.rankdata(values) - (len(values) + 1) / 2)
+    return np.asarray(scipy.stats.rankdata(values) - (len(values) + 1) / 2)
 
 
 # Finding out whether rows come in time order, where the user has not said.
@@ -66,7 +66,7 @@ def clock_in_row_order(schema: Schema, batch: Batch) -> Array | None:
             continue
         if (
             fair.sum() >= FEWEST
-            and abs(agreement := stats.spearmanr(values[fair], batch.position[fair])[0]) > 0.95
+            and abs(agreement := scipy.stats.spearmanr(values[fair], batch.position[fair])[0]) > 0.95
         ):
             return _ranks(values, batch.position * np.sign(agreement))
     return None

@@ -3,22 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from demur._utils import Array, Foreign
 from demur._utils.options import option, share
 from demur.estimators.arguments import ByTarget
 from demur.estimators.certified import Certified
 from demur.estimators.declining import require_fitted
-from demur.estimators.fitted import Head
+from demur.estimators.fitted import TargetState
 from demur.estimators.limit import check_limit
 from demur.promises.assessment import Assessment
 from demur.promises.clustered import served_by
 from demur.promises.limit import Limit
-from demur.promises.nested_tests import benjamini_hochberg, p_values
+from demur.promises.nested_tests import p_values
 from demur.promises.promise import note_on, percent
-from demur.tables.batch import count_rows, take
 from demur.tables.columns.names import find_column, listing
-from demur.tables.frames import as_rows
+from demur.tables.frames import as_rows, count_rows, take
 from demur.tables.partitions import is_lazy
 
 _BATCH = 32_768
@@ -126,7 +126,7 @@ def shortlist(
         ours, theirs = evidence.rows.novelties == novelty, served_by(stands)[rows.novelties] == place
         readings = evidence.of_novelty(novelty).nested_sets(rank).readings
         p[theirs] = np.max([p_values(reading, hits[ours], scores[theirs]) for reading in readings], axis=0)
-    picked = np.flatnonzero(benjamini_hochberg(p, 1 - precision))
+    picked = np.flatnonzero(scipy.stats.false_discovery_control(p.clip(0, 1)) <= 1 - precision)
     picked, terms = picked[np.argsort(scores[picked], kind="stable")], evidence.terms
     if tuned := limit is None and head.certifier.criterion != head.policy.promise.band:
         terms["note"] = note_on(("tuned", *evidence.assumptions), evidence.per)
@@ -135,7 +135,7 @@ def shortlist(
     return Shortlist(picked, *estimates, len(rows), precision, words, terms["exact"] and not tuned, note)
 
 
-def _within_tolerance(head: Head) -> tuple[Array, str]:
+def _within_tolerance(head: TargetState) -> tuple[Array, str]:
     band = head.policy.promise.band
     if not np.isfinite(band.size):
         raise ValueError(f"The model has no tolerance. Give {option('at_least')} or {option('at_most')}.")

@@ -30,11 +30,11 @@ from demur.solvers.bounds import (
 )
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.rows import group_codes, row_keys
-from demur.tables.batch import check_weights, count_rows
+from demur.tables.batch import check_weights
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import check_target
 from demur.tables.encoded import Fault, Reason, reasons
-from demur.tables.frames import beside
+from demur.tables.frames import beside, count_rows
 from demur.tables.partitions import is_lazy, lazy_call, no_rows
 
 _UNLIMITED = Reason("uncertain", "the training rows do not limit the best model here")

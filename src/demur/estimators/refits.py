@@ -13,7 +13,7 @@ from demur._utils.options import option
 from demur._utils.progress import report, watching
 from demur._utils.resources import in_waves
 from demur.estimators.model import Model
-from demur.estimators.training import Trained
+from demur.estimators.training import TrainedModel
 from demur.promises.assessment import Assessment
 from demur.promises.evidence import Evidence
 from demur.solvers.rows import fingerprints, folds, group_codes, sample_positions
@@ -137,7 +137,7 @@ class Trial:
         return cls(np.zeros(0, dtype=int), replace(model.assess(none)[0].bare, segment=None), reasons(0))
 
     @classmethod
-    def held_out(cls, trained: Trained, index: Array, batch: Batch, units: Units) -> "Trial":
+    def held_out(cls, trained: TrainedModel, index: Array, batch: Batch, units: Units) -> "Trial":
         """Some of the rows `index` that taught a model, by its own account. They can only fix thresholds."""
         some = fair_rows(units[index], batch.calibrates[index], 0)
         some = some[sample_positions(len(some), _REFERENCE_ROWS, 0)]
@@ -164,7 +164,7 @@ class Trial:
 
 
 def refitted(
-    refit: Callable[[Split], Trained], runs: list[list[Split]], model: Model, batch: Batch
+    refit: Callable[[Split], TrainedModel], runs: list[list[Split]], model: Model, batch: Batch
 ) -> tuple[list[Trial], list[Array]]:
     """A trial for each run of splits, and the mean `levels` of its models.
 

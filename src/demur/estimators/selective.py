@@ -11,7 +11,7 @@ from demur.estimators import flow
 from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified
 from demur.estimators.declining import require_fitted
-from demur.estimators.fitted import Head
+from demur.estimators.fitted import TargetState
 from demur.estimators.fitting import naming
 from demur.estimators.scores.scorer import RANKINGS, Ranking
 from demur.estimators.state import by_target
@@ -236,7 +236,7 @@ class SelectiveRegressor(Certified):
         return Ranking(self.rank_by, bool(self.relative))
 
 
-def offers_of(head: Head) -> list[Promise]:
+def offers_of(head: TargetState) -> list[Promise]:
     if isinstance(head.asked, LeastCost | PassOrFail) or not isinstance(head.certifier, Adjustable):
         return []
     offers = head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)

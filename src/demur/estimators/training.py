@@ -12,7 +12,7 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur._utils.progress import report
 from demur.estimators.arguments import ANY_VALUE, Range, range_of
-from demur.estimators.learners.learner import Learned, Learner, Training
+from demur.estimators.learners.learner import HeldOutFit, Learner, Training
 from demur.estimators.learners.logs import from_logs, log_floor
 from demur.estimators.model import Model, with_distribution
 from demur.estimators.scores.causes import Causes, Examples
@@ -64,7 +64,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     """A model, its `training` rows, and what it says of those at `index` when they are `held_out`.
 
     `saw_all` says that the other rows trained it too.
@@ -93,7 +93,7 @@ def train(
     units: Units,
     links: tuple[Link, ...],
     stream: Streamer | None = None,
-) -> Trained:
+) -> TrainedModel:
     """Fit to these rows, whose ranges and levels the schema has. It knows the clusters of the `links`."""
     limits = range_of(plan.target_range, batch.truth)
     batch = batch.with_truth(batch.truth.within(*limits))
@@ -125,7 +125,9 @@ def train(
     )
 
 
-def scored(learned: Learned, ranking: Ranking, training: Training, limits: Range = ANY_VALUE) -> Trained:
+def scored(
+    learned: HeldOutFit, ranking: Ranking, training: Training, limits: Range = ANY_VALUE
+) -> TrainedModel:
     """Learn where a predictor errs."""
     index, schema = learned.index, training.schema
     learned = replace(
@@ -136,12 +138,12 @@ def scored(learned: Learned, ranking: Ranking, training: Training, limits: Range
     scorer, held_out = Scorer.learn(
         ranking, schema, batch, learned, training.units[index].codes, training.seed
     )
-    return Trained(
+    return TrainedModel(
         Model(schema, learned.predictor, scorer, range=limits), training, index, held_out, learned.saw_all
     )
 
 
-def explainable(trained: Trained) -> Model:
+def explainable(trained: TrainedModel) -> Model:
     """The model with what its reasons and explanations need. No decision depends on that."""
     model, held_out, batch = trained.model, trained.held_out, trained.training.batch
     taught, scorer = batch if len(trained.index) == len(batch) else batch[trained.index], model.scorer
@@ -187,7 +189,7 @@ def _some_as_new(
     )
 
 
-def _forecasting(trained: Trained, goal: Goal | None) -> Trained:
+def _forecasting(trained: TrainedModel, goal: Goal | None) -> TrainedModel:
     """Add a distribution for each row, and aim the answers at the goal."""
     model, rows, training = trained.model, trained.held_out, trained.training
     batch, units, seed = training.batch[trained.index], training.units[trained.index], training.seed

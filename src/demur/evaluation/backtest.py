@@ -18,27 +18,19 @@ from sklearn.utils.validation import check_is_fitted
 from demur._utils import Array, Foreign
 from demur._utils.options import option, share
 from demur._utils.progress import report, watching
-from demur.estimators.adaptive.stream import Stream
+from demur.estimators.adaptive.stream import AdaptiveState
 from demur.estimators.decisions import Decisions, join
-from demur.estimators.fitted import Fitted
+from demur.estimators.fitted import FixedState
 from demur.estimators.state import Promising, State, decide, labelled_for
 from demur.evaluation.findings import describe, results
 from demur.evaluation.listing import RowNames
 from demur.evaluation.outcome import Grouping, Labelled, Outcome, check_groups, falling_short, outcomes_of
-from demur.evaluation.verdict import (
-    Cause,
-    Caution,
-    Judgement,
-    cautions_of,
-    diagnose,
-    judge,
-    pauses_in,
-    stop_cautions,
-)
+from demur.evaluation.verdict import Cause, cautions_of, diagnose, judge, pauses_in, stop_cautions
 from demur.promises.assessment import Assessment
 from demur.promises.checks import Check
 from demur.promises.ledger import Ledger
 from demur.promises.promise import percent
+from demur.promises.verdict import Caution, Verdict
 from demur.tables.batch import Batch
 from demur.tables.columns.roles import as_key
 from demur.tables.columns.targets import Target, is_several, name_of
@@ -100,7 +92,7 @@ class Backtest:
         return self.outcome.claims
 
     @cached_property
-    def judgement(self) -> Judgement:
+    def judgement(self) -> Verdict:
         cautions = list(stop_cautions(self.decisions, self.expected, self.parts, self._when))
         if self.outcome.verdict != "broken":
             cautions += self._bad_periods()
@@ -110,7 +102,7 @@ class Backtest:
 
     @property
     def verdict(self) -> str:
-        return self.judgement.verdict
+        return self.judgement.word
 
     @cached_property
     def cause(self) -> Cause | None:
@@ -330,12 +322,12 @@ def backtest(
             f"No row after the first {first:,} has a true value. Give a smaller {option('start')}."
         )
     units = Units(np.arange(len(rest)))
-    if isinstance(state := model.state_, Fitted):
+    if isinstance(state := model.state_, FixedState):
         measured = replace(rest, y=np.nan_to_num(truth.value), far=None)
         units = state.heads[0].relations.units(state.models[0].schema, measured, model.copies)
     everything = Labelled(truth, rows, decisions, units, np.arange(len(rest)))
     (outcome,) = outcomes_of(model.state_, [everything[known]])
-    if isinstance(model.state_, Stream):
+    if isinstance(model.state_, AdaptiveState):
         outcome = _with_allowance(outcome, replayed.ledgers[-1], replayed.parts)
     times, column = (
         rest.position if rest.time is None else rest.time,
@@ -417,7 +409,7 @@ def _first(start: Foreign, rows: int) -> int:
 def _fitted(model: Foreign, sample: Sample | None, past: Batch) -> Foreign:
     past = replace(past, time=np.arange(len(past)))
     if sample is None:
-        return clone(model).fit(past.table, past.truth, order=past.time)
+        return clone(model).fit(past.table.given, past.truth, order=past.time)
     schema, past = sample.schema.narrowed(past.table), replace(past, position=past.time)
     return clone(model).fit(Drawn(replace(sample, batch=past, schema=schema, total=len(past))))
 
@@ -461,7 +453,7 @@ def _replayed(
                 warnings.filterwarnings("ignore", "None of the last")
                 state = state.after(labelled, answers[some])
             waiting, known = [(rows[count:], answers[count:])], arrived
-        if isinstance(state, Stream):
+        if isinstance(state, AdaptiveState):
             ledger, parts = state.follower.ledger, dict(state.follower.ledgers)
         ledgers.append(ledger)
         spare.append(_spare(state, parts.values() or [ledger]))
@@ -471,6 +463,6 @@ def _replayed(
 
 def _spare(state: State, ledgers: Iterable[Ledger]) -> int:
     """The misses in a row that would stop the tightest part."""
-    if isinstance(state, Stream):
+    if isinstance(state, AdaptiveState):
         return state.follower.spare
     return math.floor(min(ledger.left / ledger.reliability for ledger in ledgers))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from demur._utils import Array
 from demur.evaluation.outcome import Grouping, Outcome
@@ -153,7 +153,7 @@ def _settled(average: Callable[[Array], float], least: Array, most: Array, margi
 
 def _median_interval(least: Array, most: Array, level: float) -> tuple[float, float]:
     """From order statistics, so it assumes nothing of the errors' shape."""
-    if not (rank := int(stats.binom.ppf(level / 2, len(least), 0.5))):
+    if not (rank := int(scipy.stats.binom.ppf(level / 2, len(least), 0.5))):
         return -math.inf, math.inf
     return float(np.sort(least)[rank - 1]), float(np.sort(most)[-rank])
 

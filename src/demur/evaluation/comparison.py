@@ -15,8 +15,9 @@ from demur.evaluation.bias import amount
 from demur.evaluation.evaluation import fixed_model
 from demur.evaluation.joining import split_answers
 from demur.evaluation.outcome import Labelled, Outcome, fresh_rows, outcomes_of
-from demur.evaluation.verdict import Judgement, cautions_of, judge
+from demur.evaluation.verdict import cautions_of, judge
 from demur.promises.policy import UNCERTIFIED
+from demur.promises.verdict import Verdict
 from demur.tables.frames import as_frame, as_rows
 
 _LEVEL = 0.05
@@ -86,7 +87,7 @@ class Comparison:
 
     scores: list[Score]
     differences: list[Difference]
-    judgements: list[Judgement]
+    judgements: list[Verdict]
     relative: bool
     warnings: list[str]
 

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
+import scipy
 
-from demur._utils import Array, Foreign
+from demur._utils import Foreign
 from demur.estimators.decisions import Decisions
-from demur.estimators.fitted import Fitted
+from demur.estimators.fitted import FixedState
 from demur.estimators.model import Model
 from demur.estimators.state import Promising
 from demur.promises.checks import DRIFT_LEVEL, drift_sentence, drifted
@@ -46,7 +46,7 @@ class Drift:
         return f"It answers {self.answered:,} of these {self.rows:,} rows, which shows no drift."
 
 
-def drift(model: Promising[Fitted], X: Foreign) -> Drift | dict[Name, Drift]:
+def drift(model: Promising[FixedState], X: Foreign) -> Drift | dict[Name, Drift]:
     """Test whether the share of unlabelled rows that a model answers is the one that it expected.
 
     Drift in the target alone cannot be seen without labels.
@@ -70,7 +70,7 @@ def drift(model: Promising[Fitted], X: Foreign) -> Drift | dict[Name, Drift]:
     >>> bool(drift(model, X[400:, :2] + 20))
     True
     """
-    if not isinstance(getattr(model, "state_", None), Fitted):
+    if not isinstance(getattr(model, "state_", None), FixedState):
         raise ValueError(
             "drift takes a fitted SelectiveRegressor or LimitChecker, which expects a share to answer."
         )
@@ -78,7 +78,7 @@ def drift(model: Promising[Fitted], X: Foreign) -> Drift | dict[Name, Drift]:
     return dict(zip(model.state_.names, drifts, strict=True)) if model.state_.names else drifts[0]
 
 
-def drift_by_target(state: Fitted, X: Foreign, decisions: Decisions) -> list[Drift]:
+def drift_by_target(state: FixedState, X: Foreign, decisions: Decisions) -> list[Drift]:
     drifts = []
     for head, said in zip(state.heads, decisions.by_target(), strict=True):
         known = head.relations.seen.feature_overlap(head.model.read(X).X).rows
@@ -113,14 +113,9 @@ def moved_columns(model: Model, X: Foreign) -> list[Moved]:
         features = features[:-2] if column.learned else features
         if column.is_clock or not len(features):
             continue
-        if (distance := max(_distance(codes[:, j], examples.codes[:, j]) for j in features)) > least:
+        test = scipy.stats.ks_2samp(
+            codes[:, features], examples.codes[:, features].astype(float), method="asymp"
+        )
+        if (distance := float(test.statistic.max())) > least:
             shifted.append(Moved(column.name, distance))
     return sorted(shifted, key=lambda moved: -moved.distance)
-
-
-def _distance(new: Array, old: Array) -> float:
-    """The greatest gap between two samples' distribution functions. It is at a new value, or just below."""
-    new, old = np.sort(new), np.sort(old)
-    sides: tuple[Literal["left", "right"], ...] = ("left", "right")
-    gaps = (new.searchsorted(new, side) / len(new) - old.searchsorted(new, side) / len(old) for side in sides)
-    return max(float(np.abs(gap).max()) for gap in gaps)

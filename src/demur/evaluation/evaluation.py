@@ -11,19 +11,20 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur._utils.options import one_of
 from demur.estimators.certified import Certified
-from demur.estimators.decisions import recorded
 from demur.estimators.declining import require_fitted
+from demur.estimators.record import recorded
 from demur.estimators.state import Promising
 from demur.evaluation.bias import Bias, Ratios, bias_by_band, costs_of, leaning, ratio_study
 from demur.evaluation.findings import Findings, Subject, findings
 from demur.evaluation.joining import split_answers
 from demur.evaluation.listing import RowNames, listed, misses, verdict_table
 from demur.evaluation.outcome import Grouping, Labelled, fresh_rows, outcomes_of
-from demur.evaluation.verdict import Cause, Judgement
+from demur.evaluation.verdict import Cause
 from demur.promises.checks import Check
-from demur.tables.batch import count_rows, one_each, own_index
+from demur.promises.verdict import Verdict
+from demur.tables.batch import one_each, own_index
 from demur.tables.columns.targets import Name, name_of
-from demur.tables.frames import as_rows, beside
+from demur.tables.frames import as_rows, beside, count_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -108,12 +109,12 @@ class Evaluation:
         return "\n".join(lines + _listed(self.groups))
 
     @property
-    def judgement(self) -> Judgement:
+    def judgement(self) -> Verdict:
         return self._subject.judgement
 
     @property
     def verdict(self) -> str:
-        return self.judgement.verdict
+        return self.judgement.word
 
     @property
     def sentence(self) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur.estimators.fitted import Head
+from demur.estimators.fitted import TargetState
 from demur.estimators.learners.learner import Predictor
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.learners.monotone import MonotoneTrees
@@ -27,11 +27,12 @@ from demur.evaluation.bias import (
 from demur.evaluation.curve import RiskCoverage, risk_coverage
 from demur.evaluation.listing import RowNames, listed, misses, oddest, verdict_table
 from demur.evaluation.outcome import Outcome, ranked
-from demur.evaluation.verdict import Cause, Judgement, cautions_of, diagnose, judge, shows_drift
+from demur.evaluation.verdict import Cause, cautions_of, diagnose, judge, shows_drift
 from demur.promises.checks import Check, drift_sentence
 from demur.promises.promise import Promise
 from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Tolerance
+from demur.promises.verdict import Verdict
 from demur.regressors.base import Regressor
 from demur.tables.columns.schema import Schema
 
@@ -65,7 +66,7 @@ class Results:
 
     target: str
     promise: Foreign
-    judgement: Judgement
+    judgement: Verdict
     overall: Check
     independent: bool = True
     relative: bool = False
@@ -169,12 +170,12 @@ class Subject:
     target: str
     by: str
     kind: str
-    head: Head
+    head: TargetState
     outcome: Outcome
     names: RowNames
 
     @property
-    def judgement(self) -> Judgement:
+    def judgement(self) -> Verdict:
         return judge(self.outcome, list(cautions_of(self.outcome, self.by)))
 
     @property
@@ -222,7 +223,7 @@ def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
 
 
 def results(
-    target: str, outcome: Outcome, judgement: Judgement, names: RowNames, warnings: Sequence[str]
+    target: str, outcome: Outcome, judgement: Verdict, names: RowNames, warnings: Sequence[str]
 ) -> Results:
     return Results(
         target,
@@ -324,7 +325,7 @@ def _worst(outcome: Outcome) -> Check | None:
     return next((g for g in ranked(outcome.groups, least) if g.within < least * g.answered), None)
 
 
-def _offers(head: Head, name: str) -> list[Offer]:
+def _offers(head: TargetState, name: str) -> list[Offer]:
     """The promise in force is always among them, so that the page can start from it."""
     current, others = head.policy.promise, offers_of(head)
     listed = [

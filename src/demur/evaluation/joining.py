@@ -10,20 +10,23 @@ import pyarrow as pa
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur._utils.options import option
-from demur.estimators.decisions import (
-    COLUMNS,
+from demur.estimators.decisions import COLUMNS, Decisions
+from demur.estimators.fitted import model_id
+from demur.estimators.record import (
     DECIDED_BY,
-    Decisions,
+    Record,
     holds_decisions,
+    labels_for,
     learned_in,
+    match_keys,
     recorded,
     result_names,
+    warn_of_unmatched,
 )
-from demur.estimators.fitted import model_id
 from demur.estimators.state import Promising, State
 from demur.tables.columns.cells import Table
 from demur.tables.columns.names import fold, listing
-from demur.tables.columns.roles import keys_in, match_keys, once_each
+from demur.tables.columns.roles import keys_in
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import truth_in, without_codes
 from demur.tables.files.write import KEPT_ASIDE, unguarded
@@ -33,7 +36,7 @@ from demur.tables.truth import Truth
 
 
 @dataclass(frozen=True)
-class Joined:
+class Joined(Record):
     """The decided rows that have a true value. Pass its parts to `evaluate` or to `update`.
 
     Attributes
@@ -50,10 +53,7 @@ class Joined:
         The keys that had a true value and no row.
     """
 
-    X: pa.Table
     y: Truth
-    decisions: Decisions | None
-    keys: Array
     positions: Array
     unmatched: int
 
@@ -105,28 +105,20 @@ def join_truth(
     [0.05, 0.35]
     """
     state = model.state_
-    known_keys, values = true_values(state.origin, truth, key, target)
     answers = unguarded(as_arrow(answers))
-    keys = keys_in(answers, key, "the answers")
-    places = match_keys(known_keys, keys)
-    if not len(rows := np.flatnonzero(places >= 0)):
-        raise ValueError(
-            f"No {key!r} of the true values is among the answers. Check {option('keys')}, and the tables."
-        )
-    if len(unmatched := known_keys[np.bincount(places[rows], minlength=len(known_keys)) == 0]):
-        message = (
-            f"Left out {len(unmatched):,} true values whose key no answer has: "
-            f"{listing(unmatched.tolist(), 5)}."
-        )
-        warnings.warn(message, DemurWarning, stacklevel=2)
+    labels, keys = true_values(state.origin, truth, key, target), keys_in(answers, key, "the answers")
+    rows, y, unmatched = labels_for(keys, *labels)
+    if not len(rows):
+        raise ValueError("No key has a true value. Give some.")
+    warn_of_unmatched(unmatched)
     answers = answers if len(rows) == len(answers) else answers.take(rows)
     if not (ours := _given_by(state, answers)).all():
-        rows, answers = rows[ours], answers.filter(ours)
+        rows, y, answers = rows[ours], y[ours], answers.filter(ours)
     X, decisions = split_answers(state.models[0].schema, state.names, answers)
-    once = _first_answers(state.models[0].schema, X, decisions, places[rows], keys[rows])
+    once = _first_answers(state.models[0].schema, Record(X, keys[rows], decisions))
     if len(once) < len(rows):
-        X, decisions, rows = X.take(once), decisions and decisions[once], rows[once]
-    return Joined(X, values[places[rows]], decisions, keys[rows], rows, len(unmatched))
+        X, decisions, rows, y = X.take(once), decisions and decisions[once], rows[once], y[once]
+    return Joined(X, keys[rows], decisions, y, rows, len(unmatched))
 
 
 def _given_by(state: State, answers: pa.Table) -> Array:
@@ -151,8 +143,9 @@ def _given_by(state: State, answers: pa.Table) -> Array:
     return by_model
 
 
-def _first_answers(schema: Schema, X: pa.Table, said: Decisions | None, codes: Array, keys: Array) -> Array:
-    """The place of one row for each key. Rows have equal `codes` where they have one key."""
+def _first_answers(schema: Schema, record: Record) -> Array:
+    """The place of one row for each key."""
+    X, keys, said, codes = record.X, record.keys, record.decisions, match_keys(record.keys, record.keys)
     if not len(shared := np.flatnonzero(np.bincount(codes)[codes] > 1)):
         return np.arange(len(codes))
     _, first, group = np.unique(codes[shared], return_index=True, return_inverse=True)
@@ -187,7 +180,7 @@ def target_columns(origin: Origin, given: str | Sequence[str] | None) -> list[st
 def true_values(
     origin: Origin, table: Foreign, key: str, target: str | Sequence[str] | None
 ) -> tuple[Array, Truth]:
-    """Each key that has a true value, once, and those values."""
+    """The keys that have a true value, and those values."""
     table = unguarded(as_arrow(table))
     truth, strays = truth_in(table, origin.targets, target_columns(origin, target))
     truth, keys = without_codes(truth, origin.targets), keys_in(table, key, "the true values")
@@ -200,7 +193,7 @@ def true_values(
         if not known.any():
             raise ValueError(f"There are only {unread} {remedy}")
         warnings.warn(f"Left out {unread} {remedy}", DemurWarning, stacklevel=3)
-    return once_each(keys[known], truth[known])
+    return keys[known], truth[known]
 
 
 def split_answers(

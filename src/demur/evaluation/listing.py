@@ -8,11 +8,11 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur.estimators.model import Model
 from demur.evaluation.outcome import Outcome
-from demur.tables.batch import take
 from demur.tables.columns.cells import Table
 from demur.tables.columns.column import NAMING
 from demur.tables.columns.roles import as_key
 from demur.tables.columns.schema import Schema
+from demur.tables.frames import take
 
 _ODDEST = 8
 

@@ -13,17 +13,19 @@ from scipy import special
 from demur._utils import Array, DemurWarning, Foreign, Index
 from demur._utils.progress import report
 from demur.estimators.decisions import Decisions, join, tally
-from demur.estimators.fitted import Fitted, Head
+from demur.estimators.fitted import FixedState, TargetState
 from demur.estimators.state import State, decide, labelled_for
 from demur.promises.assessment import NOISY, Assessment
-from demur.promises.checks import Answers, Check, audit, holm_marked, verdict_of
+from demur.promises.checks import Answers, Check, audit, holm_marked
 from demur.promises.limit import Limit
 from demur.promises.policy import Claim, Policy
 from demur.promises.promise import Statement
+from demur.promises.verdict import finding_of
 from demur.solvers.rows import sample_positions
-from demur.tables.batch import Batch, count_rows, take
+from demur.tables.batch import Batch
 from demur.tables.columns.roles import are_amounts, band_edges, band_names
 from demur.tables.encoded import Encoded, Reason, reasons
+from demur.tables.frames import count_rows, take
 from demur.tables.links import novelty
 from demur.tables.truth import Truth
 from demur.tables.units import Units
@@ -153,7 +155,7 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        return verdict_of(self.overall, self.claims)
+        return finding_of([self.overall], self.claims)
 
     @cached_property
     def promise(self) -> Foreign:
@@ -230,7 +232,7 @@ _Said = tuple[Batch, Assessment, Decisions, Array | None]
 
 
 def fresh_rows(
-    state: Fitted,
+    state: FixedState,
     X: Foreign,
     y: Foreign,
     given: Decisions | None = None,
@@ -258,7 +260,7 @@ def fresh_rows(
     return [one if kept.all() else one[np.flatnonzero(kept)] for one, kept in targets]
 
 
-def calibration_rows(head: Head, matrix: Array, by: Grouping | None) -> Labelled:
+def calibration_rows(head: TargetState, matrix: Array, by: Grouping | None) -> Labelled:
     """The rows that set the promise, which have these features. Their positions count them alone."""
     evidence, rows = head.evidence, head.evidence.rows
     unfamiliar = np.where(rows.familiar, reasons(1), reasons(1, Reason("unfamiliar", "")))
@@ -267,7 +269,7 @@ def calibration_rows(head: Head, matrix: Array, by: Grouping | None) -> Labelled
     return Labelled(evidence.truth, rows, said, Units(places), places, matrix, by, independent=False)
 
 
-def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units, tuple[str, ...]]:
+def _fresh(head: TargetState, batch: Batch, copies: bool | None) -> tuple[Array, Units, tuple[str, ...]]:
     """Mark the rows that have a true value, and that neither trained nor calibrated the model.
 
     Also give the units, in which only the marked rows' codes count, and any warning.
@@ -283,7 +285,7 @@ def _fresh(head: Head, batch: Batch, copies: bool | None) -> tuple[Array, Units,
     return fresh, replace(units, codes=codes), notes
 
 
-def _decided(state: Fitted, X: Foreign) -> list[_Said]:
+def _decided(state: FixedState, X: Foreign) -> list[_Said]:
     """A block of rows at a time, as their distributions take far more room than all else that is kept."""
     count, blocks = count_rows(X), []
     for start in range(0, max(count, 1), _BLOCK):
@@ -304,7 +306,7 @@ def _decided(state: Fitted, X: Foreign) -> list[_Said]:
     return by_target
 
 
-def _as_given(state: Fitted, X: Foreign, given: Decisions) -> list[_Said]:
+def _as_given(state: FixedState, X: Foreign, given: Decisions) -> list[_Said]:
     """The answers that were given, once a sample has shown them to be this model's.
 
     The declined rows are all decided again, for their reasons and for the predictions that were withheld.

@@ -14,94 +14,48 @@ from demur.evaluation.bias import amount
 from demur.evaluation.outcome import Labelled, Outcome, falling_short, ranked
 from demur.promises.checks import Check, drifted
 from demur.promises.promise import percent
+from demur.promises.verdict import Caution, Verdict
 from demur.solvers.rows import sample_positions
 from demur.tables.columns.column import CategoryColumn
 from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.truth import Truth
 
-# The one judgement of a promise. It sets a page's headline and its colour, and a command's exit status.
-
 _NAMED = 3
 
 
-class Caution(NamedTuple):
-    """Something that breaks no promise, and that a reader must know before relying on the model."""
-
-    title: str
-    detail: str
-
-
-@dataclass(frozen=True)
-class Judgement:
-    """`verdict` is "kept", "broken" or "untested". A kept promise is `clear` if nothing speaks against it."""
-
-    verdict: str
-    title: str
-    detail: str
-    clear: bool = False
-    cautioned: bool = False
-
-    @property
-    def tone(self) -> str:
-        """The headline's classes: red, amber, green, or grey."""
-        if self.verdict == "broken":
-            return "warn bad"
-        if self.cautioned:
-            return "warn"
-        return "good" if self.verdict == "kept" and self.clear else ""
-
-    @property
-    def gravity(self) -> tuple[int, bool, bool]:
-        """The gravest judgement has the least."""
-        return ("broken", "untested", "kept").index(self.verdict), not self.cautioned, self.clear
-
-    def __str__(self) -> str:
-        return f"{self.title} {self.detail}"
-
-
-def judge(outcome: Outcome, cautions: Sequence[Caution] = (), adaptive: bool = False) -> Judgement:
-    """The first of the `cautions` is the title, unless the promise broke."""
-    overall, promise, verdict = outcome.overall, outcome.promise, outcome.verdict
+def judge(outcome: Outcome, cautions: Sequence[Caution] = (), adaptive: bool = False) -> Verdict:
+    """The verdict on some labelled rows, with its grounds."""
+    overall, promise = outcome.overall, outcome.promise
     if not promise.certified:
-        return Judgement(
-            verdict, "No promise could be made.", "The model declines every row.", cautioned=True
-        )
-    parts = list(zip(outcome.claims, outcome.parts, strict=True))
+        cautions = [Caution("No promise could be made.", "The model declines every row.")]
+    elif not overall.answered:
+        cautions = [*cautions, Caution("No row was answered.", "So the promise could not be checked.")]
     shortfalls = {
         check.label: f"For {_name(check)}, {_counts(check)}, against {percent(part.reliability)} promised."
-        for check, part in parts
+        for check, part in zip(outcome.claims, outcome.parts, strict=True)
         if check.within < part.reliability * check.answered
     }
-    counts = f"{overall.within:,} of {overall.answered:,} answers were {promise.right}."
-    if verdict == "broken":
+    short = bool(shortfalls) or overall.within < promise.least_reliability * overall.answered
+    verdict = Verdict(outcome.verdict, short, tuple(cautions), adaptive, outcome.labelled.independent)
+    counts = [f"{overall.within:,} of {overall.answered:,} answers were {promise.right}."] * bool(
+        overall.answered
+    )
+    told = [" ".join(caution) for caution in cautions]
+    if verdict.stage == "broken":
         broken = [check for check in ranked(outcome.claims, promise.least_reliability) if check.broken]
         where = [shortfalls.get(check.label, f"It fell short for {_name(check)}.") for check in broken]
-        rest = [" ".join(caution) for caution in cautions]
-        return Judgement(verdict, "The promise did not hold.", " ".join([*where[:_NAMED], counts, *rest]))
-    if not overall.answered:
-        cautions = [*cautions, Caution("No row was answered.", "So the promise could not be checked.")]
-    if cautions:
-        (title, detail), *others = cautions
-        rest = [*(" ".join(caution) for caution in others), *([counts] if overall.answered else [])]
-        return Judgement(verdict, title, " ".join([detail, *rest]), cautioned=True)
-    met = not shortfalls and overall.within >= promise.least_reliability * overall.answered
-    counts = " ".join([counts, *list(shortfalls.values())[:_NAMED]])
-    if not outcome.labelled.independent:
-        title = "Met on the calibration rows, and not" if met else "Not"
-        doubt = "Those rows set the promise, so this is not an independent test."
-        return Judgement("untested", f"{title} yet tested on new rows.", f"{counts} {doubt}")
-    if verdict == "untested":
-        return Judgement(verdict, "Too few answers to tell.", f"{counts} More rows would settle it.")
-    if not met and adaptive:
-        return Judgement(verdict, "Below the promised share, but within the promise's margin.", counts)
-    if not met:
-        return Judgement(
-            verdict, "Below the promise, but within chance.", f"{counts} More rows would settle it."
-        )
-    if unsure := [_name(check) for check in outcome.claims if check.too_few]:
-        counts += f" There are too few to tell for {_some(unsure)}."
-    return Judgement(verdict, "The promised accuracy held on new rows.", counts, clear=True)
+        return verdict.because(*where[:_NAMED], *counts, *told)
+    if verdict.stage == "cautioned":
+        return verdict.because(cautions[0].detail, *told[1:], *counts)
+    unsure = [_name(check) for check in outcome.claims if check.too_few]
+    last = {
+        "calibrated": "Those rows set the promise, so this is not an independent test.",
+        "calibrated short": "Those rows set the promise, so this is not an independent test.",
+        "within margin": "",
+        "held": f"There are too few to tell for {_some(unsure)}." if unsure else "",
+    }.get(verdict.stage, "More rows would settle it.")
+    return verdict.because(*counts, *list(shortfalls.values())[:_NAMED], last)
 
 
 def cautions_of(outcome: Outcome, by: str) -> Iterator[Caution]:

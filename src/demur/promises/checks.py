@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from demur._utils import Array
 from demur.promises.policy import Claim
 from demur.promises.promise import Statement, percent
+from demur.promises.verdict import finding_of
 from demur.solvers.linalg.spectrum import effective_rows
 from demur.tables.units import Units
 
@@ -52,7 +54,11 @@ class Check:
     @property
     def verdict(self) -> str:
         """One of "kept", "broken" and "untested". "kept" only says that it was not shown to be broken."""
-        return "broken" if self.broken else "kept" if self.answered and not self.too_few else "untested"
+        return finding_of([self], [])
+
+    @property
+    def enough(self) -> bool:
+        return bool(self.answered) and not self.too_few
 
     @property
     def finding(self) -> str:
@@ -184,11 +190,6 @@ def audit(
     return overall, _broken_first(parts)
 
 
-def verdict_of(overall: Check, claims: Sequence[Check]) -> str:
-    """A promise is broken if any part of it is."""
-    return "broken" if any(claim.broken for claim in claims) else overall.verdict
-
-
 def _broken_first(checks: list[Check]) -> list[Check]:
     return sorted(checks, key=lambda one: (not one.broken, -one.rows))
 
@@ -203,7 +204,7 @@ def drifted(promise: Statement, answered: int, rows: int) -> bool:
     ):
         return False
     before = round(promise.coverage * promise.rows)
-    law = stats.hypergeom(promise.rows + rows, before + answered, promise.rows)
+    law = scipy.stats.hypergeom(promise.rows + rows, before + answered, promise.rows)
     return bool(2 * min(law.cdf(before), law.sf(before - 1)) <= DRIFT_LEVEL)
 
 

@@ -7,7 +7,7 @@ from math import floor, inf
 from typing import Self
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from demur._utils import Array
 from demur.promises.assessment import Assessment
@@ -335,7 +335,7 @@ class _BadRows:
     def _allowed(self, count: float, delta: float, held: float) -> float:
         """How many of so many bad rows may pass: by the binomial test, or else by their ranks alone."""
         if count > rows_needed(self.reliability, delta) - 0.5:
-            return float(stats.binom.ppf(held, round(count), 1 - self.reliability) - 1)
+            return float(scipy.stats.binom.ppf(held, round(count), 1 - self.reliability) - 1)
         return floor((count + 1) * (1 - self.reliability) + 1e-9) - 1
 
     def _threshold(self, delta: float, held: float) -> float:

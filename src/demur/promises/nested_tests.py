@@ -6,7 +6,8 @@ from functools import cached_property
 from math import ceil, inf, log
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from demur._utils import Array
 from demur.solvers.linalg.spectrum import effective_rows
@@ -169,7 +170,7 @@ class NestedSets:
         weights = self.readings[0].weights
         total = (len(weights) and effective_rows(weights)) * len(self._ranked) / (len(self.reference) or 1)
         counts = np.unique(np.linspace(1, max(total, 1), 1000).round())
-        allowed = stats.binom.ppf(delta, counts, 1 - reliability) - 1
+        allowed = scipy.stats.binom.ppf(delta, counts, 1 - reliability) - 1
         steps = np.flatnonzero(np.diff(allowed, prepend=-1))
         steps = steps[np.unique(counts[steps] // (_STEP * counts[-1]), return_index=True)[1]]
         steps = np.unique(np.r_[steps, len(counts) - 1])
@@ -262,10 +263,3 @@ def p_values(reading: Reading, hits: Array, scores: Array) -> Array:
         new_weight + total
     )
     return np.where(np.isfinite(scores), chances, 1.0)
-
-
-def benjamini_hochberg(p: Array, level: float) -> Array:
-    """Mark the picks among which the expected share of false ones is at most `level`."""
-    ordered = np.sort(p)
-    passing = ordered[ordered <= level * np.arange(1, len(p) + 1) / max(len(p), 1)]
-    return p <= passing.max(initial=-1.0)

@@ -13,7 +13,14 @@ from demur._utils.portable import public
 from demur._utils.progress import report
 from demur._utils.resources import side_by_side
 from demur.regressors.base import LARGE, Regressor, lazy_rows
-from demur.regressors.blend_kernels import OVERLAP_ROWS, Kernels, Part, any_penalty, emphasis_on, kernel_alone
+from demur.regressors.blend_kernels import (
+    OVERLAP_ROWS,
+    KernelFit,
+    Kernels,
+    any_penalty,
+    emphasis_on,
+    kernel_alone,
+)
 from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned
 from demur.regressors.directional import shortened
 from demur.regressors.kernel_ridge import KernelRidge
@@ -142,7 +149,7 @@ class BlendedRegressor(Blend, Regressor):
             kernel.set_params(kernel="tanimoto", length_scale=np.where(bits, 1.0, 1e100))
         return seed, warped, bits, kernel
 
-    def _adopt(self, kernel: KernelRidge, parts: Any = None, first: Part | None = None) -> None:
+    def _adopt(self, kernel: KernelRidge, parts: Any = None, first: KernelFit | None = None) -> None:
         self._kernel_part, self._parts = kernel, parts
         self._expansion, self._local = (first.model, first.local) if first else (None, None)
         self.weights_ = np.array(_KERNEL_ONLY)

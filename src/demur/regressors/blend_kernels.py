@@ -46,7 +46,7 @@ _REACH = 1.5  # times the blend's error: a kernel that will not get so near adds
 
 
 @dataclass(frozen=True)
-class Part:
+class KernelFit:
     """A fitted kernel and its held-out predictions.
 
     The first kernel's `model` is None if the `KernelRidge` itself predicts. To an expansion it may add a
@@ -58,10 +58,10 @@ class Part:
     held_out: Array
     local: Local | None = None
     doubts: Signals | None = None
-    plain: "Part | None" = None
+    plain: "KernelFit | None" = None
 
 
-Fit = Callable[[int], Part]  # of a number of centres
+Fit = Callable[[int], KernelFit]  # of a number of centres
 
 
 class Kernels:
@@ -73,14 +73,14 @@ class Kernels:
 
     def __init__(self, ridge: KernelRidge, rows: Rows, groups: Array, bits: Array, seed: int) -> None:
         self._ridge, self._rows, self._groups, self._bits, self._seed = ridge, rows, groups, bits, seed
-        self._exact: dict[int, Part] = {}
+        self._exact: dict[int, KernelFit] = {}
         self._are_exact = len(rows) <= _EXACT_ROWS
 
     @property
     def jobs(self) -> list[Callable[[], None]]:
         return [self._begin_first, self._begin_second]
 
-    def finish(self, others: Sequence[Array]) -> list[Part]:
+    def finish(self, others: Sequence[Array]) -> list[KernelFit]:
         """Choose the centres. `others` are the held-out predictions of the blend's other parts."""
         rows, blend, free = self._rows, _Blend(self._rows, others), isinstance(self._ridge.n_centers, str)
         least = min(_MOST_CENTERS, len(rows) // 2) >> _DOUBLINGS
@@ -106,7 +106,7 @@ class Kernels:
         if self._are_exact:
             signals = kernel_alone(self._ridge, self._rows, self._groups, self._seed)
             self._alpha, self.leverage = self._ridge.alpha_, signals["leverage"]
-            self._exact[0] = Part(None, signals["prediction"])
+            self._exact[0] = KernelFit(None, signals["prediction"])
         else:
             self._alpha, self.leverage = _fit_sample(self._ridge, self._rows, self._groups, self._seed)
 
@@ -119,7 +119,7 @@ class Kernels:
         """Where the user has set the number of centres, that holds whatever is asked."""
         rows, given = self._rows, self._ridge.n_centers
         fit = cache(
-            lambda count: Part(*on_centers(kernel, self._alpha, rows, self._groups, self._seed, count))
+            lambda count: KernelFit(*on_centers(kernel, self._alpha, rows, self._groups, self._seed, count))
         )
         return fit if isinstance(given, str) else lambda _: fit(int(given))
 
@@ -129,17 +129,19 @@ class Kernels:
         weights = blank.held_out(rows.X, self._groups, self._seed)
 
         @cache
-        def both(count: int) -> Part:
+        def both(count: int) -> KernelFit:
             part = fit(count)
             local = replace(blank, values=rows.y - part.model.predict(rows.X))
             residual, doubts = local.by(weights)
-            return Part(part.model, part.held_out + residual, local, doubts, part)
+            return KernelFit(part.model, part.held_out + residual, local, doubts, part)
 
         return both
 
-    def _second(self, count: int) -> Part:
+    def _second(self, count: int) -> KernelFit:
         directions = self._directions
-        return Part(*(directions.exactly(count) if count == self._whole else directions.on_centers(count)))
+        return KernelFit(
+            *(directions.exactly(count) if count == self._whole else directions.on_centers(count))
+        )
 
     @property
     def _whole(self) -> int:
@@ -190,22 +192,22 @@ class _Blend:
     rows: Rows
     others: Sequence[Array]
 
-    def judge(self, parts: Sequence[Part]) -> tuple[float, Array]:
+    def judge(self, parts: Sequence[KernelFit]) -> tuple[float, Array]:
         """Its mean absolute error, which a few wild rows cannot own, and the kernels' weights in it."""
         errors = np.column_stack([*(part.held_out for part in parts), *self.others]) - self.rows.y[:, None]
         weights = best_weights(errors * np.sqrt(self.rows.w)[:, None], np.zeros((1, errors.shape[1])))
         return float(np.abs(errors @ weights) @ self.rows.w), weights[: len(parts)]
 
-    def settled(self, parts: list[Part]) -> list[Part]:
+    def settled(self, parts: list[KernelFit]) -> list[KernelFit]:
         """The same, but with no local model unless that gains enough."""
         plain = [part.plain or part for part in parts]
         return parts if self.judge(parts)[0] < (1 - _LOCAL_WORTH) * self.judge(plain)[0] else plain
 
-    def error_alone(self, part: Part) -> float:
+    def error_alone(self, part: KernelFit) -> float:
         return float(np.abs((part.plain or part).held_out - self.rows.y) @ self.rows.w)
 
 
-def _thinned(blend: _Blend, fits: Sequence[Fit | None], parts: list[Part]) -> list[Part]:
+def _thinned(blend: _Blend, fits: Sequence[Fit | None], parts: list[KernelFit]) -> list[KernelFit]:
     """Put a few centres in the place of an exact kernel, if the blend is then as good."""
     (error, weights), rows = blend.judge(parts), len(blend.rows)
     for j in np.argsort(weights) if rows >= _THINNED_FROM else ():
@@ -219,8 +221,8 @@ def _thinned(blend: _Blend, fits: Sequence[Fit | None], parts: list[Part]) -> li
 
 
 def _grown(
-    blend: _Blend, fits: Sequence[Fit | None], parts: list[Part], least: int, whole: int
-) -> list[Part]:
+    blend: _Blend, fits: Sequence[Fit | None], parts: list[KernelFit], least: int, whole: int
+) -> list[KernelFit]:
     """Double each kernel's centres in turn, from the `least`, while the blend gains enough by it.
 
     Each doubling costs four times the last, so more is asked of it. A kernel with little weight stays small,

@@ -19,10 +19,10 @@ from demur.solvers.criteria import CRITERIA, Curves, Path, Penalties, best, cand
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
 from demur.solvers.linalg.spectrum import Factor, Memo, Solution
 from demur.solvers.rows import ByBlocks, Rows, Signals, Sparse, Stream
-from demur.tables.batch import check_weights, count_rows
+from demur.tables.batch import check_weights
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.targets import Name, Target, check_targets, is_several, target_names
-from demur.tables.frames import beside
+from demur.tables.frames import beside, count_rows
 from demur.tables.partitions import is_lazy
 
 # A ridge model for each of several targets.

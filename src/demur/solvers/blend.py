@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy
+from scipy import sparse
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
@@ -64,7 +65,7 @@ def best_weights(errors: Array, scatter: Array) -> Array:
     values, vectors = np.linalg.eigh(errors.T @ errors - np.diag(np.square(scatter).sum(axis=0)))
     root = (vectors * np.sqrt(np.maximum(values, 0) + 1 / rows)).T
     # The last row only sets the length of the solution, whose direction is that of the constrained one.
-    weights = optimize.nnls(np.vstack([root, np.ones(parts)]), np.r_[np.zeros(parts), 1.0])[0]
+    weights = scipy.optimize.nnls(np.vstack([root, np.ones(parts)]), np.r_[np.zeros(parts), 1.0])[0]
     return weights / weights.sum()
 
 

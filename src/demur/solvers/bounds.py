@@ -8,8 +8,7 @@ from math import inf, isinf, isnan, sqrt
 from numbers import Real
 
 import numpy as np
-from scipy import stats
-from scipy.optimize import brentq
+import scipy
 
 from demur._utils import Array, DemurWarning
 from demur._utils.options import one_of, positive, share
@@ -95,7 +94,7 @@ def slack(
             raise ValueError(f"risk_bound must give a factor σ of at least 1, not {rule!r}.")
         return float((rule**2 - 1) * objective)
 
-    gaussian = float(objective * dimension / freedom * stats.f.isf(delta, dimension, freedom))
+    gaussian = float(objective * dimension / freedom * scipy.stats.f.isf(delta, dimension, freedom))
     if rule == "gaussian":
         return gaussian
     draws, effective = excess(int(np.clip(50 / delta, 1000, 20_000)))
@@ -215,7 +214,7 @@ def _root(side: Rise, slack: float, guess: float, rtol: float) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if side(middle) <= slack else (low, middle)
     # Most objectives are nearly quadratic, so their square root is nearly a line.
-    return float(brentq(lambda t: sqrt(side(t)) - sqrt(slack), low, high, xtol=rtol * low))
+    return float(scipy.optimize.brentq(lambda t: sqrt(side(t)) - sqrt(slack), low, high, xtol=rtol * low))
 
 
 # The ε-disagreement coefficient of a linear class, and the floor on coverage that it gives.

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 from scipy.linalg import blas
-from sklearn.utils.validation import check_array
 
 from demur._utils import Array, DemurWarning
 from demur.solvers.linalg.spectrum import Factor, Spectrum
@@ -322,6 +321,8 @@ def basic(
     >>> alphas[basic(path, K, y, K @ path(y)[0]).argmin()]
     0.1
     """
+    from sklearn.utils.validation import check_array
+
     gram = check_array(K, dtype=np.float64, input_name="K")
     n = len(gram)
     y, fitted = _vector("y", y, n), _vector("fitted", fitted, n)
@@ -355,6 +356,8 @@ def basic(
 
 
 def _vector(name: str, values: ArrayLike, n: int) -> Array:
+    from sklearn.utils.validation import check_array
+
     vector = check_array(values, dtype=np.float64, ensure_2d=False, input_name=name)
     if vector.shape != (n,):
         raise ValueError(

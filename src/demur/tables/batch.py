@@ -2,28 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-from scipy import sparse
 
-from demur._utils import Array, Foreign, Index
+from demur._utils import Array, Foreign
 from demur.solvers.rows import Rows
+from demur.tables.columns.cells import Table
 from demur.tables.columns.roles import order_from_text
 from demur.tables.columns.targets import Target, as_truth
 from demur.tables.encoded import Encoded
 from demur.tables.frames import (
-    Records,
     as_array,
     as_labels,
     as_numbers,
     beside,
     is_gap,
     is_pandas,
-    solid,
     stacked,
+    take,
 )
 from demur.tables.truth import Truth
 
@@ -34,7 +31,7 @@ class Batch:
 
     Attributes
     ----------
-    table : the features as they were given, which is how a user's own estimator sees them
+    table : the features, as a `Table` however they were given
     y : the true values; for several targets a column each, with NaN where one was not measured
     group : text; rows that share it are not independent
     time : numbers or dates that order the rows
@@ -59,6 +56,9 @@ class Batch:
     far: Array | None = None
     imputed: Array | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "table", Table.of(self.table))
+
     @classmethod
     def labelled(
         cls,
@@ -73,29 +73,39 @@ class Batch:
         targets: Sequence[Target] = (),
     ) -> "Batch":
         """Check the arguments of a `fit`. `start` is the first row's position, and `gaps` lets y be NaN."""
-        rows, names = count_rows(X), ("y", "groups", "order", "sample_weight", "train_only")
+        table = Table.of(X)
+        X, rows, names = table.given, table.rows, ("y", "groups", "order", "sample_weight", "train_only")
         y, groups, order, sample_weight, train_only = (
             beside(X, *given)
             for given in zip(names, (y, groups, order, sample_weight, train_only), strict=True)
         )
-        if len(truth := as_truth(y, X, gaps, targets)) != rows:
+        if len(truth := as_truth(y, table, gaps, targets)) != rows:
             raise ValueError(f"X has {rows} rows and y has {len(truth)}. Give one value of y for each row.")
         group = None if groups is None else as_labels(one_each("groups", groups, rows))
         time = None if order is None else _check_order(one_each("order", order, rows))
         weight = None if sample_weight is None else check_weights(sample_weight, rows, some=False)
         mask = None if train_only is None else _check_mask(one_each("train_only", train_only, rows))
         return cls(
-            X, truth.value, group, time, start + np.arange(rows), None, weight, mask, own_index(X), truth.far
+            table,
+            truth.value,
+            group,
+            time,
+            start + np.arange(rows),
+            None,
+            weight,
+            mask,
+            own_index(X),
+            truth.far,
         )
 
     def __len__(self) -> int:
-        return count_rows(self.table)
+        return int(self.table.rows)
 
     def __getitem__(self, index: Array | slice) -> "Batch":
         if isinstance(index, np.ndarray) and index.dtype == bool:
             return self if index.all() else self[np.flatnonzero(index)]
         given = {f.name: value for f in fields(self)[1:] if (value := getattr(self, f.name)) is not None}
-        return Batch(take(self.table, index), **{name: value[index] for name, value in given.items()})
+        return Batch(take(self.table.given, index), **{name: value[index] for name, value in given.items()})
 
     def __add__(self, other: "Batch") -> "Batch":
         """The rows of both, with no encoding."""
@@ -105,7 +115,7 @@ class Batch:
             name: np.concatenate(pair) for name, pair in pairs.items() if not any(v is None for v in pair)
         }
         truth = Truth.between(np.r_[self.y, other.y], np.r_[self.truth.other_end, other.truth.other_end])
-        return Batch(stacked(self.table, other.table), **joined).with_truth(truth)
+        return Batch(stacked(self.table.given, other.table.given), **joined).with_truth(truth)
 
     @property
     def X(self) -> Array:
@@ -129,30 +139,6 @@ class Batch:
 
     def with_encoding(self, encoded: Encoded) -> "Batch":
         return replace(self, encoded=encoded)
-
-
-def count_rows(X: Foreign) -> int:
-    if len(getattr(X, "shape", ())):
-        if not isinstance(X.shape[0], Integral):
-            raise TypeError("X is a lazy collection, which this does not take. Collect it first.")
-        return int(X.shape[0])
-    return len(X if hasattr(X, "__len__") else np.atleast_1d(np.asarray(X)))
-
-
-def take(X: Foreign, index: Index | list[int]) -> Foreign:
-    """Some rows of an array or frame, still of the type given."""
-    if isinstance(index, slice) and index.step is None:  # Arrow does not clip a slice to its rows
-        index = slice(*index.indices(count_rows(X))[:2])
-    if isinstance(X, Records):
-        return Records(X[row] for row in np.arange(len(X))[index])
-    if sparse.issparse(X):
-        return X.tocsr()[index]
-    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        return nw.from_native(solid(X))[index].to_native()
-    if isinstance(X, list | tuple):  # as an array, rows of numbers and text would become all text
-        return [X[row] for row in np.arange(len(X))[index]]
-    return np.asanyarray(X)[index]
 
 
 def one_each(name: str, values: Foreign, rows: int) -> Array:

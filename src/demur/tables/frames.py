@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import chain
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -11,7 +12,7 @@ import numpy as np
 from narwhals.dependencies import is_pyarrow_table
 from scipy import sparse
 
-from demur._utils import Array, Foreign
+from demur._utils import Array, Foreign, Index
 from demur.tables.columns.names import one_spelling
 
 if TYPE_CHECKING:
@@ -461,3 +462,27 @@ def _from_dict(X: Mapping[Foreign, Foreign]) -> Records:
         raise ValueError("The columns of X differ in length. Give each a value for every row.")
     parts = [part.to_pylist() if hasattr(part, "to_pylist") else part for part in parts]
     return Records(dict(zip(X, row, strict=True)) for row in zip(*parts, strict=True))
+
+
+def count_rows(X: Foreign) -> int:
+    if len(getattr(X, "shape", ())):
+        if not isinstance(X.shape[0], Integral):
+            raise TypeError("X is a lazy collection, which this does not take. Collect it first.")
+        return int(X.shape[0])
+    return len(X if hasattr(X, "__len__") else np.atleast_1d(np.asarray(X)))
+
+
+def take(X: Foreign, index: Index | list[int]) -> Foreign:
+    """Some rows of an array or frame, still of the type given."""
+    if isinstance(index, slice) and index.step is None:  # Arrow does not clip a slice to its rows
+        index = slice(*index.indices(count_rows(X))[:2])
+    if isinstance(X, Records):
+        return Records(X[row] for row in np.arange(len(X))[index])
+    if sparse.issparse(X):
+        return X.tocsr()[index]
+    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return nw.from_native(solid(X))[index].to_native()
+    if isinstance(X, list | tuple):  # as an array, rows of numbers and text would become all text
+        return [X[row] for row in np.arange(len(X))[index]]
+    return np.asanyarray(X)[index]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage, stats
+import scipy
 from scipy.spatial.distance import cdist
 
 from demur._utils import Array
@@ -308,7 +308,7 @@ class _Agreement:
         The correlation is Σt/Σm. By chance t has mean 0 and variance 2m/(m − 1). It is `steady` if it also
         stands out against the clusters' own scatter, so that it is not the work of one or two.
         """
-        ranks, sizes = stats.rankdata(errors), np.bincount(codes)
+        ranks, sizes = scipy.stats.rankdata(errors), np.bincount(codes)
         if not (many := sizes > 1).any() or not np.ptp(ranks):
             return cls()
         e, m = (ranks - ranks.mean()) / ranks.std(), sizes[many]
@@ -330,7 +330,7 @@ def _less_trend(errors: Array, values: Array) -> Array:
     """Less what the errors at the two values on either side explain, which is a curve that was missed."""
     places = np.unique(values, return_inverse=True)[1]
     sums, counts = (
-        ndimage.convolve1d(np.bincount(places, of) * 1.0, [1, 1, 0, 1, 1], mode="constant")
+        scipy.ndimage.convolve1d(np.bincount(places, of) * 1.0, [1, 1, 0, 1, 1], mode="constant")
         for of in (errors, None)
     )
     beside = (sums / np.maximum(counts, 1))[places]
@@ -385,5 +385,7 @@ def _alike_where_equal(y: Array, points: Array) -> bool:
     inside, across = steps[equal & (steps > 0)], steps[~equal & (steps > 0)]
     if min(len(inside), len(across)) < _FEWEST:
         return False
-    test = stats.mannwhitneyu(across, inside, alternative="greater")
-    return bool(test.statistic > 0.7 * len(inside) * len(across) and test.pvalue < stats.norm.sf(_LEAST_Z))
+    test = scipy.stats.mannwhitneyu(across, inside, alternative="greater")
+    return bool(
+        test.statistic > 0.7 * len(inside) * len(across) and test.pvalue < scipy.stats.norm.sf(_LEAST_Z)
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from demur._utils import Array, Foreign
 from demur._utils.options import option
@@ -116,7 +116,7 @@ class Seen:
 
     def _beyond(self, twins: float, matched: Array, independent: Array) -> Overlap:
         chance, hits = twins + (1 - twins) * self.bloom.false_alarms, int(matched[independent].sum())
-        if not hits or stats.binom.sf(hits - 1, len(independent), chance) > _LEVEL:
+        if not hits or scipy.stats.binom.sf(hits - 1, len(independent), chance) > _LEVEL:
             return Overlap(np.zeros(len(matched), dtype=bool), 0.0, True)
         # False alarms fall on rows at random, so leaving those out biases nothing.
         return Overlap(matched, (hits / len(independent) - chance) / (1 - chance), twins < 0.05)

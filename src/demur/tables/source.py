@@ -11,6 +11,7 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur._utils.options import option
 from demur.tables.batch import Batch, check_weights
+from demur.tables.columns.cells import Table
 from demur.tables.columns.codes import shown, suspect_codes
 from demur.tables.columns.names import counted, fold, listing
 from demur.tables.columns.scalars import NumberColumn
@@ -119,7 +120,7 @@ class Sample:
         position: Array | None = None,
     ) -> "Sample":
         """From the arguments of a call. These may be the rows at `position` among the `total` of `y`."""
-        schema = Schema.infer(X, missing=missing, keep_codes=keep_codes)
+        schema = Schema.infer(X := Table(X), missing=missing, keep_codes=keep_codes)
         several = target_names(y) if not isinstance(y, Truth) and is_several(y) else ()
         several = tuple(range(y.value.shape[1])) if isinstance(y, Truth) and y.value.ndim == 2 else several
         name, features = name_of(y).strip(), tuple(column.name for column in schema.columns)

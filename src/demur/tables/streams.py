@@ -11,10 +11,10 @@ import numpy as np
 from demur._utils import Array, Foreign
 from demur.solvers.rows import Rows, sample_positions
 from demur.tables import source
-from demur.tables.batch import Batch, take
+from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Target
-from demur.tables.frames import as_training_table
+from demur.tables.frames import as_training_table, take
 from demur.tables.links import Link
 from demur.tables.partitions import Partitions, Subtotal, has_cluster, is_lazy, require
 from demur.tables.relations import Bloom, hashes_of

@@ -7,7 +7,8 @@ coarse features and a coarse target, and the table shows whether it has them. Re
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, sparse, stats
+import scipy
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from demur._utils import Array
@@ -51,8 +52,8 @@ def _are_too_even(counts: Array) -> bool:
     """Whether too few cells have a single row. Chance leaves at least as many as the Poisson law does."""
     if (mean := counts.mean()) > 10 or mean < 1.2:
         return False
-    rate = optimize.brentq(lambda rate: rate / -np.expm1(-rate) - mean, 1e-6, mean + 1)
-    return bool(stats.binom.cdf((counts == 1).sum(), len(counts), 0.5 * rate / np.expm1(rate)) < _LEVEL)
+    rate = scipy.optimize.brentq(lambda rate: rate / -np.expm1(-rate) - mean, 1e-6, mean + 1)
+    return bool(scipy.stats.binom.cdf((counts == 1).sum(), len(counts), 0.5 * rate / np.expm1(rate)) < _LEVEL)
 
 
 def _chance_of_cell(columns: list[tuple[Array, Array]], counts: Array) -> Array:

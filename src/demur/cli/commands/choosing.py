@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import demur
-from demur.cli.console import Summary, Voice, count
+from demur.cli.console import Summary, Terminal, count
 from demur.cli.options import Amount, KeepDialect, ModelFile, Rows, limit_of, promise_option, share_of, table
 from demur.cli.registry import command
 from demur.cli.requests import limit_in
@@ -25,7 +25,7 @@ AtMost = Annotated[list[Amount] | None, promise_option("A hit is at most this.",
 
 @command("demur explain model.demur new.csv --row 7 --row 12")
 def explain(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     file: Annotated[Path, table("Rows")],
@@ -44,13 +44,13 @@ def explain(
         raise ValueError(
             f"{saved.path} holds a {type(model).__name__}, which has no expected error to explain."
         )
-    frame = inputs.read_rows(voice, model, file, layout)[1]
+    frame = inputs.read_rows(terminal, model, file, layout)[1]
     if rows and max(rows) > len(frame):
         raise ValueError(f"{file} has {count(len(frame), 'data row')}, so there is no row {max(rows):,}.")
     if not rows and len(frame) > _ROWS_SHOWN:
-        voice.note(f"These are the first {_ROWS_SHOWN} of {count(len(frame))}. Choose others with --row.")
+        terminal.note(f"These are the first {_ROWS_SHOWN} of {count(len(frame))}. Choose others with --row.")
     rows = rows or list(range(1, min(len(frame), _ROWS_SHOWN) + 1))
-    with voice.working(f"Explaining {count(len(rows))}"):
+    with terminal.working(f"Explaining {count(len(rows))}"):
         explained = model.explain(
             inputs.as_spelled(frame.take(np.array(rows, dtype=int) - 1), layout), neighbors
         )
@@ -58,7 +58,7 @@ def explain(
     for place, row in enumerate(rows):
         for target, explanations in (explained if isinstance(explained, dict) else {None: explained}).items():
             name = f"Row {row}" if target is None else f"Row {row}, {target}"
-            voice.say(f"\n{name}. {explanations[place].text(first_row=1)}")
+            terminal.say(f"\n{name}. {explanations[place].text(first_row=1)}")
             near = [one._replace(row=one.row + 1)._asdict() for one in explanations[place].neighbors]
             summaries.append(
                 {"row": row, "target": target} | asdict(explanations[place]) | {"neighbors": near}
@@ -68,7 +68,7 @@ def explain(
 
 @command("demur suggest model.demur pool.csv -n 20 -o to-measure.csv")
 def suggest(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     file: Annotated[Path, table("Rows that could be labelled")],
@@ -86,16 +86,16 @@ def suggest(
     limit = limit_in(at_least, at_most)
     inputs.check_rows_output(output, [saved.path, file])
     model = inputs.load_model(saved)
-    source, pool = inputs.read_rows(voice, model, file, layout)
+    source, pool = inputs.read_rows(terminal, model, file, layout)
     if n > len(pool):
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
-    with voice.working(f"Picking {n:,} of {count(len(pool))}"):
+    with terminal.working(f"Picking {n:,} of {count(len(pool))}"):
         picked = np.asarray(demur.suggest(model, inputs.as_spelled(pool, layout), n, **limit))
-    dialect = inputs.dialect_for(voice, model, source, layout, output, keep_dialect)
-    inputs.write_rows(voice, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
+    dialect = inputs.dialect_for(terminal, model, source, layout, output, keep_dialect)
+    inputs.write_rows(terminal, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
     if output:
-        voice.note(f"Wrote {output}")
-    voice.warn(
+        terminal.note(f"Wrote {output}")
+    terminal.warn(
         "These rows are not a random sample. Once labelled they may train a model, but not calibrate it."
     )
     return {"output": output and str(output), "pool": len(pool), "pool_rows": (picked + 1).tolist()}
@@ -103,7 +103,7 @@ def suggest(
 
 @command("demur shortlist model.demur pool.csv --at-least 7.5 --precision 80% -o picks.csv")
 def shortlist(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     file: Annotated[Path, table("Rows to pick from")],
@@ -124,21 +124,21 @@ def shortlist(
     limit = limit_in(at_least, at_most)
     inputs.check_rows_output(output, [saved.path, file])
     model = inputs.load_certified(saved)
-    source, pool = inputs.read_rows(voice, model, file, layout)
-    with voice.working(f"Screening {count(len(pool))}"):
+    source, pool = inputs.read_rows(terminal, model, file, layout)
+    with terminal.working(f"Screening {count(len(pool))}"):
         picks = demur.shortlist(model, inputs.as_spelled(pool, layout), **limit, precision=precision)
     results = {"pool_row": picks.rows + 1, "prediction": picks.prediction, "probability": picks.probability}
     inputs.write_rows(
-        voice,
+        terminal,
         output,
         [(pool.take(picks.rows), results)],
-        inputs.dialect_for(voice, model, source, layout, output, keep_dialect),
+        inputs.dialect_for(terminal, model, source, layout, output, keep_dialect),
     )
     if output:
-        voice.say(str(picks), "bold")
-        voice.note(f"Wrote {output}")
+        terminal.say(str(picks), "bold")
+        terminal.note(f"Wrote {output}")
     else:
-        voice.note(str(picks))
+        terminal.note(str(picks))
     claim = {"text": str(picks), "precision": picks.precision, "exact": picks.exact}
     return {
         "output": output and str(output),

@@ -10,10 +10,11 @@ import typer
 from typer import Argument, Option
 
 import demur
-from demur.cli.console import Summary, Voice, count, grid
+from demur.cli.console import Summary, Terminal, count, grid
 from demur.cli.options import (
     By,
     Copies,
+    ExitCode,
     Group,
     Key,
     Labelled,
@@ -22,7 +23,6 @@ from demur.cli.options import (
     Order,
     Report,
     Rows,
-    Status,
     Target,
     promise_option,
     rows_or_share,
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     "demur evaluate model.demur labelled.csv --by region --report report.html",
 )
 def evaluate(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     file: Labelled,
@@ -73,17 +73,17 @@ def evaluate(
     grouped: Literal[False] | str | None = False if no_group else group
     keys: Any
     if truth and key:
-        joined = inputs.read_joined(voice, model, file, truth, key, layout, target)
+        joined = inputs.read_joined(terminal, model, file, truth, key, layout, target)
         rows, keys = inputs.as_labelled(model, joined, file, target, grouped), joined.keys
     else:
         rows = inputs.read_labelled(
-            voice, model.schema_, state.origin, state.names, file, layout, target, grouped
+            terminal, model.schema_, state.origin, state.names, file, layout, target, grouped
         )
         keys = keys_in(rows.frame, key, str(file)) if key else None
     by = find_column(rows.frame.column_names, by) if by else ""
     grouping = Grouping.of(inputs.read_by(rows.frame, by, layout), by) if by else None
     names = RowNames(key, keys) if key else RowNames.found_in(rows.features, model.schema_)
-    with voice.working(f"Deciding {count(len(rows.y))}"):
+    with terminal.working(f"Deciding {count(len(rows.y))}"):
         copies = model.copies if copies is None else copies
         fresh = fresh_rows(state, rows.features, rows.y, rows.decisions, grouping, rows.groups, copies)
         outcome = evaluation_of(
@@ -91,22 +91,24 @@ def evaluate(
         )
     files = str(saved.path), verdict.STAND_IN if truth or str(file) == "-" else str(file)
     by_target = {
-        str(name): verdict.tell_evaluation(voice, evaluation, f"{name}: ", files)
+        str(name): verdict.tell_evaluation(terminal, evaluation, f"{name}: ", files)
         for name, evaluation in outcome.targets.items()
     }
-    summary = {"targets": by_target} if by_target else verdict.tell_evaluation(voice, outcome, "", files)
+    summary = {"targets": by_target} if by_target else verdict.tell_evaluation(terminal, outcome, "", files)
     if report:
-        verdict.write_report(voice, outcome, report, files, [f"{file.name}: {note}" for note in rows.notes])
+        verdict.write_report(
+            terminal, outcome, report, files, [f"{file.name}: {note}" for note in rows.notes]
+        )
     return summary | {
         "verdict": outcome.verdict,
-        "status": Status.of(outcome.verdict),
+        "status": ExitCode.of(outcome.verdict),
         "report": report and str(report),
     }
 
 
 @command("demur compare old.demur new.demur labelled.csv --report compared.html")
 def compare(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     paths: Annotated[
         list[Path], Argument(help="Two or more models, the one in use first.", metavar="MODEL...")
@@ -142,16 +144,16 @@ def compare(
     state = first.state_
     grouped: Literal[False] | str | None = False if no_group else group
     rows = inputs.read_labelled(
-        voice, first.schema_, state.origin, state.names, file, layout, target, grouped
+        terminal, first.schema_, state.origin, state.names, file, layout, target, grouped
     )
-    with voice.working(f"Deciding {count(len(rows.y))}"):
+    with terminal.working(f"Deciding {count(len(rows.y))}"):
         result = demur.compare(models, rows.features, rows.y, groups=rows.groups, copies=copies)
-    voice.say(f"\n{result}")
+    terminal.say(f"\n{result}")
     for warning in result.warnings:
-        voice.warn(warning)
+        terminal.warn(warning)
     if report:
-        result.to_html(report, warnings=voice.warnings)
-        voice.note(f"Wrote {report}")
+        result.to_html(report, warnings=terminal.warnings)
+        terminal.note(f"Wrote {report}")
     return {
         "models": [asdict(score) for score in result.scores],
         "differences": [asdict(difference) for difference in result.differences],
@@ -164,7 +166,7 @@ def compare(
     "demur backtest plant.csv --target nox --order time --tolerance 9 --delay 168",
 )
 def backtest(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     request: SimpleNamespace,
     types: SimpleNamespace,
@@ -201,15 +203,15 @@ def backtest(
     if output:
         check_suffix(output)
     data = inputs.read_training(
-        voice, file, layout, {"target": target, "order": order} | inputs.typing_of(types)
+        terminal, file, layout, {"target": target, "order": order} | inputs.typing_of(types)
     )
     promises.leave_promise_to_announce()
-    with voice.working("Replaying"):
+    with terminal.working("Replaying"):
         result = demur.backtest(model, data, start=start, step=step, delay=delay, labelled=labelled)
     table = result.table
     if output:
         write_table(output, [(pa.table(table), {})])
-        voice.note(f"Wrote {output}")
+        terminal.note(f"Wrote {output}")
     periods = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
     cells = [
         (
@@ -221,31 +223,31 @@ def backtest(
         )
         for label, period in zip(result.labels, periods, strict=True)
     ]
-    voice.say(f"\n{result.model.promise_}\n", "bold")
-    voice.say(
+    terminal.say(f"\n{result.model.promise_}\n", "bold")
+    terminal.say(
         grid((f"from {result.order or 'row'}", "answered", "right", "misses to spare", ""), cells, "<>>><")
     )
     if verdicts := verdict_table(result.outcome):
-        voice.say("\n" + verdict.verdicts_grid(verdicts))
-    voice.say(f"\n{result}", "bold")
+        terminal.say("\n" + verdict.verdicts_grid(verdicts))
+    terminal.say(f"\n{result}", "bold")
     command = _with_adaptive(file.name, target, order, model) if result.cause and not result.adaptive else ""
     if command:
-        voice.say(
+        terminal.say(
             "Try a model that learns from each true value, adding your other flags:\n"
             f"  {_with_adaptive(str(file), target, order, model)}"
         )
     for warning in result.outcome.warnings:
-        voice.warn(warning)
+        terminal.warn(warning)
     if report:
-        result.to_html(report, warnings=voice.warnings, command=command)
-        voice.note(f"Wrote {report}")
+        result.to_html(report, warnings=terminal.warnings, command=command)
+        terminal.note(f"Wrote {report}")
     return {
         "answered": result.answered,
         "within": result.within,
         "rows": len(result.y),
         "verdict": result.verdict,
         "headline": str(result.judgement),
-        "status": Status.of(result.verdict),
+        "status": ExitCode.of(result.verdict),
         "promise": terms(result.model.promise_),
         "claims": [asdict(check) for check in result.claims],
         "ledger": ledger_terms(result.ledger),

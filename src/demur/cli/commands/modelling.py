@@ -5,13 +5,13 @@ import warnings
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 from typer import Option
 
 import demur
-from demur.cli.console import Summary, Voice, abruptly, count
+from demur.cli.console import Summary, Terminal, abruptly, count
 from demur.cli.options import (
     By,
     Copies,
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 @command("demur demo", "demur demo -o tour")
 def demo(
-    voice: Voice,
+    terminal: Terminal,
     output: Annotated[
         Path, Option("--output", "-o", help="The folder to write to.", metavar="FOLDER")
     ] = Path("demur-demo"),
@@ -46,7 +46,7 @@ def demo(
     """Do the whole job on real data, and check the promise on unseen rows."""
     from demur.cli.demo import tour
 
-    return tour(voice, output)
+    return tour(terminal, output)
 
 
 @command(
@@ -57,7 +57,7 @@ def demo(
     "demur fit plant.csv --target nox --adaptive --order time -o m.demur",
 )
 def fit(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     request: SimpleNamespace,
     types: SimpleNamespace,
@@ -131,14 +131,14 @@ def fit(
         raise ValueError("--calibration needs rows that the model is not fitted to. Give another file.")
     if train_only and train_only.resolve() == file.resolve():
         raise ValueError("--train-only takes more rows, in a file of their own. Give another file.")
-    data = inputs.read_training(voice, file, layout, columns)
+    data = inputs.read_training(terminal, file, layout, columns)
     sample, by = data.draw(), by and find_column(data.names, by)
     fresh = (
-        inputs.read_labelled(voice, sample.schema, sample.origin, sample.names, calibration, layout)
+        inputs.read_labelled(terminal, sample.schema, sample.origin, sample.names, calibration, layout)
         if calibration
         else None
     )
-    pool = inputs.read_pool(voice, sample.schema, sample.origin, like, layout)
+    pool = inputs.read_pool(terminal, sample.schema, sample.origin, like, layout)
     if fresh:
         sample.schema.encode(fresh.features)  # to find the file's faults before the long work
         if sample.whole and not order:
@@ -146,38 +146,38 @@ def fit(
     rows_read = count(sample.total) if sample.whole else f"about {count(sample.total)}"
     step = f"Fitting {type(model.estimator).__name__} to {rows_read}"
     # A stream's temporary copy has to be cleared up, so only then does Ctrl-C wait its turn.
-    with voice.working(step), nullcontext() if data.file.spool else abruptly(), warnings.catch_warnings():
+    with terminal.working(step), nullcontext() if data.file.spool else abruptly(), warnings.catch_warnings():
         promises.leave_promise_to_announce()
         model.fit(data, **denied, **{} if fresh or pool is None else {"like": pool})
     if fresh:
-        promises.recalibrate(voice, model, fresh, pool, denied)
+        promises.recalibrate(terminal, model, fresh, pool, denied)
     demur.save(model, output)
-    voice.note(f"Wrote {output}")
+    terminal.note(f"Wrote {output}")
     if report:
-        verdict.report_calibration(voice, model, output, data, fresh, by, layout, report)
+        verdict.report_calibration(terminal, model, output, data, fresh, by, layout, report)
     counts = {"rows": sample.total, "dropped": data.total - sample.total}
     summary = {"model": str(output), **counts, "report": report and str(report)} | promises.announce(
-        voice, model, output
+        terminal, model, output
     )
     adaptive = not isinstance(model, Certified)
     if adaptive or any(policy.promise.stretches for policy in model.state_.policies):
         job = shlex.join([str(file), "--target", sample.target.name, *(["--order", order] if order else [])])
-        voice.note(
+        terminal.note(
             "\nTo see how it would have fared over time: "
             f"demur backtest {job}{' --adaptive' if adaptive else ''}"
         )
         if not adaptive:
-            voice.note(
+            terminal.note(
                 "For a promise that holds through drift: "
                 f"demur fit {job} --adaptive -o {shlex.quote(str(output))}"
             )
-        voice.note("Add the flags that you gave here for the model and the promise.")
+        terminal.note("Add the flags that you gave here for the model and the promise.")
     return summary
 
 
 @command("demur calibrate model.demur labelled.csv -o new.demur")
 def calibrate(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     file: Labelled,
@@ -201,11 +201,11 @@ def calibrate(
         model.set_params(copies=copies)
     known = model.schema_, model.state_.origin
     rows = inputs.read_labelled(
-        voice, *known, model.state_.names, file, layout, target, False if no_group else group
+        terminal, *known, model.state_.names, file, layout, target, False if no_group else group
     )
     denied = _turned_off(groups=no_group, like=no_like, order=shuffled)
-    promises.recalibrate(voice, model, rows, inputs.read_pool(voice, *known, like, layout), denied)
-    return promises.save_and_announce(voice, model, output)
+    promises.recalibrate(terminal, model, rows, inputs.read_pool(terminal, *known, like, layout), denied)
+    return promises.save_and_announce(terminal, model, output)
 
 
 @command(
@@ -213,7 +213,7 @@ def calibrate(
     "demur retarget model.demur --tolerance 7.5 -o new.demur",
 )
 def retarget(
-    voice: Voice,
+    terminal: Terminal,
     aim: SimpleNamespace,
     saved: ModelFile,
     output: NewModel,
@@ -243,11 +243,11 @@ def retarget(
         )
     promises.leave_promise_to_announce()
     model.retarget(tolerance=tolerance, coverage=aim.coverage, reliability=reliability)
-    return promises.save_and_announce(voice, model, output)
+    return promises.save_and_announce(terminal, model, output)
 
 
 @command("demur show model.demur", "demur show model.demur --json")
-def show(voice: Voice, saved: ModelFile) -> Summary:
+def show(terminal: Terminal, saved: ModelFile) -> Summary:
     """Describe a model: its columns, its promise and the others on offer."""
     from demur.cli import inputs, promises
     from demur.estimators.declining import Declining
@@ -257,22 +257,22 @@ def show(voice: Voice, saved: ModelFile) -> Summary:
 
     model = demur.load(path := saved.path, trust=saved.trust)
     origin = origin_of(model)
-    voice.say(describe(model))
+    terminal.say(describe(model))
     if origin and origin.target_names and origin.rows:
-        voice.say(f"Predicts {listing(origin.target_names)}, from {count(origin.rows)}.")
+        terminal.say(f"Predicts {listing(origin.target_names)}, from {count(origin.rows)}.")
         for note in origin.notes:
-            voice.say(f"  {note}")
+            terminal.say(f"  {note}")
     if isinstance(model, Declining):
-        voice.say("\n" + inputs.columns_table(model.schema_, origin))
+        terminal.say("\n" + inputs.columns_table(model.schema_, origin))
     summary = (
-        promises.announce(voice, model, path) if isinstance(model, Promising) else promises.contents(model)
+        promises.announce(terminal, model, path) if isinstance(model, Promising) else promises.contents(model)
     )
     return {"model": str(path), "rows": (origin and origin.rows) or None} | summary
 
 
 @command("demur export model.demur -o model.onnx")
 def export(
-    voice: Voice,
+    terminal: Terminal,
     saved: ModelFile,
     output: Annotated[Path, Option("--output", "-o", help="The .onnx file to write.", metavar="FILE")],
 ) -> Summary:
@@ -280,10 +280,10 @@ def export(
     from demur.cli import inputs
 
     inputs.check_outputs([output], [saved.path], rows=True)
-    with voice.working("Exporting"):
-        agreement = demur.export(inputs.load_model(saved), output)
-    voice.say(f"Wrote {output}. In ONNX Runtime it decided {agreement:.2%} of the trial rows alike.")
-    voice.note("The file holds training rows. Share it only as you would share the table.")
+    with terminal.working("Exporting"):
+        agreement = demur.export(cast(Any, inputs.load_model(saved)), output)
+    terminal.say(f"Wrote {output}. In ONNX Runtime it decided {agreement:.2%} of the trial rows alike.")
+    terminal.note("The file holds training rows. Share it only as you would share the table.")
     return {"output": str(output), "agreement": agreement}
 
 

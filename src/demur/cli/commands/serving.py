@@ -16,8 +16,8 @@ import typer
 from typer import Argument, Option
 
 import demur
-from demur.cli.console import Summary, Voice, count
-from demur.cli.options import KeepDialect, ModelFile, Report, Rows, Status, Target, share_of, table
+from demur.cli.console import Summary, Terminal, count
+from demur.cli.options import ExitCode, KeepDialect, ModelFile, Report, Rows, Target, share_of, table
 from demur.cli.registry import command
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def _levels(text: str | None) -> list[float]:
     "demur predict model.demur new.csv --store record.db --key sample -o answers.csv",
 )
 def predict(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     file: Annotated[Path, table("New rows")],
@@ -106,10 +106,10 @@ def predict(
     inputs.check_rows_output(output, [saved.path, file, *(watching.files if watching else [])])
     model = inputs.load_promising(saved) if watching or levels else inputs.load_model(saved)
     source = inputs.open_for(model.schema_, origin_of(model), file, layout)
-    dialect = inputs.dialect_for(voice, model, source, layout, output, keep_dialect)
+    dialect = inputs.dialect_for(terminal, model, source, layout, output, keep_dialect)
     width, tally = (
         len(source.names) + len(model.schema_.names),
-        batches.Tally(model, voice.as_json and not output),
+        batches.Tally(model, terminal.as_json and not output),
     )
     key = batches.key_in(source.names, model.schema_, watching)
 
@@ -127,20 +127,20 @@ def predict(
             yield frame, decisions.columns_of(batches.RESULTS) | spread | extra
 
     with watching.monitor(model) if watching else nullcontext() as monitor:
-        with voice.working("Deciding", live=bool(output) or voice.as_json) as progress:
-            inputs.write_rows(voice, output, decided(monitor), dialect)
+        with terminal.working("Deciding", live=bool(output) or terminal.as_json) as progress:
+            inputs.write_rows(terminal, output, decided(monitor), dialect)
         standing = monitor and monitor.status(brief=True)
-    inputs.tell_notes(voice, file, source.notes)
-    summary = {"output": output and str(output)} | tally.tell(voice)
+    inputs.tell_notes(terminal, file, source.notes)
+    summary = {"output": output and str(output)} | tally.tell(terminal)
     if output:
-        voice.note(f"Wrote {output}")
+        terminal.note(f"Wrote {output}")
     if standing:
         summary |= {"verdict": standing.verdict, "paused": standing.paused}
         if standing.paused or standing.verdict == "broken":
-            voice.warn(f"{standing.headline}. `demur status` says why, and what to do.")
+            terminal.warn(f"{standing.headline}. `demur status` says why, and what to do.")
     if isinstance(model, Promising):
-        voice.note(str(promise := (monitor.model if monitor else model).promise_))
-        drifted = not (standing and standing.paused) and tally.tell_drift(voice)
+        terminal.note(str(promise := (monitor.model if monitor else model).promise_))
+        drifted = not (standing and standing.paused) and tally.tell_drift(terminal)
         summary |= {"promise": terms(promise), "drift": drifted}
     return summary
 
@@ -150,7 +150,7 @@ def predict(
     "DEMUR_TOKEN=... demur serve model.demur --host 0.0.0.0 --store record.db --key sample",
 )
 def serve(
-    voice: Voice,
+    terminal: Terminal,
     saved: ModelFile,
     host: Annotated[str, Option(help="The address to listen on.", metavar="ADDRESS")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port; 0 takes a free one.", metavar="N", min=0, max=65535)] = 8000,
@@ -186,12 +186,14 @@ def serve(
         address, port = listener.getsockname()[:2]
         loopback = ipaddress.ip_address(address).is_loopback
         if not token and not loopback:
-            voice.warn(f"Anyone who can reach {address} can use this model. Set {TOKEN} to require a token.")
+            terminal.warn(
+                f"Anyone who can reach {address} can use this model. Set {TOKEN} to require a token."
+            )
         hosts = {name.lower() for name in (*(allow_host or ()), host)} if loopback or allow_host else None
-        settings = Settings(token, max_bytes, Log(log) if log else None, key, hosts)
+        settings = Settings(token, max_bytes, Log(log, key or "key") if log else None, key, hosts)
         app = app_for(served, settings)
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        voice.note(f"Serving {saved.path} at {url}, with its pages at {url}/{'' if watching else 'docs'}")
+        terminal.note(f"Serving {saved.path} at {url}, with its pages at {url}/{'' if watching else 'docs'}")
         # The answer to a request names the keys that were left out.
         warnings.filterwarnings("ignore", "Left out", DemurWarning)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_GRACE)
@@ -214,7 +216,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 @command("demur label model.demur measured.csv --store record.db --key sample")
 def label(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     truth: Annotated[Path, Argument(help="A table of keys and true values.", metavar="TRUTH")],
@@ -230,20 +232,20 @@ def label(
 
     model, source = inputs.load_promising(saved), open_table(truth, layout)
     frame = inputs.as_spelled(source.whole(), layout)
-    inputs.tell_notes(voice, truth, source.notes)
+    inputs.tell_notes(terminal, truth, source.notes)
     keys, values = true_values(model.state_.origin, frame, key, target)
     with Watching(store).existing(model) as monitor:
-        with voice.working(f"Recording {count(len(keys), 'label')}"):
+        with terminal.working(f"Recording {count(len(keys), 'label')}"):
             receipt = monitor.label(keys, values)
         standing = monitor.status(brief=True)
-        voice.say(
+        terminal.say(
             f"Recorded {count(receipt.new, 'new label')} and {count(receipt.corrected, 'correction')}. "
             f"{receipt.repeated:,} had been counted already."
         )
-        voice.say(f"{standing.headline}. {standing.finding}", "bold")
+        terminal.say(f"{standing.headline}. {standing.finding}", "bold")
         summary = asdict(receipt) | {"unmatched": len(receipt.unmatched)}
         if standing.paused:
-            summary |= statuses.tell_advice(voice, standing, saved, monitor)
+            summary |= statuses.tell_advice(terminal, standing, saved, monitor)
     return summary | {name: getattr(standing, name) for name in ("verdict", "paused", "answers", "misses")}
 
 
@@ -252,7 +254,7 @@ def label(
     "demur status model.demur --store record.db --labelled recent.parquet --since-change",
 )
 def status(
-    voice: Voice,
+    terminal: Terminal,
     saved: ModelFile,
     store: Store,
     report: Report = None,
@@ -286,33 +288,33 @@ def status(
         inputs.check_rows_output(path, read)
     with watching.existing(inputs.load_promising(saved)) as monitor:
         standing = monitor.status()
-        statuses.tell_status(voice, standing)
-        summary = asdict(standing) | statuses.tell_advice(voice, standing, saved, monitor)
+        statuses.tell_status(terminal, standing)
+        summary = asdict(standing) | statuses.tell_advice(terminal, standing, saved, monitor)
         if standing.adaptive:
             model: Any = monitor.model
             summary |= ledgers(model)
             for label, ledger in {"": model.ledger_, **model.ledgers_}.items():
-                voice.say(f"{label}: {ledger}" if label else f"\n{ledger}")
-            voice.say(model.state_.follower.outlook)
+                terminal.say(f"{label}: {ledger}" if label else f"\n{ledger}")
+            terminal.say(model.state_.follower.outlook)
         if report:
             from demur.deploy.status_page import status_page
 
             with atomic(report) as scratch:
                 scratch.write_bytes(status_page(standing, str(saved.path), monitor.store))
-            voice.note(f"Wrote {report}")
+            terminal.note(f"Wrote {report}")
         if to_measure:
-            statuses.write_stored(voice, to_measure, monitor.to_measure())
+            statuses.write_stored(terminal, to_measure, monitor.to_measure())
         if labelled:
-            statuses.write_stored(voice, labelled, monitor.labelled(since_change=since_change))
+            statuses.write_stored(terminal, labelled, monitor.labelled(since_change=since_change))
     if to_measure or labelled:
         return summary
     stopped = standing.paused or standing.paused_parts
-    return summary | {"status": Status.BROKEN if stopped else Status.of(standing.verdict)}
+    return summary | {"status": ExitCode.BROKEN if stopped else ExitCode.of(standing.verdict)}
 
 
 @command("demur update model.demur answers.csv measured.csv --key sample")
 def update(
-    voice: Voice,
+    terminal: Terminal,
     layout: "Layout",
     saved: ModelFile,
     answers: Annotated[
@@ -337,26 +339,26 @@ def update(
     with locked(output):
         if not isinstance(model := inputs.load_model(saved), demur.AdaptiveRegressor):
             raise ValueError(f"{saved.path} is not adaptive. Fit with --adaptive, or use `demur calibrate`.")
-        joined = inputs.read_joined(voice, model, answers, truth, key, layout, target)
+        joined = inputs.read_joined(terminal, model, answers, truth, key, layout, target)
         if joined.decisions is None or joined.decisions.learned is None:
             raise ValueError(
                 f"{answers} has no 'prediction', 'accepted' and 'learned'. "
                 "Give the file that `demur predict` wrote with this model."
             )
         before, first = model.ledger_.rows, np.argsort(joined.decisions.learned, kind="stable")
-        with voice.working(f"Learning from {count(len(first))}"):
+        with terminal.working(f"Learning from {count(len(first))}"):
             model.update(
                 joined.X.take(first), joined.y[first], joined.decisions[first], keys=joined.keys[first]
             )
         if (new := model.ledger_.rows - before) or output != saved.path:
             demur.save(model, output)
-            voice.note(f"Wrote {output}")
+            terminal.note(f"Wrote {output}")
     learned, again = f"Learned from {count(new, 'new row')}.", len(first) - new
-    voice.say(f"{learned} {again:,} had been counted already." if again else learned)
-    voice.say(str(model.ledger_), "bold")
+    terminal.say(f"{learned} {again:,} had been counted already." if again else learned)
+    terminal.say(str(model.ledger_), "bold")
     for part, ledger in model.ledgers_.items():
-        voice.say(f"{part}: {ledger}")
+        terminal.say(f"{part}: {ledger}")
     paused = (follower := model.state_.follower).paused
-    (voice.warn if paused or follower.paused_parts else voice.say)(follower.outlook)
+    (terminal.warn if paused or follower.paused_parts else terminal.say)(follower.outlook)
     counts = {"learned": new, "repeated": again, "unmatched": joined.unmatched, "paused": paused}
     return {"model": str(output), **counts, "promise": terms(model.promise_), **ledgers(model)}

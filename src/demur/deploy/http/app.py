@@ -22,7 +22,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from demur import __version__
 from demur._utils.files import strict
 from demur.deploy.http.metrics import Metrics
-from demur.deploy.http.requests import BAD_ROWS, Desk, body_of, keys_in, labels_in, rows_in
+from demur.deploy.http.requests import BAD_ROWS, Batcher, body_of, keys_in, labels_in, rows_in
 from demur.deploy.http.served import Loaded, Served
 from demur.deploy.monitor import Monitor, key_column
 from demur.deploy.status import ledgers
@@ -120,7 +120,7 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
     # The first only tells OpenAPI's pages of the token.
     guarded = [Depends(HTTPBearer(auto_error=False)), Depends(authorised)] if settings.token else []
     metrics = Metrics()
-    desk = Desk(served, settings.log, settings.key or "key")
+    batcher = Batcher(served, settings.log)
 
     @app.post("/decide", dependencies=guarded, openapi_extra=_TAKES_OBJECTS)
     async def decide(request: Request) -> Response:
@@ -137,7 +137,7 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
             key = key_column(loaded.saved.schema_, settings.key)
             keys = keys_in(given, rows, key, bool(settings.key)) if loaded.monitor else []
             try:
-                answer = await desk.decide(rows, keys)
+                answer = await batcher.decide(rows, keys)
             except BAD_ROWS as error:
                 raise HTTPException(422, encodable(str(error))) from None
             metrics.count(answer["decisions"])

@@ -36,10 +36,10 @@ class Metrics:
             self._decisions.labels(kind or "answered").inc(number)
 
     def text(self, stale: bool, status: Status | None) -> bytes:
-        return generate_latest(self._registry) + generate_latest(_Standing(stale, status))
+        return generate_latest(self._registry) + generate_latest(_Gauges(stale, status))
 
 
-class _Standing(Collector):
+class _Gauges(Collector):
     def __init__(self, stale: bool, status: Status | None) -> None:
         self._stale, self._status = stale, status
 

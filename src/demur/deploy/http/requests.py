@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Hashable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from fastapi import HTTPException, Request
@@ -17,6 +17,7 @@ from demur._utils import Array, Foreign
 from demur.deploy.http.served import Served
 from demur.deploy.store.codec import Row, encodable, new_key
 from demur.deploy.store.log import Log
+from demur.estimators.record import Record
 from demur.tables.columns.names import fold
 from demur.tables.frames import Records
 
@@ -131,17 +132,17 @@ class _Asked:
         return frozenset(self.rows.labels), frozenset(worded)
 
 
-class Desk:
+class Batcher:
     """One thread decides, and the requests that come meanwhile are its next batch.
 
     Clients that were just answered tend to ask again at once. So it waits for as many requests as it last
     had in hand, but no longer than the last batch took. A lone client never waits.
     """
 
-    def __init__(self, served: Served, log: Log | None, key: str) -> None:
-        self._served, self._log, self._key = served, log, key
+    def __init__(self, served: Served, log: Log | None) -> None:
+        self._served, self._log = served, log
         self._waiting = queue.SimpleQueue[_Asked]()
-        threading.Thread(target=self._work, name="demur-desk", daemon=True).start()
+        threading.Thread(target=self._work, name="demur-batcher", daemon=True).start()
 
     async def decide(self, rows: Records, keys: list[Foreign]) -> Row:
         """The body of the answer, once it has been recorded. A key is None where the row has none."""
@@ -197,13 +198,12 @@ class Desk:
             raise ValueError("The model needs a column that it cannot find. /schema lists them.")
         if not loaded.monitor:
             decisions = loaded.model.decide(rows)
-            with self._log.adding(rows, decisions, loaded.id) if self._log else nullcontext():
+            with self._log.adding(Record(rows, None, decisions), loaded.id) if self._log else nullcontext():
                 return {"decisions": decisions.to_records()}
         keys = [new_key() if key is None else key for key in keys]
         # The log's block ends last, so that its lines are taken back if the store fails to commit.
         with ExitStack() as logged, loaded.monitor.recording(rows, keys) as recorded:
             if self._log:
-                named = [{self._key: key, **row} for key, row in zip(keys, rows, strict=True)]
-                logged.enter_context(self._log.adding(named, recorded.decisions, loaded.id))
+                logged.enter_context(self._log.adding(replace(recorded, keys=keys), loaded.id))
             records, measure = recorded.decisions.to_records(), recorded.measure.tolist()
             return {"decisions": records, "keys": recorded.keys, "measure": measure}

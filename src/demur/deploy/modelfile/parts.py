@@ -11,7 +11,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Part:
+class PartFormat:
     """The `address` of a class, each field's type and meaning, and the attributes with other names.
 
     An estimator may name the base class that `decides` for it, which needs no scikit-learn.
@@ -32,18 +32,18 @@ def class_at(address: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def _read_format() -> dict[str, Part]:
+def _read_format() -> dict[str, PartFormat]:
     tables: dict[str, dict] = {}
     for file in files(__package__).joinpath("format").iterdir():
         tables |= tomllib.loads(file.read_text("utf-8"))
 
-    def part(name: str) -> Part:
+    def part(name: str) -> PartFormat:
         table = dict(tables[name])
         address, renamed = table.pop("class", ""), table.pop("attribute", {})
         decides = table.pop("decides", "")
         for base in map(part, reversed(table.pop("extends", "").split())):
             table, renamed = base.fields | table, base.renamed | renamed
-        return Part(f"demur.{address}", table, renamed, decides and f"demur.{decides}")
+        return PartFormat(f"demur.{address}", table, renamed, decides and f"demur.{decides}")
 
     return {name: part(name) for name in sorted(tables) if "class" in tables[name]}
 
@@ -57,7 +57,7 @@ def register(**kinds: type) -> None:
     for name, kind in kinds.items():
         address = f"{kind.__module__}.{kind.__name__}"
         if is_dataclass(kind):
-            PARTS[name] = Part(address, {held.name: "value" for held in fields(kind)})
+            PARTS[name] = PartFormat(address, {held.name: "value" for held in fields(kind)})
         else:
             PARTS[name] = replace(PARTS["selective"], address=address, decides="")
 

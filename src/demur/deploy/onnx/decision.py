@@ -13,7 +13,7 @@ from demur.deploy.onnx import regressors
 from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, stacked, where
 from demur.deploy.onnx.inputs import Inputs
 from demur.estimators.arguments import Range
-from demur.estimators.fitted import Fitted, Head
+from demur.estimators.fitted import FixedState, TargetState
 from demur.estimators.model import Model, with_distribution
 from demur.estimators.scores.forecaster import NEAREST, PULL, STEPS, Goal, Neighbours, leaf_order
 from demur.estimators.scores.scorer import ErrorScale, Gate, rank_marks, trend_terms
@@ -125,7 +125,7 @@ _TYPES = {"accepted": bool, "familiar": bool, "verdict": object, "reason": np.in
 _YIELDING = ("reason", "probability", "promise", "metadata")
 
 
-def graph_of(state: Fitted, texts: dict[str, str]) -> Graph:
+def graph_of(state: FixedState, texts: dict[str, str]) -> Graph:
     """`texts` are outputs that never change."""
     graph, heads = Graph(), state.heads
     inputs = Inputs(graph, heads[0].model.schema)
@@ -210,7 +210,7 @@ def _error_scale(scale: ErrorScale, X: Value, signals: dict[str, Operand]) -> Op
     return scale._combine(level, regressors.trees(scale.forest, stacked([X, ranks])))  # noqa: SLF001
 
 
-def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> dict[str, Operand]:
+def _decide(head: TargetState, rows: Assessment, unreadable: Value, inputs: Inputs) -> dict[str, Operand]:
     """As `Policy.rule` and then `Decisions.of`."""
     policy, model, kinds = head.policy, head.model, _kinds_of_row(head)
     policies: Operand = [_followed(policy, *kind) for kind in kinds]
@@ -268,7 +268,7 @@ def _decide(head: Head, rows: Assessment, unreadable: Value, inputs: Inputs) -> 
     }
 
 
-def _kinds_of_row(head: Head) -> list[tuple[int, int]]:
+def _kinds_of_row(head: TargetState) -> list[tuple[int, int]]:
     """Each segment, from one that is new, with each novelty."""
     segments = range(UNSEEN, len(head.policy.policy_of)) if isinstance(head.policy, PerSegment) else [0]
     return list(product(segments, range(2 ** len(head.model.links))))

@@ -2,18 +2,16 @@
 
 import hashlib
 import json
-import math
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from demur._utils import Array, Foreign
 from demur._utils.options import option
-from demur.estimators.decisions import Decisions
-from demur.estimators.fitted import Fitted
+from demur.estimators.fitted import FixedState
 from demur.estimators.state import State
 from demur.tables.batch import one_each
 from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
@@ -23,13 +21,11 @@ from demur.tables.columns.roles import as_key
 from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.vectors import as_pairs
-from demur.tables.encoded import Reason
 from demur.tables.frames import Records
 
 Row = dict[str, Foreign]
 _LONGEST_KEY = 200
 _WHOLE = 2**53  # up to here a float holds every whole number
-_ABSENT = {"lower": -math.inf, "upper": math.inf, "uncertainty": math.inf}
 as_json = json.JSONEncoder(default=as_text, separators=(",", ":")).encode
 
 
@@ -83,8 +79,8 @@ def rows_of(schema: Schema, X: Foreign) -> list[Row]:
             columns[column.name] = _as_given(column.repeated(table.rows))
     taken = {table.names[place] for place in model_columns} | set(columns)
     others: list[Row] = [{} for _ in range(table.rows)]
-    if isinstance(X, Records):
-        others = [{str(name): cell for name, cell in row.items() if str(name) not in taken} for row in X]
+    if isinstance(given := table.given, Records):
+        others = [{str(name): cell for name, cell in row.items() if str(name) not in taken} for row in given]
     else:
         columns |= {
             name: _as_given(table.cells(i)) for i, name in enumerate(table.names) if name not in taken
@@ -171,7 +167,7 @@ def differing(state: State, old: Sequence[Row], new: Sequence[Row]) -> Array:
 
 def units_of(state: State, rows: Sequence[Row]) -> list[int | None]:
     """A hash of each row's group, its cluster or itself, if the promise counts that once."""
-    if not isinstance(state, Fitted):
+    if not isinstance(state, FixedState):
         return [None] * len(rows)
     if state.origin.group:
         labels = (label(as_text(cell)) for cell in table_of(rows, [state.origin.group])[0].to_pylist())
@@ -183,24 +179,3 @@ def units_of(state: State, rows: Sequence[Row]) -> list[int | None]:
         hashes = head.relations.unit_hashes(schema, table)
         hashes = np.where(hashes == 0, schema.row_hashes(table), hashes) if equal else hashes
     return [unit or None for unit in (hashes >> np.uint64(1)).tolist()]
-
-
-def decisions_from(records: Sequence[Mapping[str, Foreign]], targets: tuple[Foreign, ...]) -> Decisions:
-    """The inverse of `Decisions.to_records`."""
-    columns = {}
-    for name in records[0]:
-        cells = [record.get(name) for record in records]
-        if targets:
-            cells = [cell[str(target)] if cell else None for cell in cells for target in targets]
-        if name in ("reason", "verdict"):
-            texts = {text: _reason(text) if name == "reason" else text for text in set(cells)}
-            column = np.fromiter(map(texts.get, cells), object, len(cells))
-        else:
-            column = np.array([_ABSENT.get(name, math.nan) if cell is None else cell for cell in cells])
-        columns[name] = column.reshape(len(records), len(targets)) if targets else column
-    return Decisions.of_columns(columns, targets)
-
-
-def _reason(text: Foreign) -> str:
-    kind, _, detail = text.partition(": ")
-    return Reason(kind, detail) if text else ""

@@ -31,7 +31,7 @@ _WATCHED = ("target", "prediction", "segment", "missed", "decided", "labelled")
 
 
 @dataclass(frozen=True)
-class Standing:
+class WatchState:
     """A model's entry in the store. It is behind if it has not `judged` up to the `last_label`."""
 
     since: float
@@ -45,10 +45,10 @@ class Standing:
         return sorted((w for w in self.watches if w.alarm is not None), key=lambda watch: watch.alarm or 0)
 
 
-def standing_of(connection: sa.Connection, model: str) -> Standing:
+def watch_state(connection: sa.Connection, model: str) -> WatchState:
     since, judged, corrections, watches, last = list(connection.execute(_STANDING, {"model": model}).one())
     parts = (Watch(**part | {"wealth": tuple(part["wealth"])}) for part in json.loads(watches))
-    return Standing(since, judged, corrections, tuple(parts), last)
+    return WatchState(since, judged, corrections, tuple(parts), last)
 
 
 def enrol(connection: sa.Connection, model: str, state: State, now: float) -> None:
@@ -62,9 +62,9 @@ def answers_per_row(state: State) -> int:
     return 1 if state.together else len(state.policies)
 
 
-def caught_up(connection: sa.Connection, model: str, state: State) -> Standing:
+def caught_up(connection: sa.Connection, model: str, state: State) -> WatchState:
     """Judge the labels that the model has not yet seen. The connection must be writing."""
-    if (standing := standing_of(connection, model)).judged == standing.last_label:
+    if (standing := watch_state(connection, model)).judged == standing.last_label:
         return standing
     touched = sa.select(labels.c.key).where(labels.c.id > standing.judged)
     query = sa.select(*decisions.c["id", "key", "time", "said", "segments", "unit", "drawn", "after_label"])

@@ -14,9 +14,9 @@ import sqlalchemy as sa
 
 from demur._utils import Foreign
 from demur.deploy.modelfile import load, save
-from demur.deploy.store.codec import columns_for, decisions_from, table_of
+from demur.deploy.store.codec import columns_for, table_of
 from demur.deploy.store.database import Database, decisions, lessons, outcomes
-from demur.deploy.store.judging import standing_of
+from demur.deploy.store.judging import watch_state
 from demur.deploy.store.records import known_for
 from demur.estimators.fitted import model_id
 
@@ -33,7 +33,7 @@ def lineage(connection: sa.Connection, model: str) -> tuple[str, int]:
     return (lesson.model, lesson.batch) if lesson else (model, 0)
 
 
-class Pupil:
+class StoreLearner:
     """Teaches a copy of a `model` that has learned up to `batch`, and whose id in the store is `name`."""
 
     def __init__(self, database: Database, name: str, model: Foreign, batch: int) -> None:
@@ -55,7 +55,7 @@ class Pupil:
     def _learn_next(self) -> bool:
         of_model = outcomes.c.model == self._name
         with self._database.reading() as connection:
-            if (corrections := standing_of(connection, self._name).corrections) != self._corrections:
+            if (corrections := watch_state(connection, self._name).corrections) != self._corrections:
                 self._restore(connection)
                 self._corrections = corrections
             following = sa.select(sa.func.min(outcomes.c.batch)).where(
@@ -74,7 +74,7 @@ class Pupil:
             model.update(
                 table_of(cells, columns_for(model.state_, cells)),
                 truth[start : start + _MOST_ROWS],
-                decisions_from([json.loads(row.said) for row in some], ()),
+                [json.loads(row.said) for row in some],
                 keys=[f"s{self._database.salt}-{row.id}" for row in some],
             )
         self.model, self._batch = model, batch
@@ -107,7 +107,7 @@ class Pupil:
         with self._database.writing() as connection:
             if not connection.execute(sa.select(lessons.c.batch).where(*this)).first():
                 connection.execute(lessons.insert(), lesson)
-            if file and standing_of(connection, self._name).corrections == self._corrections:
+            if file and watch_state(connection, self._name).corrections == self._corrections:
                 connection.execute(lessons.update().where(*this).values(file=file, batch=self._batch))
                 kept = sa.select(lessons.c.id).where(self._filed).order_by(lessons.c.batch.desc())
                 older = lessons.c.id.not_in(kept.limit(_FILES_KEPT))

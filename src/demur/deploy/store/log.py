@@ -10,7 +10,8 @@ from pathlib import Path
 
 from demur._utils.files import locked, strict
 from demur.deploy.store.database import StoreError
-from demur.estimators.decisions import DECIDED_BY, Decisions
+from demur.estimators.decisions import Decisions
+from demur.estimators.record import DECIDED_BY, Record
 from demur.tables.columns.names import fold
 from demur.tables.files.write import KEPT_ASIDE
 
@@ -18,16 +19,15 @@ from demur.tables.files.write import KEPT_ASIDE
 class Log:
     """Each line has a row's own cells, then what was said of it, as `demur predict` writes them."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, key: str) -> None:
+        self.path, self._key = path, key
         self._opened().close()
 
     @contextmanager
-    def adding(
-        self, rows: Sequence[Mapping[str, object]], decisions: Decisions, model: str | None
-    ) -> Iterator[None]:
+    def adding(self, record: Record, model: str | None) -> Iterator[None]:
         """The lines are on disk when the block starts, and are taken back if it fails."""
-        lines = memoryview(_lines(rows, decisions, model))
+        keyed = ({self._key: key, **row} for key, row in zip(record.keys or (), record.X, strict=True))
+        lines = memoryview(_lines(record.X if record.keys is None else list(keyed), record.decisions, model))
         try:
             # It is opened each time, so that it can be rotated.
             with self._turn(), self._opened() as file:

@@ -15,10 +15,10 @@ import sqlalchemy as sa
 from demur._utils import Array, Foreign
 from demur.deploy.store.codec import Row, as_json, columns_for, differing, encodable, table_of
 from demur.deploy.store.database import VALUES, Changes, among, decisions, labels, last_id
+from demur.estimators.record import labels_for
 from demur.estimators.state import State
 from demur.tables.columns.cells import as_text
-from demur.tables.columns.names import fold, listing
-from demur.tables.columns.roles import once_each
+from demur.tables.columns.names import fold
 from demur.tables.truth import Truth
 
 # Entering decisions. A key names one row for good, and a model answers that row once.
@@ -138,7 +138,7 @@ class Receipt:
 
 
 @dataclass(frozen=True)
-class Known:
+class StoredLabels:
     """For each key and target: the true value, and the id (0 if none), batch and time of its first label."""
 
     truth: Truth
@@ -155,7 +155,7 @@ def _stored_names(state: State) -> list[str]:
     return [encodable(fold(name)) for name in target_names(state)]
 
 
-def known_for(connection: sa.Connection, state: State, keys: Sequence[str]) -> Known:
+def known_for(connection: sa.Connection, state: State, keys: Sequence[str]) -> StoredLabels:
     """The latest labels of keys that are all different."""
     places = {key: i for i, key in enumerate(keys)}
     targets = {name: j for j, name in enumerate(_stored_names(state))}
@@ -167,22 +167,16 @@ def known_for(connection: sa.Connection, state: State, keys: Sequence[str]) -> K
             if not first[cell := (places[key], targets[target])]:
                 first[cell], batch[cell], when[cell] = label[:3]
             value[cell], far[cell] = label[3:]
-    return Known(Truth.between(value, far), first, batch, when)
+    return StoredLabels(Truth.between(value, far), first, batch, when)
 
 
 def enter_labels(connection: sa.Connection, state: State, keys: Sequence[str], truth: Truth) -> Receipt:
     """`truth` has a column for each target, and NaN where it says nothing."""
     given, counts = np.array(keys, dtype=object), np.isfinite(truth.value).sum(axis=1)
-    named, new = once_each(given[counts > 0], truth[counts > 0])
-    decided = {row.key for row in among(connection, _DECIDED, named.tolist())}
-    unmatched = tuple(key for key in named if key not in decided)
-    if unmatched and not decided:
-        raise ValueError(
-            f"No decision in the store has any of these keys: {listing(unmatched, 5)}. "
-            "Give the keys that the rows were decided under."
-        )
-    found = np.array([key in decided for key in named], dtype=bool)
-    named, new, names = named[found], new[found], _stored_names(state)
+    decided = {row.key for row in among(connection, _DECIDED, list(dict.fromkeys(given[counts > 0])))}
+    named = np.array([key for key in dict.fromkeys(keys) if key in decided], dtype=object)
+    found, new, unmatched = labels_for(named, given, truth)
+    named, names = named[found], _stored_names(state)
     old = known_for(connection, state, named.tolist()).truth
     # A spreadsheet drops a number's last digits, which is no correction.
     same = np.isclose([new.value, new.other_end], [old.value, old.other_end], 1e-12, 0).all(axis=0)

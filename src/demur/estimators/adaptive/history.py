@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from demur._utils import Array, Foreign, Index
 from demur.estimators.model import Model
-from demur.tables.batch import Batch, take
+from demur.tables.batch import Batch
 from demur.tables.columns.cells import Cells
 from demur.tables.columns.column import Column
 from demur.tables.columns.dates import as_moment
 from demur.tables.columns.scalars import DateColumn, NumberColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.vectors import as_pairs
-from demur.tables.frames import stacked
+from demur.tables.frames import stacked, take
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,22 +25,22 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Kept:
+class StoredCells:
     """The cells of the `columns` that a model uses: floats for numbers and dates, and else text."""
 
     columns: tuple[Column, ...]
     contents: tuple[Array, ...]
 
     @classmethod
-    def of(cls, schema: Schema, X: Foreign) -> "Kept":
+    def of(cls, schema: Schema, X: Foreign) -> "StoredCells":
         table = schema.table(X)
         used = {schema.columns[i]: table.cells(at) for i, at in schema.positions(table).items()}
         return cls(tuple(used), tuple(map(_content, used, used.values())))
 
-    def __getitem__(self, index: Index) -> "Kept":
+    def __getitem__(self, index: Index) -> "StoredCells":
         return replace(self, contents=tuple(content[index] for content in self.contents))
 
-    def __add__(self, other: "Kept") -> "Kept":
+    def __add__(self, other: "StoredCells") -> "StoredCells":
         return replace(self, contents=tuple(map(_joined, self.columns, self.contents, other.contents)))
 
     def frame(self) -> "pa.Table":
@@ -108,7 +108,7 @@ _MOVED = 1.0  # in median errors
 
 @dataclass(frozen=True)
 class History:
-    """`table` is `Kept` or, for a user's own estimator, of the type that it was given.
+    """`table` is `StoredCells` or, for a user's own estimator, of the type that it was given.
 
     `y` is the `truth` as a model is to learn it. These are the last of `total` rows, and the last `fresh` of
     them have come since the model was fitted. `position` and `key` are as in `Batch`, and the positions
@@ -128,7 +128,7 @@ class History:
         table = (
             take(schema.arranged(batch.table), np.arange(len(batch)))
             if as_given
-            else Kept.of(schema, batch.table)
+            else StoredCells.of(schema, batch.table)
         )
         position = np.arange(len(batch)) if batch.position is None else batch.position
         return cls(table, y := batch.rows.y.copy(), y, len(y), 0, position, _keys(batch))
@@ -140,7 +140,7 @@ class History:
         if rows >= len(self):
             return self
         index = np.arange(len(self) - rows, len(self))
-        table = self.table[index] if isinstance(self.table, Kept) else take(self.table, index)
+        table = self.table[index] if isinstance(self.table, StoredCells) else take(self.table, index)
         each = {name: getattr(self, name)[index] for name in ("y", "truth", "position", "key")}
         return replace(self, table=table, fresh=min(self.fresh, rows), **each)
 
@@ -149,8 +149,8 @@ class History:
             return self
         kept = self.table
         table = (
-            kept + Kept.of(schema, batch.table)
-            if isinstance(kept, Kept)
+            kept + StoredCells.of(schema, batch.table)
+            if isinstance(kept, StoredCells)
             else stacked(kept, schema.arranged(batch.table))
         )
         return History(
@@ -177,14 +177,14 @@ class History:
         if len(known) < _SPAN:
             return replace(self, fresh=0)
         error = recent.y[known] - model.predict(recent[known])
-        level = ndimage.median_filter(error, _SPAN, mode="reflect")
+        level = scipy.ndimage.median_filter(error, _SPAN, mode="reflect")
         if np.abs(level).max() < _MOVED * np.median(np.abs(error - level)):
             return replace(self, fresh=0)
         levels = np.r_[np.zeros(len(self) - len(recent)), np.interp(np.arange(len(recent)), known, level)]
         return replace(self, y=self.y - levels + levels[-1], fresh=0)
 
     def batch(self) -> Batch:
-        table = self.table.frame() if isinstance(self.table, Kept) else self.table
+        table = self.table.frame() if isinstance(self.table, StoredCells) else self.table
         return Batch(table, self.y)
 
 

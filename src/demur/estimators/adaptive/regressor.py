@@ -14,15 +14,16 @@ from demur._utils.progress import report
 from demur.estimators import flow
 from demur.estimators.adaptive.follower import Follower
 from demur.estimators.adaptive.history import History
-from demur.estimators.adaptive.stream import STEP, Counted, Journal, Stream
+from demur.estimators.adaptive.stream import STEP, AdaptiveState, Counted, Journal
 from demur.estimators.adaptive.tracker import FEWEST_KEPT, MOST_KEPT, Tracker
 from demur.estimators.adaptive.window import ROWS, Terms, Window, commonest_segments
 from demur.estimators.arguments import check_gate, plain_names, range_of
 from demur.estimators.certified import source_of
-from demur.estimators.decisions import Decisions, recorded
+from demur.estimators.decisions import Decisions
 from demur.estimators.declining import require_fitted
 from demur.estimators.learners.own import OwnLearner, learner_for
 from demur.estimators.limit import check_limit, check_reliabilities
+from demur.estimators.record import recorded
 from demur.estimators.scores.scorer import Ranking
 from demur.estimators.selective import check_request
 from demur.estimators.state import Promising, decide, labelled_for
@@ -33,9 +34,9 @@ from demur.promises.limit import Limit
 from demur.promises.tolerance import Band, Tolerance
 from demur.regressors.base import TableEstimator
 from demur.solvers.rows import fingerprints, single_precision
-from demur.tables.batch import Batch, count_rows, one_each
+from demur.tables.batch import Batch, one_each
 from demur.tables.columns.roles import as_key
-from demur.tables.frames import as_rows, beside
+from demur.tables.frames import as_rows, beside, count_rows
 from demur.tables.streams import latest_rows
 from demur.tables.units import units_of
 
@@ -43,7 +44,7 @@ _REHEARSED = 1_000
 
 
 @public
-class AdaptiveRegressor(Promising[Stream], TableEstimator):
+class AdaptiveRegressor(Promising[AdaptiveState], TableEstimator):
     """Answer or decline rows in time order, and learn from their true values as those arrive.
 
     On any sequence whatever, its misses among labelled answers never exceed (1 − reliability)·answers, plus
@@ -185,7 +186,9 @@ class AdaptiveRegressor(Promising[Stream], TableEstimator):
             terms = replace(terms, goal=goal.resized(size))
         follower = Follower.start(terms, reliability, fitted(count, tracker), room)
         counted, journal = Counted.none(bool(units.equal)), Journal(complete=True)
-        self.state_ = Stream(follower, counted, learner.template, seed, count, sample.origin, journal=journal)
+        self.state_ = AdaptiveState(
+            follower, counted, learner.template, seed, count, sample.origin, journal=journal
+        )
         if not follower.coverage:
             how = f" with {terms.goal}" if isinstance(terms.goal, Band) else ""
             why = f"none of the latest {len(results):,} rows could be answered{how} at this reliability"

@@ -162,7 +162,7 @@ _MOST_STEPS = 200  # of one update; a larger one takes larger steps
 
 
 @dataclass(frozen=True)
-class Stream:
+class AdaptiveState:
     """A `State`. It refits `template`, whatever the estimator's arguments have since become.
 
     `first` counts the rows of the first fit, and `dry` the latest labelled rows in a row that were declined.
@@ -204,7 +204,7 @@ class Stream:
         prediction, unused = tracker.model.predict(batch := tracker.model.read(X, owner)), np.ones(len(batch))
         return [tracker.adjusted(batch.X, Assessment(prediction, unused, unused, unused)).rows.prediction]
 
-    def after(self, labelled: Batch, said: Decisions) -> "Stream":
+    def after(self, labelled: Batch, said: Decisions) -> "AdaptiveState":
         batch, follower, count = labelled.with_truth(labelled.truth[:, 0]), self.follower, len(labelled)
         answers = np.where(said.accepted, said.prediction, np.nan)
         step, lags = max(STEP, math.ceil(count / _MOST_STEPS)), np.zeros(count)

@@ -9,8 +9,9 @@ import numpy as np
 
 from demur._utils import Array, DemurWarning, Foreign
 from demur.solvers.rows import Rows, Signals, sample_positions
-from demur.tables.batch import Batch, take
+from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
+from demur.tables.frames import take
 from demur.tables.streams import Remainder
 from demur.tables.units import Units
 
@@ -66,7 +67,7 @@ class Predictor(Protocol):
 
 
 @dataclass(frozen=True)
-class Learned:
+class HeldOutFit:
     """A predictor, and the `signals` of the training rows `index`, each as if its unit had been unseen.
 
     With `costly_leverage`, the expected error must not be learned from the leverage. `saw_all` says that the
@@ -98,7 +99,7 @@ class Learner(Protocol):
     def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
         """Whether it can predict a row whose level of this column it was not fitted to."""
 
-    def fit(self, training: Training) -> Learned: ...
+    def fit(self, training: Training) -> HeldOutFit: ...
 
 
 @dataclass(frozen=True)

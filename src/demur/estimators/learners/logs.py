@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from demur._utils import Array, Foreign
 from demur._utils.options import option
-from demur.estimators.learners.learner import Learned, Predictor
+from demur.estimators.learners.learner import HeldOutFit, Predictor
 from demur.solvers.quick import held_out_ridge, summarised
 from demur.solvers.rows import Rows, Signals, group_codes, sample_positions
 from demur.solvers.trees.boosting import boost
@@ -96,7 +96,7 @@ class LogPredictor:
         return assumptions
 
 
-def from_logs(learned: Learned, logs: Array) -> Learned:
+def from_logs(learned: HeldOutFit, logs: Array) -> HeldOutFit:
     """The same in the target's units."""
     way_back = WayBack.learn(held_out := learned.signals["prediction"], np.exp(logs))
     signals = learned.signals | {"prediction": way_back(held_out)}
@@ -118,7 +118,7 @@ def log_floor(target_scale: str, batch: Batch, groups: Array, relative: bool, se
 
 def _helps(batch: Batch, groups: Array, relative: bool, seed: int) -> bool:
     """Whether two quick models, one smooth and one of trees, have less held-out error in logs."""
-    if batch.y.min() <= 0 or groups.max() < _FEWEST or stats.skew(batch.y / batch.y.max()) < _SKEW:
+    if batch.y.min() <= 0 or groups.max() < _FEWEST or scipy.stats.skew(batch.y / batch.y.max()) < _SKEW:
         return False
     some = sample_positions(len(batch), _TRIAL_ROWS, seed)
     rows, groups = Rows(batch.X[some], batch.y[some], np.ones(len(some))), group_codes(groups[some])

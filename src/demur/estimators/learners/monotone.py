@@ -7,7 +7,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.options import option
-from demur.estimators.learners.learner import Learned, Training
+from demur.estimators.learners.learner import HeldOutFit, Training
 from demur.solvers.rows import Signals
 from demur.solvers.trees.boosting import boost
 from demur.solvers.trees.forest import Forest
@@ -78,7 +78,7 @@ class MonotoneLearner:
     def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
         return True
 
-    def fit(self, training: Training) -> Learned:
+    def fit(self, training: Training) -> HeldOutFit:
         rows, schema = training.batch.rows, training.schema
         training.warn_if_sampled(self, len(rows))
         signs = np.zeros(rows.X.shape[1])
@@ -99,6 +99,6 @@ class MonotoneLearner:
             seed=training.seed,
             directions=signs,
         )
-        return Learned(
+        return HeldOutFit(
             MonotonePredictor(MonotoneTrees(forest)), np.arange(len(rows)), {"prediction": held_out}
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sklearn.base import clone
 
 from demur._utils import Foreign
-from demur.estimators.learners.learner import Extended, Learned, Learner, OwnPredictor, Predictor, Training
+from demur.estimators.learners.learner import Extended, HeldOutFit, Learner, OwnPredictor, Predictor, Training
 from demur.estimators.learners.wrapped import WrappedLearner
 from demur.regressors.base import LARGE, Regressor
 from demur.regressors.blend import BlendedRegressor
@@ -43,12 +43,12 @@ class OwnLearner:
     def takes_new_levels(self, schema: Schema, batch: Batch, column: int) -> bool:
         return True
 
-    def fit(self, training: Training) -> Learned:
+    def fit(self, training: Training) -> HeldOutFit:
         estimator, rows = clone(self.template), training.batch.rows
         blends, streamed = isinstance(estimator, BlendedRegressor), training.stream is not None
         if blends and (streamed or len(rows) > LARGE):
             index, signals = estimator.fit_large(training.stream or rows, rows, training.units.codes)
-            return Learned(OwnPredictor(estimator), index, signals, costly_leverage=True, saw_all=True)
+            return HeldOutFit(OwnPredictor(estimator), index, signals, costly_leverage=True, saw_all=True)
         if training.stream is not None and isinstance(estimator, RidgeRegressor) and estimator.streams:
             index = training.some(_SCORE_ROWS)
             signals = estimator.fit_stream(training.stream, rows[index])
@@ -57,7 +57,7 @@ class OwnLearner:
             training.warn_if_sampled(estimator, len(index))
             some = rows if len(index) == len(rows) else rows[index]
             signals = estimator.fit_held_out(some, training.units[index].codes)
-        return Learned(OwnPredictor(estimator), index, signals, costly_leverage=blends)
+        return HeldOutFit(OwnPredictor(estimator), index, signals, costly_leverage=blends)
 
 
 def learner_for(estimator: Foreign, random_state: Foreign) -> Learner:

@@ -10,7 +10,7 @@ from inspect import signature
 from weakref import WeakValueDictionary
 
 import numpy as np
-from scipy import stats
+import scipy
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
@@ -19,12 +19,12 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from demur._utils import Array, Foreign
-from demur.estimators.learners.learner import Learned, Training, ask
+from demur.estimators.learners.learner import HeldOutFit, Training, ask
 from demur.solvers.rows import Rows, Signals, folds, group_codes, others, sample_positions
 from demur.solvers.trees.forest import grow_forest
-from demur.tables.batch import Batch, take
+from demur.tables.batch import Batch
 from demur.tables.columns.schema import Schema
-from demur.tables.frames import in_fitted_order, unmasked
+from demur.tables.frames import in_fitted_order, take, unmasked
 
 # Getting weights and groups to the parts of a user's own estimator, by scikit-learn's metadata routing.
 
@@ -180,7 +180,10 @@ class Probe:
     @classmethod
     def taken(cls, estimator: Foreign, batch: Batch) -> "Probe | None":
         """None if the estimator does not repeat itself, as one that samples does not."""
-        table, tolerance = take(batch.table, sample_positions(len(batch), 8, 0)), 1e-3 * float(batch.y.std())
+        table, tolerance = (
+            take(batch.table.given, sample_positions(len(batch), 8, 0)),
+            1e-3 * float(batch.y.std()),
+        )
         first, second = (np.asarray(_predict(estimator, table), float).ravel() for _ in range(2))
         probe = cls(table, first, tolerance, _versions(estimator))
         _checked[id(probe)] = probe
@@ -235,7 +238,7 @@ class WrappedPredictor:
     def _ask(self, batch: Batch, wanted: Array) -> Array:
         if self.probe:
             self.probe.check(self.estimator)
-        return ask(partial(_predict, self.estimator), batch.table, wanted)
+        return ask(partial(_predict, self.estimator), batch.table.given, wanted)
 
     def assumptions(self, batch: Batch) -> tuple[str, ...]:
         inside = [self.estimator, *self.estimator.get_params().values()]
@@ -265,7 +268,7 @@ def _has_memorised(batch: Batch, prediction: Array) -> bool:
     lean = prediction - grow_forest(rows, np.arange(len(rows)), trees=60, min_leaf=2)[1]
     if not (np.ptp(lean) and np.ptp(errors)):
         return False
-    return bool(stats.spearmanr(lean, errors).statistic > 0.3 + 2 / np.sqrt(len(errors)))
+    return bool(scipy.stats.spearmanr(lean, errors).statistic > 0.3 + 2 / np.sqrt(len(errors)))
 
 
 @dataclass(frozen=True)
@@ -294,7 +297,7 @@ class WrappedLearner:
             return False
         return True
 
-    def fit(self, training: Training) -> Learned:
+    def fit(self, training: Training) -> HeldOutFit:
         batch = training.batch
         training.warn_if_sampled(self.template, len(batch))
         predictions = np.empty(len(batch))
@@ -302,10 +305,10 @@ class WrappedLearner:
             predictions[test] = self._fitted(batch[others(len(batch), test)]).predict(batch[test])
         estimator = self._fitted(batch).estimator
         predictor = WrappedPredictor(estimator, Probe.taken(estimator, batch))
-        return Learned(predictor, np.arange(len(batch)), {"prediction": predictions})
+        return HeldOutFit(predictor, np.arange(len(batch)), {"prediction": predictions})
 
     def _fitted(self, batch: Batch) -> WrappedPredictor:
         groups = None if batch.group is None else group_codes(batch.group)
         return WrappedPredictor(
-            fitted(self.template, unmasked(batch.table), batch.rows.y, batch.weight, groups)
+            fitted(self.template, unmasked(batch.table.given), batch.rows.y, batch.weight, groups)
         )

@@ -13,12 +13,13 @@ from demur.promises.assessment import NOISY
 from demur.solvers.kernels.kernel import evaluate
 from demur.solvers.rows import sample_positions
 from demur.solvers.trees.forest import Grid
-from demur.tables.batch import Batch, take
+from demur.tables.batch import Batch
 from demur.tables.columns.cells import date_text
 from demur.tables.columns.column import CategoryColumn, Column
 from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import Reason
+from demur.tables.frames import take
 
 # A step function of each feature, fitted to a model's own output. It says cheaply what moves that output.
 
@@ -167,7 +168,7 @@ class Examples:
         position = some if batch.position is None else batch.position[some]
         key, table = (
             None if batch.key is None else batch.key[some],
-            take(batch.table, typical) if as_given else None,
+            take(batch.table.given, typical) if as_given else None,
         )
         return cls(codes, low, step, weights, batch.y[some], position, key, batch.X[typical], table)
 

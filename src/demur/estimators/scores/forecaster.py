@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special, stats
+import scipy
+from scipy import sparse, special
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
@@ -67,7 +68,7 @@ class Neighbours:
         grown = 5 * absent // 2
         columns, unseen = np.ascontiguousarray(grid(table).T), out_of_bag(groups, grown, absent, rng)
         # Each tree follows another wave in the values' ranks, so that together they follow any shape.
-        scores = special.ndtri((stats.rankdata(values) - 0.5) / rows)
+        scores = special.ndtri((scipy.stats.rankdata(values) - 0.5) / rows)
         pace, phase, seeds = (
             rng.uniform(0.4, 1.8, grown),
             rng.uniform(0, np.pi, grown),

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
-from demur.estimators.learners.learner import Learned, ask
+from demur.estimators.learners.learner import HeldOutFit, ask
 from demur.estimators.scores.causes import Causes
 from demur.promises.assessment import NOISY, Assessment
 from demur.solvers.blend import fingerprint_columns
@@ -232,7 +232,7 @@ class Ranking:
 
     def __call__(self, batch: Batch, signals: Signals, scale: Array) -> Array:
         if callable(self.by):
-            return ask(self.by, batch.table, batch.encoded.faults == 0)
+            return ask(self.by, batch.table.given, batch.encoded.faults == 0)
         if self.by == "neighbor":
             return signals["distance"]
         if self.by == "bound":
@@ -256,7 +256,7 @@ class Scorer:
 
     @classmethod
     def learn(
-        cls, ranking: Ranking, schema: Schema, batch: Batch, learned: Learned, units: Array, seed: int
+        cls, ranking: Ranking, schema: Schema, batch: Batch, learned: HeldOutFit, units: Array, seed: int
     ) -> tuple["Scorer", Assessment]:
         """Learn from held-out signals. Also assess each row by parts that did not see its unit."""
         gate, distance = Gate.learn(batch.X, schema, units, 50_000 if ranking.by == "neighbor" else None)

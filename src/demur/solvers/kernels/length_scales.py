@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+import scipy
 from scipy.linalg import blas, lapack
 
 from demur._utils import Array, DemurWarning
@@ -129,14 +129,16 @@ def _search(
         size = np.sqrt(count * len(parts))  # L-BFGS-B's first step is the gradient itself
         history = [np.inf]
 
-        def settle(intermediate_result: optimize.OptimizeResult) -> None:
+        def settle(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
             history.append(intermediate_result.fun * size)
             report(f"learning {family} length scales on {count:,} rows", len(history) - 1, unit="steps")
             if len(history) > 3 and history[-3] - history[-1] < 0.2 * len(parts):
                 raise StopIteration
 
         options = {"maxiter": steps, "maxfun": 2 * steps, "maxcor": 20}
-        optimum = optimize.minimize(loss, theta, jac=True, bounds=limits, callback=settle, options=options)
+        optimum = scipy.optimize.minimize(
+            loss, theta, jac=True, bounds=limits, callback=settle, options=options
+        )
         # The limits on steps are deliberate, and rounding alone can end a line search near the optimum.
         if not optimum.fun * size < _SINGULAR / 2:
             warnings.warn(

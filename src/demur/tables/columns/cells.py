@@ -213,9 +213,13 @@ def spelled(frame: Foreign, decimal: str | None, day_first: bool | None) -> "pa.
 
 
 class Table:
-    """A frame, an array of records or a 2-D array. `matrix` is set when it is an array of numbers."""
+    """A frame, an array of records or a 2-D array, each of whose columns is converted once.
+
+    Only a user's own code sees it as it was `given`. `matrix` is set when it is an array of numbers.
+    """
 
     def __init__(self, X: Foreign) -> None:
+        self.given, self._cells = X, dict[int, Cells]()
         self.matrix: Array | None = None
         self._frame: Any = None
         self._records: Any = None
@@ -255,6 +259,13 @@ class Table:
         if self._array.dtype == float:
             self.matrix = self._array
 
+    @classmethod
+    def of(cls, X: Foreign) -> "Table":
+        return X if isinstance(X, Table) else cls(X)
+
+    def __reduce__(self) -> tuple[type, tuple[Foreign]]:
+        return Table, (self.given,)
+
     def find(self, name: str) -> Cells:
         return self.cells(self.names.index(find_column(self.names, str(name))))
 
@@ -265,7 +276,12 @@ class Table:
         kind = self._frame.get_column(self.labels[position]).dtype
         return not (kind.is_numeric() or kind.is_temporal())
 
-    def cells(self, position: int, limit: int | None = None) -> Cells:
+    def cells(self, position: int) -> Cells:
+        if position not in self._cells:
+            self._cells[position] = self.first_cells(position, None)
+        return self._cells[position]
+
+    def first_cells(self, position: int, limit: int | None) -> Cells:
         name = self.names[position].strip()
         if self.sparse is not None:
             cells = Cells(name, [""] * self.rows)

@@ -81,7 +81,7 @@ def relations_for(table: Table, target: str, targets: Sequence[str] = ()) -> Cel
 
 
 def _may_be_relations(table: Table, position: int) -> bool:
-    opening = table.cells(position, limit=50)
+    opening = table.first_cells(position, limit=50)
     return all(_relation(opening[row]) for row in range(len(opening))) and are_relations(
         table.cells(position)
     )

@@ -18,7 +18,6 @@ from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.spelling import Speller
 from demur.tables.frames import Records, is_gap, python_values
-from demur.tables.truth import Truth
 
 # Keys, which name a row across files and batches.
 
@@ -61,27 +60,6 @@ def keys_in(table: Foreign, name: str, what: str) -> Array:
     # Times keep their nanoseconds, and come in UTC.
     cells = column.to_numpy() if pa.types.is_timestamp(column.type) else python_values(column)
     return np.array([as_key(cell) for cell in cells], dtype=object)
-
-
-def match_keys(known: Array, keys: Array) -> Array:
-    """The first place of each key among the `known`, or -1."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    ours, theirs = (pa.array(texts, pa.large_string()) for texts in (known, keys))
-    return np.array(pc.index_in(theirs, value_set=ours).fill_null(-1), np.int64)
-
-
-def once_each(keys: Array, truth: Truth) -> tuple[Array, Truth]:
-    """Each key once, with its true values. A target that one of its rows lacks may be in another."""
-    first, known = match_keys(keys, keys), ~np.isnan(truth.value)
-    rows, targets = np.nonzero(known)
-    merged = np.full((2, *known.shape), np.nan)
-    merged[:, first[rows], targets] = ends = np.array([truth.value[known], truth.other_end[known]])
-    if len(clashes := rows[(merged[:, first[rows], targets] != ends).any(axis=0)]):
-        raise ValueError(f"There are two true values for the key {keys[clashes[0]]!r}. Keep one.")
-    once = first == np.arange(len(keys))
-    return keys[once], Truth.between(*merged[:, once])
 
 
 # Columns with a role other than feature: the order, the groups, and those that give the target away.

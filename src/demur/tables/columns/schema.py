@@ -66,7 +66,7 @@ class Schema:
         keep_codes: bool = False,
     ) -> "Schema":
         """Type the columns of an array or frame. `kinds` overrides the choice for the columns it names."""
-        table = Table(X)
+        table = Table.of(X)
         shape = (table.rows, len(table.names))
         if table.named and not table.rows:
             raise ValueError("The table has names but no rows of data. Give it some rows.")
@@ -174,7 +174,7 @@ class Schema:
 
     def allowing(self, X: Foreign) -> "Schema":
         """Allow for the novelty that is ordinary among the training rows X, as it is in a wide table."""
-        table = Table(X)
+        table = Table.of(X)
         counts, columns = defaultdict[str, Array](lambda: np.zeros(table.rows, dtype=int)), Counter[str]()
         for index, position in self.positions(table).items():
             column = self._respelled(index, table)
@@ -208,9 +208,9 @@ class Schema:
 
     def table(self, X: Foreign, owner: str = "the model") -> Table:
         """X as sparse or dense as the training table was."""
-        first = self.columns[0]
+        first, given, X = self.columns[0], X, X.given if isinstance(X, Table) else X
         if self.named or not isinstance(first, SparseColumn) or getattr(X, "column_names", ()) == ["X"]:
-            return Table(X.toarray() if hasattr(X, "tocsr") and X.shape[1] == len(self.columns) else X)
+            return Table.of(X.toarray() if hasattr(X, "tocsr") and X.shape[1] == len(self.columns) else given)
         from sklearn.utils.validation import check_array
 
         X = X if hasattr(X, "tocsr") else check_array(X, ensure_all_finite=False, ensure_min_samples=0)
@@ -222,12 +222,10 @@ class Schema:
 
     def encode(self, X: Foreign, owner: str = "the model") -> Encoded:
         """Encode each row by itself. The matrix may share memory with X."""
-        if self.named and (records := few_rows(X)):
-            positions = self.positions(table := Table(records), owner)
-            if all(plain := [self._plain_row(record, table, positions) for record in records]):
-                return Encoded.sound(np.array(plain))
-        table = self.table(X, owner)
-        positions = self.positions(table, owner)
+        positions = self.positions(table := self.table(X, owner), owner)
+        records = few_rows(table.given) if self.named else None
+        if records and all(plain := [self._plain_row(record, table, positions) for record in records]):
+            return Encoded.sound(np.array(plain))
         if self.named and not table.named and any(c.name != str(i) for i, c in enumerate(self.columns)):
             warnings.warn(
                 f"X has no column names, but {owner} was fitted with them. Its columns are taken to be "
@@ -303,10 +301,9 @@ class Schema:
         They get their training names, and each cell its training form. An ignored column that X lacks is
         left out, and so is a column of relations, which is known only with the target.
         """
-        if isinstance(X, Records):
+        if isinstance(X := (table := Table.of(X)).given, Records):
             X = as_frame({label: X.column(label) for label in self._wanted(X.labels)}, None)
-            X = X if self.named else X.to_numpy()
-        table = Table(X)
+            table = Table(X := X if self.named else X.to_numpy())
         if table.sparse is not None or (self.columns[0].kind == "sparse" and not self.named):
             return X
         places, where = self.positions(table), {name: i for i, name in enumerate(table.names)}

@@ -43,7 +43,7 @@ class Speller:
 
     def _samples(self, parse: Callable[[str], T | None]) -> Iterator[T]:
         for position in range(len(self._table.names)):
-            cells = self._table.cells(position, limit=1000)
+            cells = self._table.first_cells(position, 1000)
             if cells.numbers is None:
                 counts = present(cells)
                 if 2 * len(readable := parsed(counts, parse)) > len(counts):

@@ -147,7 +147,7 @@ def as_truth(y: Foreign, X: Foreign = None, gaps: bool = False, targets: Sequenc
     columns, several = _columns_of(y), is_several(y)
     names = list(map(str, target_names(y))) if several else [name_of(y)]
     order = target_order([target.name for target in targets], y) if several and targets else range(len(names))
-    table, truths = None if X is None else Table(X), []
+    table, truths = None if X is None else Table.of(X), []
     for place, target in zip(order, targets or [Target()] * len(names), strict=True):
         truth = target.read(cells := _cells(names[place], columns[place], gaps or several), _NO_TABLE)
         if (strays := np.isinf(truth.value)).any():

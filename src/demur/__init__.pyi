@@ -1,0 +1,32 @@
+from ._utils import DemurWarning as DemurWarning
+from .deploy.modelfile import load as load
+from .deploy.modelfile import save as save
+from .deploy.monitor import Monitor as Monitor
+from .deploy.onnx.export import export as export
+from .estimators.adaptive.regressor import AdaptiveRegressor as AdaptiveRegressor
+from .estimators.decisions import Decisions as Decisions
+from .estimators.limit import LimitChecker as LimitChecker
+from .estimators.picks import shortlist as shortlist
+from .estimators.pointwise import PointwiseRegressor as PointwiseRegressor
+from .estimators.selective import SelectiveRegressor as SelectiveRegressor
+from .estimators.suggest import suggest as suggest
+from .evaluation.backtest import backtest as backtest
+from .evaluation.comparison import compare as compare
+from .evaluation.curve import risk_coverage as risk_coverage
+from .evaluation.drift import drift as drift
+from .evaluation.evaluation import evaluate as evaluate
+from .evaluation.joining import join_truth as join_truth
+from .promises.distribution import Distribution as Distribution
+from .promises.promise import Promise as Promise
+from .regressors.blend import BlendedRegressor as BlendedRegressor
+from .regressors.kernel_ridge import KernelRidge as KernelRidge
+from .regressors.linear import LeastSquares as LeastSquares
+from .regressors.robust import EpsilonSVR as EpsilonSVR
+from .regressors.robust import HuberSVR as HuberSVR
+from .regressors.robust import SparseKernelRegressor as SparseKernelRegressor
+from .solvers.bounds import AdditiveBound as AdditiveBound
+from .solvers.criteria import basic as basic
+from .tables.files.labelled import LabelledFile as LabelledFile
+from .tables.files.read import read_table as read_table
+
+__version__: str
