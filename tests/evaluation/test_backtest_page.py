@@ -50,7 +50,7 @@ def test_answers_that_collapse_are_never_green():
     X, y = plant(1600, 0)
     X.loc[(X.index >= 1100) & (X.index % 10 > 0), "line"] = "new"
     judgement = demur.backtest(linear(tolerance=2.5), X, y, start=500, step=100).judgement
-    assert (judgement.verdict, judgement.tone) == ("kept", "warn")
+    assert (judgement.word, judgement.tone) == ("kept", "warn")
     assert re.match(r"It nearly stopped answering at row 1,10\d", judgement.title)
 
 
@@ -60,7 +60,7 @@ def test_a_fixed_model_that_went_stale_at_the_end_is_not_green():
         demur.backtest(linear(tolerance=3), X, y + shift * (X.index >= 1550), start=600, step=50).judgement
         for shift in (4, 0)
     )
-    assert (stale.verdict, stale.tone, fresh.tone) == ("kept", "warn", "good")
+    assert (stale.word, stale.tone, fresh.tone) == ("kept", "warn", "good")
     assert "from row 1,551" in stale.title
 
 

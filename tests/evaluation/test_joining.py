@@ -10,6 +10,7 @@ from commands import run, sales, summary
 import demur
 from demur.deploy.store.log import Log
 from demur.estimators.fitted import model_id
+from demur.estimators.record import Record
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +56,10 @@ def test_keys_that_start_again_are_refused(folder, new):
 
 
 def test_a_log_of_several_models_gives_each_its_own_rows(folder, new, tmp_path):
-    log, names = Log(tmp_path / "log.jsonl"), ("fixed", "other", "adaptive")
+    log, names = Log(tmp_path / "log.jsonl", "key"), ("fixed", "other", "adaptive")
     for name, part in zip(names, (new[:200], new[200:350], new[350:]), strict=True):
         model, rows = demur.load(folder / f"{name}.demur"), part.drop(columns="price").to_dict("records")
-        with log.adding(rows, model.decide(rows), model_id(model.state_)):
+        with log.adding(Record(rows, None, model.decide(rows)), model_id(model.state_)):
             pass
     answers, truth = demur.read_table("log.jsonl"), demur.read_table("truth.csv")
     for name, rows in zip(names, (range(200), range(200, 350), range(350, 450)), strict=True):
@@ -73,9 +74,12 @@ def test_a_log_of_several_models_gives_each_its_own_rows(folder, new, tmp_path):
 def test_a_log_goes_on_after_a_torn_line_and_takes_back_what_was_withheld(folder, new, tmp_path):
     (path := tmp_path / "log.jsonl").write_text('{"ref": "torn')
     model, rows = demur.load(folder / "fixed.demur"), new[:2].to_dict("records")
-    with Log(path).adding(rows[:1], model.decide(rows[:1]), None):
+    with Log(path, "key").adding(Record(rows[:1], None, model.decide(rows[:1])), None):
         pass
-    with pytest.raises(ZeroDivisionError), Log(path).adding(rows[1:], model.decide(rows[1:]), None):
+    with (
+        pytest.raises(ZeroDivisionError),
+        Log(path, "key").adding(Record(rows[1:], None, model.decide(rows[1:])), None),
+    ):
         _ = 1 / 0
     assert [json.loads(line)["ref"] for line in path.read_text().splitlines()[1:]] == [rows[0]["ref"]]
 

@@ -22,7 +22,7 @@ from demur.evaluation.page import write_page
 from demur.evaluation.verdict import Cause
 from demur.promises.checks import Check
 from demur.promises.promise import Promise
-from demur.promises.verdict import Verdict
+from demur.promises.verdict import Caution, Verdict
 
 AWKWARD = '</script><em id="x">R&D\'s $\\nope{$ {{ 7 * 7 }} 価格'
 PROMISE = Promise(6.1, 0.8, 0.9, 0.95, exact=True, relative=False, rows=100)
@@ -58,7 +58,7 @@ def findings(name="strength", **changes):
     results = Results(
         name,
         replace(PROMISE, note=name),
-        Verdict("kept", name, name),
+        Verdict("kept", False, (Caution(name, name),), detail=name),
         tally("all", 100, 80, 75, 3.2, 4.9, False),
         misses={heading: np.array(cells) for heading, cells in misses.items()},
         key=name,

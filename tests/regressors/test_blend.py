@@ -177,7 +177,7 @@ def test_an_expansion_solves_its_normal_equations_and_leaves_each_fold_out(weigh
 def test_a_kernel_gets_many_centres_only_where_they_help(both_exact, first_exact, monkeypatch):
     monkeypatch.setattr("demur.regressors.blend_kernels.OVERLAP_ROWS", both_exact)
     monkeypatch.setattr("demur.regressors.blend_kernels._EXACT_ROWS", first_exact)
-    monkeypatch.setattr("demur.regressors.blend_kernels.QUICK_ROWS", 300)
+    monkeypatch.setattr("demur.regressors.blend_kernels._SAMPLE_ROWS", 300)
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (1200, 3))
     plain, wavy = X[:, 0] + rng.normal(size=1200), np.sin(2 * X).prod(axis=1) + 0.01 * rng.normal(size=1200)

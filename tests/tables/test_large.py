@@ -100,7 +100,7 @@ def test_the_promise_holds_on_fresh_rows(estimator, opened):
 
 
 def test_a_learner_that_cannot_stream_says_so(monkeypatch, opened):
-    monkeypatch.setattr(demur.HuberSVR, "_max_rows", 100)
+    monkeypatch.setattr(demur.HuberSVR, "max_rows", 100)
     with pytest.warns(DemurWarning, match="sample of 100 of the 8,400 training rows.*KernelRidge"):
         model = SelectiveRegressor(demur.HuberSVR(1.0, kernel="rbf", length_scale=3)).fit(
             opened(*problem(9000))

@@ -75,7 +75,7 @@ def test_a_key_is_the_same_in_any_type_and_differs_in_any_digit_or_case():
     ("said", "true", "rows"),
     [
         (["aB", "Ab", "c"], ["Ab"], [1]),
-        (["aB", "d", "c"], ["C", "AB"], [0, 2]),
+        (["aB", "d", "c"], ["c", "aB", "D"], [0, 2]),
         (
             ["2021-01-01 00:00:00", "2021-01-01T01:00", "x"],
             pd.date_range("2021", periods=2, freq="h"),

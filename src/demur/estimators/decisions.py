@@ -79,14 +79,13 @@ class Decisions:
 
     @classmethod
     def of(cls, rows: Assessment, unfamiliar: Array, ruling: Ruling, limits: Range) -> Self:
-        accepted, familiar, (below, above) = ruling.accepted, rows.familiar, rows.reach
+        accepted, familiar = ruling.accepted, rows.familiar
         return cls(
             np.where(accepted, rows.prediction, np.nan),
             accepted,
             np.where(familiar & ~accepted, ruling.reason, unfamiliar),
             rows.uncertainty,
-            np.where(familiar, (rows.prediction - ruling.width * below).clip(*limits), -np.inf),
-            np.where(familiar, (rows.prediction + ruling.width * above).clip(*limits), np.inf),
+            *rows.interval(ruling.width, limits),
             verdict=ruling.verdict,
             probability=None
             if ruling.probability is None

@@ -125,9 +125,12 @@ def _assess(
 
 def jointly(rows: Sequence[Assessment], target_scales: Sequence[float]) -> list[Assessment]:
     """A row is as unsure as its least sure target."""
-    score = np.max([target.score / unit for target, unit in zip(rows, target_scales, strict=True)], axis=0)
-    familiar = np.all([target.familiar for target in rows], axis=0)
-    novelty = None if rows[0].novelty is None else np.max([target.novelties for target in rows], axis=0)
+    score = reduce(
+        np.maximum, (target.score / unit for target, unit in zip(rows, target_scales, strict=True))
+    )
+    familiar = reduce(np.bitwise_and, (target.familiar for target in rows))
+    novelties = [target.novelty for target in rows if target.novelty is not None]
+    novelty = reduce(np.maximum, novelties) if novelties and rows[0].novelty is not None else None
     return [replace(target, score=score, familiar=familiar, novelty=novelty) for target in rows]
 
 

@@ -73,6 +73,14 @@ class Assessment:
         ones, novelty = np.ones(len(prediction)), (part + 1) // _SEGMENTS
         return cls(prediction, ones, ones, ones > 0, part - _SEGMENTS * novelty, novelty=novelty)
 
+    def interval(self, width: Array | float, limits: tuple[float, float]) -> tuple[Array, Array]:
+        """`width` times the reach on each side, or without end for an unfamiliar row."""
+        below, above = self.reach
+        return (
+            np.where(self.familiar, (self.prediction - width * below).clip(*limits), -np.inf),
+            np.where(self.familiar, (self.prediction + width * above).clip(*limits), np.inf),
+        )
+
     @property
     def reach(self) -> tuple[Array, Array]:
         """The units of an interval's lower and upper side."""

@@ -45,6 +45,8 @@ def project(X: Array, directions: Array) -> Array:
     """X·directions, where a vector stands for a diagonal matrix."""
     if directions.ndim == 1:
         return X * directions
+    if not isinstance(X, np.ndarray):  # a value in an ONNX graph
+        return X @ directions
     # These sum each row alike whatever the batch, which BLAS does not. The second skips a wide table's zeros.
     if directions.size <= _SMALL:
         return np.einsum("ij,kj->ik", np.ascontiguousarray(X), np.ascontiguousarray(directions.T))
@@ -121,25 +123,31 @@ class Blend:
         sums, crowding = self._doubts[1](kernel.basis, kernel.coef, kernel.placed(Z), groups)
         return kernel.finished(sums), {"crowding": crowding}
 
+    def _trees(self, table: Array) -> tuple[Array, Array, Array]:
+        """The forest's mean and spread, and the boosted trees' prediction."""
+        _, forest, boosted = self._parts
+        return *forest.predict(table), boosted.mean(table)
+
     def _each(self, X: Array) -> tuple[Array, Signals]:
         """The parts' predictions (n, 4), and their signs of doubt."""
-        (_, forest, boosted), Z = self._parts, self._warp(X)
-        (first, variance), (second, crowding) = self._first_kernel(Z), self._second_kernel(Z)
-        table = np.concatenate([X, project(Z, self._contrasts)], axis=1)
-        mean, spread = forest.predict(table)
-        parts = np.array([first, second, mean, boosted.mean(table)]).T.copy()
-        return parts, {"spread": spread} | variance | crowding
+        (first, variance), (second, crowding) = self._first_kernel(Z := self._warp(X)), self._second_kernel(Z)
+        table = np.column_stack([X, project(Z, self._contrasts)]) if self._contrasts.size else X
+        mean, spread, boosted = self._trees(table)
+        return np.column_stack([first, second, mean, boosted]), {"spread": spread} | variance | crowding
 
     def _blend(self, parts: Array) -> Array:
         return (parts * self.weights_).sum(axis=1)
 
     def signals(self, X: Array, leverage: bool = True) -> Signals:
         if self._parts is None:
-            return self._kernel_part.signals(self._warp(X), True)
+            return self._kernel_signals(X)
         parts, doubts = self._each(X)
         return named_signals(
             self._blend(parts), parts, ({"leverage": self.leverage(X)} if leverage else {}) | doubts
         )
+
+    def _kernel_signals(self, X: Array) -> Signals:
+        return self._kernel_part.signals(self._warp(X))
 
     def leverage(self, X: Array) -> Array:
         return self._kernel_part.leverage(self._warp(X))

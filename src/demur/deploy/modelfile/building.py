@@ -49,9 +49,10 @@ class Deferred:
     """A fitted estimator in a process that has not imported scikit-learn, which takes a second.
 
     It has the fitted attributes, and the methods of the class that its part `decides` with. Asked for
-    anything else, or for its class once scikit-learn is there, it turns into the estimator itself.
+    anything else, it turns into the estimator itself. `isinstance` takes it for that all along.
     """
 
+    _address: str
     __copy__ = Portable.__copy__
 
     def __init__(self, unfitted: Callable[[], object]) -> None:
@@ -62,7 +63,7 @@ class Deferred:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(_completed(self) if "sklearn" in sys.modules else self)
+        return class_at(self._address) if "sklearn" in sys.modules else type(self)
 
     def __repr__(self) -> str:
         return repr(_completed(self))
@@ -87,4 +88,4 @@ def _completed(deferred: Deferred) -> Any:
 def _deferred(name: str) -> type:
     part = PARTS[name]
     bases = (Deferred, class_at(part.decides)) if part.decides else (Deferred,)
-    return type(part.address.rpartition(".")[2], bases, {"__module__": "demur"})
+    return type(part.address.rpartition(".")[2], bases, {"__module__": "demur", "_address": part.address})

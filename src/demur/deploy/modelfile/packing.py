@@ -103,9 +103,8 @@ class Packer:
         if name == "stream":
             part.journal.complete = False  # a copy may now decide rows that this object never hears of
         if "arguments" in PARTS[name].fields:
-            arguments = {
-                key: state[key] for key in inspect.signature(PARTS[name].kind).parameters if key in state
-            }
+            names = inspect.signature(PARTS[name].kind).parameters
+            arguments = {key: state[key] for key in names if hasattr(part, key) and key in state}
             known = {*arguments, *attributes.values()}
             extras = {key: item for key, item in state.items() if key not in known and key[0] != "_"}
             fields = {"arguments": packed(arguments), "extras": packed(extras)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
-from operator import and_, mul
+from operator import mul
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from demur.deploy.onnx import regressors
 from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, stacked, where
 from demur.deploy.onnx.inputs import Inputs
 from demur.estimators.arguments import Range
-from demur.estimators.fitted import FixedState, TargetState
+from demur.estimators.fitted import FixedState, TargetState, jointly
 from demur.estimators.model import Model, with_distribution
 from demur.estimators.scores.forecaster import NEAREST, PULL, STEPS, Goal, Neighbours, leaf_order
 from demur.estimators.scores.scorer import ErrorScale, Gate, rank_marks, trend_terms
@@ -131,14 +131,7 @@ def graph_of(state: FixedState, texts: dict[str, str]) -> Graph:
     inputs = Inputs(graph, heads[0].model.schema)
     assessed, unreadable = zip(*(_assess(head.model, inputs) for head in heads), strict=True)
     if state.together:
-        scores = [rows.score / unit for rows, unit in zip(assessed, state.target_scales, strict=True)]
-        joint: dict[str, Operand] = {
-            "score": stacked(scores).reduce("Max"),
-            "familiar": reduce(and_, (rows.familiar for rows in assessed)),
-        }
-        if heads[0].model.links:
-            joint["novelty"] = stacked([rows.novelty for rows in assessed]).reduce("Max")
-        assessed = tuple(replace(rows, **joint) for rows in assessed)
+        assessed = tuple(jointly(assessed, state.target_scales))
     decided = [_decide(*target, inputs) for target in zip(heads, assessed, unreadable, strict=True)]
     if state.together and "probability" in decided[0]:
         chance = reduce(mul, (outputs["probability"] for outputs in decided))
@@ -254,13 +247,14 @@ def _decide(head: TargetState, rows: Assessment, unreadable: Value, inputs: Inpu
         outside = np.nextafter(inside, -math.inf if inside == ends[0] else math.inf)
         refusal = where(limit.met(rows.prediction), why(inside), why(outside))
     widths = setting(lambda each: each.widths[0]), setting(lambda each: each.widths[1])
-    width, (below, above) = where(accepted, *widths), rows.reach
+    width: Operand = where(accepted, *widths)
+    lower, upper = rows.interval(width, model.range)
     strange = where(unreadable, REASONS.index("unreadable"), REASONS.index("unfamiliar"))
     return {
         "prediction": where(accepted, rows.prediction, math.nan),
         "accepted": accepted,
-        "lower": where(rows.familiar, (rows.prediction - width * below).clip(*model.range), -math.inf),
-        "upper": where(rows.familiar, (rows.prediction + width * above).clip(*model.range), math.inf),
+        "lower": lower,
+        "upper": upper,
         "uncertainty": rows.uncertainty,
         "familiar": rows.familiar,
         **extra,

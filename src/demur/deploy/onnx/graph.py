@@ -149,6 +149,9 @@ class Value(NDArrayOperatorsMixin):
         """Along each row."""
         return self.graph.op(f"Reduce{kind}", self.graph.number(self), np.array([1]), keepdims=1)
 
+    def sum(self, axis: int, keepdims: bool = False) -> "Value":
+        return self.reduce()
+
     def any(self) -> Operand:
         return self.reduce() > 0
 

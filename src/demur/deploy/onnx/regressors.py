@@ -1,15 +1,15 @@
-"""Each regressor's signals as a graph. It reads a regressor's fields by their names in the model file."""
+"""Each regressor's signals as a graph."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from demur._utils import Array
-from demur.deploy.modelfile.parts import attributes_of, part_name
+from demur.deploy.modelfile.parts import part_name
 from demur.deploy.onnx.graph import ML, NotPortableError, Operand, stacked, where
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.learners.monotone import MonotoneTrees
+from demur.solvers.blend import Blend
 from demur.solvers.kernels.kernel import FAR, ORDER, Basis, Kernel
 from demur.solvers.kernels.kriging import NEAR, SCATTERS, TIE
 from demur.solvers.linalg.exact import ExactSolution
@@ -29,63 +29,51 @@ def signals(regressor: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
     if name not in ("least_squares", "kernel_ridge", "blend"):
         remedy = "Fit the default model, LeastSquares or KernelRidge, or use `demur serve`."
         raise NotPortableError(f"a {type(regressor).__name__}", remedy)
-    stored = SimpleNamespace(
-        **{field: getattr(regressor, at, None) for field, at in attributes_of(name).items()}
-    )
     if name == "blend":
-        return _blend(stored, X, leverage)
-    features, coef = (
-        (X, stored.coefficients)
-        if name == "least_squares"
-        else (_kernel(stored.basis, X), stored.dual_coefficients)
-    )
-    named = {"prediction": features @ coef + stored.intercept}
-    return named | {"leverage": _leverage(stored.solution, X, features)} if leverage else named
-
-
-def _blend(stored: Any, X: Operand, leverage: bool) -> dict[str, Operand]:
-    Z = stored.warp(X)
-    named = signals(stored.kernel_part, Z, leverage)
-    if stored.other_parts is None:
-        return named
-    basis = stored.kernel_part.basis
-    if stored.expansion:
-        basis = stored.expansion.basis
-        named["prediction"] = _kernel(basis, Z) @ stored.expansion.coef + stored.expansion.intercept
-    if stored.local:
-        local = stored.local
-        columns = [local.values] if local.targets is None else [local.values, local.targets]
-        means, named["variance"] = _kriged(
-            local.basis, Z, local.noise, [c**p for c in columns for p in (1, 2)]
-        )
-        named["prediction"] += means[0]
-        for name, mean, square in zip(SCATTERS, means[::2], means[1::2], strict=False):
-            named[name] = square - mean * mean
-    elif stored.surveys:
-        named["variance"] = _variance(basis, Z, stored.surveys[0].alpha)
-    directional, forest, boosted = stored.other_parts
-    table = stacked([X, Z @ stored.contrasts]) if stored.contrasts.size else X
-    turned = Z @ directional.directions if directional.directions.ndim == 2 else Z * directional.directions
-    warped = _kernel(directional.basis, turned) @ directional.coef + directional.intercept
-    mean, spread = trees(forest, table), _spread(forest, table)
-    parts = stacked(
-        [
-            named["prediction"],
-            directional.target.inverse(warped.clip(*directional.limits)),
-            mean,
-            trees(boosted, table),
-        ]
-    )
-    apart = parts - parts.reduce() / 4
-    if stored.surveys:
-        squares = squared_distances(_placed(directional.basis.kernel, turned), directional.basis.columns.T)
-        named["crowding"] = (1 / (squares + stored.surveys[1].epsilon) ** 2).reduce()
-    return named | {
-        "prediction": parts @ stored.weights,
-        "spread": spread,
-        "disagreement": np.sqrt((apart * apart).reduce() / 4),
-        "kernels_over_trees": parts @ np.array([[0.5], [0.5], [-0.5], [-0.5]]),
+        return _Blend(regressor).signals(X, leverage)
+    linear = name == "least_squares"
+    features = X if linear else _kernel(regressor.basis, X)
+    named = {
+        "prediction": features @ (regressor.coef_ if linear else regressor.dual_coef_) + regressor.intercept_
     }
+    return named | {"leverage": _leverage(vars(regressor)["_solution"], X, features)} if leverage else named
+
+
+class _Blend(Blend):
+    """The blend's own rule, with graphs in place of its compiled loops."""
+
+    def __init__(self, fitted: Blend) -> None:
+        vars(self).update(vars(fitted))
+
+    def _kernel_signals(self, X: Operand) -> dict[str, Operand]:
+        return signals(self._kernel_part, self._warp(X), True)
+
+    def _first_kernel(self, Z: Operand, groups: Array | None = None) -> tuple[Operand, dict[str, Operand]]:
+        kernel, local = self._first, self._local
+        prediction = _kernel(kernel.basis, Z) @ kernel.coef + kernel.intercept
+        if not (local or self._doubts):
+            return prediction, {}
+        if not local:
+            return prediction, {"variance": _variance(kernel.basis, Z, self._doubts[0].alpha)}
+        columns = [local.values] if local.targets is None else [local.values, local.targets]
+        means, variance = _kriged(local.basis, Z, local.noise, [c**p for c in columns for p in (1, 2)])
+        moments = zip(SCATTERS, means[::2], means[1::2], strict=False)
+        return prediction + means[0], {"variance": variance} | {n: m2 - m * m for n, m, m2 in moments}
+
+    def _second_kernel(self, Z: Operand, groups: Array | None = None) -> tuple[Operand, dict[str, Operand]]:
+        basis, turned = (kernel := self._parts[0]).basis, kernel.placed(Z)
+        prediction = kernel.finished(_kernel(basis, turned) @ kernel.coef)
+        if not self._doubts:
+            return prediction, {}
+        squares = squared_distances(_placed(basis.kernel, turned), basis.columns.T)
+        return prediction, {"crowding": (1 / (squares + self._doubts[1].epsilon) ** 2).reduce()}
+
+    def _trees(self, table: Operand) -> tuple[Operand, Operand, Operand]:
+        _, forest, boosted = self._parts
+        return trees(forest, table), _spread(forest, table), trees(boosted, table)
+
+    def leverage(self, X: Operand) -> Operand:
+        return self._kernel_signals(X)["leverage"]
 
 
 def _variance(basis: Basis, X: Operand, alpha: float) -> Operand:
