@@ -22,6 +22,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import demur
 from demur import SelectiveRegressor
 from demur.estimators.learners.wrapped import fitted
+from demur.tables.columns.cells import Table
+from demur.tables.columns.column import Column
+from demur.tables.columns.forms import as_trained, with_form
 from demur.tables.columns.schema import Schema
 from demur.tables.frames import Records, alike
 
@@ -192,3 +195,14 @@ def test_a_searchs_groups_and_weights_come_from_fit_and_it_can_be_saved(tmp_path
     model = SelectiveRegressor(own).fit(X, y, groups, sample_weight=1 + groups % 2)
     demur.save(model, tmp_path / "m.demur")
     assert_allclose(demur.load(tmp_path / "m.demur", trust=True).predict(X), model.predict(X))
+
+
+def test_a_kind_with_no_rule_of_its_own_gets_the_training_spelling():
+    class Compass(Column):
+        kind = "compass"
+
+    def cells(*texts):
+        return Table(pd.DataFrame({"wind": texts})).cells(0)
+
+    column = with_form(Compass("wind"), cells("SW", "N", "SW", "Sw"))
+    assert as_trained(column, cells("sw", "n", "E")) == ["SW", "N", "E"]

@@ -90,7 +90,7 @@ class TargetPromises(Mapping[Any, Any]):
         return "\n".join(f"{name}: {promise}" for name, promise in self.items())
 
 
-# One life for every model that makes a promise: fit, decide, record, label, judge, and then adapt or stop.
+# The state that a fit leaves, and the estimator that decides from it.
 
 T = TypeVar("T")
 

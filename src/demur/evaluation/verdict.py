@@ -315,8 +315,11 @@ def _by_feature(matrix: Array, schema: Schema) -> Iterator[_Subset]:
         if isinstance(column, CategoryColumn):
             for level, feature in zip(column.levels[: column.indicators], features, strict=False):
                 yield _Subset("category", f"where {name!r} is {level or 'empty'}", feature == 1, name)
-        elif isinstance(column, ScalarColumn):
-            cuts = np.unique(np.quantile(features[0], _CUTS, method="lower"))
+            continue
+        # A number's other features only mark its gaps, and a vector's are too many to try.
+        tried = [name] if isinstance(column, ScalarColumn) else column.own_features()[:_NAMED]
+        for name, values in zip(tried, features, strict=False):
+            cuts = np.unique(np.quantile(values, _CUTS, method="lower"))
             shown = (
                 column.shown(np.floor(cuts))
                 if isinstance(column, DateColumn)
@@ -324,5 +327,5 @@ def _by_feature(matrix: Array, schema: Schema) -> Iterator[_Subset]:
             )
             for cut, text in zip(cuts, shown, strict=True):
                 later = "time" if column.is_clock else "range"
-                yield _Subset(later, f"where {name!r} is above {text}", features[0] > cut)
-                yield _Subset("range", f"where {name!r} is at most {text}", features[0] <= cut)
+                yield _Subset(later, f"where {name!r} is above {text}", values > cut)
+                yield _Subset("range", f"where {name!r} is at most {text}", values <= cut)

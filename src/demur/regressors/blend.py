@@ -36,8 +36,6 @@ from demur.tables.columns.learning import with_effects
 from demur.tables.columns.schema import Schema
 from demur.tables.partitions import is_lazy
 
-# The default model: two kernel models and two kinds of trees, weighted by their held-out errors.
-
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _FOREST_ROWS = 30_000, 100_000  # of large data
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)

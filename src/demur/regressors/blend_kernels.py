@@ -20,8 +20,6 @@ from demur.solvers.kernels.kriging import Local, sharpened
 from demur.solvers.rows import Rows, Signals, group_codes, sample_positions
 from demur.solvers.trees.forest import grow_forest
 
-# How much each part of the blend counts, from its held-out errors.
-
 
 def emphasis_on(misses: Rows, groups: Array, seed: int) -> Array:
     """√weight over the size of error expected near each row: the rows that get answered are quiet."""

@@ -36,6 +36,8 @@ _TYPES: dict[str, Any] = {
     "vector": SEQUENCES,
 }
 _NUMERIC = ("integer", "float")
+# Text of any other kind gets the training spelling that has the same `identity`.
+_OWN_RULE = ("number", "date", "category", "vector", "molecule", "text")
 _DIRECTIVES = ("%Y", "%B", "%b", "%A", "%a", "%z", "%m", "%d", "%H", "%I", "%M", "%S", "%y", "%p")
 
 
@@ -83,6 +85,8 @@ def with_form(column: Column, cells: Cells) -> Column:
 
 
 def _odd(column: Column, texts: list[str]) -> tuple[str, ...]:
+    if column.kind not in _OWN_RULE:
+        return tuple(texts)
     levels = set(column.levels if isinstance(column, CategoryColumn) else ())
     odd = {label(text) for text in texts if text not in levels} if levels else ()
     return tuple(text for text in texts if label(text) in odd) if odd else ()
@@ -129,6 +133,13 @@ def as_trained(column: Column, cells: Cells) -> list[Foreign] | None:
         retyped = _levels(column, trained, cells)
     elif trained.type == "text" and isinstance(column, ScalarColumn):
         retyped = _texts(column, trained, cells, held == "text")
+    elif trained.type == "text" and column.kind not in _OWN_RULE:
+        spellings = trained.spellings[::-1]
+        usual = dict(
+            zip(map(bytes, column.identity(Cells(column.name, [*spellings]))), spellings, strict=True)
+        )
+        meanings = enumerate(map(bytes, column.identity(cells)))
+        retyped = [usual.get(meaning, cells[row]) or trained.gap for row, meaning in meanings]
     elif _needs_nothing(column, trained, cells, held):
         return None
     elif isinstance(column, ScalarColumn):
