@@ -43,6 +43,7 @@ class InputError(ValueError):
 
 # Checks of arguments, each failing with the argument's name.
 
+Spectrum = str | int | tuple[str | int, str | int] | bool  # "auto", a column, the first and last, or False
 Seed = int | np.random.RandomState | np.random.Generator | None
 
 

@@ -270,7 +270,11 @@ def kinds_of(flags: dict[str, list[str] | None]) -> dict[str, str]:
 
 def columns_table(schema: Schema, origin: Origin | None) -> str:
     cells = [(t.name, "target", t.column.note) for t in (origin.targets if origin else ()) if t.name]
-    cells += [(column.name, column.kind, column.note) for column in schema.columns]
+    cells += [
+        (f"{schema.names[c[0]]} to {schema.names[c[-1]]}", "spectrum", f"{len(c):,} channels")
+        for c in schema.channels
+    ]
+    cells += [(c.name, c.kind, c.note) for i, c in enumerate(schema.columns) if i not in schema.in_spectra]
     plain = [row for row in cells if row[1:] == ("number", "")]
     if len(plain) > 20:
         cells = [row for row in cells if row[1:] != ("number", "")]

@@ -169,6 +169,13 @@ _REQUEST = _AIM | {
     ],
     "lowest": Annotated[float | None, Option(help="The least value that the target can take.", metavar="Y")],
     "highest": Annotated[float | None, Option(help="The greatest.", metavar="Y")],
+    "spectrum": Annotated[
+        str | None,
+        Option(
+            help="A spectrum's first and last columns, or: none. By default any is found.",
+            metavar="FIRST:LAST",
+        ),
+    ],
     "exempt": Annotated[
         list[str] | None, column_option("Let no value in this column make a row unfamiliar.")
     ],

@@ -69,6 +69,7 @@ def estimator_for(request: SimpleNamespace, copies: bool | None = None) -> "Prom
         **{"alpha": "auto"} if request.model == "linear" else {}
     )
     common = {"gate": request.gate, "exempt": request.exempt or None, "each": request.each}
+    common["spectrum"] = _spectrum(request.spectrum)
     common["target_range"] = None if (ends := (request.lowest, request.highest)) == (None, None) else ends
     if limited:
         passes = 0.95 if isinstance(request.reliability, DefaultShare) else request.reliability
@@ -98,6 +99,10 @@ def estimator_for(request: SimpleNamespace, copies: bool | None = None) -> "Prom
 
 def limit_in(at_least: list[Amount] | None, at_most: list[Amount] | None) -> dict[str, Any]:
     return {"at_least": _named(_by_name(at_least)), "at_most": _named(_by_name(at_most))}
+
+
+def _spectrum(text: str | None) -> tuple[str, ...] | str | bool:
+    return "auto" if text is None else text != "none" and tuple(text.split(":"))
 
 
 def _directions(rising: list[str], falling: list[str]) -> dict[str, int] | None:

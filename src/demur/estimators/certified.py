@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from demur._utils import Foreign
-from demur._utils.options import Seed, one_of, option, seed_from
+from demur._utils.options import Seed, Spectrum, one_of, option, seed_from
 from demur.estimators import fitting
 from demur.estimators.arguments import Columns, TargetRange, check_gate, plain_names
 from demur.estimators.declining import require_fitted
@@ -53,6 +53,7 @@ class Certified(FixedPromise, TableEstimator):
     target_range: TargetRange
     target_scale: str
     monotone: Mapping[Foreign, int] | None
+    spectrum: Spectrum
     random_state: Seed
 
     def fit(
@@ -166,4 +167,5 @@ class Certified(FixedPromise, TableEstimator):
             self.target_range,
             seed_from(self.random_state),
             target_scale="linear" if scale == "auto" and not is_default else scale,
+            spectrum=self.spectrum,
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 
 from demur._utils import Foreign
-from demur._utils.options import Seed, option, share
+from demur._utils.options import Seed, Spectrum, option, share
 from demur._utils.portable import public
 from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified
@@ -33,7 +33,7 @@ class LimitChecker(Certified):
     reliability : float or (passes, fails)
     confidence : float
         The chance that both claims are true.
-    calibration, each, copies, gate, exempt, target_range, target_scale, monotone, random_state
+    calibration, each, copies, gate, exempt, target_range, target_scale, monotone, spectrum, random_state
         As for `SelectiveRegressor`.
 
     Attributes
@@ -70,6 +70,7 @@ class LimitChecker(Certified):
         target_range: TargetRange = None,
         target_scale: str = "auto",
         monotone: Mapping[Foreign, int] | None = None,
+        spectrum: Spectrum = "auto",
         random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
@@ -85,6 +86,7 @@ class LimitChecker(Certified):
         self.target_range = target_range
         self.target_scale = target_scale
         self.monotone = monotone
+        self.spectrum = spectrum
         self.random_state = random_state
 
     def _requests(self, names: Sequence[Name]) -> list[PassOrFail]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from demur._utils import Foreign
-from demur._utils.options import Seed, one_of, option, positive, share
+from demur._utils.options import Seed, Spectrum, one_of, option, positive, share
 from demur._utils.portable import public
 from demur.estimators import flow
 from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
@@ -82,6 +82,9 @@ class SelectiveRegressor(Certified):
     monotone : dict, optional
         For each column named, 1 if more of it must never lower the answer, or -1 if it must never raise it.
         The regressor is then boosted trees, and the answer is their mean.
+    spectrum : "auto", (first, last), column or False
+        The first and last columns of a spectrum, or its one column of vectors. "auto" finds any from the
+        values. The default regressor then tries pretreatments, and the gate tests each spectrum as a whole.
     random_state : int
 
     Attributes
@@ -130,6 +133,7 @@ class SelectiveRegressor(Certified):
         target_range: TargetRange = None,
         target_scale: str = "auto",
         monotone: Mapping[Foreign, int] | None = None,
+        spectrum: Spectrum = "auto",
         random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
@@ -150,6 +154,7 @@ class SelectiveRegressor(Certified):
         self.target_range = target_range
         self.target_scale = target_scale
         self.monotone = monotone
+        self.spectrum = spectrum
         self.random_state = random_state
 
     def retarget(

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from demur._utils import Array, Foreign
+from demur._utils.options import Spectrum
 from demur._utils.progress import report
 from demur.estimators.arguments import ANY_VALUE, Range, range_of
 from demur.estimators.learners.learner import HeldOutFit, Learner, Training
@@ -61,6 +62,7 @@ class Plan:
     target_scale: str = "linear"
     goal: Goal | None = None
     window: bool = False
+    spectrum: Spectrum = "auto"
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ def train(
     if units.grouped:
         batch = replace(batch, group=units.codes)
     batch = batch.with_encoding(replace(schema, effects={}).encode(batch.table))
+    schema = schema.with_spectra(plan.spectrum, batch.X)
     floor = log_floor(plan.target_scale, batch, units.codes, plan.ranking.relative, plan.seed)
     tobit, batch = with_limits_imputed(batch)
     tried = [i for link in links for i in link.columns]

@@ -201,6 +201,13 @@ def describe(model: Foreign) -> str:
     return type(model).__name__ + ("" if inner is None else f" around {_regressor_name(inner)}")
 
 
+def views_of(model: Foreign) -> list[str]:
+    """The pretreatments of spectra that a model uses, with the target's name if it has several."""
+    inner = getattr(model, "estimator_", model)
+    each = {f"{name}: ": one for name, one in inner.items()} if isinstance(inner, dict) else {"": inner}
+    return [name + view for name, one in each.items() for view in getattr(one, "views_", ())]
+
+
 def _regressor_name(estimator: Foreign) -> str:
     if isinstance(estimator, FittedInLogs):
         return f"{_regressor_name(estimator.regressor_)}, in logs"

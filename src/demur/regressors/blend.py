@@ -1,8 +1,9 @@
-"""The default model: two kernel models and two kinds of trees, weighted by their held-out errors."""
+"""The default model: two kernel models, two kinds of trees and a line, weighted by their held-out errors."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -24,10 +25,12 @@ from demur.regressors.blend_kernels import (
 from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned
 from demur.regressors.directional import shortened
 from demur.regressors.kernel_ridge import KernelRidge
-from demur.solvers.blend import Blend, best_weights, fingerprint_columns, named_signals, project
+from demur.solvers.blend import Blend, Line, best_weights, fingerprint_columns, named_signals, project
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.kernels.kriging import KernelDoubt
+from demur.solvers.line import fit_line
 from demur.solvers.rows import Rows, Signals, Sparse, Stream, dense, fingerprints, folds, group_codes, others
+from demur.solvers.spectra import FEWEST_CHANNELS, find_runs
 from demur.solvers.trees.contrasts import contrasts
 from demur.solvers.trees.histogram import boost_stream
 from demur.solvers.warp import Warp
@@ -38,16 +41,19 @@ from demur.tables.partitions import is_lazy
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _FOREST_ROWS = 30_000, 100_000  # of large data
-_KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0)
+_KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @public
 class BlendedRegressor(Blend, Regressor):
-    """A weighted mean of kernel ridge, a kernel on learned directions, a forest and boosted trees.
+    """A weighted mean of kernel ridge, a kernel on learned directions, a forest, boosted trees and a line.
 
     The kernels see features whose long tails have been pulled in. The trees see the features, and
     contrasts between those that are correlated. The weights are non-negative, sum to 1, and minimise
     the error on rows that each part had not seen, counting quiet rows for more than noisy ones.
+
+    The line is a ridge regression. On a spectrum it tries several pretreatments, and the other parts then see
+    its prediction and the spectrum's leading axes in place of the channels.
 
     `bound` is the kernel part's plus the blend's distance from that part, so it is about the best model
     of the kernel's class. `constrained` is the kernel part's. Past 4,000 rows both rest on a sample of 1,200.
@@ -61,13 +67,18 @@ class BlendedRegressor(Blend, Regressor):
         this.
     n_centers : "auto" or int
         Of the kernel part. "auto" is as many as held-out rows gain by.
+    spectrum : "auto", (first, last) or False
+        The places of the first and last columns of a spectrum. "auto" finds any from the values.
     random_state : int
         Seeds the trees, the folds and every sample of rows.
 
     Attributes
     ----------
-    weights_ : (4,) array
-        Of the kernel part, the kernel on learned directions, the forest and the boosted trees.
+    weights_ : (5,) array
+        Of the kernel part, the kernel on learned directions, the forest, the boosted trees and the line.
+        A model from before version 0.4 has no line.
+    views_ : tuple of str
+        The pretreatments of its spectra that the line uses, the weightiest first.
     alpha_, path_, objective_ : the kernel part's
 
     Examples
@@ -81,6 +92,7 @@ class BlendedRegressor(Blend, Regressor):
     """
 
     _schema: Schema | None = None
+    _told: tuple[Array, ...] | None = None
 
     def __init__(
         self,
@@ -88,16 +100,42 @@ class BlendedRegressor(Blend, Regressor):
         n_trees: int = 200,
         n_rounds: int = 400,
         n_centers: int | str = "auto",
+        spectrum: str | tuple[int, int] | bool = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.n_trees = n_trees
         self.n_rounds = n_rounds
         self.n_centers = n_centers
+        self.spectrum = spectrum
         self.random_state = random_state
 
     @property
     def basis(self) -> Basis | None:
         return self._kernel_part.basis
+
+    @property
+    def views_(self) -> tuple[str, ...]:
+        return self._line.views if self._line else ()
+
+    def told(self, spectra: tuple[Array, ...]) -> None:
+        # What "auto" is to find, from a caller that knows the columns.
+        self._told = spectra
+
+    def _spectra(self, X: Array) -> tuple[Array, ...]:
+        given: Any = self.spectrum
+        if isinstance(given, str) and given == "auto":
+            return tuple(np.arange(*run) for run in find_runs(X)) if self._told is None else self._told
+        if given is False:
+            return ()
+        places = (
+            isinstance(given, tuple | list) and [isinstance(end, Integral) for end in given] == [True] * 2
+        )
+        if not (places and 0 <= given[0] <= given[1] + 1 - FEWEST_CHANNELS and given[1] < X.shape[1]):
+            raise ValueError(
+                f"spectrum must be 'auto', False, or the places of the first and last of at least "
+                f"{FEWEST_CHANNELS} of the {X.shape[1]} columns, not {given!r}."
+            )
+        return (np.arange(given[0], given[1] + 1),)
 
     @property
     def _sparse(self) -> str | bool:
@@ -129,23 +167,28 @@ class BlendedRegressor(Blend, Regressor):
         rows, groups, copy = _merged(rows, groups)
         return {name: signal[copy] for name, signal in self._fit_parts(rows, groups, signals=True).items()}
 
-    def _begin(self, rows: Rows) -> tuple[int, Rows, Array, KernelRidge]:
-        """The seed, the rows as the kernels see them, a fingerprint's columns, and the kernel part."""
+    def _begin(self, rows: Rows, groups: Array) -> tuple[int, Rows, Array]:
+        """Fit the line. Give the seed, the rows as the other parts see them, and its held-out predictions."""
         for name in ("n_trees", "n_rounds"):
             if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
                 raise ValueError(f"{name} must be a whole number from 8, not {count!r}.")
-        seed, bits, self.n_features_in_ = (
-            seed_from(self.random_state),
-            fingerprint_columns(rows.X),
-            rows.X.shape[1],
-        )
+        seed, spectra, self._line = seed_from(self.random_state), self._spectra(rows.X), None
+        self.n_features_in_ = rows.X.shape[1]
+        if groups.max() + 1 < _FEWEST:
+            return seed, rows, rows.y
+        self._line, held_out = fit_line(rows, groups, spectra, seed)
+        return seed, replace(rows, X=self._line(rows.X, held_out)[1]), held_out
+
+    def _for_kernels(self, rows: Rows, seed: int) -> tuple[Rows, Array, KernelRidge]:
+        """The rows as the kernels see them, a fingerprint's columns, and the kernel part."""
+        bits = fingerprint_columns(rows.X)
         self._warp = Warp.over(rows.X, bits)
         warped = Rows(shortened(self._warp(rows.X)), rows.y, rows.w)
         self._contrasts = contrasts(warped.sample(20_000, seed).X * ~bits)
         kernel = KernelRidge("auto" if len(rows) > 1 else 1.0, n_centers=self.n_centers, random_state=seed)
         if bits.any():
             kernel.set_params(kernel="tanimoto", length_scale=np.where(bits, 1.0, 1e100))
-        return seed, warped, bits, kernel
+        return warped, bits, kernel
 
     def _adopt(self, kernel: KernelRidge, parts: Any = None, first: KernelFit | None = None) -> None:
         self._kernel_part, self._parts = kernel, parts
@@ -160,19 +203,20 @@ class BlendedRegressor(Blend, Regressor):
 
     @any_penalty()
     def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
-        seed, warped, bits, kernel = self._begin(rows)
+        seed, rows, line = self._begin(rows, groups)
+        warped, bits, kernel = self._for_kernels(rows, seed)
         if groups.max() + 1 < _FEWEST:
             alone = kernel_alone(kernel, warped, groups if signals else None, seed)
             self._adopt(kernel)
             return alone
-        table = Rows(self._table(rows.X), rows.y, rows.w)
+        table = Rows(_table(None, self._warp, self._contrasts, rows.X), rows.y, rows.w)
         kernels = Kernels(kernel, warped, groups, bits, seed)
         grow: Callable[[], Any] = partial(fit_trees, table, groups, self.n_trees, self.n_rounds, seed)
         jobs = [*kernels.jobs, grow]
         trees: Any = (side_by_side(jobs) if len(rows) <= OVERLAP_ROWS else [job() for job in jobs])[-1]
-        first, second = kernels.finish(trees.held_out)
+        first, second = kernels.finish([*trees.held_out, line])
         self._adopt(kernel, (second.model, trees.forest, trees.boosted), first)
-        parts = np.column_stack([first.held_out, second.held_out, *trees.held_out])
+        parts = np.column_stack([first.held_out, second.held_out, *trees.held_out, line])
         signs = first.doubts or self._first_kernel(warped.X, groups)[1]
         doubts = (
             {"leverage": kernels.leverage, "spread": trees.spread}
@@ -194,9 +238,10 @@ class BlendedRegressor(Blend, Regressor):
             groups, int(np.clip(len(sample) // 15_000, 10, groups.max() + 1)), seed_from(self.random_state)
         )[0]
         rest, test = sample[others(len(sample), held)], sample[held]
-        seed, warped, bits, kernel = self._begin(rest.sample(_KERNEL_ROWS, 0))
+        seed, some, _ = self._begin(some := rest.sample(_KERNEL_ROWS, 0), np.arange(len(some)))
+        warped, bits, kernel = self._for_kernels(some, seed)
         wanted = partial(_not_among, np.setdiff1d(_hashes(test), _hashes(rest)))
-        table = partial(_table, self._warp, self._contrasts)
+        table = partial(_table, self._line, self._warp, self._contrasts)
         if stream is sample:
             stream, wanted = rest, partial(_not_among, np.zeros(0, np.uint64))
         boosted = boost_stream(stream, rest, test, table, wanted, round(2.5 * self.n_rounds), seed)
@@ -219,27 +264,24 @@ class BlendedRegressor(Blend, Regressor):
         errors = parts - rows.y[:, None]
         signs = np.column_stack([*named_signals(parts.mean(axis=1), parts, doubts).values()])
         emphasis = emphasis_on(Rows(signs, np.abs(errors.mean(axis=1)), rows.w), groups, seed)[:, None]
-        errors, scatter = errors * emphasis, np.outer(scatter, [0, 0, 1, 0]) * emphasis
+        errors, scatter = errors * emphasis, np.outer(scatter, np.arange(parts.shape[1]) == 2) * emphasis
         self.weights_ = best_weights(errors, scatter)
         return named_signals(self._blend(parts), parts, doubts)
 
-    def _table(self, X: Array) -> Array:
-        return _table(self._warp, self._contrasts, X)
-
     def covariance(self, X: Array) -> Callable[[slice], Array]:
-        return self._kernel_part.covariance(self._warp(X))
+        return self._kernel_part.covariance(self._placed(X))
 
     def slack(self, confidence: float, risk_bound: Any) -> float:
         return self._kernel_part.slack(confidence, risk_bound)
 
     def reach(self, X: Array, slack: float) -> tuple[Array, Array]:
-        Z = self._warp(X)
+        Z = self._placed(X)
         below, above = self._kernel_part.reach(Z, slack)
         apart = np.abs(self.predict_rows(X) - self._kernel_part.predict_rows(Z))
         return below + apart, above + apart
 
     def _constrained(self, row: Array, value: float) -> Self:
-        kernel = self._kernel_part.constrained(self._warp(row), value)
+        kernel = self._kernel_part.constrained(self._placed(row), value)
         alone = {"weights_": np.array(_KERNEL_ONLY), "_parts": None, "_expansion": None, "_local": None}
         return self._with(_kernel_part=kernel, objective_=kernel.objective_, **alone)
 
@@ -257,8 +299,9 @@ def _merged(rows: Rows, groups: Array) -> tuple[Rows, Array, Array]:
     return replace(rows[kept], w=np.bincount(copy, rows.w)), np.argsort(np.argsort(first))[codes], copy
 
 
-def _table(warp: Warp, contrasts: Array, X: Array) -> Array:
+def _table(line: Line | None, warp: Warp, contrasts: Array, X: Array) -> Array:
     """The columns that the trees see."""
+    X = line(X)[1] if line and line.spectra else X
     return np.concatenate([X, project(warp(X), contrasts)], axis=1)
 
 

@@ -13,6 +13,7 @@ from demur.solvers.kernels.expansion import Expansion
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.kernels.kriging import KernelDoubt, Local
 from demur.solvers.rows import Signals
+from demur.solvers.spectra import normal_variate
 from demur.solvers.warp import Warp
 
 _SMALL = 4096  # entries of a matrix of directions
@@ -82,6 +83,36 @@ def fingerprint_columns(X: Array) -> Array:
     return counts & bool(many and (some[:, counts] > 0).sum(axis=1).std() > 2)
 
 
+@dataclass(frozen=True)
+class Line:
+    """Linear functions of a row and of the normal variates of its `spectra`, less their `center`.
+
+    The first column of `coef` predicts, within `limits`. The others are the leading axes of the spectra. The
+    blend's other parts see all those, and the `plain` columns. `views` name the pretreatments.
+    """
+
+    spectra: tuple[Array, ...]
+    center: Array
+    coef: Array
+    intercept: float
+    limits: tuple[float, float]
+    plain: Array
+    views: tuple[str, ...] = ()
+
+    def __call__(self, X: Array, held_out: Array | None = None) -> tuple[Array, Array]:
+        """Its prediction, and the rows as the other parts see them. Training rows give theirs `held_out`."""
+        scores = project(with_variates(X, self.spectra) - self.center, self.coef)
+        prediction = (scores[:, 0] + self.intercept).clip(*self.limits) if held_out is None else held_out
+        if not self.spectra:
+            return prediction, X
+        others = [scores[:, np.arange(1, self.coef.shape[1])], *[X[:, self.plain]] * bool(len(self.plain))]
+        return prediction, np.column_stack([prediction, *others])
+
+
+def with_variates(X: Array, spectra: tuple[Array, ...]) -> Array:
+    return np.column_stack([X, *(normal_variate(X, channels) for channels in spectra)]) if spectra else X
+
+
 class Blend:
     """What deciding needs of a `BlendedRegressor`. Its kernel part is asked only for the leverage."""
 
@@ -90,13 +121,14 @@ class Blend:
     _contrasts: Array
     _kernel_part: Any
     _parts: Any
+    _line: Line | None = None
     _expansion: Expansion | None = None
     _local: Local | None = None
     _doubts: tuple[KernelDoubt, ...] = ()
 
     def predict_rows(self, X: Array) -> Array:
         if self._parts is None:
-            return self._kernel_part.predict_rows(self._warp(X))
+            return self._kernel_part.predict_rows(self._placed(X))
         return self._blend(self._each(X)[0])
 
     @property
@@ -129,11 +161,17 @@ class Blend:
         return *forest.predict(table), boosted.mean(table)
 
     def _each(self, X: Array) -> tuple[Array, Signals]:
-        """The parts' predictions (n, 4), and their signs of doubt."""
+        """A column for each part's prediction, and their signs of doubt."""
+        line, X = self._line(X) if self._line else (X, X)
         (first, variance), (second, crowding) = self._first_kernel(Z := self._warp(X)), self._second_kernel(Z)
         table = np.column_stack([X, project(Z, self._contrasts)]) if self._contrasts.size else X
         mean, spread, boosted = self._trees(table)
-        return np.column_stack([first, second, mean, boosted]), {"spread": spread} | variance | crowding
+        parts = [first, second, mean, boosted, *[line] * bool(self._line)]
+        return np.column_stack(parts), {"spread": spread} | variance | crowding
+
+    def _placed(self, X: Array) -> Array:
+        """Rows as the kernels see them."""
+        return self._warp(self._line(X)[1] if self._line else X)
 
     def _blend(self, parts: Array) -> Array:
         return (parts * self.weights_).sum(axis=1)
@@ -147,15 +185,15 @@ class Blend:
         )
 
     def _kernel_signals(self, X: Array) -> Signals:
-        return self._kernel_part.signals(self._warp(X))
+        return self._kernel_part.signals(self._placed(X))
 
     def leverage(self, X: Array) -> Array:
-        return self._kernel_part.leverage(self._warp(X))
+        return self._kernel_part.leverage(self._placed(X))
 
 
 def named_signals(prediction: Array, parts: Array, doubts: Signals) -> Signals:
-    """The prediction, the parts' own signs of doubt, and how they disagree."""
-    apart = parts - parts.sum(axis=1, keepdims=True) / 4
+    """The prediction, the parts' own signs of doubt, and how the kernels and the trees disagree."""
+    apart = (four := parts[:, np.arange(4)]) - four.sum(axis=1, keepdims=True) / 4
     return {
         "prediction": prediction,
         **doubts,

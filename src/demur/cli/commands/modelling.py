@@ -252,7 +252,7 @@ def show(terminal: Terminal, saved: ModelFile) -> Summary:
     from demur.cli import inputs, promises
     from demur.estimators.declining import Declining
     from demur.estimators.state import Promising, origin_of
-    from demur.evaluation.findings import describe
+    from demur.evaluation.findings import describe, views_of
     from demur.tables.columns.names import listing
 
     model = demur.load(path := saved.path, trust=saved.trust)
@@ -264,10 +264,12 @@ def show(terminal: Terminal, saved: ModelFile) -> Summary:
             terminal.say(f"  {note}")
     if isinstance(model, Declining):
         terminal.say("\n" + inputs.columns_table(model.schema_, origin))
+    if views := views_of(model):
+        terminal.say("\n  ".join(["\nIts pretreatments of the spectrum, the weightiest first:", *views]))
     summary = (
         promises.announce(terminal, model, path) if isinstance(model, Promising) else promises.contents(model)
     )
-    return {"model": str(path), "rows": (origin and origin.rows) or None} | summary
+    return {"model": str(path), "rows": (origin and origin.rows) or None, "views": views} | summary
 
 
 @command("demur export model.demur -o model.onnx")

@@ -185,10 +185,10 @@ def _gate(gate: Gate, X: Operand) -> tuple[Operand, Operand]:
     # The nearest row is found by a product, and measured to by differences, which lose no digits.
     closest = X.graph.op("ArgMin", regressors.squared_distances(Z, gate.reference), axis=1, keepdims=0)
     distance = np.sqrt(np.square(Z - closest.looked_up(gate.reference)).reduce())
-    if not len(gate.numeric):
-        return distance, distance <= gate.radius
-    strained = (abs(Z.columns(gate.numeric) @ gate.axes) / gate.spans > 1).any()
-    return distance, (distance <= gate.radius) & ~strained
+    strains = [subspace.strain(X) for subspace in gate.subspaces]
+    strains += [abs(Z.columns(gate.numeric) @ gate.axes) / gate.spans] if len(gate.numeric) else []
+    near = distance <= gate.radius
+    return distance, near & ~(stacked(strains) > 1).any() if strains else near
 
 
 def _error_scale(scale: ErrorScale, X: Value, signals: dict[str, Operand]) -> Operand:

@@ -14,6 +14,7 @@ from demur.estimators.model import Model
 from demur.estimators.state import Promising, terms
 from demur.tables.columns.column import GAP, CategoryColumn
 from demur.tables.columns.scalars import NumberColumn
+from demur.tables.columns.vectors import VectorColumn
 from demur.tables.frames import as_rows
 from demur.tables.links import SharedValues
 
@@ -138,6 +139,8 @@ def trial_rows(model: Model) -> dict[str, Array]:
     rows, odd = rng.integers(len(known), size=_ROWS), np.arange(_ROWS) >= 0.6 * _ROWS
     # About two cells of an odd row are changed, however wide the table.
     rate, columns = min(2 / len(schema.columns), 0.4), {}
+    # A spectrum stays one if it is mixed with another, and not if each channel moves by itself.
+    mixed, curves = 0.9 * known[rows] + 0.1 * known[rng.permutation(rows)], np.r_[(-1, *schema.channels)]
     for index, column in enumerate(schema.columns):
         features, changed = np.flatnonzero(schema.sources == index), odd & (rng.random(_ROWS) < rate)
         if isinstance(column, NumberColumn):
@@ -146,6 +149,7 @@ def trial_rows(model: Model) -> dict[str, Array]:
             # Whole numbers stay whole, and the rest move a little, so that few rows are training rows.
             whole = np.abs(values - values.round()) < 1e-4
             values = np.where(whole, values.round(), values + rng.normal(0, 0.01, _ROWS) * (high - low))
+            values = mixed[:, features[0]] if features[0] in curves else values
             strange = np.r_[
                 np.full(3, np.nan),
                 np.inf,
@@ -154,6 +158,9 @@ def trial_rows(model: Model) -> dict[str, Array]:
                 rng.uniform(2 * low - high, 2 * high - low, 30),
             ]
             columns[column.name] = np.where(changed, rng.choice(strange, _ROWS), values)
+        elif isinstance(column, VectorColumn):
+            strange = rng.choice([np.nan, np.inf, 2 * (column.high or 0.0)], (_ROWS, 1))
+            columns[column.name] = np.where(changed[:, None], strange, mixed[:, features[: column.width]])
         elif isinstance(column, CategoryColumn) and column.numbered:
             numbers = np.array([float(level or "nan") for level in column.levels])
             columns[column.name] = rng.choice(numbers, _ROWS) + 0.5 * changed

@@ -119,9 +119,9 @@ class Value(NDArrayOperatorsMixin):
 
     shape = ()  # so that an array which is made like it is one number, and broadcasts
 
-    def __getitem__(self, index: tuple[slice, int | None]) -> "Value":
-        """One column, or with None the column that it already is."""
-        return self if index[1] is None else self.columns([index[1]])
+    def __getitem__(self, index: tuple[slice, int | Array | None]) -> "Value":
+        """Some columns, or with None the column that it already is."""
+        return self if index[1] is None else self.columns(np.atleast_1d(index[1]))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: Operand) -> "Value":
         graph, name = self.graph, ufunc.__name__

@@ -16,15 +16,15 @@ from demur.tables.columns.codes import among_codes
 from demur.tables.columns.column import GAP, CategoryColumn, Column, checksum
 from demur.tables.columns.scalars import NumberColumn, ScalarColumn, kind_of_range
 from demur.tables.columns.schema import Schema
+from demur.tables.columns.vectors import VectorColumn
 from demur.tables.frames import Records
 from demur.tables.links import Link, NearCopies, SharedTruth
 
-_PORTABLE = ("number", "category", "ignored")
+_PORTABLE = ("number", "category", "vector", "ignored")
 _NAMES = {
     "date": "dates",
     "text": "free text",
     "molecule": "molecules",
-    "vector": "vectors",
     "sparse": "sparse matrix",
 }
 
@@ -54,11 +54,14 @@ class Inputs:
                 encoded, faults = (
                     self._category(schema, index, column)
                     if isinstance(column, CategoryColumn)
+                    else self._vector(schema, index, column)
+                    if isinstance(column, VectorColumn)
                     else self._number(schema, index)
                 )
                 features.append(encoded)
                 for kind, fault in faults.items():
-                    if kind == "unreadable" or math.isfinite(column.reach):
+                    ranged = kind != "number" or index not in schema.in_spectra
+                    if kind == "unreadable" or (ranged and math.isfinite(column.reach)):
                         novel[kind].append(fault)
         X = stacked(features)
         none = np.isnan(X.columns([0]))
@@ -95,7 +98,7 @@ class Inputs:
                 f"the {what} in column {column.name!r}", "Give numbers or categories in its place."
             )
         if index not in self._given:
-            self._given[index] = self._graph.input(column.name, kind)
+            self._given[index] = self._graph.input(column.name, kind, getattr(column, "width", None))
         return self._given[index]
 
     def _values(self, schema: Schema, index: int) -> Operand:
@@ -163,6 +166,14 @@ class Inputs:
             "unreadable": unreadable,
             kind_of_range(column.low, column.high): finite & ((values < low) | (values > high)),
         }
+        features = [where(finite, values, column.fill), *([~finite] if column.gaps else [])]
+        return stacked(features), faults if column.gaps else faults | {"gap": gap}
+
+    def _vector(self, schema: Schema, index: int, column: VectorColumn) -> tuple[Value, dict[str, Value]]:
+        values: Operand = self._cells(schema, index, float)
+        gap, finite, (low, high) = ~(~np.isnan(values)).any(), ~(~np.isfinite(values)).any(), column.limits
+        far = finite & ((values < low) | (values > high)).any()
+        faults = {"unreadable": ~(gap | finite), kind_of_range(column.low, column.high): far}
         features = [where(finite, values, column.fill), *([~finite] if column.gaps else [])]
         return stacked(features), faults if column.gaps else faults | {"gap": gap}
 

@@ -46,7 +46,7 @@ class _Blend(Blend):
         vars(self).update(vars(fitted))
 
     def _kernel_signals(self, X: Operand) -> dict[str, Operand]:
-        return signals(self._kernel_part, self._warp(X), True)
+        return signals(self._kernel_part, self._placed(X), True)
 
     def _first_kernel(self, Z: Operand, groups: Array | None = None) -> tuple[Operand, dict[str, Operand]]:
         kernel, local = self._first, self._local

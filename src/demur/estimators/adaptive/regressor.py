@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur._utils.options import option, seed_from
+from demur._utils.options import Spectrum, option, seed_from
 from demur._utils.portable import public
 from demur._utils.progress import report
 from demur.estimators import flow
@@ -67,7 +67,7 @@ class AdaptiveRegressor(Promising[AdaptiveState], TableEstimator):
     each : column or "prediction", optional
         Keep the promise for each value or band of it. They share one tolerance, and each has its own ledger
         and threshold. Values beyond the 50 commonest at `fit`, and new ones, share one more.
-    relative, gate, exempt, target_range, random_state
+    relative, gate, exempt, target_range, spectrum, random_state
         As for `SelectiveRegressor`.
 
     Attributes
@@ -111,6 +111,7 @@ class AdaptiveRegressor(Promising[AdaptiveState], TableEstimator):
         gate: float = 1.0,
         exempt: str | int | Sequence[str | int] | None = None,
         target_range: tuple[float | None, float | None] | None = None,
+        spectrum: Spectrum = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.estimator = estimator
@@ -124,6 +125,7 @@ class AdaptiveRegressor(Promising[AdaptiveState], TableEstimator):
         self.gate = gate
         self.exempt = exempt
         self.target_range = target_range
+        self.spectrum = spectrum
         self.random_state = random_state
 
     def fit(
@@ -162,7 +164,7 @@ class AdaptiveRegressor(Promising[AdaptiveState], TableEstimator):
         flow.check_learnable(batch, units := units_of(schema, batch, copies=False))
         batch = batch.with_encoding(schema.encode(batch.table))
         batch = batch.with_truth(batch.truth.within(*range_of(self.target_range, batch.truth)))
-        batch = with_limits_imputed(batch)[1]
+        batch, schema = with_limits_imputed(batch)[1], schema.with_spectra(self.spectrum, batch.X)
         learner = learner_for(self.estimator, seed)
         ranking = Ranking("learned", bool(self.relative), worst_case=isinstance(goal, Band))
         learner.check(schema)

@@ -46,6 +46,8 @@ class OwnLearner:
     def fit(self, training: Training) -> HeldOutFit:
         estimator, rows = clone(self.template), training.batch.rows
         blends, streamed = isinstance(estimator, BlendedRegressor), training.stream is not None
+        if blends:
+            estimator.told(training.schema.channels)
         if blends and (streamed or len(rows) > LARGE):
             index, signals = estimator.fit_large(training.stream or rows, rows, training.units.codes)
             return HeldOutFit(OwnPredictor(estimator), index, signals, costly_leverage=True, saw_all=True)

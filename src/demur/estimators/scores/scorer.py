@@ -16,6 +16,7 @@ from demur.promises.assessment import NOISY, Assessment
 from demur.solvers.blend import fingerprint_columns
 from demur.solvers.kernels.kernel import evaluate, lifted, nearest
 from demur.solvers.rows import Rows, Signals, in_single, sample_positions, two_valued
+from demur.solvers.spectra import Subspace, subspaces
 from demur.solvers.trees.forest import Forest, affordable, grow_forest
 from demur.tables.batch import Batch
 from demur.tables.columns.column import ENTITY
@@ -24,6 +25,7 @@ from demur.tables.encoded import OUTSIDE_SPAN, Reason, reasons
 
 # The test for rows whose values are each familiar, but not together.
 
+_FEWEST_SPECTRA = 12
 _REFERENCE = 600  # rows at most, as every decision visits each
 
 
@@ -33,7 +35,7 @@ class Gate:
 
     Far is twice the largest gap between a training row and its neighbour. Along each principal axis
     of the `numeric` columns, a row may go three times as far as any training row did. A column whose
-    `unit` is infinite has no say.
+    `unit` is infinite has no say. A spectrum must lie in each of its `subspaces` instead of along those axes.
     """
 
     mean: Array
@@ -44,6 +46,7 @@ class Gate:
     axes: Array
     spans: Array
     names: tuple[str, ...]
+    subspaces: tuple[Subspace, ...] = ()
 
     @classmethod
     def learn(
@@ -72,7 +75,11 @@ class Gate:
             return np.sqrt(squares.min(axis=1))
 
         distance = np.concatenate(threaded(apart, blocks(len(Z), len(points), 2**22)))
-        numeric = np.flatnonzero(~binary & ~free)
+        spectra = [run for run in schema.channels if not free[run].all() and groups.max() >= _FEWEST_SPECTRA]
+        tests = (
+            test for run in spectra if math.isfinite(reach) for test in subspaces(matrix, run, groups, reach)
+        )
+        numeric = np.setdiff1d(np.flatnonzero(~binary & ~free), np.r_[(-1, *spectra)])
         if len(numeric) > 500 or groups.max() < 2 * len(numeric) + 10 or math.isinf(reach):
             numeric = numeric[:0]  # too few rows to tell a relation from chance
         values, axes = np.linalg.eigh(Z[:, numeric].T @ Z[:, numeric])
@@ -83,7 +90,8 @@ class Gate:
         if (leverage > 0.9).sum() > max(5, 0.01 * len(Z)):
             numeric, axes, along = numeric[:0], axes[:0, :0], along[:, :0]
         spans, radius = reach * (3 * along.max(axis=0) + 1e-6), reach * max(2 * float(distance.max()), 3.0)
-        return cls(mean, unit, points, radius, numeric, axes, spans, tuple(c.name for c in columns)), distance
+        names = tuple(column.name for column in columns)
+        return cls(mean, unit, points, radius, numeric, axes, spans, names, tuple(tests)), distance
 
     @cached_property
     def _lifted(self) -> Array:
@@ -98,6 +106,9 @@ class Gate:
     def inspect(self, matrix: Array) -> tuple[Array, Array]:
         """Each row's distance, and the reason to decline it, or ""."""
         (distance, Z, gaps), problems = self.distance(matrix), reasons(len(matrix))
+        for subspace in self.subspaces:
+            odd = np.flatnonzero((subspace.strain(X := matrix.clip(-1e100, 1e100)) > 1).any(axis=1))
+            problems[odd] = np.fromiter(map(self._of_band, *subspace.oddest_band(X[odd])), object, len(odd))
         strain = np.abs(Z[:, self.numeric] @ self.axes) / self.spans
         for row in np.flatnonzero((strain > 1).any(axis=1)):
             leading = self.numeric[np.argsort(-np.abs(self.axes[:, strain[row].argmax()]))[:2]]
@@ -110,6 +121,15 @@ class Gate:
                 "unfamiliar", f"far from every training row, most of all in {name!r}", name
             )
         return distance, problems
+
+    def _of_band(self, first: int, last: int) -> Reason:
+        name, start = self.names[first], self.names.index(self.names[first])
+        band = f"{name!r} to {self.names[last]!r}"
+        if name == self.names[last]:
+            band = f"'{name}[{first - start}]' to '{name}[{last - start}]'"
+        return Reason(
+            "unfamiliar", f"its spectrum is unlike the training spectra, most of all from {band}", name
+        )
 
 
 # The learned score: how large an error to expect on a row.

@@ -7,13 +7,15 @@ from collections.abc import Collection, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from demur._utils import Array, DemurWarning, Foreign
-from demur._utils.options import option
-from demur.solvers.rows import as_sparse, fingerprints, single_precision
+from demur._utils.options import Spectrum, option
+from demur.solvers.rows import as_sparse, fingerprints, sample_positions, single_precision
+from demur.solvers.spectra import FEWEST_CHANNELS, Run, find_runs
 from demur.tables.columns.cells import Cells, Table
 from demur.tables.columns.column import (
     ENTITY,
@@ -30,8 +32,8 @@ from demur.tables.columns.infer import UNNAMED, Context, infer_column
 from demur.tables.columns.names import find_column, fold, listing
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.spelling import Speller, present
-from demur.tables.columns.vectors import SparseColumn
-from demur.tables.encoded import BadCells, Encoded
+from demur.tables.columns.vectors import SparseColumn, VectorColumn
+from demur.tables.encoded import BadCells, Encoded, Fault
 from demur.tables.frames import Records, as_frame, few_rows, refuse_if_shuffled, select, with_cells
 
 # Novelty is ordinary once it comes in more columns than `_FEW`, and in more rows than both that and `_OFTEN`.
@@ -45,7 +47,8 @@ class Schema:
 
     `allowed` says how many novel cells of a kind a row may have, and still be familiar. `padded` has,
     by position, the names that had spaces round them, and `effects` what was learned of the columns that
-    have too many levels or words for a feature each.
+    have too many levels or words for a feature each. The `spectra` are runs of columns, in which each number
+    of a vector counts as one.
     """
 
     columns: tuple[Column, ...]
@@ -53,6 +56,7 @@ class Schema:
     allowed: Mapping[str, int] = field(default_factory=dict)
     padded: Mapping[int, str] = field(default_factory=dict)
     effects: Mapping[int, Effect] = field(default_factory=dict)
+    spectra: tuple[Run, ...] = ()
 
     @classmethod
     def infer(
@@ -158,6 +162,44 @@ class Schema:
         free = {self.position(name) for name in exempt}
         columns = (replace(c, reach=math.inf if i in free else reach) for i, c in enumerate(self.columns))
         return replace(self, columns=tuple(columns))
+
+    def with_spectra(self, asked: Spectrum, matrix: Array) -> "Schema":
+        """The same with the spectrum that was `asked` for, or with any that these encoded rows show."""
+        places, owners = self._numbers
+        if asked is False or (isinstance(asked, str) and asked == "auto"):
+            some = matrix[sample_positions(len(matrix), 300, 0)] if matrix.shape[1] else np.zeros((0, 1))
+            return replace(self, spectra=tuple(find_runs(some[:, places] * (places >= 0))) if asked else ())
+        ends = asked if isinstance(asked, tuple | list) else [asked]
+        run = np.zeros(0, dtype=int)
+        if len(ends) in (1, 2) and all(isinstance(end, str | Real) and end is not True for end in ends):
+            first, last = sorted(map(self.position, (ends[0], ends[-1])))
+            run = np.flatnonzero((owners >= first) & (owners <= last))
+        if np.count_nonzero(places[run] >= 0) < FEWEST_CHANNELS:
+            raise ValueError(
+                f"{option('spectrum')} must name the first and last of at least {FEWEST_CHANNELS} columns of "
+                f"numbers, or one column of vectors, not {asked!r}."
+            )
+        return replace(self, spectra=((int(run[0]), int(run[-1]) + 1),))
+
+    @cached_property
+    def channels(self) -> tuple[Array, ...]:
+        """The features of each spectrum."""
+        runs = (self._numbers[0][start:stop] for start, stop in self.spectra)
+        return tuple(run[run >= 0] for run in runs if np.count_nonzero(run >= 0) >= FEWEST_CHANNELS)
+
+    @cached_property
+    def in_spectra(self) -> frozenset[int]:
+        """The columns that have no range of their own, as the gate tests a spectrum whole."""
+        return frozenset(int(source) for channels in self.channels for source in self.sources[channels])
+
+    @cached_property
+    def _numbers(self) -> tuple[Array, Array]:
+        """For each column, or each number of a vector: its feature (−1 unless a number) and its column."""
+        firsts, places = np.searchsorted(self.sources, range(len(self.columns))), []
+        for column, first in zip(self.columns, firsts, strict=True):
+            width = column.width if isinstance(column, VectorColumn) else 1
+            places.append(first + np.arange(width) if column.kind in ("number", "vector") else np.array([-1]))
+        return np.concatenate(places), np.repeat(np.arange(len(places)), list(map(len, places)))
 
     def number(self, index: int) -> NumberColumn:
         """A column that is known to hold numbers."""
@@ -269,7 +311,8 @@ class Schema:
     def _encode_column(self, index: int, column: Column, cells: Cells, out: Array) -> list[BadCells]:
         if index in self.effects:
             out[-2:] = self.effects[index](terms_of(column, cells))
-        return column.encode(cells, out)
+        bad = column.encode(cells, out)
+        return [one for one in bad if one.fault != Fault.FAR] if index in self.in_spectra else bad
 
     def _plain_row(self, record: Mapping[Any, Any], table: Table, positions: dict[int, int]) -> list[float]:
         """One row's features, without the cost of an array for each cell. Empty if a cell needs more care."""
