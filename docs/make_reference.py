@@ -19,6 +19,7 @@ _PLUMBING = {
     "columns_of",
     "indexed_as",
     "curve",
+    "blanked",
     "rough_quantile",
     "joined",
 }

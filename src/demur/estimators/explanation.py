@@ -261,7 +261,7 @@ def explained(
     compared = _main_columns(schema, examples)
     quantiles, aims = [], np.zeros(len(batch))
     if (likely := rows.distribution) is not None:
-        quantiles = likely.quantile(_LEVELS).tolist()
+        quantiles = likely.blanked(batch.encoded.faults == Fault.UNREADABLE).quantile(_LEVELS).tolist()
         aims = rows.prediction - likely.mean if model.goal and model.goal.window else aims
     offsets = model.offsets(schema, batch) if model.offsets else np.zeros(len(batch))
     errors = model.scorer.stated_error(rows)

@@ -29,7 +29,7 @@ from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Name, Target, is_several
 from demur.tables.frames import as_rows
 from demur.tables.partitions import is_lazy
-from demur.tables.source import Origin
+from demur.tables.source import Origin, is_readable
 from demur.tables.truth import Truth
 
 # Several promises, by the name of a target or the value of a segment.
@@ -181,7 +181,7 @@ class Promising(Declining, Generic[S]):
                 raise ValueError(
                     "This model was fitted by a release before 0.3, and has no distribution. Fit it again."
                 )
-            likely.append(target.rows.distribution)
+            likely.append(target.rows.distribution.blanked(~is_readable(target.batch)))
         return Distributions(zip(state.names, likely, strict=True)) if state.names else likely[0]
 
     def explain(self, X: Foreign, neighbors: int = 5) -> Explanations | Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demur._utils import Array, Index
+from demur._utils import Array, Foreign, Index
 from demur._utils.resources import blocks
 from demur.tables.columns.targets import Name
 
@@ -61,7 +61,10 @@ class Distribution:
     mean, std : (n,) floats
         The expected value, and the standard deviation.
     familiar : (n,) booleans
-        Where this is false the row is unlike the training rows, and its distribution is a guess.
+        Where this is false the row is unlike the training rows, and its distribution is a guess. For a row
+        that cannot be read, every number is NaN.
+    whole : bool
+        Whether all the chance is on whole numbers, as every true value in training was one.
 
     Examples
     --------
@@ -80,6 +83,7 @@ class Distribution:
     familiar: Array
     parts: tuple[Histograms, ...]
     support: tuple[float, float] = (-math.inf, math.inf)
+    whole: bool = False
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -105,14 +109,16 @@ class Distribution:
 
     def cdf(self, values: ArrayLike) -> Array:
         """The chance of at most each value: one for all rows, one each (n,), or several each (n, m)."""
-        return self._below(values, strict=False)
+        return self.probability(at_most=values)
 
     def probability(self, *, at_least: ArrayLike | None = None, at_most: ArrayLike | None = None) -> Array:
         """The chance of meeting one limit or two, ends included. Each is a number, or one for each row."""
         if at_least is None and at_most is None:
             raise ValueError("Give at_least, at_most or both.")
-        upper = 1.0 if at_most is None else self._below(at_most, strict=False)
-        return np.maximum(upper - (0.0 if at_least is None else self._below(at_least, strict=True)), 0)
+        ends = (end if end is None else np.asarray(end, dtype=float) for end in (at_least, at_most))
+        low, high = rounded_outwards(*ends) if self.whole else ends
+        upper = 1.0 if high is None else self._below(high, strict=False)
+        return np.maximum(upper - (0.0 if low is None else self._below(low, strict=True)), 0)
 
     def quantile(self, q: ArrayLike) -> Array:
         """The value that the truth is at most, with chance q: (n,) for one q, and else (n, len(q))."""
@@ -125,7 +131,14 @@ class Distribution:
             before, share = _crossings(reached, levels.ravel())
             low, high = (np.take_along_axis(values, before + step, axis=1) for step in (0, 1))
             quantiles[some] = _between(low, high, share)
+        quantiles = np.ceil(quantiles - 0.5) + 0.0 if self.whole else quantiles
         return quantiles if levels.ndim else quantiles[:, 0]
+
+    def blanked(self, rows: Array) -> Self:
+        """The same, but saying nothing of the rows that are marked."""
+        blank = np.where(rows, np.nan, 0.0)
+        parts = tuple(replace(part, shift=part.shift + blank) for part in self.parts)
+        return replace(self, mean=self.mean + blank, parts=parts)
 
     def rough_quantiles(self, *levels: float) -> Array:
         """The weighted mean of the parts' quantiles, (len(levels), n), which is far quicker to find."""
@@ -191,6 +204,14 @@ class Distributions(dict[Name, Distribution]):
 
     def quantile(self, q: ArrayLike) -> Array:
         return _by_target([target.quantile(q) for target in self.values()])
+
+
+def rounded_outwards(low: Foreign, high: Foreign) -> tuple[Foreign, Foreign]:
+    """The ends of all that rounds to a whole number from `low` to `high`. Either may be None."""
+    return (
+        None if low is None else -np.floor(1e-9 - low) - 0.5,
+        None if high is None else np.floor(high + 1e-9) + 0.5,
+    )
 
 
 def _by_target(arrays: Sequence[Array]) -> Array:

@@ -22,7 +22,7 @@ from demur.regressors.blend_kernels import (
     emphasis_on,
     kernel_alone,
 )
-from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned
+from demur.regressors.blend_trees import fit_trees, forest_of_sample, thinned, without_jumps
 from demur.regressors.directional import shortened
 from demur.regressors.kernel_ridge import KernelRidge
 from demur.solvers.blend import Blend, Line, best_weights, fingerprint_columns, named_signals, project
@@ -202,8 +202,8 @@ class BlendedRegressor(Blend, Regressor):
         )
 
     @any_penalty()
-    def _fit_parts(self, rows: Rows, groups: Array, signals: bool) -> Signals:
-        seed, rows, line = self._begin(rows, groups)
+    def _fit_parts(self, given: Rows, groups: Array, signals: bool, tamed: bool = False) -> Signals:
+        seed, rows, line = self._begin(given, groups)
         warped, bits, kernel = self._for_kernels(rows, seed)
         if groups.max() + 1 < _FEWEST:
             alone = kernel_alone(kernel, warped, groups if signals else None, seed)
@@ -224,6 +224,9 @@ class BlendedRegressor(Blend, Regressor):
             | self._second_kernel(warped.X, groups)[1]
         )
         blended = self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
+        tried = table, groups, blended["prediction"], self.n_rounds, seed, trees.boosted.grid
+        if not tamed and (y := without_jumps(*tried)) is not None:
+            return self._fit_parts(replace(given, y=y), groups, signals, tamed=True)
         forest = thinned(trees.forest, self.weights_[2], trees.spread, blended["prediction"] - rows.y)
         self._parts = second.model, forest, trees.boosted
         return blended

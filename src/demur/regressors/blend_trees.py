@@ -1,6 +1,6 @@
 """Fitting the blend's forest and its boosted trees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from demur.solvers.trees.forest import Forest, Grid, affordable, grow_forest
 _KEPT = 72  # trees of the forest. Few rows grow more, so that enough are out of bag
 _FEWEST = 24  # that it keeps however little it weighs. Its spread out of bag came from no more
 _WORTH = 0.002  # the share of the blend's squared error that is worth more trees
+_JUMP = 4  # median errors, beyond which a value has jumped
+_CORE = 0.25  # of the squared error: if cutting off the jumps leaves more, they are not worth a trial
 _NODES = 2_600_000  # about 6 MB in a file
 
 
@@ -46,7 +48,13 @@ def fit_trees(table: Rows, groups: Array, most_trees: int, rounds: int, seed: in
         grid=grid,
         kept=_KEPT * affordable(width),
     )
-    boosted, by_boosted = boost(
+    boosted, by_boosted = _boosted(table, groups, rounds, seed, grid)
+    return Trees(forest, boosted, [by_forest, by_boosted], spread, spread * np.sqrt(bag / (1 - bag) / trees))
+
+
+def _boosted(table: Rows, groups: Array, rounds: int, seed: int, grid: Grid) -> tuple[Forest, Array]:
+    (n, width), large = table.X.shape, len(table) > 5000
+    return boost(
         table,
         groups,
         folds=4 if n > 1500 else 6 if n > 700 else 8,
@@ -58,7 +66,28 @@ def fit_trees(table: Rows, groups: Array, most_trees: int, rounds: int, seed: in
         seed=seed,
         grid=grid,
     )
-    return Trees(forest, boosted, [by_forest, by_boosted], spread, spread * np.sqrt(bag / (1 - bag) / trees))
+
+
+def without_jumps(
+    table: Rows, groups: Array, held_out: Array, rounds: int, seed: int, grid: Grid
+) -> Array | None:
+    """The true values with their rare, large jumps spread evenly over all rows. None unless that helps.
+
+    A model that chases such jumps is noisy everywhere. They are cut down to a few deviations from the
+    `held_out` predictions, which then improve. It helps if trees then predict the values as they are better.
+    """
+    y, w, bar = table.y, table.w, np.square(table.y - held_out) @ table.w
+    for step in range(2):
+        middle = held_out + np.median(y - held_out)
+        reach = _JUMP * np.median(np.abs(y - middle))
+        tamed = np.clip(y, middle - reach, middle + reach)
+        if not step and np.square(tamed - middle) @ w > _CORE * bar:
+            return None
+        held_out = _boosted(replace(table, y=tamed), groups, rounds, seed, grid)[1]
+        offset = np.average(y - tamed, weights=w)
+        if np.square(y - held_out - offset) @ w > bar:
+            return None
+    return tamed + offset
 
 
 def thinned(forest: Forest, weight: float, spread: Array, errors: Array) -> Forest:

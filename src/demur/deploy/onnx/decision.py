@@ -19,7 +19,7 @@ from demur.estimators.scores.forecaster import NEAREST, PULL, STEPS, Goal, Neigh
 from demur.estimators.scores.scorer import ErrorScale, Gate, rank_marks, trend_terms
 from demur.promises.assessment import Assessment
 from demur.promises.clustered import PerNovelty
-from demur.promises.distribution import Histograms
+from demur.promises.distribution import Histograms, rounded_outwards
 from demur.promises.limit import VERDICTS, Margins
 from demur.promises.policy import NO_POLICY, Policy, Threshold
 from demur.promises.segments import UNSEEN, PerSegment
@@ -36,10 +36,14 @@ def forecast(model: Model, X: Operand, rows: Operand) -> Assessment:
     table = stacked([X.columns(forecaster.features), rows.prediction, np.log(rows.scale)])
     spread = forecaster.unit * (rows.scale / forecaster.unit) ** forecaster.power
     errors, values, weight = forecaster.errors, forecaster.values, forecaster.weight
-    parts = [Histograms(errors.knots, _levels(errors, table), rows.prediction, spread, 1 - weight)]
+    parts = [
+        Histograms(
+            errors.knots, _levels(errors, table), rows.prediction + forecaster.lean, spread, 1 - weight
+        )
+    ]
     if values:
         parts.append(Histograms(values.knots, _levels(values, table), np.zeros(1), np.ones(1), weight))
-    likely: Operand = _Mixture(X.graph, tuple(parts), forecaster.support)
+    likely: Operand = _Mixture(X.graph, tuple(parts), forecaster.support, forecaster.whole)
     rows = with_distribution(rows, likely)
     return _Goal(**vars(model.goal))(rows) if model.goal else rows
 
@@ -58,8 +62,10 @@ class _Mixture:
     graph: Graph
     parts: tuple[Histograms, ...]
     support: Range
+    whole: bool
 
     def probability(self, *, at_least: Operand, at_most: Operand) -> Operand:
+        at_least, at_most = rounded_outwards(at_least, at_most) if self.whole else (at_least, at_most)
         return (self._below(at_most, strict=False) - self._below(at_least, strict=True)).clip(0, 1)
 
     def rough_quantiles(self, *levels: float) -> list[Operand]:

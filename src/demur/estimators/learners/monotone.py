@@ -1,7 +1,7 @@
 """A learner whose answers never fall, or never rise, along some columns. Only trees can hold that exactly."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,9 +81,15 @@ class MonotoneLearner:
     def fit(self, training: Training) -> HeldOutFit:
         rows, schema = training.batch.rows, training.schema
         training.warn_if_sampled(self, len(rows))
-        signs = np.zeros(rows.X.shape[1])
-        for name, sign in self.directions:  # a column's first feature is its value, and the others mark gaps
-            signs[np.flatnonzero(schema.sources == schema.position(name))[:1]] = sign
+        signs, kept = np.zeros(rows.X.shape[1]), np.ones(rows.X.shape[1])
+        for name, sign in self.directions:
+            first = np.searchsorted(schema.sources, index := schema.position(name))
+            sides = np.array([1, *schema.number(index).sides], dtype=float)
+            signs[first : first + len(sides)], kept[first : first + len(sides)] = (
+                sign * np.nan_to_num(sides),
+                sides != 0,
+            )
+        rows = replace(rows, X=rows.X * kept)
         share, depth = (
             float(np.clip(2 / np.sqrt(len(signs)), 0.05, 0.6)),
             5 if len(rows) < 1000 else 7 if len(rows) < 8000 else 9,

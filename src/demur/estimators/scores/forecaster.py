@@ -172,9 +172,10 @@ _FAR, _FAR_CHANCE = np.array([2.0, 4.0, 16.0]), np.array([1e-4, 1e-5, 1e-7])
 
 @dataclass(frozen=True)
 class Forecaster:
-    """The `errors` are in units of unit·(scale/unit)^power. The `values` have this `weight` in the mixture.
+    """The `errors`, less their `lean`, are in units of unit·(scale/unit)^power.
 
-    The forests read the `features` listed, then the prediction and the logarithm of the scale.
+    The `values` have this `weight` in the mixture. The forests read the `features` listed, then the
+    prediction and the logarithm of the scale. `whole` says that every true value was a whole number.
     """
 
     features: Array
@@ -184,6 +185,8 @@ class Forecaster:
     errors: Neighbours
     values: Neighbours | None = None
     weight: float = 0.0
+    lean: float = 0.0
+    whole: bool = False
 
     @classmethod
     def learn(
@@ -191,9 +194,10 @@ class Forecaster:
     ) -> tuple["Forecaster", Distribution]:
         """From what was said of rows when they were held out. Also give their held-out distributions."""
         rng, unit = np.random.default_rng(seed), float(np.median(rows.scale))
-        power = _power(np.abs(y - rows.prediction), rows.scale / unit)
+        lean = _lean(y - rows.prediction)
+        power = _power(np.abs(y - (middle := rows.prediction + lean)), rows.scale / unit)
         spread = unit * (rows.scale / unit) ** power
-        z = (y - rows.prediction) / spread
+        z = (y - middle) / spread
         # Among like rows, a held-out prediction is lowest where the row's own value is highest, and a scale
         # likewise. Noise keeps the trees from reading the value off them.
         noise = rng.standard_normal((2, len(y)))
@@ -205,7 +209,7 @@ class Forecaster:
         errors, near, pooled = Neighbours.learn(tables, grid, z, _error_knots(z), 0.25, groups, seed)
         values, alike, _ = Neighbours.learn(tables, grid, y, _value_knots(y), 0.0, groups, seed + 1)
         errors, pooled = _with_far_tails(errors), _far_tails(pooled)
-        parts = [Histograms(errors.knots, levels, rows.prediction, spread) for levels in (pooled, near)]
+        parts = [Histograms(errors.knots, levels, middle, spread) for levels in (pooled, near)]
         parts.append(Histograms(values.knots, alike, np.zeros(len(y)), np.ones(len(y))))
         weights = _weights(parts, y, seed) if groups.max() + 1 >= _FEWEST else np.eye(3)[0]
         local = float(weights[1] / weights[:2].sum())
@@ -218,6 +222,8 @@ class Forecaster:
             errors,
             values if weights[2] else None,
             float(weights[2]),
+            lean,
+            not (y % 1).any(),
         )
         return learned, learned._mixture(rows, local * near + (1 - local) * pooled, alike)
 
@@ -233,17 +239,25 @@ class Forecaster:
 
     def _mixture(self, rows: Assessment, of_errors: Array, of_values: Array | None) -> Distribution:
         spread = self.unit * (rows.scale / self.unit) ** self.power
-        parts = [Histograms(self.errors.knots, of_errors, rows.prediction, spread, 1 - self.weight)]
+        parts = [
+            Histograms(self.errors.knots, of_errors, rows.prediction + self.lean, spread, 1 - self.weight)
+        ]
         if self.values and of_values is not None:
             parts.append(
                 Histograms(self.values.knots, of_values, np.zeros(len(rows)), np.ones(len(rows)), self.weight)
             )
-        return Distribution(rows.prediction, rows.familiar, tuple(parts), self.support)
+        return Distribution(rows.prediction, rows.familiar, tuple(parts), self.support, self.whole)
+
+
+def _lean(errors: Array) -> float:
+    """Where most errors gather, if that is far from 0, as when the mean allows for rare jumps. Else 0."""
+    middle = float(np.median(errors))
+    return middle if np.median(np.abs(errors - middle)) < 0.8 * np.median(np.abs(errors)) else 0.0
 
 
 def _power(errors: Array, scale: Array) -> float:
     """A learned scale varies too little or too much. This power of it is the likeliest, with a prior at 1."""
-    powers, errors = np.linspace(0.4, 1.6, 13), np.minimum(errors, np.quantile(errors, 0.99))
+    powers, errors = np.linspace(0, 1.6, 17), np.minimum(errors, np.quantile(errors, 0.99))
     loss = [p * np.log(scale).mean() + np.log((errors / scale**p).mean() + 1e-300) for p in powers]
     return float(powers[np.argmin(len(errors) * np.array(loss) + (powers - 1) ** 2 / (2 * 0.25**2))])
 

@@ -120,6 +120,12 @@ def unbounded(text: str) -> str:
     return _LIMIT.sub("", text)
 
 
+def side_of(text: str) -> int:
+    """1 for a cell that lies above the limit in it, −1 for one below, and else 0."""
+    sign = "".join(_LIMIT.findall(_normalised(text)))
+    return bool(set(sign) & set(">≥+")) - bool(set(sign) & set("<≤"))
+
+
 def form(text: str) -> str:
     """What cells with one mark share: all but their digits."""
     return DIGITS.sub("#", fold(text)).replace(" ", "")

@@ -16,7 +16,15 @@ from demur.tables.columns.cells import RAGGED, Cells, date_text, is_missing
 from demur.tables.columns.codes import among_codes
 from demur.tables.columns.column import GAP, TOO_MANY_CELLS, Column, Novel, is_blank, quote
 from demur.tables.columns.dates import Date, local_times, parse_date
-from demur.tables.columns.numbers import DIGITS, find_marks, form, is_currency, parse_number, unbounded
+from demur.tables.columns.numbers import (
+    DIGITS,
+    find_marks,
+    form,
+    is_currency,
+    parse_number,
+    side_of,
+    unbounded,
+)
 from demur.tables.encoded import BadCells, Fault, Reason
 
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
@@ -235,6 +243,15 @@ class NumberColumn(ScalarColumn):
 
     def respelled(self, decimal: str | None, day_first: bool | None) -> Self:
         return replace(self, decimal=decimal, grouped=True) if decimal else self
+
+    @property
+    def sides(self) -> list[float]:
+        """For each feature of the marks: 1 if its cells lie above their number, and −1 if below.
+
+        It is NaN if they have no number, and 0 if they do not say or do not agree.
+        """
+        found = [side_of(mark) if math.isfinite(self._within_mark(mark)) else math.nan for mark in self.marks]
+        return found[:_MAX_MARKS] + [0.0] * (len(found) > _MAX_MARKS)
 
     def repeated(self, rows: int) -> Cells:
         return Cells(self.name, np.full(rows, self.low))
