@@ -15,5 +15,5 @@ nav:
   - Start: [tutorial.md, valuation.md, lab.md, soft-sensor.md]
   - Promises: [promises.md, guarantees.md, distribution.md, picking.md, over-time.md]
   - In use: [files.md, reports.md, deploying.md, monitoring.md, onnx.md, model-file.md, scale.md]
-  - Models: [models.md, criteria.md, robust.md, pointwise.md, papers.md]
+  - Models: [models.md, spectra.md, criteria.md, robust.md, pointwise.md, papers.md]
   - Look up: [reference.md, cli.md, limits.md, benchmarks.md, architecture.md]

@@ -20,7 +20,7 @@ _SCREENED, _BEST = (
     300,
     3,
 )  # the rows that choose among the views, and the views that get a scale for each band
-_BANDS, _STEPS = 16, 3
+_BANDS, _STEPS, _FOLDS = 16, 3, 10
 _AXES = 8  # of the spectra, for the blend's other parts
 _MOST_CELLS, _MOST_SQUARE = 2**24, 2000  # of the rows that it is fitted to
 
@@ -58,6 +58,10 @@ def _fit_line(rows: Rows, groups: Array, spectra: tuple[Array, ...], seed: int) 
         tried = [_Ridge(design(view, few).features(few)).errors(codes) for view in views]
         ranked = np.argsort([np.square(error) @ few.w for error in tried], kind="stable")
         views = [views[j] for j in ranked[: 2 * _BEST if some.all() else _BEST]]
+        # The other parts see these predictions. Held out singly, each would give its row's value away.
+        held, groups = folds(groups, _FOLDS, seed), np.empty_like(groups)
+        for fold, test in enumerate(held):
+            groups[test] = fold
     designs = [design(view, rows) for view in views]
     fits = [
         (one.matrix @ (ridge := _Ridge(one.features(rows))).coef, ridge.errors(groups)) for one in designs
