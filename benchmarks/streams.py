@@ -14,7 +14,7 @@ import pandas as pd
 from common import arguments, parallel, show
 
 import demur
-from demur.estimators.adaptive.stream import Stream
+from demur.estimators.adaptive.stream import AdaptiveState
 
 START, STEP, FORTNIGHT = 2500, 24, 336
 ESTIMATORS = {"default": "BlendedRegressor", "kernel": "KernelRidge", "linear": "LeastSquares"}
@@ -48,8 +48,8 @@ STREAMS = {stream.__name__: stream for stream in (turbine, air_quality, king_cou
 
 
 def adaptive(regressor, X, y, tolerance, **pace):
-    """Also time `Stream.after`, which does the work of each update."""
-    after, updates, begun = Stream.after, [], time.process_time()
+    """Also time `AdaptiveState.after`, which does the work of each update."""
+    after, updates, begun = AdaptiveState.after, [], time.process_time()
     model = demur.AdaptiveRegressor(regressor, tolerance=tolerance).fit(X[:START], y[:START])
     fit = time.process_time() - begun
 
@@ -58,7 +58,7 @@ def adaptive(regressor, X, y, tolerance, **pace):
         updates.append(time.process_time() - start)
         return state
 
-    with mock.patch.object(Stream, "after", clocked):
+    with mock.patch.object(AdaptiveState, "after", clocked):
         result = demur.backtest(model, X[START:], y[START:], start=0, step=STEP, **pace)
     return result.decisions.prediction, f", update/fit {np.mean(updates) / fit:.3f}"
 

@@ -12,6 +12,7 @@ from common import arguments, parallel, show, timed
 import demur
 from demur.deploy.store.log import Log
 from demur.promises.watch import Watch
+from demur.estimators.record import Record
 
 PART = 50_000
 
@@ -51,11 +52,11 @@ def command(folder, line):
 def costs(rows, folder):
     model = demur.SelectiveRegressor(demur.LeastSquares()).fit(*table(3000, 0))
     demur.save(model, folder / "m.demur")
-    (X, y), log = table(rows, 1), Log(folder / "log.jsonl")
+    (X, y), log = table(rows, 1), Log(folder / "log.jsonl", "key")
     y.to_csv(folder / "truth.csv", index_label="key")
     parts = [X[start : start + PART] for start in range(0, rows, PART)]
     for part in parts:
-        with log.adding(part.assign(key=part.index).to_dict("records"), model.decide(part), None):
+        with log.adding(Record(part.to_dict("records"), list(part.index), model.decide(part)), None):
             pass
     with demur.Monitor(model, folder / "store.db", pause=False) as monitor:
         work = {
