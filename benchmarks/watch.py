@@ -11,8 +11,8 @@ from common import arguments, parallel, show, timed
 
 import demur
 from demur.deploy.store.log import Log
-from demur.promises.watch import Watch
 from demur.estimators.record import Record
+from demur.promises.watch import Watch
 
 PART = 50_000
 

@@ -5,19 +5,61 @@ import math
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-# Writing a file so that a crash leaves the old one whole.
+# Writing a file so that a crash leaves the old one whole, and so that it is no more open than its sources.
+
+Readers = tuple[
+    int, int
+]  # the permission bits that may be given, and the group that those of a group are for
+ANYONE: Readers = (0o777, -1)
+_readers = ContextVar("readers", default=ANYONE)
+
+
+def readers_of(paths: Iterable[str | os.PathLike[str]]) -> Readers:
+    """Who may read all of these files. A missing one, or a stream, hides nothing."""
+    found = [os.stat(path) for path in paths if os.path.isfile(path) or os.path.isdir(path)]
+    return reduce(
+        _both,
+        (
+            (0o770 if s.st_mode & stat.S_IRGRP else 0o700, s.st_gid)
+            for s in found
+            if not s.st_mode & stat.S_IROTH
+        ),
+        ANYONE,
+    )
+
+
+def _both(first: Readers, second: Readers) -> Readers:
+    groups = {first[1], second[1]} - {ANYONE[1]}
+    return first[0] & second[0] & (0o700 if len(groups) > 1 else 0o777), max(groups, default=ANYONE[1])
+
+
+@contextmanager
+def private_to(readers: Readers = ANYONE) -> Iterator[None]:
+    """Files written in the block are open to no others. `restrict` narrows that until the block ends."""
+    token = _readers.set(_both(_readers.get(), readers))
+    try:
+        yield
+    finally:
+        _readers.reset(token)
+
+
+def restrict(paths: Iterable[str | os.PathLike[str]]) -> None:
+    _readers.set(_both(_readers.get(), readers_of(paths)))
 
 
 @contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path, and move it to `path` if the block succeeds.
 
-    As with a plain write, a link is followed and a file that is replaced keeps its permissions.
+    As with a plain write, a link is followed and a file that is replaced keeps its permissions,
+    as far as `private_to` allows.
     """
     final = Path(os.path.realpath(path))
     if not final.parent.is_dir():
@@ -27,12 +69,21 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise OSError(f"Cannot write to {path}, which is not an ordinary file. Give a file's name.")
     scratch = final.with_name(f".{uuid.uuid4().hex[:12]}.part")
     try:
-        scratch.touch(0o600 if old else 0o666, exist_ok=False)
+        scratch.touch(0o666, exist_ok=False)
+        usual, (allowed, group) = stat.S_IMODE(scratch.stat().st_mode), _readers.get()
+        if old or allowed != ANYONE[0]:
+            scratch.unlink()  # whoever has opened it already must not see what is written
+            scratch.touch(0o600, exist_ok=False)
         yield scratch
         with open(scratch, "rb+") as written:
             os.fsync(written.fileno())
         if old:
             _inherit(scratch, old)
+        if allowed != ANYONE[0]:
+            made = scratch.stat()
+            scratch.chmod(
+                (stat.S_IMODE(made.st_mode) if old else usual) & (allowed if made.st_gid == group else 0o700)
+            )
         os.replace(scratch, final)
     except OSError as error:
         if error.errno is None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 import demur
 from demur._utils import Array
+from demur._utils.files import restrict
 from demur._utils.options import option
 from demur._utils.resources import threaded
 from demur.cli.console import Terminal, grid
@@ -50,8 +51,10 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None],
     """Refuse, before any work, an output that cannot be written or would replace an input.
 
     The outputs are tables if `rows`. If not, they are models or reports, which replace only their own kind.
+    Those hold rows of the inputs, so from here on the command writes nothing that is more open than they are.
     """
     written, read = [path for path in outputs if path], [path for path in inputs if path]
+    restrict(read if written and not rows else [])
     if len(set(map(os.path.realpath, written))) < len(written):
         raise ValueError(f"Two outputs are both called {written[0]}. Give each its own name.")
     for path in written:

@@ -254,12 +254,13 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
     groups = {name: options for name, options in _GROUPS.items() if declared.pop(name, None)}
 
     def run(as_json: bool, quiet: bool, **given: Any) -> None:
-        from demur._utils.options import spelled_by  # its package loads NumPy, which --help must not
+        from demur._utils.files import private_to  # its package loads NumPy, which --help must not
+        from demur._utils.options import spelled_by
 
         terminal = Terminal(as_json, quiet)
         if "trust" in given:
             given["saved"] = ModelFile(given["saved"], given.pop("trust"))
-        with warnings.catch_warnings(), spelled_by(as_flag):
+        with warnings.catch_warnings(), spelled_by(as_flag), private_to():
             warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
             warnings.simplefilter("always", UserWarning)
             try:
@@ -351,4 +352,7 @@ Key = Annotated[str | None, Option(help="The column that names each row.", metav
 Shuffled = Annotated[bool, Option("--shuffled", help="The order of the rows means nothing: do not test it.")]
 NoGroup = Annotated[
     bool, Option("--no-group", help="The rows are independent, whatever their columns suggest.")
+]
+Force = Annotated[
+    bool, Option("--force", help="Overwrite a model that answers, even with one that answers nothing.")
 ]

@@ -12,11 +12,20 @@ from demur.cli.console import Summary, Terminal, count, grid
 from demur.cli.inputs import (
     LabelledRows,
 )
+from demur.deploy.modelfile.archive import UntrustedError
 from demur.estimators.certified import Certified
 from demur.estimators.fitted import TargetState
 from demur.estimators.learners.logs import LogPredictor
 from demur.estimators.selective import offers_of
-from demur.estimators.state import Promising, ledger_terms, origin_of, promises_of, target_of, terms
+from demur.estimators.state import (
+    Promising,
+    answers_nothing,
+    ledger_terms,
+    origin_of,
+    promises_of,
+    target_of,
+    terms,
+)
 from demur.evaluation.findings import describe, retarget_command
 from demur.promises.policy import UncertifiedWarning
 from demur.promises.promise import Promise, percent
@@ -127,7 +136,23 @@ def recalibrate(
         model.calibrate(rows.features, rows.y, **given)
 
 
-def save_and_announce(terminal: Terminal, model: Promising[Any], output: Path) -> Summary:
+def save(terminal: Terminal, model: Promising[Any], output: Path, force: bool) -> None:
+    if not force and answers_nothing(model) and _answers(output):
+        raise ValueError(
+            f"{model.promise_}\n{output} holds a model that answers, so it is left as it is. "
+            "Write to another file, or add --force."
+        )
     demur.save(model, output)
     terminal.note(f"Wrote {output}")
+
+
+def _answers(path: Path) -> bool:
+    try:
+        return not answers_nothing(demur.load(path))
+    except (ValueError, OSError, ImportError) as error:
+        return isinstance(error, UntrustedError)
+
+
+def save_and_announce(terminal: Terminal, model: Promising[Any], output: Path, force: bool) -> Summary:
+    save(terminal, model, output, force)
     return {"model": str(output)} | announce(terminal, model, output)

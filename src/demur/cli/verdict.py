@@ -55,6 +55,7 @@ def tell_evaluation(terminal: Terminal, outcome: Evaluation, name: str, files: t
             terminal.say(
                 "Add the flags that you fitted with. `demur calibrate` sets the promise again with no refit."
             )
+        terminal.say("To serve the new file, move it over the old one.")
     for warning in outcome.warnings:
         terminal.warn(warning)
     if short := [check.label or "(empty)" for check in falling_short(outcome.groups, promise)]:

@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
 from demur._utils import Array, Foreign
-from demur.deploy.status import Status, changed_at, latest_misses, moment, moved_lately, status_of
+from demur.deploy.status import Status, latest_misses, moment, moved_lately, status_of
 from demur.deploy.store.codec import (
     Row,
     columns_for,
@@ -25,9 +25,17 @@ from demur.deploy.store.codec import (
     units_of,
 )
 from demur.deploy.store.database import Address, Database, decisions, labels, models
-from demur.deploy.store.judging import WatchState, caught_up, enrol, watch_state
+from demur.deploy.store.judging import WatchState, caught_up, enrol, latest_change, watch_state
 from demur.deploy.store.learning import StoreLearner, lineage
-from demur.deploy.store.records import Entry, Receipt, enter, enter_labels, labelled_rows
+from demur.deploy.store.records import (
+    Entry,
+    Receipt,
+    enter,
+    enter_labels,
+    in_turn,
+    labelled_record,
+    labelled_rows,
+)
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.declining import require_fitted
 from demur.estimators.fitted import model_id
@@ -41,9 +49,13 @@ from demur.tables.files.write import KEPT_ASIDE
 from demur.tables.frames import as_rows, beside, count_rows, is_pandas, take
 from demur.tables.partitions import is_lazy
 
+if TYPE_CHECKING:
+    from demur.estimators.renewal import Renewal
+
 PAUSED = Reason("paused", "more of its answers missed than its promise allows, so it needs a new calibration")
 MEASURED = 0.05
 _BATCH = 32_768
+_LABELS, _BREATH = 10_000, 0.12  # the labels of one turn to write, and the seconds for others to take theirs
 
 
 @dataclass(frozen=True)
@@ -196,9 +208,14 @@ class Monitor:
             return Receipt()
         state, keys = self.model.state_, stored_keys(beside(y, "keys", keys, of="y"), count)
         truth = labelled_for(state, np.zeros((count, 1)), _by_key(keys, y), gaps=True).truth
-        with self._database.writing() as connection:
-            receipt = enter_labels(connection, state, keys, truth)
-            caught_up(connection, self.id, state)
+        with self._database.reading() as connection:
+            named, truth, receipt = in_turn(connection, state, keys, truth)
+        for start in range(0, len(named), _LABELS):
+            time.sleep(_BREATH * bool(start))
+            with self._database.writing() as connection:
+                some = slice(start, start + _LABELS)
+                receipt = enter_labels(connection, state, named[some], truth[some], receipt)
+                caught_up(connection, self.id, state)
         if self._learner:
             self._learner.catch_up(wait=True)
         warn_of_unmatched(receipt.unmatched)
@@ -211,7 +228,7 @@ class Monitor:
         with self._database.reading() as connection:
             standing = watch_state(connection, self.id)
             paused = model.state_.follower.paused if self._learner else self._stopped(standing)
-            status = status_of(connection, self.id, model.state_, standing, paused)
+            status = status_of(connection, self.id, model.state_, standing, paused, self._model.state_)
             if brief:
                 return status
             return replace(
@@ -239,12 +256,46 @@ class Monitor:
     def labelled(self, *, since_change: bool = False) -> pa.Table:
         """The store's labelled rows in the order decided, with their targets last, for `calibrate` or `fit`.
 
-        `since_change` keeps only those from where the misses seem to have begun, if the promise is broken.
+        `since_change` keeps only those from where the misses seem to have begun, if a promise has broken.
         """
-        standing = self._catch_up()
+        self._catch_up()
         with self._database.reading() as connection:
-            since = changed_at(standing) if since_change and not self._learner else 0.0
+            since = latest_change(connection, self.id) if since_change and not self._learner else 0.0
             return labelled_rows(connection, self.model.state_, since)
+
+    def refit(self, X: Foreign = None, y: Foreign = None) -> Promising[Foreign]:
+        """Make the best next model from the store's labelled rows, with this model's arguments.
+
+        It tries calibrating again, fitting to every row and, after a break, fitting with the older rows as
+        history. Every labelled row trains, but only a fair sample certifies: the rows that were drawn, and
+        stretches in which every row has a label. This monitor's own model stays as it is.
+
+        Parameters
+        ----------
+        X, y : optional
+            The rows that the model was first fitted to, if they are at hand.
+
+        Returns
+        -------
+        SelectiveRegressor or LimitChecker
+
+        Raises
+        ------
+        ValueError
+            If no promise can be certified. It says how many labels are wanting.
+        """
+        return self.renewal(X, y).model
+
+    def renewal(self, X: Foreign, y: Foreign) -> "Renewal":
+        from demur.deploy.renewing import renewal_from
+
+        self._catch_up()
+        with self._database.reading() as connection:
+            record, since = labelled_record(connection, self.model.state_), latest_change(connection, self.id)
+        return renewal_from(self.model, record, since or None, X, y)
+
+    def probe(self) -> None:
+        self._database.probe()
 
     def close(self) -> None:
         """Let go of the store's connections. Everything is on disk already."""

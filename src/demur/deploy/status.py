@@ -3,9 +3,10 @@
 import json
 import math
 import shlex
+import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import cast
 
@@ -16,12 +17,12 @@ from scipy import special
 from demur._utils import Foreign
 from demur.deploy.store.codec import Row, columns_for, table_of
 from demur.deploy.store.database import HOUR, by_hour, decisions, outcomes
-from demur.deploy.store.judging import WatchState, answers_per_row, of_all_answers
+from demur.deploy.store.judging import WatchState, answers_per_row, of_all_answers, of_parts
 from demur.deploy.store.records import as_written, each, known_for, target_names
 from demur.estimators.state import State, ledger_terms
 from demur.evaluation.drift import Moved, moved_columns
 from demur.promises.checks import UNSURE, is_too_few, lower_bound
-from demur.promises.verdict import Caution, Verdict, finding_of
+from demur.promises.verdict import Caution, Verdict, finding_of, renewal_commands
 from demur.promises.watch import FALSE_ALARMS, Watch
 from demur.tables.columns.names import listing
 
@@ -85,8 +86,11 @@ class Status:
         The parts of an adaptive model's promise that have stopped, while the others go on.
     cautions : list
         What a reader must know though no alarm is raised, each with a `.title` and a `.detail`.
-    since, broken_at, changed_at : str or None
-        When the model came into service, when the alarm was raised, and when the misses seem to have begun.
+    as_of, since, broken_at, changed_at, paused_at : str or None
+        When this was read, when the model came into service, when the alarm was raised, when the misses seem
+        to have begun, and when the model paused.
+    late_answers, late_misses : int
+        Those of the broken part, from `changed_at` on.
     rows, answered : int
         The rows decided, and the answers given.
     labelled, answers, misses : int
@@ -109,9 +113,13 @@ class Status:
     paused: bool
     paused_parts: list[str]
     cautions: list[Caution]
+    as_of: str
     since: str
     broken_at: str | None
     changed_at: str | None
+    paused_at: str | None
+    late_answers: int
+    late_misses: int
     rows: int
     answered: int
     labelled: int
@@ -132,7 +140,14 @@ class Status:
     @property
     def judgement(self) -> Verdict:
         counts = self.verdict, bool(self._short), tuple(self.cautions)
-        return Verdict(*counts, self.adaptive, in_service=True, paused=self.paused, detail=self.finding)
+        return Verdict(
+            *counts,
+            self.adaptive,
+            in_service=True,
+            paused=self.paused,
+            partly_paused=bool(self.paused_parts),
+            detail=self.finding,
+        )
 
     @property
     def headline(self) -> str:
@@ -142,18 +157,23 @@ class Status:
     def finding(self) -> str:
         """The verdict's grounds."""
         details = [caution.detail for caution in self.cautions]
+        if self.adaptive and self.paused_at:
+            details.append(f"It has declined every row since {readable(self.paused_at)}.")
         if not self.answers:
-            lead = f"No answer has had a label since the model came into service at {self.since}."
+            lead = f"No answer has had a label since the model came into service at {readable(self.since)}."
             return " ".join([*details, lead])
         counts = f"{self.misses:,} of {self.answers:,} labelled answers missed"
         counts += f" ({self.misses / self.answers:.1%})"
         if self.verdict != "broken":
-            return " ".join([*details, f"In service since {self.since}. {counts}.", *self._of_parts])
+            return " ".join(
+                [*details, f"In service since {readable(self.since)}. {counts}.", *self._of_parts]
+            )
         parts = ", ".join(repr(part.label) for part in self.parts if part.broken)
         which = f" for {parts}" if len(self.parts) > 1 else ""
         return (
-            f"Since {self.broken_at}, the misses{which} are more than chance can explain. They seem to start "
-            f"with the rows decided at {self.changed_at}. In all, {counts}."
+            f"Since {readable(self.broken_at)}, the misses{which} are more than chance can explain. They seem "
+            f"to start with the rows decided at {readable(self.changed_at)}. From there on, "
+            f"{self.late_misses:,} of {self.late_answers:,} answers missed. In all, {counts}."
         )
 
     @property
@@ -185,27 +205,28 @@ class Status:
             sentences.append(f"The latest rows differ from the training rows in {names}.")
         return sentences
 
-    def advice(self, model: str, store: str, named: bool = True) -> tuple[str, list[str]]:
-        """What to do, with commands for a `model` file and `store`. They name the targets if `named`."""
+    def advice(self, model: str, store: str) -> tuple[str, list[str]]:
+        """What to do, with commands for a `model` file and `store`."""
         arguments = shlex.join([model, "--store", store])
-        if self.verdict == "broken":
-            targets = [word for target in self.targets if named for word in ("--target", target)]
+        if not self.adaptive and (self.verdict == "broken" or self.cautions):
             return (
-                "Set the promise afresh on the rows labelled since the change, and serve the new file. If "
-                "they are too few, go on sending rows and labels: both are still recorded. If the new "
-                "promise is too weak, fit a model to those rows instead, with the options that you first "
-                "gave. If a label was wrong, send the right one.",
-                [
-                    f"demur status {arguments} --labelled recent.parquet --since-change",
-                    shlex.join(["demur", "calibrate", model, "recent.parquet", *targets, "-o", "new.demur"]),
-                ],
+                "Make the next model from the store, and move it over the old file: a running server takes it "
+                "up. Add --train FILE if you have the first training table. If labels are wanting, go on sending "
+                "rows and labels, as both are still recorded. If a label was wrong, send the right one.",
+                renewal_commands(model, "--store", store),
             )
         lead = "It starts again by itself once later labels show that it is right. " if self.paused else ""
+        later = (
+            ""
+            if self.adaptive
+            else " As labels gather, the last two commands serve a model that has learned them."
+        )
         return (
-            f"{lead}Measure the rows that were drawn at random, and send their true values.",
+            f"{lead}Measure the rows that were drawn at random, and send their true values." + later,
             [
                 f"demur status {arguments} --to-measure drawn.csv",
                 f"demur label {arguments} measured.csv --key key",
+                *([] if self.adaptive else renewal_commands(model, "--store", store)),
             ],
         )
 
@@ -214,9 +235,9 @@ class Status:
 
 
 def status_of(
-    connection: sa.Connection, model: str, state: State, standing: WatchState, paused: bool
+    connection: sa.Connection, model: str, state: State, standing: WatchState, paused: bool, first: State
 ) -> Status:
-    """All that the running totals tell."""
+    """All that the running totals tell. The model came into service in its `first` state."""
     hours, total = by_hour(connection, model), Counter[str]()
     for counts in hours.values():
         total.update(counts)
@@ -224,16 +245,31 @@ def status_of(
     alarms = standing.alarms if fixed else []
     wholes = of_all_answers(state, standing.watches)
     promises = [policy.promise for policy in state.policies]
-    expected = sum(promise.coverage for promise in promises) / len(promises)
+    expected = sum(policy.promise.coverage for policy in first.policies) / len(promises)
     stopped = [] if fixed else cast(Foreign, state).follower.paused_parts
     untested = _untested_misses(total, wholes) if fixed else []
-    cautions = [*_of_pauses(stopped), *untested, *_collapse(hours, expected * answers_per_row(state))]
+    late = _since_change(connection, model, alarms[0]) if alarms else (0, 0)
+    paused_at = (alarms[0].alarm if fixed else _paused_at(connection, model, state)) if paused else None
+    none = [Caution("It answers nothing", "No promise could be certified, so it declines every row.")]
+    cautions = [
+        *none * (not any(promise.certified for promise in promises)),
+        *_of_pauses(stopped),
+        *untested,
+        *_collapse(hours, expected * answers_per_row(state)),
+    ]
 
     def part(w: Watch, sure: bool = True) -> WatchedPart:
         counts = w.label, w.reliability, w.answers, w.misses
         return WatchedPart(*counts, w.evidence * fixed, w in alarms, sure and _enough(w))
 
-    parts = list(map(part, standing.watches))
+    parts = list(
+        map(
+            part,
+            of_parts(
+                state, standing.watches if fixed else [replace(w, alarm=None) for w in standing.watches]
+            ),
+        )
+    )
     names = [f"{name}: " for name in state.names] or [""]
     span, periods = _periods(hours)
     return Status(
@@ -245,9 +281,13 @@ def status_of(
         paused=paused,
         paused_parts=stopped,
         cautions=[] if paused else cautions,
+        as_of=moment(time.time()),
         since=moment(standing.since),
         broken_at=moment(alarms[0].alarm or 0) if alarms else None,
-        changed_at=moment(changed_at(standing)) if alarms else None,
+        changed_at=moment(alarms[0].changed or 0) if alarms else None,
+        paused_at=moment(paused_at) if paused_at else None,
+        late_answers=late[0],
+        late_misses=late[1],
         rows=total["rows"],
         answered=total["answered"],
         labelled=total["labelled"],
@@ -267,9 +307,21 @@ def status_of(
     )
 
 
-def changed_at(standing: WatchState) -> float:
-    """When the rows behind the first alarm began to be decided, or 0 if there is none."""
-    return (standing.alarms[0].changed or 0.0) if standing.alarms else 0.0
+def _since_change(connection: sa.Connection, model: str, alarm: Watch) -> tuple[int, int]:
+    """The answers and misses. A watch of an earlier release did not count its own, so all are counted."""
+    if alarm.since[0]:
+        return alarm.since
+    counts = sa.func.count(outcomes.c.prediction), sa.func.count(sa.case((outcomes.c.missed, 1)))
+    query = sa.select(*counts).where(outcomes.c.model == model, outcomes.c.decided >= (alarm.changed or 0))
+    answers, misses = connection.execute(query).one()
+    return answers, misses
+
+
+def _paused_at(connection: sa.Connection, model: str, state: Foreign) -> float | None:
+    """When an adaptive model got the first of the labels that its pause has lasted for."""
+    rows = max(state.follower.pause.rows, 1) if state.follower.pause else 1
+    latest = sa.select(outcomes.c.labelled).where(outcomes.c.model == model).order_by(outcomes.c.id.desc())
+    return connection.execute(latest.offset(rows - 1).limit(1)).scalar()
 
 
 def ledgers(model: Foreign) -> Row:
@@ -278,8 +330,14 @@ def ledgers(model: Foreign) -> Row:
     return {"ledger": ledger_terms(model.ledger_)} | ({"ledgers": parts} if parts else {})
 
 
-def moment(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def readable(given: str | None) -> str:
+    """A `moment` for a person."""
+    when = datetime.fromisoformat(given or "")
+    return f"{when:%H:%M} UTC on {when.day} {when:%b %Y}"
 
 
 def _of_pauses(parts: list[str]) -> Iterator[Caution]:

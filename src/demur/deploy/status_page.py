@@ -1,10 +1,11 @@
 """A status as one self-contained page, in the report's style."""
 
+from datetime import datetime
 from functools import cache
 
 import jinja2
 
-from demur.deploy.status import Status
+from demur.deploy.status import Status, readable
 from demur.evaluation.templating import templates_in
 
 
@@ -20,6 +21,7 @@ def _template() -> jinja2.Template:
     templates = templates_in("demur.deploy")
     templates.filters.update(
         percent="{:.1%}".format,
-        when=lambda moment: moment[:16].replace("T", " "),
+        when=lambda moment: f"{datetime.fromisoformat(moment):%d %b %Y, %H:%M}".lstrip("0"),
+        readable=readable,
     )
     return templates.get_template("status.html")

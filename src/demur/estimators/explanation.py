@@ -271,6 +271,7 @@ def explained(
         prediction, error = (
             float(values[row]) if readable[row] else math.nan for values in (rows.prediction, errors)
         )
+        moves = moves * model.level.factor if model.level else moves
         effects = dict(zip(names, moves.tolist(), strict=False))
         if model.offsets and effects and offsets[row]:
             effects[schema.columns[model.offsets.column].name] = float(offsets[row])

@@ -156,6 +156,8 @@ def model_id(state: State) -> str:
             arrays.append(np.array([limit.at_least, limit.at_most]))
         if model.examples and not isinstance(state, FixedState):
             arrays += [model.examples.y, model.examples.weights]
+        if model.level:
+            facts.append([model.level.shift, model.level.factor])
         if model.segments:
             facts.append(model.segments.name)
     for head in state.heads if isinstance(state, FixedState) else ():

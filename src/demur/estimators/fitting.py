@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import scipy
 
 from demur._utils import Foreign
 from demur._utils.options import option
@@ -87,12 +88,30 @@ def calibrate(
             scales = target_scales_of(tested, bands)
         tested = judged_together(tested, bands, scales, [head.evidence.reference for head in old.heads])
     heads = _certified(names, _like(tested, scales, pool, plan.seed), requests)
+    some = batch[sample_positions(len(batch), _REFERENCE_ROWS, plan.seed)]
+    heads = tuple(_with_odds(head, only(j, False, some)) for j, head in enumerate(heads))
     aims = (
         head.aim if head.asked == request else None for head, request in zip(old.heads, asked, strict=True)
     )
     return FixedState(
         names, tuple(replace(h, asked=r, aim=a) for h, r, a in zip(heads, asked, aims, strict=True)), scales
     )
+
+
+def _with_odds(head: TargetState, batch: Batch) -> TargetState:
+    """Mend each row's `probability`, if these rows missed clearly more or less often than it says."""
+    model, rows = replace(head.model, odds=1.0), head.model.assess(head.model.read(batch.table))[0]
+    ruling = head.policy.rule(rows)
+    if (
+        ruling.probability is not None
+        and (answered := ruling.accepted & np.isfinite(ruling.probability)).any()
+    ):
+        chance = ruling.probability[answered].clip(1e-9, 1 - 1e-9)
+        right = float(np.clip(head.policy.right(batch.truth, rows)[answered].sum(), 0.5, len(chance) - 0.5))
+        if abs(right - chance.sum()) > 2 * np.sqrt(chance @ (1 - chance)) + 1:
+            surplus = lambda log: replace(model, odds=np.exp(log)).chance(chance).sum() - right  # noqa: E731
+            model = replace(model, odds=float(np.exp(scipy.optimize.brentq(surplus, -40, 40))))
+    return replace(head, model=model)
 
 
 def _links_of_all(sources: list[OneTarget], plan: Plan) -> Links:

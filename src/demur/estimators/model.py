@@ -46,6 +46,41 @@ class Offsets:
         return np.array([self._by_level.get(label(text), 0.0) for text in texts])[codes]
 
 
+@dataclass(frozen=True)
+class Level:
+    """True values have moved to `shift` + `factor` times what they were."""
+
+    shift: float = 0.0
+    factor: float = 1.0
+
+    @classmethod
+    def between(cls, said: Array, y: Array) -> "Level | None":
+        """The shift or the factor that takes predictions nearest the true values, if one clearly does."""
+        said, y = said[known := np.isfinite(y)], y[known]
+        if len(y) < 5:
+            return None
+        tried = [cls(float(np.median(y - said)))]
+        if (said > 0).all() and (factor := float(np.median(y / said))) > 0:
+            tried.append(cls(0.0, factor))
+        best = min(tried, key=lambda level: np.abs(y - level(said)).mean())
+        moved, scatter = np.abs(best(said) - said).mean(), np.abs(y - best(said)).mean()
+        return best if moved > 3 * scatter / np.sqrt(len(y)) else None
+
+    def __call__(self, values: Foreign) -> Foreign:
+        return self.shift + self.factor * values
+
+    def undone(self, values: Array) -> Array:
+        return (values - self.shift) / self.factor
+
+    def applied(self, rows: Assessment, limits: Range) -> Assessment:
+        prediction = self(rows.prediction).clip(*limits)
+        rows = replace(rows, prediction=prediction, scale=self.factor * rows.scale)
+        if (likely := rows.distribution) is None:
+            return rows
+        parts = tuple(replace(p, shift=self(p.shift), scale=self.factor * p.scale) for p in likely.parts)
+        return with_distribution(rows, replace(likely, mean=prediction, parts=parts, support=limits))
+
+
 # The fitted parts that turn a table into an `Assessment`.
 
 # The quantiles that shape an interval. At a round level a histogram can be flat, and rounding would choose.
@@ -55,7 +90,10 @@ LEAST_ARM = 0.1  # an interval's least side, in scales
 
 @dataclass(frozen=True)
 class Model:
-    """All that deciding needs, but for the policy. Its `links` tell known clusters from new ones."""
+    """All that deciding needs, but for the policy. Its `links` tell known clusters from new ones.
+
+    A later calibration may have found another `level`, or a miss to have so many times the `odds` expected.
+    """
 
     schema: Schema
     predictor: Predictor
@@ -68,6 +106,8 @@ class Model:
     forecaster: Forecaster | None = None
     goal: Goal | None = None
     links: tuple[Link, ...] = ()
+    level: Level | None = None
+    odds: float = 1.0
 
     @property
     def reads_table(self) -> bool:
@@ -84,6 +124,19 @@ class Model:
         units = tuple(np.where(np.isfinite(ratios), ratios, 1.0).tolist())
         return replace(self, scorer=replace(self.scorer, ranking=replace(ranking, units=units)))
 
+    def relevelled(self, level: Level | None, y: Array) -> "Model":
+        """The same, moved to the level of these true values."""
+        if level is None:
+            return self
+        old, goal = self.level or Level(), self.goal and replace(self.goal, anchors=None)
+        low = -np.inf if self.range[0] == 0 and (y < 0).any() else self.range[0]
+        level = Level(level(old.shift), level.factor * old.factor)
+        return replace(self, level=level, goal=goal, range=(low, self.range[1]))
+
+    def chance(self, estimated: Foreign) -> Foreign:
+        """The chance that an answer is right, from what the distribution makes of it."""
+        return estimated if self.odds == 1 else estimated / (estimated + self.odds * (1 - estimated))
+
     def read(self, X: Foreign, owner: str = "the model") -> Batch:
         return Batch(table := Table.of(X), encoded=self.schema.encode(table, owner))
 
@@ -94,7 +147,8 @@ class Model:
     def mean(self, batch: Batch) -> Array:
         if not len(batch):
             return np.zeros(0)
-        return self._offset(batch, self.predictor.predict(self.arranged(batch)).clip(*self.range))
+        mean = self._offset(batch, self.predictor.predict(self.arranged(batch)).clip(*self.range))
+        return self.level(mean).clip(*self.range) if self.level else mean
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""
@@ -111,10 +165,13 @@ class Model:
         return self.placed(batch, self._forecast(batch, rows)), unfamiliar
 
     def _forecast(self, batch: Batch, rows: Assessment) -> Assessment:
-        if self.forecaster is None:
-            return rows
-        rows = with_distribution(rows, self.forecaster(batch.X, rows))
-        return self.goal(rows) if self.goal else rows
+        return self.aimed(rows, self.forecaster(batch.X, rows) if self.forecaster else None)
+
+    def aimed(self, rows: Assessment, likely: Distribution | None) -> Assessment:
+        """The rows with their distribution, at the latest level, and with the answers and risks of the goal."""
+        rows = rows if likely is None else with_distribution(rows, likely)
+        rows = self.level.applied(rows, self.range) if self.level else rows
+        return self.goal(rows) if self.goal and likely is not None else rows
 
     def _offset(self, batch: Batch, prediction: Array) -> Array:
         return (

@@ -19,7 +19,7 @@ from demur.estimators.training import Plan
 from demur.promises.binomial import Binomial, LeastCost
 from demur.promises.clustered import PerNovelty
 from demur.promises.limit import PassOrFail
-from demur.promises.policy import Adjustable, Aim, Certifier
+from demur.promises.policy import Adjustable, Aim, Certifier, restated
 from demur.promises.promise import Promise
 from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Band, Tolerance, check_tolerance
@@ -187,6 +187,7 @@ class SelectiveRegressor(Certified):
             if tolerance is None and coverage is None:
                 target = replace(head.aim or head.certifier.target, reliability=target.reliability)
             policy = head.certifier.pick(head.evidence, head.first, target)
+            policy = restated(policy, head.first.promise.confidence)
             heads.append(replace(head, policy=policy, aim=target))
             if not policy.promise.certified or policy.promise.coverage < (target.coverage or 0):
                 with naming(state.names, index):
@@ -245,7 +246,7 @@ def offers_of(head: TargetState) -> list[Promise]:
     if isinstance(head.asked, LeastCost | PassOrFail) or not isinstance(head.certifier, Adjustable):
         return []
     offers = head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)
-    return [offer.promise for offer in offers]
+    return [replace(offer.promise, confidence=head.first.promise.confidence) for offer in offers]
 
 
 def _threshold(policy: Any) -> Any:

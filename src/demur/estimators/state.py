@@ -5,7 +5,7 @@ A fit leaves a `State`. A fixed model's and an adaptive one's differ in `after`,
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -143,6 +143,11 @@ def decide(state: State, assessed: Sequence[Assessed]) -> Decisions:
     for model, policy, (batch, rows, unfamiliar) in zip(state.models, state.policies, assessed, strict=True):
         said = Decisions.of(rows, unfamiliar, policy.rule(rows), model.range)
         model.scorer.blame(batch.X, said.reason)
+        said = (
+            said
+            if said.probability is None or model.odds == 1
+            else replace(said, probability=model.chance(said.probability))
+        )
         decisions.append(
             said if state.learned is None else replace(said, learned=np.full(len(rows), state.learned))
         )
@@ -285,6 +290,12 @@ def terms(promise: Statement | Mapping[Name, Statement]) -> Summary:
 
 def ledger_terms(ledger: Ledger) -> Summary:
     return asdict(ledger) | {"allowance": ledger.allowance, "left": ledger.left}
+
+
+def answers_nothing(model: object) -> bool:
+    """Whether it has a fixed promise, and could certify none."""
+    fitted = isinstance(model, Promising) and model.__sklearn_is_fitted__()
+    return fitted and not any(policy.promise.certified for policy in cast(Foreign, model).state_.policies)
 
 
 def origin_of(model: object) -> Origin | None:

@@ -13,7 +13,9 @@ from demur.estimators.model import Model
 from demur.estimators.state import Promising
 from demur.promises.checks import DRIFT_LEVEL, drift_sentence, drifted
 from demur.promises.promise import Statement
+from demur.tables.columns.effects import terms_of
 from demur.tables.columns.targets import Name
+from demur.tables.columns.vectors import among
 from demur.tables.frames import as_rows
 
 _LEAST_MOVE = 0.1
@@ -98,11 +100,11 @@ class Moved:
 def moved_columns(model: Model, X: Foreign) -> list[Moved]:
     """The columns in which the rows X differ from the training rows by more than chance, the furthest first.
 
-    Dates are left out, as they always move, and so are the features that were learned from the target.
+    Dates are left out, as they always move. A category of many levels goes by the share of each.
     """
     if (examples := model.examples) is None:
         return []
-    schema, matrix = model.schema, model.read(X).X
+    schema, matrix = model.schema, (batch := model.read(X)).X
     # The training rows are kept as whole steps, so the new ones are rounded alike.
     codes = np.round((matrix.clip(-1e150, 1e150) - examples.low) / examples.step)
     effective = 1 / (1 / len(codes) + 1 / len(examples.codes))
@@ -111,11 +113,14 @@ def moved_columns(model: Model, X: Foreign) -> list[Moved]:
     for index, column in enumerate(schema.columns):
         features = np.flatnonzero(schema.sources == index)
         features = features[:-2] if column.learned else features
-        if column.is_clock or not len(features):
-            continue
-        test = scipy.stats.ks_2samp(
-            codes[:, features], examples.codes[:, features].astype(float), method="asymp"
-        )
-        if (distance := float(test.statistic.max())) > least:
-            shifted.append(Moved(column.name, distance))
+        distances = [0.0]
+        if len(features) and not column.is_clock:
+            old = examples.codes[:, features].astype(float)
+            distances += scipy.stats.ks_2samp(codes[:, features], old, method="asymp").statistic.tolist()
+        effect = schema.effects.get(index) if column.kind == "category" else None
+        if effect and (cells := schema.optional_cells(batch.table, index)) is not None:
+            shares = among(effect.terms, terms_of(column, cells)).sum(axis=0) / len(cells)
+            distances.append(float(np.abs(shares - effect.counts / effect.counts.sum()).max()))
+        if max(distances) > least:
+            shifted.append(Moved(column.name, max(distances)))
     return sorted(shifted, key=lambda moved: -moved.distance)

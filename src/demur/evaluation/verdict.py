@@ -14,7 +14,7 @@ from demur.evaluation.bias import amount
 from demur.evaluation.outcome import Labelled, Outcome, falling_short, ranked
 from demur.promises.checks import Check, drifted
 from demur.promises.promise import percent
-from demur.promises.verdict import Caution, Verdict
+from demur.promises.verdict import Caution, Verdict, renewal_commands
 from demur.solvers.rows import sample_positions
 from demur.tables.columns.column import CategoryColumn
 from demur.tables.columns.scalars import DateColumn, ScalarColumn
@@ -205,12 +205,13 @@ class Cause:
 
     @property
     def refits(self) -> bool:
-        return self.kind not in ("limits", "zeros", "others", "noise")
+        """Whether it takes a model of another kind, which only `demur fit` makes."""
+        return self.kind in ("time", "category")
 
     def command(self, model_file: str, data_file: str, target: str) -> str:
         output = ["-o", "newer.demur" if model_file.endswith("new.demur") else "new.demur"]
         if not self.refits:
-            return shlex.join(["demur", "calibrate", model_file, data_file, *output])
+            return renewal_commands(model_file, "--labelled", data_file)[0]
         flags = {"time": ["--adaptive"], "category": ["--each", self.column]}.get(self.kind, [])
         return shlex.join(["demur", "fit", data_file, "--target", target, *flags, *output])
 

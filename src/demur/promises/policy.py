@@ -1,7 +1,7 @@
 """What the flow asks of a certifier, and of the policy that it returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from math import inf
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
@@ -63,6 +63,16 @@ class Policy(Protocol):
 
     def claims(self, rows: Assessment) -> list[Claim]:
         """The parts of the promise, if it says more than one thing of all the answers together."""
+
+
+def restated(policy: Any, confidence: float) -> Any:
+    """The same policy and its parts, claiming this confidence. They were certified at that or more."""
+    parts = (
+        {"policies": tuple(restated(p, confidence) for p in policy.policies)}
+        if hasattr(policy, "policies")
+        else {}
+    )
+    return replace(policy, promise=replace(policy.promise, confidence=confidence), **parts)
 
 
 class Certifier(Protocol):

@@ -1,5 +1,6 @@
 """Whether a promise held: the one verdict that the terminal, the pages, JSON and the exit status show."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
@@ -68,6 +69,7 @@ class Verdict:
     independent: bool = True
     in_service: bool = False
     paused: bool = False
+    partly_paused: bool = False
     detail: str = ""
 
     @property
@@ -96,11 +98,16 @@ class Verdict:
         return self.cautions[0].title if self.stage == "cautioned" else _TITLES[self.stage][self.in_service]
 
     @property
+    def is_alarming(self) -> bool:
+        """Whether a page is red, and a command exits with 3."""
+        return self.finding == "broken" or self.paused or self.partly_paused
+
+    @property
     def tone(self) -> str:
         """The headline's classes: red, amber, green, or grey."""
-        if self.finding == "broken":
+        if self.is_alarming:
             return "warn bad"
-        return {"paused": "warn", "cautioned": "warn", "held": "good"}.get(self.stage, "")
+        return {"cautioned": "warn", "held": "good"}.get(self.stage, "")
 
     @property
     def gravity(self) -> tuple[int, bool, bool]:
@@ -112,3 +119,9 @@ class Verdict:
 
     def __str__(self) -> str:
         return f"{self.title} {self.detail}"
+
+
+def renewal_commands(model: str, *source: str) -> list[str]:
+    """Those that make the next model from a `source` of labels, and put it in the place of this one."""
+    new = "newer.demur" if model.endswith("new.demur") else "new.demur"
+    return [shlex.join(["demur", "refit", model, *source, "-o", new]), shlex.join(["mv", new, model])]

@@ -38,7 +38,9 @@ class Watch:
     rise, changed
         Page's cumulative sum, and the time of the answer at which it last left 0: the likeliest start of a
         change. Both stop at the alarm.
-    alarm : the time of the answer that raised it, if one has. It stays raised.
+    since : the answers from there on, and their misses
+    alarm : the time of the label that raised it, if one has. It lapses once those answers meet the promise,
+        and the bets then begin again.
     """
 
     label: str
@@ -51,12 +53,34 @@ class Watch:
     rise: float = 0.0
     changed: float | None = None
     alarm: float | None = None
+    since: tuple[int, int] = (0, 0)
 
     def after(self, missed: Array, given: Array, labelled: Array) -> "Watch":
         """Take answers in order: whether each `missed`, and the times when it was `given` and `labelled`."""
-        counted = replace(self, answers=self.answers + len(missed), misses=self.misses + int(missed.sum()))
-        if not len(missed) or self.alarm is not None:
-            return counted
+        watch, done = self, 0
+        while done < len(missed):
+            rest = missed[done:]
+            later = (
+                watch._bet(rest, given[done:], labelled[done:]) if watch.alarm is None else watch._wait(rest)
+            )
+            watch, done = later, later.answers - self.answers
+        return watch
+
+    def _counted(self, missed: Array) -> "Watch":
+        answers, misses = len(missed), int(missed.sum())
+        since = self.since[0] + answers, self.since[1] + misses
+        return replace(self, answers=self.answers + answers, misses=self.misses + misses, since=since)
+
+    def _wait(self, missed: Array) -> "Watch":
+        """Take answers until the alarm lapses."""
+        answers, misses = self.since[0] + np.arange(1, len(missed) + 1), self.since[1] + np.cumsum(missed)
+        if not len(met := np.flatnonzero(misses <= (1 - self.reliability) * answers)):
+            return self._counted(missed)
+        lapsed = self._counted(missed[: met[0] + 1])
+        return Watch(self.label, self.reliability, self.level, lapsed.answers, lapsed.misses)
+
+    def _bet(self, missed: Array, given: Array, labelled: Array) -> "Watch":
+        """Take answers until the alarm is raised."""
         ratios = self._log_ratios(missed)
         stake = (1 + (self.answers + np.arange(len(missed) + 1)) / _PACE) ** -0.5
         # The recurrence, unrolled: each bet grows by the ratios from its own start.
@@ -71,13 +95,15 @@ class Watch:
         path = np.r_[self.rise, self.rise + growth[: last + 1, _DATING]]
         lowest = int(path.argmin())
         restarted = path[lowest] <= 0
+        counted, latest = self._counted(missed[: last + 1]), missed[lowest : last + 1]
         return replace(
             counted,
+            since=(len(latest), int(latest.sum())) if restarted else counted.since,
             wealth=tuple(wealth[last].tolist()),
             evidence=float(np.clip(evidence[last], 0, 1)),
             rise=float(path[-1] - min(path[lowest], 0)),
             changed=float(given[min(lowest, last)]) if restarted else self.changed,
-            alarm=float(labelled[last]) if len(crossed) else None,
+            alarm=float(labelled[: last + 1].max()) if len(crossed) else None,
         )
 
     def _log_ratios(self, missed: Array) -> Array:

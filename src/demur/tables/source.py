@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from demur._utils import Array, Foreign
+from demur._utils.files import ANYONE, Readers
 from demur._utils.options import option
 from demur.tables.batch import Batch, check_weights
 from demur.tables.columns.cells import Table
@@ -38,6 +39,7 @@ class Origin:
     """`names` are all the table's columns, `rows` counts the rows used, and `notes` say how it was read.
 
     A target that was given in Python is not among the `names`, and if it had no name there are none.
+    A model holds some of the rows, so its files are open only to the table's own `readers`.
     """
 
     targets: tuple[Target, ...]
@@ -45,6 +47,7 @@ class Origin:
     rows: int
     notes: tuple[str, ...] = ()
     group: str | None = None
+    readers: Readers = ANYONE
 
     @property
     def target_names(self) -> list[str]:

@@ -15,6 +15,7 @@ from demur.cli.console import Summary, Terminal, abruptly, count
 from demur.cli.options import (
     By,
     Copies,
+    Force,
     Group,
     Key,
     Labelled,
@@ -86,6 +87,7 @@ def fit(
     report: Report = None,
     by: By = None,
     scheduler: Annotated[str | None, Option(help="Fit on this Dask cluster.", metavar="ADDRESS")] = None,
+    force: Force = False,
 ) -> Summary:
     """Fit a model to a table, and certify a promise.
 
@@ -151,8 +153,7 @@ def fit(
         model.fit(data, **denied, **{} if fresh or pool is None else {"like": pool})
     if fresh:
         promises.recalibrate(terminal, model, fresh, pool, denied)
-    demur.save(model, output)
-    terminal.note(f"Wrote {output}")
+    promises.save(terminal, model, output, force)
     if report:
         verdict.report_calibration(terminal, model, output, data, fresh, by, layout, report)
     counts = {"rows": sample.total, "dropped": data.total - sample.total}
@@ -191,6 +192,7 @@ def calibrate(
         bool, Option("--no-like", help="Make the promise for rows like these, not a pool.")
     ] = False,
     shuffled: Shuffled = False,
+    force: Force = False,
 ) -> Summary:
     """Set the promise afresh on new labelled rows, with no refit."""
     from demur.cli import inputs, promises
@@ -205,7 +207,7 @@ def calibrate(
     )
     denied = _turned_off(groups=no_group, like=no_like, order=shuffled)
     promises.recalibrate(terminal, model, rows, inputs.read_pool(terminal, *known, like, layout), denied)
-    return promises.save_and_announce(terminal, model, output)
+    return promises.save_and_announce(terminal, model, output, force)
 
 
 @command(
@@ -220,6 +222,7 @@ def retarget(
     reliability: Annotated[
         float | None, promise_option("The share of answers within the tolerance.", "R")
     ] = None,
+    force: Force = False,
 ) -> Summary:
     """Switch to another of the promises on offer, with no refit."""
     tolerance, relative = tolerance_in(aim)
@@ -243,7 +246,7 @@ def retarget(
         )
     promises.leave_promise_to_announce()
     model.retarget(tolerance=tolerance, coverage=aim.coverage, reliability=reliability)
-    return promises.save_and_announce(terminal, model, output)
+    return promises.save_and_announce(terminal, model, output, force)
 
 
 @command("demur show model.demur", "demur show model.demur --json")
@@ -282,6 +285,7 @@ def export(
     from demur.cli import inputs
 
     inputs.check_outputs([output], [saved.path], rows=True)
+    inputs.restrict([saved.path])
     with terminal.working("Exporting"):
         agreement = demur.export(cast(Any, inputs.load_model(saved)), output)
     terminal.say(f"Wrote {output}. In ONNX Runtime it decided {agreement:.2%} of the trial rows alike.")

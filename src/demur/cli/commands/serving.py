@@ -17,7 +17,17 @@ from typer import Argument, Option
 
 import demur
 from demur.cli.console import Summary, Terminal, count
-from demur.cli.options import ExitCode, KeepDialect, ModelFile, Report, Rows, Target, share_of, table
+from demur.cli.options import (
+    ExitCode,
+    KeepDialect,
+    ModelFile,
+    NewModel,
+    Report,
+    Rows,
+    Target,
+    share_of,
+    table,
+)
 from demur.cli.registry import command
 
 if TYPE_CHECKING:
@@ -284,6 +294,7 @@ def status(
     read = [saved.path, *(watching := Watching(store, pause=not no_pause)).files]
     inputs.check_outputs([report, to_measure, labelled], read, rows=True)
     inputs.check_outputs([report], read)
+    inputs.restrict(read)
     for path in (to_measure, labelled):
         inputs.check_rows_output(path, read)
     with watching.existing(inputs.load_promising(saved)) as monitor:
@@ -308,8 +319,59 @@ def status(
             statuses.write_stored(terminal, labelled, monitor.labelled(since_change=since_change))
     if to_measure or labelled:
         return summary
-    stopped = standing.paused or standing.paused_parts
-    return summary | {"status": ExitCode.BROKEN if stopped else ExitCode.of(standing.verdict)}
+    return summary | {
+        "status": ExitCode.BROKEN if standing.judgement.is_alarming else ExitCode.of(standing.verdict)
+    }
+
+
+@command(
+    "demur refit model.demur --store record.db --train train.csv -o new.demur",
+    "demur refit model.demur --labelled recent.csv -o new.demur",
+)
+def refit(
+    terminal: Terminal,
+    layout: "Layout",
+    saved: ModelFile,
+    output: NewModel,
+    store: Annotated[
+        str | None, Option(help=f"The record of decisions and labels. {_STORE}", metavar="PATH|URL")
+    ] = None,
+    labelled: Annotated[
+        Path | None, Option(help="In place of a store: a random sample of recent rows.", metavar="FILE")
+    ] = None,
+    train: Annotated[
+        Path | None, Option(help="The rows that the model was first fitted to.", metavar="FILE")
+    ] = None,
+    target: Target = None,
+) -> Summary:
+    """Make the best next model from the labels that have come, with the options of this one.
+
+    It writes nothing unless it can certify a promise.
+    """
+    if (store is None) == (labelled is None):
+        raise typer.BadParameter("Give --store, or else --labelled FILE.")
+    from demur.cli import inputs, promises, statuses
+    from demur.cli.watching import Watching
+    from demur.deploy.renewing import record_of, renewal_from
+
+    watching = Watching(store) if store else None
+    inputs.check_outputs([output], [saved.path, labelled, train, *(watching.files if watching else [])])
+    state = (model := inputs.load_certified(saved)).state_
+
+    def read(path: Path) -> tuple[Any, Any]:
+        rows = inputs.read_labelled(terminal, model.schema_, state.origin, state.names, path, layout, target)
+        return rows.features, rows.y
+
+    first = read(train) if train else (None, None)
+    recent = record_of(state, *read(labelled), 0.0, fair=True) if labelled else None
+    with terminal.working("Refitting"):
+        if recent:
+            renewal = renewal_from(model, recent, 0.0, *first)
+        elif watching:
+            with watching.existing(model) as monitor:
+                renewal = monitor.renewal(*first)
+    promises.save(terminal, renewal.model, output, force=False)
+    return statuses.tell_renewal(terminal, model, renewal, saved.path, output)
 
 
 @command("demur update model.demur answers.csv measured.csv --key sample")

@@ -5,8 +5,10 @@ import base64
 import ipaddress
 import json
 import logging
+import math
 import os
 import secrets
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -14,9 +16,11 @@ from urllib.parse import urlsplit
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import JSONResponse, Response
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException as Refusal
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from demur import __version__
@@ -28,10 +32,10 @@ from demur.deploy.monitor import Monitor, key_column
 from demur.deploy.status import ledgers
 from demur.deploy.status_page import status_page
 from demur.deploy.store.codec import Row, encodable
-from demur.deploy.store.database import StoreError
+from demur.deploy.store.database import WAIT, StoreError
 from demur.deploy.store.log import Log
 from demur.deploy.store.records import target_names
-from demur.estimators.state import Promising, target_of, terms
+from demur.estimators.state import Promising, answers_nothing, target_of, terms
 from demur.tables.columns.column import CategoryColumn, Column
 from demur.tables.columns.scalars import NumberColumn
 
@@ -90,6 +94,7 @@ def check_token(request: Request, token: bytes) -> None:
 # The HTTP interface.
 
 _logger = logging.getLogger("demur")
+_PATIENCE = 3 * WAIT  # seconds
 _OBJECT = {"type": "object", "additionalProperties": True}
 _JSON = {"application/json": {"schema": {"oneOf": [{"type": "array", "items": _OBJECT}, _OBJECT]}}}
 _TAKES_OBJECTS = {"requestBody": {"required": True, "content": _JSON}}
@@ -107,19 +112,49 @@ class Settings:
     hosts: Collection[str] | None
 
 
+@dataclass
+class _Writes:
+    """When the record was last written, and when that last failed, by the monotonic clock."""
+
+    done: float = -math.inf
+    failed: float = -math.inf
+
+    @property
+    def are_failing(self) -> bool:
+        """A small write may succeed where a request's does not, so a failure stands for a while."""
+        return self.failed > max(self.done, time.monotonic() - _PATIENCE)
+
+
 def app_for(served: Served, settings: Settings) -> FastAPI:
     app = FastAPI(
         title="demur", version=__version__, summary="Answers or declines each row, under a promise."
     )
     app.add_middleware(Guard, hosts=settings.hosts)
-    app.add_exception_handler(StoreError, _unavailable)
+    metrics, writes = Metrics(), _Writes()
+
+    @app.exception_handler(StoreError)
+    def unavailable(request: Request, error: Exception) -> Response:
+        _logger.warning("%s", error)
+        if request.method == "POST":
+            metrics.failures.labels("503").inc()
+            writes.failed = time.monotonic()
+        return _unavailable()
+
+    @app.exception_handler(Refusal)
+    async def refused(request: Request, error: Refusal) -> Response:
+        metrics.failures.labels(str(error.status_code)).inc()
+        return await http_exception_handler(request, error)
+
+    @app.exception_handler(Exception)
+    def failed(request: Request, error: Exception) -> Response:
+        metrics.failures.labels("500").inc()
+        return _json({"detail": "The server failed. Its output says why."}, 500)
 
     async def authorised(request: Request) -> None:
         check_token(request, os.fsencode(settings.token or ""))
 
     # The first only tells OpenAPI's pages of the token.
     guarded = [Depends(HTTPBearer(auto_error=False)), Depends(authorised)] if settings.token else []
-    metrics = Metrics()
     batcher = Batcher(served, settings.log)
 
     @app.post("/decide", dependencies=guarded, openapi_extra=_TAKES_OBJECTS)
@@ -137,10 +172,13 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
             key = key_column(loaded.saved.schema_, settings.key)
             keys = keys_in(given, rows, key, bool(settings.key)) if loaded.monitor else []
             try:
-                answer = await batcher.decide(rows, keys)
+                answer = await asyncio.wait_for(batcher.decide(rows, keys), _PATIENCE)
+            except TimeoutError:
+                raise StoreError(f"A request was not answered within {_PATIENCE} seconds.") from None
             except BAD_ROWS as error:
                 raise HTTPException(422, encodable(str(error))) from None
             metrics.count(answer["decisions"])
+            writes.done = time.monotonic()
             return Response(json.dumps(answer, allow_nan=False), media_type="application/json")
 
     @app.post("/labels", dependencies=guarded, openapi_extra=_TAKES_OBJECTS)
@@ -164,8 +202,17 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
     @app.get("/metrics", dependencies=guarded, response_class=Response)
     def scrape() -> Response:
         """For Prometheus."""
-        monitor = served.current(wait=True).monitor
-        text = metrics.text(bool(served.fault), monitor.status(brief=True) if monitor else None)
+        loaded, status, unwritable = served.current(wait=True), None, writes.are_failing
+        try:
+            status = loaded.monitor.status(brief=True) if loaded.monitor else None
+        except StoreError:
+            unwritable = True
+        flags = {
+            "stale": bool(served.fault),
+            "declining": answers_nothing(loaded.saved),
+            "unavailable": unwritable,
+        }
+        text = metrics.text(flags, status)
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/promise", dependencies=guarded)
@@ -186,20 +233,25 @@ def app_for(served: Served, settings: Settings) -> FastAPI:
 
     @app.get("/health")
     def health() -> Response:
-        """`ok`; `paused` or `broken`, with the way back; or `stale`, if a new model file cannot be loaded."""
+        """`ok` only while it answers rows under a promise that holds. Otherwise it says what is amiss."""
         loaded = served.current(wait=True)
+        if writes.are_failing:
+            return _unavailable()
         body: Row = {"status": "stale" if served.fault else "ok", "loaded": loaded.time}
         if loaded.monitor:
+            if time.monotonic() > writes.done + WAIT:
+                loaded.monitor.probe()
+                writes.done = time.monotonic()
             body["verdict"] = (standing := loaded.monitor.status(brief=True)).verdict
             if standing.cautions:
                 body |= {"cautions": [caution.title for caution in standing.cautions]}
-                body["status"] = "partly paused" if standing.paused_parts else body["status"]
+                body["status"] = "partly paused" if standing.paused_parts else "degraded"
             if standing.paused or standing.verdict == "broken":
-                # No token guards this, so it names no file and no column.
-                advice, commands = standing.advice("MODEL", "STORE", named=False)
+                # No token guards this, so it names no file.
+                advice, commands = standing.advice("MODEL", "STORE")
                 body["status"] = "paused" if standing.paused else "broken"
                 body |= {"stale": bool(served.fault), "advice": advice, "commands": commands}
-        return _json(body)
+        return _json(body | ({"status": "declining"} if answers_nothing(loaded.saved) else {}))
 
     return app
 
@@ -221,8 +273,7 @@ def _label(served: Served, given: object, key: str) -> Response:
     return _json(asdict(receipt) | {"verdict": status.verdict, "paused": status.paused})
 
 
-def _unavailable(_: Request, error: Exception) -> Response:
-    _logger.warning("%s", error)
+def _unavailable() -> Response:
     detail = "The record cannot be read or written, so nothing is given out. The server's output says why."
     return _json({"status": "unavailable", "detail": detail}, 503)
 

@@ -11,6 +11,11 @@ from demur.deploy.status import Status
 from demur.deploy.store.codec import Row
 from demur.deploy.store.records import each
 
+_FLAGS = {
+    "stale": "1 if the model's file was replaced by one that is not in use.",
+    "declining": "1 if the model has no certified promise, and so answers nothing.",
+    "unavailable": "1 if the record cannot be written.",
+}
 # They are gauges, as a correction can lower them and a new model starts again.
 _TOTALS = {
     "rows": "Rows that the model has decided.",
@@ -29,22 +34,26 @@ class Metrics:
         self._decisions = Counter(
             "demur_decisions", "What this server has said.", ["outcome"], registry=self._registry
         )
+        self.failures = Counter(
+            "demur_failed_requests", "Requests that it refused or failed.", ["code"], registry=self._registry
+        )
 
     def count(self, records: Sequence[Row]) -> None:
         kinds = Tally(why.partition(":")[0] for record in records for why in each(record["reason"]))
         for kind, number in kinds.items():
             self._decisions.labels(kind or "answered").inc(number)
 
-    def text(self, stale: bool, status: Status | None) -> bytes:
-        return generate_latest(self._registry) + generate_latest(_Gauges(stale, status))
+    def text(self, flags: dict[str, bool], status: Status | None) -> bytes:
+        return generate_latest(self._registry) + generate_latest(_Gauges(flags, status))
 
 
 class _Gauges(Collector):
-    def __init__(self, stale: bool, status: Status | None) -> None:
-        self._stale, self._status = stale, status
+    def __init__(self, flags: dict[str, bool], status: Status | None) -> None:
+        self._flags, self._status = flags, status
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("demur_stale", "1 if the model's file could not be loaded.", int(self._stale))
+        for name, raised in self._flags.items():
+            yield GaugeMetricFamily(f"demur_{name}", _FLAGS[name], int(raised))
         if (status := self._status) is None:
             return
         yield GaugeMetricFamily("demur_broken", "1 if the promise is broken.", status.verdict == "broken")

@@ -16,7 +16,7 @@ from demur.deploy.monitor import Monitor
 from demur.deploy.store.database import StoreError
 from demur.estimators.declining import Declining
 from demur.estimators.fitted import model_id
-from demur.estimators.state import Promising
+from demur.estimators.state import Promising, answers_nothing
 
 _logger = logging.getLogger("demur")
 _RETRY = 5  # seconds, after the store kept a new model from being taken up
@@ -43,7 +43,7 @@ class Served:
         self.path, self._trust, self._monitor = path, trust, monitor
         self.fault, self._loading, self._retry = "", threading.Lock(), math.inf
         self._stamp = self._stamped()
-        self.last = self._load()
+        self.last = self._load(None)
 
     def current(self, wait: bool = False) -> Loaded:
         """The latest model. While one caller loads a new file, those who do not `wait` go on with the old."""
@@ -65,7 +65,7 @@ class Served:
     def _reload(self) -> None:
         stamp, self._retry = self._stamped(), math.inf
         try:
-            self.last, self.fault = self._load(), ""
+            self.last, self.fault = self._load(self.last), ""
         # A user's own estimator may fail in any way on its first row.
         except Exception as error:
             self.fault = str(error) or type(error).__name__
@@ -74,12 +74,16 @@ class Served:
                 self._retry = time.monotonic() + _RETRY
         self._stamp = stamp
 
-    def _load(self) -> Loaded:
+    def _load(self, before: Loaded | None) -> Loaded:
         model = load(self.path, trust=self._trust)
         if not (isinstance(model, Declining) and model.__sklearn_is_fitted__()):
             raise ValueError(
                 f"{self.path} holds a {type(model).__name__} that cannot decide. "
                 "Give a file from `demur fit`."
+            )
+        if before and answers_nothing(model) and not answers_nothing(before.saved):
+            raise ValueError(
+                f"{self.path} holds a model that answers nothing. To serve it, restart the server."
             )
         # A first decision compiles and factorises, which no request should wait for.
         always_compile()

@@ -14,14 +14,14 @@ import numpy as np
 
 from demur import __version__
 from demur._utils import Array, Foreign
-from demur._utils.files import atomic, locked
+from demur._utils.files import ANYONE, atomic, locked, private_to
 from demur._utils.options import option
 from demur._utils.resources import blocks, require_memory
 from demur.deploy.modelfile.building import Deferred
 from demur.deploy.modelfile.migrations import UPGRADE, VERSION, NewerError, check_version, restored
 from demur.deploy.modelfile.packing import Packer, UnknownPartError, Unpacker
 from demur.deploy.modelfile.parts import attributes_of, part_name
-from demur.estimators.state import Promising
+from demur.estimators.state import Promising, origin_of
 from demur.tables.columns.names import listing
 
 # What a model holds that is not demur's, such as a user's estimator. Reading it back can run code.
@@ -111,11 +111,13 @@ def save(model: Foreign, path: str | os.PathLike[str]) -> None:
         raise TypeError(f"save takes a model and then a path, not a {type(model).__name__} first.")
     check_replaceable(path)
     header, chunks, digest = serialised(model)
+    readers = origin.readers if (origin := origin_of(model)) else ANYONE
     source, before = _sources.get(model, ("", ""))
     if source != os.path.realpath(path):
-        _write(path, header, chunks, digest)
+        with private_to(readers):
+            _write(path, header, chunks, digest)
         return
-    with locked(path):
+    with locked(path), private_to(readers):
         if os.path.exists(path) and _digest_in(path) != before:
             raise FileExistsError(
                 f"{path} has been updated since this model was loaded from it, and saving would lose those "

@@ -14,7 +14,7 @@ from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, sta
 from demur.deploy.onnx.inputs import Inputs
 from demur.estimators.arguments import Range
 from demur.estimators.fitted import FixedState, TargetState, jointly
-from demur.estimators.model import Model, with_distribution
+from demur.estimators.model import Model
 from demur.estimators.scores.forecaster import NEAREST, PULL, STEPS, Goal, Neighbours, leaf_order
 from demur.estimators.scores.scorer import ErrorScale, Gate, rank_marks, trend_terms
 from demur.promises.assessment import Assessment
@@ -32,7 +32,7 @@ from demur.promises.tolerance import Band
 def forecast(model: Model, X: Operand, rows: Operand) -> Assessment:
     """The rows with their distribution, and with the answers and risks of the model's goal."""
     if (forecaster := model.forecaster) is None:
-        return rows
+        return model.aimed(rows, None)
     table = stacked([X.columns(forecaster.features), rows.prediction, np.log(rows.scale)])
     spread = forecaster.unit * (rows.scale / forecaster.unit) ** forecaster.power
     errors, values, weight = forecaster.errors, forecaster.values, forecaster.weight
@@ -43,9 +43,8 @@ def forecast(model: Model, X: Operand, rows: Operand) -> Assessment:
     ]
     if values:
         parts.append(Histograms(values.knots, _levels(values, table), np.zeros(1), np.ones(1), weight))
-    likely: Operand = _Mixture(X.graph, tuple(parts), forecaster.support, forecaster.whole)
-    rows = with_distribution(rows, likely)
-    return _Goal(**vars(model.goal))(rows) if model.goal else rows
+    likely: Operand = _Mixture(X.graph, rows.prediction, tuple(parts), forecaster.support, forecaster.whole)
+    return replace(model, goal=model.goal and _Goal(**vars(model.goal))).aimed(rows, likely)
 
 
 def _levels(neighbours: Neighbours, table: Operand) -> Operand:
@@ -60,6 +59,7 @@ class _Mixture:
     """What a decision asks of a `Distribution`."""
 
     graph: Graph
+    mean: Operand
     parts: tuple[Histograms, ...]
     support: Range
     whole: bool
@@ -239,7 +239,7 @@ def _decide(head: TargetState, rows: Assessment, unreadable: Value, inputs: Inpu
             over = setting(lambda each: each.promise.band.sides[1])
             chance = Band((under, over), band.relative).chance(rows.distribution, rows.prediction)
             bounded = rows.familiar & (np.minimum(under, over) < math.inf)
-            extra["probability"] = where(bounded, chance, math.nan)
+            extra["probability"] = where(bounded, model.chance(chance), math.nan)
     else:
         limit = policies[0].promise.limit
         passes = limit.rank(0, rows) <= setting(lambda each: each.thresholds[0])
@@ -248,7 +248,7 @@ def _decide(head: TargetState, rows: Assessment, unreadable: Value, inputs: Inpu
         extra["verdict"] = (passes + 2 * fails).looked_up(np.array(["", *VERDICTS], object))
         if rows.distribution is not None:
             chance = limit.chance(rows.distribution, rows.prediction)
-            extra["probability"] = where(rows.familiar, chance, math.nan)
+            extra["probability"] = where(rows.familiar, model.chance(chance), math.nan)
         inside = ends[0] if math.isfinite(ends[0]) else ends[1]
         outside = np.nextafter(inside, -math.inf if inside == ends[0] else math.inf)
         refusal = where(limit.met(rows.prediction), why(inside), why(outside))

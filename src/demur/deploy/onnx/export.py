@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from demur._utils import Array, extras
-from demur._utils.files import atomic, strict
+from demur._utils.files import atomic, private_to, strict
 from demur.estimators.certified import Certified
 from demur.estimators.decisions import Decisions
 from demur.estimators.model import Model
@@ -97,7 +97,7 @@ def export(model: Certified, path: str | os.PathLike[str]) -> float:
             f"In ONNX Runtime the model decided only {share:.2%} of the trial rows alike, so nothing was "
             "written. Its arithmetic is too delicate to move: fit with a larger alpha, or use `demur serve`."
         )
-    with atomic(path) as scratch:
+    with private_to(model.state_.origin.readers), atomic(path) as scratch:
         scratch.write_bytes(content)
     return share
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from demur._utils import Array, Foreign
 from demur.deploy.store.codec import Row, as_json, columns_for, differing, encodable, table_of
-from demur.deploy.store.database import VALUES, Changes, among, decisions, labels, last_id
+from demur.deploy.store.database import VALUES, Changes, among, decisions, labels, last_id, turn_of
 from demur.estimators.record import labels_for
 from demur.estimators.state import State
 from demur.tables.columns.cells import as_text
@@ -124,7 +124,8 @@ def _refuse_other_rows(state: State, pairs: Sequence[tuple[Row, Entry]]) -> None
 
 # Entering true values, and reading them back beside their rows.
 
-_DECIDED = sa.select(decisions.c.key).where(decisions.c.key.in_(VALUES))
+_SHORTEST_PERIOD = 30  # rows
+_DECIDED = sa.select(*decisions.c["key", "time", "id"]).where(decisions.c.key.in_(VALUES))
 
 
 @dataclass(frozen=True)
@@ -170,14 +171,28 @@ def known_for(connection: sa.Connection, state: State, keys: Sequence[str]) -> S
     return StoredLabels(Truth.between(value, far), first, batch, when)
 
 
-def enter_labels(connection: sa.Connection, state: State, keys: Sequence[str], truth: Truth) -> Receipt:
-    """`truth` has a column for each target, and NaN where it says nothing."""
+def in_turn(
+    connection: sa.Connection, state: State, keys: Sequence[str], truth: Truth
+) -> tuple[Array, Truth, Receipt]:
+    """The keys that have a decision, once each and in the order that the model takes them, and their labels.
+
+    `truth` has a column for each target, and NaN where it says nothing. The receipt has all as repeated.
+    """
     given, counts = np.array(keys, dtype=object), np.isfinite(truth.value).sum(axis=1)
-    decided = {row.key for row in among(connection, _DECIDED, list(dict.fromkeys(given[counts > 0])))}
-    named = np.array([key for key in dict.fromkeys(keys) if key in decided], dtype=object)
-    found, new, unmatched = labels_for(named, given, truth)
-    named, names = named[found], _stored_names(state)
-    old = known_for(connection, state, named.tolist()).truth
+    rows = among(connection, _DECIDED, list(dict.fromkeys(given[counts > 0])))
+    places = {key: (when, turn_of(at, 0) if state.learned is None else at) for key, when, at in rows}
+    found, new, unmatched = labels_for(
+        named := np.array(sorted(places, key=places.__getitem__), object), given, truth
+    )
+    matched = int(counts[np.array([key in places for key in keys], dtype=bool)].sum())
+    return named[found], new, Receipt(0, matched, 0, unmatched)
+
+
+def enter_labels(
+    connection: sa.Connection, state: State, named: Array, new: Truth, receipt: Receipt
+) -> Receipt:
+    """Enter some of the labels that are `in_turn`, and bring their receipt up to date."""
+    old, names = known_for(connection, state, named.tolist()).truth, _stored_names(state)
     # A spreadsheet drops a number's last digits, which is no correction.
     same = np.isclose([new.value, new.other_end], [old.value, old.other_end], 1e-12, 0).all(axis=0)
     changed = np.isfinite(new.value) & ~(same & (~new.censored | (new.value == old.value)))
@@ -191,32 +206,63 @@ def enter_labels(connection: sa.Connection, state: State, keys: Sequence[str], t
     ]
     if entries:
         connection.execute(labels.insert(), entries)
-    matched = int(counts[np.array([key in decided for key in keys], dtype=bool)].sum())
     corrected = int(np.count_nonzero(changed & ~np.isnan(old.value)))
-    return Receipt(len(entries) - corrected, matched - len(entries), corrected, unmatched)
+    counts = (
+        receipt.new + len(entries) - corrected,
+        receipt.repeated - len(entries),
+        receipt.corrected + corrected,
+    )
+    return Receipt(*counts, receipt.unmatched)
 
 
-def labelled_rows(connection: sa.Connection, state: State, since: float) -> pa.Table:
-    """The rows that any model decided from a time on and that have a label, in order, with their targets.
+@dataclass(frozen=True)
+class LabelledRecord:
+    """Labelled rows in the order decided: their cells, true values and times, and which are a `fair` sample."""
 
-    Those that lack a column that this model needs are left out.
-    """
+    rows: list[Row]
+    truth: Truth
+    time: Array
+    fair: Array
+
+
+def labelled_record(connection: sa.Connection, state: State, since: float = 0.0) -> LabelledRecord:
+    """The rows that any model decided from a time on. Those that lack a column of this model are left out."""
     query = (
-        sa.select(decisions.c.key, decisions.c.cells)
+        sa.select(*decisions.c["id", "key", "time", "drawn", "cells"])
         .where(decisions.c.time >= since, decisions.c.key.in_(sa.select(labels.c.key)))
         .order_by(decisions.c.id)
     )
-    rows = {key: json.loads(cells) for key, cells in connection.execute(query)}
+    entries = connection.execute(query).all()
+    fair = _in_whole_periods(np.array([entry.id for entry in entries], dtype=np.int64))
     needed = {column.name for model in state.models for column in model.schema.columns if column.is_shown}
-    folded = set(map(fold, needed))
-    rows = {key: row for key, row in rows.items() if needed <= row.keys() or folded <= set(map(fold, row))}
-    truth, cells = known_for(connection, state, list(rows)).truth, list(rows.values())
-    table = table_of(cells, columns_for(state, cells))
+    folded, kept = set(map(fold, needed)), dict[str, tuple[Row, float, bool]]()
+    for entry, whole in zip(entries, fair.tolist(), strict=True):
+        if needed <= (row := json.loads(entry.cells)).keys() or folded <= set(map(fold, row)):
+            kept.setdefault(entry.key, (row, entry.time, whole or entry.drawn))
+    truth = known_for(connection, state, list(kept)).truth
+    rows = [one for one, known in zip(kept.values(), truth.known.tolist(), strict=True) if known]
+    times, fair = np.array([one[1] for one in rows]), np.array([one[2] for one in rows], dtype=bool)
+    return LabelledRecord([one[0] for one in rows], truth[truth.known], times, fair)
+
+
+def _in_whole_periods(ids: Array) -> Array:
+    """Mark those of some ascending ids that lie in an unbroken run, far longer than chance would make one."""
+    runs = np.cumsum(np.diff(ids, prepend=ids[:1] - 1) > 1)
+    if not len(ids) or not runs[-1]:
+        return np.ones(len(ids), dtype=bool)
+    share = len(ids) / (ids[-1] - ids[0] + 1)
+    return np.bincount(runs)[runs] >= max(_SHORTEST_PERIOD, math.log(100 * runs[-1]) / -math.log(share))
+
+
+def labelled_rows(connection: sa.Connection, state: State, since: float) -> pa.Table:
+    """The labelled rows from a time on, with their targets."""
+    record = labelled_record(connection, state, since)
+    table = table_of(record.rows, columns_for(state, record.rows))
     for j, name in enumerate(target_names(state)):
         if name in table.column_names:
             raise ValueError(f"The model has a column called {name!r}, so its target cannot have that name.")
-        table = table.append_column(name, _written(truth[:, j]))
-    return table.filter(truth.known)
+        table = table.append_column(name, _written(record.truth[:, j]))
+    return table
 
 
 def _written(truth: Truth) -> pa.Array:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from demur._utils import Array
+from demur._utils.files import readers_of
 from demur._utils.options import option
 from demur.tables import source
 from demur.tables.batch import Batch
@@ -158,7 +159,9 @@ class LabelledFile:
         schema = replace(schema, columns=tuple(described))
         total, origin = (
             round(self.total * len(batch) / len(frame)),
-            Origin(columns, tuple(names), 0, group=groups),
+            Origin(
+                columns, tuple(names), 0, group=groups, readers=readers_of(filter(None, [path, train_only]))
+            ),
         )
         sample = source.Sample.of(
             batch, schema, total, origin, tuple(origin.target_names) if len(columns) > 1 else ()
