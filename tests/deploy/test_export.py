@@ -129,11 +129,6 @@ def test_a_model_of_the_first_release_exports(tmp_path):
             "dates in column 'day'",
         ),
         (SelectiveRegressor(LeastSquares()), {"lower": np.arange(99) % 5}, "output called 'lower'"),
-        (
-            SelectiveRegressor(LeastSquares()),
-            {"code": list(np.eye(99)[:, :3] + 0.5)},
-            "vectors in column 'code'",
-        ),
         (demur.AdaptiveRegressor(LeastSquares()), {}, "ledger"),
         (demur.PointwiseRegressor(), {}, "not a PointwiseRegressor"),
     ],

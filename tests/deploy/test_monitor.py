@@ -302,3 +302,16 @@ def test_vectors_are_recorded_whole(file):
     monitor.decide(X[480:].to_dict("records"), range(20))
     monitor.label(range(20), y[480:])
     assert model.predict(monitor.labelled()) == pytest.approx(model.predict(X[480:]), rel=1e-12)
+
+
+def test_a_category_of_many_levels_has_moved_when_it_collapses(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.random(1500), "depot": [f"d{i}" for i in rng.integers(60, size=1500)]})
+    model = SelectiveRegressor(LeastSquares()).fit(X[:1000], X["a"][:1000] + rng.normal(0, 0.1, 1000))
+    for name, (rows, moved) in {
+        "same": (X[1000:], []),
+        "one": (X[1000:].assign(depot="d3"), ["depot"]),
+    }.items():
+        with Monitor(model, tmp_path / f"{name}.db") as monitor:
+            monitor.decide(rows)
+            assert [column.name for column in monitor.status().moved] == moved

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import demur
 from demur import LimitChecker
 from demur._utils import resources
+from demur.deploy.store.database import Database
 
 TOKEN = {"Authorization": "Bearer open sesame"}
 ROW = {"size": 2.0, "town": "York", "day": "2024-01-05"}
@@ -223,7 +224,7 @@ def test_labels_pause_it_and_the_commands_on_its_page_bring_it_back(folder, tmp_
         assert send(new[300:350])[1]["paused"]
         assert all(one["reason"].startswith("paused") for one in send(new[350:])[0])
         health = client.get("/health", headers={"Authorization": ""}).json()
-        assert (health["status"], "calibrate" in health["commands"][1]) == ("paused", True)
+        assert (health["status"], "refit" in health["commands"][0]) == ("paused", True)
         for path in ("/", "/metrics", "/status"):
             assert client.get(path, headers={"Authorization": ""}).status_code == 401
         families = text_string_to_metric_families(client.get("/metrics").text)
@@ -240,17 +241,45 @@ def test_labels_pause_it_and_the_commands_on_its_page_bring_it_back(folder, tmp_
         assert tab.evaluate("document.images.length + document.documentElement.scrollWidth") == 390
         assert asked == [f"{client.base_url}/"]
         run("status m.demur --store s.db --report status.html", 3)
-        assert (tmp_path / "status.html").read_bytes() == client.get("/").content
-        for command in tab.locator("#advice code").all_inner_texts():
-            run(command.removeprefix("demur "))
-        tab.close()
-        assert len(demur.read_table("recent.parquet")) == 600
-        os.replace("new.demur", "m.demur")
+        pages = (tmp_path / "status.html").read_text(), client.get("/").text
+        assert len({re.sub(r"as of [^<]*", "", page) for page in pages}) == 1
+        assert re.fullmatch(r"In service, as of \d\d:\d\d UTC on \d+ \w+ \d{4}", tab.text_content("#as-of"))
+        assert float(tab.inner_text("#since-change .big").strip("%")) > 50
+        refit, move = tab.locator("#advice code").all_inner_texts()
+        run(refit.removeprefix("demur "))
+        subprocess.run(move, shell=True, check=True)
         assert client.get("/health").json()["status"] == "ok"
         said, _ = send(sales(100, 2).assign(price=lambda rows: rows["price"] + 15))
-        assert any(one["accepted"] for one in said)
+        assert sum(one["accepted"] for one in said) > 60
+        tab.reload()
+        assert "bad" not in tab.get_attribute("#verdict", "class")
+        tab.close()
         client.server.kill()
     assert summary("status m.demur --store s.db --labelled all.csv")["labelled"] == 100
+
+
+def test_a_model_that_answers_nothing_is_not_taken_up_and_is_never_ok(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sales(25, 1).to_csv("few.csv", index=False)
+    run(f"fit {folder}/train.csv --target price --model linear -o m.demur")
+    with serving(tmp_path) as client:
+        run("fit few.csv --target price --model linear --tolerance 2 --force -o m.demur")
+        assert client.get("/health").json()["status"] == "stale"
+        assert client.get("/promise").json()["certified"]
+    with serving(tmp_path, "--store", "s.db") as client:
+        assert client.get("/health").json()["status"] == "declining"
+        assert "demur_declining 1" in client.get("/metrics").text
+        assert "It answers nothing" in client.get("/").text
+
+
+def test_a_writer_that_hangs_fails_requests_and_shows(folder, tmp_path, store):
+    (tmp_path / "m.demur").write_bytes((folder / "m.demur").read_bytes())
+    with serving(tmp_path, "--store", store) as client, Database(store).writing():
+        assert client.post("/decide", json=ROW).status_code == 503
+        assert client.get("/health").json()["status"] == "unavailable"
+        metrics = client.get("/metrics").text
+        assert 'demur_failed_requests_total{code="503"} 1' in metrics
+        assert "demur_unavailable 1" in metrics
 
 
 def test_threads_that_predict_at_once_leave_blas_as_it_was():

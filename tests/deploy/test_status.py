@@ -56,7 +56,7 @@ def test_a_paused_segment_is_named_and_sets_the_exit_status():
     X, y, rare = (part[rare | (X["line"] != "C")] for part in (X, y, rare))
     serve(monitor, X, y + np.where(rare, 9 * (-1) ** np.cumsum(rare), 0), 0)
     assert (monitor.status().paused, monitor.status().paused_parts) == (False, ["C"])
-    assert headline(monitor)[0] == "warn"
+    assert headline(monitor)[0] == "warn bad"
     assert "It has paused for 'C'" in run("status m.demur --store s.db", status=3).output
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
 import sqlite3
 import time
@@ -101,18 +102,29 @@ def test_a_migration_runs_once_and_whole_and_a_newer_store_is_refused(model, sto
         Monitor(model, store)
 
 
-def test_a_store_of_version_1_opens_with_the_tables_of_a_new_one_and_its_model_still_paused(tmp_path):
+def test_a_store_of_version_1_opens_with_the_tables_of_a_new_one_and_its_model_still_paused(tmp_path, store):
     saved = Path(__file__).parents[1] / "saved"
     old = sqlite3.connect(tmp_path / "old.db")
     old.executescript((saved / "store-1.sql").read_text())
     old.close()
-    with Monitor(demur.load(saved / "command-line.demur"), tmp_path / "old.db") as monitor:
+    source, tables = sa.create_engine(f"sqlite:///{tmp_path}/old.db"), sa.MetaData()
+    tables.reflect(source)
+    address = store.replace("postgresql", "postgresql+psycopg") if "://" in store else f"sqlite:///{store}"
+    with source.connect() as old, sa.create_engine(address, poolclass=sa.NullPool).begin() as copy:
+        for table in tables.sorted_tables:
+            for column in table.c:
+                column.type = column.type.as_generic()
+            table.create(copy)
+            for row in old.execute(table.select()).mappings():
+                copy.execute(table.insert(), dict(row))
+    with Monitor(demur.load(saved / "command-line.demur"), store) as monitor:
         status = monitor.status()
         assert (status.verdict, status.paused, status.rows, status.misses) == ("broken", True, 12, 12)
+        assert (status.late_misses, len(status.latest_misses)) == (12, 12)
         rows = monitor.labelled()
         assert monitor.label(range(12), monitor.model.predict(rows)).corrected == 12
         assert not monitor.status().paused
-    with Database(tmp_path / "old.db").reading() as connection:
+    with Database(store).reading() as connection:
         for table in database.about.metadata.sorted_tables:
             assert [c["name"] for c in sa.inspect(connection).get_columns(table.name)] == table.c.keys()
 
@@ -127,6 +139,8 @@ def test_a_store_is_one_private_file_and_other_files_are_left_alone(model, tmp_p
         (tmp_path / "no" / "s.db", "no folder"),
         ("mysql://u:secret@localhost/d", "^A store is a file"),
         (":memory:", "outlast"),
+        ("host=db password=secret", "^A store is a file"),
+        ("user:secret@db/lab", "^A store is a file"),
     ):
         with pytest.raises((OSError, ValueError), match=message):
             Monitor(model, address)
@@ -154,3 +168,82 @@ def test_a_lock_admits_one_at_a_time_and_leaves_no_file(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add, range(4)))
     assert (total.read_text(), os.listdir(tmp_path)) == ("100", ["total"])
+
+
+def test_a_copy_of_a_live_store_is_whole_and_a_removed_one_takes_nothing(model, tmp_path):
+    with Monitor(model, path := tmp_path / "live.db") as monitor:
+        monitor.decide(np.zeros((30, 1)))
+        with Monitor(model, shutil.copy(path, tmp_path / "copy.db")) as copy:
+            assert copy.status().rows == 30
+        path.unlink()
+        with pytest.raises(OSError, match="removed or replaced"):
+            monitor.decide([[0.5]])
+    hollow = sqlite3.connect(tmp_path / "old.db")
+    hollow.executescript("PRAGMA journal_mode = WAL; CREATE TABLE demur_store (version)")
+    with pytest.raises(OSError, match="-wal file"):
+        Monitor(model, shutil.copy(tmp_path / "old.db", tmp_path / "hollow.db"))
+    hollow.close()
+
+
+def decide_later(monitor, closed):
+    closed.wait()
+    monitor.decide(np.zeros((7, 1)))
+
+
+@pytest.mark.filterwarnings("ignore:This process.*multi-threaded")
+def test_a_forked_worker_has_connections_of_its_own(model, store):
+    forks = multiprocessing.get_context("fork")
+    with Monitor(model, store) as monitor:
+        monitor.decide([[0.5]])
+        (worker := forks.Process(target=decide_later, args=(monitor, closed := forks.Event()))).start()
+    closed.set()
+    worker.join()
+    with Monitor(model, store) as monitor:
+        assert monitor.status().rows == 8
+
+
+def test_a_database_that_is_not_utf8_serves(model, postgres):
+    url = sa.make_url(f"{postgres}/postgres").set(drivername="postgresql+psycopg")
+    with sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as connection:
+        connection.exec_driver_sql("CREATE DATABASE plain ENCODING 'SQL_ASCII' TEMPLATE template0")
+    with Monitor(model, f"{postgres}/plain") as monitor:
+        monitor.decide([[0.5]], ["Zoë"])
+        assert monitor.label(["Zoë"], [0.5]).new == 1
+
+
+@pytest.mark.parametrize("shift", [0, 0.25])
+def test_the_watch_is_the_same_in_whatever_order_the_labels_come(model, tmp_path, monkeypatch, shift):
+    monkeypatch.setattr("demur.deploy.store.judging.BLOCK", 70)
+    monkeypatch.setattr("demur.deploy.monitor._LABELS", 150)
+    monkeypatch.setattr("demur.deploy.monitor._BREATH", 0)
+    rng = np.random.default_rng(0)
+    x, keys = rng.normal(size=900).clip(-2, 2), np.arange(900)
+    y, found = x + rng.normal(0, 0.15, 900) + shift * (keys >= 600), []
+    with Monitor(model, tmp_path / "decided.db") as monitor:
+        for day in np.split(keys, 3):
+            monitor.decide(x[day, None], day)
+    for order, pieces in (
+        (keys, 1),
+        (keys[::-1], 9),
+        (rng.permutation(900), 20),
+        (np.argsort(-abs(y - x)), 9),
+    ):
+        with Monitor(model, shutil.copy(tmp_path / "decided.db", tmp_path / f"{len(found)}.db")) as monitor:
+            for some in np.array_split(order, pieces):
+                monitor.label(some, y[some])
+            status = monitor.status()
+        found.append((status.paused, status.changed_at, status.late_misses, status.parts))
+    assert found == [found[0]] * 4
+    assert found[0][0] == bool(shift)
+
+
+def test_good_labels_cannot_hide_the_misses_of_drawn_rows(model, tmp_path):
+    rng = np.random.default_rng(0)
+    x, keys = rng.normal(size=4000).clip(-2, 2), np.arange(4000)
+    bad = rng.random(4000) < 0.35
+    with Monitor(model, tmp_path / "s.db") as monitor:
+        with monitor.recording(x[:, None], keys) as recorded:
+            sent = recorded.measure | ~bad
+        monitor.label(keys[sent], (x + bad)[sent])
+        assert "drawn rows" in str(status := monitor.status())
+    assert status.paused

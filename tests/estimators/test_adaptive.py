@@ -306,3 +306,15 @@ def test_the_worse_its_record_the_fewer_answers_it_leaves_outstanding(fitted):
         replace(follower, ledger=Ledger(0.9, 4000, 3000, 250, debt=-20.0), pressure=-20.0, delay=168).coverage
         > 0.7
     )
+
+
+@pytest.mark.parametrize("target_too", [False, True])
+def test_one_wild_row_that_was_declined_does_not_spoil_a_refit(target_too):
+    rng = np.random.default_rng(0)
+    X = rng.random((2100, 2))
+    y = 10 * X[:, 0] + rng.normal(size=2100)
+    X[700, 0], y[700] = 5e4, -9e4 if target_too else y[700]
+    model = demur.AdaptiveRegressor(demur.LeastSquares(), tolerance=2.5).fit(X[:600], y[:600])
+    for day in np.split(np.arange(600, 2100), 30):
+        model.update(X[day], y[day], said := model.decide(X[day]))
+    assert said.accepted.mean() > 0.8

@@ -114,6 +114,23 @@ def shaped():
         )
         return model.fit(pa.table({"smiles": smiles}), y, order=False), {"smiles": [*smiles[::3], "CCCO"]}
 
+    def spectra():
+        rng, axis = np.random.default_rng(0), np.linspace(0, 3, 18)
+        X = rng.random((56, 3)) @ np.sin(np.outer([1, 2, 3], axis)) + rng.normal(0, 0.01, (56, 18))
+        blend = demur.BlendedRegressor(n_trees=8, n_rounds=8)
+        model = demur.SelectiveRegressor(blend, reliability=0.7).fit(
+            X[:40], X[:40, 4] + rng.normal(0, 0.1, 40)
+        )
+        return model, [np.roll(X[40], 3).tolist(), *X[41:].tolist()]
+
+    def relevelled():
+        model, (new, truth) = linear(tolerance=1.0).fit(X, y), rows(200, 9)
+        with tempfile.TemporaryDirectory() as folder, demur.Monitor(model, f"{folder}/s.db") as monitor:
+            monitor.decide(new, range(200))
+            monitor.label(range(200), truth + 5)
+            with mock.patch("demur.estimators.renewal._fitted", side_effect=ValueError):
+                return monitor.refit(), asked.tolist()
+
     def few_centres(wrap=lambda blend: blend):
         """The limits are lowered, so that the model stays small."""
         with mock.patch.multiple("demur.regressors.blend_kernels", _EXACT_ROWS=100, _LOCAL_WORTH=-1):
@@ -126,6 +143,8 @@ def shaped():
         "order": lambda: (linear().fit(X, y, order=np.arange(140)), asked.tolist()),
         "entities": entities,
         "scans": scans,
+        "spectra": spectra,
+        "relevelled": relevelled,
         "words-and-vectors": words_and_vectors,
         "sparse-rows": lambda: (linear().fit(sparse.csr_array(X), y), asked.tolist()),
         "molecules": molecules,

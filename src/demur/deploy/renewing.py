@@ -47,8 +47,8 @@ def renewal_from(
         not group and state.heads[0].relations.needs_groups
     ):
         raise ValueError(
-            f"The model was fitted with {option('groups')}, and these rows do not say theirs. Send that column "
-            "with each row that is decided, or fit again to the labelled rows with their groups."
+            f"The model was fitted with {option('groups')}, and these rows do not say theirs. Send that "
+            "column with each row that is decided, or fit again to the labelled rows with their groups."
         )
     groups, times = read_keys(table, group) if group else None, np.concatenate([part.time for part in parts])
     if not (schema := state.models[0].schema).named and schema.columns[0].kind == "number":

@@ -160,7 +160,7 @@ class Status:
         if self.adaptive and self.paused_at:
             details.append(f"It has declined every row since {readable(self.paused_at)}.")
         if not self.answers:
-            lead = f"No answer has had a label since the model came into service at {readable(self.since)}."
+            lead = f"No answer has had a label since it came into service at {readable(self.since)}."
             return " ".join([*details, lead])
         counts = f"{self.misses:,} of {self.answers:,} labelled answers missed"
         counts += f" ({self.misses / self.answers:.1%})"
@@ -171,8 +171,8 @@ class Status:
         parts = ", ".join(repr(part.label) for part in self.parts if part.broken)
         which = f" for {parts}" if len(self.parts) > 1 else ""
         return (
-            f"Since {readable(self.broken_at)}, the misses{which} are more than chance can explain. They seem "
-            f"to start with the rows decided at {readable(self.changed_at)}. From there on, "
+            f"Since {readable(self.broken_at)}, the misses{which} are more than chance can explain. They "
+            f"seem to start with the rows decided at {readable(self.changed_at)}. From there on, "
             f"{self.late_misses:,} of {self.late_answers:,} answers missed. In all, {counts}."
         )
 
@@ -210,9 +210,10 @@ class Status:
         arguments = shlex.join([model, "--store", store])
         if not self.adaptive and (self.verdict == "broken" or self.cautions):
             return (
-                "Make the next model from the store, and move it over the old file: a running server takes it "
-                "up. Add --train FILE if you have the first training table. If labels are wanting, go on sending "
-                "rows and labels, as both are still recorded. If a label was wrong, send the right one.",
+                "Make the next model from the store, and move it over the old file: a running server "
+                "takes it up. Add --train FILE if you have the first training table. If labels are wanting, "
+                "go on sending rows and labels, as both are still recorded. If a label was wrong, send the "
+                "right one.",
                 renewal_commands(model, "--store", store),
             )
         lead = "It starts again by itself once later labels show that it is right. " if self.paused else ""

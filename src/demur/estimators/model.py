@@ -168,7 +168,7 @@ class Model:
         return self.aimed(rows, self.forecaster(batch.X, rows) if self.forecaster else None)
 
     def aimed(self, rows: Assessment, likely: Distribution | None) -> Assessment:
-        """The rows with their distribution, at the latest level, and with the answers and risks of the goal."""
+        """The rows with their distribution, at the latest level, and with the goal's answers and risks."""
         rows = rows if likely is None else with_distribution(rows, likely)
         rows = self.level.applied(rows, self.range) if self.level else rows
         return self.goal(rows) if self.goal and likely is not None else rows

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import clone
 
-from demur._utils import Array
+from demur._utils import Array, Foreign
 from demur._utils.progress import report
 from demur.estimators.certified import Certified, learner_for
 from demur.estimators.fitted import FixedState, TargetState
@@ -82,7 +82,7 @@ def renewed(old: Certified, batch: Batch, first: int, changed: int | None) -> Re
 
 
 def _dated(state: FixedState, batch: Batch, earliest: int) -> int:
-    """The likeliest first row of a change, by the model's own misses. An alarm dates it early, if anything."""
+    """The likeliest first row of a change, by the model's own misses. An alarm tends to date it early."""
     later = batch[earliest:]
     said = decide(state, assessed := state.assess(later.table)).by_target()
     missed = np.zeros(len(later), dtype=bool)
@@ -103,7 +103,7 @@ def _as_asked(old: Certified) -> Certified:
     """An unfitted copy, which asks for what `retarget` has chosen if it was called."""
     new, state = clone(old), old.state_
     if aims := [head.aim for head in state.heads if head.aim]:
-        tolerance = aims[0].tolerance
+        tolerance: Foreign = aims[0].tolerance
         if state.names and tolerance is not None:
             tolerance = {name: aim.tolerance for name, aim in zip(state.names, aims, strict=True)}
         new.set_params(tolerance=tolerance, coverage=aims[0].coverage, reliability=aims[0].reliability)

@@ -13,9 +13,8 @@ from demur.estimators.model import Model
 from demur.estimators.state import Promising
 from demur.promises.checks import DRIFT_LEVEL, drift_sentence, drifted
 from demur.promises.promise import Statement
-from demur.tables.columns.effects import terms_of
+from demur.tables.columns.column import CategoryColumn
 from demur.tables.columns.targets import Name
-from demur.tables.columns.vectors import among
 from demur.tables.frames import as_rows
 
 _LEAST_MOVE = 0.1
@@ -117,10 +116,9 @@ def moved_columns(model: Model, X: Foreign) -> list[Moved]:
         if len(features) and not column.is_clock:
             old = examples.codes[:, features].astype(float)
             distances += scipy.stats.ks_2samp(codes[:, features], old, method="asymp").statistic.tolist()
-        effect = schema.effects.get(index) if column.kind == "category" else None
-        if effect and (cells := schema.optional_cells(batch.table, index)) is not None:
-            shares = among(effect.terms, terms_of(column, cells)).sum(axis=0) / len(cells)
-            distances.append(float(np.abs(shares - effect.counts / effect.counts.sum()).max()))
+        if isinstance(column, CategoryColumn) and column.learned:
+            cells = schema.optional_cells(batch.table, index)
+            distances.append(0.0 if cells is None else column.gathering(cells))
         if max(distances) > least:
             shifted.append(Moved(column.name, max(distances)))
     return sorted(shifted, key=lambda moved: -moved.distance)

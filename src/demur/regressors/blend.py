@@ -92,7 +92,6 @@ class BlendedRegressor(Blend, Regressor):
     """
 
     _schema: Schema | None = None
-    _told: tuple[Array, ...] | None = None
 
     def __init__(
         self,
@@ -118,13 +117,14 @@ class BlendedRegressor(Blend, Regressor):
         return self._line.views if self._line else ()
 
     def told(self, spectra: tuple[Array, ...]) -> None:
-        # What "auto" is to find, from a caller that knows the columns.
+        # What "auto" is to find in the next fit, from a caller that knows the columns.
         self._told = spectra
 
     def _spectra(self, X: Array) -> tuple[Array, ...]:
         given: Any = self.spectrum
+        told = self.__dict__.pop("_told", None)
         if isinstance(given, str) and given == "auto":
-            return tuple(np.arange(*run) for run in find_runs(X)) if self._told is None else self._told
+            return tuple(np.arange(*run) for run in find_runs(X)) if told is None else told
         if given is False:
             return ()
         places = (
@@ -226,6 +226,7 @@ class BlendedRegressor(Blend, Regressor):
         blended = self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
         tried = table, groups, blended["prediction"], self.n_rounds, seed, trees.boosted.grid
         if not tamed and (y := without_jumps(*tried)) is not None:
+            self.told(self._line.spectra if self._line else ())
             return self._fit_parts(replace(given, y=y), groups, signals, tamed=True)
         forest = thinned(trees.forest, self.weights_[2], trees.spread, blended["prediction"] - rows.y)
         self._parts = second.model, forest, trees.boosted

@@ -66,7 +66,8 @@ def watch_state(connection: sa.Connection, model: str) -> WatchState:
 
 def watches_in(text: str) -> tuple[Watch, ...]:
     parts = (
-        {name: tuple(v) if isinstance(v, list) else v for name, v in p.items()} for p in json.loads(text)
+        part | {name: tuple(part.get(name, (0, 0))) for name in ("wealth", "since")}
+        for part in json.loads(text)
     )
     return tuple(Watch(**part) for part in parts)
 
@@ -232,9 +233,10 @@ def _new_watches(state: State) -> tuple[Watch, ...]:
 
 
 def of_parts(state: State, watches: Sequence[Watch]) -> list[Watch]:
-    """The watches on the parts of the promise, and any on drawn rows that has raised its alarm."""
+    """The watches on the parts of the promise, and any on drawn rows that alone shows a break."""
     count = sum(len(_claims(state, target, _NO_ROWS)) for target in range(answers_per_row(state)))
-    return [*watches[:count], *(watch for watch in watches[count:] if watch.alarm is not None)]
+    alone = all(watch.alarm is None for watch in watches[:count])
+    return [*watches[:count], *(watch for watch in watches[count:] if alone and watch.alarm is not None)]
 
 
 def of_all_answers(state: State, watches: Sequence[Watch]) -> list[Watch]:
@@ -246,7 +248,7 @@ def of_all_answers(state: State, watches: Sequence[Watch]) -> list[Watch]:
 def _watched(state: State, watches: Sequence[Watch], block: Sequence[sa.Row[Foreign]]) -> tuple[Watch, ...]:
     """The watches after a block of outcomes, each of which has the `_WATCHED` columns."""
     firsts: dict[object, tuple[Foreign, ...]] = {}
-    for place, (decided, _, unit, target, *rest) in enumerate(block):
+    for place, (decided, _, unit, target, *rest) in enumerate(map(list, block)):
         firsts.setdefault(place if unit is None else (target, unit), (target, *rest[:-1], decided, rest[-1]))
     table, tested, drawn = np.array(list(firsts.values()), dtype=float), list[Array](), list[Array]()
     for target in range(answers_per_row(state)):

@@ -180,7 +180,9 @@ def in_turn(
     """
     given, counts = np.array(keys, dtype=object), np.isfinite(truth.value).sum(axis=1)
     rows = among(connection, _DECIDED, list(dict.fromkeys(given[counts > 0])))
-    places = {key: (when, turn_of(at, 0) if state.learned is None else at) for key, when, at in rows}
+    places = {
+        key: (when, turn_of(at, 0) if state.learned is None else at) for key, when, at in map(list, rows)
+    }
     found, new, unmatched = labels_for(
         named := np.array(sorted(places, key=places.__getitem__), object), given, truth
     )
@@ -217,7 +219,7 @@ def enter_labels(
 
 @dataclass(frozen=True)
 class LabelledRecord:
-    """Labelled rows in the order decided: their cells, true values and times, and which are a `fair` sample."""
+    """Labelled rows in the order decided: their cells, true values and times, and which are `fair`."""
 
     rows: list[Row]
     truth: Truth

@@ -103,6 +103,7 @@ def _as_texts(column: Column, numbers: Array) -> Array:
 # The latest labelled rows, on which a model is refitted.
 
 _SPAN = 97  # the rows around each one whose median error is its level
+_FEW, _FAR = 0.01, 3.0  # the share of rows that may be wild, and by how many times the range of the rest
 _MOVED = 1.0  # in median errors
 
 
@@ -137,12 +138,28 @@ class History:
         return len(self.y)
 
     def latest(self, rows: int) -> "History":
-        if rows >= len(self):
-            return self
-        index = np.arange(len(self) - rows, len(self))
+        return self if rows >= len(self) else self[np.arange(len(self) - rows, len(self))]
+
+    def __getitem__(self, index: Array) -> "History":
         table = self.table[index] if isinstance(self.table, StoredCells) else take(self.table, index)
         each = {name: getattr(self, name)[index] for name in ("y", "truth", "position", "key")}
-        return replace(self, table=table, fresh=min(self.fresh, rows), **each)
+        return replace(self, table=table, fresh=int((index >= len(self) - self.fresh).sum()), **each)
+
+    def tamed(self, model: Model) -> "History":
+        """Without the few fresh rows that have a value far beyond all the others, as one would own a fit."""
+        values = np.column_stack([model.read(self.batch().table).X, self.y])
+        fresh, (low, high) = (
+            np.arange(len(self)) >= len(self) - self.fresh,
+            np.quantile(values, [_FEW, 1 - _FEW], axis=0),
+        )
+        if not fresh.all():
+            low, high = (
+                np.minimum(low, values[~fresh].min(axis=0)),
+                np.maximum(high, values[~fresh].max(axis=0)),
+            )
+        reach = np.where(high > low, _FAR * (high - low), np.inf)
+        wild = fresh & ((values < low - reach) | (values > high + reach)).any(axis=1)
+        return self[np.flatnonzero(~wild)] if wild.any() else self
 
     def extended(self, batch: Batch, schema: Schema) -> "History":
         if not len(batch):

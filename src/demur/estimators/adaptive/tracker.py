@@ -259,7 +259,7 @@ class Tracker:
             learner,
             model.scorer.ranking,
             model.schema,
-            self.history.levelled(model),
+            self.history.tamed(model).levelled(model),
             self.range if self.stated else None,
             seed,
             self,

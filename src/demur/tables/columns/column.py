@@ -163,7 +163,8 @@ class IgnoredColumn(Column):
 class CategoryColumn(Column):
     """`levels` are commonest first, after "" for a gap, and the first `indicators` get a 0/1 feature each.
 
-    In an `open` one a new level is ordinary. It is `numbered` if it was read as numbers at first.
+    In an `open` one a new level is ordinary. It is `numbered` if it was read as numbers at first. No
+    level had more than the share `commonest` of the rows.
     """
 
     levels: tuple[str, ...] = ()
@@ -171,6 +172,7 @@ class CategoryColumn(Column):
     indicators: int = MAX_LEVELS
     open: bool = False
     numbered: bool = False
+    commonest: float = 1.0
 
     kind = "category"
 
@@ -187,6 +189,7 @@ class CategoryColumn(Column):
             gaps=gaps > 0,
             levels=tuple(spellings[key] for key in order),
             learned=many,
+            commonest=max(counts.values(), default=1) / max(counts.total(), 1),
             # About as many new rows will have a new level as there are levels with one row.
             open=many and list(counts.values()).count(1) >= 0.01 * (counts.total() - gaps),
             # Beside a level's own 0/1 feature, a model could work a row's target back out of its effect.
@@ -231,6 +234,12 @@ class CategoryColumn(Column):
         unreadable = np.array([text.startswith(RAGGED) for text in texts])[keys]
         novel = {"level": (Fault.NEW, (slots < 0) & ~unreadable & (not self.open))}
         return self._bad(unreadable, novel, keys, lambda row: self._complaint(cells[row]))
+
+    def gathering(self, cells: Cells) -> float:
+        """By how much at least some level's share of these cells is above its share in training."""
+        most = {label(level): 1 / rank for rank, level in enumerate(filter(None, self.levels), 1)} | {"": 1.0}
+        shares = ((key, count / len(cells)) for key, count in count_levels(cells)[0].items())
+        return max((share - min(most.get(key, 0.0), self.commonest) for key, share in shares), default=0.0)
 
     def _complaint(self, text: str) -> Reason:
         if text.startswith(RAGGED):
