@@ -21,7 +21,7 @@ def alarm_at(seed, good, bad, rate):
     """The labels after the change at which the alarm came, or NaN. The good ones miss 10% of the time."""
     missed = np.random.default_rng(seed).random(good + bad) < np.repeat([0.1, rate], [good, bad])
     count = np.arange(1.0, good + bad + 1) - good
-    alarm = Watch("all", 0.9).after(missed, count, count).alarm
+    alarm = Watch("all", 0.9)._bet(missed, count, count).alarm  # the first, which `after` may let lapse
     return np.nan if alarm is None else alarm
 
 

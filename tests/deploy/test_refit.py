@@ -33,7 +33,11 @@ def served(model, store, days, change=lambda X, y: y + 9, pick=lambda X, y: y):
 def right(model, change):
     X, y = rows(3000, 1)
     said = model.decide(X)
-    return said.accepted.mean(), model.promise_.kept(change(X, y), said.prediction)[said.accepted].mean()
+    if isinstance(model, LimitChecker):
+        kept = (change(X, y) >= model.at_least) == (said.prediction >= model.at_least)
+    else:
+        kept = abs(change(X, y) - said.prediction) <= model.promise_.tolerance
+    return said.accepted.mean(), kept[said.accepted].mean()
 
 
 @pytest.mark.parametrize("first_rows", [False, True])

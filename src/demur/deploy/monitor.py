@@ -68,9 +68,10 @@ class Recorded(Record):
 class Monitor:
     """Decide rows, keep a record of what was said, and test the promise as the true values come.
 
-    The test may be read at any time: a true promise is ever called broken with a chance of 5% at most. That
-    assumes that whether an answer gets a label, and when, does not depend on whether it missed. An adaptive
-    model learns from the labels instead. Threads may share a monitor, and processes a store.
+    A true promise is called broken with a chance of 5% at most: ever, if labels come in the order of their
+    decisions, and otherwise at any one reading. That assumes that whether an answer has a label does not
+    depend on whether it missed. An adaptive model learns from the labels instead. Threads may share a
+    monitor, and processes a store.
 
     Parameters
     ----------

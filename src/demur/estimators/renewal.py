@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from demur._utils import Array, Foreign
 from demur._utils.progress import report
-from demur.estimators.certified import Certified, learner_for
+from demur.estimators.certified import Certified
 from demur.estimators.fitted import FixedState, TargetState
 from demur.estimators.model import Level
 from demur.estimators.state import decide
@@ -60,9 +60,12 @@ def renewed(old: Certified, batch: Batch, first: int, changed: int | None) -> Re
     if fair.sum() >= _FEWEST:
         ways["fitting to every row"] = lambda new: _fitted(new, state, batch, fair)
     if fresh.sum() >= _FEWEST and start and changed is not None:
-        ways["fitting to the rows since the change, with the older ones as history"] = lambda new: _fitted(
-            new, state, _with_history(new, batch, predictions, start, levelling, levels), fresh
-        )
+        if history := _history(batch, predictions, start, levelling, levels):
+            way = "fitting to the rows since the change, with the older ones as history"
+            ways[way] = lambda new: _fitted(new, state, history, fresh)
+        else:
+            way = "fitting to the rows since the change alone"
+            ways[way] = lambda new: _fitted(new, state, batch[start:], fair[start:])
     confidence, found, tried = old.get_params()["confidence"], dict[str, Certified](), dict[str, str]()
     for way, make in ways.items():
         report(way)
@@ -130,23 +133,20 @@ def _fitted(new: Certified, old: FixedState, batch: Batch, certifies: Array) -> 
     return new.fit(Drawn(sample))
 
 
-def _with_history(
-    new: Certified, batch: Batch, predictions: Array, start: int, levelling: Array, levels: list[Level | None]
-) -> Batch:
-    """The rows before `start` moved to the new level. They weigh less the more else has changed."""
+def _history(
+    batch: Batch, predictions: Array, start: int, levelling: Array, levels: list[Level | None]
+) -> Batch | None:
+    """With the rows before `start` moved to the new level. They are no use if that leaves large errors."""
     older, y = np.arange(len(batch)) < start, batch.truth.measured
-    ends, weight = np.array([batch.truth.value, batch.truth.other_end]), 1.0
+    ends = np.array([batch.truth.value, batch.truth.other_end])
     for j, level in enumerate(levels):
         now, then = level or Level(), Level.between(predictions[older, j], y[older, j]) or Level()
         ends[:, older, j] = now(then.undone(ends[:, older, j]))
         errors = np.abs(y[:, j] - np.where(older, then(predictions[:, j]), now(predictions[:, j])))
-        if np.isfinite(errors[levelling]).any() and np.isfinite(errors[older]).any():
-            growth = np.nanmedian(errors[levelling]) / (np.nanmedian(errors[older]) or 1)
-            weight = min(weight, max(growth / 2, 1) ** -4.0)
-    batch = batch.with_truth(Truth.between(*ends))
-    if weight < 1 and learner_for(new.estimator, 0).weighs:
-        return replace(batch, weight=np.where(older, max(weight, 1e-3), 1.0))
-    return batch
+        after, before = (errors[rows & np.isfinite(errors)] for rows in (levelling, older))
+        if len(after) and len(before) and np.median(after) > 2.5 * np.median(before):
+            return None
+    return batch.with_truth(Truth.between(*ends))
 
 
 def _restate(model: Certified, confidence: float) -> None:
