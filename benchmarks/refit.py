@@ -4,7 +4,7 @@ Both use the rows of the four streams, shuffled, so that the only change is the 
 A model is judged on 2,000 rows that no store has seen.
 
 Improving: 300 rows train. The rest are decided, and every declined row and 5% of all rows are labelled.
-Recovering: 2,500 rows train. After 500 more, the true values rise by twice the tolerance, and all are labelled.
+Recovering: 2,500 rows train, and all others are labelled. After 500, true values rise by twice the tolerance.
 """
 
 import tempfile
@@ -79,7 +79,9 @@ def main():
     args = arguments(__doc__, streams=list(STREAMS), decided=[2500], labels=[200, 400])
     for job, marks, what in ((recovering, args.labels, "labels"), (improving, args.decided, "decisions")):
         lines = parallel(run, [(args.data, job, stream, marks) for stream in args.streams])
-        show([f"{job.__name__}: answered (right)", "at first", *(f"after {n:,} {what}" for n in marks)], lines)
+        show(
+            [f"{job.__name__}: answered (right)", "at first", *(f"after {n:,} {what}" for n in marks)], lines
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Loops that Numba compiles when they are first needed, and when a job is too small to wait for that."""
 
 from collections.abc import Callable
-from functools import cache, cached_property, update_wrapper
+from contextlib import suppress
+from functools import cache, cached_property, partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,12 @@ class Loop:
     def _dispatcher(self) -> Any:
         njit = _started_numba()
         try:
-            return njit(cache=True, **self._options)(self._function)
+            dispatcher = njit(cache=True, **self._options)(self._function)
         except RuntimeError:  # the install and the home are both read-only
             return njit(**self._options)(self._function)
+        saved = dispatcher._cache  # noqa: SLF001
+        saved.save_overload = partial(_if_there_is_room, saved.save_overload)
+        return dispatcher
 
     @property
     def _numba_type_(self) -> Any:
@@ -56,6 +60,11 @@ class Loop:
 
     def __reduce__(self) -> str:
         return self._function.__name__
+
+
+def _if_there_is_room(save: Callable[..., None], *arguments: Any) -> None:
+    with suppress(OSError):
+        save(*arguments)
 
 
 def compiled(inner: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Loop]:
@@ -73,7 +82,7 @@ def _started_numba() -> Callable[..., Any]:
         """Says why the first run is slow. Numba sends no event for a loop that it finds in its cache."""
 
         def on_start(self, started: Any) -> None:
-            if started.data["dispatcher"].py_func.__module__.startswith("demur."):
+            if str(getattr(started.data["dispatcher"], "__module__", "")).startswith("demur."):
                 report("compiling, which only the first run needs")
 
         def on_end(self, ended: Any) -> None:

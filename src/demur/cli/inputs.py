@@ -113,11 +113,22 @@ def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) 
     trained_names = [column.name for column in schema.columns]
     known, targets = (origin.names, origin.target_names) if origin else ((), [])
     source = open_table(path, layout, expect=known or trained_names)
-    # With no header and one column fewer than in training, the one that is absent is the target.
-    names = [name for name in known if name not in targets]
-    if source.names != tidy([""] * len(names)):
+    if (
+        not schema.named
+        or set(source.names) >= set(trained_names)
+        or source.names != tidy([""] * len(source.names))
+    ):
         return source
-    notes = [f"no header, so the columns are taken to be the training file's without {listing(targets)}"]
+    # With one column fewer than in training, the one that is absent is the target.
+    orders = list(known or trained_names), [name for name in known if name not in targets]
+    names = next((order for order in orders if len(order) == len(source.names)), None)
+    if names is None or (layout.header is not False and list(orders[0]) != tidy([""] * len(orders[0]))):
+        remedy = f", or give {option('header', False)} if its columns are in that order" * bool(names)
+        raise ValueError(
+            f"{path} has no header with the model's names: {listing(names or trained_names)}. "
+            f"Add one{remedy}."
+        )
+    notes = [f"no header, so the columns are taken to be {listing(names)}"]
     return replace(
         source,
         names=names,
@@ -315,6 +326,10 @@ def dialect_for(
     terminal: Terminal, model: Declining, source: OpenFile, layout: Layout, output: Path | None, keep: bool
 ) -> Dialect:
     """The input's dialect if it is asked for. If not, offer it where a spreadsheet would need it."""
+    if output and check_suffix(output) == ".xlsx":
+        from demur.tables.files.excel import check_size
+
+        check_size(source.read(65_536))
     if check_suffix(output) in (".xlsx", ".parquet") if output else terminal.as_json:
         targets = origin.target_names if (origin := origin_of(model)) else []
         numbers = (column.name for column in model.schema_.columns if isinstance(column, NumberColumn))

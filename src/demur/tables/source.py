@@ -14,6 +14,7 @@ from demur._utils.options import option
 from demur.tables.batch import Batch, check_weights
 from demur.tables.columns.cells import Table
 from demur.tables.columns.codes import shown, suspect_codes
+from demur.tables.columns.infer import may_hold_signal
 from demur.tables.columns.names import counted, fold, listing
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.schema import Schema
@@ -171,6 +172,7 @@ class Sample:
             schema = schema.narrowed(batch.table)
             batch = batch.with_encoding(schema.encode(batch.table))
         doubts += () if targets[0].keeps_codes else notes_on_codes(schema, batch, targets, given)
+        doubts += _unused(schema, batch.table)
         screened = replace(self, batch=batch, schema=schema, total=total, doubts=doubts)
         return replace(screened, origin=replace(self.origin, rows=total), assumptions=assumed)
 
@@ -181,6 +183,18 @@ class Sample:
     @property
     def whole(self) -> bool:
         return self.total <= len(self.batch)
+
+
+def _unused(schema: Schema, table: Table) -> tuple[str, ...]:
+    ways = " or ".join(option("kinds", kind) for kind in ("category", "text"))
+    return tuple(
+        f"{column.name!r} is not used ({column.note}). If it bears on the target, write it as plain "
+        f"numbers, or give {ways}."
+        for i, column in enumerate(schema.columns)
+        if column.kind == "ignored"
+        and (cells := schema.optional_cells(table, i))
+        and may_hold_signal(column, cells)
+    )
 
 
 @runtime_checkable

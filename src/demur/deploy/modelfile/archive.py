@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pickle
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,9 +23,10 @@ from demur.deploy.modelfile.migrations import UPGRADE, VERSION, NewerError, chec
 from demur.deploy.modelfile.packing import Packer, UnknownPartError, Unpacker
 from demur.deploy.modelfile.parts import attributes_of, part_name
 from demur.estimators.state import Promising, origin_of
-from demur.tables.columns.names import listing
 
 # What a model holds that is not demur's, such as a user's estimator. Reading it back can run code.
+
+_PROTOCOL = 5
 
 
 class UntrustedError(ValueError):
@@ -35,28 +37,29 @@ class UntrustedError(ValueError):
 
 
 def dump_foreign(objects: Mapping[str, object]) -> bytes:
-    """`objects` are by their places in the model. Each is read back, as skops cannot restore a lambda."""
-    import skops.io
-
+    """A pickle of the `objects`, which are by their places in the model. Each is first read back alone."""
     for place, value in objects.items():
         try:
-            load_foreign(skops.io.dumps([value]), "", trust=True)
+            pickle.loads(pickle.dumps(value, _PROTOCOL))
         except Exception as error:
             raise TypeError(
                 f"Cannot save {place.rpartition(' (')[0]}: this {type(value).__name__} could not be read "
                 f"back ({error}). Define each function and class at the top level of a module."
             ) from error
-    return bytes(skops.io.dumps(list(objects.values())))
+    return pickle.dumps(list(objects.values()), _PROTOCOL)
 
 
-def load_foreign(content: bytes, path: str | os.PathLike[str], trust: bool) -> list[object]:
-    import skops.io
-
-    unknown = skops.io.get_untrusted_types(data=content)
+def load_foreign(content: bytes, version: int, path: str | os.PathLike[str], trust: bool) -> list[object]:
     if not trust:
-        which = f", with {listing(unknown, 4)}" if unknown else ""
-        raise UntrustedError(f"{path} holds an estimator or function that is not demur's{which}")
-    return list(skops.io.loads(content, trusted=unknown))
+        raise UntrustedError(f"{path} holds an estimator or function that is not demur's")
+    try:
+        if version > 3:
+            return list(pickle.loads(content))
+        import skops.io
+
+        return list(skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content)))
+    except AttributeError as error:  # as for a class that only the training script defined
+        raise ImportError(error) from error
 
 
 def unpickled(path: str | os.PathLike[str], trust: bool) -> object:
@@ -86,7 +89,7 @@ def save(model: Foreign, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        If it holds an estimator or a function of your own, skops stores that, and `load` needs `trust=True`.
+        If it holds an estimator or a function of your own, that is pickled, and `load` needs `trust=True`.
     path : str or path-like
         By convention it ends in ``.demur``.
 
@@ -232,7 +235,8 @@ def load(path: str | os.PathLike[str], *, trust: bool = False) -> Foreign:
             raise
         except ImportError as error:
             raise ImportError(
-                f"{path} needs code that is not here ({error}). Install or import that first."
+                f"{path} needs code that is not here ({error}). Install or import that first. "
+                "A class from a training script must be moved to a module before the model is saved."
             ) from error
         # zipfile, json and the parts' constructors have between them a dozen ways to reject bad bytes.
         except Exception as error:
@@ -262,7 +266,9 @@ def _unzipped(file: BinaryIO, path: str | os.PathLike[str], trust: bool) -> tupl
         if _read(archive, DIGEST, 64).tobytes() != digest.hexdigest().encode():
             raise ValueError("it was changed after it was saved")
     held = (
-        load_foreign(Unpacker(data)(fields["foreign"]).tobytes(), path, trust) if "foreign" in fields else []
+        load_foreign(Unpacker(data)(fields["foreign"]).tobytes(), version, path, trust)
+        if "foreign" in fields
+        else []
     )
     return restored(Unpacker(data, held)(fields["model"]), version), digest.hexdigest()
 

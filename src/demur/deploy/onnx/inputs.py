@@ -25,6 +25,7 @@ _NAMES = {
     "date": "dates",
     "text": "free text",
     "molecule": "molecules",
+    "formula": "chemical formulas",
     "sparse": "sparse matrix",
 }
 
@@ -115,7 +116,7 @@ class Inputs:
             spelled: i
             for i, level in enumerate(levels)
             for spelled in (level, label(level), level.upper(), level.title())
-            if label(spelled) == label(level)
+            if column.key(spelled) == column.key(level)
         }
         keys: dict[str, Any] = {
             "keys_strings": list(known),
@@ -145,7 +146,7 @@ class Inputs:
     def _as_number(self, schema: Schema, index: int) -> Operand:
         """As `cells_as_numbers`. A level that is new is −1, which no checksum is."""
         if isinstance(column := schema.columns[index], CategoryColumn):
-            sums = [checksum(label(level)) or GAP for level in column.levels]
+            sums = [checksum(column.key(level)) or GAP for level in column.levels]
             return self.codes(schema, index, list(column.levels)).looked_up(np.array([*sums, -1.0]))
         values: Operand = self._filled(self._values(schema, index))
         return where(np.floor(values) == values, values, values.cast(np.float32).cast())

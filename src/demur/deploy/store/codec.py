@@ -16,7 +16,7 @@ from demur.estimators.state import State
 from demur.tables.batch import one_each
 from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
 from demur.tables.columns.column import RELATION, Column
-from demur.tables.columns.names import fold
+from demur.tables.columns.names import name_key
 from demur.tables.columns.roles import as_key
 from demur.tables.columns.scalars import DateColumn, ScalarColumn
 from demur.tables.columns.schema import Schema
@@ -99,11 +99,13 @@ def _as_given(cells: Cells) -> list[Foreign]:
 
 def _as_read(column: Column, table: Table, cells: Cells) -> list[Foreign]:
     given = _as_given(cells)
+    if isinstance(column, ScalarColumn) and column.conflict(cells):
+        return [f"{cells[row]} ({cells.stated})" for row in range(len(cells))]
     if cells.numbers is not None or not isinstance(column, ScalarColumn):
         return given
-    if isinstance(column, DateColumn) and table.day_first is None:
+    trained, column = column, column.respelled(table)
+    if isinstance(column, DateColumn) and table.day_first is None and column is trained:
         return given
-    column = column.respelled(table.decimal, table.day_first)
     values = column.values(cells)
     for row in np.flatnonzero(np.isfinite(values) & (column.marked(cells) < 0)).tolist():
         given[row] = value = float(values[row])
@@ -120,11 +122,11 @@ def table_of(rows: Sequence[Row], names: Sequence[str]) -> pa.Table:
     """Some columns of stored rows, whatever the case of their names. One that a row lacks is a gap there."""
     spellings: dict[str, list[str]] = {}
     for name in dict.fromkeys(name for row in rows for name in row):
-        spellings.setdefault(fold(name), []).append(name)
+        spellings.setdefault(name_key(name), []).append(name)
     columns = []
     for name in names:
         cells = [row.get(name) for row in rows]
-        for other in spellings.get(fold(name), []):
+        for other in spellings.get(name_key(name), []):
             if other not in names:
                 cells = [row.get(other) if c is None else c for c, row in zip(cells, rows, strict=True)]
         if set(map(type, cells)) <= {int, float, type(None)} and not any(map(_is_long, cells)):
@@ -140,16 +142,16 @@ def _is_long(cell: object) -> bool:
 
 def columns_for(state: State, rows: Sequence[Row]) -> list[str]:
     """The columns that a model needs, and any others of its training table that these rows have."""
-    present = set(map(fold, {name for row in rows for name in row}))
+    present = set(map(name_key, {name for row in rows for name in row}))
     names = [
         column.name
         for model in state.models
         for column in model.schema.columns
         if column.kind != "ignored"
         or not model.schema.named
-        or (column.role != RELATION and fold(column.name) in present)
+        or (column.role != RELATION and name_key(column.name) in present)
     ]
-    if state.origin.group and fold(state.origin.group) in present:
+    if state.origin.group and name_key(state.origin.group) in present:
         names.append(state.origin.group)
     return list(dict.fromkeys(names))
 
@@ -157,9 +159,9 @@ def columns_for(state: State, rows: Sequence[Row]) -> list[str]:
 def differing(state: State, old: Sequence[Row], new: Sequence[Row]) -> Array:
     """Which pairs of rows differ in a cell that the model reads. One that the old row lacks is skipped."""
     names, schema = columns_for(state, new), state.models[0].schema
-    folded = [set(map(fold, row)) for row in old]
+    folded = [set(map(name_key, row)) for row in old]
     filled = [
-        {name: cell for name, cell in later.items() if fold(name) not in known} | earlier
+        {name: cell for name, cell in later.items() if name_key(name) not in known} | earlier
         for earlier, later, known in zip(old, new, folded, strict=True)
     ]
     return np.asarray(schema.row_hashes(table_of(filled, names)) != schema.row_hashes(table_of(new, names)))

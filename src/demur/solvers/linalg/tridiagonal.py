@@ -160,6 +160,7 @@ def rotate_mixed(matrix: Array, vector: Array) -> tuple[Array, Array, Callable[[
 
 
 def _reduce(matrix: Array) -> tuple[Tridiagonal, float]:
+    matrix = np.require(matrix, float, ["F", "W", "A"])  # BLAS overwrites no other kind
     reflectors, tau, d, e = _first_steps(matrix)
     rest = matrix[len(d) :, len(d) :]
     unit = max(np.abs(rest.diagonal()).max(), EPS * np.abs(d).max(), np.finfo(float).tiny)

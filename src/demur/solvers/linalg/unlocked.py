@@ -4,6 +4,7 @@ Each routine reads the lower triangle of a square matrix. One in Fortran order i
 """
 
 import ctypes
+import sys
 from collections.abc import Callable
 from functools import cache
 
@@ -16,6 +17,8 @@ _NAME_OF = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetN
 _ADDRESS_OF = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+# LAPACK may be built for integers of 32 bits or of 64. Little-endian, a wide one reads the same as either.
+_INTEGER = np.int64 if sys.byteorder == "little" else np.intc
 
 
 def factorise(A: Array) -> Array | None:
@@ -65,6 +68,6 @@ def _routine(name: str) -> Callable[..., None]:
 
 def _call(name: str, *arguments: bytes | int | Array) -> int:
     """Fortran takes everything by its address. Give the routine's status."""
-    held = [np.array(one, np.intc) if isinstance(one, int) else one for one in (*arguments, 0)]
+    held = [np.array(one, _INTEGER) if isinstance(one, int) else one for one in (*arguments, 0)]
     _routine(name)(*(one if isinstance(one, bytes) else one.ctypes.data for one in held))
     return int(held[-1])

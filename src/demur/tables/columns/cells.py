@@ -27,6 +27,8 @@ COMMA_SEPARATED = b"demur.comma_separated"
 DECIMAL, DAY_FIRST = b"demur.decimal", b"demur.day_first"
 # A field of value labels has the number behind each in its metadata, as JSON.
 CODES = b"demur.codes"
+# A field has the unit, the scale or the zone that its file stated.
+UNIT = b"unit"
 SEQUENCES = (list, tuple, np.ndarray)
 EPOCH = datetime(1970, 1, 1)
 _MISSING = frozenset(
@@ -34,6 +36,7 @@ _MISSING = frozenset(
     | {"?", ".", "-", "--", "---", "–", "—"}
 )
 _LONG = 1000  # rows
+_DAY_AND_MONTH = re.compile(r"\s*([0-3]?\d)[-/.] ?([0-3]?\d)[-/.] ?\d\d")
 _NOT_PLAIN = re.compile(r"[^-+0-9.eE|]")
 
 
@@ -85,6 +88,7 @@ class Cells:
     offsets: Array | None = None  # how many days each zoned time's own clock is ahead of UTC
     tick = 0.0  # the seconds in the unit of its numbers, if they are durations
     codes: Array | None = None  # the numbers behind value labels
+    stated = ""  # the unit that their file gave them all
     objects: Sequence[object] = ()
 
     def __init__(
@@ -127,6 +131,14 @@ class Cells:
     def joined(self) -> str:
         """All the text, for searching at the speed of one regular expression."""
         return "|".join(self._content) if isinstance(self._content, list) else ""
+
+    @cached_property
+    def day_first(self) -> bool | None:
+        """The order that dates such as 26/03/2024 among them prove, if any."""
+        texts = () if self.numbers is not None else self.distinct[0]
+        pairs = ((int(m[1]), int(m[2])) for m in map(_DAY_AND_MONTH.match, texts) if m)
+        orders = {first > second for first, second in pairs if min(first, second) <= 12 < max(first, second)}
+        return orders.pop() if len(orders) == 1 else None
 
     @cached_property
     def plain(self) -> Array | None:
@@ -290,8 +302,9 @@ class Table:
         if self._frame is not None:
             series = self._frame.get_column(self.labels[position])
             cells = _from_series(name, series if limit is None else series.head(limit))
-            if cells.levels and self._frame.implementation.is_pyarrow():
-                cells.codes = _codes(cells, self._frame.to_native().field(position).metadata or {})
+            if self._frame.implementation.is_pyarrow():
+                field = self._frame.to_native().field(position)
+                cells.codes, cells.stated = _codes(cells, field.metadata or {}), stated_unit(field)
             return cells
         if self.named and isinstance(self._records, Records):
             return _from_objects(name, self._records.column(self.labels[position])[:limit])
@@ -299,8 +312,13 @@ class Table:
         return _from_array(name, unmasked(column[:limit]))
 
 
+def stated_unit(field: "pa.Field") -> str:
+    metadata = field.metadata or {}
+    return str(metadata.get(UNIT, metadata.get(UNIT + b"s", b"")).decode(errors="replace"))
+
+
 def _codes(cells: Cells, metadata: dict[bytes, bytes]) -> Array | None:
-    if CODES not in metadata:
+    if CODES not in metadata or not cells.levels:
         return None
     numbers, (texts, places) = json.loads(metadata[CODES]), cells.distinct
     return np.array([numbers.get(text, np.nan) for text in texts], dtype=float)[places]

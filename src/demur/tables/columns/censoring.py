@@ -58,13 +58,40 @@ def qualifies(name: str, others: Sequence[str]) -> str | None:
     return next((other for other in others if stem and other != name and _stem(other) == stem), None)
 
 
+def owner_of(relations: Cells, table: Table, targets: Sequence[str] = ()) -> str | None:
+    """The column that the relations are named after, or else a feature beside them whose limits they mark."""
+    if named := qualifies(relations.name, [*targets, *(table.names if table.named else ())]):
+        return named
+    places = [i for i, name in enumerate(table.names) if name not in targets]
+    at = [table.names[i].strip() for i in places].index(relations.name)
+    texts, codes = relations.distinct
+    side = np.array([(_relation(text) or (0,))[0] for text in texts])[codes]
+    for place in places[max(at - 1, 0) : at] + places[at + 1 : at + 2]:
+        cells = table.cells(place)
+        values = NumberColumn("").values(cells) if cells.sparse is None else np.full(len(side), np.nan)
+        limits = values[np.isfinite(values) & (side != 0)]
+        if len(np.unique(limits)) <= len(limits) / 3 and _lean(values, side, 3) > 0.42:
+            return table.names[place]
+    return None
+
+
+def _lean(values: Array, side: Array, fewest: int) -> float:
+    """From 0.5 if the marked values all lie beyond the others, on their side, to −0.5 if on the other."""
+    known = np.isfinite(values)
+    exact, marked = np.sort(values[known & (side == 0)]), known & (side != 0)
+    if min(len(exact), marked.sum()) < fewest:
+        return 0.0
+    ranks = sum(np.searchsorted(exact, values[marked], end) for end in ("left", "right")) / 2
+    return float(np.mean(side[marked] * (ranks / len(exact) - 0.5)))
+
+
 def relations_for(table: Table, target: str, targets: Sequence[str] = ()) -> Cells | None:
     """The column that says which of a target's values are limits. The table need not hold the target."""
     if table.matrix is not None or table.sparse is not None:
         return None
     places = [i for i in range(len(table.names)) if table.is_text(i) and _may_be_relations(table, i)]
     names = [*table.names, target, *targets]
-    owners = {i: qualifies(table.names[i], [target, *names]) for i in places}
+    owners = {i: owner_of(table.cells(i), table, [target, *targets]) for i in places}
     relations = [i for i in places if owners[i] == target] or [i for i in places if owners[i] is None]
     if (len(relations) > 1 or len(targets) > 1) and target in table.names:
         at = table.names.index(target)
@@ -159,11 +186,7 @@ def with_relations(truth: Truth, relations: Cells | None, target: str) -> Truth:
 
 def _check_direction(values: Array, side: Array, name: str, target: str) -> None:
     """The relation of a concentration is the wrong way round for its negative logarithm."""
-    known = np.isfinite(values)
-    exact, marked = np.sort(values[known & (side == 0)]), known & (side != 0)
-    if min(len(exact), marked.sum()) < 10 or qualifies(name, [target]):
-        return
-    if np.mean(side[marked] * (np.searchsorted(exact, values[marked]) / len(exact) - 0.5)) < -0.35:
+    if _lean(values, side, 10) < -0.35 and not qualifies(name, [target]):
         raise ValueError(
             f"{name!r} seems to be the wrong way round for the target: its limits lie at the other end of "
             f"the values. Swap its < and >, or if it is right, rename it '{target or 'TARGET'} relation'."

@@ -1,9 +1,11 @@
 """What every kind of column does, and the two kinds that need no parsing: categories, and ignored columns."""
 
 import math
+import re
+import string
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -11,7 +13,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from demur._utils import Array
-from demur.tables.columns.cells import RAGGED, Cells, label
+from demur.tables.columns.cells import RAGGED, Cells, Table, label
 from demur.tables.columns.names import counted
 from demur.tables.encoded import BadCells, Fault, Reason
 
@@ -25,6 +27,8 @@ NAMING = KEY, IDENTIFIER, COUNTER = "key", "identifier", "counter"
 EDITION = 1
 GAP = -1.2345e30  # the `identity` of an empty cell among numbers
 TOO_MANY_CELLS = Reason("unreadable", "the row has more cells than the header has names")
+_WORD = re.compile(r"[^\W\d]{3}(?<!(?i:[cnos]{3}))|^\D*[^\W\d]{3}\D*$")  # but for the atoms of a ring
+_SHAPES = str.maketrans(string.ascii_letters, "a" * 26 + "A" * 26)
 # By the kind of novelty, the fault and the rows that have it.
 Novel = dict[str, tuple[Fault, Array]]
 
@@ -88,10 +92,14 @@ class Column:
         """The features of one plain, familiar cell, without the cost of an array. Else empty."""
         return []
 
+    def key(self, text: str) -> str:
+        """What is equal for two spellings of one level, and "" for a gap."""
+        return label(text)
+
     def identity(self, cells: Cells) -> Array:
         """Numbers (rows, k) that are equal where the cells mean the same, whatever a fit has learned."""
         texts, codes = cells.distinct
-        return np.array([checksum(label(text)) for text in texts])[codes, None]
+        return np.array([checksum(self.key(text)) for text in texts])[codes, None]
 
     def remeasured(self, cells: Cells) -> "Column":
         """The same type and spelling, with the range or the levels of other cells. Its note stays."""
@@ -101,7 +109,7 @@ class Column:
         """The training rows that would be unfamiliar here had they been left out, by kind of novelty."""
         return iter(())
 
-    def respelled(self, decimal: str | None, day_first: bool | None) -> Self:
+    def respelled(self, table: Table) -> Self:
         """As it is read in a table that says how it is spelled."""
         return self
 
@@ -164,7 +172,7 @@ class CategoryColumn(Column):
     """`levels` are commonest first, after "" for a gap, and the first `indicators` get a 0/1 feature each.
 
     In an `open` one a new level is ordinary. It is `numbered` if it was read as numbers at first. No
-    level had more than the share `commonest` of the rows.
+    level had more than the share `commonest` of the rows. The spellings `apart` are taken to the letter.
     """
 
     levels: tuple[str, ...] = ()
@@ -173,12 +181,13 @@ class CategoryColumn(Column):
     open: bool = False
     numbered: bool = False
     commonest: float = 1.0
+    apart: tuple[str, ...] = ()
 
     kind = "category"
 
     @classmethod
-    def learn(cls, cells: Cells) -> "CategoryColumn":
-        counts, spellings = count_levels(cells)
+    def learn(cls, cells: Cells, apart: tuple[str, ...] | None = None) -> "CategoryColumn":
+        counts, spellings = count_levels(cells, apart := kept_apart(cells) if apart is None else apart)
         gaps = counts[""]
         order = sorted(counts, key=lambda key: (key != "", -counts[key], key))
         many = len(order) > MAX_LEVELS
@@ -189,6 +198,7 @@ class CategoryColumn(Column):
             gaps=gaps > 0,
             levels=tuple(spellings[key] for key in order),
             learned=many,
+            apart=apart,
             commonest=max(counts.values(), default=1) / max(counts.total(), 1),
             # About as many new rows will have a new level as there are levels with one row.
             open=many and list(counts.values()).count(1) >= 0.01 * (counts.total() - gaps),
@@ -196,13 +206,17 @@ class CategoryColumn(Column):
             indicators=0 if many else MAX_LEVELS,
         )
 
+    def key(self, text: str) -> str:
+        return level_key(text, self.apart)
+
     def as_entity(self, numbered: bool) -> "CategoryColumn":
         """Its levels as names: each has a learned effect, and a new one has none."""
         note = f"{counted(len(set(self.levels) - {''}), 'name')}, each with a learned effect"
         return replace(self, note=note, learned=True, open=True, indicators=0, role=ENTITY, numbered=numbered)
 
     def remeasured(self, cells: Cells) -> Column:
-        category = self.learn(cells).as_entity(self.numbered) if self.role == ENTITY else self.learn(cells)
+        category = self.learn(cells, self.apart)
+        category = category.as_entity(self.numbered) if self.role == ENTITY else category
         return replace(category, name=self.name, note=self.note)
 
     def own_features(self) -> list[str]:
@@ -212,7 +226,7 @@ class CategoryColumn(Column):
     @cached_property
     def slots(self) -> dict[str, int]:
         """Which of its 0/1 features each level sets."""
-        return {label(level): min(i, self.indicators) for i, level in enumerate(self.levels)}
+        return {self.key(level): min(i, self.indicators) for i, level in enumerate(self.levels)}
 
     @property
     def is_constant(self) -> bool:
@@ -223,7 +237,7 @@ class CategoryColumn(Column):
 
     def encode(self, cells: Cells, out: Array) -> list[BadCells]:
         texts, keys = cells.distinct
-        slots = np.array([self.slots.get(label(text), -1) for text in texts], dtype=np.intp)[keys]
+        slots = np.array([self.slots.get(self.key(text), -1) for text in texts], dtype=np.intp)[keys]
         known = np.flatnonzero(slots >= 0)
         if self.indicators:
             out[slots[known], known] = 1.0
@@ -237,8 +251,10 @@ class CategoryColumn(Column):
 
     def gathering(self, cells: Cells) -> float:
         """By how much at least some level's share of these cells is above its share in training."""
-        most = {label(level): 1 / rank for rank, level in enumerate(filter(None, self.levels), 1)} | {"": 1.0}
-        shares = ((key, count / len(cells)) for key, count in count_levels(cells)[0].items())
+        most = {self.key(level): 1 / rank for rank, level in enumerate(filter(None, self.levels), 1)} | {
+            "": 1.0
+        }
+        shares = ((key, count / len(cells)) for key, count in count_levels(cells, self.apart)[0].items())
         return max((share - min(most.get(key, 0.0), self.commonest) for key, share in shares), default=0.0)
 
     def _complaint(self, text: str) -> Reason:
@@ -246,13 +262,13 @@ class CategoryColumn(Column):
             return TOO_MANY_CELLS
         return (
             self._unfamiliar(f"is {quote(text)}, which training never saw")
-            if label(text)
+            if self.key(text)
             else self._unfamiliar()
         )
 
     def encode_one(self, cell: object) -> list[float]:
         text = "" if is_blank(cell) else cell
-        if self.learned or not isinstance(text, str) or (slot := self.slots.get(label(text))) is None:
+        if self.learned or not isinstance(text, str) or (slot := self.slots.get(self.key(text))) is None:
             return []
         features = [0.0] * len(self.features)
         features[slot] = 1.0
@@ -264,13 +280,45 @@ class CategoryColumn(Column):
             yield "level", np.flatnonzero(np.bincount(levels)[levels] == 1)
 
 
-def count_levels(cells: Cells) -> tuple[Counter[str], dict[str, str]]:
-    """By the `label` of each level, its rows and one of its spellings."""
+def level_key(text: str, apart: Collection[str]) -> str:
+    return f"={text.strip()}" if apart and text.strip() in apart else label(text)
+
+
+def kept_apart(cells: Cells) -> tuple[str, ...]:
+    """The spellings that their column shows to be symbols: Na among Li and K, or Co beside CO."""
+    if cells.numbers is not None:
+        return ()
+    texts, codes = cells.distinct
+    counts, spellings = Counter[str](), defaultdict[str, list[str]](list)
+    for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+        counts[text.strip()] += count
+    for text in counts:
+        spellings[label(text)].append(text)
+    gaps = spellings.pop("", [])
+    # A word in another case is the same word. So is a symbol, if most of the column comes in several cases.
+    common = ([text for text in alike if counts[text] > 2] for alike in spellings.values())
+    varied = [
+        alike
+        for alike in common
+        if len({" ".join(text.split()) for text in alike if text != text.swapcase()}) > 1
+    ]
+    careless = len(spellings) > 1 and 2 * len(varied) > len(spellings)
+    symbols = [text for alike in varied * (not careless) for text in alike if not _WORD.search(text)]
+    others = [alike[0] for alike in spellings.values()]
+    for gap in gaps:
+        like = [text for text in others if text.translate(_SHAPES) == gap.translate(_SHAPES)]
+        short = 2 * sum(len(text) <= 2 for text in others) > len(others)
+        symbols += [gap] * bool((gap in ("Na", "NA") and short and like) or (gap == "-" and "+" in others))
+    return tuple(sorted(symbols))
+
+
+def count_levels(cells: Cells, apart: Collection[str] = ()) -> tuple[Counter[str], dict[str, str]]:
+    """By the key of each level, its rows and one of its spellings."""
     texts, codes = cells.distinct
     counts, spellings = Counter[str](), {"": ""}
     for text, count in sorted(zip(texts, np.bincount(codes).tolist(), strict=True)):
         if not text.startswith(RAGGED):
-            counts[key := label(text)] += count
+            counts[key := level_key(text, apart)] += count
             spellings.setdefault(key, text.strip())
     return counts, spellings
 

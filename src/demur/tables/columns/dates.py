@@ -52,7 +52,7 @@ _HALF = re.compile(r"(?<![a-z])([ap])\.? ?m\b\.?|(上午|午前|오전)|下午|�
 _CJK_DAY = re.compile(r"(\d{4}) ?[年년] ?(\d\d?) ?[月월](?: ?(\d\d?) ?[日号일])?")
 _WORDED_TIME = re.compile(r"(\d\d?) ?[時时点시h] ?(?:(\d\d?) ?[分분m]? ?(?:(\d\d?) ?[秒초s])?)?")
 # A zone's letters, such as CST, are not unique. The clock beside them is read as local time.
-_ZONE_NAME = re.compile(r"(?<=[\dM] )(?!SAT|OCT|OKT|OTT|OUT|SET|SEPT|GMT|MRT)(?:[A-Z]{2,4}T|MESZ|MEZ|MSK)\b")
+_ZONE_NAME = re.compile(r"(?<=[\dM] )(?:[A-Z]{2,4}T|MESZ|MEZ|MSK)\b")
 _YEAR_LAST = re.compile(r"([a-z]{3} \d\d?|\d\d? [a-z]{3}) (\d\d?:\d\d:\d\d.*?)(?: (\d{4}))?")
 _ERA = re.compile(r"(昭和|平成|令和) ?(\d\d?|元)(?= ?年)")
 _ERAS = {"昭和": 1925, "平成": 1988, "令和": 2018}
@@ -88,7 +88,7 @@ class Timestamp(NamedTuple):
 
 
 def split_timestamp(text: str) -> Timestamp | None:
-    text = _ASIDE.sub(" ", fold(_ZONE_NAME.sub("", text)))
+    text = _ASIDE.sub(" ", fold(_ZONE_NAME.sub(lambda word: word[0] * (word[0].lower() in _WORDS), text)))
     text = re.sub(r"^(\d\d[a-z]{3}\d\d):", r"\1 ", text)  # in 05JAN24:10:15, 24 is the year
     if half := _HALF.search(text):
         text = text.replace(half[0], " ")
@@ -123,6 +123,7 @@ def split_timestamp(text: str) -> Timestamp | None:
 _CLOCK = re.compile(
     r"(?:^|[ T,]+)(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([AP])M)?( ?UTC|Z)?$", re.I
 )
+CENTURY = 36_525  # days, from any date between 1901 and 1999
 _NAMED = [
     form.replace("M", month)
     for month in ("%b", "%B")
@@ -148,6 +149,27 @@ class Date(NamedTuple):
     def order(self) -> bool | None:
         """Whether this cell proves that the day comes first (True) or the month (False)."""
         return True if math.isnan(self.month_first) else False if math.isnan(self.day_first) else None
+
+    def read(self, day_first: bool | None) -> float:
+        return self.day_first if (day_first if self.order is None else self.order) else self.month_first
+
+
+def has_short_year(text: str) -> bool:
+    return not re.search(r"(?<![-+.:\d])\d{4}|[-/.](?:19|20)\d\d\b", text)
+
+
+def latest_day(short: Array, whole: Array) -> float | None:
+    """The day after which dates with `short` years belong to the century before, if any do.
+
+    They are put where all the column's dates lie closest together.
+    """
+    short = np.unique(short)
+    cuts = [cut for cut in short[np.diff(short, prepend=-np.inf) > 3650] if cut > 0]
+    spans = [np.ptp(np.r_[np.where(short >= cut, short - CENTURY, short), whole]) for cut in [np.inf, *cuts]]
+    if best := int(np.argmin(spans)):
+        earliest = min(cuts[best - 1] - CENTURY, whole.min(initial=np.inf))
+        return float(min(earliest + (spans[best] + CENTURY) / 2, cuts[best - 1] - 1))
+    return None
 
 
 def parse_date(text: str, unusual: bool = True) -> Date | None:

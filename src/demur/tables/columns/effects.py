@@ -18,7 +18,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from demur._utils import Array
 from demur.solvers.rows import folds, others
-from demur.tables.columns.cells import Cells, label
+from demur.tables.columns.cells import Cells
 from demur.tables.columns.column import Column, checksum
 from demur.tables.columns.names import fold
 from demur.tables.columns.vectors import among, matrix_of
@@ -99,7 +99,7 @@ def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
 def _terms(column: Column, text: str) -> dict[str, int]:
     """How much each term of a cell counts."""
     if not isinstance(column, TextColumn):
-        return {label(text): 1}
+        return {column.key(text): 1}
     words = pieces(text) if column.edition else _WORD.findall(fold(text))
     counts = Counter([*words, *map(" ".join, pairwise(words))])
     return {term: min(count, _MOST_REPEATS if column.edition else 1) for term, count in counts.items()}

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from demur._utils import Foreign
-from demur.tables.columns.cells import SEQUENCES, Cells, as_text, is_missing, is_molecule, label
+from demur.tables.columns.cells import SEQUENCES, Cells, as_text, is_missing, is_molecule
 from demur.tables.columns.codes import among_codes
 from demur.tables.columns.column import CategoryColumn, Column, Form
 from demur.tables.columns.dates import OWN, as_moment, as_tzinfo, local_times, offsets_in
@@ -37,7 +37,7 @@ _TYPES: dict[str, Any] = {
 }
 _NUMERIC = ("integer", "float")
 # Text of any other kind gets the training spelling that has the same `identity`.
-_OWN_RULE = ("number", "date", "category", "vector", "molecule", "text")
+_OWN_RULE = ("number", "date", "category", "vector", "molecule", "formula", "text")
 _DIRECTIVES = ("%Y", "%B", "%b", "%A", "%a", "%z", "%m", "%d", "%H", "%I", "%M", "%S", "%y", "%p")
 
 
@@ -69,7 +69,7 @@ def with_form(column: Column, cells: Cells) -> Column:
         gaps = (
             text
             for text in texts
-            if (not label(text) if isinstance(column, CategoryColumn) else is_missing(text))
+            if (not column.key(text) if isinstance(column, CategoryColumn) else is_missing(text))
         )
         learned = replace(learned, gap=None if nulls else next(gaps, None), spellings=_odd(column, texts))
     if isinstance(column, DateColumn) and held != "date":
@@ -88,8 +88,8 @@ def _odd(column: Column, texts: list[str]) -> tuple[str, ...]:
     if column.kind not in _OWN_RULE:
         return tuple(texts)
     levels = set(column.levels if isinstance(column, CategoryColumn) else ())
-    odd = {label(text) for text in texts if text not in levels} if levels else ()
-    return tuple(text for text in texts if label(text) in odd) if odd else ()
+    odd = {column.key(text) for text in texts if text not in levels} if levels else ()
+    return tuple(text for text in texts if column.key(text) in odd) if odd else ()
 
 
 def _date_format(column: DateColumn, cells: Cells) -> str:
@@ -182,10 +182,10 @@ def _same_clock(column: DateColumn, cells: Cells) -> bool:
 def _levels(column: CategoryColumn, trained: Form, cells: Cells) -> list[Foreign]:
     """A spelling that training had is kept. A new level is left as it is."""
     seen = set(trained.spellings)
-    usual = {label(text): text for text in (*column.levels, *reversed(trained.spellings))}
+    usual = {column.key(text): text for text in (*column.levels, *reversed(trained.spellings))}
 
     def level(text: str) -> object:
-        key = label(text)
+        key = column.key(text)
         if text in seen and (key or text.strip() or trained.gap is not None):
             return text
         if not key:

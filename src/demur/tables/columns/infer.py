@@ -13,7 +13,7 @@ from demur._utils import Array, extras
 from demur._utils.options import option
 from demur.tables.columns import molecules
 from demur.tables.columns.cells import Cells, is_missing, is_molecule
-from demur.tables.columns.censoring import are_relations, qualifies
+from demur.tables.columns.censoring import are_relations, owner_of
 from demur.tables.columns.codes import certain_codes, likely_codes, shown
 from demur.tables.columns.column import (
     COUNTER,
@@ -31,8 +31,9 @@ from demur.tables.columns.column import (
 from demur.tables.columns.dates import find_zone, parse_date
 from demur.tables.columns.effects import TextColumn, count_words
 from demur.tables.columns.forms import with_form
+from demur.tables.columns.formulas import FormulaColumn, are_formulas
 from demur.tables.columns.molecules import MoleculeColumn
-from demur.tables.columns.numbers import attached_word, parse_number, unbounded
+from demur.tables.columns.numbers import attached_word, conversion, parse_number, unbounded
 from demur.tables.columns.scalars import DateColumn, NumberColumn, ScalarColumn
 from demur.tables.columns.spelling import Speller, parsed, present
 from demur.tables.columns.vectors import COLUMN, SparseColumn, VectorColumn, common_length
@@ -101,6 +102,8 @@ def identifier(name: str, values: Array, unnamed: bool) -> str:
 # Deciding what a column means to a model.
 
 _FEWEST_TEXTS = 50
+_UNREAD = ("free text", "SMILES")
+_SERIAL = re.compile(r"(?=.*\d)[^\W_]*(?:[-_ #/]\d+)?(?:\.[a-z]{3,4})?|[\da-fA-F-]{16,}")
 _YEAR_NAME = re.compile(r"year|yr|jahr|ann[eéo]|año", re.I)
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
 
@@ -128,10 +131,10 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
     speller, named = context.speller, bool(context.names)
     if kind is None and not is_internal(cells.name) and (length := common_length(cells)):
         return VectorColumn.learn(cells, length)
-    if are_relations(cells) and not qualifies(cells.name, context.names):
+    if are_relations(cells) and not owner_of(cells, speller.table):
         return IgnoredColumn(cells.name, "says which true values are limits", role=RELATION)
     if kind is None and is_internal(cells.name):
-        return IgnoredColumn(cells.name, "a library's own index")
+        return IgnoredColumn(cells.name, "a program's own column")
     if kind is None and unnamed and 0 < 10 * sum(present(cells).values()) < len(cells):
         return IgnoredColumn(cells.name, "no name, and few values")
     if kind is None and are_separators(cells):
@@ -146,6 +149,8 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
         if kind or molecules.available():
             return MoleculeColumn.learn(cells)
         return IgnoredColumn(cells.name, f"SMILES, which need RDKit. {extras.install('chem')}")
+    if kind is None and are_formulas(cells):
+        return FormulaColumn.learn(cells)
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
     if kind is None and named and column:
         column = _as_named(column, cells, speller)
@@ -242,6 +247,18 @@ def as_entity(column: Column, cells: Cells) -> Column:
     return with_form(replace(CategoryColumn.learn(cells).as_entity(numbered), name=column.name), cells)
 
 
+def may_hold_signal(column: Column, cells: Cells) -> bool:
+    """Whether a column of text that was left out unasked has more in it than a serial number or a hash."""
+    if column.kind != "ignored" or not (
+        column.role in (IDENTIFIER, ENTITY) or column.note.startswith(_UNREAD)
+    ):
+        return False
+    if cells.plain is not None or is_named_as_id(column.name) or _COUNTER_NAME.fullmatch(column.name):
+        return False
+    some = list(islice(present(cells), 200))
+    return 2 * sum(not _SERIAL.fullmatch(text.strip()) for text in some) > len(some)
+
+
 def _text(cells: Cells) -> Column:
     return TextColumn(cells.name, "free text", learned=True, edition=EDITION)
 
@@ -267,8 +284,8 @@ def spell(cells: Cells, speller: Speller, kind: str | None = None) -> ScalarColu
             )
         units = Counter(number.unit for number in numbers.values() if number.unit)
         # Different words after the numbers make addresses or labels, not measurements.
-        usual = {"", *(unit for unit, _ in units.most_common(1))}
-        alike = {text: number for text, number in numbers.items() if number.unit in usual}
+        usual = max(units, key=units.__getitem__, default="")
+        alike = {text: n for text, n in numbers.items() if not n.unit or conversion(n.unit, usual) > 0}
         if kind or not counts or (_mostly(alike, counts) and not _codes(alike)):
             return speller.number(cells.name, numbers, counts)
     sample = dict(islice(counts.items(), 200))

@@ -1,6 +1,7 @@
 """Matching names and labels whatever their case or padding."""
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
@@ -16,12 +17,20 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def name_key(name: str) -> str:
+    """The same for a column's name. One that is a number, such as a wavelength, goes by its value."""
+    key = fold(name)
+    if re.fullmatch(r"[-+]?\d{1,15}(?:[.,]\d*)?(?:e[-+]?\d\d?)?", key):
+        return f"{float(key.replace(',', '.')):.15g}"
+    return key
+
+
 def find_column(names: Sequence[str], wanted: str) -> str:
     """The one of `names` that `wanted` means. An exact match wins."""
     if wanted in names:
         return wanted
     matches = [name for name in names if str(name).strip() == wanted.strip()]
-    matches = matches or [name for name in names if fold(str(name)) == fold(wanted)]
+    matches = matches or [name for name in names if name_key(str(name)) == name_key(wanted)]
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -52,7 +61,7 @@ def one_spelling(rows: Iterable[Collection[Label]]) -> dict[Label, Label]:
     for names in dict.fromkeys(map(tuple, rows)):
         for name in names:
             if name not in folded:
-                folded[name] = fold(name) if isinstance(name, str) else name
+                folded[name] = name_key(name) if isinstance(name, str) else name
         apart.update(key for key, count in Counter(map(folded.__getitem__, names)).items() if count > 1)
     first: dict[Hashable, Label] = {}
     return {name: name if key in apart else first.setdefault(key, name) for name, key in folded.items()}

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from demur.tables.columns.names import fold
@@ -32,6 +33,30 @@ _BODIES = {
     for mark, other in (".,", ",.")
 }
 _LOOKALIKES = str.maketrans("−–’٫٬٪", "--'.,%", "\u200e\u200f\u061c")
+# An uncertainty, as in 1.2 ± 0.05, (1.2 ± 0.05) mm and 1.234(5).
+_MARGIN = r" ?(?:±|\+/?-) ?[\d.,]*\d(?:[eE][-+]?\d+)?"
+_UNCERTAIN = re.compile(rf"\(([^()]*\d){_MARGIN}\)(.*)|(.*\d[^\d±]*?){_MARGIN}(.*)|(.*[.,]\d+)\(\d+\)(.*)")
+# Units that are written together, as in 5 years 3 months. Each has its size within its family.
+_FAMILIES: list[dict[str, float]] = [
+    {
+        "years year yrs yr y": 365.25,
+        "months month mos mo": 365.25 / 12,
+        "weeks week wks wk": 7,
+        "days day d": 1,
+        "hours hour hrs hr h": 1 / 24,
+        "minutes minute mins min": 1 / 1440,
+        "seconds second secs sec s": 1 / 86400,
+    },
+    {"feet foot ft '": 12, 'inches inch in "': 1},
+    {"stone st": 224, "pounds pound lbs lb": 16, "ounces ounce oz": 1},
+]
+_MIXED = {
+    word: (str(family), size)
+    for family, sizes in enumerate(_FAMILIES)
+    for words, size in sizes.items()
+    for word in words.split()
+}
+_TERM = re.compile(r"""(\d+(?:\.\d+)?) ?([a-z]+|['"])\.?,? ?(?:and )?""")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 
 
@@ -80,8 +105,14 @@ def parse_number(text: str, known_unit: str = "") -> Number | None:
     text = _normalised(text)
     if dash := re.fullmatch(rf"({_CURRENCY}) ?-|- ?({_CURRENCY})", text):
         return Number(0.0, 0.0, dash[1] or dash[2])
-    match = _DRESSED.fullmatch(text)
-    if not match:
+    if uncertain := _UNCERTAIN.fullmatch(text):
+        value_text, unit = (part.strip() for part in uncertain.groups() if part is not None)
+        if value_text[-1].isdigit() and unit == "%":  # 12 ± 5% may be a share, or be relative
+            return None
+        return parse_number(f"{value_text} {unit * value_text[-1].isdigit()}", known_unit)
+    if mixed := _in_mixed_units(text.lower()):
+        return mixed
+    if not (match := _DRESSED.fullmatch(text)):
         return None
     part = match.groupdict("")
     sign = _SIGNS.get((part["before"] + part["between"] + part["after"] + part["end"]).replace(" ", ""))
@@ -98,12 +129,66 @@ def parse_number(text: str, known_unit: str = "") -> Number | None:
     )
 
 
+def _in_mixed_units(text: str) -> Number | None:
+    """In the first of its units, which must each be larger than the next."""
+    if len(terms := _TERM.findall(text)) < 2 or _TERM.sub("", text):
+        return None
+    first = terms[0][1]
+    m = "months" if conversion(first, "years") == 1 else "min"
+    sizes = [conversion(m if unit == "m" else unit, first) for _, unit in terms]
+    if not all(larger > smaller for larger, smaller in pairwise(sizes)):
+        return None
+    value = sum(float(count) * size for (count, _), size in zip(terms, sizes, strict=True))
+    return Number(value, value, first)
+
+
+def conversion(unit: str, into: str) -> float:
+    """What one `unit` is in the other. It is NaN unless they are the same, or are written together."""
+    (family, size), (other, whole) = (_MIXED.get(name, (name, 1)) for name in (unit, into))
+    return size / whole if family == other else math.nan
+
+
 def _value(digits: str, mark: str, exponent: str = "") -> float:
     sign, digits = ("-" if digits[0] == "-" else ""), digits.lstrip("+-")
     if digits.count(mark) > 1 or not _BODIES[mark].fullmatch(digits):
         return math.nan
     whole, _, fraction = digits.partition(mark)
     return float(f"{sign}{''.join(filter(str.isdecimal, whole))}.{fraction}{exponent}")
+
+
+# A unit that a file states for a whole column. It may as well be a scale or a time zone.
+
+_SYMBOL = (
+    r"(?:[kmμnGMhcd]?(?:[gmlLsNJWVAΩ]|Pa|Hz|Wh|mol|bar)|°\s?[CFK]?|deg\.? ?[CFK]?|K|%|"
+    r"pp[mb]|psi|rpm|mph|mmHg|"
+    rf"(?i:celsius|fahrenheit|kelvin|thousands|millions|utc)|{_CURRENCY}|{'|'.join(_MIXED)})\^?-?\d?"
+)
+_UNIT = re.compile(rf"{_SYMBOL}(?:[ /·*]{_SYMBOL})*|[(\[].+[)\]]")
+_SYNONYMS = {
+    "degrees": "",
+    "degree": "",
+    "deg": "",
+    "°": "",
+    "celsius": "C",
+    "fahrenheit": "F",
+    "percent": "%",
+}
+
+
+def is_unit(text: str) -> bool:
+    """Whether the text is in brackets, or is made of the usual symbols."""
+    return bool(_UNIT.fullmatch(_normalised(text)))
+
+
+def differ(unit: str, other: str) -> bool:
+    """Whether two units are both stated, and are more than spelled differently."""
+    first, second = (
+        re.sub("|".join(_SYNONYMS), lambda m: _SYNONYMS[m[0].lower()], bare, flags=re.I) or "°"
+        for bare in (re.sub(r"[\s()\[\]^._]", "", _normalised(text)) for text in (unit, other))
+    )
+    milli_and_mega = {first[0], second[0]} == {"m", "M"} and first[1:] == second[1:]
+    alike = first.casefold() == second.casefold() or conversion(first, second) == 1
+    return bool(unit and other) and (milli_and_mega or not alike)
 
 
 # Cells of a number or date column that say something else: `<0.01`, `ND`, `12A`, `unknown`.

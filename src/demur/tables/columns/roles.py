@@ -148,6 +148,30 @@ def giveaways(schema: Schema, matrix: Array, y: Array) -> list[str]:
     return suspects
 
 
+def giveaway_pair(schema: Schema, matrix: Array, y: Array) -> list[str]:
+    """Two columns whose product or ratio is all but the target, as area and a price per area are."""
+    rows = np.flatnonzero(np.isfinite(y))
+    rows = rows[:: len(rows) // 5_000 + 1]
+    firsts = np.searchsorted(schema.sources, range(len(schema.columns)))
+    numbers = [i for i, c in enumerate(schema.columns) if c.kind == "number" and i not in schema.in_spectra]
+    numbers = [i for i in numbers if (matrix[rows, firsts[i]] > 0).all()][:500]
+    if len(rows) < 20 or len(numbers) < 2:
+        return []
+    logs = np.log(matrix[np.ix_(rows, firsts[numbers])])
+    logs -= logs.mean(axis=0)
+    products, y = logs.T @ logs, y[rows]
+    squares, spreads = products.diagonal(), []
+    # The target may itself be a logarithm.
+    for target in [y, y * np.log(10), *([np.log(y)] if y.min() > 0 else [])]:
+        along, total = logs.T @ (target := target - target.mean()), target @ target
+        for sign in (1, -1):
+            left = total + squares[:, None] + squares + 2 * (sign * (products - along) - along[:, None])
+            np.fill_diagonal(left, np.inf)
+            spreads.append((left.min() / total if total else np.inf, divmod(int(left.argmin()), len(left))))
+    share, pair = min(spreads)
+    return [schema.columns[numbers[i]].name for i in pair] if share < 0.001 else []
+
+
 def _standard(values: Array) -> Array:
     """Centred and of length one, or zero if constant."""
     centred = values / (np.abs(values).max() or 1.0)

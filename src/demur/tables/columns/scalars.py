@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,12 +13,14 @@ import numpy as np
 
 from demur._utils import Array
 from demur._utils.options import option
-from demur.tables.columns.cells import RAGGED, Cells, date_text, is_missing
+from demur.tables.columns.cells import RAGGED, Cells, Table, date_text, is_missing
 from demur.tables.columns.codes import among_codes
 from demur.tables.columns.column import GAP, TOO_MANY_CELLS, Column, Novel, is_blank, quote
-from demur.tables.columns.dates import Date, local_times, parse_date
+from demur.tables.columns.dates import CENTURY, Date, has_short_year, local_times, parse_date
 from demur.tables.columns.numbers import (
     DIGITS,
+    conversion,
+    differ,
     find_marks,
     form,
     is_currency,
@@ -26,6 +29,7 @@ from demur.tables.columns.numbers import (
     unbounded,
 )
 from demur.tables.encoded import BadCells, Fault, Reason
+from demur.tables.frames import Records
 
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 _MAX_MARKS = 10
@@ -92,9 +96,19 @@ class RangedColumn(Column):
 
 @dataclass(frozen=True, kw_only=True)
 class ScalarColumn(RangedColumn):
-    """`marks` has an example of each form of cell, such as <0.01, that is flagged and not refused."""
+    """`marks` has an example of each form of cell, such as <0.01, that is flagged and not refused.
+
+    Its file may have `stated` a unit for it. Cells for which another is stated are unreadable.
+    """
 
     marks: tuple[str, ...] = ()
+    stated: str = ""
+
+    def conflict(self, cells: Cells) -> str:
+        """What is wrong with the cells' unit, if anything."""
+        ours = self.stated or getattr(self, "unit", "")
+        conflicts = cells.stated and differ(cells.stated, ours)
+        return f"in {cells.stated}, but training was in {ours}: convert the column" if conflicts else ""
 
     def values(self, cells: Cells) -> Array:
         """The cells as floats: NaN for a gap or a mark with no number, and infinite where unreadable."""
@@ -156,7 +170,9 @@ class ScalarColumn(RangedColumn):
             notes.append(f"{marked.sum()} marked, such as {quote(self.marks[0])}")
         if strays.size:
             notes.append(f"{strays.size} unreadable, such as {quote(cells[int(strays[0])])}")
+        notes.append(f"in {cells.stated}" * bool(cells.stated))
         column = replace(self, gaps=gaps > 0, note="; ".join(filter(None, notes)))
+        column = replace(column, stated=self.stated or cells.stated)
         if not known.size:
             return replace(column, low=None, high=None, fill=0.0)
         # Halving first keeps the mean of the two middle values from overflowing.
@@ -180,6 +196,9 @@ class ScalarColumn(RangedColumn):
 
     def encode(self, cells: Cells, out: Array) -> list[BadCells]:
         values = self.values(cells)
+        if conflict := self.conflict(cells):
+            reason = Reason("unreadable", f"{self.name!r} is {conflict}", self.name)
+            return self._bad(np.ones(len(cells), dtype=bool), {}, np.zeros(len(cells)), lambda row: reason)
         finite, marks = np.isfinite(values), self.marked(cells)
         out[0] = np.where(finite, values, self.fill)
         if self.marks:
@@ -241,8 +260,8 @@ class NumberColumn(ScalarColumn):
     def is_clock(self) -> bool:
         return self.years
 
-    def respelled(self, decimal: str | None, day_first: bool | None) -> Self:
-        return replace(self, decimal=decimal, grouped=True) if decimal else self
+    def respelled(self, table: Table) -> Self:
+        return replace(self, decimal=table.decimal, grouped=True) if table.decimal else self
 
     @property
     def sides(self) -> list[float]:
@@ -274,7 +293,8 @@ class NumberColumn(ScalarColumn):
         # Where training had no thousands marks, 1,234 may come from a file with the other decimal mark.
         if number.ambiguous and self.decimal not in text and not self.grouped:
             return math.inf
-        return number.point if (number.mark or self.decimal) == "." else number.comma
+        value = number.point if (number.mark or self.decimal) == "." else number.comma
+        return value * conversion(number.unit, self.unit) if number.unit and self.unit else value
 
     def _within_mark(self, text: str) -> float:
         """The number in 12A still counts, but not that in 5 g among kilograms."""
@@ -286,7 +306,7 @@ class NumberColumn(ScalarColumn):
         return (number := parse_number(text, self.unit)) is not None and self.accepts(number.unit)
 
     def accepts(self, unit: str) -> bool:
-        if unit in ("", self.unit):
+        if not unit or conversion(unit, self.unit) > 0:
             return True
         shares = self.low is not None and self.high is not None and -1 <= self.low <= self.high <= 1
         return not self.unit and (is_currency(unit) or (unit == "%" and shares))
@@ -314,7 +334,8 @@ class NumberColumn(ScalarColumn):
 class DateColumn(ScalarColumn):
     """Its values are days since 1970. `zoned` says whether its times had a zone, if they agreed.
 
-    `cycles` name the `PERIODS` that get a sine and a cosine, which follow the clock in its `zone`.
+    `cycles` name the `PERIODS` that get a sine and a cosine, which follow the clock in its `zone`. A year of
+    two digits is put no later than the day `latest`.
     """
 
     day_first: bool | None = None
@@ -322,6 +343,7 @@ class DateColumn(ScalarColumn):
     zone: str = ""
     cycles: tuple[str, ...] = ()
     edition: int = 0
+    latest: float | None = None
 
     kind = "date"
 
@@ -329,13 +351,20 @@ class DateColumn(ScalarColumn):
     def is_clock(self) -> bool:
         return True
 
-    def respelled(self, decimal: str | None, day_first: bool | None) -> Self:
-        return self if day_first is None else replace(self, day_first=day_first)
+    def respelled(self, table: Table) -> Self:
+        """Records are each read by themselves, as a server joins those of several requests."""
+        order = table.day_first
+        if order is None and not isinstance(table.given, Records):
+            with suppress(ValueError):
+                order = table.find(self.name).day_first
+        return self if order in (None, self.day_first) else replace(self, day_first=order)
 
     def repeated(self, rows: int) -> Cells:
         return Cells(self.name, np.full(rows, self.low), dated=True, zoned=bool(self.zoned))
 
     def values(self, cells: Cells) -> Array:
+        if cells.tick and cells.numbers is not None:  # a time of day
+            return cells.numbers * cells.tick / 86400
         # Numbers that are not dates may be the likes of 20240131.
         if cells.numbers is None or (self.edition and not cells.dated):
             return super().values(cells)
@@ -351,7 +380,8 @@ class DateColumn(ScalarColumn):
             return math.inf
         if self.zoned is not None and self.zoned != (date.offset is not None):
             return math.inf
-        return date.day_first if (self.day_first if date.order is None else date.order) else date.month_first
+        days = date.read(self.day_first)
+        return days - CENTURY * (self.latest is not None and days > self.latest and has_short_year(text))
 
     def _is_of_its_kind(self, text: str) -> bool:
         return self.date_in(text) is not None

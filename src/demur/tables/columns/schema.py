@@ -29,7 +29,7 @@ from demur.tables.columns.column import (
 from demur.tables.columns.effects import Effect, TextColumn, terms_of
 from demur.tables.columns.forms import as_trained, with_form
 from demur.tables.columns.infer import UNNAMED, Context, infer_column
-from demur.tables.columns.names import find_column, fold, listing
+from demur.tables.columns.names import find_column, listing, name_key
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.spelling import Speller, present
 from demur.tables.columns.vectors import SparseColumn, VectorColumn
@@ -368,8 +368,8 @@ class Schema:
         )
 
     def _wanted(self, labels: list[Any]) -> list[Any]:
-        known = {fold(column.name) for column in self.columns}
-        return [label for label in labels if fold(str(label)) in known or not self.named]
+        known = {name_key(column.name) for column in self.columns}
+        return [label for label in labels if name_key(str(label)) in known or not self.named]
 
     def _label(self, index: int, given: Any) -> Any:
         name = self.padded.get(index, self.columns[index].name)
@@ -377,7 +377,7 @@ class Schema:
 
     def _respelled(self, index: int, table: Table) -> Column:
         """A column, as it is read in a table that says it is spelled otherwise."""
-        return self.columns[index].respelled(table.decimal, table.day_first)
+        return self.columns[index].respelled(table)
 
     def _by_name(self, table: Table) -> bool:
         return table.named and (
@@ -406,8 +406,8 @@ class Schema:
     def _find(self, table: Table, name: str) -> int:
         # Another of the model's own columns is neither a match nor a helpful suggestion.
         others = {column.name for column in self.columns} - {name}
-        folded = set(map(fold, others)) - {fold(name)}
-        free = [n for n in table.names if n.strip() not in others and fold(n) not in folded]
+        folded = set(map(name_key, others)) - {name_key(name)}
+        free = [n for n in table.names if n.strip() not in others and name_key(n) not in folded]
         try:
             return table.names.index(find_column(free, name))
         except ValueError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from demur._utils.options import InputError, option
 from demur.tables.columns.cells import RAGGED, Cells, Table, is_missing
 from demur.tables.columns.column import EDITION, quote
-from demur.tables.columns.dates import Date, parse_date
+from demur.tables.columns.dates import Date, has_short_year, latest_day, parse_date
 from demur.tables.columns.numbers import Number, is_currency, parse_number
 from demur.tables.columns.scalars import DateColumn, NumberColumn
 
@@ -39,11 +39,11 @@ class Speller:
 
     def __init__(self, table: Table, decimal: str | None = None, day_first: bool | None = None) -> None:
         check_decimal(decimal)
-        self._table, self._decimal, self._day_first = table, decimal, day_first
+        self.table, self._decimal, self._day_first = table, decimal, day_first
 
     def _samples(self, parse: Callable[[str], T | None]) -> Iterator[T]:
-        for position in range(len(self._table.names)):
-            cells = self._table.first_cells(position, 1000)
+        for position in range(len(self.table.names)):
+            cells = self.table.first_cells(position, 1000)
             if cells.numbers is None:
                 counts = present(cells)
                 if 2 * len(readable := parsed(counts, parse)) > len(counts):
@@ -98,7 +98,7 @@ class Speller:
         # 950 beside 1.200 suggests thousands: a program that prints 1.200 would print 950.000.
         padded = len(doubtful) < len(numbers) and any(re.search(r"\.\d\d0", text) for text in doubtful)
         commas = any("," in text for text in doubtful)
-        if mixed or padded or (commas and not self._table.comma_separated):
+        if mixed or padded or (commas and not self.table.comma_separated):
             raise InputError(
                 f"In column {name!r}, the mark in {example} could set off decimals or thousands.",
                 f"Give {option('decimal', '.')} or {option('decimal', ',')} to name the decimal mark.",
@@ -125,7 +125,12 @@ class Speller:
         zones = {date.offset is not None for date in dates.values()}
         notes = filter(None, [note, "the times with no zone taken as UTC" if len(zones) > 1 else ""])
         zoned = min(zones) if len(zones) == 1 else None
-        return DateColumn(name, "; ".join(notes), day_first=order, zoned=zoned, edition=EDITION)
+        days = np.array([date.read(order) for date in dates.values()])
+        short = np.array(list(map(has_short_year, dates)), dtype=bool)
+        latest = latest_day(days[short], days[~short]) if short.any() else None
+        return DateColumn(
+            name, "; ".join(notes), day_first=order, zoned=zoned, edition=EDITION, latest=latest
+        )
 
 
 def _monthly(dates: list[Date]) -> bool | None:

@@ -72,9 +72,11 @@ class Target:
     def read(self, cells: Cells, table: Table) -> Truth:
         """NaN for a gap, and infinite where a cell of the `table` is unreadable. A code is still a number."""
         column = replace(self.column, name=cells.name or "y", missing=())
+        if conflict := column.conflict(cells):
+            raise ValueError(f"{column.name!r} is {conflict}.")
         if not self.written and cells.numbers is None:
             column = replace(_spelled(cells, table), name=column.name, low=column.low, high=column.high)
-        column = column.respelled(table.decimal, None)
+        column = column.respelled(table)
         if cells.numbers is None:
             return read_truth(cells, column)
         if cells.tick and self.tick == 0:

@@ -53,6 +53,11 @@ def open_delimited(
                     # Only such a row can swallow others, so only it must be quoted strictly, padding aside.
                     bare = spanned if delimiter == " " else (part.replace(" ", "") for part in spanned)
                     list(_split(bare, delimiter, strict=True))
+                    if _are_rows(spanned, delimiter, len(row)):
+                        raise ValueError(
+                            f"{name} has quotes on lines {line} and {line + len(spanned) - 1}, which make "
+                            "one cell of the rows between. Remove them, or quote those two cells whole."
+                        )
                     spanning = spanning or line
                 line += len(spanned)
                 spanned.clear()
@@ -78,6 +83,14 @@ def open_delimited(
         return source if delimiter == " " else replace(source, dialect=Dialect(delimiter))
     marked = {COMMA_SEPARATED: b""}
     return replace(source, read=lambda size: (t.replace_schema_metadata(marked) for t in source.read(size)))
+
+
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether the lines of one row would be rows but for their quotes, with values in the same places."""
+    rows = [_cells(line.replace('"', ""), delimiter) for line in lines if line.strip()]
+    shapes = Counter(tuple(is_value(c) or is_missing(c) for c in row) for row in rows if len(row) == width)
+    alike = max((count for shape, count in shapes.items() if any(shape)), default=0)
+    return width > 1 and len(rows) > 1 and alike >= 0.75 * len(rows)
 
 
 def _has_stray_semicolons(opening: list[str]) -> bool:

@@ -5,7 +5,7 @@ import math
 import re
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from itertools import chain
 from pathlib import Path
@@ -23,6 +23,13 @@ _ROWS, _COLUMNS, _CHARACTERS = 1_048_576, 16_384, 32_767
 _OPTIONS = {"constant_memory": True, "strings_to_formulas": False, "strings_to_urls": False}
 _NO_ZONE = re.compile(r"\d{4}-\d\d-\d\d(?: [\d:.]+)?")
 _FIRST_DAY = "1900-03-01"  # before it, Excel counts a 29 February that never was
+
+
+def check_size(tables: Iterable[pa.Table], rows: int = 1) -> None:
+    """Refuse tables that do not fit below so many `rows`."""
+    for table in tables:
+        if (rows := rows + len(table)) > _ROWS or table.num_columns > _COLUMNS:
+            raise ValueError("The table is larger than an Excel sheet can be. Write .csv or .parquet.")
 
 
 def write_workbook(path: Path, tables: Iterator[pa.Table], numbers: frozenset[str]) -> None:
@@ -43,8 +50,7 @@ def _fill(book: Any, tables: Iterator[pa.Table], numbers: frozenset[str]) -> Non
     day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{clock}"}) for clock in ("", " hh:mm:ss"))
     sheet.freeze_panes(1, 0)
     for table in tables:
-        if max(row, 1) + len(table) > _ROWS or table.num_columns > _COLUMNS:
-            raise ValueError("The table is larger than an Excel sheet can be. Write .csv or .parquet.")
+        check_size([table], max(row, 1))
         header = [] if row else [table.column_names]
         columns = map(_cells, table.columns, (fold(name) in numbers for name in table.column_names))
         for cells in chain(header, zip(*columns, strict=True)):

@@ -1,19 +1,20 @@
 """Rows of text, from a delimited file or a sheet, as a table."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, pairwise
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice, pairwise, takewhile
 from statistics import median_high
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from demur._utils.options import option
-from demur.tables.columns.cells import RAGGED, is_missing
+from demur.tables.columns.cells import RAGGED, UNIT, is_missing
 from demur.tables.columns.dates import parse_date
 from demur.tables.columns.infer import SEPARATORS
-from demur.tables.columns.names import counted, fold, tidy
-from demur.tables.columns.numbers import parse_number, unbounded
+from demur.tables.columns.names import counted, fold, name_key, tidy
+from demur.tables.columns.numbers import is_unit, parse_number, unbounded
 from demur.tables.files.opened import Headless, Loss, OpenFile
 
 # Finding the header and the first data row among the opening rows of a sheet or text file.
@@ -27,6 +28,7 @@ class Heading(NamedTuple):
     names: list[str]
     start: int
     notes: list[str]
+    units: list[str]
 
 
 def reach(row: Row) -> int:
@@ -51,29 +53,67 @@ def find_heading(rows: list[Row], header: bool | None, expect: Sequence[str]) ->
         block = _block_above(rows)
         at = None if (at := _guess(rows[block:])) is None else block + at
     if at is None:
-        at = next((i for i, row in enumerate(rows) if _filled(row) > 1 or any(map(is_value, row))), 0)
+        typical = median_high(map(reach, rows[len(rows) // 2 :]))
+        wide = (reach(row) > 0.6 * typical or is_value(row[0]) for row in rows)
+        filled = (_filled(row) > 1 or any(map(is_value, row)) for row in rows)
+        at = next((i for i, holds in enumerate(zip(wide, filled, strict=True)) if all(holds)), 0)
         if not header and (header is False or not _names_with_numbers(rows[at:])):
-            return _headless(rows, at, expect)
-    notes = [_skipped(at)] if at else []
+            return _headless(rows, at)
     body = rows[at + 1 :]
     if body and median_high(reach([cell.strip(SEPARATORS) for cell in row]) for row in body) > len(rows[at]):
-        raise ValueError(
-            f"The header has {len(rows[at])} names, but most rows have more cells. Name every column, "
-            f"put quotes round cells that hold the separator, or name it with {option('delimiter')}."
-        )
+        raise _too_few_names(len(rows[at]))
     width = min(len(rows[at]), max(map(reach, rows[at:])))
     more = next(i for i in range(_MOST_HEADERS + 1) if i == _MOST_HEADERS or not _describes_columns(body[i:]))
-    for row in body[:more]:
-        notes.append(f"skipped a row of units below the header ({' '.join(' '.join(row).split())[:60]})")
-    return Heading(tidy(rows[at][:width]), at + 1 + more, notes)
+    names, below = _padded(rows[at], width), [_padded(row, width) for row in body[:more]]
+    start = at + 1 + more
+    if at and (joined := _joined(_padded(rows[at - 1], width), names, upper_names=False)):
+        names, at = joined, at - 1
+    elif below and (joined := _joined(names, below[0], upper_names=True)):
+        names = joined
+    notes = [_skipped(at)] if at else []
+    notes += [f"a row of units below the header ({' '.join(' '.join(row).split())[:60]})" for row in below]
+    stated = max(below, key=lambda row: sum(map(is_unit, row)), default=[""] * width)
+    units = ["" if is_missing(u) or u == name else u for name, u in zip(names, stated, strict=True)]
+    return Heading(tidy(names), start, notes, units)
 
 
-def _headless(rows: list[Row], at: int, expect: Sequence[str]) -> Heading:
-    width = min(median_high(map(len, rows[at:])), max(map(reach, rows[at:])))
-    known = len(expect) in (width, len(rows[at])) and len(expect) >= width
-    names = list(expect) if known else tidy([""] * width)
+def _too_few_names(count: int) -> ValueError:
+    return ValueError(
+        f"The header has {count} names, but most rows have more cells. Name every column (in R, with "
+        "col.names=NA or row.names=FALSE), put quotes round cells that hold the separator, or name it with "
+        f"{option('delimiter')}."
+    )
+
+
+def _padded(row: Row, width: int) -> Row:
+    return [cell.strip() for cell in row[:width]] + [""] * (width - len(row))
+
+
+def _joined(upper: Row, lower: Row, upper_names: bool) -> Row | None:
+    """Names from both rows, if one row alone does not tell the columns apart and the two do.
+
+    A blank in the upper row may stand for the name before it, as it does where cells were merged.
+    """
+    names = upper if upper_names else lower
+    units = all(is_missing(cell) or is_unit(cell) for cell in lower)
+    repeats, top, joined = {name for name, n in Counter(names).items() if n > 1 and name}, "", []
+    for above, below, name in zip(upper, lower, names, strict=True):
+        top = above or top
+        if not name and below and not units:
+            repeats.add(top)
+    top = ""
+    for above, below, name in zip(upper, lower, names, strict=True):
+        top = above or top
+        both = name in repeats or (not name and below and not units)
+        joined.append(" ".join(dict.fromkeys(filter(None, (top, below)))) if both else name)
+    given = list(filter(None, joined))
+    return joined if joined != names and len(set(given)) == len(given) else None
+
+
+def _headless(rows: list[Row], at: int) -> Heading:
+    names = tidy([""] * min(median_high(map(len, rows[at:])), max(map(reach, rows[at:]))))
     note = f"no header, so the columns are named {names[0]} to {names[-1]} (else {option('header', True)})"
-    return Heading(names, at, [*[_skipped(at)] * bool(at), Headless(note)])
+    return Heading(names, at, [*[_skipped(at)] * bool(at), Headless(note)], [""] * len(names))
 
 
 def _skipped(count: int) -> str:
@@ -90,8 +130,8 @@ def _filled(row: Row) -> int:
 
 def _match(rows: list[Row], expect: Sequence[str]) -> int | None:
     """The row with the most expected names, if it has enough to rule out chance."""
-    wanted = set(map(fold, expect))
-    scores = [len(wanted.intersection(map(fold, row))) for row in rows[:DEPTH]]
+    wanted = set(map(name_key, expect))
+    scores = [len(wanted.intersection(map(name_key, row))) for row in rows[:DEPTH]]
     best = scores.index(max(scores))
     return best if 2 * scores[best] >= min(len(wanted), _filled(rows[best])) > 0 else None
 
@@ -169,8 +209,17 @@ def _names_with_numbers(rows: list[Row]) -> bool:
     if len(cells) > 2 and cells == [str(i) for i in range(len(cells))]:
         return True
     values = [number.point for cell in cells if (number := parse_number(cell))]
-    steps = {b - a for a, b in pairwise(values)}
-    return bool(_words_over_values(rows)) or (len(values) > 3 and steps == {1} and values[0] > 1000)
+    years = len(values) > 3 and {b - a for a, b in pairwise(values)} == {1} and values[0] > 1000
+    return (
+        bool(_words_over_values(rows)) or years or (_is_axis(rows[0]) and not any(map(_is_axis, rows[1:4])))
+    )
+
+
+def _is_axis(row: Row) -> bool:
+    """Whether the row has many numbers that rise or fall by about equal steps."""
+    values = [number.point for cell in row if (number := parse_number(cell))]
+    steps = [b - a for a, b in pairwise(values)]
+    return len(steps) > 6 and all(a and 0.8 < b / a < 1.25 for a, b in pairwise(steps))
 
 
 def _bracketed(row: Row) -> bool:
@@ -186,32 +235,56 @@ def _describes_columns(body: list[Row]) -> bool:
     if values := [cell.strip() for cell in body[0] if is_value(cell)]:
         # A quantity with no dimension has the unit 1.
         return set(values) == {"1"} and _words_over_values(body) >= max(2, len(values))
-    alone = len(body[0]) > 2 and sum(not is_missing(cell) for cell in body[0]) == 1
+    if not (words := [cell for cell in body[0] if not is_missing(cell)]):
+        return all(cell.strip() in ("", "-", "--", "–", "—") for cell in body[0])
+    alone = (len(body[0]) > 2 and len(words) == 1) or any(map(is_unit, words))
     return _words_over_values(body) >= (1 if alone or _bracketed(body[0]) else 2)
 
 
 # Rows of text, from a delimited file or a sheet, as a table.
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale|average|mean):?")
+# A footer has a row that is surely a summary, and may have others beside it.
+_TOTAL = re.compile(
+    r"(grand |overall )?(totals?|sum|summe|gesamt|totaal|totale|average|avg|mean|mittelwert|moyenne|median)"
+    r"( values?| \(.*\))?[:.]?"
+)
+_SUMMARY = re.compile(
+    rf"{_TOTAL.pattern}|(min|max)(imum)?[:.]?|"
+    r"(n|count|range|var(iance)?|r?sd|sem?|cv|st(an)?d(ard)?\.? ?(dev\w*)?|stdev)[:.]?"
+)
+_FOOTER = 10  # rows, at most
 
 
 def grid_source(
-    name: str, rows: Callable[[], Iterator[Row]], header: bool | None, expect: Sequence[str], notes: list[str]
+    name: str,
+    rows: Callable[[], Iterator[Row]],
+    header: bool | None,
+    expect: Sequence[str],
+    notes: list[str],
+    stated: Mapping[int, str] | None = None,
 ) -> OpenFile:
-    """Find the table in `rows`. Every row that is left out or mended is counted in `notes`."""
+    """Find the table in `rows`. Every row that is left out or mended is counted in `notes`.
+
+    Units may be `stated` for some columns, by their places.
+    """
     opening = list(islice((row for row in rows() if not _is_blank(row)), 200))
     if not opening:
         raise ValueError(f"{name} is empty. Export it again.")
-    names, start, heading_notes = find_heading(opening, header, expect)
+    names, start, heading_notes, units = find_heading(opening, header, expect)
     notes += heading_notes
     width = len(names)
+    units = [own or (stated or {}).get(j, "") for j, own in enumerate(units)]
+    metadata = ({UNIT: unit} if unit else None for unit in units)
+    schema = pa.schema(pa.field(n, pa.string(), metadata=m) for n, m in zip(names, metadata, strict=True))
+    # Rows that all have a cell more than the header may only end in a separator, unless that cell is used.
+    longer = start and len(opening[start - 1]) < median_high(map(len, opening[start - 1 :])) == width + 1
 
     def body() -> Iterator[Row]:
         counts: dict[str, list[int]] = {}
-        held, seen, blanks = None, 0, 0
+        held, seen, blanks = deque[Row](), 0, 0
         for number, row in enumerate(rows(), 1):
             if _is_blank(row):
-                blanks += held is not None
+                blanks += bool(held)
                 continue
             if (seen := seen + 1) <= start:
                 continue
@@ -219,25 +292,30 @@ def grid_source(
                 counts.setdefault("empty, skipped", [0, number - blanks])[0] += blanks
                 blanks = 0
             if len(row) != width:
+                if longer and len(row) == width + 1 and not _is_blank(row[width:]):
+                    raise _too_few_names(width)
                 row, fault = _fit(row, width)
                 if fault:
                     counts.setdefault(fault, [0, number])[0] += 1
-            if held is not None:
-                yield held
-            held = row
+            held.append(row)
+            if len(held) > _FOOTER:
+                yield held.popleft()
         remarks = [
             type(what)(f"{counted(n, 'row')} {what} (first: row {at})") for what, (n, at) in counts.items()
         ]
-        if held is not None and seen > start + 2 and _is_total(held, opening[start:][: seen - start - 1]):
-            remarks.append(Loss("skipped the last row, which holds totals"))
-        elif held is not None:
-            yield held
+        if footer := _footer(list(held), opening[start:], seen - start):
+            remarks.append(
+                Loss(f"skipped the last {counted(footer, 'row').removeprefix('1 ')}, of totals or means")
+            )
+        yield from islice(held, len(held) - footer)
         notes.extend(remark for remark in remarks if remark not in notes)
 
     def read(size: int) -> Iterator[pa.Table]:
         remaining = body()
         while chunk := list(islice(remaining, size)):
-            yield pa.table([pa.array(cells, pa.string()) for cells in zip(*chunk, strict=True)], names=names)
+            yield pa.table(
+                [pa.array(cells, pa.string()) for cells in zip(*chunk, strict=True)], schema=schema
+            )
 
     return OpenFile(names, notes, read)
 
@@ -259,10 +337,17 @@ def _fit(row: Row, width: int) -> tuple[Row, str]:
     return [RAGGED + cell for cell in cells], Loss("with too many cells, marked unreadable")
 
 
-def _is_total(row: Row, above: list[Row]) -> bool:
-    """Whether the row's only word is one like "Total", which its column does not otherwise hold."""
-    words = [(j, fold(cell)) for j, cell in enumerate(row) if not (is_missing(cell) or parse_number(cell))]
-    if len(words) != 1 or not _TOTAL.fullmatch(words[0][1]):
-        return False
-    j = words[0][0]
-    return not any(_TOTAL.fullmatch(fold(other[j])) for other in above if j < len(other))
+def _footer(last: list[Row], opening: list[Row], count: int) -> int:
+    """How many of the `last` rows have no word but the likes of "Total", which their column lacks above."""
+    labels: list[tuple[int, str]] = []
+    for row in reversed(last[max(0, len(last) + 2 - count) :]):
+        words = [(j, fold(c)) for j, c in enumerate(row) if not (is_missing(c) or parse_number(c))]
+        if len({word for _, word in words}) != 1 or not _SUMMARY.fullmatch(words[0][1]):
+            break
+        labels.append(words[0])
+    above = opening[: count - len(labels)]
+    held = {fold(row[j]) for j, _ in labels for row in above if j < len(row)}
+    labels = list(takewhile(lambda label: label[1] not in held, labels))
+    return len(labels) * (
+        any(_TOTAL.fullmatch(word) for _, word in labels) and not any(map(_TOTAL.fullmatch, held))
+    )

@@ -18,6 +18,7 @@ from demur.tables.columns.codes import check_codes
 from demur.tables.columns.column import KEY
 from demur.tables.columns.names import find_column
 from demur.tables.columns.roles import (
+    giveaway_pair,
     giveaways,
     order_column,
     read_keys,
@@ -254,6 +255,12 @@ def _doubts(sample: source.Sample, drawn: int) -> list[str]:
         for name in dict.fromkeys(
             name for target in y.reshape(len(y), -1).T for name in giveaways(schema, matrix, target)
         )
+    ]
+    pairs = () if doubts else (giveaway_pair(schema, matrix, target) for target in y.reshape(len(y), -1).T)
+    doubts += [
+        f"{first!r} and {second!r} together all but give the target away. If one was worked out from it, "
+        f"drop that one ({ignore})."
+        for first, second in filter(None, pairs)
     ]
     doubts += sample.doubts
     if len(y) < 0.9 * drawn:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from demur.tables.columns.cells import Table
+from demur.tables.columns.cells import Table, stated_unit
 from demur.tables.columns.names import find_column
+from demur.tables.columns.numbers import differ
 from demur.tables.columns.spelling import Speller, check_decimal
 
 
@@ -84,6 +85,13 @@ class OpenFile:
             raise ValueError(f"The files disagree on a column's type: {error}. Save them alike.") from error
 
 
+def check_units(first: pa.Schema, second: pa.Schema, name: str) -> None:
+    """Refuse to join tables whose columns, which are in one order, are stated to be in different units."""
+    for ours, theirs in zip(first, second, strict=True):
+        if differ(unit := stated_unit(ours), other := stated_unit(theirs)):
+            raise ValueError(f"{ours.name!r} is in {other} in {name}, and in {unit} before it. Convert it.")
+
+
 # One table followed by the rows of another.
 
 LATER = "\0later"  # a column that no table has, true for the rows of the second
@@ -95,9 +103,9 @@ def followed(first: OpenFile, second: OpenFile, name: str) -> OpenFile:
         matched = [find_column(second.names, column) for column in first.names]
     except ValueError as error:
         raise ValueError(f"{name} needs the same columns as the training file. {error}") from None
-    types = zip(
-        next(first.batches(1)).schema.types, next(second.batches(1)).select(matched).schema.types, strict=True
-    )
+    schemas = next(first.batches(1)).schema, next(second.batches(1)).select(matched).schema
+    check_units(*schemas, name)
+    types = zip(*(schema.types for schema in schemas), strict=True)
     unlike = [i for i, (ours, theirs) in enumerate(types) if ours != theirs]
 
     def read(size: int) -> Iterator[pa.Table]:

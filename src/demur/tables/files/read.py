@@ -16,14 +16,14 @@ import pyarrow.parquet as pq
 
 from demur._utils import DemurWarning
 from demur._utils.options import option
-from demur.tables.columns.cells import RAGGED, Cells, Table, label
-from demur.tables.columns.column import quote
+from demur.tables.columns.cells import RAGGED, Cells, Table
+from demur.tables.columns.column import kept_apart, level_key, quote
 from demur.tables.columns.dates import find_zone
 from demur.tables.columns.infer import are_separators, spell
-from demur.tables.columns.names import counted, fold, listing, tidy
+from demur.tables.columns.names import counted, listing, name_key, tidy
 from demur.tables.columns.scalars import DateColumn
 from demur.tables.columns.spelling import Speller
-from demur.tables.files.opened import Layout, Loss, OpenFile
+from demur.tables.files.opened import Layout, Loss, OpenFile, check_units
 from demur.tables.files.statistical import open_statistical, statistical_format
 from demur.tables.files.text import open_bytes, open_text
 from demur.tables.frames import solid
@@ -114,7 +114,10 @@ def _typed(cells: Cells, speller: Speller, doubts: list[str]) -> pa.Array:
     column = spell(cells, speller)
     if column is None or column.with_marks(cells).marks:
         texts, codes = cells.distinct
-        kept = [text.strip() if label(text) and not text.startswith(RAGGED) else None for text in texts]
+        apart = kept_apart(cells)
+        kept = [
+            text.strip() if level_key(text, apart) and not text.startswith(RAGGED) else None for text in texts
+        ]
         return pa.array(kept, pa.string()).take(codes)
     values = column.values(cells)
     if (strays := np.flatnonzero(np.isinf(values))).size:
@@ -181,7 +184,7 @@ def _open_parquet(path: Path, name: str) -> OpenFile:
     def read(size: int) -> Iterator[pa.Table]:
         with open_bytes(path, name), pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             for batch in file.iter_batches(size):
-                yield solid(pa.table([batch.column(i) for i in kept], names=names))
+                yield solid(pa.table(batch.select(kept).rename_columns(names)).replace_schema_metadata())
 
     return OpenFile(names, ["Parquet"], read)
 
@@ -219,8 +222,10 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
         }
         file_names = [*part.names, *keys]
         names = names or file_names
-        spelled = {fold(column): column for column in file_names}
-        order = [column if column in file_names else spelled.get(fold(column), column) for column in names]
+        spelled = {name_key(column): column for column in file_names}
+        order = [
+            column if column in file_names else spelled.get(name_key(column), column) for column in names
+        ]
         if odd := sorted(set(order) ^ set(file_names)):
             raise ValueError(
                 f"{file} and {files[0]} in {folder} differ in {listing(odd)}. Move one of them out."
@@ -231,11 +236,16 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
         notes.append(Loss(f"skipped the files that are not CSV or Parquet: {listing(others, 4)}"))
 
     def read(size: int) -> Iterator[pa.Table]:
+        schemas = list[pa.Schema]()
         for file, part, keys, order in parts:
             for batch in part.read(size):
                 for key, value in keys.items():
                     batch = batch.append_column(key, pa.repeat(value, len(batch)))
-                yield batch.select(order).rename_columns(names)
+                batch = batch.select(order).rename_columns(names)
+                schemas += [batch.schema] * all(not batch.schema.equals(s, True) for s in schemas)
+                for schema in schemas[:-1]:
+                    check_units(schema, batch.schema, str(folder / file))
+                yield batch
             notes.extend(
                 [type(n)(f"{file}: {n}") for n in part.notes if {n, f"{file}: {n}"}.isdisjoint(notes)]
             )

@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from demur._utils import extras
+from demur._utils.options import option
 from demur.tables.columns.cells import as_text
-from demur.tables.columns.names import counted, fold, listing, one_spelling, tidy
+from demur.tables.columns.names import counted, listing, name_key, one_spelling, tidy
 from demur.tables.files.opened import Loss, OpenFile
 
 # Records whose cells have names, as in JSON Lines and SD files, as a table of text and fractions.
@@ -84,9 +85,9 @@ def _spellings(
     for shape, count in shapes.items():
         for name in shape:
             counts[usual[name]] += count
-    expected, least = set(map(fold, expect)), _RARE * shapes.total()
+    expected, least = set(map(name_key, expect)), _RARE * shapes.total()
     rare = [
-        name for name, n in counts.most_common()[_MOST_NAMES:] if n < least and fold(name) not in expected
+        name for name, n in counts.most_common()[_MOST_NAMES:] if n < least and name_key(name) not in expected
     ]
     if rare:
         notes.append(
@@ -183,7 +184,7 @@ def _at_once(lines: list[str]) -> Chunk:
         for record in map(json.loads, filled[:_SHOWING]):
             for name, cell in dict.items(record):
                 kinds[name] = kinds.get(name, float) if cell is None else type(cell)
-        if len(set(map(fold, kinds))) == len(kinds) <= _WIDEST:
+        if len(set(map(name_key, kinds))) == len(kinds) <= _WIDEST:
             schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
             options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
             table = pyarrow.json.read_json(io.BytesIO("".join(filled).encode()), parse_options=options)
@@ -212,6 +213,10 @@ def _on_line(line: str, number: int, name: str, torn: set[int]) -> Iterator[Reco
             torn.add(number)
             yield from after
             return
+        if re.search("[\udc80-\udcff]", rest[:end]):
+            raise ValueError(
+                f"Line {number} of {name} is not UTF-8. Name its encoding with {option('encoding')}."
+            )
         yield record
         rest = rest[end:].lstrip()
 
@@ -241,6 +246,7 @@ def _faulty(number: int, name: str) -> ValueError:
 
 _COUNTS = re.compile(r"[ \d]{6,}(?:V[23]000)?\s*")
 _ATOM = re.compile(r"(?: *-?\d+\.\d{4}){3} [A-Z*]")
+_STATED = "__smiles_property__"  # a name that makes no feature
 _NO_STRUCTURE = "(faulty structure)"
 
 
@@ -288,9 +294,11 @@ def _record(chem: Any, block: str) -> Record:
     molecule = chem.MolFromMolBlock(structure + end)
     smiles = _NO_STRUCTURE if molecule is None else chem.MolToSmiles(molecule)
     built_in = {"smiles": smiles, "title": structure.partition("\n")[0].strip()}
-    # A property with one of these names stands in for ours.
-    for name in properties:
-        if fold(name) in built_in:
-            ours = built_in.pop(fold(name))
+    for name in list(properties):
+        if name_key(name) == "title":
+            ours = built_in.pop("title", "")
             properties[name] = properties[name] or ours
+        elif name_key(name) == "smiles":  # it stands in only where nothing is drawn
+            properties[_STATED] = properties.pop(name)
+            built_in["smiles"] = smiles or properties[_STATED]
     return {name: value for name, value in built_in.items() if value or name == "smiles"} | properties

@@ -7,7 +7,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -15,7 +15,7 @@ from itertools import filterfalse, islice, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
-import charset_normalizer
+import chardet
 import numpy as np
 import pyarrow as pa
 
@@ -36,7 +36,9 @@ _CELL = re.compile(rf"\s*((?:\d+\s+)?(?:{_QUOTED})|[^,]*?)\s*(?:,|$)")
 _UNCOMMENTED = re.compile(rf"(?:{_QUOTED}|[^\s]|\s(?!%))*")
 _WEIGHT = re.compile(r",\s*\{[\d.eE+-]+\}$")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
-_DATE_PARTS = {"yyyy": "%Y", "MM": "%m", "dd": "%d", "HH": "%H", "mm": "%M", "ss": "%S"}
+# Java's letters for the parts of a date, as `strptime` has them. A longer run of one may mean a name.
+_DATE_PARTS = dict(zip("yMdDHhmsSaEZXz", "YmdjHIMSfpazzZ", strict=True))
+_DATE_RUNS = {"yy": "y", "MMM": "b", "MMMM": "B", "EEEE": "A"}
 
 
 def is_arff(lines: Iterator[str]) -> bool:
@@ -69,19 +71,20 @@ class _Attribute:
         """What a sparse row means by leaving it out."""
         return "0" if self.numeric else repr(self.levels[0]) if self.levels else "?"
 
-    def value(self, cell: str) -> str | float | None:
+    def value(self, cell: str) -> object:
         if cell in ("?", ""):
             return None
         if self.numeric:
             return float(_unquoted(cell))
+        if self.form:
+            return datetime.strptime(_unquoted(cell), self.form)
         if (text := _unquoted(cell)) not in self.levels and self.levels:
             raise ValueError(f"{text!r} is not a level of {self.name!r}")
         return text
 
     def column(self, cells: tuple[Any, ...]) -> pa.Array:
         if self.form:
-            with suppress(ValueError):  # as text, the cells that do not fit are reported like any others
-                return pa.array([c and datetime.strptime(c, self.form) for c in cells], pa.timestamp("s"))
+            return pa.array(cells, pa.timestamp("ms", "UTC" if "%z" in self.form else None))
         array = pa.array(cells, pa.float64() if self.numeric else pa.string())
         return array.dictionary_encode() if self.levels else array
 
@@ -116,7 +119,7 @@ def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[str]) -
     return OpenFile(names, ["ARFF", *notes], read)
 
 
-def _row(attributes: list[_Attribute], line: str) -> list[str | float | None]:
+def _row(attributes: list[_Attribute], line: str) -> list[object]:
     if " %" in line and (match := _UNCOMMENTED.match(line)):
         line = match[0].strip()
     line = _WEIGHT.sub("", line) if line.endswith("}") else line
@@ -145,17 +148,23 @@ def _unquoted(cell: str) -> str:
 
 
 def _date_form(kind: str) -> str | None:
-    """A declared date's Java pattern as `strptime` takes it, if it has only the usual letters."""
-    if not (match := re.fullmatch(r"(?i)date\s+([\"']?)(.+)\1", kind)):
-        return None
-    form = re.sub("|".join(_DATE_PARTS), lambda part: _DATE_PARTS[part[0]], match[2])
-    return None if re.search(r"(?<!%)[A-SU-Za-z]", form) else form.replace("'", "")
+    """A declared date's Java pattern, as `strptime` takes it."""
+
+    def part(found: re.Match[str]) -> str:
+        if not found[2]:
+            return found[1]
+        if found[2] not in _DATE_PARTS:
+            raise ValueError(f"the letter {found[2]} in a date's format cannot be read")
+        return "%" + _DATE_RUNS.get(found[0], _DATE_PARTS[found[2]])
+
+    match = re.fullmatch(r"(?i)date\s+(.+)", kind)
+    return re.sub(r"'([^']*)'|([A-Za-z])\2*", part, _unquoted(match[1].strip())) if match else None
 
 
 # Text files, plain or gzipped: delimited, ARFF, JSON Lines, SD and LIBSVM.
 
 _LIBSVM = re.compile(r"[-+.\deE]+(?:[ \t]+(?:qid|\d+):[-+.\deE]+)*\s*(?:#.*)?")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _SAMPLE = 1 << 22
 _DENSE_FEATURES, _MAX_FEATURES = 500, 20_000  # the most that get a column each: to fit to, and in a table
 
@@ -163,20 +172,23 @@ _DENSE_FEATURES, _MAX_FEATURES = 500, 20_000  # the most that get a column each:
 def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> OpenFile:
     encoding = layout.encoding or _encoding(path, name)
     lines = partial(_lines, path, name, encoding)
-    opening = list(islice((line for line in lines() if line.strip()), 200))
+    opening = list(islice(filter(str.strip, lines("replace")), 200))
     if opening and "\0" in opening[0]:
         raise _not_text(name, encoding)
     otherwise = "" if layout.encoding else f" (else {option('encoding')})"
-    notes = [] if encoding == "utf_8" else [f"encoding {encoding}{otherwise}"]
+    notes = [] if encoding == "utf-8" else [f"encoding {encoding}{otherwise}"]
     if opening and not layout.delimiter:
-        if is_sdf(lines()):
+        if is_sdf(lines("replace")):
             return open_sdf(lines, expect, notes)
-        if is_arff(lines()):
+        if is_arff(lines("replace")):
             return open_arff(name, lines, notes)
         if re.match(r"\s*\[\s*(\{|$)", opening[0]):
             raise ValueError(f"{name} is a JSON array. Save it as JSON Lines, one object a line, or as CSV.")
         if re.match(r'\s*\{\s*(["{]|$)', next(filterfalse(is_remark, opening), "")):
-            return open_json_lines(name, lines, expect, notes)
+            # JSON is UTF-8, and a crash may tear a line inside a letter.
+            json_encoding = layout.encoding or encoding.replace("cp1252", "utf-8")
+            lines = partial(_lines, path, name, json_encoding, "surrogateescape")
+            return open_json_lines(name, lines, expect, notes * (json_encoding == encoding))
         data = [line.strip() for line in opening if not line.startswith("#")]
         if any(":" in line for line in data) and all(map(_LIBSVM.fullmatch, data)):
             return _libsvm(lines(), name, expect)
@@ -202,24 +214,15 @@ def open_bytes(path: Path, name: str) -> Iterator[Any]:
 
 def _encoding(path: Path, name: str) -> str:
     with open_bytes(path, name) as file:
-        sample = file.read(_SAMPLE)
-    if len(sample) == _SAMPLE:
-        # The sample must end on a whole character: after a line end, at an even length for UTF-16.
-        end = sample.rfind(b"\n") + 1 or _SAMPLE
-        sample = sample[: end - end % 2]
-    # All of the sample must decode, but only one character is judged as prose, which a table is not.
-    # Judging more takes "£5" in UTF-8 for Windows-1252.
-    guess = charset_normalizer.from_bytes(
-        sample, steps=1, chunk_size=1, threshold=10.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if guess is None:
-        raise _not_text(name, "UTF-8 or Windows-1252")
-    return guess.encoding
+        found = chardet.detect(file.read(_SAMPLE), max_bytes=_SAMPLE, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+    return codecs.lookup(found or "ascii").name.replace("ascii", "utf-8").removesuffix("-sig")
 
 
-def _lines(path: Path, name: str, encoding: str) -> Iterator[str]:
+def _lines(path: Path, name: str, encoding: str, errors: str = "strict") -> Iterator[str]:
     try:
-        with open_bytes(path, name) as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
+        with open_bytes(path, name) as raw, io.TextIOWrapper(raw, encoding, errors, newline="") as file:
             yield file.readline().removeprefix("\ufeff")
             yield from file
     except UnicodeError as error:
