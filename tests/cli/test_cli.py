@@ -73,7 +73,9 @@ def test_rows_that_cannot_be_read_are_declined_in_place():
 def test_a_file_with_no_rows_or_no_header():
     assert run("predict model.demur -", stdin="size,town,day\n").stdout.startswith("size,town,day,prediction")
     sales(300, 1).drop(columns="price").to_csv("bare.csv", index=False, header=False)
-    bare, named = (rows_of(run(f"predict model.demur {name}.csv").stdout) for name in ("bare", "new"))
+    bare, named = (
+        rows_of(run(f"predict model.demur {n}").stdout) for n in ("bare.csv --no-header", "new.csv")
+    )
     assert [row["prediction"] for row in bare] == [row["prediction"] for row in named]
 
 

@@ -38,7 +38,7 @@ def test_the_status_follows_the_labels_and_agrees_with_evaluate(models, new):
     assert (found["answers"], found["answers"] - found["misses"]) == (judged["answered"], judged["within"])
     new.assign(price=new["price"] * 2).to_csv("truth.csv", index=False)
     assert summary(f"label {own} truth.csv --key ref")["corrected"] == 400
-    assert "demur calibrate" in run(f"status {own}", 3).stdout
+    assert "demur refit" in run(f"status {own}", 3).stdout
     again = run(f"predict {own} new.csv")
     assert {row["reason"].partition(":")[0] for row in rows_of(again.stdout)} == {"paused"}
     assert summary(f"predict {own} new.csv --no-pause")["answered"] == found["answers"]

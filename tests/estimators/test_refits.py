@@ -19,6 +19,7 @@ COLUMNS = {
     "text": lambda rng, n: [" ".join(f"word{i}" for i in rng.integers(50, size=6)) for _ in range(n)],
     "date": lambda rng, n: np.datetime64("2024-01-01") + rng.integers(400, size=n),
     "molecule": lambda rng, n: ["C" * i + "c1ccccc1" + "N" * j for i, j in rng.integers(1, 5, (n, 2))],
+    "formula": lambda rng, n: [f"Fe{i}Ni{j}O4" for i, j in rng.integers(1, 12, (n, 2))],
     "vector": lambda rng, n: list(rng.normal(size=(n, 4))),
     "entity": lambda rng, n: [f"P{i}" for i in np.arange(n) % 40],
 }

@@ -147,7 +147,7 @@ def test_verdicts_are_set_against_the_truth(checker):
         (lambda X, y: y + 6 * (X["line"] == "B"), "category", "'line' is B", "--each line"),
         (lambda X, y: y + 6 * (X["load"] > 7), "range", "'load' is above", "fit"),
         (lambda X, y: y + 6 * (X.index >= 630), "time", "from row 631 on", "--adaptive"),
-        (lambda X, y: y + np.random.default_rng(0).normal(0, 2, 900), "noise", "throughout", "calibrate"),
+        (lambda X, y: y + np.random.default_rng(0).normal(0, 2, 900), "noise", "throughout", "refit"),
     ],
 )
 def test_the_likeliest_cause_is_found_and_its_command_runs(model, folder, change, kind, words, flags):

@@ -98,7 +98,7 @@ class SignRequest:
 
 class SignChecker(Certified):
     calibration, copies, gate, exempt, random_state = "auto", None, 1.0, None, 0
-    target_range, target_scale, monotone = None, "linear", None
+    target_range, target_scale, monotone, spectrum = None, "linear", None, "auto"
 
     def __init__(self, estimator=None, each=None):
         self.estimator, self.each = estimator, each

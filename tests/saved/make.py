@@ -114,6 +114,10 @@ def shaped():
         )
         return model.fit(pa.table({"smiles": smiles}), y, order=False), {"smiles": [*smiles[::3], "CCCO"]}
 
+    def formulas():
+        cells = {"alloy": [f"Fe{i % 9 + 1}Ni{i % 7 + 1}" for i in range(140)], "a": X[:, 0].tolist()}
+        return linear().fit(pa.table(cells), y), {"alloy": ["Fe2Ni3", "FeCu"], "a": [0.0, 0.1]}
+
     def spectra():
         rng, axis = np.random.default_rng(0), np.linspace(0, 3, 18)
         X = rng.random((56, 3)) @ np.sin(np.outer([1, 2, 3], axis)) + rng.normal(0, 0.01, (56, 18))
@@ -148,6 +152,7 @@ def shaped():
         "words-and-vectors": words_and_vectors,
         "sparse-rows": lambda: (linear().fit(sparse.csr_array(X), y), asked.tolist()),
         "molecules": molecules,
+        "formulas": formulas,
         "few-centres": few_centres,
         "local-scatter": partial(few_centres, demur.SelectiveRegressor),
         "unreached": lambda: (linear().fit(*rows(400, 8), like=rows(900, 9)[0] * [1.2, 1]), asked.tolist()),

@@ -92,7 +92,7 @@ def test_standard_input_can_be_read_twice(monkeypatch):
 
 def test_headers(save):
     assert open_table(save("1,?,a\n2,5,b\n")).names == ["column1", "column2", "column3"]
-    assert open_table(save("1,2\n"), expect=["a", "b"]).whole().to_pydict() == {"a": ["1"], "b": ["2"]}
+    assert open_table(save("1,2\n"), expect=["a", "b"]).names == ["column1", "column2"]
     assert open_table(save("400,402,fat\n1,2,3\n")).names == ["400", "402", "fat"]
     assert open_table(save("5,7\n1,2\n"), Layout(header=True)).names == ["5", "7"]
     assert open_table(save(",a,a\n0,1,2\n")).names == ["column1", "a", "a_2"]

@@ -209,8 +209,8 @@ class Distributions(dict[Name, Distribution]):
 def rounded_outwards(low: Foreign, high: Foreign) -> tuple[Foreign, Foreign]:
     """The ends of all that rounds to a whole number from `low` to `high`. Either may be None."""
     return (
-        None if low is None else -np.floor(1e-9 - low) - 0.5,
-        None if high is None else np.floor(high + 1e-9) + 0.5,
+        None if low is None else -np.floor(1e-10 - low) - 0.5,
+        None if high is None else np.floor(high + 1e-10) + 0.5,
     )
 
 

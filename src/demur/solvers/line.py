@@ -45,7 +45,7 @@ def _whole_groups(groups: Array, rows: int, seed: int) -> Array:
 
 def _fit_line(rows: Rows, groups: Array, spectra: tuple[Array, ...], seed: int) -> tuple[Line, Array]:
     X, width = with_variates(rows.X, spectra), rows.X.shape[1]
-    center = np.average(X, axis=0, weights=rows.w)
+    center = np.where(np.ptp(X, axis=0) > 0, np.average(X, axis=0, weights=rows.w), X[0])
     rows, plain = Rows(X - center, rows.y, rows.w), np.setdiff1d(np.arange(width), np.r_[(-1, *spectra)])
     views = View.all(min(map(len, spectra))) if spectra else [View()]
 
@@ -116,7 +116,8 @@ class _Design:
                 variance if view.scaled or j == len(spectra) else np.full_like(variance, variance.mean())
             )
             blocks[j] = block @ sparse.diags_array(
-                1 / np.sqrt(np.where(variance > 1e-200, variance, np.inf) * len(variance))
+                1
+                / np.sqrt(np.where(variance > 1e-200, variance, np.inf) * max(np.count_nonzero(variance), 1))
             )
         bands.append(np.full(len(plain), len(spectra) * _BANDS))
         return cls(sparse.hstack(blocks, format="csr"), group_codes(np.concatenate(bands)), len(plain))

@@ -166,7 +166,7 @@ def latest_day(short: Array, whole: Array) -> float | None:
     short = np.unique(short)
     cuts = [cut for cut in short[np.diff(short, prepend=-np.inf) > 3650] if cut > 0]
     spans = [np.ptp(np.r_[np.where(short >= cut, short - CENTURY, short), whole]) for cut in [np.inf, *cuts]]
-    if best := int(np.argmin(spans)):
+    if spans[best := int(np.argmin(spans))] < spans[0] - 1:
         earliest = min(cuts[best - 1] - CENTURY, whole.min(initial=np.inf))
         return float(min(earliest + (spans[best] + CENTURY) / 2, cuts[best - 1] - 1))
     return None

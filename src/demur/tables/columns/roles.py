@@ -169,7 +169,7 @@ def giveaway_pair(schema: Schema, matrix: Array, y: Array) -> list[str]:
             np.fill_diagonal(left, np.inf)
             spreads.append((left.min() / total if total else np.inf, divmod(int(left.argmin()), len(left))))
     share, pair = min(spreads)
-    return [schema.columns[numbers[i]].name for i in pair] if share < 0.001 else []
+    return [schema.columns[numbers[i]].name for i in sorted(pair)] if share < 0.001 else []
 
 
 def _standard(values: Array) -> Array:

@@ -35,7 +35,10 @@ _TIMES = {
         "1960-01-01",
         {"%-?t[cC]": "ms", "%-?t?d": "D", "%-?tw": "week", "%-?tm": "1M", "%-?tq": "3M", "%-?th": "6M"},
     ),
-    "SPSS": ("1582-10-14", {"[DM]?TIME": "duration", "[AEJS]?DATE|YMDHMS|(Q|MO|WK)YR": "s"}),
+    "SPSS": (
+        "1582-10-14",
+        {"[DM]?TIME": "duration", "DATETIME|YMDHMS": "s", "[AEJS]?DATE|(Q|MO|WK)YR": "86400s"},
+    ),
     "SAS": (
         "1960-01-01",
         {"DATETIME|DATEAMPM|DT(DATE|MONYY)|NLDATM|MDYAMPM|(E|B|IS)8601D[TZN]": "s", _SAS_DAYS: "D"}
@@ -124,8 +127,8 @@ def _times(values: Sequence[Any], package: str, declared: str) -> pa.Array | Non
     if step in ("duration", "s", "ms"):
         spans = np.round(counts * (1 if step == "ms" else 1000)).astype("m8[ms]")
         return pa.array(spans if step == "duration" else np.datetime64(first) + spans, mask=gaps)
-    whole = np.floor(counts).astype(np.int64)
-    if step == "D":
+    whole = np.floor(counts / (86400 if step == "86400s" else 1)).astype(np.int64)
+    if step in ("D", "86400s"):
         days = np.datetime64(first) + whole
     elif step == "week":  # Stata's years have 52 each
         days = (np.datetime64(first, "Y") + whole // 52).astype("M8[D]") + whole % 52 * 7

@@ -148,7 +148,8 @@ def unguarded(table: pa.Table) -> pa.Table:
 
     columns = [plain(column) if pa.types.is_string(column.type) else column for column in table.columns]
     names = plain(pa.array(table.column_names, pa.string())).to_pylist()
-    return pa.table(columns, names=names, metadata=table.schema.metadata)
+    fields = (field.with_name(name) for field, name in zip(table.schema, names, strict=True))
+    return pa.table(columns, pa.schema(fields, table.schema.metadata))
 
 
 def _delimited(file: IO[str], tables: Iterator[pa.Table], delimiter: str, decimal: str) -> None:
