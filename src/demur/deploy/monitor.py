@@ -131,7 +131,7 @@ class Monitor:
         self._catch_up()
 
     @property
-    def model(self) -> Promising[Foreign]:
+    def model(self) -> Foreign:
         return self._learner.model if self._learner else self._model
 
     @property

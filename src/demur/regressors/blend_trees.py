@@ -32,8 +32,12 @@ class Trees:
 
 
 def fit_trees(table: Rows, groups: Array, most_trees: int, rounds: int, seed: int) -> Trees:
+    whole = Grid.over(table.X, int(np.clip(2**14 // table.X.shape[1], 63, 1023)))
+    # A column that cannot be cut takes no place among those that a tree draws.
+    cuts = np.diff(whole.ends)
+    live = np.flatnonzero(cuts >= min(cuts.max(), 1)).astype(np.int32)
+    table, grid = replace(table, X=table.X[:, live]), Grid(whole.edges, whole.ends[np.r_[0, live + 1]])
     (n, width), large = table.X.shape, len(table) > 5000
-    grid = Grid.over(table.X, int(np.clip(2**14 // width, 63, 1023)))
     # Fewer trees cost less accuracy than shallower ones.
     trees, bag = min(most_trees, max(48, 140_000 // n)), 0.88 if large else 0.8
     leaf = int(np.ceil(2 * n * trees * bag / _NODES))
@@ -49,6 +53,7 @@ def fit_trees(table: Rows, groups: Array, most_trees: int, rounds: int, seed: in
         kept=_KEPT * affordable(width),
     )
     boosted, by_boosted = _boosted(table, groups, rounds, seed, grid)
+    forest, boosted = (replace(part, grid=whole, feature=live[part.feature]) for part in (forest, boosted))
     return Trees(forest, boosted, [by_forest, by_boosted], spread, spread * np.sqrt(bag / (1 - bag) / trees))
 
 
