@@ -107,6 +107,8 @@ def test_a_stated_unit_stays_with_the_model_and_the_store():
     labels = pd.DataFrame({"key": range(200), "y": y})
     assert "in N," in summary(f"label m.demur {with_units(labels, ',N', 'l.csv')} --store s.db", 1)["error"]
     assert summary(f"label m.demur {with_units(labels, ',kN', 'l.csv')} --store s.db")["repeated"] == 200
+    grouped = saved("Details,Values\n" + labels.to_csv(index=False))
+    assert summary(f"label m.demur {grouped} --store s.db")["repeated"] == 200
     with pytest.raises(ValueError, match="degF"):
         LabelledFile("a.csv", "y", train_only=with_units(X.assign(y=y), "degF,mm,kN", "more.csv"))
     Path("both").mkdir()
@@ -204,7 +206,7 @@ def test_a_transport_file_that_is_cut_or_holds_two_tables_is_refused():
     [
         ("Li Na K NA", "Na"),
         ("EU AS NA", "NA"),
-        ("red green NA Na", ""),
+        ("red green NA nan", ""),
         ("A B C NA", ""),
         ("+ -", "-"),
         ("Co CO Fe Ni", "CO Co"),

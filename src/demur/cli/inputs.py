@@ -213,7 +213,8 @@ def read_joined(
     """The decided rows of one file that have a true value in another."""
 
     def read(file: Path) -> tuple[pa.Table, list[str]]:
-        return as_spelled((source := open_table(file, layout)).whole(), layout), source.notes
+        expect = [key, *target_columns(model.state_.origin, targets)] if file == truth else None
+        return as_spelled((source := open_table(file, layout, expect=expect)).whole(), layout), source.notes
 
     (answers, notes), (labels, remarks) = threaded(read, [path, truth])
     tell_notes(terminal, path, notes)

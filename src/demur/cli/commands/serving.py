@@ -237,10 +237,11 @@ def label(
     """Give a store the true values of rows that were decided. Another value for a key is a correction."""
     from demur.cli import inputs, statuses
     from demur.cli.watching import Watching
-    from demur.evaluation.joining import true_values
+    from demur.evaluation.joining import target_columns, true_values
     from demur.tables.files.read import open_table
 
-    model, source = inputs.load_promising(saved), open_table(truth, layout)
+    model = inputs.load_promising(saved)
+    source = open_table(truth, layout, expect=[key, *target_columns(model.state_.origin, target)])
     frame = inputs.as_spelled(source.whole(), layout)
     inputs.tell_notes(terminal, truth, source.notes)
     keys, values = true_values(model.state_.origin, frame, key, target)

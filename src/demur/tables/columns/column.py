@@ -2,7 +2,6 @@
 
 import math
 import re
-import string
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -28,7 +27,6 @@ EDITION = 1
 GAP = -1.2345e30  # the `identity` of an empty cell among numbers
 TOO_MANY_CELLS = Reason("unreadable", "the row has more cells than the header has names")
 _WORD = re.compile(r"[^\W\d]{3}(?<!(?i:[cnos]{3}))|^\D*[^\W\d]{3}\D*$")  # but for the atoms of a ring
-_SHAPES = str.maketrans(string.ascii_letters, "a" * 26 + "A" * 26)
 # By the kind of novelty, the fault and the rows that have it.
 Novel = dict[str, tuple[Fault, Array]]
 
@@ -305,10 +303,10 @@ def kept_apart(cells: Cells) -> tuple[str, ...]:
     careless = len(spellings) > 1 and 2 * len(varied) > len(spellings)
     symbols = [text for alike in varied * (not careless) for text in alike if not _WORD.search(text)]
     others = [alike[0] for alike in spellings.values()]
-    for gap in gaps:
-        like = [text for text in others if text.translate(_SHAPES) == gap.translate(_SHAPES)]
-        short = 2 * sum(len(text) <= 2 for text in others) > len(others)
-        symbols += [gap] * bool((gap in ("Na", "NA") and short and like) or (gap == "-" and "+" in others))
+    # Sodium, a country's or a continent's code, and a sign.
+    codes_of_two = 2 * sum(len(text) == 2 and text.isupper() for text in others) >= max(len(others), 1)
+    meant = {"Na": bool(others), "NA": codes_of_two, "-": "+" in others}
+    symbols += filter(meant.get, gaps)
     return tuple(sorted(symbols))
 
 
