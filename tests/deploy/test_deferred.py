@@ -36,6 +36,7 @@ from demur.cli.app import app
 model, rows = demur.load("{name}.demur"), demur.read_table("new.csv")
 model.predict(rows), model.distribution(rows), model.explain(rows[:1]), str(model.promise_)
 app(["predict", "{name}.demur", "new.csv", "--store", "{name}.db", "-o", "out.csv"], standalone_mode=False)
+app(["show", "{name}.demur"], standalone_mode=False)
 print(json.dumps(["sklearn" in sys.modules, model.decide(rows).to_records()]))
 """
     imported, records = json.loads(printed(folder, code)[-1])

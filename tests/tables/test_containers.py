@@ -211,7 +211,7 @@ def test_a_named_series_names_the_target_for_the_command_line(model, tmp_path, m
 def test_threads_follow_the_environment_where_blas_cannot_be_asked(monkeypatch):
     unknown = resources.ThreadpoolController().select(user_api="none")
     monkeypatch.setattr(resources, "_blas", lambda: unknown)
-    monkeypatch.setattr(resources, "cpu_count", lambda: 8)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", "4,2")
     assert resources.cores() == 4
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", "3")

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
-from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -36,6 +35,8 @@ def _blas() -> ThreadpoolController:
 
 def _threads_asked() -> int:
     """For a BLAS that threadpoolctl cannot ask, such as Apple's Accelerate."""
+    from joblib import cpu_count
+
     asked = (
         os.environ.get(name, "").partition(",")[0] for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
     )

@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,8 @@ from demur.cli.inputs import (
     LabelledRows,
 )
 from demur.deploy.modelfile.archive import UntrustedError
-from demur.estimators.certified import Certified
-from demur.estimators.fitted import TargetState
+from demur.estimators.fitted import TargetState, offers_of
 from demur.estimators.learners.logs import LogPredictor
-from demur.estimators.selective import offers_of
 from demur.estimators.state import (
     Promising,
     answers_nothing,
@@ -26,10 +24,13 @@ from demur.estimators.state import (
     target_of,
     terms,
 )
-from demur.evaluation.findings import describe, retarget_command
+from demur.evaluation.description import describe, retarget_command
 from demur.promises.policy import UncertifiedWarning
 from demur.promises.promise import Promise, percent
 from demur.promises.segments import PerSegment
+
+if TYPE_CHECKING:
+    from demur.estimators.certified import Certified
 
 _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 
@@ -37,7 +38,7 @@ _OFFERS_SHOWN, _SEGMENTS_SHOWN = 7, 30
 def announce(terminal: Terminal, model: Promising[Any], path: Path) -> Summary:
     """Print the promise and the others on offer, and return all that is known of the model."""
     summary = contents(model) | {"promise": terms(model.promise_)}
-    if isinstance(model, demur.AdaptiveRegressor):
+    if model.state_.learned is not None and isinstance(model, demur.AdaptiveRegressor):
         terminal.say(f"\n{model.promise_}", "bold")
         terminal.say(str(model.ledger_))
         for label, ledger in model.ledgers_.items():
@@ -128,7 +129,7 @@ def leave_promise_to_announce() -> None:
 
 
 def recalibrate(
-    terminal: Terminal, model: Certified, rows: LabelledRows, pool: pa.Table | None, denied: dict[str, bool]
+    terminal: Terminal, model: "Certified", rows: LabelledRows, pool: pa.Table | None, denied: dict[str, bool]
 ) -> None:
     leave_promise_to_announce()
     with terminal.working(f"Calibrating on {count(len(rows.y))}"):

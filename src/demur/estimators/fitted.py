@@ -15,8 +15,11 @@ from demur.estimators.decisions import Decisions, join
 from demur.estimators.model import Model
 from demur.estimators.state import Assessed, Promising, State, decide
 from demur.promises.assessment import Assessment
+from demur.promises.binomial import LeastCost
 from demur.promises.evidence import Evidence
-from demur.promises.policy import Aim, Certifier, Policy
+from demur.promises.limit import PassOrFail
+from demur.promises.policy import Adjustable, Aim, Certifier, Policy
+from demur.promises.promise import Promise
 from demur.tables.batch import Batch
 from demur.tables.columns.cells import Table
 from demur.tables.columns.targets import Name
@@ -168,3 +171,10 @@ def model_id(state: State) -> str:
         digest.update(np.ascontiguousarray(array, "<f8").data)
     # The letter keeps a spreadsheet from reading it as a number.
     return f"m{digest.hexdigest()[:19]}"
+
+
+def offers_of(head: TargetState) -> list[Promise]:
+    if isinstance(head.asked, LeastCost | PassOrFail) or not isinstance(head.certifier, Adjustable):
+        return []
+    offers = head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)
+    return [replace(offer.promise, confidence=head.first.promise.confidence) for offer in offers]

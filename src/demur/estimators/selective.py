@@ -11,14 +11,13 @@ from demur.estimators import flow
 from demur.estimators.arguments import ByTarget, Columns, TargetRange, per_target
 from demur.estimators.certified import Certified
 from demur.estimators.declining import require_fitted
-from demur.estimators.fitted import TargetState
+from demur.estimators.fitted import offers_of
 from demur.estimators.fitting import naming
 from demur.estimators.scores.scorer import RANKINGS, Ranking
 from demur.estimators.state import by_target
 from demur.estimators.training import Plan
 from demur.promises.binomial import Binomial, LeastCost
 from demur.promises.clustered import PerNovelty
-from demur.promises.limit import PassOrFail
 from demur.promises.policy import Adjustable, Aim, Certifier, restated
 from demur.promises.promise import Promise
 from demur.promises.segments import PerSegment
@@ -240,13 +239,6 @@ class SelectiveRegressor(Certified):
         ):
             raise ValueError("rank_by='bound' needs one of demur's regressors. Use rank_by='learned'.")
         return Ranking(self.rank_by, bool(self.relative))
-
-
-def offers_of(head: TargetState) -> list[Promise]:
-    if isinstance(head.asked, LeastCost | PassOrFail) or not isinstance(head.certifier, Adjustable):
-        return []
-    offers = head.certifier.offers(head.evidence, head.first, head.policy.promise.reliability)
-    return [replace(offer.promise, confidence=head.first.promise.confidence) for offer in offers]
 
 
 def _threshold(policy: Any) -> Any:

@@ -22,7 +22,8 @@ from demur.estimators.adaptive.stream import AdaptiveState
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.fitted import FixedState
 from demur.estimators.state import Promising, State, decide, labelled_for
-from demur.evaluation.findings import describe, results
+from demur.evaluation.description import describe
+from demur.evaluation.findings import results
 from demur.evaluation.listing import RowNames
 from demur.evaluation.outcome import Grouping, Labelled, Outcome, check_groups, falling_short, outcomes_of
 from demur.evaluation.verdict import Cause, cautions_of, diagnose, judge, pauses_in, stop_cautions

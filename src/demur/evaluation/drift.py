@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
-from demur._utils import Foreign
+from demur._utils import Array, Foreign
 from demur.estimators.decisions import Decisions
 from demur.estimators.fitted import FixedState
 from demur.estimators.model import Model
@@ -115,10 +114,17 @@ def moved_columns(model: Model, X: Foreign) -> list[Moved]:
         distances = [0.0]
         if len(features) and not column.is_clock:
             old = examples.codes[:, features].astype(float)
-            distances += scipy.stats.ks_2samp(codes[:, features], old, method="asymp").statistic.tolist()
+            distances += map(_distance, codes[:, features].T, old.T)
         if isinstance(column, CategoryColumn) and column.learned:
             cells = schema.optional_cells(batch.table, index)
             distances.append(0.0 if cells is None else column.gathering(cells))
         if max(distances) > least:
             shifted.append(Moved(column.name, max(distances)))
     return sorted(shifted, key=lambda moved: -moved.distance)
+
+
+def _distance(new: Array, old: Array) -> float:
+    """Kolmogorov and Smirnov's. Importing SciPy's would take a third of the time of `demur status`."""
+    both = np.r_[new, old]
+    first, second = (np.searchsorted(np.sort(some), both, "right") / len(some) for some in (new, old))
+    return float(np.abs(first - second).max())

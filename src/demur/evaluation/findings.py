@@ -2,18 +2,15 @@
 
 import math
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from demur._utils import Array, Foreign
-from demur.estimators.fitted import TargetState
+from demur.estimators.fitted import TargetState, offers_of
 from demur.estimators.learners.learner import Predictor
 from demur.estimators.learners.logs import FittedInLogs
-from demur.estimators.learners.monotone import MonotoneTrees
-from demur.estimators.selective import offers_of
 from demur.evaluation.bias import (
     Bias,
     Chances,
@@ -25,11 +22,11 @@ from demur.evaluation.bias import (
     ratio_study,
 )
 from demur.evaluation.curve import RiskCoverage, risk_coverage
+from demur.evaluation.description import regressor_name, retarget_command
 from demur.evaluation.listing import RowNames, listed, misses, oddest, verdict_table
 from demur.evaluation.outcome import Outcome, ranked
 from demur.evaluation.verdict import Cause, cautions_of, diagnose, judge, shows_drift
 from demur.promises.checks import Check, drift_sentence
-from demur.promises.promise import Promise
 from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Tolerance
 from demur.promises.verdict import Verdict
@@ -194,41 +191,6 @@ class Subject:
         return drift_sentence(outcome.promise, overall.answered, overall.rows) if shows_drift(outcome) else ""
 
 
-def describe(model: Foreign) -> str:
-    """The model in one line."""
-    inner = getattr(model, "estimator_", None)
-    inner = next(iter(inner.values())) if isinstance(inner, dict) else inner
-    return type(model).__name__ + ("" if inner is None else f" around {_regressor_name(inner)}")
-
-
-def views_of(model: Foreign) -> list[str]:
-    """The pretreatments of spectra that a model uses, with the target's name if it has several."""
-    inner = getattr(model, "estimator_", model)
-    each = {f"{name}: ": one for name, one in inner.items()} if isinstance(inner, dict) else {"": inner}
-    return [name + view for name, one in each.items() for view in getattr(one, "views_", ())]
-
-
-def _regressor_name(estimator: Foreign) -> str:
-    if isinstance(estimator, FittedInLogs):
-        return f"{_regressor_name(estimator.regressor_)}, in logs"
-    return "monotone boosted trees" if isinstance(estimator, MonotoneTrees) else type(estimator).__name__
-
-
-def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
-    output = "new.demur" if os.path.basename(path) != "new.demur" else "newer.demur"
-    return shlex.join(
-        [
-            "demur",
-            "retarget",
-            os.fspath(path),
-            "--coverage",
-            f"{math.floor(1e4 * offer.coverage + 1e-6) / 1e4:g}",
-            "-o",
-            output,
-        ]
-    )
-
-
 def results(
     target: str, outcome: Outcome, judgement: Verdict, names: RowNames, warnings: Sequence[str]
 ) -> Results:
@@ -314,7 +276,7 @@ def findings(
         leverage_limit=limit,
         columns=[(column.name, column.kind, column.note) for column in head.model.schema.columns],
         notes=[*(f"Training file: {note}" for note in origin.notes), *notes],
-        model=f"{subject.kind} around {_regressor_name(estimator)}"
+        model=f"{subject.kind} around {regressor_name(estimator)}"
         + (f", fitted to {origin.rows:,} rows" if origin.rows else ""),
     )
 

@@ -112,10 +112,6 @@ class BlendedRegressor(Blend, Regressor):
     def basis(self) -> Basis | None:
         return self._kernel_part.basis
 
-    @property
-    def views_(self) -> tuple[str, ...]:
-        return self._line.views if self._line else ()
-
     def told(self, spectra: tuple[Array, ...]) -> None:
         # What "auto" is to find in the next fit, from a caller that knows the columns.
         self._told = spectra

@@ -132,6 +132,10 @@ class Blend:
         return self._blend(self._each(X)[0])
 
     @property
+    def views_(self) -> tuple[str, ...]:
+        return self._line.views if self._line else ()
+
+    @property
     def _first(self) -> Expansion:
         """The first kernel as it predicts."""
         kernel = self._kernel_part

@@ -255,7 +255,7 @@ def show(terminal: Terminal, saved: ModelFile) -> Summary:
     from demur.cli import inputs, promises
     from demur.estimators.declining import Declining
     from demur.estimators.state import Promising, origin_of
-    from demur.evaluation.findings import describe, views_of
+    from demur.evaluation.description import describe, views_of
     from demur.tables.columns.names import listing
 
     model = demur.load(path := saved.path, trust=saved.trust)
