@@ -197,6 +197,14 @@ class ArrowTexts(Cells):
         return list(self._texts.to_numpy(zero_copy_only=False))
 
     @cached_property
+    def joined(self) -> str:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        whole = pa.LargeListArray.from_arrays([0, len(self)], self._texts)
+        return str(pc.binary_join(whole, pa.scalar("|", self._texts.type))[0].as_py())
+
+    @cached_property
     def distinct(self) -> tuple[list[str], Array]:
         coded = self._texts.dictionary_encode()
         return coded.dictionary.to_pylist(), np.array(coded.indices, np.intp)

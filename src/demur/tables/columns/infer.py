@@ -274,6 +274,8 @@ def spell(cells: Cells, speller: Speller, kind: str | None = None) -> ScalarColu
         return DateColumn(cells.name, zoned=cells.zoned, edition=EDITION)
     if kind != "date" and (cells.dated or cells.codes is not None or speller.is_plain(cells)):
         return NumberColumn(cells.name)
+    if kind != "date" and cells.plain is not None and not re.search(r"\.|(?<![^|])0\d", cells.joined):
+        return speller.number(cells.name, {}, {})  # whole numbers, of which none is padded
     counts = present(cells)
     if kind != "date":
         parse = partial(parse_number, known_unit=_attached_unit(counts))

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from demur.tables.columns.numbers import Number, is_currency, parse_number
 from demur.tables.columns.scalars import DateColumn, NumberColumn
 
 T = TypeVar("T")
+_SURELY_DECIMAL = re.compile(r"\.(?:(?!\d{3}(?:\||$))|(?<!\d\.)|(?<=\D0\.)|(?<=\d{4}\.))")
 
 
 def present(cells: Cells) -> dict[str, int]:
@@ -46,6 +48,10 @@ class Speller:
             cells = self.table.first_cells(position, 1000)
             if cells.numbers is None:
                 counts = present(cells)
+                if cells.plain is not None:  # one cell that proves a decimal point says all that they can
+                    counts = dict.fromkeys(
+                        islice((t for t in counts if _SURELY_DECIMAL.search(f"|{t}")), 1), 1
+                    )
                 if 2 * len(readable := parsed(counts, parse)) > len(counts):
                     yield from readable.values()
 
@@ -66,7 +72,7 @@ class Speller:
             return not cells.dated
         if cells.plain is None or self._decimal == ",":
             return False
-        return bool(re.search(r"\.(?!\d{3}(?:\||$))", cells.joined))
+        return bool(_SURELY_DECIMAL.search(cells.joined))
 
     def number(self, name: str, numbers: dict[str, Number], counts: dict[str, int]) -> NumberColumn:
         marks = {number.mark for number in numbers.values()} - {""}

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice, pairwise, takewhile
+from itertools import chain, islice, pairwise, takewhile
 from statistics import median_high
 from typing import NamedTuple
 
@@ -312,10 +312,9 @@ def grid_source(
 
     def read(size: int) -> Iterator[pa.Table]:
         remaining = body()
-        while chunk := list(islice(remaining, size)):
-            yield pa.table(
-                [pa.array(cells, pa.string()) for cells in zip(*chunk, strict=True)], schema=schema
-            )
+        # Rows that were kept as lists would be searched for garbage again and again.
+        while cells := list(chain.from_iterable(islice(remaining, size))):
+            yield pa.table([pa.array(cells[j::width], pa.string()) for j in range(width)], schema=schema)
 
     return OpenFile(names, notes, read)
 
