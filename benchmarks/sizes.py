@@ -8,7 +8,7 @@ import multiprocessing
 import resource
 
 import numpy as np
-from common import IMAGES, arguments, matrix, show, split
+from common import arguments, matrix, show, split
 from cost import CatBoost, measure, megabytes
 
 import demur
@@ -31,19 +31,6 @@ def peak(data, name, rows):
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def plot(lines):
-    import matplotlib.pyplot as plt
-
-    rows, _, *ratios = np.array([line[:5] for line in lines], dtype=float).T
-    _, ax = plt.subplots(figsize=(6, 3.2), layout="constrained")
-    for label, own in zip(("error", "time to fit", "time to decide"), ratios, strict=True):
-        ax.semilogx(rows, own, "o-", label=label)
-    ax.axhline(1, color="grey", lw=1)
-    ax.set(xlabel="training rows", ylabel="demur over CatBoost", ylim=(0, None))
-    ax.legend(frameon=False, ncols=3)
-    plt.savefig(IMAGES / "sizes.png", dpi=110)
-
-
 def main():
     args = arguments(__doc__, sets=["protein", "diamonds", "kin40k", "cadata", "power_plant"], sizes=SIZES)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
@@ -64,8 +51,6 @@ def main():
             print(rows, name, *np.round(found[-1], 2), flush=True)
         lines.append([rows, len(names), *np.median(found, axis=0)[:4], np.max(found, axis=0)[4], memory])
     show(["rows", "tables", "error", "fit", "decide", "fit, s", "largest file, MB", "memory, GB"], lines)
-    if args.sizes == SIZES:
-        plot(lines)
 
 
 if __name__ == "__main__":

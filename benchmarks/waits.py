@@ -106,7 +106,7 @@ def over_http(new):
         try:
             url = re.search(r"http://[\d.:]+", server.stderr.readline())[0]
             floor = timed(lambda: urlopen(f"{url}/health").read(), 20)[0]
-            for count in (1, 1000):
+            for count in (1, min(len(new), 1000)):
                 body = new[:count].to_json(orient="records", date_format="iso").encode()
                 asked = Request(f"{url}/decide", body, {"Content-Type": "application/json"})
                 yield (
