@@ -225,6 +225,9 @@ def test_symbols_stay_apart_in_a_saved_model():
     demur.save(linear(X.assign(m=metal), y + 5 * (metal == "CO") + 9 * (metal == "Na")), "m.demur")
     said = demur.load("m.demur").predict(X.iloc[[0] * 5].assign(m=["Co", "CO", "Na", "LI", "n/a"]))
     assert said - said[0] == pytest.approx([0, 5, 9, 0, 0], abs=0.3)
+    demur.save(demur.SelectiveRegressor(demur.LeastSquares(), each="m").fit(X.assign(m=metal), y), "m.demur")
+    segments = demur.load("m.demur").state_.models[0].segments
+    assert sorted(map(segments.code, set(metal))) == list(range(5))
 
 
 def test_other_cells_settle_the_order_and_the_century():

@@ -16,7 +16,8 @@ from demur.promises.limit import Limit
 from demur.promises.policy import NO_POLICY, Aim, Claim, Policy, Ruling, claims_by, right_by, ruled_by
 from demur.promises.tolerance import Band
 from demur.tables.batch import Batch
-from demur.tables.columns.cells import as_text, label
+from demur.tables.columns.cells import as_text
+from demur.tables.columns.column import level_key
 from demur.tables.columns.names import listing
 from demur.tables.columns.roles import are_amounts, as_key, band_edges, band_names
 from demur.tables.columns.scalars import NumberColumn
@@ -41,6 +42,7 @@ class Segments:
     column: int | None
     values: tuple[str | float, ...]
     edges: Array | None = None
+    apart: tuple[str, ...] = ()
 
     @classmethod
     def learn(cls, each: str | int, schema: Schema, batch: Batch, prediction: Array) -> "Segments":
@@ -51,13 +53,13 @@ class Segments:
             described.name, numbers := described.values(cells)
         ):
             return cls._banded(described.name, column, numbers)
-        shown = {label(text): text.strip() * bool(label(text)) for text in reversed(cells.distinct[0])}
+        key, apart = described.key, getattr(described, "apart", ())
+        shown = {key(text): text.strip() * bool(key(text)) for text in reversed(cells.distinct[0])}
         values = [
             _plain(text) if cells.numbers is not None and not cells.dated else text for text in shown.values()
         ]
-        return cls(
-            described.name, column, tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
-        )
+        values.sort(key=lambda value: (isinstance(value, str), value))
+        return cls(described.name, column, tuple(values), apart=apart)
 
     @classmethod
     def _banded(cls, name: str, column: int | None, numbers: Array) -> "Segments":
@@ -83,17 +85,20 @@ class Segments:
         if self.edges is not None:
             return self._band(schema.number(self.column).values(cells))
         texts, codes = cells.distinct
-        return np.array([self._codes.get(label(text), UNSEEN) for text in texts], dtype=np.int64)[codes]
+        return np.array([self._codes.get(self._key(text), UNSEEN) for text in texts], dtype=np.int64)[codes]
 
     def code(self, value: object) -> int:
         """The segment that a user means by a value, however it is spelled."""
         if self.edges is not None and isinstance(value, int | float | np.number):
             return int(self._band(np.array([value], dtype=float))[0])
-        return self._codes.get(label(as_text(value)), self._codes.get(label(as_key(value)), UNSEEN))
+        return self._codes.get(self._key(as_text(value)), self._codes.get(self._key(as_key(value)), UNSEEN))
+
+    def _key(self, text: str) -> str:
+        return level_key(text, self.apart)
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {label(as_text(value)): code for code, value in enumerate(self.values)}
+        return {self._key(as_text(value)): code for code, value in enumerate(self.values)}
 
     def _band(self, numbers: Array) -> Array:
         assert self.edges is not None

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.tables.columns.cells import Cells, Table, as_text, date_text, label
-from demur.tables.columns.column import CategoryColumn, quote
+from demur.tables.columns.column import CategoryColumn, kept_apart, level_key, quote
 from demur.tables.columns.dates import NO_YEAR
 from demur.tables.columns.infer import spell
 from demur.tables.columns.names import find_column
@@ -116,9 +116,9 @@ def _times(cells: Cells, column: ScalarColumn, positions: Array) -> Array:
 
 def read_labels(frame: Foreign, name: str) -> Array:
     """A column as stripped text, "" for a gap. Labels that differ only in case get one spelling."""
-    texts, codes = Table(frame).find(name).distinct
-    shown = {"": ""}
-    return np.array([shown.setdefault(label(text), text.strip()) for text in texts], dtype=object)[codes]
+    texts, codes = (cells := Table(frame).find(name)).distinct
+    shown, apart = {"": ""}, kept_apart(cells)
+    return np.array([shown.setdefault(level_key(t, apart), t.strip()) for t in texts], dtype=object)[codes]
 
 
 def read_keys(frame: Foreign, name: str) -> Array:
