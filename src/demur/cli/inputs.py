@@ -29,7 +29,7 @@ from demur.promises.shift import POOL_ROWS
 from demur.tables.columns.cells import Table, spelled
 from demur.tables.columns.column import KINDS, quote
 from demur.tables.columns.infer import spell
-from demur.tables.columns.names import find_column, fold, listing, tidy
+from demur.tables.columns.names import are_positions, find_column, fold, listing
 from demur.tables.columns.roles import MOST_VALUES, read_keys, read_labels
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.schema import Schema
@@ -113,16 +113,12 @@ def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) 
     trained_names = [column.name for column in schema.columns]
     known, targets = (origin.names, origin.target_names) if origin else ((), [])
     source = open_table(path, layout, expect=known or trained_names)
-    if (
-        not schema.named
-        or set(source.names) >= set(trained_names)
-        or source.names != tidy([""] * len(source.names))
-    ):
+    if not schema.named or set(source.names) >= set(trained_names) or not are_positions(source.names):
         return source
     # With one column fewer than in training, the one that is absent is the target.
     orders = list(known or trained_names), [name for name in known if name not in targets]
     names = next((order for order in orders if len(order) == len(source.names)), None)
-    if names is None or (layout.header is not False and list(orders[0]) != tidy([""] * len(orders[0]))):
+    if names is None or (layout.header is not False and not are_positions(orders[0])):
         remedy = f", or give {option('header', False)} if its columns are in that order" * bool(names)
         raise ValueError(
             f"{path} has no header with the model's names: {listing(names or trained_names)}. "

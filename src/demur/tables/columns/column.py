@@ -18,7 +18,7 @@ from demur.tables.encoded import BadCells, Fault, Reason
 
 KINDS = ("number", "category", "date", "text", "molecule", "ignored")  # those that a user can ask for
 MAX_LEVELS = 50
-ENTITY, RELATION = "entity", "relation"
+ENTITY, RELATION, UNREAD = "entity", "relation", "unread"
 # The roles of a column that names each row, the best first.
 NAMING = KEY, IDENTIFIER, COUNTER = "key", "identifier", "counter"
 # A model keeps to the edition of the rules that it was fitted by. 0 knows only the usual dates, has no
@@ -57,8 +57,8 @@ class Column:
     ----------
     note : how it was read, for a person
     reach : widens what is familiar. Where it is infinite, every readable cell is
-    role : an ignored column may hold each true value's `RELATION`, or be one of `NAMING`. One of an `ENTITY`
-        names whom or what a row is about, and a table may lack it
+    role : an ignored column may hold each true value's `RELATION`, be one of `NAMING`, or be `UNREAD` text.
+        One of an `ENTITY` names whom or what a row is about, and a table may lack it
     form : how the training table held the cells
     learned : whether an `Effect` gives it two more features
     """

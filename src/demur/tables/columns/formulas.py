@@ -57,9 +57,10 @@ def are_formulas(cells: Cells) -> bool:
     """Whether nearly all are. A code such as BC123 has no small letter, and no digit before a letter."""
     texts = [] if cells.numbers is not None else cells.distinct[0]
     some = [text for text in texts[:: len(texts) // 200 + 1] if not is_missing(text)]
-    read = [text for text in some if len(shares_in(text) or ()) > 1]
+    shares = list(map(shares_in, some))
+    read = [text for text, one in zip(some, shares, strict=True) if len(one or ()) > 1]
     telling = sum(bool(re.search(r"[a-z]|\d ?[A-Z]", text)) for text in read)
-    readable = sum(shares_in(text) is not None for text in some)
+    readable = sum(one is not None for one in shares)
     return len(read) >= _FEWEST and readable >= 0.9 * len(some) and telling >= 0.5 * len(read)
 
 

@@ -22,6 +22,7 @@ from demur.tables.columns.column import (
     IDENTIFIER,
     MAX_LEVELS,
     RELATION,
+    UNREAD,
     CategoryColumn,
     Column,
     IgnoredColumn,
@@ -102,7 +103,6 @@ def identifier(name: str, values: Array, unnamed: bool) -> str:
 # Deciding what a column means to a model.
 
 _FEWEST_TEXTS = 50
-_UNREAD = ("free text", "SMILES")
 _SERIAL = re.compile(r"(?=.*\d)[^\W_]*(?:[-_ #/]\d+)?(?:\.[a-z]{3,4})?|[\da-fA-F-]{16,}")
 _YEAR_NAME = re.compile(r"year|yr|jahr|ann[eéo]|año", re.I)
 _DATE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:date|datum|day|time))|[a-z]Date")
@@ -148,7 +148,7 @@ def infer_column(cells: Cells, context: Context, kind: str | None, unnamed: bool
     if kind == "molecule" or (kind is None and _are_molecules(cells)):
         if kind or molecules.available():
             return MoleculeColumn.learn(cells)
-        return IgnoredColumn(cells.name, f"SMILES, which need RDKit. {extras.install('chem')}")
+        return IgnoredColumn(cells.name, f"SMILES, which need RDKit. {extras.install('chem')}", role=UNREAD)
     if kind is None and are_formulas(cells):
         return FormulaColumn.learn(cells)
     column = None if kind == "category" or (cells.levels and not kind) else spell(cells, speller, kind)
@@ -249,9 +249,7 @@ def as_entity(column: Column, cells: Cells) -> Column:
 
 def may_hold_signal(column: Column, cells: Cells) -> bool:
     """Whether a column of text that was left out unasked has more in it than a serial number or a hash."""
-    if column.kind != "ignored" or not (
-        column.role in (IDENTIFIER, ENTITY) or column.note.startswith(_UNREAD)
-    ):
+    if column.kind != "ignored" or column.role not in (IDENTIFIER, ENTITY, UNREAD):
         return False
     if cells.plain is not None or is_named_as_id(column.name) or _COUNTER_NAME.fullmatch(column.name):
         return False
@@ -343,7 +341,7 @@ def _category(cells: Cells) -> Column:
     filled, levels = counts.total() - counts[""], len(counts) - bool(counts[""])
     if filled >= 5:
         if sum(map(count_words, counts)) / len(counts) > 4 and levels > max(filled / 2, 4):
-            too_little = IgnoredColumn(cells.name, "free text, too little to learn from")
+            too_little = IgnoredColumn(cells.name, "free text, too little to learn from", role=UNREAD)
             return _text(cells) if filled >= _FEWEST_TEXTS else too_little
         if levels == filled:
             return _naming(cells.name, IDENTIFIER)

@@ -78,3 +78,8 @@ def tidy(names: Iterable[str]) -> list[str]:
             fresh = f"{name}_{copy}"
         result[fresh], copies[name] = None, copy
     return list(result)
+
+
+def are_positions(names: Sequence[str]) -> bool:
+    """Whether these are the names that `tidy` gives a table with no header."""
+    return list(names) == tidy([""] * len(names))

@@ -171,8 +171,8 @@ class ScalarColumn(RangedColumn):
         if strays.size:
             notes.append(f"{strays.size} unreadable, such as {quote(cells[int(strays[0])])}")
         notes.append(f"in {cells.stated}" * bool(cells.stated))
-        column = replace(self, gaps=gaps > 0, note="; ".join(filter(None, notes)))
-        column = replace(column, stated=self.stated or cells.stated)
+        note = "; ".join(filter(None, notes))
+        column = replace(self, gaps=gaps > 0, note=note, stated=self.stated or cells.stated)
         if not known.size:
             return replace(column, low=None, high=None, fill=0.0)
         # Halving first keeps the mean of the two middle values from overflowing.
@@ -195,10 +195,10 @@ class ScalarColumn(RangedColumn):
         return [self.name]
 
     def encode(self, cells: Cells, out: Array) -> list[BadCells]:
-        values = self.values(cells)
         if conflict := self.conflict(cells):
             reason = Reason("unreadable", f"{self.name!r} is {conflict}", self.name)
             return self._bad(np.ones(len(cells), dtype=bool), {}, np.zeros(len(cells)), lambda row: reason)
+        values = self.values(cells)
         finite, marks = np.isfinite(values), self.marked(cells)
         out[0] = np.where(finite, values, self.fill)
         if self.marks:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, islice, pairwise, takewhile
+from itertools import accumulate, chain, compress, islice, pairwise, takewhile
 from statistics import median_high
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from demur._utils.options import option
 from demur.tables.columns.cells import RAGGED, UNIT, is_missing
 from demur.tables.columns.dates import parse_date
 from demur.tables.columns.infer import SEPARATORS
-from demur.tables.columns.names import counted, fold, name_key, tidy
+from demur.tables.columns.names import are_positions, counted, fold, name_key, tidy
 from demur.tables.columns.numbers import is_unit, parse_number, unbounded
 from demur.tables.files.opened import Headless, Loss, OpenFile
 
@@ -41,12 +41,7 @@ def reach(row: Row) -> int:
 
 def find_heading(rows: list[Row], header: bool | None, expect: Sequence[str]) -> Heading:
     """Name the columns, and say at which of `rows`, none of them blank, the data start."""
-    if (
-        header is None
-        and expect
-        and list(expect) == tidy([""] * len(expect))
-        and _match(rows, expect) is None
-    ):
+    if header is None and expect and are_positions(expect) and _match(rows, expect) is None:
         header = False
     at = None if header is False else _match(rows, expect)
     if at is None and header is not False:
@@ -96,16 +91,13 @@ def _joined(upper: Row, lower: Row, upper_names: bool) -> Row | None:
     """
     names = upper if upper_names else lower
     units = all(is_missing(cell) or is_unit(cell) for cell in lower)
-    repeats, top, joined = {name for name, n in Counter(names).items() if n > 1 and name}, "", []
-    for above, below, name in zip(upper, lower, names, strict=True):
-        top = above or top
-        if not name and below and not units:
-            repeats.add(top)
-    top = ""
-    for above, below, name in zip(upper, lower, names, strict=True):
-        top = above or top
-        both = name in repeats or (not name and below and not units)
-        joined.append(" ".join(dict.fromkeys(filter(None, (top, below)))) if both else name)
+    tops = list(accumulate(upper, lambda before, cell: cell or before, initial=""))[1:]
+    spanned = [bool(below) and not (name or units) for name, below in zip(names, lower, strict=True)]
+    repeats = {name for name, n in Counter(names).items() if n > 1 and name} | {*compress(tops, spanned)}
+    joined = [
+        " ".join(dict.fromkeys(filter(None, (top, below)))) if name in repeats or blank else name
+        for top, below, name, blank in zip(tops, lower, names, spanned, strict=True)
+    ]
     given = list(filter(None, joined))
     return joined if joined != names and len(set(given)) == len(given) else None
 
@@ -208,17 +200,20 @@ def _names_with_numbers(rows: list[Row]) -> bool:
     cells = [cell.strip() for cell in rows[0] if cell.strip()]
     if len(cells) > 2 and cells == [str(i) for i in range(len(cells))]:
         return True
-    values = [number.point for cell in cells if (number := parse_number(cell))]
+    values = _numbers(cells)
     years = len(values) > 3 and {b - a for a, b in pairwise(values)} == {1} and values[0] > 1000
     return (
         bool(_words_over_values(rows)) or years or (_is_axis(rows[0]) and not any(map(_is_axis, rows[1:4])))
     )
 
 
+def _numbers(row: Row) -> list[float]:
+    return [number.point for cell in row if (number := parse_number(cell))]
+
+
 def _is_axis(row: Row) -> bool:
     """Whether the row has many numbers that rise or fall by about equal steps."""
-    values = [number.point for cell in row if (number := parse_number(cell))]
-    steps = [b - a for a, b in pairwise(values)]
+    steps = [b - a for a, b in pairwise(_numbers(row))]
     return len(steps) > 6 and all(a and 0.8 < b / a < 1.25 for a, b in pairwise(steps))
 
 

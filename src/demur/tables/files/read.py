@@ -242,9 +242,10 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
                 for key, value in keys.items():
                     batch = batch.append_column(key, pa.repeat(value, len(batch)))
                 batch = batch.select(order).rename_columns(names)
-                schemas += [batch.schema] * all(not batch.schema.equals(s, True) for s in schemas)
-                for schema in schemas[:-1]:
-                    check_units(schema, batch.schema, str(folder / file))
+                if not any(batch.schema.equals(seen, check_metadata=True) for seen in schemas):
+                    for seen in schemas:
+                        check_units(seen, batch.schema, str(folder / file))
+                    schemas.append(batch.schema)
                 yield batch
             notes.extend(
                 [type(n)(f"{file}: {n}") for n in part.notes if {n, f"{file}: {n}"}.isdisjoint(notes)]
