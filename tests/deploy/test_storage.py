@@ -103,9 +103,13 @@ def parts_in(files):
     return {name for text in headers for name in re.findall(r'"part":\["([a-z_]+)"', text)}
 
 
-def test_the_saved_files_hold_every_part_that_a_model_can():
+def test_the_saved_files_hold_every_part_that_a_model_can(tmp_path):
     """If this fails, add a model with the part to tests/saved/make.py, and run that."""
-    assert set(PARTS) - parts_in(SAVED.glob("*/*.demur")) == {"forest"}
+    for file in SAVED.glob("version-[123]/*.demur"):  # only a migration makes the stand-ins
+        demur.save(
+            demur.load(file, trust="wrapped" in file.name), tmp_path / f"{file.parent.name}-{file.name}"
+        )
+    assert set(PARTS) - parts_in([*SAVED.glob("*/*.demur"), *tmp_path.iterdir()]) == {"forest"}
 
 
 def test_every_listed_part_exists():

@@ -16,9 +16,10 @@ from scipy import sparse
 import demur
 from demur import LeastSquares, SelectiveRegressor
 from demur._utils import resources
+from demur.deploy.modelfile.stand_ins import EarlierTextColumn
 from demur.tables.batch import Batch
 from demur.tables.columns.cells import Cells
-from demur.tables.columns.effects import TextColumn, pieces, terms_of
+from demur.tables.columns.effects import pieces, terms_of
 from demur.tables.columns.roles import read_keys
 from demur.tables.columns.schema import Schema
 
@@ -150,7 +151,7 @@ def test_a_word_in_any_script_has_its_effect(words, space):
 
 
 def test_text_of_the_first_edition_has_the_terms_that_it_had():
-    column, cells = TextColumn("a", learned=True), Cells("a", ["近地铁 big big"])
+    column, cells = EarlierTextColumn("a", learned=True), Cells("a", ["近地铁 big big"])
     assert terms_of(column, cells).data.tolist() == [0.5] * 4
     assert terms_of(replace(column, edition=1), cells).nnz == 8
 

@@ -2,7 +2,6 @@
 
 import gzip
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from rdkit.Chem import Descriptors, rdDepictor
 
 import demur
 from demur import DemurWarning
+from demur.deploy.modelfile.stand_ins import PlainMoleculeColumn
 from demur.tables.batch import Batch
 from demur.tables.columns import molecules
 from demur.tables.columns.schema import Schema
@@ -62,7 +62,7 @@ def test_two_spellings_of_a_molecule_are_one_unit(schema):
 
 
 def test_mirror_images_differ_except_in_the_first_edition(schema):
-    old = schema.with_columns({0: replace(schema.columns[0], edition=0, parents=False, probes=None)})
+    old = schema.with_columns({0: PlainMoleculeColumn(schema.columns[0].name)})
     for pair in ("N[C@H](C)CCO", "N[C@@H](C)CCO"), ("C/C=C/CO", "C/C=C\\CO"):
         assert not np.array_equal(*features(schema, *pair))
         assert np.array_equal(*features(old, *pair))

@@ -1,7 +1,7 @@
 """Dates in any regular spelling, on their own clock."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict
 from datetime import datetime
 
 import numpy as np
@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import demur
+from demur.deploy.modelfile.stand_ins import UsualDateColumn
 from demur.estimators.adaptive.history import StoredCells
 from demur.tables.batch import Batch
 from demur.tables.columns.dates import parse_date
@@ -176,7 +177,9 @@ def test_read_table_keeps_the_local_hour(tmp_path):
 def test_a_column_of_the_first_edition_keeps_to_utc_and_the_usual_spellings():
     local = MOMENTS.tz_localize("UTC").tz_convert("Europe/Berlin")
     schema = Schema.infer(as_typed(local))
-    schema = schema.with_columns({0: replace(schema.columns[0], edition=0, zone="")})
+    schema = schema.with_columns(
+        {0: UsualDateColumn(**asdict(schema.columns[0]) | {"zone": "", "form": None})}
+    )
     assert_allclose(daily_wave(schema, as_typed(local)), wave_of(MOMENTS), atol=1e-6)
     assert "not a date" in schema.encode(pa.table({"at": ["20220305T101500Z"]})).problems[0]
 

@@ -37,6 +37,7 @@ from demur.tables.columns.spelling import Speller
 from demur.tables.columns.targets import Name, truth_in
 from demur.tables.files import passes
 from demur.tables.files.labelled import LabelledFile
+from demur.tables.files.notes import Note
 from demur.tables.files.opened import PLAIN, Dialect, Layout, OpenFile
 from demur.tables.files.read import open_table
 from demur.tables.files.write import SUFFIXES, check_suffix, unguarded, write_table
@@ -124,7 +125,7 @@ def open_for(schema: Schema, origin: Origin | None, path: Path, layout: Layout) 
             f"{path} has no header with the model's names: {listing(names or trained_names)}. "
             f"Add one{remedy}."
         )
-    notes = [f"no header, so the columns are taken to be {listing(names)}"]
+    notes = [Note("by position", names=listing(names))]
     return replace(
         source,
         names=names,
@@ -208,7 +209,7 @@ def read_joined(
 ) -> Joined:
     """The decided rows of one file that have a true value in another."""
 
-    def read(file: Path) -> tuple[pa.Table, list[str]]:
+    def read(file: Path) -> tuple[pa.Table, list[Note]]:
         expect = [key, *target_columns(model.state_.origin, targets)] if file == truth else None
         return as_spelled((source := open_table(file, layout, expect=expect)).whole(), layout), source.notes
 

@@ -52,7 +52,7 @@ from demur.tables.partitions import is_lazy
 if TYPE_CHECKING:
     from demur.estimators.renewal import Renewal
 
-PAUSED = Reason("paused", "more of its answers missed than its promise allows, so it needs a new calibration")
+PAUSED = Reason("paused", "more of its answers missed than its promise allows, so it needs a refit")
 MEASURED = 0.05
 _BATCH = 32_768
 _LABELS, _BREATH = 10_000, 0.12  # the labels of one turn to write, and the seconds for others to take theirs

@@ -263,7 +263,7 @@ def explained(
     if (likely := rows.distribution) is not None:
         quantiles = likely.blanked(batch.encoded.faults == Fault.UNREADABLE).quantile(_LEVELS).tolist()
         aims = rows.prediction - likely.mean if model.goal and model.goal.window else aims
-    offsets = model.offsets(schema, batch) if model.offsets else np.zeros(len(batch))
+    added = model.beyond_features(batch) | {AIM: aims}
     errors = model.scorer.stated_error(rows)
     keys = [None] * len(examples.y) if examples.key is None else examples.key.tolist()
     for row, place in enumerate(np.cumsum(readable) - 1):
@@ -273,10 +273,7 @@ def explained(
         )
         moves = moves * model.level.factor if model.level else moves
         effects = dict(zip(names, moves.tolist(), strict=False))
-        if model.offsets and effects and offsets[row]:
-            effects[schema.columns[model.offsets.column].name] = float(offsets[row])
-        if effects and aims[row]:
-            effects[AIM] = float(aims[row])
+        effects |= {name: float(move[row]) for name, move in added.items() if effects and move[row]}
         near = [
             Neighbor(int(examples.position[i]), keys[i], float(examples.y[i]), float(d))
             for i, d in zip(order[row], distances[row], strict=True)

@@ -1,7 +1,6 @@
 """The fitted parts that turn a table into an `Assessment`."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -17,33 +16,15 @@ from demur.promises.segments import Segments
 from demur.promises.shift import Unreached
 from demur.solvers.rows import Signals
 from demur.tables.batch import Batch
-from demur.tables.columns.cells import Table, label
+from demur.tables.columns.cells import Table
 from demur.tables.columns.schema import Schema
 from demur.tables.encoded import reasons
 from demur.tables.frames import alike
 from demur.tables.links import Link, novelty
 
-# The random intercepts that models of file format 3 hold. A fit gives each entity an `Effect` instead.
-
-
-@dataclass(frozen=True)
-class Offsets:
-    """What is added to the prediction for each entity of the schema's `column`."""
-
-    column: int
-    levels: tuple[str, ...]
-    shifts: Array
-
-    @cached_property
-    def _by_level(self) -> dict[str, float]:
-        return dict(zip(self.levels, self.shifts.tolist(), strict=True))
-
-    def __call__(self, schema: Schema, batch: Batch) -> Array:
-        """0 for a new entity, and for every row of a table that lacks the column."""
-        if (cells := schema.optional_cells(batch.table, self.column)) is None:
-            return np.zeros(len(batch))
-        texts, codes = cells.distinct
-        return np.array([self._by_level.get(label(text), 0.0) for text in texts])[codes]
+# The quantiles that shape an interval. At a round level a histogram can be flat, and rounding would choose.
+INTERVAL = (0.0500001, 0.9499999)
+LEAST_ARM = 0.1  # an interval's least side, in scales
 
 
 @dataclass(frozen=True)
@@ -81,13 +62,6 @@ class Level:
         return with_distribution(rows, replace(likely, mean=prediction, parts=parts, support=limits))
 
 
-# The fitted parts that turn a table into an `Assessment`.
-
-# The quantiles that shape an interval. At a round level a histogram can be flat, and rounding would choose.
-INTERVAL = (0.0500001, 0.9499999)
-LEAST_ARM = 0.1  # an interval's least side, in scales
-
-
 @dataclass(frozen=True)
 class Model:
     """All that deciding needs, but for the policy. Its `links` tell known clusters from new ones.
@@ -101,7 +75,6 @@ class Model:
     segments: Segments | None = None
     range: Range = ANY_VALUE
     examples: Examples | None = None
-    offsets: Offsets | None = None
     unreached: Unreached | None = None
     forecaster: Forecaster | None = None
     goal: Goal | None = None
@@ -147,8 +120,15 @@ class Model:
     def mean(self, batch: Batch) -> Array:
         if not len(batch):
             return np.zeros(0)
-        mean = self._offset(batch, self.predictor.predict(self.arranged(batch)).clip(*self.range))
+        mean = self._unlevelled(batch)
         return self.level(mean).clip(*self.range) if self.level else mean
+
+    def _unlevelled(self, batch: Batch) -> Array:
+        return self.predictor.predict(self.arranged(batch)).clip(*self.range)
+
+    def beyond_features(self, batch: Batch) -> dict[str, Array]:
+        """What any column adds to the mean other than through the features."""
+        return {}
 
     def assess(self, batch: Batch) -> tuple[Assessment, Array]:
         """Also give the reason that each row is unfamiliar, or ""."""
@@ -160,8 +140,7 @@ class Model:
         rows, unfamiliar = self.scorer.assess(arranged, self.signals(arranged, new))
         if self.unreached:
             unfamiliar = np.where(unfamiliar == "", self.unreached.reasons(batch.X), unfamiliar)
-        prediction = self._offset(batch, rows.prediction)
-        rows = replace(rows, prediction=prediction, familiar=unfamiliar == "", novelty=new)
+        rows = replace(rows, familiar=unfamiliar == "", novelty=new)
         return self.placed(batch, self._forecast(batch, rows)), unfamiliar
 
     def _forecast(self, batch: Batch, rows: Assessment) -> Assessment:
@@ -172,11 +151,6 @@ class Model:
         rows = rows if likely is None else with_distribution(rows, likely)
         rows = self.level.applied(rows, self.range) if self.level else rows
         return self.goal(rows) if self.goal and likely is not None else rows
-
-    def _offset(self, batch: Batch, prediction: Array) -> Array:
-        return (
-            (prediction + self.offsets(self.schema, batch)).clip(*self.range) if self.offsets else prediction
-        )
 
     def signals(self, arranged: Batch, novelty: Array | None) -> Signals:
         signals = self.predictor.signals(arranged, self.scorer.reads_leverage)

@@ -29,6 +29,7 @@ from demur.tables.columns.names import fold, listing
 from demur.tables.columns.roles import keys_in
 from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import truth_in, without_codes
+from demur.tables.encoded import Reason
 from demur.tables.files.write import KEPT_ASIDE, unguarded
 from demur.tables.frames import as_arrow
 from demur.tables.source import Origin
@@ -135,7 +136,7 @@ def _given_by(state: State, answers: pa.Table) -> Array:
         by_model &= np.array([text in ours for text in texts])[codes]
     if state.learned is None and (reason := fold(result_names(state.names, ["reason"])[0])) in names:
         texts, codes = table.find(names[reason]).distinct
-        by_model &= ~np.array([text.startswith("paused:") for text in texts])[codes]
+        by_model &= ~np.array([Reason.kind_of(text) == "paused" for text in texts])[codes]
     if by_model.all() or not by_model.any():
         return np.ones(len(answers), dtype=bool)
     message = f"Left out {(~by_model).sum():,} rows that another model decided, or that came during a pause."

@@ -41,6 +41,7 @@ from demur.tables.partitions import is_lazy
 
 _FEWEST = 10  # groups needed to compare the parts; with fewer the kernel part stands alone
 _KERNEL_ROWS, _FOREST_ROWS = 30_000, 100_000  # of large data
+Spectra = tuple[Array, ...] | None
 _KERNEL_ONLY = (1.0, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -112,15 +113,11 @@ class BlendedRegressor(Blend, Regressor):
     def basis(self) -> Basis | None:
         return self._kernel_part.basis
 
-    def told(self, spectra: tuple[Array, ...]) -> None:
-        # What "auto" is to find in the next fit, from a caller that knows the columns.
-        self._told = spectra
-
-    def _spectra(self, X: Array) -> tuple[Array, ...]:
+    def _spectra(self, X: Array, found: Spectra) -> tuple[Array, ...]:
+        """A caller that knows the columns has `found` what "auto" means."""
         given: Any = self.spectrum
-        told = self.__dict__.pop("_told", None)
         if isinstance(given, str) and given == "auto":
-            return tuple(np.arange(*run) for run in find_runs(X)) if told is None else told
+            return tuple(np.arange(*run) for run in find_runs(X)) if found is None else found
         if given is False:
             return ()
         places = (
@@ -157,18 +154,18 @@ class BlendedRegressor(Blend, Regressor):
             self.fit_large(rows, sample, group_codes(fingerprints(sample.X)))
         else:
             rows = rows.sample(LARGE, 0)
-            self._fit_parts(*_merged(rows, group_codes(fingerprints(rows.X)))[:2], signals=False)
+            self._fit_parts(*_merged(rows, group_codes(fingerprints(rows.X)))[:2], None, signals=False)
 
-    def fit_held_out(self, rows: Rows, groups: Array) -> Signals:
+    def fit_held_out(self, rows: Rows, groups: Array, spectra: Spectra = None) -> Signals:
         rows, groups, copy = _merged(rows, groups)
-        return {name: signal[copy] for name, signal in self._fit_parts(rows, groups, signals=True).items()}
+        return {name: signal[copy] for name, signal in self._fit_parts(rows, groups, spectra, True).items()}
 
-    def _begin(self, rows: Rows, groups: Array) -> tuple[int, Rows, Array]:
+    def _begin(self, rows: Rows, groups: Array, found: Spectra) -> tuple[int, Rows, Array]:
         """Fit the line. Give the seed, the rows as the other parts see them, and its held-out predictions."""
         for name in ("n_trees", "n_rounds"):
             if not isinstance(count := getattr(self, name), int | np.integer) or count < 8:
                 raise ValueError(f"{name} must be a whole number from 8, not {count!r}.")
-        seed, spectra, self._line = seed_from(self.random_state), self._spectra(rows.X), None
+        seed, spectra, self._line = seed_from(self.random_state), self._spectra(rows.X, found), None
         self.n_features_in_ = rows.X.shape[1]
         if groups.max() + 1 < _FEWEST:
             return seed, rows, rows.y
@@ -198,8 +195,10 @@ class BlendedRegressor(Blend, Regressor):
         )
 
     @any_penalty()
-    def _fit_parts(self, given: Rows, groups: Array, signals: bool, tamed: bool = False) -> Signals:
-        seed, rows, line = self._begin(given, groups)
+    def _fit_parts(
+        self, given: Rows, groups: Array, spectra: Spectra, signals: bool, tamed: bool = False
+    ) -> Signals:
+        seed, rows, line = self._begin(given, groups, spectra)
         warped, bits, kernel = self._for_kernels(rows, seed)
         if groups.max() + 1 < _FEWEST:
             alone = kernel_alone(kernel, warped, groups if signals else None, seed)
@@ -222,14 +221,15 @@ class BlendedRegressor(Blend, Regressor):
         blended = self._weigh(rows, groups, parts, doubts, trees.scatter, seed)
         tried = table, groups, blended["prediction"], self.n_rounds, seed, trees.boosted.grid
         if not tamed and (y := without_jumps(*tried)) is not None:
-            self.told(self._line.spectra if self._line else ())
-            return self._fit_parts(replace(given, y=y), groups, signals, tamed=True)
+            return self._fit_parts(replace(given, y=y), groups, spectra, signals, tamed=True)
         forest = thinned(trees.forest, self.weights_[2], trees.spread, blended["prediction"] - rows.y)
         self._parts = second.model, forest, trees.boosted
         return blended
 
     @any_penalty()
-    def fit_large(self, stream: Stream, sample: Rows, groups: Array) -> tuple[Array, Signals]:
+    def fit_large(
+        self, stream: Stream, sample: Rows, groups: Array, spectra: Spectra = None
+    ) -> tuple[Array, Signals]:
         # Only the boosted trees learn from every row. Some of the sample is kept from all the parts, and
         # their places and signals are returned.
         if groups.max() + 1 < _FEWEST:
@@ -238,7 +238,7 @@ class BlendedRegressor(Blend, Regressor):
             groups, int(np.clip(len(sample) // 15_000, 10, groups.max() + 1)), seed_from(self.random_state)
         )[0]
         rest, test = sample[others(len(sample), held)], sample[held]
-        seed, some, _ = self._begin(some := rest.sample(_KERNEL_ROWS, 0), np.arange(len(some)))
+        seed, some, _ = self._begin(some := rest.sample(_KERNEL_ROWS, 0), np.arange(len(some)), spectra)
         warped, bits, kernel = self._for_kernels(some, seed)
         wanted = partial(_not_among, np.setdiff1d(_hashes(test), _hashes(rest)))
         table = partial(_table, self._line, self._warp, self._contrasts)

@@ -25,6 +25,11 @@ class Reason(str):
     def __reduce__(self) -> tuple[Any, ...]:
         return Reason, (self.kind, self.detail, self.column)
 
+    @staticmethod
+    def kind_of(text: str) -> str:
+        """That of a reason that has been through a file, or "" for none."""
+        return text.partition(":")[0]
+
 
 OUTSIDE_SPAN = Reason("unfamiliar", "outside the training rows' span")
 

@@ -206,14 +206,25 @@ _ROLES = {
     "identifier: every value differs": "identifier",
     "identifier: it counts the rows": "counter",
 }
+# By a column's kind, and the edition of the rules that it was read by.
+_STAND_INS = {
+    ("date", 0): "usual_date_column",
+    ("molecule", 0): "plain_molecule_column",
+    ("text", 0): "earlier_text_column",
+    ("text", 1): "earlier_text_column",
+}
 
 
 def from_3(part: Stored) -> Stored:
     if part.name == "column":  # one part served every kind
         if part.fields.get("note") in _ROLES:
             part["role"] = _ROLES[part["note"]]
-        known = fields_of(name := f"{part['kind']}_column")
+        name = _STAND_INS.get((part["kind"], part.fields.get("edition", 0)), f"{part['kind']}_column")
+        known = fields_of(name)
         return Stored(name, {field: value for field, value in part.fields.items() if field in known})
+    if part.name == "model":
+        offsets = part.fields.pop("offsets", None)
+        return _part("offset_model", **part.fields, offsets=offsets) if offsets else part
     if part.name == "evidence":
         part.fields.pop("held_out", None)
         part["once"] = ("entity",) * ("entities" in part["assumptions"])

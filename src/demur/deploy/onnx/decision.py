@@ -9,6 +9,7 @@ from operator import mul
 
 import numpy as np
 
+from demur.deploy.modelfile.stand_ins import OffsetModel
 from demur.deploy.onnx import regressors
 from demur.deploy.onnx.graph import Graph, NotPortableError, Operand, Value, stacked, where
 from demur.deploy.onnx.inputs import Inputs
@@ -172,7 +173,7 @@ def _assess(model: Model, inputs: Inputs) -> tuple[Assessment, Value]:
             inputs.is_new(model.schema, link) * 2.0**j for j, link in enumerate(model.links)
         )
     scale = _error_scale(scorer.error_scale, X, signals) * scorer.ranking.multiplier(signals)
-    if model.offsets:
+    if isinstance(model, OffsetModel):
         codes = inputs.codes(model.schema, model.offsets.column, list(model.offsets.levels))
         prediction = (prediction + codes.looked_up(np.append(model.offsets.shifts, 0.0))).clip(*model.range)
     if model.unreached:

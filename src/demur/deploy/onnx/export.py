@@ -166,9 +166,8 @@ def trial_rows(model: Model) -> dict[str, Array]:
             columns[column.name] = rng.choice(numbers, _ROWS) + 0.5 * changed
         else:
             segments = model.segments.values if model.segments and model.segments.column == index else ("",)
-            entities = model.offsets.levels if model.offsets and model.offsets.column == index else ()
             own = column.levels if isinstance(column, CategoryColumn) else ()
-            levels = np.array(own or entities or [str(value) for value in segments], dtype=object)
+            levels = np.array(own or [str(value) for value in segments], dtype=object)
             hot = features[: len(features) - 2 * column.learned]
             usual = (
                 levels[known[rows][:, hot].argmax(axis=1)]

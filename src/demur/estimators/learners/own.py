@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from sklearn.base import clone
 
 from demur._utils import Foreign
@@ -45,12 +46,13 @@ class OwnLearner:
 
     def fit(self, training: Training) -> HeldOutFit:
         estimator, rows = clone(self.template), training.batch.rows
-        blends, streamed = isinstance(estimator, BlendedRegressor), training.stream is not None
-        if blends:
-            estimator.told(training.schema.channels)
-        if blends and (streamed or len(rows) > LARGE):
-            index, signals = estimator.fit_large(training.stream or rows, rows, training.units.codes)
-            return HeldOutFit(OwnPredictor(estimator), index, signals, costly_leverage=True, saw_all=True)
+        if isinstance(estimator, BlendedRegressor):
+            known = rows, training.units.codes, training.schema.channels
+            if large := training.stream is not None or len(rows) > LARGE:
+                index, signals = estimator.fit_large(training.stream or rows, *known)
+            else:
+                index, signals = np.arange(len(rows)), estimator.fit_held_out(*known)
+            return HeldOutFit(OwnPredictor(estimator), index, signals, costly_leverage=True, saw_all=large)
         if training.stream is not None and isinstance(estimator, RidgeRegressor) and estimator.streams:
             index = training.some(_SCORE_ROWS)
             signals = estimator.fit_stream(training.stream, rows[index])
@@ -59,7 +61,7 @@ class OwnLearner:
             training.warn_if_sampled(estimator, len(index))
             some = rows if len(index) == len(rows) else rows[index]
             signals = estimator.fit_held_out(some, training.units[index].codes)
-        return HeldOutFit(OwnPredictor(estimator), index, signals, costly_leverage=blends)
+        return HeldOutFit(OwnPredictor(estimator), index, signals)
 
 
 def learner_for(estimator: Foreign, random_state: Foreign) -> Learner:

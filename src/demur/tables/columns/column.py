@@ -21,9 +21,6 @@ MAX_LEVELS = 50
 ENTITY, RELATION, UNREAD = "entity", "relation", "unread"
 # The roles of a column that names each row, the best first.
 NAMING = KEY, IDENTIFIER, COUNTER = "key", "identifier", "counter"
-# A model keeps to the edition of the rules that it was fitted by. 0 knows only the usual dates, has no
-# unusual scripts or repeats among its words, and no mirror images.
-EDITION = 1
 GAP = -1.2345e30  # the `identity` of an empty cell among numbers
 TOO_MANY_CELLS = Reason("unreadable", "the row has more cells than the header has names")
 _WORD = re.compile(r"[^\W\d]{3}(?<!(?i:[cnos]{3}))|^\D*[^\W\d]{3}\D*$")  # but for the atoms of a ring
@@ -93,6 +90,10 @@ class Column:
     def key(self, text: str) -> str:
         """What is equal for two spellings of one level, and "" for a gap."""
         return label(text)
+
+    def terms(self, text: str) -> dict[str, int]:
+        """What an `Effect` reads in a cell, and how much each term counts."""
+        return {self.key(text): 1}
 
     def identity(self, cells: Cells) -> Array:
         """Numbers (rows, k) that are equal where the cells mean the same, whatever a fit has learned."""

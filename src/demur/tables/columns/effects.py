@@ -54,7 +54,6 @@ def count_words(text: str) -> float:
 # Columns with too many levels or words for a feature each: a ridge model of those gives two features.
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.05)
-_WORD = re.compile(r"\w+")
 _MOST_TERMS, _MOST_REPEATS = 2**18, 3
 
 
@@ -62,13 +61,15 @@ _MOST_TERMS, _MOST_REPEATS = 2**18, 3
 class TextColumn(Column):
     """Free text. Unless it is `learned`, it is only for a user's own estimator. No cell is unfamiliar."""
 
-    edition: int = 0
-    fill: float = 0.0  # part of the id of a model from an earlier release
-
     kind = "text"
 
     def own_features(self) -> list[str]:
         return [self.name]
+
+    def terms(self, text: str) -> dict[str, int]:
+        words = pieces(text)
+        counts = Counter([*words, *map(" ".join, pairwise(words))])
+        return {term: min(count, _MOST_REPEATS) for term, count in counts.items()}
 
     def encode(self, cells: Cells, out: Array) -> list[BadCells]:
         out[0] = self.identity(cells)[:, 0]
@@ -86,7 +87,7 @@ def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
         return matrix_of(cells)[0]
     texts, codes = cells.distinct
     by_text = [
-        sorted((zlib.crc32(term.encode(errors="replace")), n) for term, n in _terms(column, text).items())
+        sorted((zlib.crc32(term.encode(errors="replace")), n) for term, n in column.terms(text).items())
         for text in texts
     ]
     sizes = np.array([len(terms) for terms in by_text], dtype=np.int64)
@@ -94,15 +95,6 @@ def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
     values = counts * np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
     ends = np.r_[0, np.cumsum(sizes)]
     return sparse.csr_array((values, hashes.copy(), ends), shape=(len(texts), 2**32))[codes]
-
-
-def _terms(column: Column, text: str) -> dict[str, int]:
-    """How much each term of a cell counts."""
-    if not isinstance(column, TextColumn):
-        return {column.key(text): 1}
-    words = pieces(text) if column.edition else _WORD.findall(fold(text))
-    counts = Counter([*words, *map(" ".join, pairwise(words))])
-    return {term: min(count, _MOST_REPEATS if column.edition else 1) for term, count in counts.items()}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from demur.tables.columns.censoring import are_relations, owner_of
 from demur.tables.columns.codes import certain_codes, likely_codes, shown
 from demur.tables.columns.column import (
     COUNTER,
-    EDITION,
     ENTITY,
     IDENTIFIER,
     MAX_LEVELS,
@@ -258,7 +257,7 @@ def may_hold_signal(column: Column, cells: Cells) -> bool:
 
 
 def _text(cells: Cells) -> Column:
-    return TextColumn(cells.name, "free text", learned=True, edition=EDITION)
+    return TextColumn(cells.name, "free text", learned=True)
 
 
 def _are_years(name: str, values: Array) -> bool:
@@ -269,7 +268,7 @@ def _are_years(name: str, values: Array) -> bool:
 def spell(cells: Cells, speller: Speller, kind: str | None = None) -> ScalarColumn | None:
     """The column's spelling as a number or date; None if it is neither, and `kind` does not insist."""
     if cells.dated and kind != "number":
-        return DateColumn(cells.name, zoned=cells.zoned, edition=EDITION)
+        return DateColumn(cells.name, zoned=cells.zoned)
     if kind != "date" and (cells.dated or cells.codes is not None or speller.is_plain(cells)):
         return NumberColumn(cells.name)
     if kind != "date" and cells.plain is not None and not re.search(r"\.|(?<![^|])0\d", cells.joined):

@@ -15,7 +15,7 @@ import numpy as np
 
 from demur._utils import Array, DemurWarning, extras
 from demur.tables.columns.cells import Cells, is_missing
-from demur.tables.columns.column import EDITION, Column, quote
+from demur.tables.columns.column import Column, quote
 from demur.tables.columns.spelling import present
 from demur.tables.encoded import BadCells, Fault, Reason
 
@@ -238,9 +238,9 @@ class MoleculeColumn(Column):
     parents: bool = False
     open: bool = False
     probes: Probes | None = None
-    edition: int = 0
 
     kind = "molecule"
+    extended = True  # as `_describe` takes it
 
     @classmethod
     def learn(cls, cells: Cells) -> "MoleculeColumn":
@@ -253,7 +253,6 @@ class MoleculeColumn(Column):
             cells.name,
             f"SMILES; {note}",
             open=several > 0,
-            edition=EDITION,
             parents=parents,
             probes=Probes.taken(),
         )
@@ -286,4 +285,4 @@ class MoleculeColumn(Column):
     def _described(self, cells: Cells) -> list[Described | None]:
         if self.probes:
             self.probes.check()
-        return [described(cells[row].strip(), self.edition > 0, self.parents) for row in range(len(cells))]
+        return [described(cells[row].strip(), self.extended, self.parents) for row in range(len(cells))]

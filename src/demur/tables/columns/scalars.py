@@ -342,7 +342,6 @@ class DateColumn(ScalarColumn):
     zoned: bool | None = None
     zone: str = ""
     cycles: tuple[str, ...] = ()
-    edition: int = 0
     latest: float | None = None
 
     kind = "date"
@@ -366,13 +365,12 @@ class DateColumn(ScalarColumn):
         if cells.tick and cells.numbers is not None:  # a time of day
             return cells.numbers * cells.tick / 86400
         # Numbers that are not dates may be the likes of 20240131.
-        if cells.numbers is None or (self.edition and not cells.dated):
+        if cells.numbers is None or not cells.dated:
             return super().values(cells)
-        alike = cells.dated and self.zoned in (None, cells.zoned)
-        return cells.numbers if alike else _unreadable_numbers(cells.numbers)
+        return cells.numbers if self.zoned in (None, cells.zoned) else _unreadable_numbers(cells.numbers)
 
     def date_in(self, text: str) -> Date | None:
-        return parse_date(text, unusual=self.edition > 0)
+        return parse_date(text)
 
     def _parsed(self, text: str) -> float:
         date = self.date_in(text)

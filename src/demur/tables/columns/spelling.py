@@ -11,7 +11,7 @@ import numpy as np
 
 from demur._utils.options import InputError, option
 from demur.tables.columns.cells import RAGGED, Cells, Table, is_missing
-from demur.tables.columns.column import EDITION, quote
+from demur.tables.columns.column import quote
 from demur.tables.columns.dates import Date, has_short_year, latest_day, parse_date
 from demur.tables.columns.numbers import Number, is_currency, parse_number
 from demur.tables.columns.scalars import DateColumn, NumberColumn
@@ -134,9 +134,7 @@ class Speller:
         days = np.array([date.read(order) for date in dates.values()])
         short = np.array(list(map(has_short_year, dates)), dtype=bool)
         latest = latest_day(days[short], days[~short]) if short.any() else None
-        return DateColumn(
-            name, "; ".join(notes), day_first=order, zoned=zoned, edition=EDITION, latest=latest
-        )
+        return DateColumn(name, "; ".join(notes), day_first=order, zoned=zoned, latest=latest)
 
 
 def _monthly(dates: list[Date]) -> bool | None:

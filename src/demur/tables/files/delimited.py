@@ -16,6 +16,7 @@ from demur.tables.columns.cells import COMMA_SEPARATED, is_missing
 from demur.tables.columns.names import counted
 from demur.tables.columns.numbers import parse_number
 from demur.tables.files.grid import DEPTH, Row, grid_source, is_value, reach
+from demur.tables.files.notes import Note
 from demur.tables.files.opened import Dialect, Layout, OpenFile
 
 Lines = Callable[[], Iterator[str]]
@@ -26,7 +27,7 @@ _LONGEST_PREAMBLE = 2000
 
 
 def open_delimited(
-    name: str, lines: Lines, layout: Layout, expect: Sequence[str], notes: list[str]
+    name: str, lines: Lines, layout: Layout, expect: Sequence[str], notes: list[Note]
 ) -> OpenFile:
     if layout.delimiter != ";" and _has_stray_semicolons(list(islice(lines(), 200))):
         lines = partial(_without_semicolons, lines)
@@ -37,7 +38,7 @@ def open_delimited(
         raise ValueError(f"{option('delimiter')} must be one character, or the word tab, not {given!r}.")
     skipped, delimiter = (1, given) if declared and given else _preamble(lines, given)
     if skipped and not declared:
-        notes = [*notes, f"skipped {counted(skipped, 'line')} above the table"]
+        notes = [*notes, Note("above", lines=counted(skipped, "line"))]
 
     def rows() -> Iterator[Row]:
         spanned: list[str] = []
@@ -72,12 +73,12 @@ def open_delimited(
                 f"on line {line}. Mend that row."
             ) from error
         noticed = {
-            f"skipped {counted(remarks, 'comment')} among the rows": remarks,
-            f"a quoted cell spans lines (first: line {spanning})": spanning,
+            Note("comments", comments=counted(remarks, "comment")): remarks,
+            Note("spanning", first=spanning): spanning,
         }
         read_notes.extend(note for note, holds in noticed.items() if holds and note not in read_notes)
 
-    read_notes = [f"separated by {_DELIMITERS.get(delimiter, repr(delimiter))}", *notes]
+    read_notes = [Note("delimiter", delimiter=_DELIMITERS.get(delimiter, repr(delimiter))), *notes]
     source = grid_source(name, rows, layout.header, expect, read_notes)
     if delimiter != ",":
         return source if delimiter == " " else replace(source, dialect=Dialect(delimiter))

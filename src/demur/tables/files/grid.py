@@ -15,7 +15,8 @@ from demur.tables.columns.dates import parse_date
 from demur.tables.columns.infer import SEPARATORS
 from demur.tables.columns.names import are_positions, counted, fold, name_key, tidy
 from demur.tables.columns.numbers import is_unit, parse_number, unbounded
-from demur.tables.files.opened import Headless, Loss, OpenFile
+from demur.tables.files.notes import Note
+from demur.tables.files.opened import OpenFile
 
 # Finding the header and the first data row among the opening rows of a sheet or text file.
 
@@ -27,7 +28,7 @@ _MOST_HEADERS = 6  # rows of units and descriptions below it
 class Heading(NamedTuple):
     names: list[str]
     start: int
-    notes: list[str]
+    notes: list[Note]
     units: list[str]
 
 
@@ -66,7 +67,7 @@ def find_heading(rows: list[Row], header: bool | None, expect: Sequence[str]) ->
     elif below and (joined := _joined(names, below[0], upper_names=True)):
         names = joined
     notes = [_skipped(at)] if at else []
-    notes += [f"a row of units below the header ({' '.join(' '.join(row).split())[:60]})" for row in below]
+    notes += [Note("units", units=" ".join(" ".join(row).split())[:60]) for row in below]
     stated = max(below, key=lambda row: sum(map(is_unit, row)), default=[""] * width)
     units = ["" if is_missing(u) or u == name else u for name, u in zip(names, stated, strict=True)]
     return Heading(tidy(names), start, notes, units)
@@ -104,12 +105,12 @@ def _joined(upper: Row, lower: Row, upper_names: bool) -> Row | None:
 
 def _headless(rows: list[Row], at: int) -> Heading:
     names = tidy([""] * min(median_high(map(len, rows[at:])), max(map(reach, rows[at:]))))
-    note = f"no header, so the columns are named {names[0]} to {names[-1]} (else {option('header', True)})"
-    return Heading(names, at, [*[_skipped(at)] * bool(at), Headless(note)], [""] * len(names))
+    note = Note("headless", first=names[0], last=names[-1], flag=option("header", True))
+    return Heading(names, at, [*[_skipped(at)] * bool(at), note], [""] * len(names))
 
 
-def _skipped(count: int) -> str:
-    return f"skipped {counted(count, 'row')} above the table"
+def _skipped(count: int) -> Note:
+    return Note("above", lines=counted(count, "row"))
 
 
 def is_value(cell: str) -> bool:
@@ -255,7 +256,7 @@ def grid_source(
     rows: Callable[[], Iterator[Row]],
     header: bool | None,
     expect: Sequence[str],
-    notes: list[str],
+    notes: list[Note],
     stated: Mapping[int, str] | None = None,
 ) -> OpenFile:
     """Find the table in `rows`. Every row that is left out or mended is counted in `notes`.
@@ -284,7 +285,7 @@ def grid_source(
             if (seen := seen + 1) <= start:
                 continue
             if blanks:
-                counts.setdefault("empty, skipped", [0, number - blanks])[0] += blanks
+                counts.setdefault("empty", [0, number - blanks])[0] += blanks
                 blanks = 0
             if len(row) != width:
                 if longer and len(row) == width + 1 and not _is_blank(row[width:]):
@@ -295,13 +296,9 @@ def grid_source(
             held.append(row)
             if len(held) > _FOOTER:
                 yield held.popleft()
-        remarks = [
-            type(what)(f"{counted(n, 'row')} {what} (first: row {at})") for what, (n, at) in counts.items()
-        ]
+        remarks = [Note(code, rows=counted(n, "row"), first=at) for code, (n, at) in counts.items()]
         if footer := _footer(list(held), opening[start:], seen - start):
-            remarks.append(
-                Loss(f"skipped the last {counted(footer, 'row').removeprefix('1 ')}, of totals or means")
-            )
+            remarks.append(Note("footer", rows=counted(footer, "row").removeprefix("1 ")))
         yield from islice(held, len(held) - footer)
         notes.extend(remark for remark in remarks if remark not in notes)
 
@@ -323,12 +320,13 @@ def _is_blank(row: Row) -> bool:
 
 
 def _fit(row: Row, width: int) -> tuple[Row, str]:
+    """The row at this width, and the code of any note on that."""
     if len(row) < width:
-        return row + [""] * (width - len(row)), Loss("with too few cells, the rest taken as empty")
+        return row + [""] * (width - len(row)), "short"
     if _is_blank(row[width:]):
         return row[:width], ""
     cells = [*row[: width - 1], " | ".join(row[width - 1 :])]
-    return [RAGGED + cell for cell in cells], Loss("with too many cells, marked unreadable")
+    return [RAGGED + cell for cell in cells], "long"
 
 
 def _footer(last: list[Row], opening: list[Row], count: int) -> int:

@@ -30,7 +30,7 @@ from demur.tables.columns.schema import Schema
 from demur.tables.columns.targets import Target, target_in, truth_in
 from demur.tables.columns.vectors import WANTED
 from demur.tables.files import passes
-from demur.tables.files.opened import LATER, Headless, Layout, followed
+from demur.tables.files.opened import LATER, Layout, followed
 from demur.tables.files.read import open_table
 from demur.tables.partitions import Subtotal
 from demur.tables.source import Origin
@@ -114,7 +114,7 @@ class LabelledFile:
         try:
             targets = [find_column(names, name) for name in ([target] if isinstance(target, str) else target)]
         except ValueError as error:
-            headless = [f"The file has {note}." for note in file.notes if isinstance(note, Headless)]
+            headless = [f"The file has {note}." for note in file.notes if note.code == "headless"]
             raise ValueError(" ".join([str(error), *headless])) from None
         groups, order, weight = (name and find_column(names, name) for name in (groups, order, sample_weight))
         key = key and find_column(names, key)

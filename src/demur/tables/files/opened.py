@@ -9,6 +9,7 @@ from demur.tables.columns.cells import Table, stated_unit
 from demur.tables.columns.names import find_column
 from demur.tables.columns.numbers import differ
 from demur.tables.columns.spelling import Speller, check_decimal
+from demur.tables.files.notes import Note
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,12 @@ class Dialect:
 PLAIN = Dialect()
 
 
-class Loss(str):
-    """A note that says that cells were left out or mended, which a caller in Python must hear too."""
-
-
-class Headless(str):
-    """The note that says that a file has no header."""
-
-
 @dataclass
 class OpenFile:
     """A table that can be read many times. `notes` gains the skipped and ragged rows after a full pass."""
 
     names: list[str]
-    notes: list[str]
+    notes: list[Note]
     read: Callable[[int], Iterator[pa.Table]]
     # A temporary copy of a stream lives as long as its source does.
     spool: object = field(default=None, repr=False)

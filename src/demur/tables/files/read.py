@@ -23,7 +23,8 @@ from demur.tables.columns.infer import are_separators, spell
 from demur.tables.columns.names import counted, listing, name_key, tidy
 from demur.tables.columns.scalars import DateColumn
 from demur.tables.columns.spelling import Speller
-from demur.tables.files.opened import Layout, Loss, OpenFile, check_units
+from demur.tables.files.notes import Note
+from demur.tables.files.opened import Layout, OpenFile, check_units
 from demur.tables.files.statistical import open_statistical, statistical_format
 from demur.tables.files.text import open_bytes, open_text
 from demur.tables.frames import solid
@@ -97,7 +98,7 @@ def read_table(
     frame = source.whole()
     table = Table(frame)
     speller = Speller(table, decimal, day_first)
-    doubts: list[str] = [note for note in source.notes if isinstance(note, Loss)]
+    doubts: list[str] = [note for note in source.notes if note.is_loss]
     columns = [
         _typed(table.cells(i), speller, doubts) if column.type in (pa.string(), pa.large_string()) else column
         for i, column in enumerate(frame.columns)
@@ -186,7 +187,7 @@ def _open_parquet(path: Path, name: str) -> OpenFile:
             for batch in file.iter_batches(size):
                 yield solid(pa.table(batch.select(kept).rename_columns(names)).replace_schema_metadata())
 
-    return OpenFile(names, ["Parquet"], read)
+    return OpenFile(names, [Note("format", name="Parquet")], read)
 
 
 def _table_roots(folder: Path) -> Iterator[Path]:
@@ -231,9 +232,9 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
                 f"{file} and {files[0]} in {folder} differ in {listing(odd)}. Move one of them out."
             )
         parts.append((file, part, keys, order))
-    notes = [f"{counted(len(files), 'file')}, in order of name", *parts[0][1].notes]
+    notes = [Note("folder", files=counted(len(files), "file")), *parts[0][1].notes]
     if others := sorted({str(p.relative_to(root)) for p in entries} - set(map(str, files))):
-        notes.append(Loss(f"skipped the files that are not CSV or Parquet: {listing(others, 4)}"))
+        notes.append(Note("other files", names=listing(others, 4)))
 
     def read(size: int) -> Iterator[pa.Table]:
         schemas = list[pa.Schema]()
@@ -247,8 +248,6 @@ def _open_folder(folder: Path, layout: Layout, expect: Sequence[str]) -> OpenFil
                         check_units(seen, batch.schema, str(folder / file))
                     schemas.append(batch.schema)
                 yield batch
-            notes.extend(
-                [type(n)(f"{file}: {n}") for n in part.notes if {n, f"{file}: {n}"}.isdisjoint(notes)]
-            )
+            notes.extend([n.of_part(file) for n in part.notes if {n, n.of_part(file)}.isdisjoint(notes)])
 
     return OpenFile(names, notes, read, dialect=parts[0][1].dialect)

@@ -19,7 +19,8 @@ from demur._utils import extras
 from demur._utils.options import option
 from demur.tables.columns.cells import as_text
 from demur.tables.columns.names import counted, listing, name_key, one_spelling, tidy
-from demur.tables.files.opened import Loss, OpenFile
+from demur.tables.files.notes import Note
+from demur.tables.files.opened import OpenFile
 
 # Records whose cells have names, as in JSON Lines and SD files, as a table of text and fractions.
 
@@ -30,7 +31,7 @@ _MOST_NAMES, _RARE = 1000, 0.01  # past so many names, those in a smaller share 
 _HELD_BYTES = 2**29
 
 
-def named_source(chunks: Callable[[], Iterator[Chunk]], expect: Sequence[str], notes: list[str]) -> OpenFile:
+def named_source(chunks: Callable[[], Iterator[Chunk]], expect: Sequence[str], notes: list[Note]) -> OpenFile:
     """One pass finds the names. It keeps the cells too, if they are few enough."""
     shapes, seen, size = Counter[tuple[str, ...]](), set[str](), 0
     held: list[tuple[int, dict[str, pa.Array]]] | None = []
@@ -76,7 +77,7 @@ def _merged(count: int, parts: list[pa.Array], fractional: bool) -> pa.Array:
 
 
 def _spellings(
-    shapes: Counter[tuple[str, ...]], expect: Sequence[str], notes: list[str]
+    shapes: Counter[tuple[str, ...]], expect: Sequence[str], notes: list[Note]
 ) -> dict[str, list[str]]:
     """For each column, the names that it has in the records."""
     usual, spellings, counts = one_spelling(shapes), dict[str, list[str]](), Counter[str]()
@@ -90,9 +91,7 @@ def _spellings(
         name for name, n in counts.most_common()[_MOST_NAMES:] if n < least and name_key(name) not in expected
     ]
     if rare:
-        notes.append(
-            Loss(f"skipped the rarest of {len(counts):,} fields: {listing(list(map(_encodable, rare)), 3)}")
-        )
+        notes.append(Note("rare", count=len(counts), names=listing(list(map(_encodable, rare)), 3)))
     for name in rare:
         del spellings[name]
     return spellings
@@ -149,7 +148,7 @@ _TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float
 
 
 def open_json_lines(
-    name: str, lines: Callable[[], Iterator[str]], expect: Sequence[str], notes: list[str]
+    name: str, lines: Callable[[], Iterator[str]], expect: Sequence[str], notes: list[Note]
 ) -> OpenFile:
     torn = set[int]()
 
@@ -162,13 +161,11 @@ def open_json_lines(
             if records:
                 yield records
 
-    source = named_source(chunks, expect, ["JSON Lines", *notes])
+    source = named_source(chunks, expect, [Note("format", name="JSON Lines"), *notes])
     if torn and not source.names:
         raise _faulty(min(torn), name)
     if torn:
-        source.notes.append(
-            Loss(f"skipped the torn part of {counted(len(torn), 'line')} (first: line {min(torn)})")
-        )
+        source.notes.append(Note("torn", lines=counted(len(torn), "line"), first=min(torn)))
     return source
 
 
@@ -256,7 +253,7 @@ def is_sdf(lines: Iterator[str]) -> bool:
     return bool(_COUNTS.fullmatch(counts) and ("V" in counts or _ATOM.match(atom)))
 
 
-def open_sdf(lines: Callable[[], Iterator[str]], expect: Sequence[str], notes: list[str]) -> OpenFile:
+def open_sdf(lines: Callable[[], Iterator[str]], expect: Sequence[str], notes: list[Note]) -> OpenFile:
     chem, base = (extras.require(f"rdkit.{name}", "chem") for name in ("Chem", "rdBase"))
 
     def chunks() -> Iterator[list[Record]]:
@@ -265,7 +262,7 @@ def open_sdf(lines: Callable[[], Iterator[str]], expect: Sequence[str], notes: l
                 records = [_record(chem, block) for block in blocks]
             yield records
 
-    return named_source(chunks, expect, ["SD file; each structure is in 'smiles'", *notes])
+    return named_source(chunks, expect, [Note("sd file"), *notes])
 
 
 def _blocks(lines: Iterator[str]) -> Iterator[str]:

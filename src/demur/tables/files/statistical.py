@@ -17,6 +17,7 @@ from demur._utils.options import option
 from demur.tables.columns.cells import CODES, UNIT, as_text, label
 from demur.tables.columns.names import fold, tidy
 from demur.tables.columns.numbers import is_unit
+from demur.tables.files.notes import Note
 from demur.tables.files.opened import Layout, OpenFile
 
 _PACKAGES = {"dta": "Stata", "sav": "SPSS", "por": "SPSS", "xport": "SAS", "sas7bdat": "SAS"}
@@ -62,7 +63,7 @@ def statistical_format(path: Path, start: bytes) -> str | None:
 def open_statistical(path: Path, name: str, kind: str, layout: Layout) -> OpenFile:
     library, package = extras.require("pyreadstat", "stats"), _PACKAGES[kind]
     encoding = {"encoding": _for_iconv(layout.encoding)} if layout.encoding and kind != "por" else {}
-    notes, options = [package], {"output_format": "dict", **encoding}
+    notes, options = [Note("format", name=package)], {"output_format": "dict", **encoding}
     try:
         cells, about = getattr(library, f"read_{kind}")(
             str(path), disable_datetime_conversion=True, **options
@@ -74,7 +75,7 @@ def open_statistical(path: Path, name: str, kind: str, layout: Layout) -> OpenFi
                 column: formats.get(re.sub(r"\d*\.?\d*$", "", label_set), {})  # without its width
                 for column, label_set in about.variable_to_label.items()
             }
-            notes.append(f"value labels from {catalog.name}")
+            notes.append(Note("catalog", file=catalog.name))
         if kind == "xport":
             _check_transport(path.read_bytes(), sum(about.variable_storage_width.values()))
     except (library.ReadstatError, library.PyreadstatError, ValueError, OverflowError) as error:

@@ -24,6 +24,7 @@ from demur._utils.options import option
 from demur.tables.columns import vectors
 from demur.tables.columns.names import tidy
 from demur.tables.files.delimited import open_delimited
+from demur.tables.files.notes import Note
 from demur.tables.files.opened import Layout, OpenFile
 from demur.tables.files.records import is_remark, is_sdf, open_json_lines, open_sdf
 
@@ -89,7 +90,7 @@ class _Attribute:
         return array.dictionary_encode() if self.levels else array
 
 
-def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[str]) -> OpenFile:
+def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[Note]) -> OpenFile:
     def parsed(numbered: Iterable[tuple[int, str]], parse: Callable[[str], T]) -> Iterator[T]:
         for number, line in numbered:
             try:
@@ -116,7 +117,7 @@ def open_arff(name: str, lines: Callable[[], Iterator[str]], notes: list[str]) -
         while chunk := list(islice(rows, size)):
             yield pa.table(list(map(_Attribute.column, attributes, zip(*chunk, strict=True))), names=names)
 
-    return OpenFile(names, ["ARFF", *notes], read)
+    return OpenFile(names, [Note("format", name="ARFF"), *notes], read)
 
 
 def _row(attributes: list[_Attribute], line: str) -> list[object]:
@@ -176,7 +177,7 @@ def open_text(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> O
     if opening and "\0" in opening[0]:
         raise _not_text(name, encoding)
     otherwise = "" if layout.encoding else f" (else {option('encoding')})"
-    notes = [] if encoding == "utf-8" else [f"encoding {encoding}{otherwise}"]
+    notes = [] if encoding == "utf-8" else [Note("encoding", encoding=encoding, otherwise=otherwise)]
     if opening and not layout.delimiter:
         if is_sdf(lines("replace")):
             return open_sdf(lines, expect, notes)
@@ -252,9 +253,9 @@ def _libsvm(lines: Iterator[str], name: str, expect: Sequence[str]) -> OpenFile:
             return _sparse(X, y)
     X.resize(len(y), width)
     names = ["target", *(f"x{index}" for index in range(first, width))]
-    notes = ["LIBSVM text; absent features are 0"]
+    notes = [Note("libsvm")]
     if expected and width > max(expected) + 1:
-        notes.append(f"features after x{max(expected)} were not in training, and are not used")
+        notes.append(Note("unused", last=max(expected)))
 
     def read(size: int) -> Iterator[pa.Table]:
         for start in range(0, len(y), size):
@@ -271,6 +272,4 @@ def _sparse(X: Foreign, y: Foreign) -> OpenFile:
                 {"target": y[start : start + size], vectors.COLUMN: vectors.as_pairs(X[start : start + size])}
             )
 
-    return OpenFile(
-        ["target", vectors.COLUMN], [f"LIBSVM text with {X.shape[1]:,} features, kept sparse"], read
-    )
+    return OpenFile(["target", vectors.COLUMN], [Note("sparse", features=X.shape[1])], read)

@@ -18,6 +18,7 @@ from demur._utils.options import option
 from demur.tables.columns.cells import as_text
 from demur.tables.columns.names import listing, name_key
 from demur.tables.files.grid import Row, grid_source, is_value
+from demur.tables.files.notes import Note
 from demur.tables.files.opened import Layout, OpenFile
 
 # What calamine leaves out of an .xlsx sheet: its formats, and which formulas were never calculated.
@@ -152,7 +153,7 @@ def open_workbook(path: Path, name: str, layout: Layout, expect: Sequence[str]) 
         units = _apply_formats(rows, corner, _formats(xml[0], xml[2])) if xml else {}
         _blank_uncalculated(rows, corner, _uncalculated(*xml) if xml else [], name)
     others = [other for other in titles if other != title]
-    note = f"sheet {title!r}" + (f" ({option('sheet')} chooses {listing(others)})" if others else "")
+    note = Note("sheet", title=title, others=f" ({option('sheet')} chooses {listing(others)})" * bool(others))
     return grid_source(name, lambda: iter(rows), layout.header, expect, [note], units)
 
 
