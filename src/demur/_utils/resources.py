@@ -1,6 +1,7 @@
 """Cores and memory: how work is cut into blocks, spread over threads, and refused when too large."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -26,10 +26,13 @@ _CGROUP_FILES = (
 _in_worker = ContextVar("in_worker", default=False)
 
 
-@cache
 def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  SciPy loads a BLAS of its own, which the controller must see.
+    """SciPy loads a BLAS of its own, which the controller must see once it is there."""
+    return _controller("scipy.linalg" in sys.modules)
 
+
+@cache
+def _controller(with_scipy: bool) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -126,6 +129,8 @@ def on_one_core(work: Callable[..., R], *arguments: object) -> R:
 
 def free_memory() -> float:
     """The bytes that this process can still have: the machine's, or fewer under a container's limit."""
+    import psutil
+
     free = float(psutil.virtual_memory().available)
     for folder in _control_groups():
         for limit, used, idle in _CGROUP_FILES:

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from typing import cast
 
 import numpy as np
+import scipy
 import sqlalchemy as sa
-from scipy import special
 
 from demur._utils import Foreign
 from demur.deploy.store.codec import Row, columns_for, table_of
@@ -351,7 +351,7 @@ def _untested_misses(total: Counter[str], wholes: list[Watch]) -> list[Caution]:
     answers = total["answers"] - sum(watch.answers for watch in wholes)
     misses = total["misses"] - sum(watch.misses for watch in wholes)
     allowed = 1 - min(watch.reliability for watch in wholes) + UNSURE
-    if answers <= 0 or misses <= 0 or special.bdtrc(misses - 1, answers, min(allowed, 1)) > _PLAIN:
+    if answers <= 0 or misses <= 0 or scipy.special.bdtrc(misses - 1, answers, min(allowed, 1)) > _PLAIN:
         return []
     detail = (
         f"The test takes one answer from each group. Of the {answers:,} that it left out, {misses:,} missed. "

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 import scipy
-from scipy import special
 
 from demur._utils import Array
 from demur.promises.policy import Claim
@@ -99,7 +98,7 @@ class Check:
 
 def lower_bound(right: float, answers: float, confidence: float) -> float:
     """The least long-run share of right answers that these leave room for."""
-    return float(special.betaincinv(right, answers - right + 1, 1 - confidence)) if right else 0.0
+    return float(scipy.special.betaincinv(right, answers - right + 1, 1 - confidence)) if right else 0.0
 
 
 def is_too_few(bound: float, reliability: float) -> bool:
@@ -145,7 +144,9 @@ class Answers:
         if size:
             right = size * np.average(self.hits[rows[chosen]], weights=weights)
             p_value = (
-                float(special.betainc(size - right, right + 1, 1 - reliability)) if right < size else 1.0
+                float(scipy.special.betainc(size - right, right + 1, 1 - reliability))
+                if right < size
+                else 1.0
             )
             bound = lower_bound(right, size, confidence)
         return Check(

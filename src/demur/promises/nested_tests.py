@@ -7,7 +7,6 @@ from math import ceil, inf, log
 
 import numpy as np
 import scipy
-from scipy import special
 
 from demur._utils import Array
 from demur.solvers.linalg.spectrum import effective_rows
@@ -154,7 +153,7 @@ class NestedSets:
         answered = self.readings[0].scores[:, None] <= self.fixed_thresholds(LEVELS)
         counts = answered.sum(axis=0)
         spare = np.where(counts >= 10, answered[hits].sum(axis=0) / (counts + 1) - reliability, 0)
-        spread = (1 - special.ndtri(delta)) ** 2 * reliability * (1 - reliability)
+        spread = (1 - scipy.special.ndtri(delta)) ** 2 * reliability * (1 - reliability)
         factors = spread / (spare[spare > 0] ** 2 * counts[spare > 0])
         return float(f"{max(factors.min(), 1.5) * len(hits):.2g}") if len(factors) else None
 
@@ -230,7 +229,7 @@ class NestedSets:
         rows[missed] = np.minimum(rows, share * (1 - share) / np.maximum(variance, 1e-300))[missed]
         if lenient:
             rows = np.maximum(rows, min(len(weights), 2 * rows_needed(reliability, delta)))
-        chances[hopeful] = special.betainc(rows * share, rows * (1 - share) + 1, reliability)
+        chances[hopeful] = scipy.special.betainc(rows * share, rows * (1 - share) + 1, reliability)
         return chances
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 from demur._utils import Array
 from demur._utils.options import option
@@ -144,7 +144,7 @@ def reweighted(
     if beyond > _MOST_BEYOND:
         raise _apart(f"{beyond:.0%} of its rows lie beyond all the calibration rows")
     weight = np.zeros(len(evidence))
-    weight[ours] = len(labelled_odds) * special.softmax(labelled_odds)
+    weight[ours] = len(labelled_odds) * scipy.special.softmax(labelled_odds)
     assumptions = (*evidence.assumptions, "like")
     return replace(evidence, pool=Pool(pool, declined), weight=weight, assumptions=assumptions), unreached
 
@@ -193,5 +193,5 @@ def _log_odds(features: Array, in_pool: Array, groups: Array, seed: int) -> Arra
     best = linear[np.logaddexp(0, np.where(in_pool, -linear, linear)).sum(axis=1).argmin()]
     leaf = max(10, round(count**0.5 / 2))
     trees = grow_forest(table, groups, trees=150, min_leaf=leaf, feature_share=0.5, seed=seed)[1]
-    both = np.column_stack([best, special.logit(np.clip(trees, 1 / count, 1 - 1 / count))])
+    both = np.column_stack([best, scipy.special.logit(np.clip(trees, 1 / count, 1 - 1 / count))])
     return np.asarray(LogisticRegression(C=10).fit(both, in_pool).decision_function(both))

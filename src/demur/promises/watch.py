@@ -13,7 +13,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 from demur._utils import Array
 
@@ -88,7 +88,9 @@ class Watch:
         bets = np.log(-np.diff(stake))[:, None] - (growth - ratios)
         start = self.wealth or np.full(len(_ODDS), -np.inf)
         wealth = growth + np.logaddexp.accumulate(np.vstack([start, bets]), axis=0)[1:]
-        total = np.logaddexp(special.logsumexp(wealth, axis=1) - math.log(len(_ODDS)), np.log(stake[1:]))
+        total = np.logaddexp(
+            scipy.special.logsumexp(wealth, axis=1) - math.log(len(_ODDS)), np.log(stake[1:])
+        )
         evidence = total / -math.log(self.level)
         last = int(crossed[0]) if len(crossed := np.flatnonzero(evidence >= 1)) else len(missed) - 1
 

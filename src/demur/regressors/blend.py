@@ -29,7 +29,17 @@ from demur.solvers.blend import Blend, Line, best_weights, fingerprint_columns, 
 from demur.solvers.kernels.kernel import Basis
 from demur.solvers.kernels.kriging import KernelDoubt
 from demur.solvers.line import fit_line
-from demur.solvers.rows import Rows, Signals, Sparse, Stream, dense, fingerprints, folds, group_codes, others
+from demur.solvers.rows import (
+    Rows,
+    Signals,
+    Stream,
+    dense,
+    fingerprints,
+    folds,
+    group_codes,
+    is_sparse,
+    others,
+)
 from demur.solvers.spectra import FEWEST_CHANNELS, find_runs
 from demur.solvers.trees.contrasts import contrasts
 from demur.solvers.trees.histogram import boost_stream
@@ -144,7 +154,7 @@ class BlendedRegressor(Blend, Regressor):
 
     def fit_rows(self, rows: Stream) -> None:
         self.__dict__.pop("_schema", None)
-        if isinstance(rows, Rows) and isinstance(rows.X, Sparse):
+        if isinstance(rows, Rows) and is_sparse(rows.X):
             seed, groups = seed_from(self.random_state), rows.copies()
             schema, batch = with_effects(Schema.infer(rows.X), Batch(rows.X, rows.y), groups, seed)
             self.fit_rows(replace(rows, X=batch.X))

@@ -13,7 +13,7 @@ from demur.solvers import criteria
 from demur.solvers.kernels.kernel import FAMILIES, STATIONARY, Basis, Kernel
 from demur.solvers.kernels.length_scales import ANY_ALPHA, Span, Tuning, tune
 from demur.solvers.linalg.exact import ExactFactor, ExactProblem
-from demur.solvers.rows import Rows, Sparse, as_sparse, dense
+from demur.solvers.rows import Rows, as_sparse, dense, is_sparse
 from demur.tables.batch import check_weights
 
 Family = str | Callable[[Array, Array], Array]  # the `kernel` argument
@@ -82,7 +82,7 @@ def choose_kernel(
         # It compares which features are present, and so needs 0 to stay 0.
         return Kernel(kernel, np.zeros(width), np.ones(width) if scales is None else scales), None
     mean, deviation = rows.scaling()
-    if isinstance(rows.X, Sparse):
+    if is_sparse(rows.X):
         return _for_sparse(rows, kernel, scales, deviation if standardize else np.ones(width), seed), None
     stationary = not callable(kernel) and kernel in ("auto", *STATIONARY)
     # A stationary kernel is blind to a shift, and centring spares it the digits that an offset would take.

@@ -30,7 +30,7 @@ from demur.solvers.linalg.exact import (
 )
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, Moments, nystrom_factors
 from demur.solvers.linalg.spectrum import Solution
-from demur.solvers.rows import Rows, Sparse, Stream, as_sparse, dense, sample_positions
+from demur.solvers.rows import Rows, Stream, as_sparse, dense, is_sparse, sample_positions
 from demur.tables.partitions import is_lazy, lazy_columns
 
 _EXACT_ROWS = 8_000
@@ -156,7 +156,7 @@ class KernelRidge(RidgeRegressor, KernelRegressor):
 
     def _suited(self, X: Foreign) -> Array:
         basis = self._targets.models[0].basis if self._targets else self._basis
-        return as_sparse(X) if isinstance(basis.centers, Sparse) else dense(X)
+        return as_sparse(X) if is_sparse(basis.centers) else dense(X)
 
     @property
     def _power(self) -> int:

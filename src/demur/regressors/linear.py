@@ -15,7 +15,7 @@ from demur.solvers.criteria import Path, Penalties, best, candidates
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution, Triangle, linear_factors
 from demur.solvers.linalg.iterative import refined, solve_sparse
 from demur.solvers.linalg.spectrum import Solution
-from demur.solvers.rows import Rows, Sparse, Stream, dense, folds, others
+from demur.solvers.rows import Rows, Stream, dense, folds, is_sparse, others
 
 
 @public
@@ -70,7 +70,7 @@ class LeastSquares(RidgeRegressor):
 
     def _fit_each(self, rows: Stream) -> list[Self]:
         self.n_features_in_ = rows.sample(1, 0).X.shape[1]
-        if isinstance(rows, Rows) and isinstance(rows.X, Sparse):
+        if isinstance(rows, Rows) and is_sparse(rows.X):
             return [self._fit_sparse(target) for target in (rows.each() if rows.y.ndim == 2 else [rows])]
         sample = rows.sample(self._sample_size(self.n_features_in_), seed_from(self.random_state))
         return self._fit_summary(
@@ -128,7 +128,7 @@ class LeastSquares(RidgeRegressor):
         self.coef_ = solution.coef
 
     def predict_rows(self, X: Array) -> Array:
-        if isinstance(X, Sparse):
+        if is_sparse(X):
             return X @ self.coef_ + self.intercept_
         # einsum sums each row alike whatever the batch; a BLAS product does not.
         return np.einsum("ij,j->i", X, self.coef_) + self.intercept_

@@ -18,7 +18,7 @@ from demur.solvers.bounds import RiskBound, slack
 from demur.solvers.criteria import CRITERIA, Curves, Path, Penalties, best, candidates, cross_validate
 from demur.solvers.linalg.features import FeatureFactor, FeatureSolution
 from demur.solvers.linalg.spectrum import Factor, Memo, Solution
-from demur.solvers.rows import ByBlocks, Rows, Signals, Sparse, Stream
+from demur.solvers.rows import ByBlocks, Rows, Signals, Stream, is_sparse
 from demur.tables.batch import check_weights
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.targets import Name, Target, check_targets, is_several, target_names
@@ -194,7 +194,7 @@ class RidgeRegressor(Regressor):
         if is_lazy(X):
             return lazy_rows(self, X, y, sample_weight, reset)
         rows = super()._rows(X, y, sample_weight, reset)
-        if not isinstance(rows.X, Sparse) or (reset and rows.X.shape[1] > DENSE_COLUMNS):
+        if not is_sparse(rows.X) or (reset and rows.X.shape[1] > DENSE_COLUMNS):
             return rows
         if rows.X.shape[1] > DENSE_COLUMNS:
             raise ValueError(f"partial_fit takes at most {DENSE_COLUMNS:,} sparse columns. Use fit.")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import scipy
-from scipy import sparse
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
@@ -52,7 +51,7 @@ def project(X: Array, directions: Array) -> Array:
     if directions.size <= _SMALL:
         return np.einsum("ij,kj->ik", np.ascontiguousarray(X), np.ascontiguousarray(directions.T))
     parts = blocks(len(X), directions.size, 2**27) or [slice(0)]
-    return np.vstack(threaded(lambda some: sparse.csr_array(X[some]) @ directions, parts))
+    return np.vstack(threaded(lambda some: scipy.sparse.csr_array(X[some]) @ directions, parts))
 
 
 def best_weights(errors: Array, scatter: Array) -> Array:

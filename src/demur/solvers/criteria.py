@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
-from scipy.linalg import blas
 
 from demur._utils import Array, DemurWarning
 from demur.solvers.linalg.spectrum import Factor, Spectrum
@@ -111,7 +110,7 @@ def regret(spectrum: Spectrum, alphas: Array, floor: float) -> Array:
     process = replace(spectrum, power=1)
     priors = grid(process, floor if spectrum.power == 1 else 0.0)
     gap = spectrum.left(alphas) - np.einsum(
-        "i,ij->j", special.softmax(-evidence(process, priors)), process.left(priors)
+        "i,ij->j", scipy.special.softmax(-evidence(process, priors)), process.left(priors)
     )
     return spectrum.total(np.square(gap, out=gap)) / max(spectrum.n, 1)
 
@@ -185,7 +184,9 @@ def rsic(spectrum: Spectrum, alphas: Array, variance: float | Array) -> Array:
 
     plain, crossed = spectrum.once("rsic", alphas, terms)
     gain, fit, apart = np.split(np.c_[spectrum.total(plain), plain.sum(axis=1)][:, :, None], 3)
-    products = blas.dgemm(1.0, crossed.T, np.vstack([reference * squares, reference]).T, trans_a=1)
+    products = scipy.linalg.blas.dgemm(
+        1.0, crossed.T, np.vstack([reference * squares, reference]).T, trans_a=1
+    )
     hat, joint = products.reshape(2, len(alphas), 2, -1)
     # The second axis of each holds the sum against u², and then the plain sum.
     B, between = 2 * gain - 2 * hat, apart - 4 * joint

@@ -7,7 +7,7 @@ from operator import add
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from demur._utils import Array, Foreign, Index
 from demur._utils.progress import report
@@ -16,14 +16,14 @@ from demur._utils.resources import blocks, cores, threaded
 # Sparse matrices.
 
 
-class Sparse(sparse.csr_array):
-    """Rows that have a length, as an array's do."""
-
-    def __len__(self) -> int:
-        return int(self.shape[0])
+def is_sparse(X: Foreign) -> bool:
+    """This does not wait for SciPy to load."""
+    return hasattr(X, "tocsr")
 
 
-def as_sparse(X: Foreign) -> Sparse:
+def as_sparse(X: Foreign) -> Any:
+    from demur.solvers.sparse import Sparse
+
     matrix = Sparse(X, dtype=float)
     if not matrix.has_canonical_format:
         (matrix := matrix.copy()).sum_duplicates()
@@ -31,14 +31,14 @@ def as_sparse(X: Foreign) -> Sparse:
 
 
 def dense(X: Foreign) -> Array:
-    return np.asarray(X.toarray()) if sparse.issparse(X) else X
+    return np.asarray(X.toarray()) if is_sparse(X) else X
 
 
 def sketch(X: Foreign) -> Array:
     """A dense matrix whose rows are equal where those of X are."""
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return X
-    spread = sparse.csr_array(
+    spread = scipy.sparse.csr_array(
         (X.data * np.cos(X.indices), np.zeros_like(X.indices), X.indptr), shape=(X.shape[0], 1)
     )
     return np.column_stack([spread @ np.ones(1), X.sum(axis=1)])
@@ -145,7 +145,7 @@ class Rows:
     def scaling(self) -> tuple[Array, Array]:
         """Each column's weighted mean and deviation; a constant column has deviation 1."""
         share = self.w / self.w.sum()
-        if isinstance(self.X, Sparse):
+        if is_sparse(self.X):
             mean, deviation = moments(self.X, share)
         else:
             mean = self.X[0] + share @ (self.X - self.X[0])

@@ -6,7 +6,6 @@ from itertools import product
 
 import numpy as np
 import scipy
-from scipy import sparse
 
 from demur._utils import Array
 from demur.solvers.quick import principal_axes
@@ -80,7 +79,7 @@ class View:
             for scaled in (False, True)
         ]
 
-    def filter(self, channels: int) -> sparse.csr_array:
+    def filter(self, channels: int) -> "scipy.sparse.csr_array":
         """A spectrum times this is its derivative."""
         return _filter(channels, self.derivative, self.window)
 
@@ -91,10 +90,10 @@ class View:
 
 
 @cache
-def _filter(channels: int, derivative: int, window: int) -> sparse.csr_array:
+def _filter(channels: int, derivative: int, window: int) -> "scipy.sparse.csr_array":
     weights = scipy.signal.savgol_coeffs(window, 2, deriv=derivative, use="dot") if derivative else [1.0]
     shape = channels, channels - window + 1
-    return sparse.diags_array(list(weights), offsets=-np.arange(window), shape=shape, format="csr")
+    return scipy.sparse.diags_array(list(weights), offsets=-np.arange(window), shape=shape, format="csr")
 
 
 # The test of a new spectrum, by Hotelling's T² and the residual Q.

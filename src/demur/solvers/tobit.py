@@ -7,7 +7,7 @@ each row a normal law; the interval cuts that off; and the mean of what is left 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from demur._utils import Array
 from demur.solvers.rows import sample_positions
@@ -73,7 +73,9 @@ def truncated_moments(mean: Array, deviation: Array | float, low: Array, high: A
         a, b = np.sort([sign * (low - mean) / deviation, sign * (high - mean) / deviation], axis=0).clip(
             -1e4, 1e4
         )
-        log_mass = special.log_ndtr(b) + np.log1p(-np.exp(special.log_ndtr(a) - special.log_ndtr(b)))
+        log_mass = scipy.special.log_ndtr(b) + np.log1p(
+            -np.exp(scipy.special.log_ndtr(a) - scipy.special.log_ndtr(b))
+        )
         at_a, at_b = (np.exp(-z * z / 2 - log_mass) / np.sqrt(2 * np.pi) for z in (a, b))
         shift, spread = at_a - at_b, 1 + a * at_a - b * at_b - (at_a - at_b) ** 2
         sound = np.isfinite(shift + spread) & (low < high)

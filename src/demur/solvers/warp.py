@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from demur._utils import Array
 
@@ -56,7 +56,7 @@ def _choose(column: Array) -> tuple[float, float, bool]:
     if len(values) < 5 or len(column) < _FEWEST:
         return low, span, False
     share = counts / len(column)
-    scores = special.ndtri(np.cumsum(share) - share / 2)
+    scores = scipy.special.ndtri(np.cumsum(share) - share / 2)
     scores -= share @ scores
 
     def normality(z: Array) -> float:

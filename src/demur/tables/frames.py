@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_pyarrow_table
-from scipy import sparse
 
 from demur._utils import Array, Foreign, Index
+from demur.solvers.rows import is_sparse
 from demur.tables.columns.names import one_spelling
 
 if TYPE_CHECKING:
@@ -409,7 +409,7 @@ def as_rows(X: Foreign) -> Foreign:
     """One row or many, in a form that `Table` takes. Dicts and a pandas Series become `Records`."""
     if isinstance(X, np.ndarray | Records):
         return X
-    if sparse.issparse(X):
+    if is_sparse(X):
         return X if X.ndim == 2 else X.tocoo().reshape(1, -1).tocsr()
     if isinstance(X, np.void) and X.dtype.names:
         return np.array([X])
@@ -478,7 +478,7 @@ def take(X: Foreign, index: Index | list[int]) -> Foreign:
         index = slice(*index.indices(count_rows(X))[:2])
     if isinstance(X, Records):
         return Records(X[row] for row in np.arange(len(X))[index])
-    if sparse.issparse(X):
+    if is_sparse(X):
         return X.tocsr()[index]
     frame = X if isinstance(X, np.ndarray) else nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):

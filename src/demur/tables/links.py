@@ -8,9 +8,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
+import scipy
 
 from demur._utils import Array, Foreign
 from demur.solvers.rows import fingerprints, group_codes, in_single, single_precision
@@ -93,8 +91,8 @@ class NearCopies:
         return np.isinf(self._tree.query(points, distance_upper_bound=self.radius)[0])
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self.known)
+    def _tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(self.known)
 
 
 @dataclass(frozen=True)
@@ -150,10 +148,12 @@ def within(radius: float, points: Array) -> Array:
     """Codes for the points that steps of at most `radius` join."""
     codes = group_codes(fingerprints(points))
     points = points[np.unique(codes, return_index=True)[1]]
-    near = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=radius)[1]
+    near = scipy.spatial.KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=radius)[1]
     start, step = np.nonzero(near < len(points))
-    graph = sparse.coo_array((np.ones(len(start)), (start, near[start, step])), shape=(len(points),) * 2)
-    return group_codes(connected_components(graph, directed=False)[1][codes])
+    graph = scipy.sparse.coo_array(
+        (np.ones(len(start)), (start, near[start, step])), shape=(len(points),) * 2
+    )
+    return group_codes(scipy.sparse.csgraph.connected_components(graph, directed=False)[1][codes])
 
 
 def _hashes(values: Array) -> Array:

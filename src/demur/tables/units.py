@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from demur._utils import Array
 from demur.solvers.rows import fingerprints, group_codes
@@ -177,8 +175,8 @@ def find_units(X: Array, y: Array, groups: Array | None = None, copies: bool | N
 def joined(first: Array, second: Array) -> Array:
     """Codes for the rows that either of two partitions connects."""
     first, second, n = group_codes(first), group_codes(second), len(first)
-    graph = sparse.coo_array((np.ones(n), (first, second + n)), shape=(2 * n, 2 * n))
-    return group_codes(connected_components(graph, directed=False)[1][first])
+    graph = scipy.sparse.coo_array((np.ones(n), (first, second + n)), shape=(2 * n, 2 * n))
+    return group_codes(scipy.sparse.csgraph.connected_components(graph, directed=False)[1][first])
 
 
 def _with_replicates(X: Array, cell: Array, codes: Array) -> Array:

@@ -13,7 +13,7 @@ from joblib.numpy_pickle_utils import _validate_fileobject_and_memmap
 
 from demur.deploy.modelfile.migrations import PART_OF_CLASS, from_1, of_attributes, restored
 from demur.deploy.modelfile.packing import Stored
-from demur.solvers.rows import Sparse
+from demur.solvers.sparse import Sparse
 from demur.tables.encoded import Reason
 from demur.tables.frames import Records
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.deploy.modelfile.parts import PARTS, attributes_of, part_name
-from demur.solvers.rows import Sparse
+from demur.solvers.rows import as_sparse, is_sparse
 from demur.solvers.trees.forest import Forest, Packed
 
 # A frame of any library as Arrow's bytes. A user's own estimator needs a few rows as they were given.
@@ -77,7 +77,7 @@ class Packer:
             return items if kind is list else {"tuple": items}
         if kind is dict:
             return {"dict": [self.pack(list(pair), where) for pair in value.items()]}
-        if kind is Sparse:
+        if is_sparse(value) and kind is type(as_sparse(value)):
             return {"sparse": self.pack([value.data, value.indices, value.indptr, value.shape[1]], where)}
         if kind in (np.ndarray, np.memmap) and value.dtype.kind in "OU":
             cells = self.pack(value.ravel().tolist(), where)
@@ -195,6 +195,8 @@ class Unpacker:
             case {"widened": {"dtype": "<f2" | "<f4"} as entry}:
                 return self._widened(entry)
             case {"sparse": [values, columns, ends, int(width)]}:
+                from demur.solvers.sparse import Sparse
+
                 arrays = tuple(self([values, columns, ends]))
                 (matrix := Sparse(arrays, shape=(len(arrays[2]) - 1, width))).check_format()
                 return matrix

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 import scipy
-from scipy import sparse, special
 
 from demur._utils import Array
-from demur._utils.resources import blocks, threaded
+from demur._utils.compiled import compiled, is_small, writable
+from demur._utils.resources import threaded
 from demur.estimators.arguments import Range
 from demur.promises.assessment import Assessment
 from demur.promises.distribution import Distribution, Histograms
@@ -22,7 +22,6 @@ from demur.tables.truth import Truth
 
 # A histogram for each row, of the held-out values of the training rows that share its leaves in a forest.
 
-_FEW = 64  # rows, for which building a sparse matrix takes longer than it saves
 _KEPT = 24  # trees. More are grown, so that about as many have not seen each row
 
 
@@ -68,7 +67,7 @@ class Neighbours:
         grown = 5 * absent // 2
         columns, unseen = np.ascontiguousarray(grid(table).T), out_of_bag(groups, grown, absent, rng)
         # Each tree follows another wave in the values' ranks, so that together they follow any shape.
-        scores = special.ndtri((scipy.stats.rankdata(values) - 0.5) / rows)
+        scores = scipy.special.ndtri((scipy.stats.rankdata(values) - 0.5) / rows)
         pace, phase, seeds = (
             rng.uniform(0.4, 1.8, grown),
             rng.uniform(0, np.pi, grown),
@@ -145,15 +144,19 @@ def _levels(counts: Array, blur: float) -> Array:
 
 
 def _mean_of(by_leaf: Array, leaves: Array) -> Array:
-    if len(leaves) <= _FEW:
-        return (by_leaf[leaves] * (1 / leaves.shape[1])).sum(axis=1)
+    if is_small(leaves.size * by_leaf.shape[1] / 4):
+        return np.divide(sum(by_leaf[reached] for reached in leaves.T), leaves.shape[1])
+    _add_up(by_leaf, writable(leaves), sums := np.zeros((len(leaves), by_leaf.shape[1])))
+    return np.divide(sums, leaves.shape[1], out=sums)
 
-    def part(some: slice) -> Array:
-        rows, trees = (reached := leaves[some]).shape
-        entries = np.full(reached.size, 1 / trees), reached.ravel(), np.arange(rows + 1) * trees
-        return sparse.csr_array(entries, shape=(rows, len(by_leaf))) @ by_leaf
 
-    return np.vstack(threaded(part, blocks(len(leaves), by_leaf.shape[1], 2**20) or [slice(0)]))
+@compiled(_nrt=False)
+def _add_up(by_leaf: Array, leaves: Array, sums: Array) -> None:
+    for i in range(len(leaves)):
+        for tree in range(leaves.shape[1]):
+            total, levels = sums[i], by_leaf[np.uint64(leaves[i, tree])]
+            for knot in range(len(total)):
+                total[knot] += levels[knot]
 
 
 # From a row's prediction and expected error to its distribution.
@@ -263,8 +266,8 @@ def _power(errors: Array, scale: Array) -> float:
 
 
 def _error_knots(z: Array) -> Array:
-    reach = min(-special.ndtri(1 / (len(z) + 1)), 3.2)
-    inner, middle = np.quantile(z, special.ndtr(np.linspace(-reach, reach, 33))), np.median(z)
+    reach = min(-scipy.special.ndtri(1 / (len(z) + 1)), 3.2)
+    inner, middle = np.quantile(z, scipy.special.ndtr(np.linspace(-reach, reach, 33))), np.median(z)
     below, above = (np.maximum(abs(end - middle), 1e-3) * np.r_[1.2, _FAR] for end in (z.min(), z.max()))
     return np.r_[middle - below[::-1], inner, middle + above]
 

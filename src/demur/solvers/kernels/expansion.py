@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+import scipy
 
 from demur._utils import Array
 from demur._utils.resources import blocks, threaded
@@ -24,7 +24,7 @@ def choose_centers(kernel: Kernel, sample: Rows, count: int, seed: int) -> Basis
     if kernel.family in STATIONARY and isinstance(centers, np.ndarray) and len(sample) > count:
         centers = _settle(kernel, centers.copy(), sample.sample(8 * count, seed).X)
     K = kernel(centers, centers)
-    _, order, rank, _ = lapack.dpstrf(K.T, tol=1e-7 * K.diagonal().max(), lower=1, overwrite_a=1)
+    _, order, rank, _ = scipy.linalg.lapack.dpstrf(K.T, tol=1e-7 * K.diagonal().max(), lower=1, overwrite_a=1)
     return Basis(kernel, centers[np.sort(order[: max(rank, 1)] - 1)])
 
 
@@ -72,7 +72,9 @@ def on_centers(
 def _unspanned(basis: Basis, gram: Array, rows: Rows) -> float:
     """The prior variance that the centres cannot follow. To their model it is so much more noise."""
     lower = cholesky(gram.copy(), 1e-8, 1)
-    spanned = np.square(solve_triangular(lower, basis(rows.X).T, lower=True, check_finite=False)).sum(axis=0)
+    spanned = np.square(
+        scipy.linalg.solve_triangular(lower, basis(rows.X).T, lower=True, check_finite=False)
+    ).sum(axis=0)
     return max(float(np.mean(rows.w * (basis.kernel.diagonal(rows.X) - spanned))), 0.0)
 
 
@@ -97,7 +99,7 @@ def fit_expansion(basis: Basis, rows: Rows, penalty: Array, folds: list[Array]) 
 
     def solve(sums: Array) -> Expansion:
         right, sums[-1], sums[:, -1] = np.r_[sums[-1, :-1], 0.0], 0.0, 0.0
-        solution = lapack.dpotrs(cholesky(sums, rounding, 1), right, lower=1)[0]
+        solution = scipy.linalg.lapack.dpotrs(cholesky(sums, rounding, 1), right, lower=1)[0]
         return Expansion(basis, solution[:count], level + float(solution[count] - typical @ solution[:count]))
 
     by_fold = threaded(products, folds)

@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.spatial import distance
+import scipy
 
 from demur._utils import Array
 from demur._utils.compiled import compiled, is_small, writable
 from demur._utils.resources import blocks, cores, on_one_core, threaded
-from demur.solvers.rows import Sparse, as_sparse, dense
+from demur.solvers.rows import as_sparse, dense, is_sparse
 
 # The stationary families, as compiled functions of the squared distance s = r².
 #
@@ -204,10 +203,11 @@ def _fill_squares(X: Array, columns: Array, lengths: Array | None, first: int, o
             for some in blocks(len(rows), len(columns), _SHARE_BYTES):
                 apart = X[rows[some]] - columns.T[centers[some]]
                 out[rows[some], centers[some]] = np.einsum("ij,ij->i", apart, apart)
-    elif not len(columns):
+    elif not len(columns) or is_small(out.size * len(columns) / 3):
         out[:] = 0.0
-    elif is_small(out.size * len(columns) / 8):
-        out[:] = distance.cdist(X, columns.T, "sqeuclidean")
+        with np.errstate(over="ignore", invalid="ignore"):
+            for values, centers in zip(X.T, columns, strict=True):
+                out += np.square(values[:, None] - centers)
     else:
         tile = max(_TILE // len(columns) // 64 * 64, 256)
         _squares(X, columns, np.zeros(columns.shape[1]), first, tile, out)
@@ -260,7 +260,7 @@ class Kernel:
             if K.shape != (len(X), len(Z)) or not np.isfinite(K).all():
                 raise ValueError("kernel(X, Z) must give a finite matrix of shape (len(X), len(Z)).")
             return K
-        if self.family in STATIONARY and not isinstance(Z, Sparse):
+        if self.family in STATIONARY and not is_sparse(Z):
             return evaluate(self.family, X, Z)
         return self.of_placed(X, Z, _lengths(Z))
 
@@ -289,8 +289,10 @@ class Kernel:
         return self._of_product(_lengths(self.place(X)))
 
     def place(self, X: Array) -> Array:
-        if isinstance(X, Sparse):
-            return Sparse((X.data / self.scale[X.indices], X.indices, X.indptr), shape=X.shape)
+        if is_sparse(X):
+            placed: Any = X.copy()
+            placed.data /= self.scale[placed.indices]
+            return placed
         return (X - self.shift) / self.scale
 
     def _of_product(self, product: Array) -> Array:
@@ -305,7 +307,7 @@ class Basis:
     centers: Array
 
     def __call__(self, X: Array) -> Array:
-        if self.kernel.family == "tanimoto" or isinstance(self.centers, Sparse):
+        if self.kernel.family == "tanimoto" or is_sparse(self.centers):
             return self.kernel.of_placed(self.kernel.place(X), *self._placed)
         return self.kernel(X, self.centers)
 
@@ -314,11 +316,7 @@ class Basis:
 
     def combine(self, X: Array, coef: Array) -> Array:
         """Σ coefᵢ k(x, zᵢ) for each row, a block at a time, over the centres that count."""
-        if (
-            self.kernel.family in STATIONARY
-            and not isinstance(X, Sparse)
-            and 2 * np.count_nonzero(coef) > len(coef)
-        ):
+        if self.kernel.family in STATIONARY and not is_sparse(X) and 2 * np.count_nonzero(coef) > len(coef):
             return weighted_sums(self.kernel.family, self.kernel.place(X), self.columns, np.array(coef))
         used = np.flatnonzero(coef)
         if not len(used):
@@ -339,12 +337,12 @@ class Basis:
 
     def extended(self, X: Array) -> "Basis":
         stacked = (
-            as_sparse(sparse.vstack([self.centers, X]))
-            if isinstance(X, Sparse)
+            as_sparse(scipy.sparse.vstack([self.centers, X]))
+            if is_sparse(X)
             else np.vstack([self.centers, X])
         )
         return Basis(self.kernel, stacked)
 
 
 def _lengths(X: Array) -> Array:
-    return np.asarray((X * X).sum(axis=1)) if isinstance(X, Sparse) else np.einsum("ij,ij->i", X, X)
+    return np.asarray((X * X).sum(axis=1)) if is_sparse(X) else np.einsum("ij,ij->i", X, X)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from demur._utils import Array
 from demur._utils.compiled import compiled, is_small
@@ -280,13 +280,13 @@ class Local:
 
     def without(self, left_out: Array, X: Array) -> Weights:
         among = others(len(self.basis), left_out)
-        return self._weights(KDTree(self.basis.columns.T[among], balanced_tree=False), among, X)
+        return self._weights(scipy.spatial.KDTree(self.basis.columns.T[among], balanced_tree=False), among, X)
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self.basis.columns.T, balanced_tree=False)
+    def _tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(self.basis.columns.T, balanced_tree=False)
 
-    def _weights(self, tree: KDTree, among: Array, X: Array) -> Weights:
+    def _weights(self, tree: "scipy.spatial.KDTree", among: Array, X: Array) -> Weights:
         order, columns = ORDER[str(self.basis.kernel.family)], self.basis.columns
         placed = self.basis.kernel.place(X).clip(-1e6, 1e6)
 

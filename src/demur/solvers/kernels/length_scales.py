@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from scipy.linalg import blas, lapack
 
 from demur._utils import Array, DemurWarning
 from demur._utils.progress import report
@@ -44,7 +43,7 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
     A[np.diag_indices(len(y))] += noise
     if (lower := factorise(A)) is None:
         return _SINGULAR, np.zeros_like(theta)
-    c, g = np.hsplit(lapack.dpotrs(lower, np.column_stack([y, ones]), lower=1)[0], [-1])
+    c, g = np.hsplit(scipy.linalg.lapack.dpotrs(lower, np.column_stack([y, ones]), lower=1)[0], [-1])
     mass = g.sum()
     c = c - centered * g * (c.sum(axis=0) / mass)
     fit = np.maximum((c * y).sum(axis=0), 1e-300)
@@ -56,10 +55,10 @@ def evidence(theta: Array, family: str, rows: Rows, centered: bool, gradient: bo
     # alternating with NumPy's leaves two pools of threads spinning against each other.
     M = invert(lower)
     outer = np.hstack([c * np.sqrt(n / fit / len(fit)), g * np.sqrt(centered / abs(mass))])
-    M = blas.dsyrk(-1.0, outer, 1.0, M, lower=1, overwrite_c=1)
+    M = scipy.linalg.blas.dsyrk(-1.0, outer, 1.0, M, lower=1, overwrite_c=1)
     by_alpha = 0.5 * (M.diagonal() * noise).sum()
     M *= slopes
-    products = blas.dsymm(1.0, M, np.column_stack([X, ones]), lower=1)
+    products = scipy.linalg.blas.dsymm(1.0, M, np.column_stack([X, ones]), lower=1)
     return value, np.append((X * (X * products[:, -1:] - products[:, :-1])).sum(axis=0), by_alpha)
 
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import blas, lapack
+import scipy
 
 from demur._utils import Array
 from demur._utils.resources import blocks, require_memory, threaded
@@ -71,7 +70,7 @@ class ExactProblem:
             raise ValueError("The kernel's values overflow. Keep standardize=True, or rescale X.")
         means = np.zeros(len(K))
         if self.fit_intercept:
-            means = blas.dgemv(1.0, K.T, self.share)
+            means = scipy.linalg.blas.dgemv(1.0, K.T, self.share)
             offset = means - (means @ self.share + 2 * trace / self.rows.w.sum()) / 2
             for block in blocks(len(K), len(K), 2**19):
                 K[block] -= offset[block, None] + offset
@@ -115,8 +114,8 @@ class ExactFactor:
         K, self._means, trace = problem.matrix()
         n, self.error = len(K) - problem.fit_intercept, 0.0
         if vectors:
-            k, V = linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
-            self._vectors, u = V[:, :n], blas.dgemm(1.0, V, targets, trans_a=1)
+            k, V = scipy.linalg.eigh(K.T, overwrite_a=True, check_finite=False, driver="evd")
+            self._vectors, u = V[:, :n], scipy.linalg.blas.dgemm(1.0, V, targets, trans_a=1)
         elif mixed:
             k, u, self._shifted, self.error = rotate_mixed(K, targets)
         else:
@@ -148,9 +147,9 @@ class ExactFactor:
         if not self.spectrum.n:
             return np.zeros(len(alphas))
         left = self.spectrum.left(alphas).T
-        residuals = blas.dgemm(1.0, self._vectors, left * self.spectrum.u[:, None])
+        residuals = scipy.linalg.blas.dgemm(1.0, self._vectors, left * self.spectrum.u[:, None])
         squares = self.spectrum.once("vectors²", np.empty(0), lambda: np.square(self._vectors))
-        residuals /= blas.dgemm(1.0, squares, left)
+        residuals /= scipy.linalg.blas.dgemm(1.0, squares, left)
         return np.square(residuals).mean(axis=0)
 
     def predict(self, X: Array, alphas: Array) -> Array:
@@ -172,7 +171,8 @@ class ExactFactor:
             k, power = self.spectrum.k[:, None], self.spectrum.power
             shrunk = self._rotated.T / (k**power + alphas)
             duals, lefts = (
-                blas.dgemm(1.0, self._vectors, part) for part in (shrunk * k ** (power - 1), shrunk)
+                scipy.linalg.blas.dgemm(1.0, self._vectors, part)
+                for part in (shrunk * k ** (power - 1), shrunk)
             )
         targets = zip(self._problems, alphas.tolist(), duals.T, lefts.T, strict=True)
         return [_solution(*target, self._means) for target in targets]
@@ -189,8 +189,8 @@ def solve_all(problem: ExactProblem, alpha: float) -> list["ExactSolution"]:
     targets = np.column_stack([one.target for one in problems])
     right = targets if problem.power == 1 else K @ targets
     lower = cholesky(K, alpha, problem.power)
-    duals = lapack.dpotrs(lower, right, lower=1)[0]
-    lefts = duals if problem.power == 1 else lapack.dpotrs(lower, targets, lower=1)[0]
+    duals = scipy.linalg.lapack.dpotrs(lower, right, lower=1)[0]
+    lefts = duals if problem.power == 1 else scipy.linalg.lapack.dpotrs(lower, targets, lower=1)[0]
     solutions = [
         _solution(one, alpha, dual, left, means)
         for one, dual, left in zip(problems, duals.T, lefts.T, strict=True)
@@ -208,7 +208,7 @@ def _solution(problem: ExactProblem, alpha: float, dual: Array, left: Array, mea
 
 
 def cholesky(K: Array, alpha: float, power: int) -> Array:
-    A = K.T if power == 1 else blas.dsyrk(1.0, K.T, lower=1)
+    A = K.T if power == 1 else scipy.linalg.blas.dsyrk(1.0, K.T, lower=1)
     A[np.diag_indices(len(A))] += alpha
     if (lower := factorise(A)) is None:
         raise ValueError("The kernel matrix is not positive definite. Raise alpha, or check the kernel.")
@@ -356,7 +356,7 @@ def left_out(problem: ExactProblem, alpha: float, groups: Array, wanted: Array) 
     problem = problem.part(np.r_[np.delete(np.arange(len(groups)), wanted), wanted])
     K, _, trace = problem.matrix()
     lower = cholesky(K, max(alpha, problem.floor(trace)), 1)
-    dual, along = lapack.dpotrs(lower, np.c_[problem.target, problem.axis], lower=1)[0].T
+    dual, along = scipy.linalg.lapack.dpotrs(lower, np.c_[problem.target, problem.axis], lower=1)[0].T
     inverse = invert(lower[first:, first:])
     # The intercept's direction is an eigenvector, and is taken out.
     axis, dual = problem.axis[first:] * np.sqrt(problem.axis @ along), dual[first:]

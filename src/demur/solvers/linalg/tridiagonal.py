@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import blas, eigh_tridiagonal, lapack
+import scipy
 
 from demur._utils import Array
 from demur._utils.compiled import compiled
@@ -52,15 +51,15 @@ class Tridiagonal:
     def solve(self, reduced: Array, alphas: Array) -> Array:
         """(matrix + αI)⁻¹·vector, with an α for each vector."""
         pairs = zip(alphas, reduced.T, strict=True)
-        solved = [lapack.dgtsv(self.e, self.d + alpha, self.e, one)[3] for alpha, one in pairs]
+        solved = [scipy.linalg.lapack.dgtsv(self.e, self.d + alpha, self.e, one)[3] for alpha, one in pairs]
         return self.reflect(np.transpose(solved), "N")
 
     def spectrum(self, reduced: Array) -> tuple[Array, Array]:
         """The eigenvalues, ascending, and the vectors in the eigenbasis."""
         if len(self.d) <= _LAPACK_ROWS:
             with suppress(np.linalg.LinAlgError, ValueError):  # the loop below succeeds, or names the cause
-                k, vectors = eigh_tridiagonal(self.d, self.e)
-                return k, blas.dgemm(1.0, vectors, reduced, trans_a=1)
+                k, vectors = scipy.linalg.eigh_tridiagonal(self.d, self.e)
+                return k, scipy.linalg.blas.dgemm(1.0, vectors, reduced, trans_a=1)
         size = max(np.abs(self.d).max(), np.abs(self.e).max()) or 1.0
         k, u = self.d / size, np.array(reduced, order="C")
         if not _implicit_ql(k, np.append(self.e / size, 0.0), u, _STEPS):
@@ -82,7 +81,9 @@ def reflect(reflectors: Array, tau: Array, vectors: Array, transpose: str) -> Ar
     padded = np.vstack([vectors[1:] / size, np.zeros_like(size)]).astype(reflectors.dtype)
     # The least workspace asks for one reflector at a time, which is the faster way for a few vectors.
     work = len(size) if len(size) < 8 else 64 * len(size) + 4160
-    turned = lapack.get_lapack_funcs("ormqr", (reflectors,))("L", transpose, below, tau, padded, work)[0]
+    turned = scipy.linalg.lapack.get_lapack_funcs("ormqr", (reflectors,))(
+        "L", transpose, below, tau, padded, work
+    )[0]
     return np.vstack([vectors[:1], turned[:-1] * size])
 
 
@@ -151,10 +152,14 @@ def rotate_mixed(matrix: Array, vector: Array) -> tuple[Array, Array, Callable[[
         solution, residual = np.zeros_like(vector), vector
         for _ in range(_REFINEMENTS):
             solution += reduction.solve(reduction.reflect(residual, "T"), alphas)
-            residual = vector - alphas * solution - blas.dsymv(1.0, matrix, solution[:, 0])[:, None]
-            if blas.dnrm2(residual[:, 0]) <= EPS * (k[-1] + alphas[0]) * blas.dnrm2(solution[:, 0]):
+            residual = (
+                vector - alphas * solution - scipy.linalg.blas.dsymv(1.0, matrix, solution[:, 0])[:, None]
+            )
+            if scipy.linalg.blas.dnrm2(residual[:, 0]) <= EPS * (k[-1] + alphas[0]) * scipy.linalg.blas.dnrm2(
+                solution[:, 0]
+            ):
                 return solution
-        return linalg.solve(matrix + alphas * np.eye(len(k)), vector, assume_a="sym")
+        return scipy.linalg.solve(matrix + alphas * np.eye(len(k)), vector, assume_a="sym")
 
     return k, u, solve, error
 
@@ -169,7 +174,9 @@ def _reduce(matrix: Array) -> tuple[Tridiagonal, float]:
         # The small constant keeps out subnormal numbers, on which arithmetic is many times slower.
         single[band.start :, band] = np.tril(rest[band.start :, band]) / unit + 1e-14
     later = Tridiagonal.of(single)
-    norm = linalg.eigvalsh_tridiagonal(later.d, later.e, select="i", select_range=(len(rest) - 1,) * 2)[0]
+    norm = scipy.linalg.eigvalsh_tridiagonal(later.d, later.e, select="i", select_range=(len(rest) - 1,) * 2)[
+        0
+    ]
 
     def both(vectors: Array, transpose: str) -> Array:
         if transpose == "T":
@@ -190,18 +197,18 @@ def _first_steps(matrix: Array) -> tuple[Array, Array, Array, Array]:
 
     def update(x: Array) -> Array:
         # All calls stay in SciPy's BLAS: alternating with NumPy's leaves two pools of threads spinning.
-        back = blas.dgemv(1.0, V, blas.dgemv(1.0, W, x, trans=1))
-        return back + blas.dgemv(1.0, W, blas.dgemv(1.0, V, x, trans=1))
+        back = scipy.linalg.blas.dgemv(1.0, V, scipy.linalg.blas.dgemv(1.0, W, x, trans=1))
+        return back + scipy.linalg.blas.dgemv(1.0, W, scipy.linalg.blas.dgemv(1.0, V, x, trans=1))
 
     for j in range(_DOUBLE_STEPS):
-        column = matrix[:, j] - blas.dgemv(1.0, V, W[j]) - blas.dgemv(1.0, W, V[j])
+        column = matrix[:, j] - scipy.linalg.blas.dgemv(1.0, V, W[j]) - scipy.linalg.blas.dgemv(1.0, W, V[j])
         d[j], v = column[j], np.zeros(len(matrix))
-        e[j], v[j + 2 :], tau[j] = lapack.dlarfg(len(v) - j - 1, column[j + 1], column[j + 2 :])
+        e[j], v[j + 2 :], tau[j] = scipy.linalg.lapack.dlarfg(len(v) - j - 1, column[j + 1], column[j + 2 :])
         v[j + 1] = 1.0
-        w = tau[j] * (blas.dsymv(1.0, matrix, v, lower=1) - update(v))
+        w = tau[j] * (scipy.linalg.blas.dsymv(1.0, matrix, v, lower=1) - update(v))
         w[: j + 1] = 0.0
-        V[:, j], W[:, j] = v, w - tau[j] / 2 * blas.ddot(w, v) * v
-    blas.dsyr2k(-1.0, V, W, 1.0, matrix, lower=1, overwrite_c=1)
+        V[:, j], W[:, j] = v, w - tau[j] / 2 * scipy.linalg.blas.ddot(w, v) * v
+    scipy.linalg.blas.dsyr2k(-1.0, V, W, 1.0, matrix, lower=1, overwrite_c=1)
     return V, tau, d, e
 
 

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.linalg import cython_lapack
 
 from demur._utils import Array
 
@@ -60,6 +59,8 @@ def _square(A: Array, dtype: type = np.float64) -> Array:
 
 @cache
 def _routine(name: str) -> Callable[..., None]:
+    from scipy.linalg import cython_lapack
+
     capsule = cython_lapack.__pyx_capi__[name]
     signature = _NAME_OF(capsule)
     pointers = [ctypes.c_void_p] * (signature.count(b",") + 1)

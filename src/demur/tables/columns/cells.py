@@ -13,7 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from demur._utils import Array, Foreign, extras
-from demur.solvers.rows import as_sparse
+from demur.solvers.rows import as_sparse, is_sparse
 from demur.tables.columns.names import find_column, fold
 from demur.tables.frames import Records, as_table, python_values, unmasked
 
@@ -246,7 +246,7 @@ class Table:
         self.comma_separated = False
         self.decimal: str | None = None
         self.day_first: bool | None = None
-        self.sparse = as_sparse(X) if hasattr(X, "tocsr") else None
+        self.sparse = as_sparse(X) if is_sparse(X) else None
         if self.sparse is not None:
             self.named, self.rows, self.names = False, X.shape[0], ["X"]
             return

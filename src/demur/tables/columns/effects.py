@@ -13,8 +13,7 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, cg
+import scipy
 
 from demur._utils import Array
 from demur.solvers.rows import folds, others
@@ -81,7 +80,7 @@ class TextColumn(Column):
         return np.array([len(text) + checksum(text) / 2**32 for text in texts])[codes, None]
 
 
-def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
+def terms_of(column: Column, cells: Cells) -> "scipy.sparse.csr_array":
     """A row for each cell, with a column for each 32-bit hash of a level, a word or a pair of words."""
     if column.kind == "sparse":
         return matrix_of(cells)[0]
@@ -94,7 +93,7 @@ def terms_of(column: Column, cells: Cells) -> sparse.csr_array:
     hashes, counts = np.array([pair for terms in by_text for pair in terms], np.int64).reshape(-1, 2).T
     values = counts * np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
     ends = np.r_[0, np.cumsum(sizes)]
-    return sparse.csr_array((values, hashes.copy(), ends), shape=(len(texts), 2**32))[codes]
+    return scipy.sparse.csr_array((values, hashes.copy(), ends), shape=(len(texts), 2**32))[codes]
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,9 @@ class Effect:
     counts: Array
 
     @classmethod
-    def learn(cls, rows: sparse.csr_array, target: Array, units: Array, seed: int) -> tuple["Effect", Array]:
+    def learn(
+        cls, rows: "scipy.sparse.csr_array", target: Array, units: Array, seed: int
+    ) -> tuple["Effect", Array]:
         """The effect, and each row's two features (2, n) from a fit without its fold."""
         terms, counts = np.unique(rows.indices, return_counts=True)
         terms = np.sort(terms[np.argsort(-counts, kind="stable")[:_MOST_TERMS]])
@@ -134,23 +135,23 @@ class Effect:
             features[:, test] = fitted(others(len(target), test))(rows[test])
         return fitted(np.arange(len(target))), features
 
-    def __call__(self, rows: sparse.csr_array) -> Array:
+    def __call__(self, rows: "scipy.sparse.csr_array") -> Array:
         A = among(self.terms, rows)
-        present = sparse.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
+        present = scipy.sparse.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)
         support = present @ np.log1p(self.counts.astype(float)) / np.maximum(np.diff(rows.indptr), 1)
         return np.array([A @ self.coef.astype(float), support])
 
 
-def _ridge(A: sparse.csr_array, y: Array, alpha: float) -> Array:
+def _ridge(A: "scipy.sparse.csr_array", y: Array, alpha: float) -> Array:
     diagonal, shape = np.bincount(A.indices, np.square(A.data), A.shape[1]) + alpha, (A.shape[1],) * 2
-    normal = LinearOperator(shape, lambda v: A.T @ (A @ v) + alpha * v, dtype=float)
+    normal = scipy.sparse.linalg.LinearOperator(shape, lambda v: A.T @ (A @ v) + alpha * v, dtype=float)
     # A rough solution is as good a feature as an exact one, so the limit on steps is no fault.
     return np.asarray(
-        cg(
+        scipy.sparse.linalg.cg(
             normal,
             A.T @ y,
             rtol=1e-4,
             maxiter=100,
-            M=LinearOperator(shape, lambda v: v / diagonal, dtype=float),
+            M=scipy.sparse.linalg.LinearOperator(shape, lambda v: v / diagonal, dtype=float),
         )[0]
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from demur._utils import Array
 from demur.solvers.rows import sketch
@@ -149,7 +149,7 @@ class SparseColumn(Column):
         return sketch(matrix_of(cells)[0])
 
 
-def matrix_of(cells: Cells) -> tuple[sparse.csr_array, Array]:
+def matrix_of(cells: Cells) -> tuple["scipy.sparse.csr_array", Array]:
     """The matrix, and which of its rows cannot be read. Those hold nothing that is not finite."""
     if cells.sparse is None:
         texts, codes = cells.distinct
@@ -157,27 +157,27 @@ def matrix_of(cells: Cells) -> tuple[sparse.csr_array, Array]:
         texts = [text if ok else "" for text, ok in zip(texts, good.tolist(), strict=True)]
         numbers = np.array(" ".join(texts).replace(":", " ").split(), dtype=float)
         ends = np.cumsum([0, *(text.count(":") for text in texts)])
-        matrix = sparse.csr_array(
+        matrix = scipy.sparse.csr_array(
             (numbers[1::2], numbers[::2].astype(np.int64), ends), shape=(len(texts), 2**32)
         )
         cells.sparse, cells.unreadable = matrix[codes], ~good[codes]
     matrix, unreadable = cells.sparse, cells.unreadable.copy()
     if not (finite := np.isfinite(matrix.data)).all():
         unreadable[np.searchsorted(matrix.indptr, np.flatnonzero(~finite), "right") - 1] = True
-        matrix = sparse.csr_array(
+        matrix = scipy.sparse.csr_array(
             (np.where(finite, matrix.data, 0), matrix.indices, matrix.indptr), matrix.shape
         )
     return matrix, unreadable
 
 
-def as_pairs(matrix: sparse.csr_array) -> list[str]:
+def as_pairs(matrix: "scipy.sparse.csr_array") -> list[str]:
     pairs = list(map("{}:{!r}".format, matrix.indices.tolist(), matrix.data.tolist()))
     return [
         " ".join(pairs[start:stop]) for start, stop in zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True)
     ]
 
 
-def _commonest(matrix: sparse.csr_array) -> tuple[tuple[int, ...], bool]:
+def _commonest(matrix: "scipy.sparse.csr_array") -> tuple[tuple[int, ...], bool]:
     """The columns that are to be features by themselves, and whether there are others."""
     columns, counts = np.unique(matrix.indices, return_counts=True)
     room = int(np.clip(_DENSE_CELLS // matrix.shape[0], _FEWEST_DENSE, _MOST_DENSE))
@@ -187,9 +187,9 @@ def _commonest(matrix: sparse.csr_array) -> tuple[tuple[int, ...], bool]:
     return tuple(kept.tolist()) or (0,), len(columns) > room
 
 
-def among(terms: Array, rows: sparse.csr_array) -> sparse.csr_array:
+def among(terms: Array, rows: "scipy.sparse.csr_array") -> "scipy.sparse.csr_array":
     """The columns `terms`. Indexing would take memory for all 2³² of them."""
     place = np.searchsorted(terms, rows.indices)
     known = np.append(terms, -1)[place] == rows.indices
     ends = np.r_[0, np.cumsum(known)][rows.indptr]
-    return sparse.csr_array((rows.data[known], place[known], ends), shape=(rows.shape[0], len(terms)))
+    return scipy.sparse.csr_array((rows.data[known], place[known], ends), shape=(rows.shape[0], len(terms)))

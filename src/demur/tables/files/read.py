@@ -12,7 +12,6 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from demur._utils import DemurWarning
 from demur._utils.options import option
@@ -177,6 +176,8 @@ def _open_file(path: Path, name: str, layout: Layout, expect: Sequence[str]) -> 
 
 
 def _open_parquet(path: Path, name: str) -> OpenFile:
+    import pyarrow.parquet as pq
+
     with open_bytes(path, name):
         stored = pq.read_schema(path).names
     kept = [i for i, column in enumerate(stored) if not column.startswith("__index_level_")]

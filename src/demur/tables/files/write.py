@@ -14,7 +14,6 @@ import narwhals as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from demur._utils import Array, Foreign
 from demur._utils.files import atomic
@@ -164,6 +163,8 @@ def _delimited(file: IO[str], tables: Iterator[pa.Table], delimiter: str, decima
 
 
 def _parquet(path: Path, tables: Iterator[pa.Table]) -> None:
+    import pyarrow.parquet as pq
+
     first = next(tables, pa.table({}))
     with pq.ParquetWriter(path, first.schema) as writer:
         for table in chain([first], tables):
