@@ -4,6 +4,7 @@
 beside one LightGBM of 1,000 rounds. `dask`: such rows, sorted by a feature, on one and on two one-thread
 workers, and then with no cluster. The client only waits while the workers boost. `wide`: 2,000 × 2,000.
 `molecules`: the area under RMSE against coverage, beside CatBoost and a random forest on Morgan counts.
+`censored`: the lab recipe's fit, with and without its values under 5 given as "<5".
 """
 
 import subprocess
@@ -96,7 +97,7 @@ def dask(args, folder):
     show(
         [f"workers, for {args.rows:,} sorted rows", "fit, s", "on the workers, s", "RMSE", "file, MB"], lines
     )
-    print(f"Two workers take {two / one:.2f} of the time of one (target 0.65).")
+    print(f"Two workers take {two / one:.2f} of the time of one.")
     print(f"For the part on the workers, that is {busy_two / busy_one:.2f}.\n")
 
 
@@ -110,7 +111,19 @@ def covered(spans):
 def wide(args, folder):
     X, y = simulated(2000, 0, 2000)
     seconds, model = timed(lambda: demur.SelectiveRegressor().fit(X.to_numpy(float) + 1e-9, y))
-    show(["", "fit, s", "file, MB"], [["2,000 × 2,000", seconds, megabytes(model)]])
+    new, truth = simulated(2000, 1, 2000)
+    rmse = float(np.sqrt(np.mean((model.predict(new.to_numpy(float)) - truth) ** 2)))
+    show(["", "fit, s", "file, MB", "RMSE"], [["2,000 × 2,000", seconds, megabytes(model), rmse]])
+
+
+def censored(args, folder):
+    table = pd.read_csv(args.data / "molecules" / "chembl204_ki.csv.gz").sample(frac=1 / 3, random_state=0)
+    smiles, y = table.iloc[:, :1], table["potency"]
+    model, lines = demur.LimitChecker(at_least=7.5, reliability=0.8), []
+    model.fit(smiles[:100], y[:100])
+    for name, values in {"as measured": y, "censored": y.astype(str).where(y >= 5, "<5")}.items():
+        lines.append([name, timed(lambda values=values: model.fit(smiles, values))[0]])
+    show([f"{len(y):,} molecules", "fit, s"], lines)
 
 
 def molecules(args, folder):
@@ -149,7 +162,7 @@ def molecules(args, folder):
 
 
 def main():
-    cases = {case.__name__: case for case in (rows, dask, wide, molecules)}
+    cases = {case.__name__: case for case in (rows, dask, wide, molecules, censored)}
     args = arguments(__doc__, only=list(cases), rows=2_000_000, labels=[300, 2000])
     for name in args.only:
         with tempfile.TemporaryDirectory() as folder:

@@ -40,6 +40,7 @@ from demur.solvers.rows import (
     is_sparse,
     others,
 )
+from demur.solvers.screening import WIDE, screened
 from demur.solvers.spectra import FEWEST_CHANNELS, find_runs
 from demur.solvers.trees.contrasts import contrasts
 from demur.solvers.trees.histogram import boost_stream
@@ -64,7 +65,8 @@ class BlendedRegressor(Blend, Regressor):
     the error on rows that each part had not seen, counting quiet rows for more than noisy ones.
 
     The line is a ridge regression. On a spectrum it tries several pretreatments, and the other parts then see
-    its prediction and the spectrum's leading axes in place of the channels.
+    its prediction and the spectrum's leading axes in place of the channels. Of over 500 other columns they
+    see only those that tell of the target, if those are few and the line finds nothing more in the rest.
 
     `bound` is the kernel part's plus the blend's distance from that part, so it is about the best model
     of the kernel's class. `constrained` is the kernel part's. Past 4,000 rows both rest on a sample of 1,200.
@@ -209,6 +211,10 @@ class BlendedRegressor(Blend, Regressor):
         self, given: Rows, groups: Array, spectra: Spectra, signals: bool, tamed: bool = False
     ) -> Signals:
         seed, rows, line = self._begin(given, groups, spectra)
+        wide = rows.X.shape[1] > WIDE and not fingerprint_columns(rows.X).any()
+        few = screened(rows, groups, line, seed) if wide and self._line and not self._line.spectra else None
+        if self._line and few is not None:
+            self._line, rows = replace(self._line, plain=few), replace(rows, X=rows.X[:, few])
         warped, bits, kernel = self._for_kernels(rows, seed)
         if groups.max() + 1 < _FEWEST:
             alone = kernel_alone(kernel, warped, groups if signals else None, seed)

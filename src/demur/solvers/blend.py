@@ -87,7 +87,8 @@ class Line:
     """Linear functions of a row and of the normal variates of its `spectra`, less their `center`.
 
     The first column of `coef` predicts, within `limits`. The others are the leading axes of the spectra. The
-    blend's other parts see all those, and the `plain` columns. `views` name the pretreatments.
+    blend's other parts see all those, and the `plain` columns. With no spectrum they see only the `plain`
+    columns, which in a very wide table may be a few. `views` name the pretreatments.
     """
 
     spectra: tuple[Array, ...]
@@ -103,7 +104,7 @@ class Line:
         scores = project(with_variates(X, self.spectra) - self.center, self.coef)
         prediction = (scores[:, 0] + self.intercept).clip(*self.limits) if held_out is None else held_out
         if not self.spectra:
-            return prediction, X
+            return prediction, X if len(self.plain) == len(self.center) else X[:, self.plain]
         others = [scores[:, np.arange(1, self.coef.shape[1])], *[X[:, self.plain]] * bool(len(self.plain))]
         return prediction, np.column_stack([prediction, *others])
 

@@ -16,6 +16,7 @@ from demur.promises.assessment import NOISY, Assessment
 from demur.solvers.blend import fingerprint_columns
 from demur.solvers.kernels.kernel import evaluate, lifted, nearest
 from demur.solvers.rows import Rows, Signals, in_single, sample_positions, two_valued
+from demur.solvers.screening import WIDE, telling
 from demur.solvers.spectra import Subspace, subspaces
 from demur.solvers.trees.forest import Forest, affordable, grow_forest
 from demur.tables.batch import Batch
@@ -165,11 +166,7 @@ class ErrorScale:
         knots = np.quantile(np.nan_to_num(columns, posinf=1e300), _KNOTS, axis=0).T
         ranks = _ranks(columns.T, map(rank_marks, knots))
         trend = _fit_trend(terms := trend_terms(ranks), errors + 1e-3)
-        # Among so many bits the forest would find only chance, and would overlook the signals.
-        bits = fingerprint_columns(X)
-        table = Rows(
-            np.column_stack([X * ~(bits & (bits.sum() > len(X) / 2)), ranks]), errors, np.ones(len(X))
-        )
+        table = Rows(np.column_stack([X * _worth_reading(X, errors), ranks]), errors, np.ones(len(X)))
         trees = int(np.clip(144_000 * affordable(table.X.shape[1]) // len(X), 64, 200))
         leaf = max(5, round(len(X) ** 0.5 / 8))
         forest, held_out, _ = grow_forest(
@@ -195,6 +192,13 @@ class ErrorScale:
 
     def _combine(self, level: Array, forest: Array) -> Array:
         return self.unit * ((forest + 1e-3) ** 0.7 * np.exp(0.3 * level))
+
+
+def _worth_reading(X: Array, errors: Array) -> Array:
+    """Among very many columns the forest would find only chance, and would overlook the signals."""
+    if (bits := fingerprint_columns(X)).any() or X.shape[1] <= WIDE:
+        return ~(bits & (bits.sum() > len(X) / 2))
+    return telling(X, errors)
 
 
 def rank_marks(knots: Array) -> tuple[Array, Array]:

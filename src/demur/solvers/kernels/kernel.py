@@ -134,12 +134,26 @@ def evaluate(family: str | None, X: Array, Z: Array) -> Array:
 def weighted_sums(family: str, X: Array, columns: Array, coef: Array) -> Array:
     """Σ coefᵢ k(x, zᵢ) for each row, with no block held in memory."""
     out = np.empty(len(X))
-    by_bands(
-        X,
-        columns,
-        lambda band, squares: np.einsum("ij,j->i", from_squares(family, squares), coef, out=out[band]),
-    )
+    by_bands(X, columns, lambda band, squares: add_up(family, squares, coef, out[band]))
     return out
+
+
+def add_up(family: str, squares: Array, coef: Array, out: Array) -> None:
+    """Σ coefᵢ k for each row of squared distances, which it may overwrite."""
+    if is_small(squares.size):
+        np.einsum("ij,j->i", plain_profile(ORDER[family], np.minimum(squares, 1e100)), coef, out=out)
+    else:
+        _profile(ORDER[family], squares.reshape(-1))
+        _dot(squares, writable(coef), out)
+
+
+@compiled(fastmath={"reassoc", "contract"}, _nrt=False)
+def _dot(values: Array, coef: Array, out: Array) -> None:
+    for i in range(len(values)):
+        total = 0.0
+        for m in range(len(coef)):
+            total += values[i, m] * coef[m]
+        out[i] = total
 
 
 def lifted(Z: Array) -> Array:

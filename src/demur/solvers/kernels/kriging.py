@@ -14,9 +14,9 @@ from demur.solvers.kernels.kernel import (
     STATIONARY,
     Basis,
     Kernel,
+    add_up,
     by_bands,
     evaluate,
-    from_squares,
     lifted,
     plain_profile,
     shares,
@@ -131,7 +131,7 @@ class KernelDoubt:
                 out[1, band] = variance(ORDER[family], seen, columns, self.alpha)
             else:
                 out[1, band] = crowding(seen, self.epsilon)
-            np.einsum("ij,j->i", from_squares(family, squares), coef, out=out[0, band])
+            add_up(family, squares, coef, out[0, band])
 
         by_bands(basis.kernel.place(X), columns, use)
         return out

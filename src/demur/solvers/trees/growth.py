@@ -50,7 +50,7 @@ def grow(
     inside = np.zeros(n, dtype=bool)
     inside[members] = True
     pending = np.empty((min(size, shape.max_depth + 2), 7), np.int64)
-    order = np.flatnonzero(np.ptp(columns, axis=1)) if d > n else np.arange(d)  # few rows leave many constant
+    order = np.flatnonzero(np.ptp(columns, axis=1)) if d > min(n, 500) else np.arange(d)  # many are constant
     state = np.array([seed], np.uint64)
     settings = (*map(int, shape[:3]), float(shape.step), int(shape.cuts), *map(float, shape[5:8]))
     signs = np.zeros(d) if shape.directions is None else np.array(shape.directions, float)

@@ -1,9 +1,9 @@
 """Writing rows and their results, a batch at a time."""
 
-import csv
 import gzip
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
@@ -121,13 +121,19 @@ def _joined(frame: Foreign, extra: Mapping[str, Array]) -> pa.Table:
     return pa.table([*table.columns, *added], names=[*names, *extra])
 
 
-def _inert(column: pa.ChunkedArray, decimal: str = ".") -> list[str | None]:
-    """The cells as text, with an apostrophe before any that a spreadsheet would run."""
+def _inert(column: pa.ChunkedArray, delimiter: str, decimal: str) -> pa.ChunkedArray:
+    """The cells as they are written, with an apostrophe before any that a spreadsheet would run."""
     column = printable(column)
-    text, kind = column.cast(pa.string()), column.type
+    text, kind = column.cast(pa.string()).fill_null(""), column.type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
-        return (text if decimal == "." else pc.replace_substring(text, ".", decimal)).to_pylist()
-    return pc.if_else(_is_risky(text), pc.binary_join_element_wise("'", text, ""), text).to_pylist()
+        text = text if decimal == "." else pc.replace_substring(text, ".", decimal)
+    elif pc.any(pc.match_substring_regex(text, _FORMULA)).as_py():
+        text = pc.if_else(_is_risky(text), pc.binary_join_element_wise("'", text, ""), text)
+    if not pc.any(special := pc.match_substring_regex(text, f'["\r\n{re.escape(delimiter)}]')).as_py():
+        return text
+    return pc.if_else(
+        special, pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""), text
+    )
 
 
 def _is_risky(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -152,14 +158,17 @@ def unguarded(table: pa.Table) -> pa.Table:
 
 
 def _delimited(file: IO[str], tables: Iterator[pa.Table], delimiter: str, decimal: str) -> None:
-    plain = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    # Before Python 3.13, a cell with a lone carriage return is not quoted, and so splits its row.
-    quoted = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    """Arrow's own writer quotes all text or none, and Python's takes several times as long."""
+
+    def lines(columns: list[pa.ChunkedArray]) -> Iterator[str]:
+        joined = pc.binary_join_element_wise(*(_inert(c, delimiter, decimal) for c in columns), delimiter)
+        return (f"{line}\n" if line else '""\n' for line in joined.to_pylist())
+
     for i, table in enumerate(tables):
-        header = [] if i else [_inert(pa.array(table.column_names, pa.string()))]
-        columns = [_inert(column, decimal) for column in table.columns]
-        returns = any("\r" in "".join(filter(None, cells)) for cells in header + columns)
-        (quoted if returns else plain).writerows(chain(header, zip(*columns, strict=True)))
+        if not i:
+            names = _inert(pa.array(table.column_names, pa.string()), delimiter, decimal)
+            file.write(delimiter.join(names.to_pylist()) + "\n")
+        file.write("".join(lines(table.columns)))
 
 
 def _parquet(path: Path, tables: Iterator[pa.Table]) -> None:
