@@ -265,7 +265,10 @@ class BlendedRegressor(Blend, Regressor):
         kernels = Kernels(kernel, warped, np.arange(len(warped)), bits, seed)
         for job in kernels.jobs:
             job()
-        first, second = kernels.finish([])
+        # The trees have seen these rows, so their errors there are widened to those on unseen rows.
+        errors = boosted.mean(_table(None, self._warp, self._contrasts, some.X)) - some.y
+        widening = np.std(boosted.mean(table(test.X)) - test.y) / (errors.std() or 1)
+        first, second = kernels.finish([some.y + errors * max(widening, 1)])
         some = rest.sample(_FOREST_ROWS, seed)
         forest = forest_of_sample(Rows(table(some.X), some.y, some.w), self.n_trees, seed)
         self._adopt(kernel, (second.model, forest, boosted), first)

@@ -92,13 +92,19 @@ class Kernels:
         kernel = _kernel_of(self._ridge)
         fit = self._first_with(kernel)
         parts = [fit(least), self._second(least)]
-        if Local.suits(kernel, rows, self._groups):
-            residuals = rows.y - parts[0].model.predict(rows.X)
-            sharp = sharpened(kernel, self._alpha, rows, residuals, self._groups, self._seed)
+        if sharp := self._for_neighbours(kernel, parts[0]):
             local = self._with_local(fit if sharp is kernel else self._first_with(sharp), sharp)
             if blend.judge([local(least), parts[1]])[0] < (1 - _LOCAL_WORTH) * blend.judge(parts)[0]:
                 fit, parts[0] = local, local(least)
         return _grown(blend, [fit, self._second], parts, least, self._whole)
+
+    def _for_neighbours(self, kernel: Kernel, first: KernelFit) -> Kernel | None:
+        """The kernel by which to follow the residuals locally, if that is worth a trial."""
+        if not Local.suits(kernel, rows := self._rows, self._groups):
+            return None
+        return sharpened(
+            kernel, self._alpha, rows, rows.y - first.model.predict(rows.X), self._groups, self._seed
+        )
 
     def _begin_first(self) -> None:
         if self._are_exact:

@@ -299,11 +299,13 @@ class Local:
         return Weights(*map(np.concatenate, zip(*threaded(part, pieces), strict=True)))
 
 
-def sharpened(kernel: Kernel, alpha: float, rows: Rows, values: Array, groups: Array, seed: int) -> Kernel:
+def sharpened(
+    kernel: Kernel, alpha: float, rows: Rows, values: Array, groups: Array, seed: int
+) -> Kernel | None:
     """The kernel with its length scales drawn further apart, for as long as kriging the `values` gains.
 
     They were learned from a sample. Among all the rows the nearest are nearer, and it can pay to look for
-    them along the columns that matter most.
+    them along the columns that matter most. It is None if no such kriging does better than 0.
     """
     test = folds(groups, max(4, len(rows) // 3000), seed)[0]
     spread, least, best = np.log(kernel.scale / kernel.scale.min()), np.inf, kernel
@@ -313,4 +315,4 @@ def sharpened(kernel: Kernel, alpha: float, rows: Rows, values: Array, groups: A
         if (error := np.abs(weights.mean(values) - values[test]) @ rows.w[test]) > (1 - _WORTH) * least:
             break
         least, best = error, tried
-    return best
+    return best if least < np.abs(values[test]) @ rows.w[test] else None

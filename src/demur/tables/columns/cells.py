@@ -214,7 +214,8 @@ class ArrowTexts(Cells):
         import pyarrow.compute as pc
 
         try:
-            numbers = pc.if_else(pc.equal(self._texts, ""), None, self._texts).cast("float64")
+            for texts in (self._texts[:64], self._texts):  # Arrow words an error for every cell that fails
+                numbers = pc.if_else(pc.equal(texts, ""), None, texts).cast("float64")
         except ValueError:
             return super().plain
         return super().plain if pc.all(pc.is_finite(numbers)).as_py() is False else np.array(numbers)

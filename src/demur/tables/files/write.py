@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from demur._utils import Array, Foreign
 from demur._utils.files import atomic
+from demur._utils.resources import threaded
 from demur.tables.columns.cells import as_text
 from demur.tables.columns.names import fold
 from demur.tables.files.opened import PLAIN, Dialect
@@ -160,14 +161,16 @@ def unguarded(table: pa.Table) -> pa.Table:
 def _delimited(file: IO[str], tables: Iterator[pa.Table], delimiter: str, decimal: str) -> None:
     """Arrow's own writer quotes all text or none, and Python's takes several times as long."""
 
+    def cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        return _inert(column, delimiter, decimal)
+
     def lines(columns: list[pa.ChunkedArray]) -> Iterator[str]:
-        joined = pc.binary_join_element_wise(*(_inert(c, delimiter, decimal) for c in columns), delimiter)
+        joined = pc.binary_join_element_wise(*threaded(cells, columns), delimiter)
         return (f"{line}\n" if line else '""\n' for line in joined.to_pylist())
 
     for i, table in enumerate(tables):
         if not i:
-            names = _inert(pa.array(table.column_names, pa.string()), delimiter, decimal)
-            file.write(delimiter.join(names.to_pylist()) + "\n")
+            file.write(delimiter.join(cells(pa.array(table.column_names, pa.string())).to_pylist()) + "\n")
         file.write("".join(lines(table.columns)))
 
 
