@@ -68,6 +68,9 @@ def in_python(X, y, new, truth):
     yield "decide one row", timed(lambda: model.decide(row), 200)[0], "CatBoost", one
     pandas = timed(lambda: pd.read_csv("truth.csv", parse_dates=["made"]), 2)[0]
     yield "read_table", timed(lambda: demur.read_table("truth.csv"), 2)[0], "pandas", pandas
+    undated = demur.SelectiveRegressor().fit(X.drop(columns="made"), y)  # ONNX takes no dates
+    demur.save(undated, "undated.demur")
+    said, known = new.assign(**model.decide(new).to_frame("pandas")).reset_index(), truth.reset_index()
     work = {
         "save": lambda: demur.save(model, "m.demur"),
         "load": lambda: demur.load("m.demur"),
@@ -78,6 +81,10 @@ def in_python(X, y, new, truth):
         "shortlist": lambda: demur.shortlist(model, new, at_least=23),
         "suggest 10": lambda: demur.suggest(model, new, 10),
         "calibrate": lambda: demur.load("m.demur").calibrate(new, truth),
+        "retarget": lambda: demur.load("m.demur").retarget(coverage=0.5),
+        "compare two": lambda: demur.compare([model, undated], new, truth),
+        "join_truth": lambda: demur.join_truth(model, said, known, "index"),
+        "export": lambda: demur.export(undated, "m.onnx"),
     }
     yield from ((name, timed(job)[0], "decide", decide) for name, job in work.items())
     floor = timed(lambda: inserts(new.to_dict("records")))[0]
@@ -85,6 +92,12 @@ def in_python(X, y, new, truth):
         yield "Monitor.decide", timed(lambda: monitor.decide(new, new.index))[0] - decide, "inserts", floor
         yield "Monitor.label", timed(lambda: monitor.label(new.index, truth))[0], "inserts", floor
         yield "Monitor.status", timed(monitor.status)[0], "inserts", floor
+        yield "Monitor.refit", timed(lambda: monitor.refit(X, y))[0], "fit", fit
+    yield "backtest", timed(lambda: demur.backtest(demur.SelectiveRegressor(), X, y))[0], "fit", fit
+    seconds, adaptive = timed(lambda: demur.AdaptiveRegressor().fit(X, y))
+    yield "adaptive fit", seconds, "fit", fit
+    demur.save(adaptive, "adaptive.demur")
+    yield "adaptive update", timed(partial(adaptive.update, new, truth, adaptive.decide(new)))[0], "fit", fit
 
 
 def commands():
@@ -96,25 +109,53 @@ def commands():
         "label m.demur truth.csv --store s.db",
         "status m.demur --store s.db",
         "evaluate m.demur truth.csv --report r.html",
+        "explain m.demur new.csv --row 1",
+        "suggest m.demur new.csv -o out.csv",
+        "shortlist m.demur new.csv --at-least 23 -o out.csv",
+        "compare m.demur undated.demur truth.csv",
+        "calibrate m.demur truth.csv -o next.demur",
+        "retarget m.demur --coverage 50% -o next.demur",
+        "export undated.demur -o m.onnx",
+        "predict adaptive.demur new.csv -o said.csv",
+        "update adaptive.demur said.csv truth.csv --key key",
+        "fit train.csv --target y -o next.demur",
+        "backtest train.csv --target y",
+        "refit m.demur --store s.db --train train.csv -o next.demur",
     ):
         yield f"demur {line}", timed(partial(process, "-m", "demur", *line.split()))[0], "imports", floor
 
 
-def over_http(new):
-    line = [sys.executable, "-m", "demur", "serve", "m.demur", "--port", "0"]
+def over_http(new, truth):
+    line = [
+        sys.executable,
+        "-m",
+        "demur",
+        "serve",
+        "m.demur",
+        "--port",
+        "0",
+        "--store",
+        "h.db",
+        "--key",
+        "key",
+    ]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = re.search(r"http://[\d.:]+", server.stderr.readline())[0]
-            floor = timed(lambda: urlopen(f"{url}/health").read(), 20)[0]
+
+            def ask(path, rows=None):
+                body = None if rows is None else rows.to_json(orient="records", date_format="iso").encode()
+                request = Request(url + path, body, {"Content-Type": "application/json"})
+                return timed(lambda: urlopen(request).read())[0]
+
+            floor = min(ask("/health") for _ in range(20))
             for count in (1, min(len(new), 1000)):
-                body = new[:count].to_json(orient="records", date_format="iso").encode()
-                asked = Request(f"{url}/decide", body, {"Content-Type": "application/json"})
-                yield (
-                    f"POST /decide of {count}",
-                    timed(lambda asked=asked: urlopen(asked).read(), 10)[0],
-                    "/health",
-                    floor,
-                )
+                keys = [[f"{count}-{turn}-{row}" for row in range(count)] for turn in range(5)]
+                for path, rows in (("/decide", new), ("/labels", truth.to_frame())):
+                    seconds = min(ask(path, rows[:count].assign(key=own)) for own in keys)
+                    yield f"POST {path} of {count}", seconds, "/health", floor
+            for path in ("/status", "/", "/metrics", "/promise", "/schema"):
+                yield f"GET {path}", min(ask(path) for _ in range(5)), "/health", floor
         finally:
             server.terminate()
 
@@ -127,7 +168,9 @@ def main():
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             new.to_csv("new.csv", index_label="key")
             new.assign(y=truth).to_csv("truth.csv", index_label="key")
-            lines = [*in_python(*table(train, 0), new, truth), *commands(), *over_http(new)]
+            X, y = table(train, 0)
+            X.assign(y=y).to_csv("train.csv", index=False)
+            lines = [*in_python(X, y, new, truth), *commands(), *over_http(new, truth)]
         header = [f"{train:,} rows to fit, {count:,} new", "seconds", "beside", "ratio"]
         show(header, [[name, f"{own:.3g}", peer, f"{own / other:.2g}"] for name, own, peer, other in lines])
 
