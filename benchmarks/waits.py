@@ -80,6 +80,7 @@ def in_python(X, y, new, truth):
         "drift": lambda: demur.drift(model, new),
         "shortlist": lambda: demur.shortlist(model, new, at_least=23),
         "suggest 10": lambda: demur.suggest(model, new, 10),
+        "suggest 10, to maximize": lambda: demur.suggest(model, new, 10, maximize=True),
         "calibrate": lambda: demur.load("m.demur").calibrate(new, truth),
         "retarget": lambda: demur.load("m.demur").retarget(coverage=0.5),
         "compare two": lambda: demur.compare([model, undated], new, truth),

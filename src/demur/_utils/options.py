@@ -14,6 +14,8 @@ Speller = Callable[[str, object], str]
 
 
 def _in_python(name: str, value: object) -> str:
+    if name == "adaptive":
+        return "AdaptiveRegressor"
     return f"{name}=" if value is None else f"{name}={value!r}"
 
 

@@ -18,13 +18,17 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _LOG_SECONDS = 10
 Summary = dict[str, Any]
+Flags = dict[str, tuple[str, ...]]
 
 
 class Terminal:
-    """One command's output. `as_json` replaces the results by a summary; `quiet` drops notes and progress."""
+    """One command's output. `as_json` replaces the results by a summary; `quiet` drops notes and progress.
 
-    def __init__(self, as_json: bool = False, quiet: bool = False) -> None:
-        self.as_json, self.quiet = as_json, quiet
+    `flags` has the words that were typed for each option, for the commands that it prints.
+    """
+
+    def __init__(self, as_json: bool = False, quiet: bool = False, flags: Flags | None = None) -> None:
+        self.as_json, self.quiet, self.flags = as_json, quiet, flags or {}
         self.warnings: list[str] = []
         self._out, self._err = (
             Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -34,6 +38,13 @@ class Terminal:
     def say(self, text: str = "", style: str | None = None) -> None:
         if not self.as_json:
             self._out.print(_printable(text, self._out), style=style)
+
+    def state(self, claim: object, lead: str = "") -> None:
+        """A claim's first line in bold, and plainly all that qualifies it."""
+        first, _, rest = str(claim).partition("\n")
+        self.say(lead + first, "bold")
+        if rest:
+            self.say(rest)
 
     def note(self, text: str) -> None:
         if not self.quiet:

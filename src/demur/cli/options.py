@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from enum import IntEnum
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 from typer import Argument, Option
 
-from demur.cli.console import Summary, Terminal
+from demur.cli.console import Flags, Summary, Terminal
 
 
 class ExitCode(IntEnum):
@@ -34,6 +34,10 @@ class Amount(NamedTuple):
     value: float
     relative: bool
     name: str = ""
+
+    def __str__(self) -> str:
+        number = f"{100 * self.value:.12g}%" if self.relative else f"{self.value:.12g}"
+        return f"{self.name}={number}" if self.name else number
 
 
 class ModelFile(NamedTuple):
@@ -201,6 +205,8 @@ _TYPES = {
 }
 # A command with one of these parameters gets all of that group's options.
 _GROUPS: dict[str, dict[str, Any]] = {"aim": _AIM, "request": _REQUEST, "types": _TYPES, "layout": _LAYOUT}
+AIM, READING = tuple(_AIM), tuple(_LAYOUT)
+SHAPING = (*_REQUEST, *_TYPES)  # what `fit` and `backtest` both take, beside the layout
 _DEFAULTS = {
     "reliability": DefaultShare(0.9),
     "confidence": DefaultShare(0.95),
@@ -247,17 +253,36 @@ def as_flag(name: str, value: object) -> str:
     return flag if value is None or value is True else f"{flag} {value}"
 
 
+def _typed(context: Any) -> Flags:
+    flags = {}
+    for option in context.command.params:
+        flag, value = option.opts[0], context.params[option.name]
+        if flag.startswith("-") and context.get_parameter_source(option.name).name == "COMMANDLINE":
+            texts = (
+                f"{v:.12g}" if isinstance(v, float) else str(v)
+                for v in (value if option.multiple else [value])
+            )
+            switch = (flag if value else option.secondary_opts[0],) if isinstance(value, bool) else ()
+            flags[option.name] = switch or tuple(word for text in texts for word in (flag, text))
+    return flags
+
+
+def words(flags: Flags, names: Iterable[str], but: Container[str] = ()) -> list[str]:
+    """What was typed for these options."""
+    return [word for name in names if name not in but for word in flags.get(name, ())]
+
+
 def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
     """Put the shared options in place of a command's `terminal` and groups, and report its errors."""
     declared = dict(inspect.signature(command).parameters)
     del declared["terminal"]
     groups = {name: options for name, options in _GROUPS.items() if declared.pop(name, None)}
 
-    def run(as_json: bool, quiet: bool, **given: Any) -> None:
+    def run(context: typer.Context, as_json: bool, quiet: bool, **given: Any) -> None:
         from demur._utils.files import private_to  # its package loads NumPy, which --help must not
         from demur._utils.options import spelled_by
 
-        terminal = Terminal(as_json, quiet)
+        terminal = Terminal(as_json, quiet, _typed(context))
         if "trust" in given:
             given["saved"] = ModelFile(given["saved"], given.pop("trust"))
         with warnings.catch_warnings(), spelled_by(as_flag), private_to():
@@ -293,7 +318,8 @@ def wrapped(command: Callable[..., Summary]) -> Callable[..., None]:
         shared.append(
             inspect.Parameter("trust", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_TRUST)
         )
-    parameters = [*declared.values(), *shared]
+    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    parameters = [*declared.values(), *shared, context]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     run.__name__, run.__doc__ = command.__name__, command.__doc__

@@ -12,6 +12,7 @@ from demur.cli.console import Summary, Terminal, count, grid
 from demur.cli.inputs import (
     LabelledRows,
 )
+from demur.cli.options import words
 from demur.deploy.modelfile.archive import UntrustedError
 from demur.estimators.fitted import TargetState, offers_of
 from demur.estimators.learners.logs import LogPredictor
@@ -39,7 +40,7 @@ def announce(terminal: Terminal, model: Promising[Any], path: Path) -> Summary:
     """Print the promise and the others on offer, and return all that is known of the model."""
     summary = contents(model) | {"promise": terms(model.promise_)}
     if model.state_.learned is not None and isinstance(model, demur.AdaptiveRegressor):
-        terminal.say(f"\n{model.promise_}", "bold")
+        terminal.state(model.promise_, "\n")
         terminal.say(str(model.ledger_))
         for label, ledger in model.ledgers_.items():
             terminal.say(f"{label}: {ledger}")
@@ -54,7 +55,7 @@ def announce(terminal: Terminal, model: Promising[Any], path: Path) -> Summary:
 
 def _announce_one(terminal: Terminal, head: TargetState, path: Path, name: str) -> Summary:
     promise, offers = head.policy.promise, offers_of(head)
-    terminal.say(f"\n{name}: {promise}" if name else f"\n{promise}", "bold")
+    terminal.state(promise, f"\n{name}: " if name else "\n")
     if isinstance(head.model.predictor, LogPredictor):
         terminal.say("The target is modelled in logs, and answered in its own units.")
     if head.model.goal and head.model.goal.window:
@@ -79,7 +80,7 @@ def _announce_one(terminal: Terminal, head: TargetState, path: Path, name: str) 
         ]
         terminal.say(grid(("rows answered", "tolerance", ""), cells, ">><"))
         terminal.say("These hold all at once, so you may pick any.")
-        terminal.say(f"To switch: {retarget_command(path, nearest)}")
+        terminal.say(f"To switch: {retarget_command(path, nearest, *words(terminal.flags, ['trust']))}")
     if not promise.certified:
         terminal.warn(
             f"No promise could be certified{f' for {name!r}' if name else ''}, "

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 import demur
-from demur.cli.options import Amount, DefaultShare
+from demur.cli.console import Flags
+from demur.cli.options import READING, SHAPING, Amount, DefaultShare, words
 
 if TYPE_CHECKING:
+    from demur.estimators.certified import Certified
     from demur.estimators.state import Promising
+    from demur.evaluation import description
 
 REGRESSORS = {
     "blend": "BlendedRegressor",
@@ -128,3 +132,32 @@ def _named(values: dict[str, Any]) -> Any:
     if "" in values and len(values) > 1:
         raise typer.BadParameter("Give one value for all the targets, or NAME=VALUE for each.")
     return values.get("", values or None)
+
+
+# The user's own flags, in the commands that are printed for them.
+
+_OF_ROWS = ("group", "no_group", "order", "shuffled", "weight", "key", "copies")
+REMEMBERED = ("target", *SHAPING, *_OF_ROWS)  # by a model, from its fit
+
+
+def for_adaptive(flags: Flags, *more: str) -> list[str]:
+    """Those of a fit or a backtest that an adaptive model takes too, and `more`."""
+    return words(flags, ("order", *SHAPING, *READING, *more), but=(*_NOT_ADAPTIVE, "adaptive"))
+
+
+def report_flags(typed: Flags, fitted: Flags | None) -> "description.Flags":
+    """From this command's flags, which say how to read its file, and those of the model's fit."""
+    from demur.evaluation import description
+
+    both = (fitted or {}) | {name: typed[name] for name in READING if name in typed}
+    return description.Flags(
+        words(both, (*REMEMBERED, *READING), but=["each"]) if fitted else (),
+        for_adaptive(both, "key"),
+        words(typed, ("target", *READING, "trust")),
+        words(typed, ["trust"]),
+    )
+
+
+def remember(model: "Certified", flags: Flags) -> None:
+    heads = (replace(head, origin=replace(head.origin, flags=flags)) for head in model.state_.heads)
+    model.state_ = replace(model.state_, heads=tuple(heads))

@@ -64,7 +64,7 @@ def tell_renewal(
         cells.append((f"{name}rows that certified it", *(f"{promise.rows:,}" for promise in both)))
     terminal.say(f"It tried {count(len(renewal.tried), 'way')}, and chose {renewal.way}.\n")
     terminal.say(grid(("", "old, as promised", "new"), cells, "<>>"))
-    terminal.say(f"\n{new.promise_}", "bold")
+    terminal.state(new.promise_, "\n")
     move = shlex.join(["mv", str(output), str(served)])
     terminal.say(
         f"\nTo put it in service, move it over the old file. A running server takes it up.\n  {move}"

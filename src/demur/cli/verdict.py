@@ -14,13 +14,13 @@ from demur.cli.inputs import (
 )
 from demur.estimators.certified import Certified
 from demur.estimators.state import target_of, terms
-from demur.evaluation.bias import amount
 from demur.evaluation.drift import Drift
 from demur.evaluation.evaluation import Evaluation, evaluation_of
 from demur.evaluation.listing import RowNames
 from demur.evaluation.outcome import Grouping, calibration_rows, falling_short
 from demur.promises.checks import Check, floor
 from demur.promises.promise import percent
+from demur.promises.tolerance import amount
 from demur.tables.files.labelled import LabelledFile
 from demur.tables.files.opened import Layout
 
@@ -30,8 +30,8 @@ STAND_IN = "labelled.csv"  # in a command, where the rows came from no one file
 
 def tell_evaluation(terminal: Terminal, outcome: Evaluation, name: str, files: tuple[str, str]) -> Summary:
     promise, overall, by = outcome.promise, outcome.overall, outcome.by
-    terminal.say(f"\n{name}{promise}\n", "bold")
-    terminal.say(_beside(outcome))
+    terminal.state(promise, f"\n{name}")
+    terminal.say("\n" + _beside(outcome))
     if outcome.verdicts:
         terminal.say("\n" + verdicts_grid(outcome.verdicts))
     for heading, checks in (("part of the promise", outcome.claims), (by, outcome.groups)):
@@ -48,13 +48,11 @@ def tell_evaluation(terminal: Terminal, outcome: Evaluation, name: str, files: t
         terminal.say(str(remark))
     terminal.say(f"\n{outcome.sentence}", "bold")
     if cause := outcome.cause:
-        terminal.say(f"The likeliest cause: {cause}\n  {cause.command(*files, outcome.target)}")
+        terminal.say(f"The likeliest cause: {cause}\n  {outcome.command(*files)}")
         if files[1] == STAND_IN:
             terminal.say(f"{STAND_IN} stands for one table of these rows with their true values.")
-        if cause.refits:
-            terminal.say(
-                "Add the flags that you fitted with. `demur calibrate` sets the promise again with no refit."
-            )
+        if cause.refits and not outcome.flags.fit:
+            terminal.say("Add the flags that stand for the arguments that you fitted with.")
         terminal.say("To serve the new file, move it over the old one.")
     for warning in outcome.warnings:
         terminal.warn(warning)
@@ -75,7 +73,7 @@ def tell_evaluation(terminal: Terminal, outcome: Evaluation, name: str, files: t
         "verdicts": outcome.verdicts or None,
         "bias": [asdict(band) for band in outcome.bias],
         "ratios": outcome.ratios and asdict(outcome.ratios),
-        "cause": cause and {"finding": cause.finding, "command": cause.command(*files, outcome.target)},
+        "cause": cause and {"finding": cause.finding, "command": outcome.command(*files)},
     }
 
 
@@ -170,7 +168,7 @@ def report_calibration(
             frame = data.frame.take(np.searchsorted(data.positions, position))
             features = batch[np.searchsorted(batch.position, position)].table.given
         grouping = Grouping.of(read_by(frame, by, layout), by) if by else None
-        rows.append(calibration_rows(head, head.model.read(features).X, grouping))
+        rows.append(calibration_rows(head, features, grouping))
         names.append(replace(RowNames.found_in(features, head.model.schema), numbers=numbers))
     evaluation = evaluation_of(model, rows, target_of(model) or "", by or "", names)
     write_report(terminal, evaluation, report, (str(path), STAND_IN), [])

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple
 
-import narwhals as nw
 import numpy as np
 
 from demur._utils import Array, Foreign
 from demur._utils.progress import report
 from demur.estimators.decisions import Decisions
+from demur.estimators.mixtures import ColumnGroup, column_groups, mixed, typical_rows
 from demur.estimators.model import Model
 from demur.estimators.scores.causes import Examples
 from demur.promises.assessment import Assessment
@@ -19,8 +19,7 @@ from demur.tables.batch import Batch
 from demur.tables.columns.column import CategoryColumn, Column
 from demur.tables.columns.scalars import ScalarColumn
 from demur.tables.columns.schema import Schema
-from demur.tables.encoded import Encoded, Fault
-from demur.tables.frames import alike, take
+from demur.tables.encoded import Fault
 from demur.tables.links import novelty
 
 if TYPE_CHECKING:
@@ -36,65 +35,49 @@ _MOST_PLAYERS = 100
 OTHERS = "(other columns)"
 
 
-def credits(model: Model, batch: Batch) -> tuple[list[str], Array]:
-    """The columns' names, and (rows, columns, 2): the effects on the prediction and on ln expected error."""
-    assert model.examples is not None
-    names, player_of = _players(model)
-    count, rng = len(model.examples.background), np.random.default_rng(0)
-    turns = rng.permuted(np.tile(np.arange(len(names)), (count, 1)), axis=1)
-    turns, starts = np.r_[turns, len(names) - 1 - turns], np.tile(np.arange(count), 2)
+def credits(model: Model, batch: Batch, groups: list[ColumnGroup]) -> Array:
+    """(rows, groups, 2): the effects on the prediction, and on the logarithm of the error expected."""
+    typical, rng = typical_rows(model), np.random.default_rng(0)
+    group_of = np.zeros(len(model.schema.columns), dtype=int)
+    for place, group in enumerate(groups):
+        group_of[list(group.columns)] = place
+    turns = rng.permuted(np.tile(np.arange(len(groups)), (len(typical), 1)), axis=1)
+    turns, starts = np.r_[turns, len(groups) - 1 - turns], np.tile(np.arange(len(typical)), 2)
     # For each path, each step along it and each of the table's columns: whether that is the row's own yet.
-    from_row = (turns[:, None, player_of] < np.arange(len(names) + 1)[:, None]).reshape(-1, len(player_of))
-    sources = np.repeat(starts, len(names) + 1)
+    from_row = (turns[:, None, group_of] < np.arange(len(groups) + 1)[:, None]).reshape(-1, len(group_of))
+    sources = np.repeat(starts, len(groups) + 1)
     new = novelty(model.links, model.schema, batch) if len(batch) else None
-    shares = np.empty((len(batch), len(names), 2))
+    shares = np.empty((len(batch), len(groups), 2))
     for row in range(len(batch)):
-        matrix = np.where(from_row[:, model.schema.sources], batch.X[row], model.examples.background[sources])
-        table = matrix
-        if model.predictor.reads_table:
-            table = _mixed(model, take(batch.table.given, [row]), from_row, sources)
-        mixed = Batch(table, encoded=Encoded.sound(matrix))
-        outputs = _outputs(model, mixed, None if new is None else np.full(len(matrix), new[row]))
+        rows = mixed(model, typical, sources, model.arranged(batch[row : row + 1]), 0 * sources, from_row)
+        outputs = _outputs(model, rows, None if new is None else np.full(len(rows), new[row]))
         outputs = outputs.reshape(len(turns), -1, 2)
         shares[row] = np.take_along_axis(np.diff(outputs, axis=1), turns[:, :, None], axis=1).mean(axis=0)
         report("explaining", row + 1, len(batch))
-    return names, shares
+    return shares
 
 
-def _players(model: Model) -> tuple[list[str], Array]:
-    """The names, and for each of the table's columns which of them it plays under."""
-    assert model.examples is not None
-    schema, examples = model.schema, model.examples
-    reach = np.bincount(schema.sources, examples.reach + 1e-9, len(schema.columns))
-    # A user's own estimator may read a column that demur ignores.
-    used = np.flatnonzero((reach > 0) | model.predictor.reads_table)
-    alone = np.sort(used[np.argsort(-reach[used], kind="stable")[:_MOST_PLAYERS]])
-    names = [schema.columns[i].name for i in alone] + ([OTHERS] if len(alone) < len(used) else [])
-    player_of = np.full(len(schema.columns), len(names) - 1)
-    player_of[alone] = np.arange(len(alone))
-    return names, player_of
+def _players(model: Model) -> list[ColumnGroup]:
+    """Of very many groups, the least are one."""
+    groups = column_groups(model)
+    rest = tuple(column for group in groups[_MOST_PLAYERS:] for column in group.columns)
+    return groups[:_MOST_PLAYERS] + [ColumnGroup(OTHERS, rest)] * bool(rest)
+
+
+def _by_name(groups: list[ColumnGroup], amounts: Array) -> dict[str, float]:
+    """The largest first."""
+    named = (
+        pair
+        for group, amount in zip(groups, amounts.tolist(), strict=False)
+        for pair in group.shared(amount).items()
+    )
+    return dict(sorted(named, key=lambda pair: -abs(pair[1])))
 
 
 def _outputs(model: Model, batch: Batch, new: Array | None) -> Array:
     signals = model.signals(batch, new) | {"distance": model.scorer.gate.distance(batch.X)[0]}
     scale = model.scorer.expected_error(batch.X, signals)
     return np.column_stack([signals["prediction"], np.log(scale)])
-
-
-def _mixed(model: Model, row: Foreign, from_row: Array, sources: Array) -> Foreign:
-    """The same mixtures as a table of the type that the estimator was given."""
-    assert model.examples is not None
-    background, row = model.examples.table, model.schema.arranged(row)
-    frame = nw.from_native(background, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
-        return np.where(from_row, np.asarray(row), np.asarray(background)[sources])
-    row = nw.from_native(row, eager_only=True)
-    columns = {}
-    for j, name in enumerate(frame.columns):
-        cells = [*frame[name].to_list(), row[name].item(0) if name in row.columns else frame[name].item(0)]
-        both = nw.new_series(name, cells, backend=frame.implementation)
-        columns[name] = nw.maybe_reset_index(both[np.where(from_row[:, j], len(frame), sources)])
-    return alike(nw.from_dict(columns, backend=frame.implementation).to_native(), background)
 
 
 # Why a model said what it did of a row.
@@ -124,6 +107,7 @@ class Explanation:
         The prediction is given even where the row is declined. It is NaN if the model cannot read the row.
     baseline, effects
         The prediction for typical training rows, and what each column adds, largest first. They add up to it.
+        Columns that move together have one effect, as "a and b", and a spectrum has one for each band.
         An answer that is moved from the mean, to be within tolerance more often, has that as an effect too.
     expected_error, typical_error, factors
         The size of error expected here and on typical rows, and what each column multiplies the second by.
@@ -253,10 +237,9 @@ def explained(
         return explanations
     # A user's own estimator is not asked about a row with a faulty cell, as that could make it raise.
     readable = batch.encoded.faults < (1 if model.predictor.reads_table else Fault.UNREADABLE)
-    names, shares = credits(model, batch[readable])
-    cells = {
-        c.name: schema.cells(X, i) for i, c in enumerate(schema.columns) if c.name in names and c.is_shown
-    }
+    shares = credits(model, batch[readable], groups := _players(model))
+    named = sorted(i for group in groups if not group.bands and group.name != OTHERS for i in group.columns)
+    cells = {schema.columns[i].name: schema.cells(X, i) for i in named if schema.columns[i].is_shown}
     order, distances = examples.nearest(batch.X, neighbors)
     compared = _main_columns(schema, examples)
     quantiles, aims = [], np.zeros(len(batch))
@@ -272,7 +255,7 @@ def explained(
             float(values[row]) if readable[row] else math.nan for values in (rows.prediction, errors)
         )
         moves = moves * model.level.factor if model.level else moves
-        effects = dict(zip(names, moves.tolist(), strict=False))
+        effects = _by_name(groups, moves)
         effects |= {name: float(move[row]) for name, move in added.items() if effects and move[row]}
         near = [
             Neighbor(int(examples.position[i]), keys[i], float(examples.y[i]), float(d))
@@ -288,9 +271,9 @@ def explained(
                 dict(sorted(effects.items(), key=lambda pair: -abs(pair[1]))),
                 error,
                 error / math.exp(logs.sum()),
-                {names[j]: math.exp(logs[j]) for j in np.argsort(-np.abs(logs), kind="stable")},
+                {name: math.exp(log) for name, log in _by_name(groups, logs).items()},
                 near,
-                {name: _brief(shown[row]) for name, shown in cells.items()},
+                {name: brief(shown[row]) for name, shown in cells.items()},
                 {c.name: examples.cells(c, features, order[row, : len(near)]) for c, features in compared},
                 math.nan if decisions.probability is None else float(decisions.probability[row]),
                 dict(zip(_LEVELS, quantiles[row], strict=True)) if quantiles and rows.familiar[row] else {},
@@ -305,8 +288,12 @@ def _main_columns(schema: Schema, examples: Examples) -> list[tuple[Column, Arra
     main: list[tuple[Column, Array]] = []
     for index in np.argsort(-reach, kind="stable").tolist():
         column = schema.columns[index]
-        if column.is_shown and (
-            isinstance(column, ScalarColumn) or (isinstance(column, CategoryColumn) and column.indicators)
+        if (
+            column.is_shown
+            and index not in schema.in_spectra
+            and (
+                isinstance(column, ScalarColumn) or (isinstance(column, CategoryColumn) and column.indicators)
+            )
         ):
             main.append((column, np.flatnonzero(schema.sources == index)))
         if len(main) == _COMPARED:
@@ -314,7 +301,7 @@ def _main_columns(schema: Schema, examples: Examples) -> list[tuple[Column, Arra
     return main
 
 
-def _brief(cell: str) -> str:
+def brief(cell: str) -> str:
     try:
         number = float(cell)
         return (

@@ -11,6 +11,7 @@ from demur._utils.options import option
 from demur._utils.progress import report
 from demur.estimators.arguments import range_of
 from demur.estimators.fitted import TargetState
+from demur.estimators.guesses import best_guess
 from demur.estimators.model import Model
 from demur.estimators.order import clock_in_row_order, order_that_matters
 from demur.estimators.refits import (
@@ -28,7 +29,7 @@ from demur.estimators.training import Plan, TrainedModel, explainable, train, tr
 from demur.promises.assessment import Assessment
 from demur.promises.clustered import Clustered
 from demur.promises.evidence import Evidence
-from demur.promises.policy import Certifier, Policy, UncertifiedWarning
+from demur.promises.policy import Certifier, Policy, UncertifiedWarning, beside_a_guess
 from demur.promises.segments import Segmented, Segments
 from demur.promises.shift import reweighted
 from demur.solvers.rows import Rows
@@ -88,6 +89,8 @@ def learn(source: Source, sample: Sample, plan: Plan, links: Links | None = None
         links = links or links_in(sample, plan, in_time=True)
         fit = fit if links.names == fit.links.names else _Fit(source, sample, plan, units, links, time)
     evidence, index = fit.at_random() if time is None else fit.in_time(time)
+    guess = best_guess(fit.model, fit.batch, fit.units, index, evidence.rows.novelties, time)
+    evidence = replace(evidence, guess=guess)
     return TestedModel(fit.model, fit.relations(), evidence, fit.batch.X[index], sample.origin)
 
 
@@ -104,10 +107,10 @@ class _Fit:
     ) -> None:
         self._source, self._plan, self.links = source, plan, links
         self._sample = sample = replace(sample, schema=links.typed(sample.schema, batch := sample.batch))
-        self._units = linked(units, links.once, sample.schema, batch)
-        check_learnable(batch, self._units, links.remark)
+        self.units = linked(units, links.once, sample.schema, batch)
+        check_learnable(batch, self.units, links.remark)
         in_parts = plan.each is not None or bool(links.apart)
-        aside = holdout(sample, self._units, plan.calibration, in_parts, plan.seed) if time is None else None
+        aside = holdout(sample, self.units, plan.calibration, in_parts, plan.seed) if time is None else None
         self._aside, self._kept = aside, aside.train if aside else np.ones(len(batch), dtype=bool)
         self._trained = trained = self._train(self._kept, None if sample.whole else self._stream)
         self._taught, model = np.flatnonzero(self._kept)[trained.index], explainable(trained)
@@ -128,7 +131,7 @@ class _Fit:
 
     def order(self) -> Array | None:
         """Each row's time, if the model's own held-out errors show an order."""
-        model, batch, units, index = self.model, self.batch, self._units, self._taught
+        model, batch, units, index = self.model, self.batch, self.units, self._taught
         for link in model.links:  # the rows of a cluster that come together are alike for that reason
             if np.count_nonzero(np.diff(codes := link.codes(model.schema, batch))) < 2 * codes.max():
                 units = linked(units, (link,), model.schema, batch)
@@ -137,7 +140,7 @@ class _Fit:
 
     def at_random(self) -> tuple[Evidence, Array]:
         """Evidence from the rows set aside or from folds, and from folds of each link's clusters."""
-        model, batch, units, seed = self.model, self.batch, self._units, self._plan.seed
+        model, batch, units, seed = self.model, self.batch, self.units, self._plan.seed
         runs = [[] if self._aside else in_folds(batch, units, seed)]
         clusters = [linked(units, (link,), model.schema, batch) for link in model.links]
         for link, own in zip(model.links, clusters, strict=True):
@@ -156,7 +159,7 @@ class _Fit:
 
     def in_time(self, time: Array) -> tuple[Evidence, Array]:
         """How a model of the earlier half of the rows fared on the later."""
-        batch, units = self.batch, self._units
+        batch, units = self.batch, self.units
         earlier = np.flatnonzero((split := later_half(batch, units, time, self._plan.seed)).train)
         check_learnable(batch[earlier], units[earlier], _EARLIER_HALF.format(option("order", False)))
         report("trying it on the later rows", len(split.test))
@@ -166,7 +169,7 @@ class _Fit:
         return replace(evidence, time=np.argsort(np.argsort(time[index], kind="stable"))), index
 
     def relations(self) -> Relations:
-        batch, units, kept, stream = self.batch, self._units, self._kept, self._trained.training.stream
+        batch, units, kept, stream = self.batch, self.units, self._kept, self._trained.training.stream
         whole = next(iter(stream.passed), None) if stream else None
         saw = np.flatnonzero(kept) if whole or self._trained.saw_all else self._taught
         relations = Relations(
@@ -179,25 +182,25 @@ class _Fit:
 
     def _evidence(self, trials: list[Trial], reference: Trial | None, *how: str) -> tuple[Evidence, Array]:
         assumptions = (*how, *self._assumptions)
-        evidence, index = evidence_from(self.model, self.batch, self._units, trials, reference, assumptions)
+        evidence, index = evidence_from(self.model, self.batch, self.units, trials, reference, assumptions)
         return replace(evidence, once=tuple(link.name for link in self.links.once)), index
 
     def _train(self, rows: Array, stream: Callable[..., Remainder] | None = None) -> TrainedModel:
         """The rows that are not marked have a say in each column's type and spelling, and in nothing else."""
         batch, schema = self._sample.batch[rows], self._sample.schema
         schema = schema if rows.all() else schema.narrowed(batch.table)
-        return train(self._plan, schema, batch, self._units[np.flatnonzero(rows)], self.links.apart, stream)
+        return train(self._plan, schema, batch, self.units[np.flatnonzero(rows)], self.links.apart, stream)
 
     def _stream(self, schema: Schema, drawn: Rows, prepare: Callable[[Batch], Batch]) -> Remainder:
         sample, aside = self._sample, np.flatnonzero(~self._kept)
         batch = sample.batch.with_encoding(schema.encode(sample.batch.table))
         links = tuple(link.remembering(schema, batch[aside]) for link in self.links.once if len(aside))
-        count = round(sample.total - len(aside) * (sample.total / len(batch) if self._units.grouped else 1))
+        count = round(sample.total - len(aside) * (sample.total / len(batch) if self.units.grouped else 1))
         return Remainder(
             self._source,
             schema,
             sample.target,
-            SetAside.of(batch, self._units, aside, links),
+            SetAside.of(batch, self.units, aside, links),
             count,
             drawn,
             prepare,
@@ -229,6 +232,7 @@ def retest(head: TargetState, batch: Batch, plan: Plan) -> TestedModel:
         time = batch.position if time is None and _IN_TIME & set(head.evidence.assumptions) else time
     if time is not None:
         evidence = replace(evidence, assumptions=("stretches", *assumptions), time=time[index])
+    evidence = replace(evidence, guess=best_guess(model, batch, units, index, evidence.rows.novelties, time))
     return TestedModel(
         model, relations.calibrated_on(model.schema, batch, units), evidence, batch.X[index], head.origin
     )
@@ -251,7 +255,7 @@ def certify(tested: TestedModel, request: Certifier) -> TargetState:
     model, evidence = tested.model, tested.evidence
     certifier = Clustered(request, request.confidence) if model.links else request
     certifier = Segmented(certifier, model.segments) if model.segments else certifier
-    policy = certifier.certify(evidence)
+    policy = beside_a_guess(certifier.certify(evidence), evidence)
     announce(certifier, policy, evidence)
     return TargetState(model, tested.relations, evidence, certifier, policy, policy, tested.origin, request)
 

@@ -13,6 +13,7 @@ from demur.estimators.declining import require_fitted
 from demur.estimators.fitted import TargetState
 from demur.estimators.limit import check_limit
 from demur.promises.assessment import Assessment
+from demur.promises.checks import floor, lower_bound
 from demur.promises.clustered import served_by
 from demur.promises.limit import Limit
 from demur.promises.nested_tests import p_values
@@ -21,7 +22,7 @@ from demur.tables.columns.names import find_column, listing
 from demur.tables.frames import as_rows, count_rows, take
 from demur.tables.partitions import is_lazy
 
-_BATCH = 32_768
+BATCH = 32_768
 _FEWEST = 30  # calibration rows of one kind, for picks of that kind to rest on them
 
 
@@ -37,12 +38,15 @@ class Shortlist:
         Each one's prediction, and its estimated chance of being a hit; NaN from a model with no distribution.
     pool : int
     precision : float
-        The share of hits among the picks is at least this on average, over draws of the labels and the pool.
+        Over draws of the labels and the pool, the share of false picks averages 1 − precision at most. An
+        empty list counts as having none, so the lists that have picks can average more.
     hit : str
         What is true of a hit.
     exact : bool
         Whether that is a theorem, given independent rows like the calibration rows.
     note : str
+    support : (hits, rows)
+        Of the calibration rows that rank as well as the last pick, how many were hits.
     """
 
     rows: Array
@@ -53,18 +57,24 @@ class Shortlist:
     hit: str
     exact: bool
     note: str
+    support: tuple[int, int]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __str__(self) -> str:
-        claim = f"at least {percent(self.precision)} of the picks are {self.hit}"
+        most, (hits, rows) = percent(1 - self.precision), self.support
         if not len(self):
-            return f"Picks none of {self.pool:,} rows: it cannot show that on average {claim}. {self.note}"
+            return (
+                f"Picks none of {self.pool:,} rows: it cannot show that any are {self.hit}, with at most "
+                f"{most} of false picks.\n{self.note}"
+            )
         return (
-            f"Picks {len(self):,} of {self.pool:,} rows. On average, {claim}. "
-            "That is a claim on average over "
-            f"such shortlists, and any one of them may do worse. {self.note}"
+            f"Picks {len(self):,} of {self.pool:,} rows as likely to be {self.hit}. False picks average at "
+            f"most {most} over many such lists, if each empty list counts as 0%.\n"
+            "A list that has picks can do worse, most of all with few labels. This one rests on the "
+            f"{rows:,} labelled rows that rank as well, of which {hits:,} were hits. That leaves room for a "
+            f"share of hits as low as {floor(lower_bound(hits, rows, 0.95))}. {self.note}"
         )
 
 
@@ -76,10 +86,11 @@ def shortlist(
     at_most: ByTarget[float] | None = None,
     precision: float = 0.9,
 ) -> Shortlist:
-    """Pick as many rows of a pool as can be, so that on average a share `precision` of the picks are hits.
+    """Pick as many rows of a pool as can be, while false picks average a share 1 − `precision` at most.
 
-    That claim is weaker than a promise with a confidence, and so it needs far fewer labels. It assumes that
-    the pool's rows are new, and are drawn like the model's calibration rows.
+    An empty list counts as 0 in that average. The claim is weaker than a promise with a confidence, and so
+    it needs far fewer labels. It assumes that the pool's rows are new, and are drawn like the model's
+    calibration rows.
 
     Parameters
     ----------
@@ -132,7 +143,11 @@ def shortlist(
         terms["note"] = note_on(("tuned", *evidence.assumptions), evidence.per)
     note = terms["note"] if len(picked) else f"Ask for a lower {option('precision')}, or add labels."
     estimates = rows.prediction[picked], chance[picked]
-    return Shortlist(picked, *estimates, len(rows), precision, words, terms["exact"] and not tuned, note)
+    like = (rank(evidence.rows) <= scores[picked].max(initial=-np.inf)) & np.isin(
+        evidence.rows.novelties, rows.novelties[picked] if stands.sum() > 1 else np.flatnonzero(stands)
+    )
+    exact, support = terms["exact"] and not tuned, (int(hits[like].sum()), int(like.sum()))
+    return Shortlist(picked, *estimates, len(rows), precision, words, exact, note, support)
 
 
 def _within_tolerance(head: TargetState) -> tuple[Array, str]:
@@ -156,13 +171,17 @@ def limit_for(model: Foreign, at_least: Foreign, at_most: Foreign) -> tuple[int,
     return index, None if ends == [None, None] else check_limit(None, *ends)
 
 
+def in_memory(pool: Foreign) -> Foreign:
+    if is_lazy(pool):
+        raise ValueError("The pool must be in memory. Call compute() on it first.")
+    return as_rows(pool)
+
+
 def assess_pool(model: Foreign, X: Foreign, index: int, limit: Limit | None) -> tuple[Assessment, Array]:
     """What is said of each row, and its estimated chance of being a hit."""
-    if is_lazy(X):
-        raise ValueError("The pool must be in memory. Call compute() on it first.")
-    X, parts, chances = as_rows(X), [], []
-    for start in range(0, count_rows(X) or 1, _BATCH):
-        rows = model.state_.assess(take(X, slice(start, start + _BATCH)))[index].rows
+    X, parts, chances = in_memory(X), [], []
+    for start in range(0, count_rows(X) or 1, BATCH):
+        rows = model.state_.assess(take(X, slice(start, start + BATCH)))[index].rows
         if rows.distribution is None:
             chances.append(np.full(len(rows), np.nan))
         elif limit:

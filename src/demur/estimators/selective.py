@@ -18,12 +18,12 @@ from demur.estimators.state import by_target
 from demur.estimators.training import Plan
 from demur.promises.binomial import Binomial, LeastCost
 from demur.promises.clustered import PerNovelty
-from demur.promises.policy import Adjustable, Aim, Certifier, restated
+from demur.promises.policy import Adjustable, Aim, Certifier, beside_a_guess, restated
 from demur.promises.promise import Promise
 from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Band, Tolerance, check_tolerance
 from demur.regressors.base import Regressor
-from demur.tables.columns.names import listing
+from demur.tables.columns.names import find_column, listing
 from demur.tables.columns.targets import Name
 
 
@@ -107,6 +107,8 @@ class SelectiveRegressor(Certified):
     >>> model = demur.SelectiveRegressor(tolerance=0.8).fit(X, y)
     >>> print(model.promise_)
     Answers about ...% of rows like these. In the long run at least 90% of its answers are within ±0.8 ...
+    The guarantee is approximate: ...
+    Guessing the mean is off by ...
     >>> model.decide([[0.5, 0.1], [0.5, 0.95]]).accepted
     array([ True, False])
     """
@@ -161,36 +163,46 @@ class SelectiveRegressor(Certified):
         tolerance: ByTarget[Tolerance] | None = None,
         coverage: float | None = None,
         reliability: float | None = None,
+        *,
+        target: Name | None = None,
     ) -> Self:
-        """Change the target in place, with no refit, to the best promise on offer that meets it.
+        """Change the request in place, with no refit, to the best promise on offer that meets it.
 
-        What is not given stays as it is. All such promises hold at once, so any may be tried.
+        What is not given stays as it is. All such promises hold at once, so any may be tried. Of several
+        targets, `target` names the only one to change.
         """
         require_fitted(self)
         if tolerance is None and coverage is None and reliability is None:
             raise ValueError("Give retarget a tolerance, a coverage or a reliability.")
-        state, heads = self.state_, []
-        if tolerance is not None and state.together:
+        state, heads = self.state_, list(self.state_.heads)
+        if state.together and (tolerance is not None or target is not None):
             raise ValueError(
                 "The tolerances of targets that go together were certified in fixed proportions. "
-                "Give a coverage, or calibrate on fresh rows with the new tolerances."
+                "Give a coverage for them all, or calibrate on fresh rows with the new tolerances."
             )
-        level = state.policies[0].promise.reliability if reliability is None else reliability
-        for index, target in enumerate(_targets(tolerance, coverage, level, state.names)):
-            head = state.heads[index]
+        chosen = list(range(len(heads)))
+        if target is not None and state.names:
+            names = list(map(str, state.names))
+            chosen = [names.index(find_column(names, str(target)))]
+        level = heads[0].policy.promise.reliability if reliability is None else reliability
+        asked = _targets(tolerance, coverage, level, [state.names[j] for j in chosen if state.names])
+        for index, aim in zip(chosen, asked, strict=True):
+            head = heads[index]
             if isinstance(head.asked, LeastCost):
                 raise ValueError(
                     f"The costs chose this promise. To choose another, fit without {option('costs')}."
                 )
             assert isinstance(head.certifier, Adjustable)
-            if tolerance is None and coverage is None:
-                target = replace(head.aim or head.certifier.target, reliability=target.reliability)
-            policy = head.certifier.pick(head.evidence, head.first, target)
-            policy = restated(policy, head.first.promise.confidence)
-            heads.append(replace(head, policy=policy, aim=target))
-            if not policy.promise.certified or policy.promise.coverage < (target.coverage or 0):
+            if reliability is None:
+                aim = replace(aim, reliability=head.policy.promise.reliability)
+            elif tolerance is None and coverage is None:
+                aim = replace(head.aim or head.certifier.target, reliability=aim.reliability)
+            policy = head.certifier.pick(head.evidence, head.first, aim)
+            policy = beside_a_guess(restated(policy, head.first.promise.confidence), head.evidence)
+            heads[index] = replace(head, policy=policy, aim=aim)
+            if not policy.promise.certified or policy.promise.coverage < (aim.coverage or 0):
                 with naming(state.names, index):
-                    flow.announce(head.certifier.aimed(target), policy, head.evidence)
+                    flow.announce(head.certifier.aimed(aim), policy, head.evidence)
         self.state_ = replace(state, heads=tuple(heads))
         return self
 

@@ -35,6 +35,10 @@ from demur.tables.truth import Truth
 # Several promises, by the name of a target or the value of a segment.
 
 
+def by_name(promises: Mapping[Any, Any]) -> str:
+    return "\n".join(f"{name}: {promise}".replace("\n", "\n  ") for name, promise in promises.items())
+
+
 class SegmentPromises(Mapping[Any, Any]):
     """Each segment's promise. A value is found however it is spelled, and a number finds its band."""
 
@@ -51,7 +55,7 @@ class SegmentPromises(Mapping[Any, Any]):
         return len(self._policy.policy_of)
 
     def __repr__(self) -> str:
-        return "\n".join(f"{value}: {promise}" for value, promise in self.items())
+        return by_name(self)
 
 
 def promises_of(policy: Policy) -> Mapping[Any, Any]:
@@ -87,7 +91,7 @@ class TargetPromises(Mapping[Any, Any]):
         return all(promise.certified for promise in self.values())
 
     def __repr__(self) -> str:
-        return "\n".join(f"{name}: {promise}" for name, promise in self.items())
+        return by_name(self)
 
 
 # The state that a fit leaves, and the estimator that decides from it.
@@ -285,7 +289,9 @@ def terms(promise: Statement | Mapping[Name, Statement]) -> Summary:
     if isinstance(promise, Mapping):
         return {"text": str(promise), "targets": {str(name): terms(part) for name, part in promise.items()}}
     known = {*vars(promise), "certified", "coverage"}
-    return {"text": str(promise)} | {name: getattr(promise, name) for name in _TERMS if name in known}
+    baseline, words = getattr(promise, "baseline", None), str(promise)
+    summary = {"text": words, "sentence": words.partition("\n")[0], "baseline": baseline and asdict(baseline)}
+    return summary | {name: getattr(promise, name) for name in _TERMS if name in known}
 
 
 def ledger_terms(ledger: Ledger) -> Summary:

@@ -12,16 +12,22 @@ from scipy import special
 
 from demur._utils import Array, Foreign
 from demur._utils.compiled import compiled
+from demur._utils.options import option
 from demur._utils.resources import require_memory
 from demur.estimators.arguments import ByTarget
 from demur.estimators.declining import Declining, require_fitted
 from demur.estimators.learners.logs import FittedInLogs
 from demur.estimators.limit import check_limit
-from demur.estimators.picks import assess_pool, limit_for
+from demur.estimators.picks import BATCH, assess_pool, in_memory, limit_for
 from demur.estimators.state import Promising
+from demur.promises.distribution import Distribution
+from demur.promises.tolerance import amount
 from demur.regressors.base import Regressor
 from demur.solvers.rows import dense
+from demur.tables.columns.names import find_column, listing
+from demur.tables.columns.targets import Name
 from demur.tables.encoded import Fault
+from demur.tables.frames import count_rows, take
 
 _CANDIDATES = 4000  # candidates kept from a large pool
 _WITNESSES = 2000  # rows that stand for the pool in the sum of squared bounds
@@ -29,6 +35,59 @@ _NEAR = 0.01  # a near-copy differs from a pick by less than this share of the p
 _NOISE = 1e-12  # the share of a leverage that rounding may leave behind in the updates
 _VARIETY = 0.05  # the share of its chance that a row loses by being just like an earlier pick
 _HUGE = 1e100  # a larger leverage would overflow when squared
+_OPTIMISM = 0.5  # deviations
+
+
+class Suggestions(np.ndarray):
+    """Positions in a pool, with what is likely of each. A part of it is a plain array."""
+
+    prediction: Array
+    lower: Array
+    upper: Array
+    probability: Array
+    best: float
+
+    @classmethod
+    def of(cls, rows: Array, likely: Distribution, best: float, sign: int) -> "Suggestions":
+        picks = rows.view(cls)
+        picks.prediction, (picks.lower, picks.upper), picks.best = (
+            likely.mean,
+            likely.quantile([0.05, 0.95]).T,
+            best,
+        )
+        picks.probability = 1 - (likely.cdf(best) if sign > 0 else likely.probability(at_least=best))
+        return picks
+
+    @property
+    def rows(self) -> Array:
+        return np.asarray(self)
+
+    @property
+    def estimates(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in ("prediction", "lower", "upper", "probability")}
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.rows[index]
+
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray.view, (self.rows, Suggestions), vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        if not vars(self):  # a copy, which has only the positions
+            return repr(self.rows)
+        lines = (
+            f"  row {row}: {amount(mean)}, likely {amount(low)} to {amount(high)}; {chance:.0%} to beat it"
+            for row, mean, low, high, chance in zip(self.rows, *self.estimates.values(), strict=True)
+        )
+        return "\n".join([f"The best so far is {amount(self.best)}.", *lines])
+
+    __str__ = __repr__
 
 
 def suggest(
@@ -38,10 +97,12 @@ def suggest(
     *,
     at_least: ByTarget[float] | None = None,
     at_most: ByTarget[float] | None = None,
-) -> Array:
-    """Choose the rows to label next: those that would teach the model most or, given a limit, likely hits.
+    maximize: bool | Name = False,
+    minimize: bool | Name = False,
+) -> Suggestions | Any:
+    """Choose the rows to label next: those that would teach the model most, likely hits, or the likely best.
 
-    With no limit, each pick is the row that most lowers the squared bound summed over the pool, given the
+    With no aim, each pick is the row that most lowers the squared bound summed over the pool, given the
     picks before it. No labels are needed and nothing is refitted. Near-copies of a pick wait until no other
     row is left. Rows chosen this way may train a model, but must not calibrate one: they are not a random
     sample.
@@ -49,17 +110,23 @@ def suggest(
     Parameters
     ----------
     model : fitted regressor, PointwiseRegressor or SelectiveRegressor
-        With no limit, it must be built on one of demur's regressors.
+        With no aim, it must be built on one of demur's regressors.
     X_pool : (m, d) array or frame
         Unlabelled rows, like those that the model will be asked about. Unreadable ones are never picked.
     n : int
         How many to pick.
     at_least, at_most : float, optional
         Seek rows that meet this limit. Of rows that are about as likely to, those unlike the picks go first.
+    maximize, minimize : bool, or the name of one of several targets
+        Seek the highest or the lowest true values. The model must be one that makes a promise, but it need
+        not have certified any.
 
     Returns
     -------
-    (n,) distinct positions in `X_pool`, in the order picked.
+    (n,) distinct positions in `X_pool`, in the order picked
+        With `maximize` or `minimize` the array also has each pick's `.prediction`, the `.lower` and `.upper`
+        ends of a 90% interval, and its `.probability` of beating `.best`, the best true value so far. These
+        are estimates. It prints as a table.
 
     Examples
     --------
@@ -69,10 +136,20 @@ def suggest(
     >>> model = demur.SelectiveRegressor(demur.LeastSquares()).fit(X, 10 * X[:, 0] + rng.normal(size=100))
     >>> bool(pool[demur.suggest(model, pool, 10, at_least=8), 0].min() > 0.8)
     True
+    >>> bool(demur.suggest(model, pool, 3, maximize=True).prediction.min() > 9)
+    True
     """
     if isinstance(n, bool) or not isinstance(n, Integral) or int(n) < 0:
         raise ValueError(f"n must be a whole number from 0, not {n!r}.")
-    if at_least is not None or at_most is not None:
+    limited, aims = (
+        at_least is not None or at_most is not None,
+        [maximize is not False, minimize is not False],
+    )
+    if limited + sum(aims) > 1:
+        raise ValueError(f"Give one of {option('maximize')}, {option('minimize')} and a limit, not several.")
+    if any(aims):
+        return _likely_best(model, X_pool, n, *((maximize, 1) if aims[0] else (minimize, -1)))
+    if limited:
         return _likely_hits(model, X_pool, n, at_least, at_most)
     regressor, matrix, usable = _open(model, X_pool)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -99,7 +176,6 @@ def _check_enough(n: int, usable: Array) -> None:
 
 
 def _likely_hits(model: Foreign, X: Foreign, n: int, at_least: Foreign, at_most: Foreign) -> Array:
-    """Pick greedily by the chance of a hit, less a little for each row's likeness to the picks so far."""
     if isinstance(model, Promising):
         index, limit = limit_for(model, at_least, at_most)
         assert limit is not None
@@ -110,6 +186,39 @@ def _likely_hits(model: Foreign, X: Foreign, n: int, at_least: Foreign, at_most:
         (_, matrix, usable), prediction = _open(model, X), model.predict(X)
         limit = check_limit(None, at_least, at_most)
         margin = np.minimum(prediction - limit.at_least, limit.at_most - prediction) / (prediction.std() or 1)
+    return _varied(margin, matrix, usable, n)
+
+
+def _likely_best(model: Foreign, X: Foreign, n: int, name: bool | Name, sign: int) -> "Suggestions":
+    """Go by each row's mean, raised by a part of its deviation, so that what is less known gets a turn."""
+    if not isinstance(model, Promising):
+        raise ValueError(
+            f"A {type(model).__name__} does not say what is likely for a row. Fit a SelectiveRegressor round it."
+        )
+    require_fitted(model)
+    names = list(map(str, model.state_.names))
+    if names and isinstance(name, bool | np.bool_):
+        raise ValueError(f"Name the target to seek the best of: one of {listing(names)}.")
+    index = names.index(find_column(names, str(name))) if names else 0
+    X, fitted = in_memory(X), model.state_.models[index]
+
+    def likely(rows: slice | Array) -> Distribution:
+        found = model.distribution(take(X, rows))
+        return found[model.state_.names[index]] if names else found
+
+    parts = (likely(slice(start, start + BATCH)) for start in range(0, count_rows(X) or 1, BATCH))
+    mean, deviation = np.hstack([[part.mean, part.std] for part in parts])
+    assert fitted.examples is not None
+    known = [fitted.examples.y, *(head.evidence.y for head in getattr(model.state_, "heads", ())[index:][:1])]
+    best, usable = sign * float(np.max(sign * np.concatenate(known))), np.isfinite(mean + deviation)
+    hope = sign * (mean - best) + _OPTIMISM * deviation
+    unit = np.median(deviation[usable]) if usable.any() else 1.0
+    picks = _varied(hope / (unit or 1), fitted.schema.encode(X).matrix, usable, n)
+    return Suggestions.of(picks, likely(picks), best, sign)
+
+
+def _varied(margin: Array, matrix: Array, usable: Array, n: int) -> Array:
+    """Pick greedily by the chance that a margin gives, less a little for likeness to the picks so far."""
     _check_enough(n, usable)
     rows = np.flatnonzero(usable)
     rows = rows[np.argsort(-margin[rows], kind="stable")[: 4 * n]]

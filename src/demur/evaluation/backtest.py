@@ -21,6 +21,8 @@ from demur._utils.progress import report, watching
 from demur.estimators.adaptive.stream import AdaptiveState
 from demur.estimators.decisions import Decisions, join
 from demur.estimators.fitted import FixedState
+from demur.estimators.guesses import series_in
+from demur.estimators.model import Model
 from demur.estimators.state import Promising, State, decide, labelled_for
 from demur.evaluation.description import describe
 from demur.evaluation.findings import results
@@ -28,6 +30,7 @@ from demur.evaluation.listing import RowNames
 from demur.evaluation.outcome import Grouping, Labelled, Outcome, check_groups, falling_short, outcomes_of
 from demur.evaluation.verdict import Cause, cautions_of, diagnose, judge, pauses_in, stop_cautions
 from demur.promises.assessment import Assessment
+from demur.promises.baseline import Baseline, Guess, last_value, nearest_to
 from demur.promises.checks import Check
 from demur.promises.ledger import Ledger
 from demur.promises.promise import percent
@@ -57,6 +60,8 @@ class Backtest:
         As `evaluate` gives it, with `overall` and `claims`. An adaptive model's allowance counts for it.
     answered, within : float
         The share of rows answered, and the share of answers with a true value that were right.
+    baseline
+        As in `Promise`. The guess has only the labels that the model had.
     ledger : the last of `ledgers`, which has one for each step, after `ends` rows
     spare : (steps,) floats
         After each step, the misses that the tightest part of the promise can still take.
@@ -91,6 +96,10 @@ class Backtest:
     @property
     def claims(self) -> list[Check]:
         return self.outcome.claims
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self.outcome.baseline
 
     @cached_property
     def judgement(self) -> Verdict:
@@ -197,6 +206,8 @@ class Backtest:
         ]
         for check, part in zip(self.claims, self.outcome.parts, strict=True):
             lines.append(f"  {check.line}, against {percent(part.reliability)} promised")
+        if self.baseline and not self.baseline.finding:
+            lines.append(str(self.baseline))
         if self.adaptive and self.spare[-1] > 0:
             lines.append(f"It pauses after at most {self.spare[-1]:,.0f} more misses in a row.")
         return "\n".join([*lines, f"The likeliest cause: {self.cause.finding}"] if self.cause else lines)
@@ -231,6 +242,7 @@ class Backtest:
             Caution(
                 f"It fell short in the period from {check.label}.",
                 f"There, {check.within:,} of {check.answered:,} answers were right.",
+                "Find what changed there before you rely on it.",
             )
             for check in short
             if not self.adaptive or check.label == periods.labels[-1]
@@ -326,7 +338,8 @@ def backtest(
     if isinstance(state := model.state_, FixedState):
         measured = replace(rest, y=np.nan_to_num(truth.value), far=None)
         units = state.heads[0].relations.units(state.models[0].schema, measured, model.copies)
-    everything = Labelled(truth, rows, decisions, units, np.arange(len(rest)))
+    guess = _guess(model.state_.models[0], batch, truth.value, told, arrivals)
+    everything = Labelled(truth, rows, decisions, units, np.arange(len(rest)), guess=guess)
     (outcome,) = outcomes_of(model.state_, [everything[known]])
     if isinstance(model.state_, AdaptiveState):
         outcome = _with_allowance(outcome, replayed.ledgers[-1], replayed.parts)
@@ -352,6 +365,18 @@ def backtest(
         start=first,
         delay=int(delay),
     )
+
+
+def _guess(model: Model, batch: Batch, y: Array, told: Array, arrivals: list[tuple[int, int]]) -> Guess:
+    """For the last rows, whose values are y: the mean or the last of those that the model had by then."""
+    (ends, arrived), first = np.array(arrivals).T, len(batch) - len(y)
+    had = first + np.r_[np.zeros(first, int), np.repeat(np.r_[0, arrived[:-1]], np.diff(ends, prepend=0))]
+    known = np.r_[batch.y[:first], np.where(told, y, np.nan)]
+    counts, sums = (np.r_[0, np.nancumsum(values)][had] for values in (np.isfinite(known), known))
+    mean = np.where(counts, sums / np.maximum(counts, 1), model.examples.y.mean() if model.examples else 0)
+    series = series_in(model.schema, model.read(batch.table)).items()
+    lasts = (last_value(name, known, codes, np.arange(len(known)), had, mean) for name, codes in series)
+    return nearest_to(y, [guess[first:] for guess in (Guess("the mean", mean), *lasts)])
 
 
 class _Replayed(NamedTuple):

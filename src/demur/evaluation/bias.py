@@ -12,6 +12,7 @@ from demur.evaluation.outcome import Grouping, Outcome
 from demur.promises.binomial import LeastCost
 from demur.promises.policy import Certifier
 from demur.promises.segments import Segmented
+from demur.promises.tolerance import amount
 
 # Whether answers lean one way: by band of the prediction, and in the measures of a ratio study.
 
@@ -129,15 +130,6 @@ def leaning(bands: list[Bias], relative: bool, aimed: bool) -> str:
     )
     others = f" {len(leaners)} of the {len(bands)} bands lean." if len(leaners) > 1 else ""
     return f"{lean} {worst.leans}.{others}{_AIMED if aimed else ''}"
-
-
-def amount(value: float, relative: bool = False, sign: str = "") -> str:
-    """A share as a percentage. Otherwise three figures, or the whole number where that is longer."""
-    if not math.isfinite(value):
-        return "-"
-    if relative:
-        return f"{value:{sign}.1%}"
-    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e15 else f"{value:{sign}.3g}"
 
 
 def _median(values: Array) -> float:

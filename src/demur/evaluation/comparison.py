@@ -11,12 +11,12 @@ from scipy import special
 
 from demur._utils import Array, Foreign
 from demur.estimators.certified import Certified
-from demur.evaluation.bias import amount
 from demur.evaluation.evaluation import fixed_model
 from demur.evaluation.joining import split_answers
 from demur.evaluation.outcome import Labelled, Outcome, fresh_rows, outcomes_of
 from demur.evaluation.verdict import cautions_of, judge
 from demur.promises.policy import UNCERTIFIED
+from demur.promises.tolerance import amount
 from demur.promises.verdict import Verdict
 from demur.tables.frames import as_frame, as_rows
 
@@ -107,6 +107,19 @@ class Comparison:
             elif score.verdict == "untested":
                 lines[-1] += " It gave too few answers to test its own promise."
         return lines
+
+    @property
+    def advice(self) -> str:
+        """A model is worth a switch if it is better in some way, worse in none, and keeps its promise."""
+        clear = [d for d in self.differences if d.significant]
+        unsound = {d.model for d in clear if not d.better} | {
+            s.model for s in self.scores if s.verdict != "kept"
+        }
+        if better := list(dict.fromkeys(d.model for d in clear if d.model not in unsound)):
+            return f"Switch to {' or '.join(better)}."
+        if any(d.better for d in clear):
+            return "No model is the better in every way. Weigh the figures below."
+        return f"These rows give no reason to leave {self.scores[0].model} for another of these models."
 
     def differences_of(self, score: Score) -> list[Difference]:
         return [d for d in self.differences if (d.model, d.target) == (score.model, score.target)]
@@ -227,7 +240,7 @@ class _Measures:
             of_answers,
             whole,
             outcome.verdict,
-            str(outcome.promise),
+            str(outcome.beside_guess),
         )
 
     def against(self, first: "_Measures", name: str, target: str) -> list[Difference]:

@@ -3,6 +3,8 @@
 import math
 import os
 import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from demur._utils import Foreign
 from demur.estimators.learners.logs import FittedInLogs
@@ -30,16 +32,19 @@ def regressor_name(estimator: Foreign) -> str:
     return "monotone boosted trees" if isinstance(estimator, MonotoneTrees) else type(estimator).__name__
 
 
-def retarget_command(path: str | os.PathLike[str], offer: Promise) -> str:
+class Flags(NamedTuple):
+    """The user's own flags, as each of the commands that a report prints must repeat them.
+
+    `fit` is empty for a model that was not fitted on the command line.
+    """
+
+    fit: Sequence[str] = ()
+    adaptive: Sequence[str] = ()
+    refit: Sequence[str] = ()
+    retarget: Sequence[str] = ()
+
+
+def retarget_command(path: str | os.PathLike[str], offer: Promise, *flags: str) -> str:
     output = "new.demur" if os.path.basename(path) != "new.demur" else "newer.demur"
-    return shlex.join(
-        [
-            "demur",
-            "retarget",
-            os.fspath(path),
-            "--coverage",
-            f"{math.floor(1e4 * offer.coverage + 1e-6) / 1e4:g}",
-            "-o",
-            output,
-        ]
-    )
+    coverage = f"{math.floor(1e4 * offer.coverage + 1e-6) / 1e4:g}"
+    return shlex.join(["demur", "retarget", os.fspath(path), *flags, "--coverage", coverage, "-o", output])

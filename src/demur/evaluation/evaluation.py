@@ -15,6 +15,8 @@ from demur.estimators.declining import require_fitted
 from demur.estimators.record import recorded
 from demur.estimators.state import Promising
 from demur.evaluation.bias import Bias, Ratios, bias_by_band, costs_of, leaning, ratio_study
+from demur.evaluation.description import Flags
+from demur.evaluation.drivers import Driver, drivers_of
 from demur.evaluation.findings import Findings, Subject, findings
 from demur.evaluation.joining import split_answers
 from demur.evaluation.listing import RowNames, listed, misses, verdict_table
@@ -38,7 +40,7 @@ _NEEDS = {
     "reasons": "a declined row",
     "groups": "the argument by= of evaluate",
     "penalty": "one of demur's regressors that chose its penalty",
-    "importance": _OWN,
+    "importance": "a model from a later release than the first",
     "williams": _OWN,
 }
 
@@ -60,6 +62,12 @@ class Evaluation:
         the verdict "broken".
     groups : list
         The same for each `.label` of `by`: bands in order, and others by the evidence against them.
+    baseline
+        As in `Promise`, on these rows.
+    drivers : list
+        What the model goes by, the largest first. Each has a `.name`, its `.columns`, and the `.size` by
+        which they move the prediction. The main ones have a curve, as `.values` and `.predictions`, and a
+        spectrum has `.bands`. `.plot()` draws either.
     bias : list of `Bias`
         The errors of the answers in each band of the prediction.
     ratios : `Ratios` or None
@@ -92,7 +100,8 @@ class Evaluation:
         )
         self.target, self.by, outcome = self._worst.target, self._worst.by, self._worst.outcome
         self.overall, self.claims, self.groups = outcome.overall, outcome.claims, outcome.groups
-        self.promise, self.relative = outcome.promise, outcome.relative
+        self.promise, self.relative, self.baseline = outcome.beside_guess, outcome.relative, outcome.baseline
+        self.flags = self._worst.flags
         self.drift = any(subject.drift for subject in subjects.values())
         self.targets = {
             name: Evaluation({name: subject}) for name, subject in subjects.items() if len(subjects) > 1
@@ -102,7 +111,7 @@ class Evaluation:
         if self.targets:
             return "\n".join(f"{name}: {evaluation}" for name, evaluation in self.targets.items())
         lean, cause = self.lean, self.cause and f"The likeliest cause: {self.cause}"
-        remarks = self._worst.drift, cause, lean, self.ratios
+        remarks = self._worst.drift, cause, self.baseline, lean, self.ratios
         lines = [self.sentence, *map(str, filter(None, remarks)), *_listed(self.claims)]
         if short := sum(group.broken for group in self.groups):
             lines.append(f"It falls short for {short} of {len(self.groups)} values of {self.by or 'by'!r}.")
@@ -123,6 +132,14 @@ class Evaluation:
             return self.overall.sentence(self.promise)
         worst = min(broken, key=lambda claim: claim.p_value)
         return worst.sentence(self.promise, named=True)
+
+    @cached_property
+    def drivers(self) -> list[Driver]:
+        return drivers_of(self._worst.head.model, self._worst.outcome.labelled)
+
+    def command(self, model_file: str, data_file: str) -> str:
+        """The one that meets the `cause`, or ""."""
+        return self.cause.command(model_file, data_file, self.target, self.flags) if self.cause else ""
 
     @cached_property
     def bias(self) -> list[Bias]:
@@ -214,14 +231,20 @@ def _listed(checks: list[Check]) -> list[str]:
 
 
 def evaluation_of(
-    model: Certified, rows: list[Labelled], target: str, by: str, names: list[RowNames]
+    model: Certified,
+    rows: list[Labelled],
+    target: str,
+    by: str,
+    names: list[RowNames],
+    flags: Flags | None = None,
 ) -> Evaluation:
     """From each target's `rows`, and their `names`. A lone one is called `target`."""
     state, kind = model.state_, type(model).__name__
+    apart = bool(state.names) and not state.together
     parts = zip(state.names or (target,), state.heads, outcomes_of(state, rows), names, strict=True)
     return Evaluation(
         {
-            name: Subject(str(name), by, kind, head, outcome, row_names)
+            name: Subject(str(name), by, kind, head, outcome, row_names, apart, flags or Flags())
             for name, head, outcome, row_names in parts
         }
     )

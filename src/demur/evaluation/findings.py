@@ -9,7 +9,6 @@ import numpy as np
 
 from demur._utils import Array, Foreign
 from demur.estimators.fitted import TargetState, offers_of
-from demur.estimators.learners.learner import Predictor
 from demur.estimators.learners.logs import FittedInLogs
 from demur.evaluation.bias import (
     Bias,
@@ -22,8 +21,9 @@ from demur.evaluation.bias import (
     ratio_study,
 )
 from demur.evaluation.curve import RiskCoverage, risk_coverage
-from demur.evaluation.description import regressor_name, retarget_command
-from demur.evaluation.listing import RowNames, listed, misses, oddest, verdict_table
+from demur.evaluation.description import Flags, regressor_name, retarget_command
+from demur.evaluation.drivers import Driver, drivers_of
+from demur.evaluation.listing import RowNames, listed, misses, oddest, oddest_cells, verdict_table
 from demur.evaluation.outcome import Outcome, ranked
 from demur.evaluation.verdict import Cause, cautions_of, diagnose, judge, shows_drift
 from demur.promises.checks import Check, drift_sentence
@@ -31,7 +31,6 @@ from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Tolerance
 from demur.promises.verdict import Verdict
 from demur.regressors.base import Regressor
-from demur.tables.columns.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,8 @@ class Results:
         The result for each part of the promise, and the share that it promised.
     verdicts, misses : dict
         As `notable` gives them. `key` is the heading of the rows' keys.
-    cause, command
-        Why the promise is likely to have broken, and what to run.
+    cause, command, flagged
+        Why the promise is likely to have broken, what to run, and whether that has the flags of the fit.
     reasons : list of (str, int)
         Each reason for declining, with its number of rows.
     """
@@ -73,6 +72,7 @@ class Results:
     key: str = ""
     cause: Cause | None = None
     command: str = ""
+    flagged: bool = False
     reasons: list[tuple[str, int]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -93,8 +93,6 @@ class Findings:
         `predicted` holds the model's value for declined rows too.
     alphas, scores : ndarray of shape (n_alphas,) or None
         The penalties tried and the `criterion` at each; `alpha` is the one chosen.
-    importance : list of (str, float)
-        The rise in error when each column is shuffled, as a share, in descending order.
     columns : list of (str, str, str)
         The name and kind of each column, and a note on it.
     notes : list of str
@@ -109,8 +107,6 @@ class Findings:
         The rows that are least like the training rows, as columns.
     costs : (this, all, none) or None
         As in `Promise`, on these rows.
-    remarks : str
-        What the promise rests on, if its sentence on the page leaves that out.
     """
 
     results: Results
@@ -127,7 +123,7 @@ class Findings:
     alphas: Array | None
     scores: Array | None
     alpha: float | None
-    importance: list[tuple[str, float]]
+    drivers: list[Driver]
     leverage: Array | None
     standardized_residuals: Array | None
     leverage_limit: float | None
@@ -143,12 +139,11 @@ class Findings:
     ratios: Ratios | None = None
     chances: Chances | None = None
     costs: tuple[float, float, float] | None = None
-    remarks: str = ""
 
 
 # From a fitted model and labelled rows to what the report says.
 
-_SHUFFLED_ROWS, _SHUFFLED_CELLS, _WILLIAMS_ROWS, _GROUPS = 500, 40_000, 5000, 200
+_WILLIAMS_ROWS, _GROUPS = 5000, 200
 _NO_CURVE = RiskCoverage(np.zeros(0), np.zeros(0), math.nan)
 _WORDS = {
     "noisy": "Too large an error is expected",
@@ -162,7 +157,10 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Subject:
-    """How one target fared. `target` and `by` name those columns, and `kind` the model's class."""
+    """How one target fared. `target` and `by` name those columns, and `kind` the model's class.
+
+    It is `apart` if the model has other targets, whose promises may change without this one's.
+    """
 
     target: str
     by: str
@@ -170,6 +168,8 @@ class Subject:
     head: TargetState
     outcome: Outcome
     names: RowNames
+    apart: bool = False
+    flags: Flags = field(default_factory=Flags)
 
     @property
     def judgement(self) -> Verdict:
@@ -196,7 +196,7 @@ def results(
 ) -> Results:
     return Results(
         target,
-        outcome.promise,
+        outcome.beside_guess,
         judgement,
         outcome.overall,
         independent=outcome.labelled.independent,
@@ -219,15 +219,15 @@ def findings(
 ) -> Findings:
     """Everything on the page about one target. Its commands name those files."""
     head, outcome = subject.head, subject.outcome
-    labelled, promise, estimator = outcome.labelled, outcome.promise, head.model.predictor.estimator
+    labelled, estimator = outcome.labelled, head.model.predictor.estimator
     origin, answers, notes = head.origin, outcome.answers, list(notes)
     # The page is sent to other people, who have no use for the folders on this machine.
     model_file, data_file = os.path.basename(model_file), os.path.basename(data_file)
     gathered = replace(
         results(subject.target, outcome, subject.judgement, subject.names, warnings),
-        promise=replace(promise, note="") if promise.certified and not promise.scope else promise,
         cause=(cause := subject.cause),
-        command=cause.command(model_file, data_file, subject.target) if cause else "",
+        command=cause.command(model_file, data_file, subject.target, subject.flags) if cause else "",
+        flagged=bool(subject.flags.fit),
     )
     curve = _curve(outcome)
     steady = curve.coverage >= 0.1  # below this, one row's error can set the scale of the whole plot
@@ -249,18 +249,20 @@ def findings(
         gathered,
         evidence=f"These figures come from {len(labelled):,} {which}.",
         drift=subject.drift,
-        segments=[str(policy.promise) for policy in segments],
+        segments=[policy.promise.sentence for policy in segments],
         group_column=subject.by,
         groups=outcome.groups[:_GROUPS],
         worst_group=_worst(outcome),
-        offers=_offers(head, model_file),
-        oddities=listed(outcome, subject.names, odd) | {"reason": labelled.said.reason[odd]},
+        offers=_offers(
+            head, model_file, *subject.flags.retarget, *["--target", subject.target] * subject.apart
+        ),
+        oddities=listed(outcome, subject.names, odd)
+        | {"reason": labelled.said.reason[odd], "column": oddest_cells(head.model, labelled[odd])},
         bias=(bias := bias_by_band(outcome)),
         lean=leaning(bias, outcome.relative, subject.aimed),
         ratios=ratio_study(outcome),
         chances=chances_of(outcome),
         costs=costs_of(outcome, head.certifier),
-        remarks="" if gathered.promise.note else promise.note,
         curve_coverage=curve.coverage[steady],
         curve_risk=curve.risk[steady],
         actual=labelled.truth.value,
@@ -270,7 +272,7 @@ def findings(
         alphas=tuning.alphas if tuning else None,
         scores=tuning.scores if tuning else None,
         alpha=regressor.alpha_ if tuning else None,
-        importance=_importance(head.model.predictor, head.model.schema, outcome),
+        drivers=drivers_of(head.model, labelled),
         leverage=ordinary,
         standardized_residuals=residuals,
         leverage_limit=limit,
@@ -294,11 +296,11 @@ def _worst(outcome: Outcome) -> Check | None:
     return next((g for g in ranked(outcome.groups, least) if g.within < least * g.answered), None)
 
 
-def _offers(head: TargetState, name: str) -> list[Offer]:
+def _offers(head: TargetState, name: str, *flags: str) -> list[Offer]:
     """The promise in force is always among them, so that the page can start from it."""
     current, others = head.policy.promise, offers_of(head)
     listed = [
-        Offer(offer.coverage, offer.tolerance, retarget_command(name, offer))
+        Offer(offer.coverage, offer.tolerance, retarget_command(name, offer, *flags))
         for offer in others
         if not current.certified or round(100 * offer.coverage) != round(100 * current.coverage)
     ]
@@ -309,32 +311,6 @@ def _offers(head: TargetState, name: str) -> list[Offer]:
 
 def in_words(kind: str, column: str | None = None) -> str:
     return _WORDS.get(kind, kind) + (f" ({column!r})" if column else "")
-
-
-def _importance(predictor: Predictor, schema: Schema, outcome: Outcome) -> list[tuple[str, float]]:
-    """The rise in RMSE, as a share, when each column is shuffled among the familiar rows.
-
-    The change that shuffling makes is added to the out-of-sample prediction. On fresh rows that is plain
-    permutation importance; on training rows it keeps a model that nearly interpolates from inflating it.
-    """
-    features, errors = outcome.labelled.matrix, outcome.answers.y - outcome.answers.prediction
-    familiar = np.flatnonzero(outcome.labelled.rows.familiar & np.isfinite(errors))
-    if features is None or len(familiar) < 10 or predictor.reads_table:
-        return []
-    rng = np.random.default_rng(0)
-    used = np.unique(schema.sources)
-    size = min(_SHUFFLED_ROWS, max(50, _SHUFFLED_CELLS // len(used)))
-    rows = np.resize(rng.permutation(familiar), size)
-    matrix, residuals = features[rows], errors[rows]
-    if not (error := np.linalg.norm(residuals)):
-        return []
-    donors = features[rng.choice(familiar, size)]
-    estimator = predictor.estimator
-    before, rises = estimator.predict(matrix), []
-    for index in used:
-        change = estimator.predict(np.where(schema.sources == index, donors, matrix)) - before
-        rises.append((schema.columns[index].name, float(np.linalg.norm(residuals - change) / error - 1)))
-    return sorted(rises, key=lambda pair: -pair[1])
 
 
 def _leverage(estimator: Foreign, matrix: Array | None, rows: Array) -> Array | None:

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from demur._utils import Array, Foreign
+from demur.estimators.explanation import brief
 from demur.estimators.model import Model
-from demur.evaluation.outcome import Outcome
+from demur.evaluation.outcome import Labelled, Outcome
 from demur.tables.columns.cells import Table
 from demur.tables.columns.column import NAMING
 from demur.tables.columns.roles import as_key
@@ -75,6 +76,25 @@ def oddest(model: Model, outcome: Outcome, some: Array, leverage: Array | None) 
         oddness[some] += model.scorer.gate.distance(labelled.matrix[some])[0]
     order = np.argsort(-oddness, kind="stable")[:_ODDEST]
     return order[oddness[order] > 0]
+
+
+def oddest_cells(model: Model, rows: Labelled) -> Array:
+    """For each row, the cell that it was declined for, or else the one furthest from its mean."""
+    if rows.table is None or not len(rows):
+        return np.full(len(rows), "", dtype=object)
+    schema, batch = model.schema, model.read(take(rows.table, rows.position))
+    furthest = schema.sources[np.abs(model.scorer.gate.distance(batch.X)[1]).argmax(axis=1)]
+    texts = []
+    for row, (index, why) in enumerate(zip(furthest, rows.said.reason, strict=True)):
+        blamed = why and why.kind in ("unfamiliar", "unreadable") and why.column
+        column = schema.columns[index := schema.position(blamed) if blamed else index]
+        shown = column.is_shown and column.kind != "vector"
+        texts.append(
+            f"{column.name} = {brief(schema.cells(batch.table, index)[row]) or '(empty)'}"
+            if shown
+            else column.name
+        )
+    return np.array(texts, dtype=object)
 
 
 def listed(outcome: Outcome, names: RowNames, rows: Array) -> dict[str, Array]:

@@ -14,11 +14,13 @@ from demur._utils import Array, DemurWarning, Foreign, Index
 from demur._utils.progress import report
 from demur.estimators.decisions import Decisions, join, tally
 from demur.estimators.fitted import FixedState, TargetState
+from demur.estimators.guesses import best_guess
 from demur.estimators.state import State, decide, labelled_for
 from demur.promises.assessment import NOISY, Assessment
+from demur.promises.baseline import Baseline, Guess
 from demur.promises.checks import Answers, Check, audit, holm_marked
 from demur.promises.limit import Limit
-from demur.promises.policy import Claim, Policy
+from demur.promises.policy import Claim, Policy, baseline_of
 from demur.promises.promise import Statement
 from demur.promises.verdict import finding_of
 from demur.solvers.rows import sample_positions
@@ -112,6 +114,7 @@ class Labelled:
 
     Of a long record of answers the model goes over the declined rows and a `sample` of all. Of the other
     rows only the answer and the segment are known. `independent` is false for the calibration rows.
+    Each row is at its `position` in the `table` of features.
     """
 
     truth: Truth
@@ -124,12 +127,15 @@ class Labelled:
     sample: Array | None = None
     warnings: tuple[str, ...] = ()
     independent: bool = True
+    guess: Guess | None = None
+    table: Foreign = None
 
     def __len__(self) -> int:
         return len(self.position)
 
     def __getitem__(self, index: Array) -> Self:
-        parts = {name: part for name, part in vars(self).items() if name not in ("warnings", "independent")}
+        whole = ("warnings", "independent", "table")
+        parts = {name: part for name, part in vars(self).items() if name not in whole}
         return replace(self, **{name: part[index] for name, part in parts.items() if part is not None})
 
     @property
@@ -160,6 +166,23 @@ class Outcome:
     @cached_property
     def promise(self) -> Foreign:
         return self.policy.promise
+
+    @cached_property
+    def baseline(self) -> Baseline | None:
+        """The model beside the best naive guess, on these rows."""
+        if (labelled := self.labelled).guess is None:
+            return getattr(self.promise, "baseline", None)
+        some = labelled if labelled.sample is None else labelled[labelled.sampled]
+        return baseline_of(self.policy, some.guess or labelled.guess, some.truth, some.rows)
+
+    @property
+    def beside_guess(self) -> Foreign:
+        """The promise, with the baseline of these rows."""
+        return (
+            replace(self.promise, baseline=self.baseline)
+            if hasattr(self.promise, "baseline")
+            else self.promise
+        )
 
     @property
     def limit(self) -> Limit | None:
@@ -252,7 +275,7 @@ def fresh_rows(
         for note in notes:
             warnings.warn(note, DemurWarning, stacklevel=3)
         labelled = Labelled(batch.truth, rows, decisions, units, batch.position, batch.X, by, sample, notes)
-        targets.append((labelled, kept))
+        targets.append((replace(labelled, guess=_guess(head, batch, units, rows, kept), table=X), kept))
     if not any(kept.any() for _, kept in targets):
         raise ValueError("No row has a true value. Give rows with known values.")
     if state.together:
@@ -260,13 +283,25 @@ def fresh_rows(
     return [one if kept.all() else one[np.flatnonzero(kept)] for one, kept in targets]
 
 
-def calibration_rows(head: TargetState, matrix: Array, by: Grouping | None) -> Labelled:
+def _guess(head: TargetState, batch: Batch, units: Units, rows: Assessment, kept: Array) -> Guess | None:
+    """At the rows that are `kept`, from the others among them."""
+    if not (count := int(kept.sum())):
+        return None
+    values, places = np.zeros(len(batch)), np.arange(count)
+    time = None if head.evidence.time is None else places
+    batch = batch if kept.all() else batch[kept]
+    guess = best_guess(head.model, batch, units[np.flatnonzero(kept)], places, rows.novelties[kept], time)
+    values[kept] = guess.values
+    return replace(guess, values=values)
+
+
+def calibration_rows(head: TargetState, X: Foreign, by: Grouping | None) -> Labelled:
     """The rows that set the promise, which have these features. Their positions count them alone."""
     evidence, rows = head.evidence, head.evidence.rows
     unfamiliar = np.where(rows.familiar, reasons(1), reasons(1, Reason("unfamiliar", "")))
     said = Decisions.of(rows, unfamiliar, head.policy.rule(rows), head.model.range)
-    places = np.arange(len(rows))
-    return Labelled(evidence.truth, rows, said, Units(places), places, matrix, by, independent=False)
+    places, matrix = np.arange(len(rows)), head.model.read(X).X
+    return Labelled(evidence.truth, rows, said, Units(places), places, matrix, by, independent=False, table=X)
 
 
 def _fresh(head: TargetState, batch: Batch, copies: bool | None) -> tuple[Array, Units, tuple[str, ...]]:

@@ -24,11 +24,10 @@ from matplotlib.transforms import BboxTransformTo
 from demur._utils import Array
 from demur._utils.files import atomic
 from demur.evaluation import plots
-from demur.evaluation.bias import amount
 from demur.evaluation.findings import Findings, in_words
 from demur.evaluation.templating import templates_in
 from demur.promises.checks import floor
-from demur.promises.tolerance import Band, Tolerance
+from demur.promises.tolerance import Band, Tolerance, amount
 from demur.tables.files.write import write_table
 
 # A fixed salt gives the same bytes for the same findings.
@@ -87,6 +86,11 @@ def _part(findings: Findings) -> dict[str, object]:
     return {
         "f": findings,
         "images": {"curve": curve, **_images(findings)},
+        "curves": [
+            (driver, embedded(driver.plot(_blank(2.9), findings.results.target)))
+            for driver in findings.drivers
+            if driver.bands or len(driver.values)
+        ],
         "markers": markers,
         "start": start,
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
@@ -53,8 +54,9 @@ def drawers(f: Findings) -> dict[str, Callable[..., Axes]]:
         available["penalty"] = partial(
             criterion_path, f.alphas, f.scores, alpha=f.alpha, criterion=f.criterion
         )
-    if f.importance:
-        available["importance"] = partial(importance, *zip(*f.importance[:15], strict=True))
+    if f.drivers:
+        sizes = ((driver.name, driver.size) for driver in f.drivers[:15])
+        available["importance"] = partial(importance, *zip(*sizes, strict=True))
     if f.leverage is not None and f.standardized_residuals is not None and len(f.leverage):
         available["williams"] = partial(
             williams, f.leverage, f.standardized_residuals, limit=f.leverage_limit
@@ -208,11 +210,50 @@ def criterion_path(
     return ax
 
 
-def importance(labels: Sequence[str], rises: ArrayLike, *, ax: Axes | None = None) -> Axes:
-    """Plot how much the error rises when each column is shuffled."""
-    ax = labelled(ax, "Rise in error when shuffled")
-    ax.barh(name_rows(ax, labels), rises, height=0.6, color=BLUE)
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+def importance(labels: Sequence[str], sizes: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Plot how far each column moves the prediction."""
+    ax = labelled(ax, "Moves the prediction by, in its own units")
+    ax.barh(name_rows(ax, labels), sizes, height=0.6, color=BLUE)
+    ax.xaxis.set_major_formatter(_IN_FULL)
+    return ax
+
+
+def dependence(
+    values: Array, predictions: Array, *, ax: Axes | None = None, column: str, target: str
+) -> Axes:
+    """Plot the mean prediction against a column's values, which may be levels or dates."""
+    ax, (name, style) = labelled(ax, ""), literal(column)
+    predicted = f"Mean predicted\n{literal(target)[0]}"
+    if values.dtype.kind == "U":
+        order = np.argsort(-predictions, kind="stable")
+        ax.plot(predictions[order], name_rows(ax, values[order].tolist()), "o", color=BLUE)
+        name, predicted = predicted.replace("\n", " "), name
+    else:
+        ax.plot(values, predictions, color=BLUE, linewidth=2, marker="o", markersize=3)
+        ax.yaxis.set_major_formatter(_IN_FULL)
+    ax.set_xlabel(name, **style)
+    ax.set_ylabel(predicted, **style)
+    if values.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(4))
+        ax.xaxis.set_major_formatter(_IN_FULL)
+    return ax
+
+
+def spectral_bands(
+    axis: Sequence[str], spectrum: Array, sizes: Sequence[float], *, ax: Axes | None = None, target: str
+) -> Axes:
+    """Plot each band's size as a bar, under the mean spectrum, which is drawn to no scale."""
+    ax, (name, style) = labelled(ax, ""), literal(target)
+    ax.set_ylabel(f"Moves predicted\n{name} by", **style)
+    edges = np.cumsum([0, *map(len, np.array_split(spectrum, len(sizes)))]) - 0.5
+    ax.bar(edges[:-1], sizes, 0.94 * np.diff(edges), align="edge", color=BLUE, alpha=0.6, label="Bands")
+    height = (spectrum - spectrum.min()) / (np.ptp(spectrum) or 1)
+    ax.plot((max(sizes) or 1) * (0.1 + height), color=ORANGE, linewidth=2, label="Mean spectrum")
+    ticks = np.linspace(0, len(axis) - 1, 4).round().astype(int)
+    ax.set_xticks(ticks, [literal(axis[tick])[0] for tick in ticks], parse_math=False, fontsize="small")
+    legend(ax)
     return ax
 
 

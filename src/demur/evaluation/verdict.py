@@ -9,11 +9,13 @@ import numpy as np
 from scipy import special
 
 from demur._utils import Array
+from demur._utils.options import option
 from demur.estimators.decisions import Decisions
-from demur.evaluation.bias import amount
+from demur.evaluation.description import Flags
 from demur.evaluation.outcome import Labelled, Outcome, falling_short, ranked
 from demur.promises.checks import Check, drifted
 from demur.promises.promise import percent
+from demur.promises.tolerance import amount
 from demur.promises.verdict import Caution, Verdict, renewal_commands
 from demur.solvers.rows import sample_positions
 from demur.tables.columns.column import CategoryColumn
@@ -28,9 +30,12 @@ def judge(outcome: Outcome, cautions: Sequence[Caution] = (), adaptive: bool = F
     """The verdict on some labelled rows, with its grounds."""
     overall, promise = outcome.overall, outcome.promise
     if not promise.certified:
-        cautions = [Caution("No promise could be made.", "The model declines every row.")]
-    elif not overall.answered:
+        verdict = Verdict("untested", False, (), adaptive, outcome.labelled.independent, promised=False)
+        return verdict.because("The model declines every row.")
+    if not overall.answered:
         cautions = [*cautions, Caution("No row was answered.", "So the promise could not be checked.")]
+    elif (baseline := outcome.baseline) and baseline.finding:
+        cautions = [*cautions, Caution(baseline.finding, baseline.comparison, baseline.remedy)]
     shortfalls = {
         check.label: f"For {_name(check)}, {_counts(check)}, against {percent(part.reliability)} promised."
         for check, part in zip(outcome.claims, outcome.parts, strict=True)
@@ -41,21 +46,19 @@ def judge(outcome: Outcome, cautions: Sequence[Caution] = (), adaptive: bool = F
     counts = [f"{overall.within:,} of {overall.answered:,} answers were {promise.right}."] * bool(
         overall.answered
     )
-    told = [" ".join(caution) for caution in cautions]
+    told = [f"{caution.title} {caution.detail}" for caution in cautions]
     if verdict.stage == "broken":
         broken = [check for check in ranked(outcome.claims, promise.least_reliability) if check.broken]
         where = [shortfalls.get(check.label, f"It fell short for {_name(check)}.") for check in broken]
         return verdict.because(*where[:_NAMED], *counts, *told)
-    if verdict.stage == "cautioned":
-        return verdict.because(cautions[0].detail, *told[1:], *counts)
     unsure = [_name(check) for check in outcome.claims if check.too_few]
     last = {
         "calibrated": "Those rows set the promise, so this is not an independent test.",
         "calibrated short": "Those rows set the promise, so this is not an independent test.",
-        "within margin": "",
         "held": f"There are too few to tell for {_some(unsure)}." if unsure else "",
-    }.get(verdict.stage, "More rows would settle it.")
-    return verdict.because(*counts, *list(shortfalls.values())[:_NAMED], last)
+    }.get(verdict.stage, "")
+    told[:1] = [caution.detail for caution in cautions[:1]]  # the first one's title is in the verdict's
+    return verdict.because(*counts, *list(shortfalls.values())[:_NAMED], last, *told)
 
 
 def cautions_of(outcome: Outcome, by: str) -> Iterator[Caution]:
@@ -66,12 +69,14 @@ def cautions_of(outcome: Outcome, by: str) -> Iterator[Caution]:
         yield Caution(
             f"It falls short where {by or 'the group'} is {names}.",
             f"For {_name(short[0])}, {_counts(short[0])}. The promise is not for each of these groups.",
+            f"To promise each group, fit again with {option('each')}.",
         )
     if overall.answered and shows_drift(outcome):
         yield Caution(
             "These rows are not like those that the promise is for.",
             f"It answered {overall.answered:,} of {overall.rows:,} rows, "
             f"and about {promise.coverage:.0%} were expected.",
+            "Set the promise again on rows like these.",
         )
 
 
@@ -100,6 +105,7 @@ def _some(names: list[str]) -> str:
 _CLEAR_CHANGE = 10.0  # a log likelihood ratio; every place for a change is tried
 _LASTING = 0.05  # the least share of the rows that a collapse covers
 _MUCH_PAUSED = 0.2
+_AT_A_STOP = "Find what changed there. A wider tolerance, or earlier labels, would keep it answering."
 
 
 def pauses_in(decisions: Decisions, ends: Array) -> list[tuple[int, int]]:
@@ -120,14 +126,14 @@ def stop_cautions(
         return
     if accepted.any() and accepted.mean() < expected / 2:
         detail = f"It answered {accepted.mean():.0%} of rows, and about {expected:.0%} were expected."
-        yield Caution(f"Its answers collapsed from the start, at {when(0)}.", detail)
+        yield Caution(f"Its answers collapsed from the start, at {when(0)}.", detail, _AT_A_STOP)
         return
     for label, rows in parts.items():
         if stop := _stop(accepted[rows], paused[rows], rows, f" for {label}", when, alone=True):
             yield stop
     if paused.mean() >= _MUCH_PAUSED:
         detail = f"It first paused at {when(int(paused.argmax()))}."
-        yield Caution(f"It was paused for {paused.mean():.0%} of the rows.", detail)
+        yield Caution(f"It was paused for {paused.mean():.0%} of the rows.", detail, _AT_A_STOP)
 
 
 def _stop(
@@ -142,14 +148,14 @@ def _stop(
     if unlikely or (alone and paused[after:].any()):
         why = "It had paused, after too many misses." if paused[after:].any() else ""
         detail = f"It answered none of the last {left:,} rows{part}. {why}".strip()
-        return Caution(f"It stopped answering{part} at {when(int(rows[after]))}.", detail)
+        return Caution(f"It stopped answering{part} at {when(int(rows[after]))}.", detail, _AT_A_STOP)
     if (first := _collapse(accepted)) is None:
         return None
     before, since = accepted[:first].mean(), accepted[first:].mean()
     title = f"It nearly stopped answering{part} at {when(int(rows[first]))}."
     if since > before / 5:
         title = f"Its answers{part} collapsed at {when(int(rows[first]))}."
-    return Caution(title, f"It answered {before:.0%} of rows until then, and {since:.0%} after.")
+    return Caution(title, f"It answered {before:.0%} of rows until then, and {since:.0%} after.", _AT_A_STOP)
 
 
 def _collapse(accepted: Array) -> int | None:
@@ -208,12 +214,15 @@ class Cause:
         """Whether it takes a model of another kind, which only `demur fit` makes."""
         return self.kind in ("time", "category")
 
-    def command(self, model_file: str, data_file: str, target: str) -> str:
-        output = ["-o", "newer.demur" if model_file.endswith("new.demur") else "new.demur"]
+    def command(self, model_file: str, data_file: str, target: str, flags: Flags) -> str:
         if not self.refits:
-            return renewal_commands(model_file, "--labelled", data_file)[0]
-        flags = {"time": ["--adaptive"], "category": ["--each", self.column]}.get(self.kind, [])
-        return shlex.join(["demur", "fit", data_file, "--target", target, *flags, *output])
+            return renewal_commands(model_file, "--labelled", data_file, *flags.refit)[0]
+        output = ["-o", "newer.demur" if model_file.endswith("new.demur") else "new.demur"]
+        if self.kind == "time":
+            words = ["--target", target, *flags.adaptive, "--adaptive"]
+        else:
+            words = [*(flags.fit or ["--target", target]), "--each", self.column]
+        return shlex.join(["demur", "fit", data_file, *words, *output])
 
     def __str__(self) -> str:
         return f"{self.finding} {self.remedy}"

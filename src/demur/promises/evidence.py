@@ -9,6 +9,7 @@ import numpy as np
 from demur._utils import Array, Index
 from demur._utils.options import option
 from demur.promises.assessment import Assessment
+from demur.promises.baseline import Guess
 from demur.promises.nested_tests import NestedSets, Reading
 from demur.promises.promise import APPROXIMATE, note_on, percent
 from demur.promises.tolerance import Band
@@ -52,6 +53,7 @@ class Evidence:
     clusters, mixture : for each link whose known and new clusters are certified apart, by its name, their
         number; and how many rows like the table's have each novelty. A row can be here once for each novelty
     unfamiliar : the commonest reason that any of the rows was
+    guess : the best naive guess at each
     """
 
     y: Array
@@ -69,6 +71,7 @@ class Evidence:
     clusters: dict[str, int] = field(default_factory=dict)
     mixture: Array | None = None
     unfamiliar: str = ""
+    guess: Guess | None = None
 
     def __post_init__(self) -> None:
         for name in ("rows", "reference"):
@@ -78,7 +81,7 @@ class Evidence:
         return len(self.y)
 
     def __getitem__(self, index: Index) -> "Evidence":
-        names = ("y", "rows", "size", "position", "weight", "others", "far", "time")
+        names = ("y", "rows", "size", "position", "weight", "others", "far", "time", "guess")
         parts = {name: part[index] for name in names if (part := getattr(self, name)) is not None}
         return replace(self, **parts)
 
@@ -201,20 +204,14 @@ def on_counting(evidence: Evidence) -> list[str]:
     """What made the calibration rows fewer than the table's."""
     advice = []
     if "stretches" in evidence.assumptions:
-        advice.append(
-            "It took the rows to be in time order, and so was tried on the later half alone. If the order "
-            "means nothing, give order=False (--shuffled), and if it does, use AdaptiveRegressor "
-            "(--adaptive)."
-        )
+        advice.append("It took the rows to be in time order, and so was tried on the later half alone.")
     if "replicates" in evidence.assumptions:
-        advice.append(
-            "Rows with the same features count once; if they are independent, give copies=False "
-            "(--no-copies)."
-        )
+        independent = option("copies", False)
+        advice.append(f"Rows with the same features count once; if they are independent, give {independent}.")
     if evidence.once:
         advice.append(
             f"Each {' and each '.join(evidence.once)} counts once, since its rows err alike; if no new one "
-            "will come, give groups=False (--no-group)."
+            f"will come, give {option('groups', False)}."
         )
     if evidence.pool:
         advice.append(

@@ -1,4 +1,4 @@
-"""The count of answers and misses, on which the guarantee rests. docs/over-time.md has the proof."""
+"""The count of answers and misses, on which the guarantee rests. docs/guarantees.md has the proof."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from demur._utils import Array, Foreign
+from demur.promises.baseline import Baseline
 from demur.promises.limit import Limit
-from demur.promises.promise import percent, truth_of
+from demur.promises.promise import Worded, percent, truth_of
 from demur.promises.tolerance import Band, Tolerance
 
 START, CREDIT = 15, 20
@@ -75,7 +76,7 @@ def running_sum(start: float, steps: Array, floor: float) -> float:
 
 
 @dataclass(frozen=True)
-class RunningPromise:
+class RunningPromise(Worded):
     """What an `AdaptiveRegressor` guarantees. It prints in sentences.
 
     Attributes
@@ -90,6 +91,8 @@ class RunningPromise:
         The segments for which it holds one by one, if any.
     caught : float or None
         With a limit, the share of the latest rows that truly failed which it would fail now. An estimate.
+    baseline
+        As in `Promise`, on the latest labelled rows.
     """
 
     goal: Band | Limit
@@ -97,6 +100,7 @@ class RunningPromise:
     coverage: float
     scope: str = ""
     caught: float | None = None
+    baseline: Baseline | None = field(default=None, compare=False)
     tolerance: Tolerance | None = field(init=False)
     relative: bool = field(init=False)
 
@@ -127,23 +131,26 @@ class RunningPromise:
         """Whether each prediction is within the tolerance of the true value, or on its side of the limit."""
         return self.goal.right(truth_of(y), np.asarray(prediction))
 
-    def __str__(self) -> str:
-        rates = [percent(1 - share) for share in np.atleast_1d(self.reliability).tolist()]
+    @property
+    def sentence(self) -> str:
+        shares = [percent(share) for share in np.atleast_1d(self.reliability).tolist()]
         if isinstance(self.goal, Band):
-            bound = f"answers that are not {self.goal.claim} never exceed {rates[0]} of the labelled answers"
+            claim = f"answers are {self.goal.claim}"
         else:
-            bound = (
-                f"passes that are not truly {self.goal.words(0)} never exceed {rates[0]} of the labelled "
-                f"passes, nor the wrong fails {rates[1]} of the fails, each"
-            )
+            claim = f"passes are truly {self.goal.words(0)}, and {shares[1]} of its fails are not"
+        return (
+            f"Whatever the data do, at least {shares[0]} of its labelled {claim}, but for a margin. "
+            f"At present it answers about {self.coverage:.0%} of rows."
+        )
+
+    @property
+    def remarks(self) -> str:
         sentences = [
-            f"Whatever the data do, the labelled {bound}{'' if self.limit else ','} plus a margin of "
-            f"{START} + √(labelled rows/2), plus twice the most answers whose labels were ever outstanding "
-            "at once.",
-            f"That holds for {self.scope}, counted apart." if self.scope else "",
+            f"The margin is {START} + √(labelled rows/2) misses, plus twice the most answers whose labels "
+            "were ever outstanding at once.",
+            f"The promise holds for {self.scope}, counted apart." if self.scope else "",
             f"So the share that is right can be under {percent(self.least_reliability)}, most of all while "
             "answers are few or labels come late. Nothing is promised of answers that never get a label.",
-            f"At present it answers about {self.coverage:.0%} of rows.",
-            "" if self.caught is None else f"It catches about {self.caught:.0%} of those that truly fail.",
+            "" if self.caught is None else f"It catches about {self.caught:.0%} of the rows that truly fail.",
         ]
         return " ".join(filter(None, sentences))

@@ -1,7 +1,7 @@
 """Pass or fail against a limit. The passes and the fails are certified apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import floor, inf
 from typing import Self
@@ -11,11 +11,12 @@ import scipy
 
 from demur._utils import Array
 from demur.promises.assessment import Assessment
+from demur.promises.baseline import Baseline
 from demur.promises.distribution import Distribution
 from demur.promises.evidence import Evidence, obstacle, on_confidence, on_counting
 from demur.promises.nested_tests import Cap, rows_needed
 from demur.promises.policy import UNCERTIFIED, Claim, Ruling, conformal_widths
-from demur.promises.promise import at_least, percent, rows_like, sureness, verb
+from demur.promises.promise import Worded, at_least, note_of, percent, rows_like, sureness, verb
 from demur.solvers.linalg.spectrum import effective_rows
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
@@ -74,8 +75,8 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class LimitPromise:
-    """What a `LimitChecker` has certified. It prints as a sentence.
+class LimitPromise(Worded):
+    """What a `LimitChecker` has certified. It prints its `sentence`, with its `remarks` below.
 
     Attributes
     ----------
@@ -90,7 +91,7 @@ class LimitPromise:
     bad_passes : "certified", "on average" or ""
         In what sense it passes at most 1 − reliability of the rows that truly fail: with the promise's
         confidence, on average over draws of the labels, or in none, as no calibration row failed.
-    coverage, confidence, exact, rows, certified, note, per, scope, effective_rows, stretches
+    coverage, confidence, exact, rows, certified, note, per, scope, effective_rows, stretches, baseline
         As in `Promise`.
     """
 
@@ -108,6 +109,7 @@ class LimitPromise:
     stretches: int = 0
     bad_rows: tuple[float, float, float] | None = None
     bad_passes: str = ""
+    baseline: Baseline | None = field(default=None, compare=False)
 
     right = "on the right side of the limit"
 
@@ -138,11 +140,12 @@ class LimitPromise:
         weakest = min(senses, key=_SENSES.index, default="")
         return replace(self, shares=(passes, fails), bad_rows=(total, caught, passed), bad_passes=weakest)
 
-    def __str__(self) -> str:
+    @property
+    def sentence(self) -> str:
         sure = f"({percent(self.confidence)} confidence)"
         if not self.certified:
             which = f"that a row is {self.limit.words(0)}, or that it is not"
-            return f"Declines every row: it cannot certify {which} {sure}. {self.note}".strip()
+            return f"Declines every row: it cannot certify {which} {sure}."
         claims: list[str] = []
         passes = round(100 * self.shares[0])
         for side in np.flatnonzero(self.shares).tolist():
@@ -154,11 +157,15 @@ class LimitPromise:
         return (
             f"Decides about {self.coverage:.0%} of {rows_like(self.effective_rows)}: "
             f"{passes}% pass and {round(100 * self.coverage) - passes}% fail. "
-            f"{', and '.join(claims)}{sureness(self)}. {self._on_bad_rows()}{self.note}"
-        ).strip()
+            f"{', and '.join(claims)}{sureness(self)}."
+        )
+
+    @property
+    def remarks(self) -> str:
+        return f"{self._on_bad_rows()}{note_of(self)}".strip()
 
     def _on_bad_rows(self) -> str:
-        if self.bad_rows is None:
+        if self.bad_rows is None or not self.certified:
             return ""
         share, caught, passed = self.bad_rows
         if not share:

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from math import inf
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 
 from demur._utils import Array, DemurWarning
 from demur.promises.assessment import NOISY, Assessment
+from demur.promises.baseline import Baseline, Guess
 from demur.promises.evidence import Evidence
-from demur.promises.promise import Promise
+from demur.promises.promise import Promise, Worded
 from demur.promises.tolerance import Band, Tolerance
 from demur.tables.encoded import Reason, reasons
 from demur.tables.truth import Truth
@@ -73,6 +74,29 @@ def restated(policy: Any, confidence: float) -> Any:
         else {}
     )
     return replace(policy, promise=replace(policy.promise, confidence=confidence), **parts)
+
+
+def baseline_of(policy: Policy, guess: Guess, truth: Truth, rows: Assessment) -> Baseline | None:
+    """A model beside a naive guess at the same rows, each judged as the policy judges an answer."""
+    baseline, promise = Baseline.of(guess, truth, rows.prediction, rows.familiar), policy.promise
+    if baseline is None or not promise.certified:
+        return baseline
+    if limit := getattr(promise, "limit", None):
+        return baseline.judged(limit.right(truth, guess.values), None)
+    # A part that answers nothing has no tolerance to judge by.
+    ruling, hits = policy.rule(rows.bare), policy.right(truth, replace(rows, prediction=guess.values))
+    promised = ruling.accepted | np.array(
+        [not why or why.kind != "uncertified" for why in ruling.reason.tolist()]
+    )
+    return baseline.judged(hits[promised], promise.least_reliability) if promised.any() else baseline
+
+
+def beside_a_guess(policy: Any, evidence: Evidence) -> Any:
+    """The same policy, with its promise's `baseline`."""
+    if evidence.guess is None or not isinstance(policy.promise, Worded):
+        return policy
+    baseline = baseline_of(policy, evidence.guess, evidence.truth, evidence.rows)
+    return replace(policy, promise=replace(cast(Any, policy.promise), baseline=baseline))
 
 
 class Certifier(Protocol):

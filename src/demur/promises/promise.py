@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
 
 from demur._utils import Array, Foreign
+from demur._utils.options import option
+from demur.promises.baseline import Baseline
 from demur.promises.tolerance import Band, Tolerance
 from demur.tables.columns.targets import as_truth
 from demur.tables.frames import as_array, as_numbers
@@ -42,10 +44,26 @@ REMARKS = {
 }
 _OF_UNITS = ("groups", "copies", "chance")
 _IN_TIME = (
-    "The rows come in time order, so this is the record of a trial and no guarantee: later rows may drift. "
-    "For a promise that holds through drift, use AdaptiveRegressor (demur fit --adaptive). "
-    "If the order means nothing, give order=False (--shuffled)."
+    "The rows come in time order, so this is the record of a trial and no guarantee: later rows may drift."
 )
+
+
+class Worded:
+    """A promise in print: its `sentence`, and below that its `remarks` and its `baseline`."""
+
+    baseline: Baseline | None
+
+    @property
+    def sentence(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def remarks(self) -> str:
+        """What it assumes, and what would help."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.sentence, self.remarks, str(self.baseline or "")]))
 
 
 class Statement(Protocol):
@@ -91,8 +109,8 @@ class Statement(Protocol):
 
 
 @dataclass(frozen=True)
-class Promise:
-    """What a `SelectiveRegressor` has certified. It prints as a sentence.
+class Promise(Worded):
+    """What a `SelectiveRegressor` has certified. It prints its `sentence`, with its `remarks` below.
 
     Attributes
     ----------
@@ -119,6 +137,9 @@ class Promise:
     costs : (this, all, none) or None
         With `costs`, the expected cost for each row: of this promise, of answering all, and of answering
         none.
+    baseline : `.guess`, `.error`, `.model_error`, `.right` and `.beaten`
+        The best naive guess, its mean absolute error beside the model's, the share of all rows on which it
+        is a right answer, and whether the model does clearly better. An offer has None.
 
     Examples
     --------
@@ -145,6 +166,7 @@ class Promise:
     effective_rows: float | None = None
     stretches: int = 0
     costs: tuple[float, float, float] | None = None
+    baseline: Baseline | None = field(default=None, compare=False)
 
     right = "within the tolerance"
 
@@ -180,23 +202,36 @@ class Promise:
         """Whether each prediction is within the tolerance of the true value, which may be a limit: ">15"."""
         return self.band.right(truth_of(y), np.asarray(prediction))
 
-    def __str__(self) -> str:
-        share, sure = percent(self.reliability), f"({percent(self.confidence)} confidence)"
-        if self.certified:
-            claim = f"Answers about {self.coverage:.0%} of {rows_like(self.effective_rows)}. "
-            claim += f"{at_least(share, 'answers', self)} {self.band.claim}{sureness(self)}."
-        else:
-            claim = (
-                f"Declines every row: it cannot certify that {share} of answers are {self.band.claim} {sure}."
-            )
-        if self.costs and self.certified:
-            cost, every, none = self.costs
-            claim += (
-                f" The expected cost is {cost:,.3g} for each row. "
-                f"That saves {every - cost:,.3g} over answering all "
-                f"rows, and {none - cost:,.3g} over answering none."
-            )
-        return f"{claim} {self.note}".strip()
+    @property
+    def sentence(self) -> str:
+        share, claim = percent(self.reliability), self.band.claim
+        if not self.certified:
+            sure = f"({percent(self.confidence)} confidence)"
+            return f"Declines every row: it cannot certify that {share} of answers are {claim} {sure}."
+        return (
+            f"Answers about {self.coverage:.0%} of {rows_like(self.effective_rows)}. "
+            f"{at_least(share, 'answers', self)} {claim}{sureness(self)}."
+        )
+
+    @property
+    def remarks(self) -> str:
+        if not (self.costs and self.certified):
+            return note_of(self)
+        cost, every, none = self.costs
+        return (
+            f"The expected cost is {cost:,.3g} for each row. That saves {every - cost:,.3g} over answering "
+            f"all rows, and {none - cost:,.3g} over answering none. {note_of(self)}"
+        )
+
+
+def note_of(promise: Statement) -> str:
+    """Its note and, for a trial in time, the ways to a guarantee in the reader's own terms."""
+    if not promise.stretches:
+        return promise.note
+    return (
+        f"{promise.note} For a promise that holds through drift, use {option('adaptive', True)}. "
+        f"If the order means nothing, give {option('order', False)}."
+    )
 
 
 def percent(share: float) -> str:
@@ -219,7 +254,7 @@ def at_least(share: str, answers: str, promise: Statement) -> str:
     """The subject and verb of a claim, which say what is counted and when."""
     parts, whose = [promise.scope] if promise.scope else [], "its"
     if promise.per != "row":
-        parts, whose = [*parts, f"counting each {promise.per} once, however many rows it has"], "those"
+        parts, whose = [*parts, f"counting each {promise.per} once"], "those"
     when = {0: "in the long run", 1: "on the later rows"}.get(promise.stretches)
     when = when or f"in each of {promise.stretches} later stretches of rows"
     text = ", ".join([*parts, f"{when} at least {share} of {whose} {answers} {verb(promise)}"])

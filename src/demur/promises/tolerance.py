@@ -129,3 +129,12 @@ def rounded_up(tolerance: float, relative: bool) -> str:
         step = 10.0 ** (math.floor(math.log10(value)) - 2)
         value = math.ceil(value / step) * step
     return (f"{value:,.0f}" if 1e6 <= value < 1e15 else f"{value:,.6g}") + ("%" if relative else "")
+
+
+def amount(value: float, relative: bool = False, sign: str = "") -> str:
+    """A share as a percentage. Otherwise three figures, or the whole number where that is longer."""
+    if not math.isfinite(value):
+        return "-"
+    if relative:
+        return f"{value:{sign}.1%}"
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e15 else f"{value:{sign}.3g}"

@@ -10,6 +10,7 @@ _TITLES = {
     "broken": ("The promise did not hold.", "The promise is broken."),
     "paused and broken": ("", "The promise is broken, and the model is paused."),
     "paused": ("", "The model has paused itself."),
+    "no promise": ("No promise could be made.", ""),
     "calibrated": ("Met on the calibration rows, and not yet tested on new rows.", ""),
     "calibrated short": ("Not yet tested on new rows.", ""),
     "too few": ("Too few answers to tell.", "Too few labels to tell."),
@@ -23,6 +24,16 @@ _TITLES = {
     ),
     "held": ("The promised accuracy held on new rows.", "The promise is holding."),
 }
+_ADVICE = {
+    "broken": "Do not rely on its answers until it has been fitted again.",
+    "no promise": "Ask for less, or label more rows.",
+    "calibrated": "Test it on new labelled rows before you rely on it.",
+    "calibrated short": "Test it on new labelled rows before you rely on it.",
+    "too few": "Label more rows, and test it again.",
+    "within margin": "Go on labelling its answers. It pauses itself if the margin runs out.",
+    "within chance": "Label more rows, which would settle it.",
+    "held": "Use it on rows like these, and test it again if they change.",
+}
 
 
 class Caution(NamedTuple):
@@ -30,6 +41,7 @@ class Caution(NamedTuple):
 
     title: str
     detail: str
+    remedy: str = ""
 
 
 class Counted(Protocol):
@@ -59,6 +71,7 @@ class Verdict:
     finding : as `finding_of` gives it
     short : whether some part is below its promised share, if only by chance
     independent : false for the rows that set the promise, which cannot show that it is kept
+    promised : false if the model could certify nothing
     in_service, paused : whether the counts are a store's, and whether the model now declines every row
     """
 
@@ -67,6 +80,7 @@ class Verdict:
     cautions: tuple[Caution, ...] = ()
     adaptive: bool = False
     independent: bool = True
+    promised: bool = True
     in_service: bool = False
     paused: bool = False
     partly_paused: bool = False
@@ -79,7 +93,7 @@ class Verdict:
             "paused and broken": self.paused and self.finding == "broken",
             "broken": self.finding == "broken",
             "paused": self.paused,
-            "cautioned": self.cautions,
+            "no promise": not self.promised,
             "calibrated short": not self.independent and self.short,
             "calibrated": not self.independent,
             "too few": self.finding == "untested",
@@ -95,7 +109,18 @@ class Verdict:
 
     @property
     def title(self) -> str:
-        return self.cautions[0].title if self.stage == "cautioned" else _TITLES[self.stage][self.in_service]
+        """Whether the promise held, and then the first caution unless that is the lesser news."""
+        verdict = _TITLES[self.stage][self.in_service]
+        if not self.cautions or self.finding == "broken" or self.paused:
+            return verdict
+        return f"{verdict} {self.cautions[0].title.removesuffix('.')}."
+
+    @property
+    def advice(self) -> str:
+        """What to do, after a test on a table of labelled rows."""
+        remedies = [caution.remedy for caution in self.cautions if caution.remedy]
+        own = [] if remedies and self.stage == "held" else [_ADVICE[self.stage]]
+        return " ".join(dict.fromkeys([*own, *remedies] if self.stage == "broken" else [*remedies, *own]))
 
     @property
     def is_alarming(self) -> bool:
@@ -107,7 +132,7 @@ class Verdict:
         """The headline's classes: red, amber, green, or grey."""
         if self.is_alarming:
             return "warn bad"
-        return {"cautioned": "warn", "held": "good"}.get(self.stage, "")
+        return "warn" if self.cautions or not self.promised else "good" if self.stage == "held" else ""
 
     @property
     def gravity(self) -> tuple[int, bool, bool]:

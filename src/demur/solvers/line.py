@@ -55,7 +55,7 @@ def _fit_line(rows: Rows, groups: Array, spectra: tuple[Array, ...], seed: int) 
     if spectra:
         some = _whole_groups(groups, _SCREENED, seed)
         few, codes = rows[some], group_codes(groups[some])
-        tried = [_Ridge(design(view, few).features(few)).errors(codes) for view in views]
+        tried = [EvidenceRidge(design(view, few).features(few)).errors(codes) for view in views]
         ranked = np.argsort([np.square(error) @ few.w for error in tried], kind="stable")
         views = [views[j] for j in ranked[: 2 * _BEST if some.all() else _BEST]]
         # The other parts see these predictions. Held out singly, each would give its row's value away.
@@ -64,7 +64,8 @@ def _fit_line(rows: Rows, groups: Array, spectra: tuple[Array, ...], seed: int) 
             groups[test] = fold
     designs = [design(view, rows) for view in views]
     fits = [
-        (one.matrix @ (ridge := _Ridge(one.features(rows))).coef, ridge.errors(groups)) for one in designs
+        (one.matrix @ (ridge := EvidenceRidge(one.features(rows))).coef, ridge.errors(groups))
+        for one in designs
     ]
     names = list(map(str, views))
     for one, name in zip(designs[:_BEST] if spectra else [], names[:_BEST], strict=False):
@@ -138,7 +139,7 @@ def _by_bands(design: _Design, rows: Rows, groups: Array, seed: int) -> tuple[Ar
     def scales_from(rows: Rows) -> Array:
         scales = np.ones(len(bands))
         for _ in range(_STEPS):
-            ridge = _Ridge(Rows(rows.X * scales, rows.y, rows.w))
+            ridge = EvidenceRidge(Rows(rows.X * scales, rows.y, rows.w))
             squares = np.bincount(bands, np.square(ridge.coef * scales)) / (
                 np.bincount(bands, ridge.determined) + 1e-12
             )
@@ -146,17 +147,17 @@ def _by_bands(design: _Design, rows: Rows, groups: Array, seed: int) -> tuple[Ar
         return scales
 
     scales = scales_from(rows.sample(2 * _SCREENED, seed))
-    ridge = _Ridge(Rows(rows.X * scales, rows.y, rows.w))
+    ridge = EvidenceRidge(Rows(rows.X * scales, rows.y, rows.w))
     errors = ridge.errors(groups)
     if len(rows) < 2 * _SCREENED:
         # The scales have read each row's own value, which flatters its error where rows are few.
         for test in folds(groups, 5, seed):
             unseen = scales_from(rows[others(len(rows), test)])
-            errors[test] = _Ridge(Rows(rows.X * unseen, rows.y, rows.w)).errors(groups)[test]
+            errors[test] = EvidenceRidge(Rows(rows.X * unseen, rows.y, rows.w)).errors(groups)[test]
     return design.matrix @ (scales * ridge.coef), errors
 
 
-class _Ridge:
+class EvidenceRidge:
     """Ridge regression with an intercept, from one eigendecomposition. The evidence sets its penalty."""
 
     def __init__(self, rows: Rows) -> None:

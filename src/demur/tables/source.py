@@ -41,6 +41,7 @@ class Origin:
 
     A target that was given in Python is not among the `names`, and if it had no name there are none.
     A model holds some of the rows, so its files are open only to the table's own `readers`.
+    `flags` are those that the command line fitted it with, by option.
     """
 
     targets: tuple[Target, ...]
@@ -49,6 +50,7 @@ class Origin:
     notes: tuple[str, ...] = ()
     group: str | None = None
     readers: Readers = ANYONE
+    flags: dict[str, tuple[str, ...]] | None = None
 
     @property
     def target_names(self) -> list[str]:

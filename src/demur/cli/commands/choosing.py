@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 import demur
 from demur.cli.console import Summary, Terminal, count
@@ -66,7 +66,10 @@ def explain(
     return {"rows": summaries}
 
 
-@command("demur suggest model.demur pool.csv -n 20 -o to-measure.csv")
+@command(
+    "demur suggest model.demur pool.csv -n 20 -o to-measure.csv",
+    "demur suggest model.demur untried.csv --maximize",
+)
 def suggest(
     terminal: Terminal,
     layout: "Layout",
@@ -75,10 +78,19 @@ def suggest(
     n: Annotated[int, Option("-n", help="How many rows to pick.", min=1, metavar="N")] = 20,
     at_least: AtLeast = None,
     at_most: AtMost = None,
+    maximize: Annotated[bool, Option("--maximize", help="Seek the highest true values.")] = False,
+    minimize: Annotated[bool, Option("--minimize", help="Seek the lowest.")] = False,
+    target: Annotated[
+        str | None, Option(help="Of several targets, the one to seek the best of.", metavar="NAME")
+    ] = None,
     output: Rows = None,
     keep_dialect: KeepDialect = False,
 ) -> Summary:
-    """Pick the rows whose labels would teach the model most or, given a limit, the likeliest hits."""
+    """Pick the rows whose labels would teach the model most, the likeliest hits, or the likely best."""
+    if sum([maximize, minimize, bool(at_least or at_most)]) > 1:
+        raise BadParameter("Give one of --maximize, --minimize and a limit, not several.")
+    if target and not (maximize or minimize):
+        raise BadParameter("--target goes with --maximize or --minimize. Write a limit as NAME=LIMIT.")
     import numpy as np
 
     from demur.cli import inputs
@@ -90,15 +102,24 @@ def suggest(
     if n > len(pool):
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with terminal.working(f"Picking {n:,} of {count(len(pool))}"):
-        picked = np.asarray(demur.suggest(model, inputs.as_spelled(pool, layout), n, **limit))
+        aims = {"maximize": maximize and (target or True), "minimize": minimize and (target or True)}
+        picks = demur.suggest(model, inputs.as_spelled(pool, layout), n, **limit, **aims)
+    picked, estimates = np.asarray(picks), picks.estimates if maximize or minimize else {}
     dialect = inputs.dialect_for(terminal, model, source, layout, output, keep_dialect)
-    inputs.write_rows(terminal, output, [(pool.take(picked), {"pool_row": picked + 1})], dialect)
+    inputs.write_rows(terminal, output, [(pool.take(picked), {"pool_row": picked + 1} | estimates)], dialect)
+    if estimates:
+        terminal.note(
+            f"The best so far is {picks.best:.6g}. The probability is each pick's estimated chance of beating it."
+        )
     if output:
         terminal.note(f"Wrote {output}")
     terminal.warn(
         "These rows are not a random sample. Once labelled they may train a model, but not calibrate it."
     )
-    return {"output": output and str(output), "pool": len(pool), "pool_rows": (picked + 1).tolist()}
+    likely = {name: values.tolist() for name, values in estimates.items()} | (
+        {"best": picks.best} if estimates else {}
+    )
+    return {"output": output and str(output), "pool": len(pool), "pool_rows": (picked + 1).tolist()} | likely
 
 
 @command("demur shortlist model.demur pool.csv --at-least 7.5 --precision 80% -o picks.csv")
@@ -110,7 +131,8 @@ def shortlist(
     at_least: AtLeast = None,
     at_most: AtMost = None,
     precision: Annotated[
-        float, promise_option("The share of picks that are hits, on average.", "P", share_of)
+        float,
+        promise_option("False picks average at most 1 − P, an empty list counting as 0.", "P", share_of),
     ] = 0.9,
     output: Rows = None,
     keep_dialect: KeepDialect = False,
@@ -135,7 +157,7 @@ def shortlist(
         inputs.dialect_for(terminal, model, source, layout, output, keep_dialect),
     )
     if output:
-        terminal.say(str(picks), "bold")
+        terminal.state(picks)
         terminal.note(f"Wrote {output}")
     else:
         terminal.note(str(picks))

@@ -29,7 +29,7 @@ from demur.cli.options import (
     table,
 )
 from demur.cli.registry import command
-from demur.cli.requests import estimator_for
+from demur.cli.requests import estimator_for, for_adaptive, report_flags
 
 if TYPE_CHECKING:
     from demur.tables.files.opened import Layout
@@ -83,11 +83,12 @@ def evaluate(
     by = find_column(rows.frame.column_names, by) if by else ""
     grouping = Grouping.of(inputs.read_by(rows.frame, by, layout), by) if by else None
     names = RowNames(key, keys) if key else RowNames.found_in(rows.features, model.schema_)
+    flags = report_flags(terminal.flags, state.origin.flags)
     with terminal.working(f"Deciding {count(len(rows.y))}"):
         copies = model.copies if copies is None else copies
         fresh = fresh_rows(state, rows.features, rows.y, rows.decisions, grouping, rows.groups, copies)
         outcome = evaluation_of(
-            model, fresh, rows.target, by, [replace(names, numbers=rows.positions)] * len(fresh)
+            model, fresh, rows.target, by, [replace(names, numbers=rows.positions)] * len(fresh), flags
         )
     files = str(saved.path), verdict.STAND_IN if truth or str(file) == "-" else str(file)
     by_target = {
@@ -223,19 +224,20 @@ def backtest(
         )
         for label, period in zip(result.labels, periods, strict=True)
     ]
-    terminal.say(f"\n{result.model.promise_}\n", "bold")
+    terminal.state(replace(result.outcome.promise, baseline=None), "\n")
+    terminal.say()
     terminal.say(
         grid((f"from {result.order or 'row'}", "answered", "right", "misses to spare", ""), cells, "<>>><")
     )
     if verdicts := verdict_table(result.outcome):
         terminal.say("\n" + verdict.verdicts_grid(verdicts))
-    terminal.say(f"\n{result}", "bold")
-    command = _with_adaptive(file.name, target, order, model) if result.cause and not result.adaptive else ""
-    if command:
-        terminal.say(
-            "Try a model that learns from each true value, adding your other flags:\n"
-            f"  {_with_adaptive(str(file), target, order, model)}"
+    terminal.state(result, "\n")
+    command, flags = "", for_adaptive(terminal.flags, "target", "start", "step", "delay", "labelled")
+    if result.cause and not result.adaptive:
+        whole, command = (
+            shlex.join(["demur", "backtest", name, *flags, "--adaptive"]) for name in (str(file), file.name)
         )
+        terminal.say(f"Try a model that learns from each true value:\n  {whole}")
     for warning in result.outcome.warnings:
         terminal.warn(warning)
     if report:
@@ -248,16 +250,8 @@ def backtest(
         "verdict": result.verdict,
         "headline": str(result.judgement),
         "status": ExitCode.of(result.verdict),
-        "promise": terms(result.model.promise_),
+        "promise": terms(result.outcome.beside_guess),
         "claims": [asdict(check) for check in result.claims],
         "ledger": ledger_terms(result.ledger),
         "periods": periods,
     }
-
-
-def _with_adaptive(file: str, target: str, order: str | None, model: Any) -> str:
-    """The same backtest of an adaptive model. Of the promise it has only the limits."""
-    flags = {"--target": target, "--order": order}
-    flags |= {f"--{name.replace('_', '-')}": model.get_params().get(name) for name in ("at_least", "at_most")}
-    given = [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
-    return shlex.join(["demur", "backtest", file, *given, "--adaptive"])

@@ -13,6 +13,9 @@ from typer import Option
 import demur
 from demur.cli.console import Summary, Terminal, abruptly, count
 from demur.cli.options import (
+    AIM,
+    READING,
+    SHAPING,
     By,
     Copies,
     Force,
@@ -29,9 +32,10 @@ from demur.cli.options import (
     Target,
     promise_option,
     table,
+    words,
 )
 from demur.cli.registry import command
-from demur.cli.requests import estimator_for, refuse, tolerance_in
+from demur.cli.requests import REMEMBERED, estimator_for, for_adaptive, refuse, remember, tolerance_in
 
 if TYPE_CHECKING:
     from demur.tables.files.opened import Layout
@@ -153,6 +157,8 @@ def fit(
         model.fit(data, **denied, **{} if fresh or pool is None else {"like": pool})
     if fresh:
         promises.recalibrate(terminal, model, fresh, pool, denied)
+    if not (adaptive := not isinstance(model, Certified)):
+        remember(model, {name: typed for name, typed in terminal.flags.items() if name in REMEMBERED})
     promises.save(terminal, model, output, force)
     if report:
         verdict.report_calibration(terminal, model, output, data, fresh, by, layout, report)
@@ -160,19 +166,13 @@ def fit(
     summary = {"model": str(output), **counts, "report": report and str(report)} | promises.announce(
         terminal, model, output
     )
-    adaptive = not isinstance(model, Certified)
     if adaptive or any(policy.promise.stretches for policy in model.state_.policies):
-        job = shlex.join([str(file), "--target", sample.target.name, *(["--order", order] if order else [])])
-        terminal.note(
-            "\nTo see how it would have fared over time: "
-            f"demur backtest {job}{' --adaptive' if adaptive else ''}"
-        )
+        job, flags = [str(file), "--target", sample.target.name], terminal.flags
+        same = shlex.join([*job, *words(flags, ("order", *SHAPING, *READING))])
+        terminal.note(f"\nTo see how it would have fared over time: demur backtest {same}")
         if not adaptive:
-            terminal.note(
-                "For a promise that holds through drift: "
-                f"demur fit {job} --adaptive -o {shlex.quote(str(output))}"
-            )
-        terminal.note("Add the flags that you gave here for the model and the promise.")
+            following = shlex.join([*job, *for_adaptive(flags, "key"), "--adaptive", "-o", str(output)])
+            terminal.note(f"For a promise that holds through drift: demur fit {following}")
     return summary
 
 
@@ -222,6 +222,9 @@ def retarget(
     reliability: Annotated[
         float | None, promise_option("The share of answers within the tolerance.", "R")
     ] = None,
+    target: Annotated[
+        str | None, Option(help="Of several targets, the only one to change.", metavar="NAME")
+    ] = None,
     force: Force = False,
 ) -> Summary:
     """Switch to another of the promises on offer, with no refit."""
@@ -245,7 +248,13 @@ def retarget(
             else "This model's tolerance is a share of the true value. Write it with a %, such as 10%."
         )
     promises.leave_promise_to_announce()
-    model.retarget(tolerance=tolerance, coverage=aim.coverage, reliability=reliability)
+    model.retarget(tolerance=tolerance, coverage=aim.coverage, reliability=reliability, target=target)
+    if (fitted := model.state_.origin.flags) and not target:
+        asked = {name: terminal.flags[name] for name in (*AIM, "reliability") if name in terminal.flags}
+        kept = {
+            name: typed for name, typed in fitted.items() if name not in AIM or asked.keys().isdisjoint(AIM)
+        }
+        remember(model, kept | asked)
     return promises.save_and_announce(terminal, model, output, force)
 
 

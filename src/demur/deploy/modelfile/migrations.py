@@ -5,6 +5,7 @@ field that is merely absent needs no step, as it gets its default.
 """
 
 import inspect
+import re
 from collections.abc import Callable, Container
 from dataclasses import asdict
 from typing import Any
@@ -215,6 +216,9 @@ _STAND_INS = {
 }
 
 
+_WAYS_FROM_A_TRIAL = r" For a promise that holds through drift, use .*?\(--shuffled\)\."
+
+
 def from_3(part: Stored) -> Stored:
     if part.name == "column":  # one part served every kind
         if part.fields.get("note") in _ROLES:
@@ -225,6 +229,8 @@ def from_3(part: Stored) -> Stored:
     if part.name == "model":
         offsets = part.fields.pop("offsets", None)
         return _part("offset_model", **part.fields, offsets=offsets) if offsets else part
+    if part.name in ("promise", "limit_promise"):  # the ways on from a trial in time are worded as it prints
+        part["note"] = re.sub(_WAYS_FROM_A_TRIAL, "", part.fields.get("note", ""))
     if part.name == "evidence":
         part.fields.pop("held_out", None)
         part["once"] = ("entity",) * ("entities" in part["assumptions"])

@@ -6,6 +6,7 @@ The guarantee needs only the ledger. The rest is here to answer many rows withou
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
 from math import floor, inf
 
 import numpy as np
@@ -16,6 +17,7 @@ from demur.estimators.adaptive.steering import LEAST_LEFT, MOST_RISE, PATIENCE, 
 from demur.estimators.adaptive.tracker import Tracker
 from demur.estimators.adaptive.window import ROWS, LatestErrors, Terms, Window
 from demur.promises.assessment import NOISY, Assessment
+from demur.promises.baseline import Baseline, Guess, nearest_to
 from demur.promises.ledger import Ledger, RunningPromise, running_sum
 from demur.promises.limit import BORDERLINE, VERDICTS, Limit
 from demur.promises.policy import Claim, Ruling
@@ -170,13 +172,26 @@ class Follower:
         if self.segments:
             scope = f"each {'value' if self.segments.edges is None else 'band'} of {self.segments.name!r}"
         if isinstance(self.goal, Band):
-            return RunningPromise(self.goal, whole, self.coverage, scope)
+            return RunningPromise(self.goal, whole, self.coverage, scope, baseline=self._baseline)
         latest, answered = self.tracker.window[-ROWS:], self._answered[-ROWS:]
         failed = latest.part % 2 == 1
         if (bad := failed == (latest.needed == 0)).any():
             caught = float((answered & failed)[bad].mean())
         passes, fails = (account.ledger.reliability for account in self.accounts[:2])
-        return RunningPromise(self.goal, (passes, fails), self.coverage, scope, caught)
+        return RunningPromise(self.goal, (passes, fails), self.coverage, scope, caught, self._baseline)
+
+    @cached_property
+    def _baseline(self) -> Baseline | None:
+        """On the latest labelled rows. The last value is as late as the labels have been."""
+        correction, history, lag = self.tracker.correction, self.tracker.history.y, self.delay + 1
+        if (count := min(len(correction.ratio), len(history) - lag, ROWS)) <= 0:
+            return None
+        truth, errors = Truth(history[-count:]), (correction.ratio * correction.scale)[-count:]
+        guesses = {"the mean": np.full(count, history.mean()), "the last value": history[-count - lag : -lag]}
+        guess = nearest_to(truth.value, list(starmap(Guess, guesses.items())))
+        baseline = Baseline.of(guess, truth, truth.value + errors, np.ones(count, dtype=bool))
+        reliability = self.ledger.reliability if isinstance(self.goal, Band) else None
+        return baseline and baseline.judged(self.goal.right(truth, guess.values), reliability)
 
     def right(self, truth: Truth, rows: Assessment) -> Array:
         return self.goal.right(truth, rows.prediction)
