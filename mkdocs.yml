@@ -12,8 +12,8 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Start: [tutorial.md, valuation.md, lab.md, soft-sensor.md]
-  - Promises: [promises.md, guarantees.md, distribution.md, picking.md, over-time.md]
-  - In use: [files.md, reports.md, deploying.md, monitoring.md, onnx.md, model-file.md, scale.md]
-  - Models: [models.md, spectra.md, criteria.md, robust.md, pointwise.md, papers.md]
-  - Look up: [reference.md, cli.md, limits.md, benchmarks.md, architecture.md]
+  - Start: [tutorial.md, concepts.md]
+  - Guides: [promises.md, data.md, evaluation.md, service.md, drift.md, scale.md]
+  - Recipes: [valuation.md, lab.md, soft-sensor.md, spectra.md, experiment.md]
+  - Look up: [guarantees.md, benchmarks.md, methods.md, reference.md]
+  - Contributing: [architecture.md, model-file.md]

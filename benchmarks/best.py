@@ -1,9 +1,12 @@
-"""Seeking the best rows of a table: `suggest(maximize=True)` beside a Gaussian process with expected improvement.
+"""Seeking the best rows of a table: `suggest` beside a Gaussian process with expected improvement.
 
 Both start from the same random runs, and pick a batch in each round from up to 1,000 rows. The figure is how
 many of their picks are in the best twentieth. The peer has a Matérn kernel with a length scale for each
-column. Within a batch it takes each earlier pick to have come out at its mean.
+column. It is run two ways: on the noise-free function, taking each earlier pick of a batch to have come out
+at its mean; and on the noisy values, taking the best of one ranking.
 """
+
+from functools import partial
 
 import numpy as np
 from common import arguments, matrix, parallel, show
@@ -21,15 +24,17 @@ def by_demur(X, y, pool, batch):
     return demur.suggest(demur.SelectiveRegressor().fit(X, y, order=False), pool, batch, maximize=True)
 
 
-def by_expected_improvement(X, y, pool, batch):
+def by_expected_improvement(X, y, pool, batch, in_turn=True):
     kernel = ConstantKernel() * Matern(np.ones(X.shape[1]), nu=2.5) + WhiteKernel(0.1)
     y, picks = (y - y.mean()) / y.std(), []
     process = GaussianProcessRegressor(kernel).fit(X, y)
     for _ in range(batch):
         mean, deviation = process.predict(pool, return_std=True)
-        deviation = np.sqrt(np.maximum(deviation**2 - process.kernel_.k2.noise_level, 1e-12))
+        deviation = np.sqrt(np.maximum(deviation**2 - in_turn * process.kernel_.k2.noise_level, 1e-12))
         z = (mean - y.max()) / deviation
         gain = deviation * (z * norm.cdf(z) + norm.pdf(z))
+        if not in_turn:
+            return np.argsort(-gain)[:batch]
         gain[picks] = -1
         picks.append(int(gain.argmax()))
         X, y = np.r_[X, pool[picks[-1:]]], np.r_[y, mean[picks[-1:]]]
@@ -42,7 +47,7 @@ def campaign(args, name, seed):
     order = np.random.default_rng(seed).permutation(len(y))[:1000]
     X, y = ((X - X.mean(axis=0)) / (X.std(axis=0) + 1e-12))[order], SIGNS[name] * y[order]
     found = []
-    for pick in (by_demur, by_expected_improvement):
+    for pick in (by_demur, by_expected_improvement, partial(by_expected_improvement, in_turn=False)):
         done = np.arange(args.start)
         for _ in range(args.rounds):
             rest = np.setdiff1d(np.arange(len(y)), done)
@@ -54,10 +59,10 @@ def campaign(args, name, seed):
 def main():
     args = arguments(__doc__, sets=list(SIGNS), start=20, batch=5, rounds=4, seeds=4)
     jobs = [(args, name, 100 + seed) for name in args.sets for seed in range(args.seeds)]
-    found = np.reshape(parallel(campaign, jobs), (len(args.sets), args.seeds, 2)).mean(axis=1)
+    found = np.reshape(parallel(campaign, jobs), (len(args.sets), args.seeds, 3)).mean(axis=1)
     lines = [[name, *pair] for name, pair in zip(args.sets, found.tolist(), strict=True)]
     show(
-        [f"hits in {args.batch * args.rounds} picks", "demur", "expected improvement"],
+        [f"hits in {args.batch * args.rounds} picks", "demur", "EI, in turn", "EI, at once"],
         [*lines, ["mean", *found.mean(axis=0).tolist()]],
     )
 

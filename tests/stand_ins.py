@@ -33,7 +33,21 @@ def turbine(rng, n=640):
     return table.assign(NOX=68 - 8 * table["AT"] + np.arange(n) / 200 + rng.normal(size=n))
 
 
+def meat(rng, n=190):
+    amounts, axis = rng.random((n, 3)), np.linspace(0, 1, 100)
+    scans = amounts @ np.exp(-np.square((axis - np.array([[0.2], [0.4], [0.7]])) / 0.1)) + rng.random((n, 1))
+    table = pd.DataFrame(rng.normal(scans, 0.001), columns=[f"absorbance_{i + 1}" for i in range(100)])
+    return table.assign(fat=rng.normal(50 * amounts[:, 1], 0.5))
+
+
+def barrels(rng, n=200):
+    table = pd.DataFrame(rng.random((n, 4)), columns=["n", "theta", "r", "t"])
+    return table.assign(toughness=rng.normal(20 * table["theta"] + 10 * table["r"] + 10, 2))
+
+
 BY_PAGE = {
+    "spectra.md": ("tecator.csv", meat),
+    "experiment.md": ("barrel.csv", barrels),
     "valuation.md": ("kc_house_data.csv", homes),
     "lab.md": ("CHEMBL204_Ki.csv", compounds),
     "soft-sensor.md": ("gt_2011.csv", turbine),

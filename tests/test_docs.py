@@ -17,24 +17,45 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return "\n".join(
-        re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    )
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path, monkeypatch):
-    """Python blocks run in order. Then come the `console` blocks' commands, which may use their files."""
+def wording(text):
+    """Figures differ a little between machines, so only their places count."""
+    return " ".join(re.sub(r"[-+]?\d[\d,]*(\.\d*)?", " # ", text).split())
+
+
+def shows(shown, printed):
+    """Whether this was printed, "..." standing for anything."""
+    return re.search(".*".join(map(re.escape, map(wording, shown.split("...")))), wording(printed))
+
+
+def test_an_output_that_is_no_longer_printed_is_caught():
+    assert shows("Answers 80% ... ±6.1", "Answers 79% of rows\nwithin ±5")
+    assert not shows("Answers 80% of mixes", "Answers 79% of rows")
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "python" in dict(blocks(p))], ids=lambda page: page.name
+)
+def test_the_code_runs_and_prints_what_is_shown(page, tmp_path, monkeypatch, capsys):
+    """A `text` block shows what the `python` or `console` block before it prints."""
     monkeypatch.chdir(tmp_path)
     write_tables(Path("demur-demo"))
     if page.name in stand_ins.BY_PAGE:
         name, make = stand_ins.BY_PAGE[page.name]
         make(np.random.default_rng(0)).to_csv(name, index=False)
-    Path("page.py").write_text(blocks(page, "python"), "utf-8")
-    runpy.run_path("page.py", run_name="__main__")
-    for command in re.findall(r"^\$ demur (.*)", blocks(page, "console"), re.MULTILINE):
-        run(command)
+    names, printed = {"__name__": "__main__"}, ""
+    for language, text in blocks(page):
+        assert language in ("python", "console", "text", "sh")
+        if language == "python":
+            exec(compile(text, page.name, "exec"), names)
+            printed = capsys.readouterr().out
+        elif language == "console":
+            printed = "".join(run(line.removeprefix("$ demur ")).output for line in text.splitlines())
+        elif language == "text":
+            assert shows(text, printed), printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -123,11 +123,13 @@ def test_each_command_in_the_report_gives_its_offer():
     page = Path("report.html").read_text()
     for section in ("results", "reasons", "groups", "penalty", "importance", "williams", "file"):
         assert f'id="{section}"' in page
-    assert re.search(r'Rise in error.*?"row">(\w+)', page, re.S)[1] == "size"
+    assert re.search(r'Moves it by.*?"row">(\w+)', page, re.S)[1] == "size"
     commands = re.findall(r"<td><code>demur (.*?)</code>", page)
     others = [offer for offer in offers if offer["coverage"] != 0.8]  # the model's own needs no command
     for offer, command in zip(others, commands, strict=True):
-        assert summary(unescape(command))["promise"] == offer
+        given = summary(unescape(command))["promise"]
+        assert given["text"].startswith(offer["text"])  # an offer has no baseline yet
+        assert given | {"text": offer["text"], "baseline": None} == offer
 
 
 def test_a_code_for_missing_is_read_as_a_gap_unless_kept():

@@ -51,8 +51,8 @@ def _in_a_folder(tmp_path, monkeypatch):
 )
 def test_a_promise_goes_through_every_command(flags, words, column):
     ignored = " --ignore rent" * ("rent" not in flags)
-    assert re.search(words, run(f"{FIT} {flags}{ignored} --report fit.html --by town").stdout)
-    assert re.search(words, run("show m.demur").stdout)
+    assert re.search(words, run(f"{FIT} {flags}{ignored} --report fit.html --by town").stdout, re.S)
+    assert re.search(words, run("show m.demur").stdout, re.S)
     assert column in rows_of(run("predict m.demur new.csv").stdout)[0]
     assert summary("evaluate m.demur new.csv --by size --report new.html")["verdict"] == "kept"
     for page in ("fit.html", "new.html"):

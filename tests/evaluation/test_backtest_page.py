@@ -26,7 +26,8 @@ def test_each_part_is_judged_and_a_broken_one_sets_the_status(tmp_path, monkeypa
     assert {claim["label"]: claim["broken"] for claim in found["claims"]} == {"passes": True, "fails": False}
     tone, words = headline_of(page := (tmp_path / "r.html").read_text("utf-8"))
     assert (tone, "For passes" in words) == ("warn bad", True)
-    assert "--at-most 58.0 --adaptive" in text_of(page)
+    flags = "--at-most 58 --reliability 0.9 --model linear --target nox --start 1200 --step 200 --adaptive"
+    assert flags in text_of(page)
 
 
 def test_a_model_that_stops_for_good_says_when_in_the_order_columns_values(tmp_path):
@@ -36,7 +37,8 @@ def test_a_model_that_stops_for_good_says_when_in_the_order_columns_values(tmp_p
     stopped = HOURS[500 + np.flatnonzero(result.decisions.accepted)[-1] + 1]
     tone, words = headline_of(page := page_of(result, tmp_path))
     assert tone == "warn"
-    assert words.startswith(f"It stopped answering at hour {stopped}".removesuffix(" 00:00:00"))
+    caution = f"It stopped answering at hour {stopped}".removesuffix(" 00:00:00")
+    assert words.startswith(f"The promised accuracy held on new rows. {caution}")
     assert result.pauses[-1][1] == 1100
     assert not re.search(r"debt|allowance", text_of(re.sub(r"(?s)<details>.*?</details>", "", page)), re.I)
     plot = base64.b64decode(re.search(r'src="data:image/svg\+xml;base64,([^"]*)', page)[1]).decode()
@@ -51,7 +53,9 @@ def test_answers_that_collapse_are_never_green():
     X.loc[(X.index >= 1100) & (X.index % 10 > 0), "line"] = "new"
     judgement = demur.backtest(linear(tolerance=2.5), X, y, start=500, step=100).judgement
     assert (judgement.word, judgement.tone) == ("kept", "warn")
-    assert re.match(r"It nearly stopped answering at row 1,10\d", judgement.title)
+    assert re.match(
+        r"The promised accuracy held on new rows. It nearly stopped answering at row 1,10\d", judgement.title
+    )
 
 
 def test_a_fixed_model_that_went_stale_at_the_end_is_not_green():

@@ -73,7 +73,8 @@ def test_a_foreign_pipeline_has_the_plots_that_need_only_its_answers():
     result = demur.evaluate(model, *table(100, 1))
     assert result.plot("predicted", Figure().add_subplot()).has_data()
     with pytest.raises(ValueError, match="needs one of demur's regressors"):
-        result.plot("importance")
+        result.plot("williams")
+    assert result.drivers[0].name == "size"
 
 
 def test_refusals(model):

@@ -17,6 +17,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from demur.evaluation import plots
+from demur.evaluation.drivers import Driver
 from demur.evaluation.findings import Findings, Offer, Results
 from demur.evaluation.page import write_page
 from demur.evaluation.verdict import Cause
@@ -34,7 +35,7 @@ BARE = {
     "misses": {},
     "warnings": [],
     "cause": None,
-    "importance": [],
+    "drivers": [],
     "columns": [],
     "notes": [],
     "curve_coverage": NOTHING,
@@ -82,7 +83,11 @@ def findings(name="strength", **changes):
         alphas=np.logspace(-3, 1, 5),
         scores=np.array([1.0, -1, -2, 0, 3]),
         alpha=0.1,
-        importance=[(name, 1.2), ("noise", -0.001)],
+        drivers=[
+            Driver(name, [name], 1.2, np.array([name, "b"]), np.array([1.0, 2])),
+            Driver(name, [name], 1.0, bands={name: 1.0}, spectrum=np.arange(4.0), axis=[name] * 4),
+            Driver("noise", ["noise"], 0.0),
+        ],
         leverage=rng.uniform(0, 0.3, 100),
         standardized_residuals=rng.normal(size=100),
         leverage_limit=0.25,
@@ -131,7 +136,7 @@ def test_names_stay_text(awkward, tmp_path):
 
 def test_page_is_whole_and_self_contained(awkward):
     expected = (
-        "promise remedy warnings results groups tradeoff predicted reasons misses importance file specialists"
+        "remedy promise warnings results groups importance tradeoff predicted reasons misses file specialists"
     )
     assert awkward.sections == expected.split()
     assert not re.search(r"https?:|url\(|@import", awkward.html)

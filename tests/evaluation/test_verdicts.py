@@ -152,9 +152,9 @@ def test_verdicts_are_set_against_the_truth(checker):
 )
 def test_the_likeliest_cause_is_found_and_its_command_runs(model, folder, change, kind, words, flags):
     X, y = plant(900, 1)
-    cause = demur.evaluate(model, X, change(X, y)).cause
+    cause = (result := demur.evaluate(model, X, pd.Series(change(X, y), name="nox"))).cause
     assert (cause.kind, words in cause.finding) == (kind, True)
-    command = cause.command("m.demur", "new.csv", "nox")
+    command = result.command("m.demur", "new.csv")
     assert flags in command
     if kind == "category":
         X.assign(nox=change(X, y)).to_csv("new.csv", index=False)

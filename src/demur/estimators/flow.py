@@ -265,7 +265,7 @@ def announce(certifier: Certifier, policy: Policy, evidence: Evidence) -> None:
     if policy.promise.certified:
         warn(certifier.shortfalls(policy, evidence))
     else:
-        warnings.warn(str(policy.promise), UncertifiedWarning, stacklevel=5)
+        warnings.warn(str(policy.promise).replace("\n", " "), UncertifiedWarning, stacklevel=5)
 
 
 def warn(messages: Iterable[str]) -> None:

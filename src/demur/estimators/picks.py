@@ -143,9 +143,10 @@ def shortlist(
         terms["note"] = note_on(("tuned", *evidence.assumptions), evidence.per)
     note = terms["note"] if len(picked) else f"Ask for a lower {option('precision')}, or add labels."
     estimates = rows.prediction[picked], chance[picked]
-    like = (rank(evidence.rows) <= scores[picked].max(initial=-np.inf)) & np.isin(
-        evidence.rows.novelties, rows.novelties[picked] if stands.sum() > 1 else np.flatnonzero(stands)
-    )
+    like, theirs = np.zeros(len(evidence), dtype=bool), served_by(stands)[rows.novelties[picked]]
+    for place, novelty in enumerate(np.flatnonzero(stands).tolist()):
+        last = scores[picked][theirs == place].max(initial=-np.inf)
+        like |= (evidence.rows.novelties == novelty) & (rank(evidence.rows) <= last)
     exact, support = terms["exact"] and not tuned, (int(hits[like].sum()), int(like.sum()))
     return Shortlist(picked, *estimates, len(rows), precision, words, exact, note, support)
 

@@ -193,7 +193,7 @@ def _likely_best(model: Foreign, X: Foreign, n: int, name: bool | Name, sign: in
     """Go by each row's mean, raised by a part of its deviation, so that what is less known gets a turn."""
     if not isinstance(model, Promising):
         raise ValueError(
-            f"A {type(model).__name__} does not say what is likely for a row. Fit a SelectiveRegressor round it."
+            f"A {type(model).__name__} gives no distribution. Fit a SelectiveRegressor round it."
         )
     require_fitted(model)
     names = list(map(str, model.state_.names))

@@ -1,4 +1,4 @@
-"""A test of a promise that may be read after every label. docs/monitoring.md has the argument.
+"""A test of a promise that may be read after every label. docs/guarantees.md has the argument.
 
 With p the promised miss rate, w(k) = (1 + k/200)^−½ and a few worse rates q, the k-th answer does
 

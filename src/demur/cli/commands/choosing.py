@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import BadParameter, Option
 
@@ -102,15 +102,16 @@ def suggest(
     if n > len(pool):
         raise ValueError(f"Cannot pick {count(n)} from a pool of {len(pool):,}. Lower -n.")
     with terminal.working(f"Picking {n:,} of {count(len(pool))}"):
-        aims = {"maximize": maximize and (target or True), "minimize": minimize and (target or True)}
+        aims: dict[str, Any] = {
+            "maximize": maximize and (target or True),
+            "minimize": minimize and (target or True),
+        }
         picks = demur.suggest(model, inputs.as_spelled(pool, layout), n, **limit, **aims)
     picked, estimates = np.asarray(picks), picks.estimates if maximize or minimize else {}
     dialect = inputs.dialect_for(terminal, model, source, layout, output, keep_dialect)
     inputs.write_rows(terminal, output, [(pool.take(picked), {"pool_row": picked + 1} | estimates)], dialect)
     if estimates:
-        terminal.note(
-            f"The best so far is {picks.best:.6g}. The probability is each pick's estimated chance of beating it."
-        )
+        terminal.note(f"The best so far is {picks.best:.6g}. Each probability is the chance of beating it.")
     if output:
         terminal.note(f"Wrote {output}")
     terminal.warn(
