@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -251,8 +252,14 @@ def spectral_bands(
     ax.bar(edges[:-1], sizes, 0.94 * np.diff(edges), align="edge", color=BLUE, alpha=0.6, label="Bands")
     height = (spectrum - spectrum.min()) / (np.ptp(spectrum) or 1)
     ax.plot((max(sizes) or 1) * (0.1 + height), color=ORANGE, linewidth=2, label="Mean spectrum")
-    ticks = np.linspace(0, len(axis) - 1, 4).round().astype(int)
-    ax.set_xticks(ticks, [literal(axis[tick])[0] for tick in ticks], parse_math=False, fontsize="small")
+    ticks, stem = (
+        np.linspace(0, len(axis) - 1, 5).round().astype(int),
+        commonprefix(list(axis)).rstrip("0123456789."),
+    )
+    ax.set_xticks(
+        ticks, [literal(axis[tick].removeprefix(stem).rstrip("]"))[0] for tick in ticks], parse_math=False
+    )
+    ax.set_xlabel(literal(stem.rstrip(" _["))[0], **style)
     legend(ax)
     return ax
 

@@ -73,7 +73,8 @@ class Clustered:
         return self._joined(evidence, policy_of, found)
 
     def shortfalls(self, policy: PerNovelty, evidence: Evidence) -> list[str]:
-        return list(self.request.shortfalls(policy, evidence)) if len(policy.policies) == 1 else []
+        """Where the kinds of row fare differently, the promise itself says how."""
+        return [] if policy.policy_of.any() else list(self.request.shortfalls(policy, evidence))
 
     def offers(self, evidence: Evidence, first: PerNovelty, reliability: float) -> list[PerNovelty]:
         """For each offer to the commonest kind of row, those to the others that answer as many."""
