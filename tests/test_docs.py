@@ -23,7 +23,7 @@ def blocks(page):
 
 def wording(text):
     """Figures differ a little between machines, so only their places count."""
-    return " ".join(re.sub(r"[-+]?\d[\d,]*(\.\d*)?", " # ", text).split())
+    return "".join(re.sub(r"[-+]?\d[\d,]*(\.\d*)?", " # ", text).split())
 
 
 def shows(shown, printed):

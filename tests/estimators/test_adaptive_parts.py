@@ -35,7 +35,9 @@ def test_the_verdicts_follow_a_drift_and_each_kind_is_counted_apart():
     assert [ledger.reliability for ledger in ledgers.values()] == [0.97, 0.9]
     assert {reason.kind for reason in said.reason if reason} <= {"borderline", "unfamiliar"}
     assert result.answered > 0.8
-    assert "not truly at most 12.5 never exceed 3% of the labelled passes" in str(result.model.promise_)
+    assert "97% of its labelled passes are truly at most 12.5, and 90% of its fails" in str(
+        result.model.promise_
+    )
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_a_shortlist_finds_most_hits_best_first_and_says_that_it_is_on_average()
     assert hits.sum() > 0.6 * (y >= 2.5).sum()
     assert hits[:100].mean() > hits[-100:].mean() + 0.2
     assert picks.probability.mean() == pytest.approx(hits.mean(), abs=0.06)
-    assert "On average, at least 80% of the picks are truly at least 2.5" in str(picks)
+    assert "truly at least 2.5. Over many such lists, false picks average at most 20%" in str(picks)
     assert "Picks none" in str(demur.shortlist(linear(), X, at_least=50))
     assert not len(demur.shortlist(linear(), X[:0], at_least=2))
     assert not len(demur.shortlist(linear(), X.assign(a=99.0), at_least=2))

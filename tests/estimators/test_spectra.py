@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import demur
 from demur.cli.app import app
-from demur.solvers.line import _Ridge
+from demur.solvers.line import EvidenceRidge
 from demur.solvers.rows import Rows
 from demur.solvers.spectra import View, find_runs
 
@@ -122,7 +122,7 @@ def test_a_view_is_scipys_derivative():
 def test_the_lines_held_out_errors_are_those_of_refits(width, size):
     rng = np.random.default_rng(0)
     X, w, groups = rng.normal(size=(48, width)), rng.uniform(0.5, 2, 48), rng.permutation(48) // size
-    ridge = _Ridge(Rows(X, y := X[:, 0] + rng.normal(size=48), w))
+    ridge = EvidenceRidge(Rows(X, y := X[:, 0] + rng.normal(size=48), w))
     for held in (groups == group for group in range(3)):
         refit = Ridge(ridge.alpha).fit(X[~held], y[~held], w[~held] / w.mean())
         np.testing.assert_allclose(ridge.errors(groups)[held], y[held] - refit.predict(X[held]), atol=1e-4)

@@ -142,7 +142,7 @@ def test_page_is_whole_and_self_contained(awkward):
     assert not re.search(r"https?:|url\(|@import", awkward.html)
     links = [attrs["src"] for _, attrs in awkward.tags if "src" in attrs]
     assert [attrs["href"][:14] for _, attrs in awkward.tags if "href" in attrs] == ["data:text/csv;"]
-    assert len(links) == 4
+    assert len(links) == 6
     for link in links:
         svg = base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"))
         assert ElementTree.fromstring(svg).tag.endswith("svg")
@@ -158,7 +158,8 @@ def test_empty_sections_are_left_out(tmp_path):
 def test_nothing_certified_promises_nothing(tmp_path):
     none = tally("all", 100, 0, 0, np.nan, 4.9, False)
     promise = replace(PROMISE, certified=False, tolerance=np.inf, coverage=0)
-    found = findings(promise=promise, overall=none, accepted=np.zeros(100, bool))
+    verdict = Verdict("untested", False, promised=False)
+    found = findings(promise=promise, judgement=verdict, overall=none, accepted=np.zeros(100, bool))
     text = Page(found, tmp_path).text
     assert "What was asked" in text
     assert not re.search(r"\b(nan|inf|Exact|held|falls short)\b", text)

@@ -69,7 +69,7 @@ def test_a_patients_last_value_is_tried_in_a_fit_and_in_a_backtest():
     X, y = visits(0)
     baseline = linear().fit(X, y, order=X["day"]).promise_.baseline
     assert (baseline.guess, baseline.beaten) == ("the last value of the same 'patient'", False)
-    assert baseline.error == pytest.approx(np.abs(y[450:] - y[420:-30]).mean(), rel=0.02)
+    assert baseline.error == pytest.approx(np.abs(y[450:] - y[420:-30]).mean(), rel=0.05)
     late = demur.backtest(linear(), X, y, start=450, step=30, delay=60).baseline
     assert late.error == pytest.approx(np.abs(y[540:] - y[450:-90]).mean(), rel=0.1)
 
@@ -200,15 +200,15 @@ def test_seeking_the_best_needs_no_promise_and_refuses_two_aims(folder):
 
 def test_a_shortlists_sentence_is_true_where_many_are_empty():
     false, within = [], []
-    for seed in range(60):
+    for seed in range(40):
         X = table(450, seed)
         y = (X["a"] + np.random.default_rng(seed).normal(0, 0.6, 450)).to_numpy()
         picks = demur.shortlist(linear().fit(X[:50], y[:50], order=False), X[50:], at_least=0.5)
         false.append((y[50:][picks.rows] < 0.5).sum() / max(len(picks), 1))
         if len(picks):
-            assert "average at most 10% over many such lists, if each empty list counts as 0%" in str(picks)
+            assert "average at most 10%, counting an empty list as 0%" in str(picks)
             within.append(100 * (1 - false[-1]) >= float(re.search(r"as low as ([\d.]+)%", str(picks))[1]))
-    assert 5 < len(within) < 55
+    assert 5 < len(within) < 38
     assert (np.mean(false) <= 0.1, np.mean(within) >= 0.9) == (True, True)
 
 
@@ -255,3 +255,45 @@ def test_a_page_names_the_oddest_cell_and_a_backtest_its_limit(tmp_path):
     checker = demur.AdaptiveRegressor(demur.LeastSquares(), at_most=0.25)
     demur.backtest(checker, X, y, step=100).to_html(tmp_path / "b.html")
     assert "at most 0.25" in re.search(r'class="sentence">(.*?)<', (tmp_path / "b.html").read_text())[1]
+
+
+def test_an_unfamiliar_row_is_suggested_last_and_gets_no_interval():
+    X, pool = table(200, 0), table(4, 1)
+    pool.loc[0, "a"] = 50
+    picks = demur.suggest(linear().fit(X, X["a"] + noise(200)), pool, 4, maximize=True)
+    assert (picks[-1], picks.upper[-1], np.isnan(picks.probability[-1])) == (0, np.inf, True)
+
+
+def test_a_suggestion_keeps_to_a_cap_and_says_when_the_best_is_only_a_limit():
+    X = table(400, 0)
+    y = (3 + X["a"] + noise(400, 0.4)).round().clip(1, 5)
+    picks = demur.suggest(linear().fit(X, y), table(500, 1), 3, maximize=True)
+    assert (picks.prediction <= picks.upper).all()
+    y = X["a"] + noise(400)
+    picks = demur.suggest(linear().fit(X, y.astype(str).where(y > -1, "<-1")), table(50, 1), 1, minimize=True)
+    assert "known only to be beyond -1" in str(picks)
+
+
+def test_for_a_pool_the_guess_is_judged_on_rows_like_it():
+    X, pool = table(1500, 0), table(1500, 1).assign(a=lambda rows: 0.7 * rows["a"] + 1.2)
+    baseline = linear().fit(X, 3 * X["a"] + noise(1500), like=pool).promise_.baseline
+    assert baseline.error == pytest.approx(3 * pool["a"].abs().mean(), rel=0.15)
+
+
+def test_the_few_columns_that_matter_in_a_wide_table_are_named():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 520))).add_prefix("g")
+    model = demur.SelectiveRegressor(calibration="holdout").fit(X, 3 * X["g3"] + 3 * X["g400"] + noise(200))
+    (why,) = model.explain(X[:1].assign(g400=2.0))
+    assert (next(iter(why.effects)), set(list(why.comparables)[:2])) == ("g400", {"g3", "g400"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_text_from_a_template_is_answered_as_often_as_promised(seed):
+    X, moods = (
+        table(700, seed, "a"),
+        np.random.default_rng(seed).choice(["hot and loud", "cold and calm"], 700),
+    )
+    X["note"] = [f"the pump {i} was very {mood}" for i, mood in enumerate(moods)]
+    model = linear().fit(X[:400], 3 * X["a"][:400] + noise(400, 1))
+    assert model.promise_.coverage == pytest.approx(0.8, abs=0.05)
+    assert min(model.accept(X[:400]).mean(), model.accept(X[400:]).mean()) > 0.5

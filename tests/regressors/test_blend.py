@@ -237,5 +237,5 @@ def test_length_scales_are_drawn_apart_only_where_kriging_gains(scale, stretched
         Rows(X, np.sin(40 * X[:, 0]), np.ones(1500)),
         Kernel("matern12", np.zeros(3), np.array(scale)),
     )
-    found = sharpened(kernel, 1e-3, rows, rows.y, np.arange(1500), 0)
+    found = sharpened(kernel, 1e-3, rows, rows.y, np.arange(1500), 0)[0]
     assert (np.ptp(found.scale) > np.ptp(kernel.scale)) == stretched

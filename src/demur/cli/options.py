@@ -247,6 +247,8 @@ def as_flag(name: str, value: object) -> str:
         return _SWITCHES[name, value]
     if name == "target_range":
         return "--lowest or --highest"
+    if name in ("maximize", "minimize") and value:
+        return f"--{name} --target {value}"
     if name == "kinds":
         return f"--{value}"
     flag = "--" + _FLAGS.get(name, name).replace("_", "-")

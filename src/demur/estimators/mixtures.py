@@ -144,8 +144,12 @@ def _bands(schema: Schema, examples: Examples, channels: Array) -> tuple[Spectra
 
     some = sample_positions(len(examples.y), _ROWS, 0)
     y, bands, ratios = examples.y[some], np.array_split(channels, min(_BANDS, len(channels) // 4)), []
+    spectra = examples.codes[some] * examples.step
+    spectra -= np.median(
+        spectra[:, channels], axis=1, keepdims=True
+    )  # else a peak's flanks would tell more than it
     for band in bands:
-        rows = Rows(examples.codes[np.ix_(some, band)] * examples.step[band], y, np.ones(len(y)))
+        rows = Rows(spectra[:, band], y, np.ones(len(y)))
         left = np.square(EvidenceRidge(rows).errors(np.arange(len(y)))).mean() / (y.var() or 1)
         ratios.append(float(max(1 - left, 1e-6) / max(left, 1e-4)))
     return tuple(

@@ -69,12 +69,14 @@ class Shortlist:
                 f"Picks none of {self.pool:,} rows: it cannot show that any are {self.hit}, with at most "
                 f"{most} of false picks.\n{self.note}"
             )
+        # The list ends where the misses let it, so the bound must hold for every number of them at once.
+        least = lower_bound(hits, rows, 1 - 0.05 / (rows - hits + 1) / (rows - hits + 2))
         return (
-            f"Picks {len(self):,} of {self.pool:,} rows as likely to be {self.hit}. False picks average at "
-            f"most {most} over many such lists, if each empty list counts as 0%.\n"
-            "A list that has picks can do worse, most of all with few labels. This one rests on the "
-            f"{rows:,} labelled rows that rank as well, of which {hits:,} were hits. That leaves room for a "
-            f"share of hits as low as {floor(lower_bound(hits, rows, 0.95))}. {self.note}"
+            f"Picks {len(self):,} of {self.pool:,} rows as likely to be {self.hit}. Over many such lists, "
+            f"false picks average at most {most}, counting an empty list as 0%.\n"
+            "So a list that has picks can do worse, most of all with few labels. Of the labelled rows that "
+            f"rank as well as these, {hits:,} of {rows:,} were hits. The share among the picks may be as low "
+            f"as {floor(least)}, and seldom lower. {self.note}"
         )
 
 
@@ -142,6 +144,9 @@ def shortlist(
     if tuned := limit is None and head.certifier.criterion != head.policy.promise.band:
         terms["note"] = note_on(("tuned", *evidence.assumptions), evidence.per)
     note = terms["note"] if len(picked) else f"Ask for a lower {option('precision')}, or add labels."
+    note = (
+        note if hits.any() else "No labelled row is known to be so. Ease the limit, or label some that are."
+    )
     estimates = rows.prediction[picked], chance[picked]
     like, theirs = np.zeros(len(evidence), dtype=bool), served_by(stands)[rows.novelties[picked]]
     for place, novelty in enumerate(np.flatnonzero(stands).tolist()):

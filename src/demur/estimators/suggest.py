@@ -46,17 +46,22 @@ class Suggestions(np.ndarray):
     upper: Array
     probability: Array
     best: float
+    beyond: bool  # whether the best is only a limit
 
     @classmethod
-    def of(cls, rows: Array, likely: Distribution, best: float, sign: int) -> "Suggestions":
-        picks = rows.view(cls)
-        picks.prediction, (picks.lower, picks.upper), picks.best = (
-            likely.mean,
-            likely.quantile([0.05, 0.95]).T,
-            best,
-        )
-        picks.probability = 1 - (likely.cdf(best) if sign > 0 else likely.probability(at_least=best))
+    def of(cls, rows: Array, likely: Distribution, best: float, beyond: bool, sign: int) -> "Suggestions":
+        picks, ends = rows.view(cls), likely.quantile([0.05, 0.95])
+        picks.prediction, picks.best, picks.beyond = likely.mean.clip(*likely.support), best, beyond
+        picks.lower, picks.upper = np.where(likely.familiar[:, None], ends, [-np.inf, np.inf]).T
+        short = likely.cdf(best) if sign > 0 else likely.probability(at_least=best)
+        picks.probability = np.where(likely.familiar, 1 - short, np.nan)
         return picks
+
+    @property
+    def so_far(self) -> str:
+        if self.beyond:
+            return f"The best so far is known only to be beyond {amount(self.best)}, which stands for it."
+        return f"The best so far is {amount(self.best)}."
 
     @property
     def rows(self) -> Array:
@@ -82,10 +87,15 @@ class Suggestions(np.ndarray):
         if not vars(self):  # a copy, which has only the positions
             return repr(self.rows)
         lines = (
-            f"  row {row}: {amount(mean)}, likely {amount(low)} to {amount(high)}; {chance:.0%} to beat it"
+            f"  position {row}: {amount(mean)}, "
+            + (
+                f"likely {amount(low)} to {amount(high)}; {chance:.0%} to beat it"
+                if chance >= 0
+                else "but it is unfamiliar"
+            )
             for row, mean, low, high, chance in zip(self.rows, *self.estimates.values(), strict=True)
         )
-        return "\n".join([f"The best so far is {amount(self.best)}.", *lines])
+        return "\n".join([self.so_far, *lines])
 
     __str__ = __repr__
 
@@ -126,7 +136,7 @@ def suggest(
     (n,) distinct positions in `X_pool`, in the order picked
         With `maximize` or `minimize` the array also has each pick's `.prediction`, the `.lower` and `.upper`
         ends of a 90% interval, and its `.probability` of beating `.best`, the best true value so far. These
-        are estimates. It prints as a table.
+        are estimates. It prints as a table. Unfamiliar rows come last, and have no interval or chance.
 
     Examples
     --------
@@ -198,7 +208,8 @@ def _likely_best(model: Foreign, X: Foreign, n: int, name: bool | Name, sign: in
     require_fitted(model)
     names = list(map(str, model.state_.names))
     if names and isinstance(name, bool | np.bool_):
-        raise ValueError(f"Name the target to seek the best of: one of {listing(names)}.")
+        example = option("maximize" if sign > 0 else "minimize", names[0])
+        raise ValueError(f"Name one of the targets {listing(names)}, as in {example}.")
     index = names.index(find_column(names, str(name))) if names else 0
     X, fitted = in_memory(X), model.state_.models[index]
 
@@ -207,14 +218,21 @@ def _likely_best(model: Foreign, X: Foreign, n: int, name: bool | Name, sign: in
         return found[model.state_.names[index]] if names else found
 
     parts = (likely(slice(start, start + BATCH)) for start in range(0, count_rows(X) or 1, BATCH))
-    mean, deviation = np.hstack([[part.mean, part.std] for part in parts])
+    mean, deviation, familiar = np.hstack([[part.mean, part.std, part.familiar] for part in parts])
     assert fitted.examples is not None
-    known = [fitted.examples.y, *(head.evidence.y for head in getattr(model.state_, "heads", ())[index:][:1])]
-    best, usable = sign * float(np.max(sign * np.concatenate(known))), np.isfinite(mean + deviation)
-    hope = sign * (mean - best) + _OPTIMISM * deviation
-    unit = np.median(deviation[usable]) if usable.any() else 1.0
-    picks = _varied(hope / (unit or 1), fitted.schema.encode(X).matrix, usable, n)
-    return Suggestions.of(picks, likely(picks), best, sign)
+    truths = (
+        [head.evidence.truth for head in model.state_.heads[index:][:1]]
+        if model.state_.learned is None
+        else []
+    )
+    best = sign * float(
+        np.max(sign * np.concatenate([fitted.examples.y, *(truth.value for truth in truths)]))
+    )
+    beyond = any((sign * truth.other_end > sign * best).any() for truth in truths)
+    usable, hope = np.isfinite(mean + deviation), sign * (mean - best) + _OPTIMISM * deviation
+    margin = hope / ((np.median(deviation[usable]) if usable.any() else 0) or 1)
+    picks = _varied(np.where(familiar, margin, -np.inf), fitted.schema.encode(X).matrix, usable, n)
+    return Suggestions.of(picks, likely(picks), best, beyond, sign)
 
 
 def _varied(margin: Array, matrix: Array, usable: Array, n: int) -> Array:

@@ -99,6 +99,7 @@ def bias_by_band(outcome: Outcome) -> list[Bias]:
         independent = shuffled[np.unique(units[shuffled], return_index=True)[1]]
         lower, upper = _median_interval(least[independent], most[independent], level)
         margin = _WORTH_SAYING * _median(np.minimum(np.abs(least[in_band]), np.abs(most[in_band])))
+        margin = max(margin, 1e-9 * _median(np.abs(prediction / unit)[in_band]))  # less is rounding
         median, mean = (_settled(of, least[in_band], most[in_band], margin) for of in (_median, np.mean))
         leans = "too high" if lower > 0 and median > margin else ""
         leans = "too low" if upper < 0 and median < -margin else leans

@@ -1,8 +1,8 @@
 """The report's plots, each drawn from plain arrays onto Matplotlib axes."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -254,7 +254,7 @@ def spectral_bands(
     ax.plot((max(sizes) or 1) * (0.1 + height), color=ORANGE, linewidth=2, label="Mean spectrum")
     ticks, stem = (
         np.linspace(0, len(axis) - 1, 5).round().astype(int),
-        commonprefix(list(axis)).rstrip("0123456789."),
+        re.sub(r"[\d.]+\]?$", "", axis[0]),
     )
     ax.set_xticks(
         ticks, [literal(axis[tick].removeprefix(stem).rstrip("]"))[0] for tick in ticks], parse_math=False

@@ -105,7 +105,7 @@ def _some(names: list[str]) -> str:
 _CLEAR_CHANGE = 10.0  # a log likelihood ratio; every place for a change is tried
 _LASTING = 0.05  # the least share of the rows that a collapse covers
 _MUCH_PAUSED = 0.2
-_AT_A_STOP = "Find what changed there. A wider tolerance, or earlier labels, would keep it answering."
+_AT_A_STOP = "Find what changed there. A looser promise, or earlier labels, would keep it answering."
 
 
 def pauses_in(decisions: Decisions, ends: Array) -> list[tuple[int, int]]:
@@ -155,7 +155,11 @@ def _stop(
     title = f"It nearly stopped answering{part} at {when(int(rows[first]))}."
     if since > before / 5:
         title = f"Its answers{part} collapsed at {when(int(rows[first]))}."
-    return Caution(title, f"It answered {before:.0%} of rows until then, and {since:.0%} after.", _AT_A_STOP)
+    return Caution(
+        title,
+        f"It answered {before:.0%} of {'those ' * bool(part)}rows until then, and {since:.0%} after.",
+        _AT_A_STOP,
+    )
 
 
 def _collapse(accepted: Array) -> int | None:
@@ -189,7 +193,7 @@ _REMEDIES = {
     "zeros": "If 0 stands for a missing value, leave those rows out. If not, set the promise again on them.",
     "others": "See their causes, or set the promise again on rows like these.",
     "unit": "Check that they are in the training rows' unit. If they are, fit again on rows like these.",
-    "shift": "Fit again on recent rows. Calibrating alone would leave the answers leaning.",
+    "shift": "Refit it on recent rows, which moves the answers to the new level.",
     "time": "Fit a model that learns from each new true value.",
     "category": "Fit again with rows like these, and promise each value of that column.",
     "range": "Fit again with rows like these among the training rows.",

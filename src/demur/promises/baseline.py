@@ -70,18 +70,22 @@ class Baseline:
     suffices: bool = False
 
     @classmethod
-    def of(cls, guess: Guess, truth: Truth, prediction: Array, familiar: Array) -> "Baseline | None":
+    def of(
+        cls, guess: Guess, truth: Truth, prediction: Array, familiar: Array, weight: Array | None = None
+    ) -> "Baseline | None":
         """From the errors alone. It is None if the rows are too few to compare them."""
         if (known := familiar & ~truth.censored & np.isfinite(truth.value + prediction)).sum() < 5:
             return None
         theirs, ours = (np.abs(said - truth.value)[known] for said in (guess.values, prediction))
-        gain = theirs - ours
-        beaten = gain.mean() > max(_CLEAR * gain.std() / np.sqrt(len(gain)), _WORTH * theirs.mean())
-        return cls(guess.name, float(theirs.mean()), float(ours.mean()), bool(beaten))
+        share = np.ones(len(ours)) if weight is None else weight[known] + 1e-300
+        share, gain = share / share.sum(), theirs - ours
+        doubt = np.linalg.norm(share * (gain - share @ gain))
+        beaten = share @ gain > max(_CLEAR * doubt, _WORTH * share @ theirs)
+        return cls(guess.name, float(share @ theirs), float(share @ ours), bool(beaten))
 
-    def judged(self, hits: Array, reliability: float | None) -> "Baseline":
+    def judged(self, hits: Array, reliability: float | None, weight: Array | None = None) -> "Baseline":
         """With whether each guess is a right answer, and the `reliability` of a promise of a tolerance."""
-        right = float(hits.mean())
+        right = float(np.average(hits, weights=None if weight is None else weight + 1e-300))
         return replace(self, right=right, suffices=reliability is not None and right >= reliability)
 
     @property
@@ -104,7 +108,7 @@ class Baseline:
     @property
     def remedy(self) -> str:
         if not self.beaten:
-            return "Use the guess, or give the model more rows or better columns."
+            return "To be worth having, it needs newer rows, more rows or better columns."
         return "Ask for a tighter tolerance." if self.suffices else ""
 
     def __str__(self) -> str:

@@ -76,26 +76,29 @@ def restated(policy: Any, confidence: float) -> Any:
     return replace(policy, promise=replace(policy.promise, confidence=confidence), **parts)
 
 
-def baseline_of(policy: Policy, guess: Guess, truth: Truth, rows: Assessment) -> Baseline | None:
+def baseline_of(
+    policy: Policy, guess: Guess, truth: Truth, rows: Assessment, weight: Array | None = None
+) -> Baseline | None:
     """A model beside a naive guess at the same rows, each judged as the policy judges an answer."""
-    baseline, promise = Baseline.of(guess, truth, rows.prediction, rows.familiar), policy.promise
+    baseline, promise = Baseline.of(guess, truth, rows.prediction, rows.familiar, weight), policy.promise
     if baseline is None or not promise.certified:
         return baseline
     if limit := getattr(promise, "limit", None):
-        return baseline.judged(limit.right(truth, guess.values), None)
+        return baseline.judged(limit.right(truth, guess.values), None, weight)
     # A part that answers nothing has no tolerance to judge by.
     ruling, hits = policy.rule(rows.bare), policy.right(truth, replace(rows, prediction=guess.values))
     promised = ruling.accepted | np.array(
         [not why or why.kind != "uncertified" for why in ruling.reason.tolist()]
     )
-    return baseline.judged(hits[promised], promise.least_reliability) if promised.any() else baseline
+    weight = promised * (1.0 if weight is None else weight)
+    return baseline.judged(hits, promise.least_reliability, weight) if promised.any() else baseline
 
 
 def beside_a_guess(policy: Any, evidence: Evidence) -> Any:
     """The same policy, with its promise's `baseline`."""
     if evidence.guess is None or not isinstance(policy.promise, Worded):
         return policy
-    baseline = baseline_of(policy, evidence.guess, evidence.truth, evidence.rows)
+    baseline = baseline_of(policy, evidence.guess, evidence.truth, evidence.rows, evidence.weight)
     return replace(policy, promise=replace(cast(Any, policy.promise), baseline=baseline))
 
 

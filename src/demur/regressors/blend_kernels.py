@@ -102,9 +102,9 @@ class Kernels:
         """The kernel by which to follow the residuals locally, if that is worth a trial."""
         if not Local.suits(kernel, rows := self._rows, self._groups):
             return None
-        return sharpened(
-            kernel, self._alpha, rows, rows.y - first.model.predict(rows.X), self._groups, self._seed
-        )
+        residuals = rows.y - first.model.predict(rows.X)
+        sharp, left = sharpened(kernel, self._alpha, rows, residuals, self._groups, self._seed)
+        return sharp if left < 1 - _LOCAL_WORTH else None
 
     def _begin_first(self) -> None:
         if self._are_exact:

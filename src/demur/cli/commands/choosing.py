@@ -111,7 +111,7 @@ def suggest(
     dialect = inputs.dialect_for(terminal, model, source, layout, output, keep_dialect)
     inputs.write_rows(terminal, output, [(pool.take(picked), {"pool_row": picked + 1} | estimates)], dialect)
     if estimates:
-        terminal.note(f"The best so far is {picks.best:.6g}. Each probability is the chance of beating it.")
+        terminal.note(f"{picks.so_far} Each probability is the chance of beating it.")
     if output:
         terminal.note(f"Wrote {output}")
     terminal.warn(

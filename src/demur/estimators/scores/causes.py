@@ -12,6 +12,7 @@ from demur._utils.resources import blocks
 from demur.promises.assessment import NOISY
 from demur.solvers.kernels.kernel import evaluate
 from demur.solvers.rows import sample_positions
+from demur.solvers.screening import WIDE, telling
 from demur.solvers.trees.forest import Grid
 from demur.tables.batch import Batch
 from demur.tables.columns.cells import date_text
@@ -82,7 +83,7 @@ class Causes:
 
     @classmethod
     def learn(cls, schema: Schema, X: Array, score: Array) -> "Causes":
-        surrogate = Additive.fit(X, np.log(score))
+        surrogate = Additive.fit(X * telling(X, score) if X.shape[1] > WIDE else X, np.log(score))
         return cls(surrogate, tuple(schema.columns[i].name for i in schema.sources[surrogate.features]))
 
     def reasons(self, X: Array) -> Array:
@@ -116,7 +117,7 @@ def _reason(names: list[str]) -> Reason:
 
 _ROWS, _BYTES = 50_000, 2_900_000  # the most that a model file keeps
 _BACKGROUND, _BACKGROUND_CELLS = 32, 2**16
-_NARROW, _WIDE = 100, 500  # features
+_NARROW = 100  # features
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ class Examples:
         X, low = batch.X[some], batch.X.min(axis=0)
         step = (batch.X.max(axis=0) / top - low / top) + (np.ptp(X, axis=0) == 0)
         codes = np.round((X - low) / step).clip(0, top).astype(f"u{size}")
-        if width > _WIDE:
+        if width > WIDE and not 0 < telling(X, prediction[some]).sum() <= _NARROW:
             # No few features matter most. Each counts by its least difference, as a fingerprint's bits do.
             weights = 1 / np.maximum(np.where(codes > 0, codes, top).min(axis=0), codes.std(axis=0))
         else:

@@ -64,6 +64,11 @@ class Gate:
         free = np.array(
             [column.is_clock or column.role == ENTITY or column.reach > reach for column in columns]
         )
+        # Training rows have their learned effect and its support from other folds, and later rows from all.
+        learned = np.array([column.learned for column in columns]) & (
+            np.r_[schema.sources[2:], -1, -1][: len(columns)] != schema.sources
+        )
+        free |= learned & (np.r_[schema.sources[1:], -1] != schema.sources)
         Z, chosen = (
             (matrix - mean) / (unit := np.where(free, np.inf, unit)),
             sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, _REFERENCE)), 0),
@@ -80,7 +85,7 @@ class Gate:
         tests = (
             test for run in spectra if math.isfinite(reach) for test in subspaces(matrix, run, groups, reach)
         )
-        numeric = np.setdiff1d(np.flatnonzero(~binary & ~free), np.r_[(-1, *spectra)])
+        numeric = np.setdiff1d(np.flatnonzero(~binary & ~free & ~learned), np.r_[(-1, *spectra)])
         if len(numeric) > 500 or groups.max() < 2 * len(numeric) + 10 or math.isinf(reach):
             numeric = numeric[:0]  # too few rows to tell a relation from chance
         values, axes = np.linalg.eigh(Z[:, numeric].T @ Z[:, numeric])

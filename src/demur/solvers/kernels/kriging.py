@@ -301,11 +301,11 @@ class Local:
 
 def sharpened(
     kernel: Kernel, alpha: float, rows: Rows, values: Array, groups: Array, seed: int
-) -> Kernel | None:
+) -> tuple[Kernel, float]:
     """The kernel with its length scales drawn further apart, for as long as kriging the `values` gains.
 
     They were learned from a sample. Among all the rows the nearest are nearer, and it can pay to look for
-    them along the columns that matter most. It is None if no such kriging does better than 0.
+    them along the columns that matter most. Also give the share of the values that kriging leaves.
     """
     test = folds(groups, max(4, len(rows) // 3000), seed)[0]
     spread, least, best = np.log(kernel.scale / kernel.scale.min()), np.inf, kernel
@@ -315,4 +315,4 @@ def sharpened(
         if (error := np.abs(weights.mean(values) - values[test]) @ rows.w[test]) > (1 - _WORTH) * least:
             break
         least, best = error, tried
-    return best if least < np.abs(values[test]) @ rows.w[test] else None
+    return best, float(least / (np.abs(values[test]) @ rows.w[test] or 1))
