@@ -102,10 +102,11 @@ def test_a_migration_runs_once_and_whole_and_a_newer_store_is_refused(model, sto
         Monitor(model, store)
 
 
-def test_a_store_of_version_1_opens_with_the_tables_of_a_new_one_and_its_model_still_paused(tmp_path, store):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_store_opens_with_new_tables_and_its_model_still_paused(version, tmp_path, store):
     saved = Path(__file__).parents[1] / "saved"
     old = sqlite3.connect(tmp_path / "old.db")
-    old.executescript((saved / "store-1.sql").read_text())
+    old.executescript((saved / f"store-{version}.sql").read_text())
     old.close()
     source, tables = sa.create_engine(f"sqlite:///{tmp_path}/old.db"), sa.MetaData()
     tables.reflect(source)

@@ -59,7 +59,7 @@ def test_a_joblib_file_of_a_release_needs_trust_and_decides_as_it_did(name, tmp_
     np.testing.assert_equal(results(demur.load(tmp_path / "m.demur", trust=True), saved["X"]), found)
 
 
-@pytest.mark.parametrize("release", [1, 2])
+@pytest.mark.parametrize("release", [1, 2, 3, 4])
 def test_a_model_from_a_joblib_file_can_be_tested_calibrated_and_fitted_again(release):
     model = demur.load(SAVED / f"joblib-{release}" / "pipeline.joblib", trust=True)
     with pytest.raises(ValueError, match="trained the model"):

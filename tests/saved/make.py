@@ -127,6 +127,14 @@ def shaped():
         )
         return model, [np.roll(X[40], 3).tolist(), *X[41:].tolist()]
 
+    def screened():
+        """The limit is lowered, so that the model stays small."""
+        rng = np.random.default_rng(0)
+        wide = np.c_[np.r_[X, asked], rng.normal(size=(156, 38)).round(2)]
+        with mock.patch("demur.regressors.blend.WIDE", 20):
+            model = demur.SelectiveRegressor(demur.BlendedRegressor(n_trees=8, n_rounds=8))
+            return model.fit(wide[:140], y + 9 * np.abs(X[:, 0])), wide[140:].tolist()
+
     def relevelled():
         model, (new, truth) = linear(tolerance=1.0).fit(X, y), rows(200, 9)
         with tempfile.TemporaryDirectory() as folder, demur.Monitor(model, f"{folder}/s.db") as monitor:
@@ -148,6 +156,7 @@ def shaped():
         "entities": entities,
         "scans": scans,
         "spectra": spectra,
+        "screened": screened,
         "relevelled": relevelled,
         "words-and-vectors": words_and_vectors,
         "sparse-rows": lambda: (linear().fit(sparse.csr_array(X), y), asked.tolist()),

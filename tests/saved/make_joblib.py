@@ -1,4 +1,4 @@
-"""Write joblib files as the manuals of releases 0.1 and 0.2 told users to, with what each decides.
+"""Write joblib files as users of a release do, with what each decides.
 
 Run it with a release's source on the path: `PYTHONPATH=RELEASE/src python make_joblib.py FOLDER`. Files that
 are there already stay as they are.
