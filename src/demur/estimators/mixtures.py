@@ -85,10 +85,8 @@ def _span(schema: Schema, features: Array) -> str:
 def _moving_together(schema: Schema, examples: Examples, among: list[int]) -> tuple[Array, set[int]]:
     """A label for each column, and those whose level settles another column. Numbers also join by rank."""
     codes = examples.codes[sample_positions(len(examples.y), _ROWS, 0)].astype(float)
-    labels, firsts = (
-        np.arange(len(schema.columns)),
-        np.searchsorted(schema.sources, range(len(schema.columns))),
-    )
+    labels = np.arange(len(schema.columns))
+    firsts = np.searchsorted(schema.sources, labels)
     # Few rows can agree by chance.
     least = max(_TOGETHER, np.tanh(5 / np.sqrt(max(len(codes) - 3, 1))))
 
@@ -101,10 +99,8 @@ def _moving_together(schema: Schema, examples: Examples, among: list[int]) -> tu
         if alike_in_rank.sum() > 1:
             join(numbers[alike_in_rank])
     categories = [i for i in among if isinstance(c := schema.columns[i], CategoryColumn) and c.indicators]
-    settling, whole = (
-        set[int](),
-        [i for i in numbers.tolist() if not (examples.background[:, firsts[i]] % 1).any()],
-    )
+    whole = [i for i in numbers.tolist() if not (examples.background[:, firsts[i]] % 1).any()]
+    settling = set[int]()
     judged = np.r_[firsts[numbers], np.flatnonzero(np.isin(schema.sources, categories))].astype(int)
     for i in sorted(categories + whole, key=lambda i: -examples.reach[schema.sources == i].sum())[:_LABELS]:
         left = _left_by(group_codes(fingerprints(codes[:, schema.sources == i])), codes[:, judged])
@@ -145,9 +141,8 @@ def _bands(schema: Schema, examples: Examples, channels: Array) -> tuple[Spectra
     some = sample_positions(len(examples.y), _ROWS, 0)
     y, bands, ratios = examples.y[some], np.array_split(channels, min(_BANDS, len(channels) // 4)), []
     spectra = examples.codes[some] * examples.step
-    spectra -= np.median(
-        spectra[:, channels], axis=1, keepdims=True
-    )  # else a peak's flanks would tell more than it
+    # With its level left in, a peak's flanks would tell more than the peak.
+    spectra -= np.median(spectra[:, channels], axis=1, keepdims=True)
     for band in bands:
         rows = Rows(spectra[:, band], y, np.ones(len(y)))
         left = np.square(EvidenceRidge(rows).errors(np.arange(len(y)))).mean() / (y.var() or 1)

@@ -18,7 +18,7 @@ from demur.promises.clustered import served_by
 from demur.promises.limit import Limit
 from demur.promises.nested_tests import p_values
 from demur.promises.promise import note_on, percent
-from demur.tables.columns.names import find_column, listing
+from demur.tables.columns.names import listing, place_of
 from demur.tables.frames import as_rows, count_rows, take
 from demur.tables.partitions import is_lazy
 
@@ -172,7 +172,7 @@ def limit_for(model: Foreign, at_least: Foreign, at_most: Foreign) -> tuple[int,
         raise ValueError(
             f"Picks are for one target. Give the limit by name, for one of {listing(names or sorted(named))}."
         )
-    index = names.index(find_column(names, named.pop())) if names else 0
+    index = place_of(names, named.pop()) if names else 0
     ends = [next(iter(end.values()), None) if isinstance(end, dict) else end for end in (at_least, at_most)]
     return index, None if ends == [None, None] else check_limit(None, *ends)
 

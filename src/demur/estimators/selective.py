@@ -23,7 +23,7 @@ from demur.promises.promise import Promise
 from demur.promises.segments import PerSegment
 from demur.promises.tolerance import Band, Tolerance, check_tolerance
 from demur.regressors.base import Regressor
-from demur.tables.columns.names import find_column, listing
+from demur.tables.columns.names import listing, place_of
 from demur.tables.columns.targets import Name
 
 
@@ -180,10 +180,7 @@ class SelectiveRegressor(Certified):
                 "The tolerances of targets that go together were certified in fixed proportions. "
                 "Give a coverage for them all, or calibrate on fresh rows with the new tolerances."
             )
-        chosen = list(range(len(heads)))
-        if target is not None and state.names:
-            names = list(map(str, state.names))
-            chosen = [names.index(find_column(names, str(target)))]
+        chosen = [place_of(state.names, target)] if target is not None and state.names else range(len(heads))
         level = heads[0].policy.promise.reliability if reliability is None else reliability
         asked = _targets(tolerance, coverage, level, [state.names[j] for j in chosen if state.names])
         for index, aim in zip(chosen, asked, strict=True):

@@ -24,7 +24,7 @@ from demur.promises.distribution import Distribution
 from demur.promises.tolerance import amount
 from demur.regressors.base import Regressor
 from demur.solvers.rows import dense
-from demur.tables.columns.names import find_column, listing
+from demur.tables.columns.names import listing, place_of
 from demur.tables.columns.targets import Name
 from demur.tables.encoded import Fault
 from demur.tables.frames import count_rows, take
@@ -210,7 +210,7 @@ def _likely_best(model: Foreign, X: Foreign, n: int, name: bool | Name, sign: in
     if names and isinstance(name, bool | np.bool_):
         example = option("maximize" if sign > 0 else "minimize", names[0])
         raise ValueError(f"Name one of the targets {listing(names)}, as in {example}.")
-    index = names.index(find_column(names, str(name))) if names else 0
+    index = place_of(names, name) if names else 0
     X, fitted = in_memory(X), model.state_.models[index]
 
     def likely(rows: slice | Array) -> Distribution:

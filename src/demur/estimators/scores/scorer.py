@@ -65,10 +65,10 @@ class Gate:
             [column.is_clock or column.role == ENTITY or column.reach > reach for column in columns]
         )
         # Training rows have their learned effect and its support from other folds, and later rows from all.
-        learned = np.array([column.learned for column in columns]) & (
-            np.r_[schema.sources[2:], -1, -1][: len(columns)] != schema.sources
-        )
-        free |= learned & (np.r_[schema.sources[1:], -1] != schema.sources)
+        # Those are a column's last two features.
+        from_end = schema.sources.searchsorted(schema.sources, "right") - np.arange(len(columns))
+        learned = np.array([column.learned for column in columns]) & (from_end <= 2)
+        free |= learned & (from_end == 1)
         Z, chosen = (
             (matrix - mean) / (unit := np.where(free, np.inf, unit)),
             sample_positions(len(matrix), size or int(np.clip(2**17 // len(mean), 250, _REFERENCE)), 0),

@@ -14,7 +14,7 @@ import numpy as np
 
 from demur._utils import Array, Foreign, extras
 from demur.solvers.rows import as_sparse, is_sparse
-from demur.tables.columns.names import find_column, fold
+from demur.tables.columns.names import fold, place_of
 from demur.tables.frames import Records, as_table, python_values, unmasked
 
 if TYPE_CHECKING:
@@ -288,7 +288,7 @@ class Table:
         return Table, (self.given,)
 
     def find(self, name: str) -> Cells:
-        return self.cells(self.names.index(find_column(self.names, str(name))))
+        return self.cells(place_of(self.names, name))
 
     def is_text(self, position: int) -> bool:
         """Whether a column may hold text, as far as its type tells."""

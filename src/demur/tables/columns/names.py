@@ -42,6 +42,12 @@ def find_column(names: Sequence[str], wanted: str) -> str:
     raise InputError(f"There is no column {wanted!r}.", f"The columns are {listing(names)}.")
 
 
+def place_of(names: Sequence[object], wanted: object) -> int:
+    """The position of the name that `find_column` finds, with each taken as text."""
+    texts = list(map(str, names))
+    return texts.index(find_column(texts, str(wanted)))
+
+
 def listing(names: Sequence[object], limit: int = 12) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(map(repr, names[:limit])) + rest

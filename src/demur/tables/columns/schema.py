@@ -29,7 +29,7 @@ from demur.tables.columns.column import (
 from demur.tables.columns.effects import Effect, TextColumn, terms_of
 from demur.tables.columns.forms import as_trained, with_form
 from demur.tables.columns.infer import UNNAMED, Context, infer_column
-from demur.tables.columns.names import find_column, listing, name_key
+from demur.tables.columns.names import find_column, listing, name_key, place_of
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.spelling import Speller, present
 from demur.tables.columns.vectors import SparseColumn, VectorColumn
@@ -212,7 +212,7 @@ class Schema:
         names = [known.name for known in self.columns]
         if isinstance(column, int | np.integer) and str(column) not in names and 0 <= column < len(names):
             return int(column)
-        return names.index(find_column(names, str(column)))
+        return place_of(names, column)
 
     def allowing(self, X: Foreign) -> "Schema":
         """Allow for the novelty that is ordinary among the training rows X, as it is in a wide table."""

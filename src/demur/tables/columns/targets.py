@@ -14,7 +14,7 @@ from demur.tables.columns.censoring import read_truth, relations_for, with_relat
 from demur.tables.columns.codes import among_codes, as_typed, certain_codes, likely_codes, shown
 from demur.tables.columns.column import quote
 from demur.tables.columns.infer import spell
-from demur.tables.columns.names import find_column, listing
+from demur.tables.columns.names import find_column, listing, place_of
 from demur.tables.columns.scalars import NumberColumn
 from demur.tables.columns.spelling import Speller
 from demur.tables.frames import Records, as_array, as_numbers, is_gap
@@ -243,7 +243,7 @@ def target_order(names: Sequence[Name], y: Foreign) -> list[int]:
     ours, given = (list(map(str, labels)) for labels in (names, target_names(y)))
     named = [labels != list(map(str, range(len(labels)))) for labels in (ours, given)]
     if all(named) or set(ours) == set(given):
-        return [given.index(find_column(given, name)) for name in ours]
+        return [place_of(given, name) for name in ours]
     if len(given) != len(ours):
         raise ValueError(
             f"y has {len(given)} columns, and the model has {len(ours)} targets. Give one for each."
